@@ -1,0 +1,11 @@
+//! Wall-clock time, real or simulated, and waking on time.
+//!
+//! Delays and intervals use tokio's monotonic clock, so they follow `tokio::time::pause()` with
+//! no set-up. Cron schedules and dates use a [`Clock`], which follows paused time once it is
+//! simulated.
+
+pub(crate) mod alarm;
+mod timer_thread;
+pub(crate) mod wall;
+
+pub use wall::{Clock, SimulatedClock};

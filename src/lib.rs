@@ -1,0 +1,12 @@
+//! A host for background services.
+
+pub mod clock;
+
+pub mod retry;
+
+pub use async_trait::async_trait;
+pub use jiff;
+pub use tokio_util::sync::CancellationToken;
+
+/// What services and jobs return. `?`, `bail!` and `.context()` all work with it.
+pub type Result<T = (), E = anyhow::Error> = std::result::Result<T, E>;
