@@ -4,6 +4,8 @@ pub mod clock;
 
 pub mod retry;
 
+pub mod throttle;
+
 pub use async_trait::async_trait;
 pub use jiff;
 pub use tokio_util::sync::CancellationToken;

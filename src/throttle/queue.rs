@@ -1,0 +1,181 @@
+//! A line ordered by priority and then arrival, which anyone can leave in constant time.
+//!
+//! Each priority is a doubly linked list through one slab. An entry can step out of line and keep
+//! its ticket, and later step back into the place that its arrival gives it.
+
+use slab::Slab;
+
+use super::priority::Priority;
+
+const NONE: u32 = u32::MAX;
+
+/// An emptied queue gives back its memory if it had room for more entries than this.
+const KEPT_CAPACITY: usize = 1024;
+
+/// Names one entry. Once that entry is removed it names nothing, even if the slot is used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Ticket {
+    slot: u32,
+    arrival: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Entry<T> {
+    pub(super) item: T,
+    pub(super) priority: Priority,
+    pub(super) weight: u32,
+    arrival: u64,
+    in_line: bool,
+    previous: u32,
+    next: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Lane {
+    first: u32,
+    last: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Queue<T> {
+    entries: Slab<Entry<T>>,
+    lanes: [Lane; Priority::LEVELS],
+    /// Bit `n` is set while lane `n` has entries.
+    busy_lanes: u16,
+    in_line: u32,
+    arrivals: u64,
+}
+
+impl<T> Queue<T> {
+    pub(super) const fn new() -> Self {
+        let empty = Lane {
+            first: NONE,
+            last: NONE,
+        };
+        Self {
+            entries: Slab::new(),
+            lanes: [empty; Priority::LEVELS],
+            busy_lanes: 0,
+            in_line: 0,
+            arrivals: 0,
+        }
+    }
+
+    /// How many entries are in line.
+    pub(super) fn len(&self) -> usize {
+        self.in_line as usize
+    }
+
+    /// Whether a newcomer of that priority would have to stand behind someone.
+    pub(super) fn has_any_ahead_of(&self, priority: Priority) -> bool {
+        self.busy_lanes.trailing_zeros() <= priority.level().into()
+    }
+
+    /// The oldest of the most urgent entries.
+    pub(super) fn first(&self) -> Option<(Ticket, &Entry<T>)> {
+        self.first_of_lane(self.busy_lanes.trailing_zeros())
+    }
+
+    /// The oldest of the least urgent entries.
+    pub(super) fn least_urgent(&self) -> Option<(Ticket, &Entry<T>)> {
+        self.first_of_lane(self.busy_lanes.checked_ilog2()?)
+    }
+
+    fn first_of_lane(&self, lane: u32) -> Option<(Ticket, &Entry<T>)> {
+        let slot = self.lanes.get(lane as usize)?.first;
+        let entry = &self.entries[slot as usize];
+        let arrival = entry.arrival;
+        Some((Ticket { slot, arrival }, entry))
+    }
+
+    pub(super) fn get_mut(&mut self, ticket: Ticket) -> Option<&mut Entry<T>> {
+        let entry = self.entries.get_mut(ticket.slot as usize)?;
+        (entry.arrival == ticket.arrival).then_some(entry)
+    }
+
+    /// Every entry, in line or not, in no particular order.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Ticket, &Entry<T>)> {
+        self.entries.iter().map(|(slot, entry)| {
+            let (slot, arrival) = (slot as u32, entry.arrival);
+            (Ticket { slot, arrival }, entry)
+        })
+    }
+
+    pub(super) fn push(&mut self, item: T, priority: Priority, weight: u32) -> Ticket {
+        self.arrivals += 1;
+        let arrival = self.arrivals;
+        let slot = self.entries.insert(Entry {
+            item,
+            priority,
+            weight,
+            arrival,
+            in_line: false,
+            previous: NONE,
+            next: NONE,
+        });
+        let slot = u32::try_from(slot).expect("memory runs out before 2^32 entries");
+        self.link(slot, self.lanes[usize::from(priority.level())].last, NONE);
+        Ticket { slot, arrival }
+    }
+
+    pub(super) fn remove(&mut self, ticket: Ticket) -> Option<Entry<T>> {
+        self.step_out(ticket)?;
+        let entry = self.entries.remove(ticket.slot as usize);
+        if self.entries.is_empty() && self.entries.capacity() > KEPT_CAPACITY {
+            self.entries = Slab::new();
+        }
+        Some(entry)
+    }
+
+    /// Takes an entry out of line, if it is in it, but keeps it.
+    pub(super) fn step_out(&mut self, ticket: Ticket) -> Option<&mut Entry<T>> {
+        let entry = self.get_mut(ticket)?;
+        if std::mem::take(&mut entry.in_line) {
+            let (lane, previous, next) = (entry.priority.level(), entry.previous, entry.next);
+            self.join(lane, previous, next);
+            self.in_line -= 1;
+            if previous == NONE && next == NONE {
+                self.busy_lanes &= !(1 << lane);
+            }
+        }
+        self.entries.get_mut(ticket.slot as usize)
+    }
+
+    /// Puts an entry back in line, ahead of all of its priority that arrived after it.
+    pub(super) fn step_back(&mut self, ticket: Ticket) {
+        let Some(entry) = self.get_mut(ticket).filter(|entry| !entry.in_line) else {
+            return;
+        };
+        let lane = usize::from(entry.priority.level());
+        let (mut previous, mut next) = (NONE, self.lanes[lane].first);
+        while let Some(other) = self.entries.get(next as usize)
+            && other.arrival < ticket.arrival
+        {
+            (previous, next) = (next, other.next);
+        }
+        self.link(ticket.slot, previous, next);
+    }
+
+    fn link(&mut self, slot: u32, previous: u32, next: u32) {
+        let entry = &mut self.entries[slot as usize];
+        entry.in_line = true;
+        let lane = entry.priority.level();
+        self.join(lane, previous, slot);
+        self.join(lane, slot, next);
+        self.in_line += 1;
+        self.busy_lanes |= 1 << lane;
+    }
+
+    /// Makes two slots neighbours. `NONE` stands for an end of the lane.
+    fn join(&mut self, lane: u8, previous: u32, next: u32) {
+        let lane = &mut self.lanes[usize::from(lane)];
+        match self.entries.get_mut(previous as usize) {
+            Some(entry) => entry.next = next,
+            None => lane.first = next,
+        }
+        match self.entries.get_mut(next as usize) {
+            Some(entry) => entry.previous = previous,
+            None => lane.last = previous,
+        }
+    }
+}
