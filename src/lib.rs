@@ -1,6 +1,8 @@
 //! A host for background services.
 
 pub mod clock;
+pub mod config;
+mod logging;
 
 pub mod retry;
 

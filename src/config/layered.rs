@@ -1,0 +1,169 @@
+//! The handle to a loaded configuration.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use figment::value::Value;
+use serde::de::DeserializeOwned;
+
+use super::error::ConfigError;
+use super::key::{self, KeyPath};
+use super::sources::Sources;
+use super::tree::Tree;
+use super::{section, toml};
+
+/// A loaded configuration. It never changes, and is cheap to clone.
+///
+/// The default is empty. For tests, one can be parsed from TOML text with [`str::parse`].
+#[derive(Clone, Default)]
+pub struct Config {
+    tree: Arc<Tree>,
+    sources: Option<Arc<Sources>>,
+    /// Where in the tree this handle's keys begin.
+    base: KeyPath,
+}
+
+impl Config {
+    /// Reads a folder of layers or a single file, then lays the environment's
+    /// `HOSTLING__SECTION__KEY` variables over it.
+    ///
+    /// A folder's layers are `default.toml`, then `NAME.toml` if `HOSTLING_ENV` is `NAME`, then
+    /// `local.toml` if it exists. Tables merge key by key; any other value is replaced whole.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a file other than `local.toml` is missing, or if one is not UTF-8 TOML of at most
+    /// 64 MiB.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        Self::load_in(path, std::env::vars_os())
+    }
+
+    /// As [`load`](Self::load), with these variables in place of the process's environment.
+    ///
+    /// # Errors
+    ///
+    /// As for `load`.
+    pub fn load_in(
+        path: impl AsRef<Path>,
+        environment: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> Result<Self, ConfigError> {
+        let environment = environment.into_iter().map(|(k, v)| (k.into(), v.into()));
+        let sources = Some(Arc::new(Sources::new(path.as_ref(), environment)?));
+        let unread = Self {
+            sources,
+            ..Self::default()
+        };
+        unread.reload()
+    }
+
+    /// Reads the same files afresh, and returns the result. `self` stays as it is.
+    ///
+    /// # Errors
+    ///
+    /// As for [`load`](Self::load).
+    pub fn reload(&self) -> Result<Self, ConfigError> {
+        let mut fresh = self.clone();
+        if let Some(sources) = &self.sources {
+            fresh.tree = Arc::new(sources.read()?);
+        }
+        Ok(fresh)
+    }
+
+    /// Reads the table or value at a dotted `key`, or everything if `key` is empty.
+    ///
+    /// An absent section reads as an empty table, or as `None` for an `Option`. Keys and enum
+    /// values match whatever their letter case, hyphens and underscores.
+    ///
+    /// # Errors
+    ///
+    /// Lists every unknown key, missing key and unreadable value in the section.
+    pub fn section<T: DeserializeOwned>(&self, key: &str) -> Result<T, ConfigError> {
+        section::read(&self.tree, &self.locate(key)?)
+    }
+
+    /// Each entry of the table at `key`, as a configuration of its own. Tables come in the order
+    /// that they were first written.
+    ///
+    /// ```
+    /// # use hostling::config::Config;
+    /// let config: Config = "[queues.mail]\nworkers = 2\n[queues.audit]\nworkers = 1".parse()?;
+    /// let (name, queue) = &config.entries("queues")?[0];
+    /// assert_eq!((name.as_str(), queue.section::<u32>("workers")?), ("mail", 2));
+    /// # Ok::<(), hostling::config::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails if `key` holds something other than a table.
+    pub fn entries(&self, key: &str) -> Result<Vec<(String, Self)>, ConfigError> {
+        let path = self.locate(key)?;
+        let table = match self.tree.get(&path) {
+            Some(Value::Dict(_, table)) => table,
+            Some(_) => return Err(self.tree.error(&path, "expected a table")),
+            None => return Ok(Vec::new()),
+        };
+        let entry = |name: &String| {
+            let mut inner = self.clone();
+            inner.base = [path.as_slice(), std::slice::from_ref(name)].concat();
+            (name.clone(), inner)
+        };
+        let mut entries: Vec<_> = table.keys().map(entry).collect();
+        entries.sort_by_cached_key(|(_, inner)| self.tree.rank(&inner.base));
+        Ok(entries)
+    }
+
+    /// An error about `key` for a check of your own. It names the file or variable that set it.
+    pub fn error(&self, key: &str, message: impl fmt::Display) -> ConfigError {
+        match self.locate(key) {
+            Ok(path) => self.tree.error(&path, &message.to_string()),
+            Err(error) => error,
+        }
+    }
+
+    /// The absolute path of the folder that holds the files, from which to resolve relative paths.
+    /// `None` if no file was read.
+    pub fn folder(&self) -> Option<&Path> {
+        self.sources.as_deref().map(Sources::folder)
+    }
+
+    /// The path of `dotted`, as the files spell it.
+    fn locate(&self, dotted: &str) -> Result<KeyPath, ConfigError> {
+        let mut path = self.base.clone();
+        for name in key::split(dotted) {
+            match self.tree.spellings(&path, &name).as_slice() {
+                [] => path.push(name),
+                [only] => path.push((*only).clone()),
+                [first, second, ..] => {
+                    path.push((*first).clone());
+                    let message = format!("is also spelt `{second}`; use one spelling");
+                    return Err(self.tree.error(&path, &message));
+                }
+            }
+        }
+        Ok(path)
+    }
+}
+
+impl FromStr for Config {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        let layer = toml::parse("configuration".to_owned(), text)?;
+        Ok(Self {
+            tree: Arc::new(Tree::default().merge(vec![layer])?),
+            ..Self::default()
+        })
+    }
+}
+
+// Values may be secrets, so only their source is shown.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("path", &self.sources.as_deref().map(Sources::path))
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,92 @@
+//! One TOML document as a layer.
+
+use figment::value::{Dict, Value};
+use toml_edit::{Document, Item, TableLike};
+
+use super::error::ConfigError;
+use super::key::KeyPath;
+use super::tree::Layer;
+
+/// Parses `text`. figment's own TOML provider would quote the offending line, which may hold a
+/// secret, and would lose the order of tables and unquoted dates.
+pub(super) fn parse(origin: String, text: &str) -> Result<Layer, ConfigError> {
+    let document = Document::parse(text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        syntax_error(&origin, text, offset, error.message())
+    })?;
+    let mut tables_in_order = Vec::new();
+    list_tables(document.as_table(), &mut Vec::new(), &mut tables_in_order);
+    Ok(Layer {
+        origin,
+        values: table(document.as_table()),
+        tables_in_order,
+    })
+}
+
+fn syntax_error(origin: &str, text: &str, offset: usize, message: &str) -> ConfigError {
+    let offset = text.floor_char_boundary(offset);
+    let before = &text[..offset];
+    let line = before.matches('\n').count() + 1;
+    let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
+    let column = before[line_start..].chars().count() + 1;
+    let source_line = text[line_start..].lines().next().unwrap_or_default();
+    let hint = if source_line.contains(['“', '”', '‘', '’']) {
+        "; the line has curly quotes, and TOML needs straight ones"
+    } else if source_line.contains(['\u{a0}', '\u{202f}', '\u{200b}']) {
+        "; the line has a no-break or zero-width space"
+    } else if message.contains("escape") {
+        "; put a Windows path in 'single quotes'"
+    } else {
+        ""
+    };
+    let message = message.trim().replace('\n', ", ");
+    ConfigError::new(
+        format_args!("{origin}:{line}:{column}"),
+        format_args!("not valid TOML: {message}{hint}"),
+    )
+}
+
+fn list_tables(table: &dyn TableLike, path: &mut KeyPath, found: &mut Vec<KeyPath>) {
+    for (name, item) in table.iter() {
+        if let Some(inner) = item.as_table_like() {
+            path.push(name.to_owned());
+            found.push(path.clone());
+            list_tables(inner, path, found);
+            path.pop();
+        }
+    }
+}
+
+/// Reads text that should be a TOML array or inline table, as a variable may hold.
+pub(super) fn parse_inline(text: &str) -> Option<Value> {
+    text.trim().parse().ok().as_ref().map(value)
+}
+
+fn table(table: &dyn TableLike) -> Dict {
+    let entry = |(name, item): (&str, &Item)| {
+        let converted = match item {
+            Item::None => return None,
+            Item::Value(inner) => value(inner),
+            Item::Table(inner) => self::table(inner).into(),
+            Item::ArrayOfTables(all) => {
+                Vec::from_iter(all.iter().map(|inner| self::table(inner))).into()
+            }
+        };
+        Some((name.to_owned(), converted))
+    };
+    table.iter().filter_map(entry).collect()
+}
+
+fn value(source: &toml_edit::Value) -> Value {
+    use toml_edit::Value as Toml;
+    match source {
+        Toml::String(text) => text.value().as_str().into(),
+        Toml::Integer(number) => (*number.value()).into(),
+        Toml::Float(number) => (*number.value()).into(),
+        Toml::Boolean(flag) => (*flag.value()).into(),
+        // As text, a date reads the same with or without quotes.
+        Toml::Datetime(date) => date.value().to_string().into(),
+        Toml::Array(all) => Vec::from_iter(all.iter().map(value)).into(),
+        Toml::InlineTable(inner) => table(inner).into(),
+    }
+}
