@@ -14,3 +14,7 @@ pub use tokio_util::sync::CancellationToken;
 
 /// What services and jobs return. `?`, `bail!` and `.context()` all work with it.
 pub type Result<T = (), E = anyhow::Error> = std::result::Result<T, E>;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/configuration.md")]
+mod configuration_doc {}

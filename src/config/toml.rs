@@ -10,6 +10,8 @@ use super::tree::Layer;
 /// Parses `text`. figment's own TOML provider would quote the offending line, which may hold a
 /// secret, and would lose the order of tables and unquoted dates.
 pub(super) fn parse(origin: String, text: &str) -> Result<Layer, ConfigError> {
+    // The parser would keep a CR inside a multi-line string, and break the script that it holds.
+    let text = &text.replace("\r\n", "\n");
     let document = Document::parse(text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         syntax_error(&origin, text, offset, error.message())

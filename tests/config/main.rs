@@ -1,0 +1,8 @@
+//! Configuration: layers, variables, typed sections, durations and error messages.
+
+mod durations;
+mod errors;
+mod folder;
+mod layers;
+mod sections;
+mod variables;
