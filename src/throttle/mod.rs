@@ -1,7 +1,50 @@
-//! Rate and concurrency limits.
+//! Rate and concurrency limits for async work, with or without a host.
+//!
+//! A [`Throttle`] enforces [`Limits`]. A [`ThrottleGroup`] keeps one throttle a key, and a
+//! [`Batcher`] gathers items so that fewer calls are needed.
+//!
+//! ```
+//! use hostling::throttle::{Limits, Rate, Throttle};
+//!
+//! # #[tokio::main] async fn main() -> hostling::Result {
+//! let api = Throttle::new(Limits::new().concurrency(4).rate(Rate::per_second(10)))?;
+//! let answer = api.run(async { 6 * 7 }).await?;
+//! assert_eq!(answer, 42);
+//! # Ok(()) }
+//! ```
 
 pub(crate) mod admission;
+mod batcher;
+pub(crate) mod call;
+pub(crate) mod error;
+mod group;
+pub(crate) mod handle;
+pub(crate) mod limits;
+pub(crate) mod nanos;
+mod outbox;
+mod pace;
+pub(crate) mod permit;
+mod place;
 pub(crate) mod priority;
 pub(crate) mod queue;
+pub(crate) mod rate;
+pub(crate) mod report;
+mod reservoir;
+mod run;
+mod shared;
+mod state;
+mod timer_task;
+mod timers;
+mod window;
 
+pub use batcher::{Batcher, BatcherClosed, Batches};
+pub use call::Call;
+pub use error::{LimitsError, ThrottleError};
+pub use group::ThrottleGroup;
+pub use handle::{Backlog, Throttle};
+pub use limits::{Limits, Overflow};
+pub use permit::Permit;
 pub use priority::{Priority, PriorityError};
+pub use rate::Rate;
+pub use report::{Event, Stats};
+pub use reservoir::Reservoir;

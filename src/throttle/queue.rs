@@ -3,6 +3,8 @@
 //! Each priority is a doubly linked list through one slab. An entry can step out of line and keep
 //! its ticket, and later step back into the place that its arrival gives it.
 
+use std::num::NonZeroU64;
+
 use slab::Slab;
 
 use super::priority::Priority;
@@ -13,10 +15,11 @@ const NONE: u32 = u32::MAX;
 const KEPT_CAPACITY: usize = 1024;
 
 /// Names one entry. Once that entry is removed it names nothing, even if the slot is used again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Tickets sort by arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Ticket {
+    arrival: NonZeroU64,
     slot: u32,
-    arrival: u64,
 }
 
 #[derive(Debug)]
@@ -24,7 +27,7 @@ pub(super) struct Entry<T> {
     pub(super) item: T,
     pub(super) priority: Priority,
     pub(super) weight: u32,
-    arrival: u64,
+    arrival: NonZeroU64,
     in_line: bool,
     previous: u32,
     next: u32,
@@ -102,8 +105,8 @@ impl<T> Queue<T> {
     }
 
     pub(super) fn push(&mut self, item: T, priority: Priority, weight: u32) -> Ticket {
+        let arrival = NonZeroU64::MIN.saturating_add(self.arrivals);
         self.arrivals += 1;
-        let arrival = self.arrivals;
         let slot = self.entries.insert(Entry {
             item,
             priority,
@@ -119,7 +122,8 @@ impl<T> Queue<T> {
     }
 
     pub(super) fn remove(&mut self, ticket: Ticket) -> Option<Entry<T>> {
-        self.step_out(ticket)?;
+        self.get_mut(ticket)?;
+        self.step_out(ticket);
         let entry = self.entries.remove(ticket.slot as usize);
         if self.entries.is_empty() && self.entries.capacity() > KEPT_CAPACITY {
             self.entries = Slab::new();
@@ -128,17 +132,17 @@ impl<T> Queue<T> {
     }
 
     /// Takes an entry out of line, if it is in it, but keeps it.
-    pub(super) fn step_out(&mut self, ticket: Ticket) -> Option<&mut Entry<T>> {
-        let entry = self.get_mut(ticket)?;
-        if std::mem::take(&mut entry.in_line) {
-            let (lane, previous, next) = (entry.priority.level(), entry.previous, entry.next);
-            self.join(lane, previous, next);
-            self.in_line -= 1;
-            if previous == NONE && next == NONE {
-                self.busy_lanes &= !(1 << lane);
-            }
+    pub(super) fn step_out(&mut self, ticket: Ticket) {
+        let Some(entry) = self.get_mut(ticket).filter(|entry| entry.in_line) else {
+            return;
+        };
+        entry.in_line = false;
+        let (lane, previous, next) = (entry.priority.level(), entry.previous, entry.next);
+        self.join(lane, previous, next);
+        self.in_line -= 1;
+        if previous == NONE && next == NONE {
+            self.busy_lanes &= !(1 << lane);
         }
-        self.entries.get_mut(ticket.slot as usize)
     }
 
     /// Puts an entry back in line, ahead of all of its priority that arrived after it.

@@ -1,0 +1,226 @@
+//! The throttle as its users hold it.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::sync::broadcast;
+use tokio::time::Instant;
+
+use super::call::Call;
+use super::error::{LimitsError, ThrottleError};
+use super::limits::Limits;
+use super::permit::Permit;
+use super::place::{Entrant, Place};
+use super::report::{Event, Stats};
+use super::run::Run;
+use super::shared::Shared;
+use crate::clock::alarm::{deadline, sleep_until};
+use crate::retry::Retry;
+
+/// Lets calls start no faster than its [`Limits`] allow: by priority, then in order of arrival.
+///
+/// Clones share one throttle. It needs no host, but calls that wait for a time need a tokio
+/// runtime with timers on. An idle throttle holds no task and no timer.
+///
+/// # Cancel safety
+///
+/// A call arrives when its future is first polled. Dropping the future frees its place at once,
+/// whether it waits or runs, and one that had not started uses up no allowance.
+#[derive(Clone)]
+pub struct Throttle {
+    pub(super) shared: Arc<Shared>,
+}
+
+/// What a shutdown does with the calls that are waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backlog {
+    /// They run as usual.
+    Drain,
+    /// They get [`ThrottleError::Stopped`].
+    Drop,
+}
+
+impl Throttle {
+    /// A throttle with those limits, or an error that names the setting at fault.
+    pub fn new(limits: Limits) -> Result<Self, LimitsError> {
+        limits.validate()?;
+        let shared = Shared::new(Arc::new(limits), None);
+        Ok(Self { shared })
+    }
+
+    /// A throttle whose calls must also pass this one, with the same priority and weight.
+    ///
+    /// A call passes the child first, and keeps its place there while it waits here. Both are
+    /// charged at its real start.
+    pub fn child(&self, limits: Limits) -> Result<Self, LimitsError> {
+        limits.validate()?;
+        let shared = Shared::new(Arc::new(limits), Some(Arc::clone(&self.shared)));
+        Ok(Self { shared })
+    }
+
+    /// Waits for a turn, runs `work`, and gives back its output. `work` may borrow.
+    ///
+    /// ```
+    /// use hostling::throttle::{Limits, Throttle};
+    ///
+    /// # #[tokio::main] async fn main() -> hostling::Result {
+    /// let throttle = Throttle::new(Limits::new().concurrency(2))?;
+    /// let name = String::from("world");
+    /// assert_eq!(throttle.run(async { name.len() }).await?, 5);
+    /// # Ok(()) }
+    /// ```
+    pub fn run<F: Future>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<F::Output, ThrottleError>> {
+        self.run_with(Call::new(), work)
+    }
+
+    /// [`run`](Self::run) with a priority, a weight or timeouts.
+    pub fn run_with<F: Future>(
+        &self,
+        call: impl Into<Call>,
+        work: F,
+    ) -> impl Future<Output = Result<F::Output, ThrottleError>> {
+        Run::new(Entrant::new(&self.shared, call.into()), work)
+    }
+
+    /// Waits for a turn. The call counts as running until the permit is dropped.
+    pub fn acquire(&self) -> impl Future<Output = Result<Permit, ThrottleError>> {
+        self.acquire_with(Call::new())
+    }
+
+    /// [`acquire`](Self::acquire) with a priority, a weight or a wait timeout.
+    pub fn acquire_with(
+        &self,
+        call: impl Into<Call>,
+    ) -> impl Future<Output = Result<Permit, ThrottleError>> {
+        let mut entrant = Entrant::new(&self.shared, call.into());
+        poll_fn(move |cx| {
+            let started = entrant.poll_start(cx);
+            started.map_ok(|()| Permit::new(entrant.shared(), entrant.call.weight))
+        })
+    }
+
+    /// A permit if a call could start now without overtaking anyone, or [`ThrottleError::Busy`].
+    pub fn try_acquire(&self) -> Result<Permit, ThrottleError> {
+        self.try_acquire_with(Call::new())
+    }
+
+    /// [`try_acquire`](Self::try_acquire) with a priority or a weight.
+    pub fn try_acquire_with(&self, call: impl Into<Call>) -> Result<Permit, ThrottleError> {
+        let call = call.into();
+        match Place::new(&self.shared).try_start(&call, None) {
+            Poll::Ready(started) => started.map(|()| Permit::new(&self.shared, call.weight)),
+            Poll::Pending => Err(ThrottleError::Busy),
+        }
+    }
+
+    /// Runs what `attempt` makes until it gives `Ok` or `retry` is used up, and gives back the last
+    /// output. Each attempt is admitted afresh, and holds no place while it backs off.
+    ///
+    /// Put a failure that is not worth another attempt inside the `Ok`.
+    pub async fn retry<T, E, F: Future<Output = Result<T, E>>>(
+        &self,
+        retry: Retry,
+        attempt: impl FnMut() -> F,
+    ) -> Result<Result<T, E>, ThrottleError> {
+        self.retry_with(Call::new(), retry, attempt).await
+    }
+
+    /// [`retry`](Self::retry) with a priority, a weight or timeouts, which apply to each attempt.
+    /// An attempt that reaches its run timeout is retried; one that is refused is not.
+    pub async fn retry_with<T, E, F: Future<Output = Result<T, E>>>(
+        &self,
+        call: impl Into<Call>,
+        retry: Retry,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<Result<T, E>, ThrottleError> {
+        let call = call.into();
+        let mut attempts = 0_u32;
+        loop {
+            attempts = attempts.saturating_add(1);
+            // The closure may do work of its own, so it too waits for the turn.
+            let outcome = self.run_with(call, async { attempt().await }).await;
+            let failed = matches!(outcome, Ok(Err(_)) | Err(ThrottleError::RunTimeout));
+            let Some(delay) = retry.delay_after(attempts).filter(|_| failed) else {
+                return outcome;
+            };
+            drop(outcome);
+            self.shared.announce(Event::Retrying { attempt: attempts });
+            sleep_until(deadline(Instant::now(), delay)).await;
+        }
+    }
+
+    /// The limits in force.
+    pub fn limits(&self) -> Limits {
+        (self.shared).update(|state, _| Limits::clone(state.limits()))
+    }
+
+    /// Replaces the limits at once, for the calls that wait too. On an error nothing changes.
+    ///
+    /// Running calls go on, and waiters that have become too heavy are refused. Allowance that was
+    /// used stays used and refills keep their rhythm; only a reservoir with a new initial level
+    /// starts again from it.
+    ///
+    /// ```
+    /// # use hostling::throttle::{Limits, Throttle};
+    /// # let throttle = Throttle::new(Limits::new())?;
+    /// throttle.set_limits(throttle.limits().concurrency(8))?;
+    /// # hostling::Result::<()>::Ok(())
+    /// ```
+    pub fn set_limits(&self, limits: Limits) -> Result<(), LimitsError> {
+        limits.validate()?;
+        (self.shared).update_now(|state| state.set_limits(Arc::new(limits)));
+        Ok(())
+    }
+
+    /// Starts nothing for that long, as an HTTP 429 asks. It never shortens an earlier pause.
+    pub fn pause_for(&self, pause: Duration) {
+        self.shared.update_now(|state| state.pause_for(pause));
+    }
+
+    /// Adds to the reservoir, or takes from it even below zero. Gives the new level, or `None` if
+    /// there is no reservoir.
+    pub fn adjust_reservoir(&self, change: i64) -> Option<i64> {
+        (self.shared).update_now(|state| state.adjust_reservoir(change))
+    }
+
+    /// The counts and limits at this moment. Its cost does not grow with the queue.
+    pub fn stats(&self) -> Stats {
+        self.shared.update_now(|state| state.stats())
+    }
+
+    /// Events from now on. A listener more than 1,024 behind misses the oldest, and delays no call.
+    pub fn events(&self) -> broadcast::Receiver<Event> {
+        self.shared.update(|state, _| state.events.subscribe())
+    }
+
+    /// Refuses new calls for good, and ends when no call waits or runs.
+    ///
+    /// The shutdown begins with this call, and goes on if the future is dropped. To give up on a
+    /// drain, call it again with [`Backlog::Drop`].
+    pub fn shutdown(&self, backlog: Backlog) -> impl Future<Output = ()> {
+        self.shared.update(|state, _| {
+            state.close();
+            if backlog == Backlog::Drop {
+                state.drop_waiters();
+            }
+        });
+        async {
+            let finished = self.shared.finished.notified();
+            if !self.shared.update(|state, _| state.is_finished()) {
+                finished.await;
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Throttle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Throttle").field(&self.stats()).finish()
+    }
+}

@@ -1,0 +1,192 @@
+//! A throttle's settings.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::LimitsError;
+use super::nanos::nanos;
+use super::rate::Rate;
+use super::reservoir::Reservoir;
+use super::window::Window;
+use crate::clock::alarm::FOREVER;
+
+/// What a throttle enforces, in any combination. The default limits nothing and drops nothing.
+///
+/// Limits can also be read from a configuration section. They are checked when a throttle takes
+/// them, or by [`validate`](Self::validate).
+///
+/// ```
+/// use hostling::throttle::{Limits, Rate};
+///
+/// let limits = Limits::new().concurrency(4).rate(Rate::per_second(10).burst(5));
+/// assert_eq!(limits.to_string(), "4 at once, 10 per 1s in bursts of 5");
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Limits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) concurrency: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) spacing: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) rate: Option<Rate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) window: Option<Window>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) reservoir: Option<Reservoir>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) queue: Option<QueueBound>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct QueueBound {
+    pub(super) max: usize,
+    #[serde(default)]
+    pub(super) overflow: Overflow,
+}
+
+/// Who is refused when a call must wait and the queue is full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Overflow {
+    /// The new call.
+    #[default]
+    RefuseNew,
+    /// The oldest of the least urgent waiters; the new call if all are more urgent than it.
+    DropOldest,
+    /// Like `DropOldest`, but the new call also loses to its own priority.
+    DropLessUrgent,
+    /// The new call and every waiter, and then each arrival until `penalty` passes with none.
+    Block {
+        /// How long callers must stay away.
+        penalty: Duration,
+    },
+}
+
+impl Limits {
+    /// No limits.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Caps the total weight of the calls running at once. `None` removes the cap.
+    pub fn concurrency(mut self, max: impl Into<Option<u32>>) -> Self {
+        self.concurrency = max.into();
+        self
+    }
+
+    /// Sets the least time from one start to the next, whatever their weights. `None` removes it.
+    pub fn spacing(mut self, gap: impl Into<Option<Duration>>) -> Self {
+        self.spacing = gap.into();
+        self
+    }
+
+    /// Sets a steady rate. `None` removes it.
+    pub fn rate(mut self, rate: impl Into<Option<Rate>>) -> Self {
+        self.rate = rate.into();
+        self
+    }
+
+    /// Caps the weight that starts in any span of length `per`. A `count` of `None` removes the cap.
+    pub fn window(mut self, count: impl Into<Option<u32>>, per: Duration) -> Self {
+        self.window = count.into().map(|count| Window { count, per });
+        self
+    }
+
+    /// Sets a quota. `None` removes it.
+    pub fn reservoir(mut self, reservoir: impl Into<Option<Reservoir>>) -> Self {
+        self.reservoir = reservoir.into();
+        self
+    }
+
+    /// Bounds the number of waiting calls, which may be 0. A `max` of `None` removes the bound.
+    pub fn queue(mut self, max: impl Into<Option<usize>>, overflow: Overflow) -> Self {
+        self.queue = max.into().map(|max| QueueBound { max, overflow });
+        self
+    }
+
+    /// Checks that a throttle would accept these limits, and names the first setting it would not.
+    pub fn validate(&self) -> Result<(), LimitsError> {
+        if let Some(max) = self.concurrency {
+            LimitsError::at_least_one("concurrency", max.into())?;
+        }
+        if let Some(rate) = self.rate {
+            validate_rate(rate)?;
+        }
+        if let Some(window) = self.window {
+            LimitsError::at_least_one("window.count", window.count.into())?;
+            validate_period("window.per", window.per)?;
+        }
+        if let Some(refresh) = self.reservoir.and_then(|it| it.refresh) {
+            LimitsError::at_least_one("reservoir.refresh.amount", refresh.amount.into())?;
+            validate_period("reservoir.refresh.every", refresh.every)?;
+        }
+        if let Some(increase) = self.reservoir.and_then(|it| it.increase) {
+            LimitsError::at_least_one("reservoir.increase.amount", increase.amount.into())?;
+            validate_period("reservoir.increase.every", increase.every)?;
+            LimitsError::at_least_one("reservoir.increase.max", increase.max.unwrap_or(1).into())?;
+        }
+        Ok(())
+    }
+
+    /// The greatest weight that could ever start. A reservoir sets none: it can be topped up.
+    pub(super) fn max_weight(&self) -> u64 {
+        let burst = self.rate.map(|rate| rate.bucket().burst);
+        let window = self.window.map(|window| window.count.into());
+        let caps = [self.concurrency.map(u64::from), burst, window];
+        caps.into_iter().flatten().min().unwrap_or(u64::MAX)
+    }
+
+    /// Whether anything but the concurrency limit can make a call wait.
+    pub(super) fn is_paced(&self) -> bool {
+        self.spacing.is_some()
+            || self.rate.is_some()
+            || self.window.is_some()
+            || self.reservoir.is_some()
+    }
+}
+
+fn validate_rate(rate: Rate) -> Result<(), LimitsError> {
+    LimitsError::at_least_one("rate.count", rate.count.into())?;
+    validate_period("rate.per", rate.per)?;
+    if u64::from(rate.count) > nanos(rate.per) {
+        return Err(LimitsError::new("rate", "at most one a nanosecond"));
+    }
+    let bucket = rate.bucket();
+    LimitsError::at_least_one("rate.burst", bucket.burst)?;
+    if bucket.burst.saturating_mul(bucket.interval) > nanos(FOREVER) {
+        let wanted = "at most what the rate earns in 100 years";
+        return Err(LimitsError::new("rate.burst", wanted));
+    }
+    Ok(())
+}
+
+fn validate_period(setting: &'static str, period: Duration) -> Result<(), LimitsError> {
+    if period.is_zero() || period > FOREVER {
+        let wanted = "longer than zero and at most 100 years";
+        return Err(LimitsError::new(setting, wanted));
+    }
+    Ok(())
+}
+
+impl fmt::Display for Limits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [
+            self.concurrency.map(|max| format!("{max} at once")),
+            self.spacing.map(|gap| format!("{gap:?} apart")),
+            self.rate.map(|rate| rate.to_string()),
+            (self.window).map(|Window { count, per }| format!("{count} in any {per:?}")),
+            self.reservoir.map(|reservoir| reservoir.to_string()),
+            (self.queue).map(|queue| format!("at most {} waiting", queue.max)),
+        ];
+        let parts: Vec<_> = parts.into_iter().flatten().collect();
+        if parts.is_empty() {
+            return f.pad("no limits");
+        }
+        f.pad(&parts.join(", "))
+    }
+}

@@ -1,0 +1,188 @@
+//! One call's way through a throttle and its ancestors, up to its start.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use tokio::runtime::Handle;
+use tokio::task::coop;
+use tokio::time::Instant;
+
+use super::call::{Call, Timeout};
+use super::error::ThrottleError;
+use super::queue::Ticket;
+use super::report::Event;
+use super::shared::Shared;
+use super::state::{State, Turn};
+use super::timer_task::TimerTask;
+use crate::clock::alarm::{Alarm, deadline, sleep_until};
+
+type Outcome = Poll<Result<(), ThrottleError>>;
+
+/// A call's place in one throttle, given up when dropped.
+#[derive(Debug)]
+pub(super) struct Place<'a> {
+    shared: &'a Arc<Shared>,
+    ticket: Option<Ticket>,
+    at_parent: Option<Box<Place<'a>>>,
+}
+
+impl<'a> Place<'a> {
+    pub(super) fn new(shared: &'a Arc<Shared>) -> Self {
+        Self {
+            shared,
+            ticket: None,
+            at_parent: None,
+        }
+    }
+
+    /// Starts the call at every level, or at none. After `Ok`, the caller owes a
+    /// [`Shared::finish`]. Without a waker, the answer is never `Pending`.
+    #[inline]
+    pub(super) fn try_start(&mut self, call: &Call, waker: Option<&Waker>) -> Outcome {
+        let shared = self.shared;
+        let mut needs_timer = None;
+        let outcome = shared.update(|state, timers| {
+            state.advance(shared.now());
+            let outcome = self.take_turn(state, call, waker);
+            if outcome.is_pending() && state.due().is_some() {
+                let runtime = Handle::current();
+                needs_timer = timers.enrol(runtime.id()).then_some(runtime);
+            }
+            outcome
+        });
+        if let Some(runtime) = needs_timer {
+            TimerTask::spawn(Arc::clone(shared), &runtime);
+        }
+        outcome
+    }
+
+    #[inline]
+    fn take_turn(&mut self, state: &mut State, call: &Call, waker: Option<&Waker>) -> Outcome {
+        let turn = match self.ticket.zip(waker) {
+            Some((ticket, waker)) => state.check(ticket, waker),
+            None => state.arrive(call, waker),
+        };
+        match turn {
+            Turn::Go => {
+                if let Some(parent) = &self.shared.parent {
+                    ready!(self.pass_parent(parent, state, call, waker))?;
+                }
+                state.start(self.ticket.take(), call.weight);
+                Poll::Ready(Ok(()))
+            }
+            Turn::Wait(ticket) => {
+                (self.ticket, self.at_parent) = (Some(ticket), None);
+                Poll::Pending
+            }
+            Turn::Refused(error) => {
+                (self.ticket, self.at_parent) = (None, None);
+                Poll::Ready(Err(error))
+            }
+        }
+    }
+
+    /// Runs under the child's lock, so that the child's limits still allow the start if the
+    /// parent's do.
+    fn pass_parent(
+        &mut self,
+        parent: &'a Arc<Shared>,
+        state: &mut State,
+        call: &Call,
+        waker: Option<&Waker>,
+    ) -> Outcome {
+        let mut place = (self.at_parent.take()).map_or_else(|| Place::new(parent), |boxed| *boxed);
+        let outcome = place.try_start(call, waker);
+        match (outcome, waker) {
+            (Poll::Pending, Some(waker)) => {
+                self.ticket = Some(state.wait_at_parent(self.ticket, call, waker));
+                self.at_parent = Some(Box::new(place));
+            }
+            (Poll::Ready(Ok(())), _) => state.advance(self.shared.now()),
+            _ => self
+                .ticket
+                .take()
+                .into_iter()
+                .for_each(|it| state.leave(it)),
+        }
+        outcome
+    }
+
+    #[inline]
+    fn leave(&mut self) {
+        if let Some(ticket) = self.ticket.take() {
+            self.at_parent = None;
+            self.shared.update(|state, _| state.leave(ticket));
+        }
+    }
+}
+
+impl Drop for Place<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+/// A call on its way to its start, with its timeouts.
+#[derive(Debug)]
+pub(super) struct Entrant<'a> {
+    place: Place<'a>,
+    pub(super) call: Call,
+    /// Boxed, because most calls have no timeout and many may wait.
+    alarm: Option<Box<Alarm>>,
+}
+
+impl<'a> Entrant<'a> {
+    pub(super) fn new(shared: &'a Arc<Shared>, call: Call) -> Self {
+        Self {
+            place: Place::new(shared),
+            call,
+            alarm: None,
+        }
+    }
+
+    pub(super) fn shared(&self) -> &'a Arc<Shared> {
+        self.place.shared
+    }
+
+    /// After `Ok`, the caller owes a [`Shared::finish`].
+    #[inline]
+    pub(super) fn poll_start(&mut self, cx: &mut Context<'_>) -> Outcome {
+        // A loop that never has to wait must still let other tasks run.
+        let budget = ready!(coop::poll_proceed(cx));
+        let outcome = self.place.try_start(&self.call, Some(cx.waker()));
+        if outcome.is_ready() {
+            budget.made_progress();
+            self.alarm = None;
+            return outcome;
+        }
+        self.set_alarm(self.call.wait_timeout);
+        let error = ready!(self.poll_alarm(cx, ThrottleError::WaitTimeout));
+        self.place.leave();
+        Poll::Ready(Err(error))
+    }
+
+    /// Counts that timeout from now, unless one is being counted.
+    #[inline]
+    pub(super) fn set_alarm(&mut self, timeout: Option<Timeout>) {
+        if let (Some(timeout), None) = (timeout, &self.alarm) {
+            let at = deadline(Instant::now(), timeout.duration());
+            self.alarm = Some(Box::new(sleep_until(at)));
+        }
+    }
+
+    pub(super) fn poll_alarm(
+        &mut self,
+        cx: &mut Context<'_>,
+        error: ThrottleError,
+    ) -> Poll<ThrottleError> {
+        let Some(alarm) = &mut self.alarm else {
+            return Poll::Pending;
+        };
+        ready!(Pin::new(alarm).poll(cx));
+        self.alarm = None;
+        self.shared().announce(Event::TimedOut(error));
+        Poll::Ready(error)
+    }
+}
