@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod config;
+pub mod cron;
 mod logging;
 
 pub mod retry;
