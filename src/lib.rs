@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod config;
 pub mod cron;
+mod host;
 mod logging;
 
 pub mod retry;
@@ -10,6 +11,7 @@ pub mod retry;
 pub mod throttle;
 
 pub use async_trait::async_trait;
+pub use host::*;
 pub use jiff;
 pub use tokio_util::sync::CancellationToken;
 

@@ -1,0 +1,355 @@
+//! One call on one service, and the task that runs a background service's `execute`.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, Span};
+
+use super::context::HostContext;
+use super::error::{Cancelled, Failure, FailureKind, Phase, panic_message};
+use super::lifetime::Lifetime;
+use super::node::{Executed, Execution, Node, Role, Slot, Stage};
+use super::record::ServiceState;
+use super::service::BackgroundService;
+use super::spec::Instance;
+use crate::Result;
+use crate::clock::wall::Clock;
+
+/// Decides what follows the end of an `execute`.
+pub(super) trait Overseer: Send + Sync {
+    /// Returns the failure if it is for whoever is stopping the service to report.
+    fn exited(self: Arc<Self>, node: &Arc<Node>, exit: Exit) -> Option<Failure>;
+}
+
+pub(super) struct Exit {
+    pub(super) failure: Option<Failure>,
+    pub(super) uptime: Duration,
+}
+
+/// Failures in the order they happened.
+#[derive(Default)]
+pub(super) struct Failures {
+    list: Mutex<Vec<Failure>>,
+    /// The host that a failure stops. An operation's failures stop none.
+    host: Option<Lifetime>,
+}
+
+impl Failures {
+    pub(super) fn stopping(host: Lifetime) -> Self {
+        Self {
+            list: Mutex::default(),
+            host: Some(host),
+        }
+    }
+
+    pub(super) fn fail(&self, failure: Failure) {
+        self.push(failure);
+        if let Some(host) = &self.host {
+            host.stop();
+        }
+    }
+
+    /// Only lists the failure, and returns its position.
+    pub(super) fn push(&self, failure: Failure) -> usize {
+        let mut list = self.list.lock();
+        list.push(failure);
+        list.len() - 1
+    }
+
+    pub(super) fn mark_aborted(&self, position: usize) -> Failure {
+        let mut list = self.list.lock();
+        list[position].mark_aborted();
+        list[position].clone()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.list.lock().is_empty()
+    }
+
+    pub(super) fn to_vec(&self) -> Vec<Failure> {
+        self.list.lock().clone()
+    }
+}
+
+/// Makes calls on services, on behalf of the host or of one operation.
+#[derive(Clone)]
+pub(super) struct Caller {
+    pub(super) context: HostContext,
+    pub(super) clock: Clock,
+    pub(super) overseer: Arc<dyn Overseer>,
+    pub(super) failures: Arc<Failures>,
+}
+
+enum Outcome {
+    Done,
+    /// It returned `Cancelled` after its token fired.
+    Cancelled,
+    Failed(Failure),
+}
+
+impl Outcome {
+    fn of(
+        caught: Result<Result<()>, Box<dyn Any + Send>>,
+        node: &Node,
+        phase: Phase,
+        token: &CancellationToken,
+    ) -> Self {
+        let (kind, error) = match caught {
+            Ok(Ok(())) => return Self::Done,
+            Ok(Err(error)) if token.is_cancelled() && Cancelled::caused(&error) => {
+                return Self::Cancelled;
+            }
+            Ok(Err(error)) => (FailureKind::Error, error),
+            Err(panic) => (FailureKind::Panic, anyhow!("{}", panic_message(&*panic))),
+        };
+        Self::Failed(Failure::new(node.name(), phase, kind, error))
+    }
+}
+
+/// Whether a service of this role has the method for `phase`.
+pub(super) fn has_method(node: &Node, phase: Phase) -> bool {
+    matches!(node.role, Role::Hosted) || matches!(phase, Phase::Start | Phase::Stop)
+}
+
+impl Caller {
+    /// Calls the method for `phase` if it is due, and reports how it went. Returns `false` if it
+    /// failed.
+    pub(super) async fn call(
+        &self,
+        node: &Arc<Node>,
+        phase: Phase,
+        token: &CancellationToken,
+    ) -> bool {
+        let Some((slot, epoch)) = check_out(node, phase) else {
+            return true;
+        };
+        let span = node.span();
+        let mut instance = None;
+        let invocation = self.invoke(node, slot, &mut instance, phase, token);
+        let caught = AssertUnwindSafe(invocation).catch_unwind();
+        let caught = caught.instrument(span.clone()).await;
+        if caught.is_err() {
+            drop_contained(instance.take());
+        }
+        let outcome = Outcome::of(caught, node, phase, token);
+        if !self.check_in(node, instance, epoch, phase, &outcome, &span) {
+            return false;
+        }
+        if let Outcome::Failed(failure) = outcome {
+            node.note(&failure);
+            self.failures.fail(failure);
+            return false;
+        }
+        match (phase, outcome) {
+            (Phase::Start, Outcome::Done) => await_ready(node, token, &span).await,
+            (Phase::Stop, _) => announce(node, &span, "service stopped"),
+            _ => {}
+        }
+        true
+    }
+
+    /// Everything in a call that runs the user's code. The service is left in `instance`.
+    async fn invoke(
+        &self,
+        node: &Arc<Node>,
+        slot: Slot,
+        instance: &mut Option<Instance>,
+        phase: Phase,
+        token: &CancellationToken,
+    ) -> Result<()> {
+        let service = match slot {
+            Slot::Idle(idle) => instance.insert(idle),
+            Slot::Executing(Execution { task, token }) => {
+                drop(token);
+                let executed = task.await?;
+                if let Some(failure) = executed.failure {
+                    self.failures.fail(failure);
+                }
+                match executed.instance {
+                    Some(returned) => instance.insert(returned),
+                    None => return Ok(()),
+                }
+            }
+            Slot::Empty | Slot::InCall => instance.insert(self.make(node)?),
+        };
+        let token = token.clone();
+        let call = match (service, phase) {
+            (Instance::Hosted(service), Phase::Starting) => service.as_mut().starting(token),
+            (Instance::Hosted(service), Phase::Start) => service.as_mut().start(token),
+            (Instance::Hosted(service), Phase::Started) => service.as_mut().started(token),
+            (Instance::Hosted(service), Phase::Stopping) => service.as_mut().stopping(token),
+            (Instance::Hosted(service), Phase::Stop) => service.as_mut().stop(token),
+            (Instance::Hosted(service), _) => service.as_mut().stopped(token),
+            (Instance::Background(service), Phase::Start) => service.as_mut().start(token),
+            (Instance::Background(service), _) => service.as_mut().stop(token),
+        };
+        call.await
+    }
+
+    fn make(&self, node: &Node) -> Result<Instance> {
+        let maker = node.lock().maker.clone();
+        let maker = maker.ok_or_else(|| anyhow!("only a `factory` can make this service again"))?;
+        let mut instance = maker.lock()();
+        instance.attach(&self.context);
+        Ok(instance)
+    }
+
+    /// Puts the service back, or sets it executing. Returns `false` if the call was disowned.
+    fn check_in(
+        &self,
+        node: &Arc<Node>,
+        mut instance: Option<Instance>,
+        epoch: u32,
+        phase: Phase,
+        outcome: &Outcome,
+        span: &Span,
+    ) -> bool {
+        let succeeded = matches!(outcome, Outcome::Done);
+        let stage = match phase {
+            _ if instance.is_none() => Stage::Used,
+            Phase::Starting if succeeded => Stage::Prepared,
+            Phase::Start if succeeded => Stage::Up,
+            Phase::Started | Phase::Stopping => Stage::Up,
+            Phase::Stop if has_method(node, Phase::Stopped) => Stage::Down,
+            _ => Stage::Used,
+        };
+        if stage == Stage::Used && node.has_factory {
+            drop_contained(instance.take());
+        }
+        let mut state = node.lock();
+        if state.epoch != epoch {
+            return false;
+        }
+        self.show_outcome(node, phase, outcome);
+        state.stage = stage;
+        state.slot = match instance {
+            Some(Instance::Background(service)) if stage == Stage::Up => {
+                Slot::Executing(self.spawn_execute(node, service, epoch, span))
+            }
+            Some(instance) => Slot::Idle(instance),
+            None => Slot::Empty,
+        };
+        true
+    }
+
+    fn show_outcome(&self, node: &Node, phase: Phase, outcome: &Outcome) {
+        let mut status = node.record.status.lock();
+        status.state = match (phase, outcome) {
+            (_, Outcome::Failed(_)) => ServiceState::Failed,
+            (Phase::Starting | Phase::Start, Outcome::Cancelled) => ServiceState::Stopped,
+            (Phase::Start, Outcome::Done) => {
+                status.started_at = Some(self.clock.now());
+                match node.ready_signal() {
+                    Some(_) => ServiceState::Starting,
+                    None => ServiceState::Running,
+                }
+            }
+            (Phase::Stop, _) if status.state == ServiceState::Stopping => ServiceState::Stopped,
+            _ => status.state,
+        };
+    }
+
+    fn spawn_execute(
+        &self,
+        node: &Arc<Node>,
+        mut service: Box<dyn BackgroundService>,
+        epoch: u32,
+        span: &Span,
+    ) -> Execution {
+        let token = CancellationToken::new();
+        let guard = token.clone().drop_guard();
+        let (node, overseer, began) = (node.clone(), self.overseer.clone(), Instant::now());
+        let execute = async move {
+            let call = async { service.as_mut().execute(token.clone()).await };
+            let caught = AssertUnwindSafe(call).catch_unwind().await;
+            let mut instance = Some(Instance::Background(service));
+            if caught.is_err() {
+                drop_contained(instance.take());
+            }
+            let failure = match Outcome::of(caught, &node, Phase::Execute, &token) {
+                Outcome::Failed(failure) => Some(failure),
+                _ if token.is_cancelled() => {
+                    return Executed {
+                        instance,
+                        failure: None,
+                    };
+                }
+                _ => None,
+            };
+            let is_current = node.lock().epoch == epoch;
+            let uptime = began.elapsed();
+            let failure = is_current.then(|| overseer.exited(&node, Exit { failure, uptime }));
+            Executed {
+                instance,
+                failure: failure.flatten(),
+            }
+        };
+        Execution {
+            task: AbortOnDropHandle::new(tokio::spawn(execute.instrument(span.clone()))),
+            token: guard,
+        }
+    }
+}
+
+/// Takes the service out of its slot, if the call for `phase` is due.
+fn check_out(node: &Node, phase: Phase) -> Option<(Slot, u32)> {
+    let mut state = node.lock();
+    let is_due = match phase {
+        Phase::Starting => state.stage != Stage::Up,
+        Phase::Start if has_method(node, Phase::Starting) => state.stage == Stage::Prepared,
+        Phase::Start => state.stage != Stage::Up,
+        Phase::Stopped => state.stage == Stage::Down,
+        _ => state.stage == Stage::Up,
+    };
+    if !is_due || matches!(state.slot, Slot::InCall) {
+        return None;
+    }
+    match phase {
+        Phase::Start => {
+            node.record.set_state(ServiceState::Starting);
+            node.ready_signal().inspect(|signal| signal.reset());
+        }
+        Phase::Stop => node.record.set_state_if(ServiceState::Stopping, |state| {
+            matches!(state, ServiceState::Starting | ServiceState::Running)
+        }),
+        _ => {}
+    }
+    Some((
+        std::mem::replace(&mut state.slot, Slot::InCall),
+        state.epoch,
+    ))
+}
+
+async fn await_ready(node: &Node, token: &CancellationToken, span: &Span) {
+    if let Some(signal) = node.ready_signal() {
+        if token.run_until_cancelled(signal.wait()).await.is_none() {
+            return;
+        }
+        (node.record).set_state_if(ServiceState::Running, |state| {
+            state == ServiceState::Starting
+        });
+    }
+    announce(node, span, "service started");
+}
+
+fn announce(node: &Node, span: &Span, what: &str) {
+    if node.is_foundation {
+        tracing::debug!(parent: span, "{what}");
+    } else {
+        tracing::info!(parent: span, "{what}");
+    }
+}
+
+/// A service may panic when it is dropped, above all after an earlier panic. The panic hook
+/// reports that one.
+fn drop_contained(instance: Option<Instance>) {
+    let _ = std::panic::catch_unwind(AssertUnwindSafe(|| drop(instance)));
+}

@@ -1,0 +1,82 @@
+//! What a host offers its services.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use super::health::Health;
+use super::lifetime::Lifetime;
+use super::reload::Reloader;
+use crate::clock::wall::Clock;
+use crate::config::layered::Config;
+
+/// A host's handles, given to each service's `attach`.
+///
+/// It is cheap to clone, and does not keep the host's services alive.
+#[derive(Clone)]
+pub struct HostContext {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    lifetime: Lifetime,
+    clock: Clock,
+    health: Health,
+    reloader: Reloader,
+    /// Weak, since services hold contexts. Untyped, since the registry is built on the service
+    /// traits, which are built on this type.
+    registry: Weak<dyn Any + Send + Sync>,
+}
+
+impl HostContext {
+    pub(super) fn new(config: Config, registry: Weak<dyn Any + Send + Sync>) -> Self {
+        let lifetime = Lifetime::new();
+        let shared = Shared {
+            health: Health::new(lifetime.clone()),
+            lifetime,
+            clock: Clock::default(),
+            reloader: Reloader::new(config),
+            registry,
+        };
+        Self {
+            shared: Arc::new(shared),
+        }
+    }
+
+    /// Follows the host's start-up and shutdown, and can ask it to stop.
+    pub fn lifetime(&self) -> Lifetime {
+        self.shared.lifetime.clone()
+    }
+
+    /// The host's wall clock.
+    pub fn clock(&self) -> Clock {
+        self.shared.clock.clone()
+    }
+
+    /// The configuration in force: the one last loaded or reloaded successfully.
+    pub fn config(&self) -> Config {
+        self.shared.reloader.config()
+    }
+
+    /// Service states, checks, readiness and liveness.
+    pub fn health(&self) -> Health {
+        self.shared.health.clone()
+    }
+
+    /// Watches and reloads the configuration.
+    pub fn reloader(&self) -> Reloader {
+        self.shared.reloader.clone()
+    }
+
+    pub(super) fn registry<R: Any + Send + Sync>(&self) -> Option<Arc<R>> {
+        self.shared.registry.upgrade()?.downcast().ok()
+    }
+}
+
+impl fmt::Debug for HostContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HostContext")
+            .field("lifetime", &self.shared.lifetime)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,301 @@
+//! Adding, stopping and restarting services by name.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::context::HostContext;
+use super::error::{Failure, HostError};
+use super::node::Node;
+use super::operation::{NotStarted, Operation};
+use super::options::{Destination, ServiceOptions};
+use super::registry::{OnRepeat, Refusal, Registry, Tree};
+use super::spec::{IntoService, Policy, Spec};
+use super::supervision::{release_followers, renew_supervisors, start_supervised};
+
+/// Why a request to [`Services`] was not carried out.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ControlError {
+    /// No service has that name.
+    #[error("no service is named {0:?}")]
+    Unknown(String),
+    /// Another service has that name.
+    #[error("a service is already named {0:?}")]
+    NameTaken(String),
+    /// The service is used up, and has no factory.
+    #[error("{0:?} cannot be started again, since it was not added as a `factory`")]
+    NeedsFactory(String),
+    /// The service belongs to a supervisor.
+    #[error("{0:?} belongs to a supervisor, so it can be stopped but not removed")]
+    Supervised(String),
+    /// The host has not been started.
+    #[error("the host has not been started")]
+    NotRunning,
+    /// Shutdown has begun, and has taken over.
+    #[error("the host is stopping")]
+    HostStopping,
+    /// A later request or restart took the service over first.
+    #[error("a later request took the service over")]
+    Superseded,
+    /// The service failed to start or to stop. The host goes on.
+    #[error(transparent)]
+    Failed(#[from] HostError),
+}
+
+/// Adds, stops, restarts and removes a host's services while it runs.
+///
+/// A name can be a service's, also inside a supervisor, or a supervisor's. Of two requests for one
+/// service the later wins, and cuts short a start or a back-off. The host's start and shutdown
+/// timeouts apply to each service. A service that awaits its own stop or restart is waiting for
+/// itself, and is aborted at the timeout: it should spawn the request.
+///
+/// # Cancel safety
+///
+/// Once polled, a request goes ahead even if its future is dropped.
+///
+/// ```
+/// use hostling::{Result, Services, service_fn};
+///
+/// async fn serve_tenant(services: &Services, tenant: &str) -> Result<()> {
+///     let worker = service_fn(tenant, |token| async move {
+///         token.cancelled().await;
+///         Ok(())
+///     });
+///     services.add(worker).await?;
+///     services.remove(tenant).await?;
+///     Ok(())
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Services {
+    context: HostContext,
+}
+
+type Reply = oneshot::Receiver<Result<(), ControlError>>;
+
+impl HostContext {
+    /// Adds, stops and restarts the host's services by name.
+    pub fn services(&self) -> Services {
+        Services {
+            context: self.clone(),
+        }
+    }
+}
+
+impl Services {
+    /// Adds a service after all the others, and waits for its start. If that fails, the service is
+    /// removed again. Before the host has been started, it only adds.
+    pub async fn add<Kind>(&self, service: impl IntoService<Kind>) -> Result<(), ControlError> {
+        self.add_with(service, |options| options).await
+    }
+
+    /// As [`add`](Self::add), with options: `|options| options.name("tenant-7")`.
+    pub async fn add_with<Kind>(
+        &self,
+        service: impl IntoService<Kind>,
+        configure: impl FnOnce(ServiceOptions<'_, Kind>) -> ServiceOptions<'_, Kind>,
+    ) -> Result<(), ControlError> {
+        let mut specs = Vec::new();
+        drop(configure(ServiceOptions::new(service, &mut specs)));
+        for spec in specs {
+            let reply = add(&self.registry()?, spec, OnRepeat::Refuse, |result| result)?;
+            if let Some(reply) = reply {
+                self.outcome(reply).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops a service, and leaves it stopped until it is restarted by name. Stopping one that has
+    /// stopped is no error.
+    pub async fn stop(&self, name: &str) -> Result<(), ControlError> {
+        let reply = self.request(name, |registry, tree, node| {
+            let operation = claim_to_stop(registry, &node);
+            Ok(spawn(tree, async move { stop(&operation, &node).await }))
+        })?;
+        self.outcome(reply).await
+    }
+
+    /// Stops a service and forgets it, which frees its name.
+    pub async fn remove(&self, name: &str) -> Result<(), ControlError> {
+        let reply = self.request(name, |registry, tree, node| {
+            if node.parent.upgrade().is_some() {
+                return Err(ControlError::Supervised(name.to_owned()));
+            }
+            let operation = claim_to_stop(registry, &node);
+            Ok(spawn(tree, async move { remove(&operation, &node).await }))
+        })?;
+        self.outcome(reply).await
+    }
+
+    /// Stops a service if it is running, and starts it at once: from its factory if it has one,
+    /// and otherwise the same value. No other service is touched, and no restart limit is used up.
+    ///
+    /// If the start fails, the error is returned, and a restart policy goes on trying.
+    pub async fn restart(&self, name: &str) -> Result<(), ControlError> {
+        let reply = self.request(name, |registry, tree, node| {
+            let members = Node::leaves([&node]);
+            if !members.iter().all(|member| member.can_restart()) {
+                return Err(ControlError::NeedsFactory(name.to_owned()));
+            }
+            renew_supervisors(&node, std::time::Duration::ZERO);
+            let operation = Operation::claim(registry, registry.clone(), &members, false);
+            Ok(spawn(tree, async move {
+                // What goes wrong in stopping has been logged, and is often why a restart is wanted.
+                operation.stop().await;
+                let restarts = |node: &Node| matches!(node.policy(), Policy::Restart(_));
+                Ok(start_supervised(operation, restarts).await?)
+            }))
+        })?;
+        self.outcome(reply).await
+    }
+
+    fn registry(&self) -> Result<Arc<Registry>, ControlError> {
+        self.context.registry().ok_or(ControlError::HostStopping)
+    }
+
+    fn request(
+        &self,
+        name: &str,
+        begin: impl FnOnce(&Arc<Registry>, &mut Tree, Arc<Node>) -> Result<Reply, ControlError>,
+    ) -> Result<Reply, ControlError> {
+        let registry = self.registry()?;
+        let mut tree = registry.lock_if_open().ok_or(ControlError::HostStopping)?;
+        let node = tree.find(name).cloned();
+        let node = node.ok_or_else(|| ControlError::Unknown(name.to_owned()))?;
+        if tree.runtime.is_none() {
+            return Err(ControlError::NotRunning);
+        }
+        begin(&registry, &mut tree, node)
+    }
+
+    async fn outcome(&self, reply: Reply) -> Result<(), ControlError> {
+        match reply.await {
+            Ok(Err(ControlError::Superseded)) if self.context.lifetime().is_stopping() => {
+                Err(ControlError::HostStopping)
+            }
+            Ok(result) => result,
+            Err(_) => Err(ControlError::HostStopping),
+        }
+    }
+}
+
+impl From<NotStarted> for ControlError {
+    fn from(not_started: NotStarted) -> Self {
+        match not_started {
+            NotStarted::Failed(_, failures) => match HostError::check(failures) {
+                Err(error) => Self::Failed(error),
+                Ok(()) => Self::Superseded,
+            },
+            NotStarted::Superseded => Self::Superseded,
+        }
+    }
+}
+
+impl From<Refusal> for ControlError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NameTaken(name) => Self::NameTaken(name),
+            Refusal::BadSetting(failure) => Self::Failed(failure.into()),
+        }
+    }
+}
+
+/// `Host::add_hosted_service` has no way to return an error, so each one fails the host.
+impl Destination for Arc<Registry> {
+    fn accept(&mut self, spec: Spec) {
+        let failures = self.failures.clone();
+        let report = move |result: Result<(), ControlError>| {
+            match result {
+                Err(ControlError::NameTaken(name)) => {
+                    failures.fail(Refusal::NameTaken(name).into())
+                }
+                Err(ControlError::Failed(error)) => {
+                    (error.failures().iter().cloned()).for_each(|it: Failure| failures.fail(it));
+                }
+                _ => {}
+            }
+            Ok(())
+        };
+        if let Err(refusal) = add(self, spec, OnRepeat::Number, report.clone()) {
+            let _ = report(Err(refusal));
+        }
+    }
+}
+
+/// Adds a service. If the host is running it also begins to start it, and passes the outcome
+/// through `finish`.
+fn add(
+    registry: &Arc<Registry>,
+    mut spec: Spec,
+    on_repeat: OnRepeat,
+    finish: impl FnOnce(Result<(), ControlError>) -> Result<(), ControlError> + Send + 'static,
+) -> Result<Option<Reply>, ControlError> {
+    spec.attach(&registry.context);
+    let mut tree = registry.lock_if_open().ok_or(ControlError::HostStopping)?;
+    tree.admit(&mut spec, on_repeat)?;
+    let node = registry.insert(&mut tree, spec);
+    if tree.runtime.is_none() {
+        return Ok(None);
+    }
+    let operation = Operation::claim(registry, registry.clone(), &Node::leaves([&node]), false);
+    Ok(Some(spawn(&mut tree, async move {
+        let started = operation.start().await;
+        if let Err(NotStarted::Failed(failed, _)) = &started {
+            let registry = &operation.registry;
+            let roll_back = (registry.lock_if_open())
+                .filter(|_| operation.still_holds(failed))
+                .map(|_tree| claim_to_stop(registry, &node));
+            if let Some(roll_back) = roll_back {
+                let _ = remove(&roll_back, &node).await;
+            }
+        }
+        finish(started.map_err(ControlError::from))
+    })))
+}
+
+fn spawn(
+    tree: &mut Tree,
+    request: impl Future<Output = Result<(), ControlError>> + Send + 'static,
+) -> Reply {
+    let (sender, reply) = oneshot::channel();
+    tree.spawn(async move { drop(sender.send(request.await)) });
+    reply
+}
+
+fn claim_to_stop(registry: &Arc<Registry>, node: &Arc<Node>) -> Operation {
+    Operation::claim(registry, registry.clone(), &Node::leaves([node]), true)
+}
+
+fn stays_stopped(node: &Arc<Node>) -> bool {
+    (Node::leaves([node]).iter()).all(|leaf| !leaf.is_up() && leaf.lock().is_held())
+}
+
+async fn stop(operation: &Operation, node: &Arc<Node>) -> Result<(), ControlError> {
+    let failures = operation.stop().await;
+    let is_stopped = stays_stopped(node);
+    if is_stopped {
+        Node::leaves([node])
+            .iter()
+            .for_each(|it| release_followers(it));
+    }
+    HostError::check(failures)?;
+    is_stopped.then_some(()).ok_or(ControlError::Superseded)
+}
+
+async fn remove(operation: &Operation, node: &Arc<Node>) -> Result<(), ControlError> {
+    let stopped = stop(operation, node).await;
+    {
+        let mut tree = operation.registry.lock();
+        if !stays_stopped(node) {
+            return stopped.and(Err(ControlError::Superseded));
+        }
+        operation.registry.remove(&mut tree, node);
+    }
+    Node::leaves([node])
+        .iter()
+        .rev()
+        .for_each(|it| it.discard());
+    stopped
+}

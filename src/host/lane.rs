@@ -1,0 +1,160 @@
+//! A task that calls services one after another, and can be cut short from outside.
+//!
+//! One task serves many calls, which is far cheaper than a task for each. Whoever watches the
+//! deadline stays outside it, and so is not held up by a call that blocks its thread.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::call::Caller;
+use super::error::{Failure, FailureKind, Phase};
+use super::node::Node;
+use crate::clock::alarm;
+
+/// How long a lane waits for the one before it to begin, in case that one blocks.
+const PATIENCE: Duration = Duration::from_millis(50);
+/// How long an aborted task is given to drop what it holds. A blocked one never does.
+const UNWIND: Duration = Duration::from_millis(20);
+
+/// Makes lanes that run side by side begin their first calls in order.
+#[derive(Default)]
+pub(super) struct Baton {
+    from: Option<oneshot::Receiver<()>>,
+    /// Dropped to pass it on.
+    to: Option<oneshot::Sender<()>>,
+}
+
+impl Baton {
+    pub(super) fn relay() -> impl Iterator<Item = Self> {
+        let mut previous = None;
+        std::iter::repeat_with(move || {
+            let (to, next) = oneshot::channel();
+            Self {
+                from: previous.replace(next),
+                to: Some(to),
+            }
+        })
+    }
+}
+
+pub(super) struct Lane<'a> {
+    caller: &'a Caller,
+    phase: Phase,
+    token: CancellationToken,
+    queue: Arc<Mutex<Queue>>,
+    task: AbortOnDropHandle<()>,
+}
+
+struct Queue {
+    waiting: std::vec::IntoIter<Arc<Node>>,
+    current: Option<Arc<Node>>,
+}
+
+impl<'a> Lane<'a> {
+    pub(super) fn spawn(
+        caller: &'a Caller,
+        nodes: Vec<Arc<Node>>,
+        phase: Phase,
+        token: CancellationToken,
+        baton: Baton,
+    ) -> Self {
+        let queue = Arc::new(Mutex::new(Queue {
+            waiting: nodes.into_iter(),
+            current: None,
+        }));
+        let calls = make_calls(caller.clone(), queue.clone(), phase, token.clone());
+        let patience = Instant::now() + PATIENCE;
+        let task = tokio::spawn(async move {
+            let Baton { from, mut to } = baton;
+            if let Some(from) = from {
+                tokio::select! {
+                    biased;
+                    _ = from => {}
+                    () = alarm::sleep_until(patience) => {}
+                }
+            }
+            let mut calls = pin!(calls);
+            std::future::poll_fn(|cx| {
+                let poll = calls.as_mut().poll(cx);
+                to.take();
+                poll
+            })
+            .await;
+        });
+        Self {
+            caller,
+            phase,
+            token,
+            queue,
+            task: AbortOnDropHandle::new(task),
+        }
+    }
+
+    /// Waits for the last call, or for `limit`. Returns whether the lane finished.
+    pub(super) async fn finishes_before(&mut self, limit: impl Future<Output = ()>) -> bool {
+        tokio::select! {
+            biased;
+            _ = &mut self.task => true,
+            () = limit => false,
+        }
+    }
+
+    /// Ends a lane that is out of time. The call in flight is reported, has its token fired, and
+    /// is aborted if it outlasts `grace`. Returns the services that were not called.
+    pub(super) async fn cut_short(mut self, why: &str, grace: Duration) -> Vec<Arc<Node>> {
+        let (late, uncalled) = {
+            let mut queue = self.queue.lock();
+            (queue.current.clone(), queue.waiting.by_ref().collect())
+        };
+        let failures = &self.caller.failures;
+        let late = late.map(|node| {
+            let kind = FailureKind::Timeout;
+            let failure = Failure::new(node.name(), self.phase, kind, anyhow!("{why}"));
+            (failures.push(failure.clone()), failure, node)
+        });
+        self.token.cancel();
+        let Some((position, mut failure, node)) = late else {
+            return uncalled;
+        };
+        if !self.finishes_before(after(grace)).await && node.abandon_call() {
+            failure = failures.mark_aborted(position);
+            self.task.abort();
+            self.finishes_before(after(UNWIND)).await;
+        }
+        node.note(&failure);
+        uncalled
+    }
+}
+
+fn after(delay: Duration) -> impl Future<Output = ()> {
+    alarm::sleep_until(Instant::now() + delay)
+}
+
+async fn make_calls(
+    caller: Caller,
+    queue: Arc<Mutex<Queue>>,
+    phase: Phase,
+    token: CancellationToken,
+) {
+    let is_start = matches!(phase, Phase::Starting | Phase::Start | Phase::Started);
+    loop {
+        let next = {
+            let mut queue = queue.lock();
+            let gave_up = is_start && token.is_cancelled();
+            queue.current = queue.waiting.next().filter(|_| !gave_up);
+            queue.current.clone()
+        };
+        let Some(node) = next else { return };
+        if !caller.call(&node, phase, &token).await && is_start {
+            token.cancel();
+        }
+    }
+}

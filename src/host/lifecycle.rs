@@ -1,0 +1,115 @@
+//! The order of start-up and shutdown.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+
+use super::call::Caller;
+use super::error::{Failure, Phase};
+use super::node::Node;
+use super::record::ServiceState;
+use super::registry::{Registry, Tree};
+use super::walk::{self, StartLimit};
+use crate::clock::alarm;
+
+/// Begins a host's life, and returns the future that sees it through to the end.
+pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send + 'static {
+    let timing = *registry.timing.lock();
+    let shutdown_timeout = registry.lifetime.shutdown_timeout();
+    if !timing.unready_delay.is_zero() && timing.unready_delay >= shutdown_timeout {
+        let error = anyhow!(
+            "the unready delay of {:?} leaves nothing of the shutdown timeout of {shutdown_timeout:?}",
+            timing.unready_delay
+        );
+        registry.failures.fail(Failure::setup("host", error));
+    }
+    let plan = {
+        let mut tree = registry.lock();
+        tree.runtime = Some(Handle::current());
+        Plan::new(&tree, timing.concurrent_start)
+    };
+    let caller = Caller {
+        context: registry.context.clone(),
+        clock: registry.context.clock(),
+        overseer: registry.clone(),
+        failures: registry.failures.clone(),
+    };
+    async move {
+        let lifetime = &registry.lifetime;
+        let limit = StartLimit::new(lifetime.start_token().clone(), timing.start_timeout);
+        start_up(&caller, plan, &limit).await;
+        if !limit.token.is_cancelled() && lifetime.announce_started() {
+            tracing::info!("host started");
+            lifetime.stopping().await;
+        }
+        lifetime.stop();
+        tracing::info!("host stopping");
+        shut_down(&registry, &caller).await;
+        tracing::info!("host stopped");
+        lifetime.announce_stopped();
+    }
+}
+
+struct Plan {
+    foundations: [Vec<Arc<Node>>; 1],
+    services: Vec<Vec<Arc<Node>>>,
+}
+
+impl Plan {
+    fn new(tree: &Tree, concurrent: bool) -> Self {
+        let roots = tree.roots.values();
+        Self {
+            foundations: [tree.foundations.clone()],
+            // A supervisor's services keep their order in any case.
+            services: if concurrent {
+                roots.map(|root| Node::leaves([root])).collect()
+            } else {
+                vec![Node::leaves(roots)]
+            },
+        }
+    }
+}
+
+async fn start_up(caller: &Caller, plan: Plan, limit: &StartLimit) {
+    let (foundations, services) = (&plan.foundations[..], &plan.services[..]);
+    for (lanes, phase) in [
+        (foundations, Phase::Starting),
+        (foundations, Phase::Start),
+        (services, Phase::Starting),
+        (services, Phase::Start),
+        (foundations, Phase::Started),
+        (services, Phase::Started),
+    ] {
+        walk::start(caller, lanes, phase, limit).await;
+    }
+}
+
+async fn shut_down(registry: &Registry, caller: &Caller) {
+    let timing = *registry.timing.lock();
+    let deadline = registry.lifetime.stop_deadline();
+    if registry.lifetime.is_started() {
+        let delay = alarm::deadline(Instant::now(), timing.unready_delay);
+        alarm::sleep_until(delay.min(deadline)).await;
+    }
+    // Their claims are lost by now, so each ends with the call that it has in flight.
+    let mut operations = std::mem::take(&mut registry.lock().operations);
+    while operations.join_next().await.is_some() {}
+
+    let plan = Plan::new(&registry.lock(), timing.concurrent_stop);
+    let (foundations, services) = (&plan.foundations[..], &plan.services[..]);
+    for (lanes, phase) in [
+        (services, Phase::Stopping),
+        (foundations, Phase::Stopping),
+        (services, Phase::Stop),
+        (services, Phase::Stopped),
+        (foundations, Phase::Stop),
+        (foundations, Phase::Stopped),
+    ] {
+        walk::stop(caller, lanes, phase, deadline).await;
+    }
+    for node in services.iter().flatten() {
+        (node.record).set_state_if(ServiceState::Stopped, |it| it == ServiceState::Restarting);
+    }
+}

@@ -1,0 +1,287 @@
+//! One service or supervisor in a host's tree.
+//!
+//! 1. A service is in its node's slot, or with the one call or `execute` task that is using it.
+//! 2. Whoever takes it notes the epoch. Aborting begins a new epoch, so a blocked task that wakes
+//!    later can neither put the service back nor report on it.
+//! 3. No user code, a `Drop` included, runs under a node's lock.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Span;
+
+use super::error::Failure;
+use super::ready::ReadySignal;
+use super::record::{Record, ServiceState};
+use super::restart::{History, Strategy};
+use super::spec::{Body, Instance, Maker, Policy, Settings, Spec};
+
+pub(super) struct Node {
+    pub(super) id: u64,
+    pub(super) record: Arc<Record>,
+    pub(super) parent: Weak<Node>,
+    pub(super) role: Role,
+    pub(super) is_foundation: bool,
+    pub(super) has_factory: bool,
+    runs_once: bool,
+    /// Most services have none, and pay nothing for them.
+    settings: Option<Box<Settings>>,
+    state: Mutex<State>,
+}
+
+pub(super) enum Role {
+    Hosted,
+    Background,
+    Supervisor(Strategy, Box<[Arc<Node>]>),
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) slot: Slot,
+    pub(super) maker: Option<Maker>,
+    pub(super) stage: Stage,
+    pub(super) epoch: u32,
+    control: Option<Box<Control>>,
+}
+
+#[derive(Default)]
+pub(super) enum Slot {
+    /// The service panicked, was aborted, or has made way for the factory's next one.
+    #[default]
+    Empty,
+    Idle(Instance),
+    InCall,
+    Executing(Execution),
+}
+
+/// How far the value in the slot has come.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Stage {
+    #[default]
+    New,
+    /// `starting` has been called.
+    Prepared,
+    /// `start` succeeded, so `stop` is due.
+    Up,
+    /// `stop` has been called, so `stopped` is due.
+    Down,
+    Used,
+}
+
+/// A running `execute`. Dropping it aborts the task, and then fires the token for whatever the
+/// task had spawned.
+pub(super) struct Execution {
+    pub(super) task: AbortOnDropHandle<Executed>,
+    pub(super) token: DropGuard,
+}
+
+pub(super) struct Executed {
+    /// Absent after a panic.
+    pub(super) instance: Option<Instance>,
+    /// A failure that is left for whoever stops the service to report.
+    pub(super) failure: Option<Failure>,
+}
+
+/// What only services that are restarted or controlled by name need.
+#[derive(Default)]
+pub(super) struct Control {
+    /// Fired when the latest operation is superseded.
+    claim: Option<CancellationToken>,
+    turn: Arc<tokio::sync::Mutex<()>>,
+    /// An operation is going to stop the service, so its exit calls for no other.
+    pub(super) doomed: bool,
+    /// It was stopped by name, so its supervisor leaves it stopped.
+    pub(super) held: bool,
+    pub(super) history: History,
+    /// When a supervisor's services are, or were, due to start again.
+    pub(super) restarted_at: Option<Instant>,
+}
+
+/// An operation's right to stop and start one service, until a later operation claims it.
+pub(super) struct Claim {
+    pub(super) node: Arc<Node>,
+    /// Fires when the claim is superseded, or shutdown begins.
+    pub(super) lost: CancellationToken,
+    /// Held while calling the service, so that a successor waits for a call in flight.
+    pub(super) turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl State {
+    pub(super) fn control(&mut self) -> &mut Control {
+        self.control.get_or_insert_default()
+    }
+
+    pub(super) fn is_doomed(&self) -> bool {
+        self.control.as_ref().is_some_and(|control| control.doomed)
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.control.as_ref().is_some_and(|control| control.held)
+    }
+}
+
+impl Node {
+    pub(super) fn build(id: u64, spec: Spec, is_foundation: bool) -> Arc<Self> {
+        Self::build_under(Weak::new(), id, spec, is_foundation)
+    }
+
+    fn build_under(parent: Weak<Self>, id: u64, spec: Spec, is_foundation: bool) -> Arc<Self> {
+        let Spec { name, settings, .. } = &spec;
+        let name = Arc::from(name.as_str());
+        let stop_timeout = settings.stop_timeout;
+        Arc::new_cyclic(|this| {
+            let mut state = State::default();
+            let mut records = Box::default();
+            let mut runs_once = false;
+            let role = match spec.body {
+                Body::Leaf(instance, maker) => {
+                    let role = match instance {
+                        Instance::Hosted(_) => Role::Hosted,
+                        Instance::Background(_) => Role::Background,
+                    };
+                    runs_once = instance.runs_once();
+                    (state.slot, state.maker) = (Slot::Idle(instance), maker);
+                    role
+                }
+                Body::Group(strategy, specs) => {
+                    let children: Box<[_]> = (specs.into_iter())
+                        .map(|mut child| {
+                            let own = child.settings.stop_timeout;
+                            child.settings.stop_timeout = own.or(stop_timeout);
+                            Self::build_under(this.clone(), id, child, is_foundation)
+                        })
+                        .collect();
+                    records = children.iter().map(|child| child.record.clone()).collect();
+                    Role::Supervisor(strategy, children)
+                }
+            };
+            Self {
+                id,
+                record: Record::new(name, records),
+                parent,
+                role,
+                is_foundation,
+                has_factory: state.maker.is_some(),
+                runs_once,
+                settings: (!spec.settings.is_default()).then(|| Box::new(spec.settings)),
+                state: Mutex::new(state),
+            }
+        })
+    }
+
+    pub(super) fn name(&self) -> &Arc<str> {
+        &self.record.name
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub(super) fn span(&self) -> Span {
+        if self.is_foundation {
+            tracing::debug_span!("service", name = &**self.name())
+        } else {
+            tracing::info_span!("service", name = &**self.name())
+        }
+    }
+
+    pub(super) fn policy(&self) -> Policy {
+        (self.settings.as_ref().and_then(|it| it.policy)).unwrap_or(Policy::Escalate)
+    }
+
+    pub(super) fn stop_timeout(&self) -> Option<Duration> {
+        self.settings.as_ref()?.stop_timeout
+    }
+
+    pub(super) fn ready_signal(&self) -> Option<&ReadySignal> {
+        self.settings.as_ref()?.ready.as_ref()
+    }
+
+    pub(super) fn ends_host(&self) -> bool {
+        self.settings.as_ref().is_some_and(|it| it.ends_host)
+    }
+
+    /// This node and all under it, parents first.
+    pub(super) fn visit(self: &Arc<Self>, visitor: &mut impl FnMut(&Arc<Self>)) {
+        visitor(self);
+        if let Role::Supervisor(_, children) = &self.role {
+            children.iter().for_each(|child| child.visit(visitor));
+        }
+    }
+
+    /// The services at and under these nodes, in starting order.
+    pub(super) fn leaves<'a>(nodes: impl IntoIterator<Item = &'a Arc<Self>>) -> Vec<Arc<Self>> {
+        let mut leaves = Vec::new();
+        for node in nodes {
+            node.visit(&mut |node| {
+                if !matches!(node.role, Role::Supervisor(..)) {
+                    leaves.push(node.clone());
+                }
+            });
+        }
+        leaves
+    }
+
+    /// Whether `start` succeeded and `stop` is still to come.
+    pub(super) fn is_up(&self) -> bool {
+        self.lock().stage == Stage::Up
+    }
+
+    /// Whether there is, or can be, a value to start again.
+    pub(super) fn can_restart(&self) -> bool {
+        self.has_factory || !(self.runs_once || matches!(self.lock().slot, Slot::Empty))
+    }
+
+    /// Takes the service from any earlier operation, whose start or back-off is cancelled.
+    pub(super) fn claim(self: &Arc<Self>, lost: CancellationToken, held: bool) -> Claim {
+        let mut state = self.lock();
+        let control = state.control();
+        if let Some(earlier) = control.claim.replace(lost.clone()) {
+            earlier.cancel();
+        }
+        (control.doomed, control.held) = (true, held);
+        Claim {
+            node: self.clone(),
+            lost,
+            turn: control.turn.clone(),
+        }
+    }
+
+    /// Records and logs a failure.
+    pub(super) fn note(&self, failure: &Failure) {
+        let summary = failure.summary();
+        let service = &**self.name();
+        tracing::error!(parent: None, service, error = summary, "service failed");
+        self.record.note_failure(summary);
+    }
+
+    /// Disowns the call in flight, if there is one. The service gets no further calls.
+    pub(super) fn abandon_call(&self) -> bool {
+        let mut state = self.lock();
+        let in_call = matches!(state.slot, Slot::InCall);
+        if in_call {
+            (state.slot, state.stage) = (Slot::Empty, Stage::Used);
+            state.epoch = state.epoch.wrapping_add(1);
+            self.record.set_state(ServiceState::Failed);
+        }
+        in_call
+    }
+
+    /// Drops the service and its factory, and aborts its `execute`.
+    pub(super) fn discard(&self) {
+        let mut state = self.lock();
+        let discarded = (std::mem::take(&mut state.slot), state.maker.take());
+        state.stage = Stage::Used;
+        state.epoch = state.epoch.wrapping_add(1);
+        drop(state);
+        drop(discarded);
+        self.record.set_state_if(ServiceState::Stopped, |state| {
+            use ServiceState::*;
+            matches!(state, Starting | Running | Restarting | Stopping)
+        });
+    }
+}

@@ -1,0 +1,208 @@
+//! Stopping and starting some services while the rest of the host runs.
+//!
+//! An operation first claims its services, which supersedes any earlier operation on them. It then
+//! acts on each in turn, and skips those that it has lost in the meantime. So operations on
+//! different services never wait for each other, and on one service the latest has the last word.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::call::{Caller, Failures, Overseer};
+use super::error::{Failure, FailureKind, Phase};
+use super::node::{Claim, Node, Role, Stage};
+use super::record::ServiceState;
+use super::registry::Registry;
+use super::walk::{self, StartLimit};
+use crate::clock::alarm;
+
+pub(super) struct Operation {
+    pub(super) registry: Arc<Registry>,
+    overseer: Arc<dyn Overseer>,
+    claims: Vec<Claim>,
+    /// Start-up still has calls to make on some of the services.
+    awaits_host: bool,
+}
+
+/// Why services that were to be started are not all running.
+pub(super) enum NotStarted {
+    /// A later operation or the host's shutdown took over.
+    Superseded,
+    Failed(Arc<Node>, Vec<Failure>),
+}
+
+impl Operation {
+    /// Claims services in order to start them, perhaps after stopping them. Call it under the
+    /// tree's lock, so that two operations agree on which came later.
+    pub(super) fn claim(
+        registry: &Arc<Registry>,
+        overseer: Arc<dyn Overseer>,
+        nodes: &[Arc<Node>],
+        hold: bool,
+    ) -> Self {
+        let lifetime = &registry.lifetime;
+        let is_past_start_up =
+            |node: &Arc<Node>| matches!(node.role, Role::Background) && node.is_up();
+        Self {
+            registry: registry.clone(),
+            overseer,
+            awaits_host: !lifetime.is_started() && !nodes.iter().all(is_past_start_up),
+            claims: (nodes.iter())
+                .map(|node| node.claim(lifetime.until_stopping(), hold))
+                .collect(),
+        }
+    }
+
+    fn caller(&self) -> Caller {
+        Caller {
+            context: self.registry.context.clone(),
+            clock: self.registry.context.clock(),
+            overseer: self.overseer.clone(),
+            failures: Arc::new(Failures::default()),
+        }
+    }
+
+    /// Stops the services, the last first, and returns what went wrong.
+    pub(super) async fn stop(&self) -> Vec<Failure> {
+        let lifetime = &self.registry.lifetime;
+        if self.awaits_host {
+            lifetime.started().await;
+        }
+        let mut failures = Vec::new();
+        for claim in self.claims.iter().rev() {
+            let _turn = claim.turn.lock().await;
+            // Two requests to stop agree, so the earlier need not give way.
+            let is_wanted = !claim.lost.is_cancelled() || claim.node.lock().is_held();
+            if lifetime.is_stopping() || !is_wanted {
+                continue;
+            }
+            let caller = self.caller();
+            let lanes = [vec![claim.node.clone()]];
+            let deadline = lifetime.stop_deadline();
+            for phase in [Phase::Stopping, Phase::Stop, Phase::Stopped] {
+                walk::stop(&caller, &lanes, phase, deadline).await;
+            }
+            if claim.node.lock().is_held() {
+                (claim.node.record)
+                    .set_state_if(ServiceState::Stopped, |it| it == ServiceState::Restarting);
+            }
+            failures.extend(self.collect(&caller));
+        }
+        failures
+    }
+
+    /// Waits between a stop and a start, unless every claim is lost first.
+    pub(super) async fn back_off(&self, delay: Duration) {
+        for claim in &self.claims {
+            let _state = claim.node.lock();
+            if !claim.lost.is_cancelled() {
+                claim.node.record.set_state(ServiceState::Restarting);
+            }
+        }
+        let all_lost = async {
+            for claim in &self.claims {
+                claim.lost.cancelled().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = all_lost => {}
+            () = alarm::sleep_until(alarm::deadline(Instant::now(), delay)) => {}
+        }
+    }
+
+    /// Starts the services in order, as far as the first that fails.
+    pub(super) async fn start(&self) -> Result<(), NotStarted> {
+        let mut result = Ok(());
+        for claim in &self.claims {
+            match self.start_one(claim).await {
+                Ok(()) => {}
+                Err(NotStarted::Superseded) => result = Err(NotStarted::Superseded),
+                failed => return failed,
+            }
+        }
+        result
+    }
+
+    async fn start_one(&self, claim: &Claim) -> Result<(), NotStarted> {
+        let Claim { node, lost, turn } = claim;
+        if !node.is_foundation {
+            let mut late = self.registry.late_foundations.subscribe();
+            let _ = lost
+                .run_until_cancelled(late.wait_for(|count| *count == 0))
+                .await;
+        }
+        let _turn = turn.lock().await;
+        {
+            let mut state = node.lock();
+            if lost.is_cancelled() {
+                return Err(NotStarted::Superseded);
+            }
+            state.control().doomed = false;
+            if state.stage != Stage::New {
+                node.record.status.lock().restarts += 1;
+            }
+        }
+        // Not the claim's own token, which will fire long after the start is over.
+        let timeout = self.registry.timing.lock().start_timeout;
+        let limit = StartLimit::new(CancellationToken::new(), timeout);
+        let caller = self.caller();
+        let lanes = [vec![node.clone()]];
+        let calls = async {
+            for phase in [Phase::Starting, Phase::Start, Phase::Started] {
+                walk::start(&caller, &lanes, phase, &limit).await;
+            }
+        };
+        let give_up = async {
+            lost.cancelled().await;
+            limit.token.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            () = give_up => {}
+            () = calls => {}
+        }
+        let failures = self.collect(&caller);
+        if !failures.is_empty() {
+            Err(NotStarted::Failed(node.clone(), failures))
+        } else if limit.token.is_cancelled() && !node.is_up() {
+            Err(NotStarted::Superseded)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A service that holds up shutdown, or fails to stop during it, fails the run, whoever made
+    /// the call.
+    fn collect(&self, caller: &Caller) -> Vec<Failure> {
+        let failures = caller.failures.to_vec();
+        if self.registry.lifetime.is_stopping() {
+            let counts = |failure: &&Failure| {
+                failure.kind() != FailureKind::Error
+                    || !matches!(
+                        failure.phase(),
+                        Phase::Starting | Phase::Start | Phase::Started
+                    )
+            };
+            for failure in failures.iter().filter(counts) {
+                self.registry.failures.push(failure.clone());
+            }
+        }
+        failures
+    }
+
+    /// Whether no later operation has claimed `node`.
+    pub(super) fn still_holds(&self, node: &Arc<Node>) -> bool {
+        (self.claims.iter()).any(|it| Arc::ptr_eq(&it.node, node) && !it.lost.is_cancelled())
+    }
+
+    /// What is left to start after the start of `failed` went wrong.
+    pub(super) fn rest_after(mut self, failed: &Arc<Node>) -> Self {
+        let position = (self.claims.iter()).position(|it| Arc::ptr_eq(&it.node, failed));
+        self.claims.drain(..=position.unwrap_or(0));
+        self
+    }
+}

@@ -1,0 +1,135 @@
+//! What is known of each service. It holds nothing of the service itself, so it can outlive it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+/// What a service is doing. It is serialised and displayed in lower case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ServiceState {
+    /// Its turn to start has not come.
+    #[default]
+    Pending,
+    /// It is in `start`, or has yet to say that it is ready.
+    Starting,
+    /// It has started.
+    Running,
+    /// It is waiting to be started again.
+    Restarting,
+    /// Its `execute` returned `Ok` of its own accord.
+    Finished,
+    /// It has been told to stop.
+    Stopping,
+    /// It has stopped.
+    Stopped,
+    /// It failed or was aborted, and is not being restarted.
+    Failed,
+}
+
+impl fmt::Display for ServiceState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One service at one moment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ServiceSnapshot {
+    /// Its name, which is unique in its host.
+    pub name: String,
+    /// The name of the supervisor that it is in.
+    pub supervisor: Option<String>,
+    /// What it is doing. A supervisor shows the most eventful state among its services.
+    pub state: ServiceState,
+    /// How often it has been restarted, for any reason.
+    pub restarts: u64,
+    /// How often it has failed.
+    pub failures: u64,
+    /// Its latest failure, with the chain of causes. It stays after a restart.
+    pub last_error: Option<String>,
+    /// When it last started, by the host's clock.
+    pub started_at: Option<Timestamp>,
+}
+
+pub(super) struct Record {
+    pub(super) name: Arc<str>,
+    children: Box<[Arc<Record>]>,
+    pub(super) status: Mutex<Status>,
+}
+
+#[derive(Default)]
+pub(super) struct Status {
+    pub(super) state: ServiceState,
+    pub(super) restarts: u64,
+    pub(super) failures: u64,
+    pub(super) last_error: Option<Box<str>>,
+    pub(super) started_at: Option<Timestamp>,
+}
+
+impl Record {
+    pub(super) fn new(name: Arc<str>, children: Box<[Arc<Record>]>) -> Arc<Self> {
+        Arc::new(Self {
+            name,
+            children,
+            status: Mutex::default(),
+        })
+    }
+
+    pub(super) fn set_state(&self, state: ServiceState) {
+        self.status.lock().state = state;
+    }
+
+    /// Changes the state only if `applies` to the present one.
+    pub(super) fn set_state_if(&self, state: ServiceState, applies: fn(ServiceState) -> bool) {
+        let mut status = self.status.lock();
+        if applies(status.state) {
+            status.state = state;
+        }
+    }
+
+    pub(super) fn note_failure(&self, summary: String) {
+        let mut status = self.status.lock();
+        status.failures += 1;
+        status.last_error = Some(summary.into());
+    }
+
+    /// Appends this service's snapshot, and then those of the services under it.
+    pub(super) fn snapshot_into(&self, supervisor: Option<&str>, all: &mut Vec<ServiceSnapshot>) {
+        let position = all.len();
+        let status = self.status.lock();
+        all.push(ServiceSnapshot {
+            name: self.name.to_string(),
+            supervisor: supervisor.map(str::to_owned),
+            state: status.state,
+            restarts: status.restarts,
+            failures: status.failures,
+            last_error: status.last_error.as_deref().map(str::to_owned),
+            started_at: status.started_at,
+        });
+        drop(status);
+        for child in &self.children {
+            child.snapshot_into(Some(&self.name), all);
+        }
+        if let [own, under @ ..] = &mut all[position..]
+            && let Some(state) = most_eventful(under)
+        {
+            own.state = state;
+            own.started_at = under.iter().filter_map(|child| child.started_at).min();
+        }
+    }
+}
+
+fn most_eventful(services: &[ServiceSnapshot]) -> Option<ServiceState> {
+    use ServiceState::*;
+    [
+        Stopping, Restarting, Starting, Running, Failed, Stopped, Finished, Pending,
+    ]
+    .into_iter()
+    .find(|state| services.iter().any(|service| service.state == *state))
+}

@@ -1,0 +1,185 @@
+//! The services of one host, and the state that everything acting on them shares.
+//!
+//! Locks are taken in the order tree, node, record. No user code runs under any of them.
+
+use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use foldhash::{HashMap, HashSet};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::call::Failures;
+use super::context::HostContext;
+use super::error::Failure;
+use super::lifetime::Lifetime;
+use super::node::Node;
+use super::spec::{Body, Spec};
+use crate::config::layered::Config;
+
+pub(super) struct Registry {
+    pub(super) context: HostContext,
+    pub(super) lifetime: Lifetime,
+    /// What `run` will return.
+    pub(super) failures: Arc<Failures>,
+    pub(super) timing: Mutex<Timing>,
+    /// The values of the typed slots.
+    pub(super) slots: Mutex<HashMap<TypeId, Arc<OnceLock<Box<dyn Any + Send + Sync>>>>>,
+    /// How many foundations that came after start-up began are still starting.
+    pub(super) late_foundations: watch::Sender<usize>,
+    tree: Mutex<Tree>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Timing {
+    pub(super) start_timeout: Option<Duration>,
+    pub(super) unready_delay: Duration,
+    pub(super) concurrent_start: bool,
+    pub(super) concurrent_stop: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Tree {
+    pub(super) foundations: Vec<Arc<Node>>,
+    /// The outermost services, in the order added.
+    pub(super) roots: BTreeMap<u64, Arc<Node>>,
+    by_name: HashMap<Arc<str>, Arc<Node>>,
+    /// The last number given to each name that came more than once.
+    repeats: HashMap<String, u64>,
+    next_id: u64,
+    /// Present from the beginning of start-up. Whatever is added later needs an operation.
+    pub(super) runtime: Option<Handle>,
+    pub(super) operations: JoinSet<()>,
+}
+
+/// What to do with a service whose own name is in use.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnRepeat {
+    Number,
+    Refuse,
+}
+
+pub(super) enum Refusal {
+    NameTaken(String),
+    BadSetting(Failure),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NameTaken(name) => Self::setup(&name, anyhow!("two services have this name")),
+            Refusal::BadSetting(failure) => failure,
+        }
+    }
+}
+
+impl Registry {
+    pub(super) fn new(config: Config) -> Arc<Self> {
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            let context = HostContext::new(config, this.clone());
+            Self {
+                lifetime: context.lifetime(),
+                failures: Arc::new(Failures::stopping(context.lifetime())),
+                context,
+                timing: Mutex::default(),
+                slots: Mutex::default(),
+                late_foundations: watch::Sender::new(0),
+                tree: Mutex::default(),
+            }
+        })
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Tree> {
+        self.tree.lock()
+    }
+
+    /// The tree, unless shutdown has begun. Shutdown takes this lock before it looks at the tree,
+    /// so it sees every change made through here.
+    pub(super) fn lock_if_open(&self) -> Option<MutexGuard<'_, Tree>> {
+        Some(self.lock()).filter(|_| !self.lifetime.is_stopping())
+    }
+
+    /// Adds a service whose names have been settled.
+    pub(super) fn insert(&self, tree: &mut Tree, spec: Spec) -> Arc<Node> {
+        let root = Node::build(tree.next_id, spec, false);
+        tree.next_id += 1;
+        root.visit(&mut |node| drop(tree.by_name.insert(node.name().clone(), node.clone())));
+        tree.roots.insert(root.id, root.clone());
+        self.context.health().show(root.id, root.record.clone());
+        root
+    }
+
+    pub(super) fn remove(&self, tree: &mut Tree, root: &Arc<Node>) {
+        if tree.roots.remove(&root.id).is_some() {
+            root.visit(&mut |node| drop(tree.by_name.remove(node.name())));
+            self.context.health().hide(root.id);
+        }
+    }
+
+    /// Aborts every task and drops everything of the user's, the last service first.
+    pub(super) fn tear_down(&self) {
+        self.lifetime.stop();
+        let mut tree = std::mem::take(&mut *self.lock());
+        tree.operations.abort_all();
+        let nodes = Node::leaves(tree.foundations.iter().chain(tree.roots.values()));
+        nodes.iter().rev().for_each(|node| node.discard());
+        let slots = std::mem::take(&mut *self.slots.lock());
+        drop(slots);
+        self.context.health().clear_checks();
+        self.context.reloader().clear_watchers();
+        self.lifetime.announce_stopped();
+    }
+}
+
+impl Tree {
+    pub(super) fn find(&self, name: &str) -> Option<&Arc<Node>> {
+        self.by_name.get(name)
+    }
+
+    /// Checks the settings of a service and those under it, and makes their names unique.
+    pub(super) fn admit(&mut self, spec: &mut Spec, on_repeat: OnRepeat) -> Result<(), Refusal> {
+        let is_group = matches!(spec.body, Body::Group(..));
+        let mut in_group = HashSet::default();
+        spec.visit(&mut |spec| {
+            if let Some(fault) = spec.fault() {
+                return Err(Refusal::BadSetting(Failure::setup(
+                    &spec.name,
+                    anyhow!(fault),
+                )));
+            }
+            let is_taken = |name: &str| self.by_name.contains_key(name) || in_group.contains(name);
+            if is_taken(&spec.name) {
+                let is_twin = in_group.contains(&spec.name);
+                if spec.name_is_chosen || (on_repeat == OnRepeat::Refuse && !is_twin) {
+                    return Err(Refusal::NameTaken(spec.name.clone()));
+                }
+                let base = spec.name.clone();
+                let number = self.repeats.entry(base.clone()).or_insert(1);
+                loop {
+                    *number += 1;
+                    spec.name = format!("{base}#{number}");
+                    if !is_taken(&spec.name) {
+                        break;
+                    }
+                }
+            }
+            if is_group {
+                in_group.insert(spec.name.clone());
+            }
+            Ok(())
+        })
+    }
+
+    /// Runs an operation in a task that shutdown waits for, and that dropping the host aborts.
+    pub(super) fn spawn(&mut self, operation: impl Future<Output = ()> + Send + 'static) {
+        while self.operations.try_join_next().is_some() {}
+        if let Some(runtime) = &self.runtime {
+            self.operations.spawn_on(operation, runtime);
+        }
+    }
+}

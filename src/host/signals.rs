@@ -1,0 +1,213 @@
+//! The one thread that watches signals for every host in the process.
+//!
+//! It is a thread because one blocked task can hide signals from a tokio runtime. Handlers cannot
+//! be removed, so while no host runs, it does what the signal would have done without one.
+
+use std::ffi::c_int;
+use std::io;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use signal_hook::low_level;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::lifetime::Lifetime;
+use super::reload::Reloader;
+
+/// From the shutdown deadline to the forced exit.
+const FORCED_EXIT_AFTER: Duration = Duration::from_secs(3);
+/// How long an exit waits for its log line, which a full pipe or a held lock could block for ever.
+const LAST_WORDS: Duration = Duration::from_millis(50);
+
+static WATCH: Mutex<Watch> = Mutex::new(Watch {
+    source: None,
+    hosts: Vec::new(),
+    told_to_stop: false,
+});
+
+struct Watch {
+    source: Option<source::Source>,
+    hosts: Vec<Arc<Listener>>,
+    told_to_stop: bool,
+}
+
+struct Listener {
+    lifetime: Lifetime,
+    reloader: Reloader,
+    hangup: Notify,
+}
+
+/// One host's subscription, which ends when it is dropped.
+pub(super) struct Subscription {
+    listener: Arc<Listener>,
+}
+
+impl Subscription {
+    pub(super) fn new(lifetime: Lifetime, reloader: Reloader) -> io::Result<Self> {
+        let mut watch = WATCH.lock();
+        let source = match &mut watch.source {
+            Some(source) => source,
+            absent => absent.insert(source::Source::spawn(dispatch)?),
+        };
+        if reloader.wanted().is_cancelled() {
+            source.add_hangup()?;
+        }
+        let listener = Arc::new(Listener {
+            lifetime,
+            reloader,
+            hangup: Notify::new(),
+        });
+        watch.hosts.push(listener.clone());
+        Ok(Self { listener })
+    }
+
+    /// Reloads at each SIGHUP, from when the program first watches its configuration.
+    pub(super) async fn reload_on_hangup(&self) -> io::Error {
+        let Listener {
+            reloader, hangup, ..
+        } = &*self.listener;
+        reloader.wanted().cancelled().await;
+        if let Some(Err(error)) = WATCH.lock().source.as_ref().map(|it| it.add_hangup()) {
+            return error;
+        }
+        loop {
+            hangup.notified().await;
+            // The reloader has logged the outcome.
+            let _ = reloader.reload().await;
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        (WATCH.lock().hosts).retain(|host| !Arc::ptr_eq(host, &self.listener));
+    }
+}
+
+fn dispatch(signal: c_int) {
+    let mut watch = WATCH.lock();
+    let name = low_level::signal_name(signal).unwrap_or("signal");
+    if source::is_hangup(signal) {
+        let mut reloading = watch
+            .hosts
+            .iter()
+            .filter(|it| it.reloader.wanted().is_cancelled());
+        if reloading.clone().next().is_some() {
+            return reloading.by_ref().for_each(|host| host.hangup.notify_one());
+        }
+    } else if watch.told_to_stop {
+        exit(128 + signal, move || {
+            tracing::warn!(signal = name, "second signal; exiting now")
+        });
+    } else if !watch.hosts.is_empty() {
+        watch.told_to_stop = true;
+        watch.hosts.iter().for_each(|host| host.lifetime.stop());
+        let deadlines = watch.hosts.iter().map(|host| host.lifetime.stop_deadline());
+        let left = deadlines
+            .max()
+            .map_or(Duration::ZERO, |it| it - Instant::now());
+        in_thread(move || {
+            thread::sleep(left + FORCED_EXIT_AFTER);
+            exit(1, || {
+                tracing::error!("still running after the shutdown deadline; exiting now")
+            });
+        });
+        return in_thread(move || tracing::info!(signal = name, "signal received"));
+    }
+    let _ = low_level::emulate_default_handler(signal);
+    // Process 1 is immune to default actions.
+    low_level::exit(128 + signal);
+}
+
+fn exit(code: c_int, last_words: impl FnOnce() + Send + 'static) -> ! {
+    let (said, wait) = std::sync::mpsc::channel();
+    in_thread(move || {
+        last_words();
+        let _ = said.send(());
+    });
+    let _ = wait.recv_timeout(LAST_WORDS);
+    low_level::exit(code)
+}
+
+/// Keeps the signal thread free for the next signal. With no thread to be had, the graceful
+/// shutdown and the second signal still work.
+fn in_thread(work: impl FnOnce() + Send + 'static) {
+    let _ = thread::Builder::new()
+        .name("hostling-exit".into())
+        .spawn(work);
+}
+
+#[cfg(unix)]
+mod source {
+    use std::ffi::c_int;
+    use std::{io, thread};
+
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    use signal_hook::iterator::{Handle, Signals};
+
+    pub(super) struct Source(Handle);
+
+    impl Source {
+        pub(super) fn spawn(dispatch: fn(c_int)) -> io::Result<Self> {
+            // The thread comes first, since a handler with no thread would swallow its signal.
+            let mut signals = Signals::new::<_, c_int>([])?;
+            let handle = signals.handle();
+            let thread = thread::Builder::new().name("hostling-signals".into());
+            thread.spawn(move || signals.forever().for_each(dispatch))?;
+            for signal in [SIGINT, SIGTERM, SIGQUIT] {
+                handle.add_signal(signal)?;
+            }
+            Ok(Self(handle))
+        }
+
+        pub(super) fn add_hangup(&self) -> io::Result<()> {
+            self.0.add_signal(SIGHUP)
+        }
+    }
+
+    pub(super) fn is_hangup(signal: c_int) -> bool {
+        signal == SIGHUP
+    }
+}
+
+#[cfg(not(unix))]
+mod source {
+    use std::ffi::c_int;
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::time::Duration;
+    use std::{io, thread};
+
+    use signal_hook::consts::SIGINT;
+
+    pub(super) struct Source;
+
+    impl Source {
+        pub(super) fn spawn(dispatch: fn(c_int)) -> io::Result<Self> {
+            let raised = Arc::new(AtomicBool::new(false));
+            let flag = raised.clone();
+            let thread = thread::Builder::new().name("hostling-signals".into());
+            thread.spawn(move || {
+                loop {
+                    thread::sleep(Duration::from_millis(50));
+                    if raised.swap(false, Ordering::AcqRel) {
+                        dispatch(SIGINT);
+                    }
+                }
+            })?;
+            signal_hook::flag::register(SIGINT, flag)?;
+            Ok(Self)
+        }
+
+        pub(super) fn add_hangup(&self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    pub(super) fn is_hangup(_: c_int) -> bool {
+        false
+    }
+}

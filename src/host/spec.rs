@@ -1,0 +1,224 @@
+//! A service and its settings, on the way into a host.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::context::HostContext;
+use super::ready::ReadySignal;
+use super::restart::{Restart, Strategy};
+use super::service::{BackgroundService, HostedService};
+
+/// Anything that a host can run: a [`HostedService`] or a [`BackgroundService`], boxed or not, a
+/// [`Factory`](crate::Factory) of either, or a [`Supervisor`](crate::Supervisor).
+///
+/// `Kind` is inferred, and decides which [options](crate::ServiceOptions) the service has.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a service",
+    label = "the host cannot run this",
+    note = "implement `HostedService` or `BackgroundService` for it, under `#[hostling::async_trait]`",
+    note = "a closure becomes a service with `service_fn(\"name\", closure)`",
+    note = "if this is a `Result`, add a `?`"
+)]
+pub trait IntoService<Kind> {
+    #[doc(hidden)]
+    fn into_spec(self) -> Spec;
+}
+
+/// The kinds of [`IntoService`], by which the compiler refuses an option that cannot work.
+pub mod kind {
+    /// A [`HostedService`](crate::HostedService).
+    #[derive(Debug)]
+    pub enum Hosted {}
+
+    /// A [`BackgroundService`](crate::BackgroundService).
+    #[derive(Debug)]
+    pub enum Background {}
+
+    /// A [`Factory`](crate::Factory) of services of the kind `K`.
+    #[derive(Debug)]
+    pub struct Fresh<K>(std::marker::PhantomData<K>);
+
+    /// A [`Supervisor`](crate::Supervisor).
+    #[derive(Debug)]
+    pub enum Group {}
+
+    /// The kinds that have an `execute`.
+    #[diagnostic::on_unimplemented(message = "this option needs a `BackgroundService`")]
+    pub trait Executes {}
+    impl Executes for Background {}
+    impl Executes for Fresh<Background> {}
+
+    /// The kinds that can fail while the host runs.
+    #[diagnostic::on_unimplemented(
+        message = "this option needs a `BackgroundService` or a `Supervisor`"
+    )]
+    pub trait Supervised {}
+    impl Supervised for Background {}
+    impl<K> Supervised for Fresh<K> {}
+    impl Supervised for Group {}
+
+    /// The kinds that can be started afresh, even after a panic.
+    #[diagnostic::on_unimplemented(
+        message = "this service cannot be made again after a panic",
+        note = "add it as `factory(|| MyService::new())`",
+        note = "outside a supervisor, `restart_in_place` restarts the same value after an error"
+    )]
+    pub trait Renewable {}
+    impl<K> Renewable for Fresh<K> {}
+    impl Renewable for Group {}
+}
+
+impl<S: HostedService> IntoService<kind::Hosted> for S {
+    fn into_spec(self) -> Spec {
+        Spec::leaf(self.into_instance(), None)
+    }
+}
+
+impl<S: BackgroundService> IntoService<kind::Background> for S {
+    fn into_spec(self) -> Spec {
+        Spec::leaf(self.into_instance(), None)
+    }
+}
+
+/// A value of either trait.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is neither a `HostedService` nor a `BackgroundService`"
+)]
+pub trait IntoInstance<Kind> {
+    fn into_instance(self) -> Instance;
+}
+
+impl<S: HostedService> IntoInstance<kind::Hosted> for S {
+    fn into_instance(self) -> Instance {
+        Instance::Hosted(Box::new(self))
+    }
+}
+
+impl<S: BackgroundService> IntoInstance<kind::Background> for S {
+    fn into_instance(self) -> Instance {
+        Instance::Background(Box::new(self))
+    }
+}
+
+pub enum Instance {
+    Hosted(Box<dyn HostedService>),
+    Background(Box<dyn BackgroundService>),
+}
+
+impl Instance {
+    pub(super) fn name(&self) -> String {
+        match self {
+            Self::Hosted(service) => service.name(),
+            Self::Background(service) => service.name(),
+        }
+    }
+
+    pub(super) fn attach(&mut self, context: &HostContext) {
+        match self {
+            Self::Hosted(service) => service.attach(context),
+            Self::Background(service) => service.attach(context),
+        }
+    }
+
+    pub(super) fn runs_once(&self) -> bool {
+        matches!(self, Self::Background(service) if service.runs_once())
+    }
+}
+
+/// Shared with the call that is using it, so that a panic in it does not lose it.
+pub(super) type Maker = Arc<Mutex<dyn FnMut() -> Instance + Send>>;
+
+pub struct Spec {
+    pub(super) name: String,
+    /// A name that the user chose is never changed to make it unique.
+    pub(super) name_is_chosen: bool,
+    pub(super) settings: Settings,
+    pub(super) body: Body,
+}
+
+pub(super) enum Body {
+    Leaf(Instance, Option<Maker>),
+    Group(Strategy, Vec<Spec>),
+}
+
+#[derive(Default)]
+pub(super) struct Settings {
+    /// Unset, it is the supervisor's policy for its services, or else `Escalate`.
+    pub(super) policy: Option<Policy>,
+    pub(super) stop_timeout: Option<Duration>,
+    pub(super) ready: Option<ReadySignal>,
+    pub(super) ends_host: bool,
+}
+
+impl Settings {
+    pub(super) fn is_default(&self) -> bool {
+        matches!(
+            self,
+            Self {
+                policy: None,
+                stop_timeout: None,
+                ready: None,
+                ends_host: false
+            }
+        )
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Policy {
+    Escalate,
+    Ignore,
+    Restart(Restart),
+}
+
+impl Spec {
+    pub(super) fn new(name: String, body: Body) -> Self {
+        Self {
+            name,
+            name_is_chosen: false,
+            settings: Settings::default(),
+            body,
+        }
+    }
+
+    pub(super) fn leaf(instance: Instance, maker: Option<Maker>) -> Self {
+        Self::new(instance.name(), Body::Leaf(instance, maker))
+    }
+
+    pub(super) fn attach(&mut self, context: &HostContext) {
+        match &mut self.body {
+            Body::Leaf(instance, _) => instance.attach(context),
+            Body::Group(_, children) => children.iter_mut().for_each(|spec| spec.attach(context)),
+        }
+    }
+
+    /// This and everything under it, parents first.
+    pub(super) fn visit<E>(
+        &mut self,
+        visitor: &mut impl FnMut(&mut Self) -> Result<(), E>,
+    ) -> Result<(), E> {
+        visitor(self)?;
+        match &mut self.body {
+            Body::Leaf(..) => Ok(()),
+            Body::Group(_, children) => children.iter_mut().try_for_each(|it| it.visit(visitor)),
+        }
+    }
+
+    /// Why these settings cannot work.
+    pub(super) fn fault(&self) -> Option<&'static str> {
+        if self.name.trim().is_empty() {
+            return Some("a service's name must not be blank");
+        }
+        match (&self.settings.policy, &self.body) {
+            (Some(Policy::Restart(restart)), _) if restart.has_empty_window() => {
+                Some("the window of a restart limit must not be zero")
+            }
+            (Some(Policy::Restart(_)), Body::Leaf(instance, None)) if instance.runs_once() => {
+                Some("a `service_fn` runs once; make it in a `factory` to restart it")
+            }
+            _ => None,
+        }
+    }
+}

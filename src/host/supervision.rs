@@ -1,0 +1,197 @@
+//! What follows when a service fails or finishes: a restart, an escalation, or nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use tokio::time::Instant;
+
+use super::call::{Exit, Overseer};
+use super::error::{Failure, FailureKind, Phase};
+use super::node::{Node, Role};
+use super::operation::{NotStarted, Operation};
+use super::record::ServiceState;
+use super::registry::{Registry, Tree};
+use super::restart::{History, Restart};
+use super::spec::Policy;
+
+impl Overseer for Registry {
+    fn exited(self: Arc<Self>, node: &Arc<Node>, exit: Exit) -> Option<Failure> {
+        match &exit.failure {
+            Some(failure) => {
+                node.note(failure);
+                node.record.set_state(ServiceState::Failed);
+            }
+            None => {
+                tracing::info!("service finished");
+                node.record.set_state(ServiceState::Finished);
+            }
+        }
+        let is_ignored = matches!(node.policy(), Policy::Ignore);
+        let Some(mut tree) = self.lock_if_open() else {
+            if let Some(failure) = exit.failure.filter(|_| !is_ignored) {
+                self.failures.fail(failure);
+            }
+            return None;
+        };
+        if node.lock().is_doomed() {
+            return exit.failure;
+        }
+        let failure = match (exit.failure, node.policy()) {
+            (Some(failure), _) => failure,
+            (None, _) if node.ends_host() => {
+                self.lifetime.stop();
+                return None;
+            }
+            (None, Policy::Restart(restart)) if restart.always => {
+                let error = anyhow!("it returned, and is meant to run always");
+                Failure::new(node.name(), Phase::Execute, FailureKind::Error, error)
+            }
+            (None, _) => {
+                release_followers(node);
+                return None;
+            }
+        };
+        respond(&self, &mut tree, node.clone(), failure, exit.uptime);
+        None
+    }
+}
+
+/// Applies the policy of the failed node, and then of each supervisor above it, until one deals
+/// with the failure. If none does, the host stops.
+fn respond(
+    registry: &Arc<Registry>,
+    tree: &mut Tree,
+    mut node: Arc<Node>,
+    mut failure: Failure,
+    mut uptime: Duration,
+) {
+    loop {
+        match node.policy() {
+            Policy::Escalate => {}
+            Policy::Ignore => return give_up_on(registry, tree, &node),
+            Policy::Restart(restart) => match restart_delay(&node, &restart, &failure, uptime) {
+                Ok(delay) => return restart_after(registry, tree, &node, delay),
+                Err(reason) => {
+                    tracing::error!(parent: None, service = &**node.name(), reason, "not restarting");
+                    failure.mark_escalated(reason);
+                }
+            },
+        }
+        let Some(parent) = node.parent.upgrade() else {
+            return registry.failures.fail(failure);
+        };
+        parent.record.note_failure(failure.to_string());
+        let since = parent.lock().control().restarted_at;
+        uptime = since.map_or(Duration::MAX, |since| since.elapsed());
+        node = parent;
+    }
+}
+
+fn restart_delay(
+    node: &Node,
+    restart: &Restart,
+    failure: &Failure,
+    uptime: Duration,
+) -> Result<Duration, String> {
+    let is_lost = matches!(failure.kind(), FailureKind::Panic | FailureKind::Aborted);
+    if is_lost && !node.has_factory && !matches!(node.role, Role::Supervisor(..)) {
+        return Err("only a service from a `factory` can be restarted after that".to_owned());
+    }
+    let mut state = node.lock();
+    (state.control().history).next_restart(restart, uptime, Instant::now())
+}
+
+fn restart_after(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>, delay: Duration) {
+    tracing::warn!(parent: None, service = &**node.name(), ?delay, "restarting");
+    let parent = node.parent.upgrade();
+    let affected = match parent.as_deref().map(|parent| &parent.role) {
+        Some(Role::Supervisor(strategy, siblings)) => {
+            let position = siblings.iter().position(|it| Arc::ptr_eq(it, node));
+            &siblings[strategy.affected(position.unwrap_or(0), siblings.len())]
+        }
+        _ => std::slice::from_ref(node),
+    };
+    affected
+        .iter()
+        .for_each(|node| renew_supervisors(node, delay));
+    let mut members = Node::leaves(affected);
+    members.retain(|member| !member.lock().is_held());
+    node.record.set_state(ServiceState::Restarting);
+    let operation = Operation::claim(registry, registry.clone(), &members, false);
+    tree.spawn(async move {
+        // What goes wrong in stopping has been logged, and must not prevent the restart.
+        operation.stop().await;
+        operation.back_off(delay).await;
+        let _ = start_supervised(operation, |_| true).await;
+    });
+}
+
+/// A supervisor that restarts gives its services their whole quota again.
+pub(super) fn renew_supervisors(top: &Arc<Node>, delay: Duration) {
+    top.visit(&mut |node| {
+        if let Role::Supervisor(_, children) = &node.role {
+            node.record.status.lock().restarts += 1;
+            let due = crate::clock::alarm::deadline(Instant::now(), delay);
+            node.lock().control().restarted_at = Some(due);
+            for child in children {
+                child.lock().control().history = History::default();
+            }
+        }
+    });
+}
+
+/// Starts an operation's services. A start that fails goes to the policy of its service, if
+/// `supervised` says so, and the first is returned.
+pub(super) async fn start_supervised(
+    mut operation: Operation,
+    supervised: fn(&Node) -> bool,
+) -> Result<(), NotStarted> {
+    let mut first_failed = None;
+    loop {
+        let (node, failures) = match operation.start().await {
+            Err(NotStarted::Failed(node, failures)) => (node, failures),
+            other => return first_failed.map_or(other, Err),
+        };
+        let registry = operation.registry.clone();
+        if let Some(mut tree) = registry.lock_if_open()
+            && operation.still_holds(&node)
+        {
+            if supervised(&node) {
+                respond(
+                    &registry,
+                    &mut tree,
+                    node.clone(),
+                    failures[0].clone(),
+                    Duration::ZERO,
+                );
+            } else {
+                stop_in_background(&registry, &mut tree, &node);
+            }
+        }
+        // The response has claimed those of the rest that depend on the failed one.
+        operation = operation.rest_after(&node);
+        first_failed.get_or_insert(NotStarted::Failed(node, failures));
+    }
+}
+
+fn give_up_on(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>) {
+    Node::leaves([node])
+        .iter()
+        .for_each(|it| release_followers(it));
+    if matches!(node.role, Role::Supervisor(..)) {
+        stop_in_background(registry, tree, node);
+    }
+}
+
+fn stop_in_background(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>) {
+    let operation = Operation::claim(registry, registry.clone(), &Node::leaves([node]), true);
+    tree.spawn(async move { drop(operation.stop().await) });
+}
+
+/// A service that is gone for good will never say that it is ready.
+pub(super) fn release_followers(node: &Node) {
+    if let Some(signal) = node.ready_signal() {
+        signal.ready();
+    }
+}

@@ -1,0 +1,177 @@
+//! One kind of call on many services, under the deadlines of starting or of stopping.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures_util::future::join_all;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::call::{Caller, has_method};
+use super::error::{Failure, FailureKind, Phase};
+use super::lane::{Baton, Lane};
+use super::node::Node;
+use crate::clock::alarm::{self, FOREVER};
+
+/// From a late call's token to its abort.
+pub(super) const GRACE: Duration = Duration::from_millis(250);
+/// What the services behind a late one share, after its grace.
+const OVERTIME: Duration = Duration::from_secs(2);
+/// What the services that even overtime did not reach are given, side by side.
+const LAST_CHANCE: Duration = Duration::from_millis(80);
+/// A lane needs a moment to begin its call, even if the service's own timeout is zero.
+const SHORTEST_TURN: Duration = Duration::from_millis(1);
+
+/// Lists of services. The lists run side by side, and each runs in order.
+pub(super) type Lanes = [Vec<Arc<Node>>];
+
+/// When starting has to end.
+pub(super) struct StartLimit {
+    /// Fires to give up: on a failure, at the timeout, or from outside.
+    pub(super) token: CancellationToken,
+    timeout: Duration,
+    deadline: Instant,
+}
+
+impl StartLimit {
+    pub(super) fn new(token: CancellationToken, timeout: Option<Duration>) -> Self {
+        let timeout = timeout.unwrap_or(FOREVER);
+        Self {
+            token,
+            timeout,
+            deadline: alarm::deadline(Instant::now(), timeout),
+        }
+    }
+}
+
+/// Makes the calls of one phase of starting, until the limit's token fires.
+pub(super) async fn start(caller: &Caller, lanes: &Lanes, phase: Phase, limit: &StartLimit) {
+    if limit.token.is_cancelled() {
+        return;
+    }
+    let lanes = lanes.iter().map(|nodes| with_method(nodes.iter(), phase));
+    let lanes = lanes.filter(|nodes| !nodes.is_empty()).zip(Baton::relay());
+    join_all(lanes.map(|(nodes, baton)| start_lane(caller, nodes, phase, limit, baton))).await;
+}
+
+async fn start_lane(
+    caller: &Caller,
+    nodes: Vec<Arc<Node>>,
+    phase: Phase,
+    limit: &StartLimit,
+    baton: Baton,
+) {
+    let mut lane = Lane::spawn(caller, nodes, phase, limit.token.clone(), baton);
+    let mut why = None;
+    let out_of_time = async {
+        let given_up = async {
+            limit.token.cancelled().await;
+            alarm::sleep_until(caller.context.lifetime().stop_deadline()).await;
+        };
+        tokio::select! {
+            biased;
+            () = alarm::sleep_until(limit.deadline), if limit.timeout < FOREVER => {}
+            () = given_up => why = Some(shutdown_timeout_passed(caller)),
+        }
+    };
+    if lane.finishes_before(out_of_time).await {
+        return;
+    }
+    let why = why.unwrap_or_else(|| format!("the start timeout of {:?} passed", limit.timeout));
+    let uncalled = lane.cut_short(&why, GRACE).await;
+    // Time ran out between two calls. A start-up that was given up must still say why.
+    if let Some(next) = uncalled.first()
+        && caller.failures.is_empty()
+    {
+        report_uncalled(caller, next, phase, FailureKind::Timeout, &why);
+    }
+}
+
+/// Makes the calls of one phase of stopping, from the end of each list to its beginning.
+pub(super) async fn stop(caller: &Caller, lanes: &Lanes, phase: Phase, deadline: Instant) {
+    let lanes = lanes.iter().rev();
+    let lanes = lanes.map(|nodes| with_method(nodes.iter().rev(), phase));
+    let lanes = lanes.filter(|nodes| !nodes.is_empty()).zip(Baton::relay());
+    join_all(lanes.map(|(nodes, baton)| stop_lane(caller, nodes, phase, deadline, baton))).await;
+}
+
+async fn stop_lane(
+    caller: &Caller,
+    mut nodes: Vec<Arc<Node>>,
+    phase: Phase,
+    deadline: Instant,
+    mut baton: Baton,
+) {
+    // Reversed, so that the next to stop can be taken off the end.
+    nodes.reverse();
+    while let Some(next) = nodes.last() {
+        let now = Instant::now();
+        let limits = [deadline, deadline + GRACE + OVERTIME];
+        let Some(shared_limit) = limits.into_iter().find(|limit| now < *limit) else {
+            return last_chance(caller, nodes, phase).await;
+        };
+        // A service with a timeout of its own needs a lane of its own.
+        let own_timeout = next.stop_timeout();
+        let others = match own_timeout {
+            Some(_) => nodes.len() - 1,
+            None => (nodes.iter().rposition(|node| node.stop_timeout().is_some()))
+                .map_or(0, |position| position + 1),
+        };
+        let batch = nodes.drain(others..).rev().collect();
+        let own_timeout = own_timeout.filter(|own| alarm::deadline(now, *own) < shared_limit);
+        let limit = own_timeout.map_or(shared_limit, |own| now + own.max(SHORTEST_TURN));
+
+        let baton = std::mem::take(&mut baton);
+        let mut lane = Lane::spawn(caller, batch, phase, CancellationToken::new(), baton);
+        if !lane.finishes_before(alarm::sleep_until(limit)).await {
+            let why = match own_timeout {
+                Some(own) => format!("its stop timeout of {own:?} passed"),
+                None => shutdown_timeout_passed(caller),
+            };
+            nodes.extend(lane.cut_short(&why, GRACE).await.into_iter().rev());
+        }
+    }
+}
+
+/// Every service that started is owed its `stop`, so the rest get theirs with a fired token.
+async fn last_chance(caller: &Caller, nodes: Vec<Arc<Node>>, phase: Phase) {
+    let token = CancellationToken::new();
+    token.cancel();
+    let limit = Instant::now() + LAST_CHANCE;
+    let why = &shutdown_timeout_passed(caller);
+    let lanes = nodes.into_iter().rev().zip(Baton::relay());
+    let lanes = lanes.map(|(node, baton)| {
+        let mut lane = Lane::spawn(caller, vec![node], phase, token.clone(), baton);
+        async move {
+            if lane.finishes_before(alarm::sleep_until(limit)).await {
+                return;
+            }
+            for node in lane.cut_short(why, Duration::ZERO).await {
+                if node.is_up() {
+                    report_uncalled(caller, &node, phase, FailureKind::Aborted, why);
+                    node.discard();
+                }
+            }
+        }
+    });
+    join_all(lanes).await;
+}
+
+fn with_method<'a>(nodes: impl Iterator<Item = &'a Arc<Node>>, phase: Phase) -> Vec<Arc<Node>> {
+    nodes
+        .filter(|node| has_method(node, phase))
+        .cloned()
+        .collect()
+}
+
+fn report_uncalled(caller: &Caller, node: &Node, phase: Phase, kind: FailureKind, why: &str) {
+    let failure = Failure::new(node.name(), phase, kind, anyhow!("{why} before its turn"));
+    node.note(&failure);
+    caller.failures.push(failure);
+}
+
+fn shutdown_timeout_passed(caller: &Caller) -> String {
+    let timeout = caller.context.lifetime().shutdown_timeout();
+    format!("the shutdown timeout of {timeout:?} passed")
+}
