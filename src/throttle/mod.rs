@@ -19,6 +19,8 @@ pub(crate) mod call;
 pub(crate) mod error;
 mod group;
 pub(crate) mod handle;
+#[cfg(feature = "tower")]
+mod layer;
 pub(crate) mod limits;
 pub(crate) mod nanos;
 mod outbox;
@@ -42,6 +44,8 @@ pub use call::Call;
 pub use error::{LimitsError, ThrottleError};
 pub use group::ThrottleGroup;
 pub use handle::{Backlog, Throttle};
+#[cfg(feature = "tower")]
+pub use layer::{ThrottleLayer, Throttled};
 pub use limits::{Limits, Overflow};
 pub use permit::Permit;
 pub use priority::{Priority, PriorityError};

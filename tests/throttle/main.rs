@@ -1,0 +1,16 @@
+//! The throttle, through its public API. Times are milliseconds of paused time.
+
+mod batcher;
+mod cancellation;
+mod chaining;
+mod groups;
+#[cfg(feature = "tower")]
+mod layer;
+mod live_changes;
+mod pacing;
+mod properties;
+mod retries;
+mod runtimes;
+mod settings;
+mod support;
+mod watching;
