@@ -21,3 +21,7 @@ pub type Result<T = (), E = anyhow::Error> = std::result::Result<T, E>;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/configuration.md")]
 mod configuration_doc {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/cron.md")]
+mod cron_doc {}
