@@ -7,12 +7,14 @@ mod host;
 mod logging;
 
 pub mod retry;
+pub mod scheduler;
 
 pub mod throttle;
 
 pub use async_trait::async_trait;
 pub use host::*;
 pub use jiff;
+pub use scheduler::builtin::{CronService, IntervalService, TimeoutService};
 pub use tokio_util::sync::CancellationToken;
 
 /// What services and jobs return. `?`, `bail!` and `.context()` all work with it.

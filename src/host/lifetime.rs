@@ -116,7 +116,7 @@ impl Lifetime {
     }
 
     /// The deadline for something that is told to stop now, with the host or by itself.
-    pub(super) fn stop_deadline(&self) -> Instant {
+    pub(crate) fn stop_deadline(&self) -> Instant {
         (self.shutdown_deadline())
             .unwrap_or_else(|| alarm::deadline(Instant::now(), self.shutdown_timeout()))
     }

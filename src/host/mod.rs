@@ -8,7 +8,7 @@
 mod call;
 pub(crate) mod context;
 mod control;
-mod entry;
+pub(crate) mod entry;
 pub(crate) mod error;
 pub(crate) mod factory;
 mod foundation;

@@ -1,0 +1,223 @@
+//! Hosted services that are one job with one trigger.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use async_trait::async_trait;
+use jiff::tz::TimeZone;
+use tokio_util::sync::CancellationToken;
+
+use super::handle::Scheduler;
+use super::job::context::JobContext;
+use super::job::key::JobKey;
+use super::job::spec::JobSpec;
+use super::trigger::builder::Trigger;
+use super::trigger::timing::Pattern;
+use crate::cron::error::CronError;
+use crate::cron::into_cron::IntoCron;
+use crate::host::context::HostContext;
+use crate::host::error::Cancelled;
+use crate::host::service::HostedService;
+
+/// Runs a job whenever a cron expression matches.
+///
+/// Like the other built-in services, it is a job on the host's [`Scheduler`]. It fires only after
+/// its own start, and its stop waits for its run.
+///
+/// ```
+/// use hostling::{CronService, Host};
+///
+/// let mut host = Host::new();
+/// host.add_hosted_service(CronService::new("report", "0 9 * * MON-FRI", |ctx| async move {
+///     println!("report for {}", ctx.scheduled_at());
+///     Ok(())
+/// })?);
+/// # hostling::Result::<()>::Ok(())
+/// ```
+#[derive(Debug)]
+#[must_use = "a service does nothing until it is added to a host"]
+pub struct CronService(JobService);
+
+/// Runs a job at a fixed rate, or with a fixed delay between runs.
+///
+/// It first fires one period after its start, and belongs to its process even if the host has a
+/// database store.
+///
+/// ```
+/// use hostling::{Host, IntervalService};
+/// use std::time::Duration;
+///
+/// let poll = IntervalService::new("poll", Duration::from_secs(5), |_| async { Ok(()) })
+///     .initial_delay(Duration::ZERO)
+///     .job(|job| job.timeout(Duration::from_secs(3)));
+/// Host::new().add_hosted_service(poll);
+/// ```
+#[derive(Debug)]
+#[must_use = "a service does nothing until it is added to a host"]
+pub struct IntervalService(JobService);
+
+/// Runs a job once, some time after the service's start.
+///
+/// It belongs to its process even if the host has a database store, so it fires after each start.
+#[derive(Debug)]
+#[must_use = "a service does nothing until it is added to a host"]
+pub struct TimeoutService(JobService);
+
+impl CronService {
+    /// A service and job called `name`, in the system's time zone.
+    pub fn new<F, Fut>(
+        name: impl Into<JobKey>,
+        expression: impl IntoCron,
+        job: F,
+    ) -> Result<Self, CronError>
+    where
+        F: Fn(JobContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        Ok(Self(JobService::new(
+            JobSpec::new(name, job),
+            Trigger::cron(expression)?,
+        )))
+    }
+
+    /// The zone that the expression is read in.
+    pub fn timezone(self, zone: TimeZone) -> Self {
+        self.trigger(|trigger| trigger.timezone(zone))
+    }
+}
+
+impl IntervalService {
+    /// A service and job called `name`. A period under 1 ms is refused before any service starts.
+    pub fn new<F, Fut>(name: impl Into<JobKey>, period: Duration, job: F) -> Self
+    where
+        F: Fn(JobContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        Self(JobService::new(
+            JobSpec::new(name, job).durable(false),
+            Trigger::every(period),
+        ))
+    }
+
+    /// Counts each period from the end of the run before it.
+    pub fn fixed_delay(mut self) -> Self {
+        let pattern = &mut self.0.trigger.timing.pattern;
+        if let Pattern::Every(period) = *pattern {
+            *pattern = Pattern::FixedDelay(period);
+        }
+        self
+    }
+
+    /// First fires this long after its start: at once, if it is zero.
+    pub fn initial_delay(self, delay: Duration) -> Self {
+        self.trigger(|trigger| trigger.initial_delay(delay))
+    }
+}
+
+impl TimeoutService {
+    /// A service and job called `name`.
+    pub fn new<F, Fut>(name: impl Into<JobKey>, delay: Duration, job: F) -> Self
+    where
+        F: Fn(JobContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        Self(JobService::new(
+            JobSpec::new(name, job).durable(false),
+            Trigger::after(delay),
+        ))
+    }
+}
+
+#[derive(Debug)]
+struct JobService {
+    job: JobSpec,
+    trigger: Trigger,
+    scheduler: Option<Scheduler>,
+}
+
+impl JobService {
+    fn new(job: JobSpec, trigger: Trigger) -> Self {
+        Self {
+            job,
+            trigger,
+            scheduler: None,
+        }
+    }
+
+    fn spec(&self) -> JobSpec {
+        let mut job = self.job.clone().trigger(self.trigger.clone());
+        job.definition.has_service = true;
+        job
+    }
+
+    fn scheduler(&self) -> anyhow::Result<&Scheduler> {
+        self.scheduler
+            .as_ref()
+            .context("the service was not attached to a host")
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        Ok(self
+            .spec()
+            .check(self.scheduler()?.engine.runner().clock.now())?)
+    }
+
+    async fn start(&self, token: CancellationToken) -> anyhow::Result<()> {
+        let added = token.run_until_cancelled(self.scheduler()?.add_job(self.spec()));
+        Ok(added.await.ok_or(Cancelled)??)
+    }
+
+    async fn stop(&self, token: CancellationToken) -> anyhow::Result<()> {
+        let was_cut_off = self
+            .scheduler()?
+            .engine
+            .retire(self.job.key(), &token)
+            .await;
+        if was_cut_off {
+            Err(Cancelled.into())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+macro_rules! job_services {
+    ($($service:ident)*) => {$(
+        impl $service {
+            /// Changes the job's data or policies, such as its timeout or retries.
+            pub fn job(self, change: impl FnOnce(JobSpec) -> JobSpec) -> Self {
+                Self(JobService { job: change(self.0.job), ..self.0 })
+            }
+
+            /// Changes the trigger, for instance to add jitter or exclusions.
+            pub fn trigger(self, change: impl FnOnce(Trigger) -> Trigger) -> Self {
+                Self(JobService { trigger: change(self.0.trigger), ..self.0 })
+            }
+        }
+
+        #[async_trait]
+        impl HostedService for $service {
+            fn name(&self) -> String {
+                self.0.job.key().to_string()
+            }
+
+            fn attach(&mut self, context: &HostContext) {
+                self.0.scheduler = Some(context.scheduler());
+            }
+
+            async fn starting(&mut self, _: CancellationToken) -> anyhow::Result<()> {
+                self.0.check()
+            }
+
+            async fn start(&mut self, token: CancellationToken) -> anyhow::Result<()> {
+                self.0.start(token).await
+            }
+
+            async fn stop(&mut self, token: CancellationToken) -> anyhow::Result<()> {
+                self.0.stop(token).await
+            }
+        }
+    )*};
+}
+
+job_services!(CronService IntervalService TimeoutService);

@@ -1,0 +1,54 @@
+//! Why the scheduler refused a call.
+
+use super::job::key::JobKey;
+use super::run::id::RunId;
+
+pub(crate) type Result<T = ()> = std::result::Result<T, SchedulerError>;
+
+/// Why the scheduler refused a call. A refused call changes nothing.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SchedulerError {
+    /// A job has this key already.
+    #[error("job {0:?} exists already; replace it, or choose another name")]
+    DuplicateJob(JobKey),
+    /// The job has a trigger of this name already.
+    #[error("job {0:?} has a trigger {1:?} already; give each trigger its own name")]
+    DuplicateTrigger(JobKey, String),
+    /// No job has this key.
+    #[error("there is no job {0:?}")]
+    UnknownJob(JobKey),
+    /// The job has no trigger of this name. A trigger that has fired for the last time is gone.
+    #[error("job {0:?} has no trigger {1:?}")]
+    UnknownTrigger(JobKey, String),
+    /// No such run is known, or it is not in the state that the call needs.
+    #[error("run {0} was not found")]
+    UnknownRun(RunId),
+    /// A setting of a job, one of its triggers or a request to run it cannot work.
+    #[error("job {job:?}: {problem}")]
+    InvalidJob {
+        /// The job.
+        job: JobKey,
+        /// What is wrong, and in which trigger if in one.
+        problem: String,
+    },
+    /// A setting of the scheduler itself cannot work.
+    #[error("{0}")]
+    InvalidSetup(String),
+    /// The host is stopping or gone, and the work would have been lost.
+    #[error("the scheduler has shut down")]
+    ShutDown,
+    /// The database could not be reached, or refused. If it was cut off while committing, the
+    /// change may have been made.
+    #[error("the job store failed")]
+    Store(#[source] Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl SchedulerError {
+    pub(crate) fn invalid(job: &JobKey, problem: impl ToString) -> Self {
+        Self::InvalidJob {
+            job: job.clone(),
+            problem: problem.to_string(),
+        }
+    }
+}

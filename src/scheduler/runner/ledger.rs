@@ -1,0 +1,34 @@
+//! What the runner needs from the store that a run came from.
+
+use std::sync::Arc;
+
+use crate::scheduler::job::handler::Handler;
+use crate::scheduler::run::live::{Ending, Run};
+
+/// A run that a store hands to the runner.
+pub(crate) struct Dispatch {
+    pub(crate) run: Arc<Run>,
+    /// `None` if the run has waited since its ticket was written. The runner then asks
+    /// [`Ledger::refresh`] at the last moment.
+    pub(crate) handler: Option<Handler>,
+}
+
+impl Dispatch {
+    pub(crate) fn after_wait(run: Arc<Run>) -> Self {
+        Self { run, handler: None }
+    }
+}
+
+/// A store's book of runs. Its methods are called on the firing path, with no runner lock held,
+/// and must not wait for I/O.
+pub(crate) trait Ledger: Send + Sync {
+    /// Brings a run that has waited up to date with its job, through [`Run::refresh`], and gives
+    /// the code to run. `None` if the job is gone, and the run is not to start.
+    fn refresh(&self, run: &Run) -> Option<Handler>;
+
+    /// Notes how an attempt ended, or with `None`, that it never began: because of shutdown, an
+    /// interrupt, or a refusal by `refresh`. It is called once for each dispatch.
+    ///
+    /// It may give back a run that was waiting for this one.
+    fn settle(&self, run: &Run, ending: Option<Ending>) -> Option<Dispatch>;
+}

@@ -1,0 +1,208 @@
+//! What has happened: each job's last attempts, the runs that failed for good, and counts by the
+//! minute. All of it is bounded, and one job's runs never push out another's last attempt.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::time::Micros;
+use crate::scheduler::info::{ACTIVITY_MINUTES, Counts, Minute};
+use crate::scheduler::job::key::JobKey;
+use crate::scheduler::run::id::RunId;
+use crate::scheduler::run::live::{Ending, Ticket};
+use crate::scheduler::run::record::{Outcome, RunRecord};
+use crate::scheduler::trigger::settings::TriggerName;
+
+const MAX_PER_JOB: usize = 100;
+const MAX_BYTES: usize = 32 << 20;
+const MAX_FAILED: usize = 1000;
+
+pub(super) struct Entry {
+    id: RunId,
+    trigger: Option<TriggerName>,
+    scheduled_at: Micros,
+    started_at: Micros,
+    nanos: u64,
+    attempt: u32,
+    /// `None` for a success with no output.
+    details: Option<Box<(Outcome, String)>>,
+}
+
+impl Entry {
+    fn new(ticket: &Ticket, ending: Ending) -> Self {
+        let is_plain = ending.outcome.is_success() && ending.output.is_empty();
+        Self {
+            id: ticket.id,
+            trigger: ticket.trigger.clone(),
+            scheduled_at: ticket.scheduled_at.into(),
+            started_at: ending.started_at.into(),
+            nanos: ending.duration.as_nanos().try_into().unwrap_or(u64::MAX),
+            attempt: ticket.attempt,
+            details: (!is_plain).then(|| Box::new((ending.outcome, ending.output))),
+        }
+    }
+
+    pub(super) fn outcome(&self) -> Outcome {
+        self.details
+            .as_ref()
+            .map_or(Outcome::Succeeded, |details| details.0.clone())
+    }
+
+    pub(super) fn started_at(&self) -> Timestamp {
+        self.started_at.get().unwrap_or_default()
+    }
+
+    pub(super) fn record(&self, job: &JobKey) -> RunRecord {
+        RunRecord {
+            id: self.id,
+            job: job.clone(),
+            trigger: self.trigger.clone().map(Into::into),
+            attempt: self.attempt,
+            scheduled_at: self.scheduled_at.get().unwrap_or_default(),
+            started_at: self.started_at(),
+            duration: Duration::from_nanos(self.nanos),
+            outcome: self.outcome(),
+            output: self
+                .details
+                .as_ref()
+                .map(|details| details.1.clone())
+                .unwrap_or_default(),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        let details = self.details.as_deref().map_or(0, |details| {
+            let error = if let Outcome::Failed(error) = &details.0 {
+                error.len()
+            } else {
+                0
+            };
+            size_of_val(details) + error + details.1.len()
+        });
+        size_of::<Self>() + details
+    }
+}
+
+/// One job's history.
+#[derive(Default)]
+pub(super) struct JobHistory {
+    pub(super) counts: Counts,
+    /// Newest first.
+    pub(super) entries: VecDeque<Entry>,
+}
+
+impl JobHistory {
+    /// Keeps the newest entries, and gives the bytes freed.
+    fn trim(&mut self, keep: usize) -> usize {
+        let mut freed = 0;
+        while self.entries.len() > keep {
+            freed += self.entries.pop_back().map_or(0, |entry| entry.bytes());
+        }
+        freed
+    }
+}
+
+/// What all jobs' histories share.
+pub(super) struct Archive {
+    bytes: usize,
+    /// Halved whenever the histories outgrow their room, and doubled when they have plenty.
+    per_job: usize,
+    /// By the minute's number since 1970, oldest first.
+    activity: VecDeque<(i64, Counts)>,
+    pub(super) failed: BTreeMap<RunId, (Ticket, RunRecord)>,
+}
+
+impl Default for Archive {
+    fn default() -> Self {
+        Self {
+            bytes: 0,
+            per_job: MAX_PER_JOB,
+            activity: VecDeque::new(),
+            failed: BTreeMap::new(),
+        }
+    }
+}
+
+impl Archive {
+    pub(super) fn add(&mut self, history: &mut JobHistory, ticket: &Ticket, ending: Ending) {
+        history.counts.count(&ending.outcome);
+        let ended = ending
+            .started_at
+            .as_second()
+            .saturating_add_unsigned(ending.duration.as_secs());
+        self.minute(ended).count(&ending.outcome);
+        if self.bytes < MAX_BYTES / 4 {
+            self.per_job = MAX_PER_JOB.min(self.per_job * 2);
+        }
+        self.bytes -= history.trim(self.per_job - 1);
+        let entries = &mut history.entries;
+        if entries.len() == entries.capacity() {
+            entries.reserve_exact(entries.len().clamp(1, self.per_job - entries.len()));
+        }
+        let entry = Entry::new(ticket, ending);
+        self.bytes += entry.bytes();
+        entries.push_front(entry);
+    }
+
+    pub(super) fn add_skip(&mut self, history: &mut JobHistory, now: Timestamp) {
+        history.counts.skipped += 1;
+        self.minute(now.as_second()).skipped += 1;
+    }
+
+    pub(super) fn add_failed(&mut self, ticket: Ticket, record: RunRecord) {
+        self.failed.insert(ticket.id, (ticket, record));
+        if self.failed.len() > MAX_FAILED {
+            self.failed.pop_first();
+        }
+    }
+
+    pub(super) fn is_too_big(&self) -> bool {
+        self.bytes > MAX_BYTES && self.per_job > 1
+    }
+
+    /// Halves what each job may keep.
+    pub(super) fn shrink<'a>(&mut self, histories: impl Iterator<Item = &'a mut JobHistory>) {
+        self.per_job /= 2;
+        for history in histories.filter(|history| history.entries.len() > self.per_job) {
+            self.bytes -= history.trim(self.per_job);
+            history.entries.shrink_to_fit();
+        }
+    }
+
+    pub(super) fn forget(&mut self, job: &JobKey, mut history: JobHistory) {
+        self.bytes -= history.trim(0);
+        if history.counts.failed > 0 {
+            self.failed.retain(|_, (ticket, _)| ticket.job.key != *job);
+        }
+    }
+
+    pub(super) fn activity(&self, now: Timestamp) -> Vec<Minute> {
+        let oldest = now.as_second().div_euclid(60) - ACTIVITY_MINUTES;
+        let recent = self.activity.iter().filter(|(minute, _)| *minute > oldest);
+        let start = |minute| Timestamp::from_second(minute * 60).unwrap_or_default();
+        recent
+            .map(|&(minute, counts)| Minute {
+                start: start(minute),
+                counts,
+            })
+            .collect()
+    }
+
+    /// What happens after the clock has stepped back counts towards the latest minute.
+    fn minute(&mut self, second: i64) -> &mut Counts {
+        let minute = second.div_euclid(60);
+        if self
+            .activity
+            .back()
+            .is_none_or(|&(latest, _)| latest < minute)
+        {
+            if self.activity.len() as i64 == ACTIVITY_MINUTES {
+                self.activity.pop_front();
+            }
+            self.activity.push_back((minute, Counts::default()));
+        }
+        let latest = self.activity.len() - 1;
+        &mut self.activity[latest].1
+    }
+}

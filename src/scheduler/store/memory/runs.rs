@@ -1,0 +1,493 @@
+//! The life of runs in memory: from a tick or a request, through waits and retries, to history.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+
+use super::history::Archive;
+use super::slots::Slots;
+use super::time::{Line, Now};
+use super::timetable::{CohortId, Standing, TriggerId};
+use super::waiting::{Delayed, JobId, Requests};
+use crate::clock::alarm::FOREVER;
+use crate::scheduler::error::{Result, SchedulerError};
+use crate::scheduler::job::handler::Handler;
+use crate::scheduler::job::key::JobKey;
+use crate::scheduler::job::policy::Misfire;
+use crate::scheduler::report::Reporter;
+use crate::scheduler::run::id::RunId;
+use crate::scheduler::run::live::{Ending, Flag, Run, StopReason, Ticket};
+use crate::scheduler::run::record::Outcome;
+use crate::scheduler::run::request::{RunHandle, RunRequest};
+use crate::scheduler::runner::ledger::Dispatch;
+use crate::scheduler::store::backend::Stage;
+use crate::scheduler::trigger::firing::{self, Due, Placement, Then};
+use crate::scheduler::trigger::timing::{Cursor, Timing};
+
+/// About 3 GB of requests. A backlog like that belongs in a database.
+const MAX_REQUESTS: usize = 10_000_000;
+const NO_TRIGGER: TriggerId = TriggerId::MAX;
+
+pub(super) struct Runs {
+    pub(super) delayed: Delayed,
+    pub(super) archive: Archive,
+    /// Runs for the runner, which the shell passes on when it lets go of the lock.
+    pub(super) outbox: Vec<Dispatch>,
+    pub(super) unfinished: u64,
+    /// Set once the host is stopping: no run waits any more.
+    pub(super) is_closing: bool,
+    /// How many runs of each job shutdown has thrown away.
+    pub(super) discarded: BTreeMap<JobKey, u64>,
+    /// The ticks of a trigger that wait for its current run, under that run's id.
+    behind: HashMap<RunId, VecDeque<Arc<Run>>>,
+    requests: Requests,
+    last_number: u64,
+    reporter: Arc<Reporter>,
+}
+
+/// A due cohort's ticks, under the misfire policy of the member last looked at.
+struct Firing {
+    timing: Arc<Timing>,
+    cursor: Cursor,
+    misfire: Misfire,
+    due: Due,
+}
+
+fn stub(job: JobId, trigger: TriggerId) -> u64 {
+    u64::from(job) << 32 | u64::from(trigger)
+}
+
+/// The run's job, unless that has been removed.
+fn job_of(slots: &Slots, ticket: &Ticket) -> Option<JobId> {
+    let id = (ticket.stub >> 32) as JobId;
+    (slots.jobs.get(id as usize)?.first_run <= ticket.id).then_some(id)
+}
+
+/// The trigger whose current run this is.
+fn trigger_behind(slots: &Slots, ticket: &Ticket) -> Option<TriggerId> {
+    let id = ticket.stub as TriggerId;
+    (slots.triggers.get(id as usize)?.current.as_ref()?.ticket.id == ticket.id).then_some(id)
+}
+
+pub(super) fn refresh(slots: &Slots, run: &Run) -> Option<Handler> {
+    let job = slots.job(job_of(slots, &run.ticket)?);
+    run.refresh(job.definition.clone());
+    job.handler.clone()
+}
+
+impl Runs {
+    pub(super) fn new(reporter: Arc<Reporter>) -> Self {
+        Self {
+            delayed: Delayed::default(),
+            archive: Archive::default(),
+            outbox: Vec::new(),
+            unfinished: 0,
+            is_closing: false,
+            discarded: BTreeMap::new(),
+            behind: HashMap::default(),
+            requests: Requests::default(),
+            last_number: 0,
+            reporter,
+        }
+    }
+
+    pub(super) fn next_id(&self) -> RunId {
+        RunId::in_memory(self.last_number + 1)
+    }
+
+    /// Fires every trigger that is due, and lets go of the runs whose delay is over.
+    pub(super) fn fire_due(&mut self, slots: &mut Slots, now: Now) {
+        while let Some(run) = self.delayed.pop_due(now.steady) {
+            self.outbox.push(Dispatch::after_wait(run));
+        }
+        let due: Vec<_> = slots.timetable.due(now).collect();
+        for (cohort, cursor) in due {
+            self.fire_cohort(slots, cohort, cursor, now);
+        }
+    }
+
+    fn fire_cohort(&mut self, slots: &mut Slots, id: CohortId, cursor: Cursor, now: Now) {
+        let timing = slots.timetable.cohort(id).timing.clone();
+        let line = Line::of(&timing);
+        let misfire = Misfire::default();
+        let due = firing::due(&timing, cursor, misfire, now.on(line));
+        let usual = due.then;
+        let mut firing = Firing {
+            timing,
+            cursor,
+            misfire,
+            due,
+        };
+        let standing = |then| match then {
+            Then::TicksAt(next) => Some(Standing::Queued(Cursor { next, ..cursor })),
+            Then::WaitsForRun => Some(Standing::AwaitingRun),
+            Then::Ends => None,
+        };
+        // Members leave only afterwards, so that the cohort stays as it is meanwhile.
+        let mut leaving = Vec::new();
+        for index in 0..slots.timetable.cohort(id).members.len() {
+            let trigger = slots.timetable.cohort(id).members[index];
+            if !slots.may_fire(slots.trigger(trigger)) {
+                leaving.push((trigger, Some(Standing::Parked(cursor))));
+                continue;
+            }
+            let then = self.fire_trigger(slots, trigger, &mut firing, now);
+            if then != usual || then == Then::Ends {
+                leaving.push((trigger, standing(then)));
+            }
+        }
+        if let Some(standing) = standing(usual) {
+            slots.timetable.move_cohort(id, standing);
+        }
+        for (trigger, standing) in leaving {
+            match standing {
+                Some(standing) => slots.timetable.move_trigger(trigger, standing),
+                None => slots.remove_trigger(trigger),
+            }
+        }
+    }
+
+    fn fire_trigger(
+        &mut self,
+        slots: &mut Slots,
+        id: TriggerId,
+        firing: &mut Firing,
+        now: Now,
+    ) -> Then {
+        let line = Line::of(&firing.timing);
+        if let Some(since) = firing.due.missed_since {
+            let trigger = slots.trigger(id);
+            let job = &slots.job(trigger.job).definition;
+            if firing.misfire != job.settings.misfire {
+                firing.misfire = job.settings.misfire;
+                firing.due =
+                    firing::due(&firing.timing, firing.cursor, firing.misfire, now.on(line));
+            }
+            let (name, runs) = (trigger.settings.name.as_str(), firing.due.ticks.len());
+            self.reporter
+                .misfired(&job.key, name, now.to_wall(line, since), runs);
+        }
+        let mut catching_up = false;
+        for &tick in &firing.due.ticks {
+            let tick = now.to_wall(line, tick);
+            catching_up = self.fire_tick(slots, id, &firing.timing, tick, catching_up, now);
+            if slots.trigger(id).remaining() == Some(0) {
+                return Then::Ends;
+            }
+        }
+        firing.due.then
+    }
+
+    /// Says whether the tick has a run.
+    fn fire_tick(
+        &mut self,
+        slots: &mut Slots,
+        id: TriggerId,
+        timing: &Timing,
+        tick: Timestamp,
+        catching_up: bool,
+        now: Now,
+    ) -> bool {
+        let trigger = &mut slots.triggers[id as usize];
+        let job = &mut slots.jobs[trigger.job as usize];
+        let ahead = trigger.current.clone();
+        let unfinished = (ahead.as_ref()).map_or(0, |run| {
+            1 + self.behind.get(&run.ticket.id).map_or(0, VecDeque::len)
+        });
+        let placement = firing::place(
+            timing,
+            job.definition.settings.overlap,
+            unfinished,
+            catching_up,
+        );
+        if placement == Placement::Skipped {
+            let is_first = ahead.is_some_and(|run| run.mark(Flag::Overran));
+            self.reporter.skipped(
+                &job.definition.key,
+                trigger.settings.name.as_str(),
+                tick,
+                is_first,
+            );
+            self.archive
+                .add_skip(job.history.get_or_insert_default(), now.wall);
+            return false;
+        }
+        let run = Run::new(Ticket {
+            id: self.take_id(),
+            job: job.definition.clone(),
+            trigger: Some(trigger.settings.name.clone()),
+            data: trigger.settings.data.clone(),
+            scheduled_at: tick,
+            attempt: 1,
+            priority: trigger.settings.priority,
+            stub: stub(trigger.job, id),
+        });
+        job.unfinished += 1;
+        self.unfinished += 1;
+        trigger.fired = trigger.fired.saturating_add(1);
+        trigger.previous = tick.into();
+        match (placement, ahead) {
+            (Placement::Behind, Some(ahead)) => {
+                self.behind
+                    .entry(ahead.ticket.id)
+                    .or_default()
+                    .push_back(run);
+            }
+            (Placement::Instead, Some(ahead)) => self.supersede(slots, &ahead, run, now),
+            _ => {
+                if placement == Placement::First {
+                    trigger.current = Some(run.clone());
+                }
+                match trigger.settings.draw_jitter() {
+                    Duration::ZERO => self.outbox.push(Dispatch {
+                        run,
+                        handler: job.handler.clone(),
+                    }),
+                    jitter => self
+                        .delayed
+                        .insert(trigger.job, run, Some(later(now, jitter))),
+                }
+            }
+        }
+        true
+    }
+
+    fn supersede(&mut self, slots: &mut Slots, ahead: &Run, run: Arc<Run>, now: Now) {
+        let job = (run.ticket.stub >> 32) as JobId;
+        for dropped in self
+            .behind
+            .insert(ahead.ticket.id, [run].into())
+            .unwrap_or_default()
+        {
+            self.finish(slots, &dropped.ticket, || Outcome::Interrupted, || now);
+        }
+        ahead.interrupt(StopReason::Interrupt);
+        if self.delayed.remove(job, ahead.ticket.id).is_some() {
+            let successor = self.settle(slots, ahead, None, || now);
+            self.outbox.extend(successor);
+        }
+    }
+
+    pub(super) fn enqueue(
+        &mut self,
+        slots: &mut Slots,
+        requests: Vec<RunRequest>,
+        now: Now,
+    ) -> Result<Vec<RunHandle>> {
+        let jobs: Vec<_> = requests
+            .iter()
+            .map(|request| slots.find_job(&request.job))
+            .collect::<Result<_>>()?;
+        if self.requests.len() + requests.len() > MAX_REQUESTS {
+            let problem = format!("the memory store holds at most {MAX_REQUESTS} requested runs");
+            return Err(SchedulerError::invalid(&requests[0].job, problem));
+        }
+        let enqueue = |(request, job): (RunRequest, JobId)| {
+            let first_run = slots.job(job).first_run;
+            let key = request
+                .idempotency_key
+                .map(|key| (request.job, first_run, key));
+            if let Some(first) = key
+                .as_ref()
+                .and_then(|key| self.requests.find(key, now.steady))
+            {
+                return first;
+            }
+            let ticket = Ticket {
+                id: self.take_id(),
+                job: slots.job(job).definition.clone(),
+                trigger: None,
+                data: request.data,
+                scheduled_at: now.wall,
+                attempt: 1,
+                priority: request.priority,
+                stub: stub(job, NO_TRIGGER),
+            };
+            let handle = self.request(slots, job, ticket, now);
+            if let Some(key) = key {
+                self.requests.remember(key, handle.clone(), now.steady);
+            }
+            handle
+        };
+        Ok(requests.into_iter().zip(jobs).map(enqueue).collect())
+    }
+
+    pub(super) fn retry(&mut self, slots: &mut Slots, id: RunId, now: Now) -> Result<RunHandle> {
+        let unknown = || SchedulerError::UnknownRun(id);
+        let (ticket, _) = self.archive.failed.remove(&id).ok_or_else(unknown)?;
+        let job = job_of(slots, &ticket).ok_or_else(unknown)?;
+        let ticket = Ticket {
+            job: slots.job(job).definition.clone(),
+            attempt: 1,
+            ..ticket
+        };
+        Ok(self.request(slots, job, ticket, now))
+    }
+
+    fn request(&mut self, slots: &mut Slots, id: JobId, ticket: Ticket, now: Now) -> RunHandle {
+        let handle = self.requests.open(ticket.id);
+        let run = Run::new(ticket);
+        self.reporter
+            .scheduled(&run.job().key, run.trigger(), now.wall);
+        slots.job_mut(id).unfinished += 1;
+        self.unfinished += 1;
+        let job = slots.job(id);
+        if slots.has_reached(Stage::Open, job) {
+            self.outbox.push(Dispatch {
+                run,
+                handler: job.handler.clone(),
+            });
+        } else {
+            self.delayed.insert(id, run, None);
+        }
+        handle
+    }
+
+    /// As `Ledger::settle`. Few endings need the time, so it is read on demand.
+    pub(super) fn settle(
+        &mut self,
+        slots: &mut Slots,
+        run: &Run,
+        ending: Option<Ending>,
+        now: impl Fn() -> Now,
+    ) -> Option<Dispatch> {
+        let ticket = &run.ticket;
+        let Some(ending) = ending else {
+            let outcome = match run.stop() {
+                Some(stop) if stop.reason == StopReason::Interrupt => Outcome::Interrupted,
+                _ => Outcome::Cancelled,
+            };
+            self.note_loss(ticket);
+            return self.finish(slots, ticket, || outcome, now);
+        };
+        let (outcome, retry_in) = (ending.outcome.clone(), ending.retry_in);
+        let Some(job) = job_of(slots, ticket) else {
+            return self.finish(slots, ticket, || outcome, now);
+        };
+        self.record(slots, job, run, ending);
+        match retry_in {
+            Some(delay) if !self.is_closing => {
+                let (definition, attempt) = (
+                    slots.job(job).definition.clone(),
+                    ticket.attempt.saturating_add(1),
+                );
+                let again = Run::new(Ticket {
+                    job: definition,
+                    attempt,
+                    ..ticket.clone()
+                });
+                if let Some(trigger) = trigger_behind(slots, ticket) {
+                    slots.trigger_mut(trigger).current = Some(again.clone());
+                }
+                self.delayed.insert(job, again, Some(later(now(), delay)));
+                None
+            }
+            _ => {
+                if retry_in.is_some() || outcome == Outcome::Cancelled {
+                    self.note_loss(ticket);
+                }
+                self.finish(slots, ticket, || outcome, now)
+            }
+        }
+    }
+
+    fn record(&mut self, slots: &mut Slots, id: JobId, run: &Run, ending: Ending) {
+        let job = slots.job_mut(id);
+        if !ending.saved.is_empty() {
+            Arc::make_mut(&mut job.definition)
+                .saved
+                .overlay(&ending.saved);
+        }
+        if ending.outcome.is_failure() && ending.retry_in.is_none() {
+            self.archive
+                .add_failed(run.ticket.clone(), run.record(&ending));
+        }
+        self.archive
+            .add(job.history.get_or_insert_default(), &run.ticket, ending);
+        while self.archive.is_too_big() {
+            self.archive.shrink(
+                slots
+                    .jobs
+                    .iter_mut()
+                    .filter_map(|(_, job)| job.history.as_deref_mut()),
+            );
+        }
+    }
+
+    /// The one way out for every run, so none can leave its trigger blocked.
+    fn finish(
+        &mut self,
+        slots: &mut Slots,
+        ticket: &Ticket,
+        outcome: impl FnOnce() -> Outcome,
+        now: impl Fn() -> Now,
+    ) -> Option<Dispatch> {
+        self.unfinished -= 1;
+        if let Some(job) = job_of(slots, ticket) {
+            slots.job_mut(job).unfinished -= 1;
+        }
+        self.requests.finish(ticket.id, outcome);
+        let successor = self.take_successor(ticket.id);
+        if let Some(trigger) = trigger_behind(slots, ticket) {
+            slots.trigger_mut(trigger).current.clone_from(&successor);
+            let cohort = slots.timetable.of(trigger);
+            if successor.is_none() && cohort.standing == Standing::AwaitingRun {
+                match cohort
+                    .timing
+                    .tick_after_run(now().on(Line::of(&cohort.timing)))
+                {
+                    Some(next) => {
+                        let cursor = Cursor { anchor: next, next };
+                        slots
+                            .timetable
+                            .move_trigger(trigger, Standing::Queued(cursor));
+                    }
+                    None => slots.remove_trigger(trigger),
+                }
+            }
+        }
+        successor.map(Dispatch::after_wait)
+    }
+
+    fn take_successor(&mut self, id: RunId) -> Option<Arc<Run>> {
+        if self.behind.is_empty() {
+            return None;
+        }
+        let mut line = self.behind.remove(&id)?;
+        let first = line.pop_front()?;
+        if !line.is_empty() {
+            self.behind.insert(first.ticket.id, line);
+        }
+        Some(first)
+    }
+
+    /// Ends a delayed run, and those behind it, without starting them.
+    pub(super) fn cancel(&mut self, slots: &mut Slots, run: Arc<Run>, now: Now) {
+        let mut next = Some(run);
+        while let Some(run) = next {
+            next = self
+                .settle(slots, &run, None, || now)
+                .map(|dispatch| dispatch.run);
+        }
+    }
+
+    fn note_loss(&mut self, ticket: &Ticket) {
+        if self.is_closing {
+            *self.discarded.entry(ticket.job.key.clone()).or_default() += 1;
+        }
+    }
+
+    fn take_id(&mut self) -> RunId {
+        self.last_number += 1;
+        RunId::in_memory(self.last_number)
+    }
+}
+
+fn later(now: Now, delay: Duration) -> Timestamp {
+    now.steady
+        .checked_add(delay.min(FOREVER))
+        .unwrap_or(Timestamp::MAX)
+}

@@ -1,0 +1,358 @@
+//! The lock and the timer task around the book.
+
+use std::future::pending;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use foldhash::HashMap;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+use super::book::Book;
+use super::runs;
+use super::time::{Epoch, Line, Now};
+use crate::clock::alarm;
+use crate::clock::wall::Clock;
+use crate::host::lifetime::Lifetime;
+use crate::scheduler::error::{Result, SchedulerError};
+use crate::scheduler::info::{JobInfo, Overview, TriggerInfo};
+use crate::scheduler::job::handler::Handler;
+use crate::scheduler::job::key::JobKey;
+use crate::scheduler::job::spec::JobSpec;
+use crate::scheduler::query::{Query, Scope};
+use crate::scheduler::report::Reporter;
+use crate::scheduler::run::id::RunId;
+use crate::scheduler::run::live::{Ending, Flag, Run, StopReason};
+use crate::scheduler::run::record::{FailedRun, RunRecord};
+use crate::scheduler::run::request::{RunHandle, RunRequest};
+use crate::scheduler::runner::ledger::{Dispatch, Ledger};
+use crate::scheduler::runner::pool::Runner;
+use crate::scheduler::store::backend::{Backend, Put, Stage, Target};
+use crate::scheduler::trigger::builder::Trigger;
+
+#[derive(Clone)]
+pub(crate) struct MemoryStore {
+    pub(crate) runner: Arc<Runner>,
+    ledger: Arc<MemoryLedger>,
+}
+
+/// The part that the runner holds.
+struct MemoryLedger {
+    state: Mutex<State>,
+    clock: Clock,
+    lifetime: Lifetime,
+    /// Read on first use, which is inside the runtime and so follows its paused time.
+    epoch: OnceLock<Epoch>,
+    due_sooner: Notify,
+}
+
+struct State {
+    book: Book,
+    /// What the timer task sleeps until, on each line.
+    awaited: [Option<Timestamp>; 2],
+    timer: Option<AbortHandle>,
+    is_abandoned: bool,
+}
+
+impl State {
+    fn first_due(&self) -> [Option<Timestamp>; 2] {
+        [Line::Wall, Line::Steady].map(|line| self.book.first_due(line))
+    }
+}
+
+impl MemoryLedger {
+    fn epoch(&self) -> Epoch {
+        *self.epoch.get_or_init(|| Epoch(Instant::now()))
+    }
+
+    fn now(&self) -> Now {
+        Now {
+            steady: self.epoch().now(),
+            wall: self.clock.now(),
+        }
+    }
+
+    fn wake_timer_if_late(&self, state: &mut State) {
+        let first_due = state.first_due();
+        let is_sooner = |(due, awaited): (Option<Timestamp>, Option<Timestamp>)| {
+            due.is_some_and(|due| awaited.is_none_or(|awaited| due < awaited))
+        };
+        if first_due.into_iter().zip(state.awaited).any(is_sooner) {
+            state.awaited = first_due;
+            self.due_sooner.notify_one();
+        }
+    }
+}
+
+impl Ledger for MemoryLedger {
+    fn refresh(&self, run: &Run) -> Option<Handler> {
+        runs::refresh(&self.state.lock().book.slots, run)
+    }
+
+    fn settle(&self, run: &Run, ending: Option<Ending>) -> Option<Dispatch> {
+        let mut state = self.state.lock();
+        let Book { slots, runs, .. } = &mut state.book;
+        runs.is_closing |= self.lifetime.is_stopping();
+        // Only an ending that asks for the time can make something due.
+        let asked = std::cell::Cell::new(false);
+        let successor = runs.settle(slots, run, ending, || {
+            asked.set(true);
+            self.now()
+        });
+        if asked.get() {
+            self.wake_timer_if_late(&mut state);
+        }
+        successor
+    }
+}
+
+impl MemoryStore {
+    /// An empty store, and the runner that every store of this scheduler shares.
+    pub(crate) fn new(clock: Clock, lifetime: Lifetime) -> Self {
+        let reporter = Arc::<Reporter>::default();
+        let ledger = Arc::new(MemoryLedger {
+            state: Mutex::new(State {
+                book: Book::new(reporter.clone()),
+                awaited: [None; 2],
+                timer: None,
+                is_abandoned: false,
+            }),
+            clock: clock.clone(),
+            lifetime: lifetime.clone(),
+            epoch: OnceLock::new(),
+            due_sooner: Notify::new(),
+        });
+        let runner = Arc::new(Runner::new(clock, lifetime, reporter, ledger.clone()));
+        Self { runner, ledger }
+    }
+
+    pub(crate) fn has_job(&self, key: &JobKey) -> bool {
+        self.ledger.state.lock().book.slots.by_key.contains_key(key)
+    }
+
+    fn read<T>(&self, read: impl FnOnce(&Book, Now) -> T) -> T {
+        read(&self.ledger.state.lock().book, self.ledger.now())
+    }
+
+    /// Changes the book, then acts on what the change made due or ready.
+    fn write<T>(&self, change: impl FnOnce(&mut Book, Now) -> Result<T>) -> Result<T> {
+        let mut state = self.ledger.state.lock();
+        if state.is_abandoned {
+            return Err(SchedulerError::ShutDown);
+        }
+        let result = change(&mut state.book, self.ledger.now());
+        self.ledger.wake_timer_if_late(&mut state);
+        self.dispatch(state);
+        result
+    }
+
+    /// Like `write`, for a change that makes runs, which shutdown would only throw away.
+    fn write_runs<T>(&self, change: impl FnOnce(&mut Book, Now) -> Result<T>) -> Result<T> {
+        self.write(|book, now| match self.ledger.lifetime.is_stopping() {
+            true => Err(SchedulerError::ShutDown),
+            false => change(book, now),
+        })
+    }
+
+    fn dispatch(&self, mut state: parking_lot::MutexGuard<'_, State>) {
+        let mut ready = std::mem::take(&mut state.book.runs.outbox);
+        drop(state);
+        if !ready.is_empty() {
+            ready.sort_by_key(|dispatch| dispatch.run.ticket.priority);
+            self.runner.submit(ready);
+        }
+    }
+
+    async fn keep_time(self) {
+        let ledger = &self.ledger;
+        while !ledger.lifetime.is_stopping() {
+            let [wall, steady] = self.fire_due();
+            let steady = steady.map(|time| ledger.epoch().instant(time));
+            tokio::select! {
+                biased;
+                () = ledger.due_sooner.notified() => {}
+                () = or_never(wall.map(|time| ledger.clock.sleep_until(time))) => {}
+                () = or_never(steady.map(alarm::sleep_until)) => {}
+            }
+            // Alarms that are past take nothing from the task's budget.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    fn fire_due(&self) -> [Option<Timestamp>; 2] {
+        let mut state = self.ledger.state.lock();
+        let Book { slots, runs, .. } = &mut state.book;
+        runs.fire_due(slots, self.ledger.now());
+        let first_due = state.first_due();
+        state.awaited = first_due;
+        self.dispatch(state);
+        first_due
+    }
+
+    fn running(&self, wanted: impl Fn(&Run) -> bool) -> Vec<Arc<Run>> {
+        let is_going = |run: &Run| run.is(Flag::Started) && !run.is(Flag::Ended);
+        self.runner
+            .admitted(|run| run.ticket.id.is_in_memory() && is_going(run) && wanted(run))
+    }
+
+    /// Moves the runs that are going out of the counts of those that wait.
+    fn count_running(&self, jobs: &mut [JobInfo]) {
+        let busy = jobs.iter_mut().filter(|job| job.waiting > 0);
+        let mut busy: HashMap<_, _> = busy.map(|job| (job.key.clone(), job)).collect();
+        if busy.is_empty() {
+            return;
+        }
+        for run in self.running(|run| busy.contains_key(&run.job().key)) {
+            if let Some(job) = busy.get_mut(&run.job().key) {
+                job.running += 1;
+                job.waiting = job.waiting.saturating_sub(1);
+            }
+        }
+    }
+}
+
+async fn or_never(wait: Option<impl Future<Output = ()>>) {
+    match wait {
+        Some(wait) => wait.await,
+        None => pending().await,
+    }
+}
+
+#[async_trait]
+impl Backend for MemoryStore {
+    async fn start(&self) -> Result {
+        let timer = self.runner.runtime().spawn(self.clone().keep_time());
+        self.ledger.state.lock().timer = Some(timer.abort_handle());
+        Ok(())
+    }
+
+    fn advance(&self, stage: Stage) {
+        _ = self.write(|book, now| {
+            book.advance(stage, now);
+            Ok(())
+        });
+    }
+
+    async fn close(&self) -> Result {
+        Ok(())
+    }
+
+    fn abandon(&self) {
+        let mut state = self.ledger.state.lock();
+        if std::mem::replace(&mut state.is_abandoned, true) {
+            return;
+        }
+        if let Some(timer) = state.timer.take() {
+            timer.abort();
+        }
+        state.book.begin_closing(self.ledger.now());
+        state.book.log_discarded();
+        let jobs = state.book.slots.jobs.iter_mut();
+        let _dropped_after_unlock: Vec<_> =
+            jobs.filter_map(|(_, job)| job.handler.take()).collect();
+        drop(state);
+    }
+
+    async fn put_job(&self, mut job: JobSpec, put: Put) -> Result {
+        if let Some(name) = &job.definition.settings.handler {
+            let handler = self.runner.toolkit.handlers.require("handler", name);
+            job.handler =
+                Some(handler.map_err(|problem| SchedulerError::invalid(job.key(), problem))?);
+        }
+        self.write(|book, now| book.put_job(job, put, now))
+    }
+
+    async fn remove_job(&self, job: &JobKey) -> Result {
+        self.write(|book, now| book.remove_job(job, now))
+    }
+
+    /// At shutdown the job stays, so that its history can be read afterwards.
+    fn withdraw(&self, job: &JobKey) {
+        if !self.ledger.lifetime.is_stopping() {
+            _ = self.write(|book, now| book.remove_job(job, now));
+        }
+    }
+
+    async fn put_trigger(&self, job: &JobKey, trigger: Trigger, put: Put) -> Result {
+        self.write(|book, now| book.put_trigger(job, trigger, put, now))
+    }
+
+    async fn remove_trigger(&self, job: &JobKey, name: &str) -> Result {
+        self.write(|Book { slots, .. }, _| {
+            slots
+                .find_trigger(job, name)
+                .map(|id| slots.remove_trigger(id))
+        })
+    }
+
+    async fn set_paused(&self, scope: &Scope, paused: bool) -> Result {
+        self.write(|book, _| book.set_paused(scope, paused))
+    }
+
+    async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<RunHandle>> {
+        self.write_runs(|Book { slots, runs, .. }, now| runs.enqueue(slots, requests, now))
+    }
+
+    async fn interrupt(&self, target: Target) -> Result<usize> {
+        let runs = match &target {
+            Target::Job(job) => {
+                self.read(|book, _| book.slots.find_job(job))?;
+                self.running(|run| run.job().key == *job)
+            }
+            Target::Run(id) => self.running(|run| run.ticket.id == *id),
+        };
+        runs.iter()
+            .for_each(|run| run.interrupt(StopReason::Interrupt));
+        Ok(runs.len())
+    }
+
+    async fn retry(&self, run: RunId) -> Result<RunHandle> {
+        self.write_runs(|Book { slots, runs, .. }, now| runs.retry(slots, run, now))
+    }
+
+    async fn discard(&self, run: RunId) -> Result {
+        let failed = self.write(|book, _| Ok(book.runs.archive.failed.remove(&run)))?;
+        failed.map(drop).ok_or(SchedulerError::UnknownRun(run))
+    }
+
+    async fn jobs(&self, query: &Query) -> Result<Vec<JobInfo>> {
+        let mut jobs = self.read(|book, now| book.jobs(query, now));
+        self.count_running(&mut jobs);
+        Ok(jobs)
+    }
+
+    async fn job(&self, job: &JobKey) -> Result<Option<JobInfo>> {
+        let mut job =
+            self.read(|book, now| Some(book.job_info(book.slots.find_job(job).ok()?, now)));
+        self.count_running(job.as_mut_slice());
+        Ok(job)
+    }
+
+    async fn triggers(&self, job: &JobKey, query: &Query) -> Result<Vec<TriggerInfo>> {
+        self.read(|book, now| book.triggers(job, query, now))
+    }
+
+    async fn trigger(&self, job: &JobKey, name: &str) -> Result<Option<TriggerInfo>> {
+        Ok(self.read(|book, now| {
+            Some(book.trigger_info(book.slots.find_trigger(job, name).ok()?, now))
+        }))
+    }
+
+    async fn history(&self, job: &JobKey) -> Result<Vec<RunRecord>> {
+        self.read(|book, _| book.history(job))
+    }
+
+    async fn failed_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<FailedRun>> {
+        Ok(self.read(|book, _| book.failed_runs(query, before)))
+    }
+
+    async fn overview(&self) -> Result<Overview> {
+        let mut overview = self.read(Book::overview);
+        overview.running = self.running(|_| true).len() as u64;
+        overview.waiting = overview.waiting.saturating_sub(overview.running);
+        Ok(overview)
+    }
+}

@@ -1,0 +1,84 @@
+//! The two time lines that triggers in memory follow.
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use crate::clock::alarm;
+use crate::scheduler::trigger::timing::Timing;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Line {
+    Wall,
+    /// tokio's monotonic clock, written as timestamps so that one arithmetic serves both lines.
+    Steady,
+}
+
+impl Line {
+    pub(super) fn of(timing: &Timing) -> Self {
+        if timing.is_monotonic() {
+            Self::Steady
+        } else {
+            Self::Wall
+        }
+    }
+}
+
+/// One moment, on both lines.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Now {
+    pub(super) wall: Timestamp,
+    pub(super) steady: Timestamp,
+}
+
+impl Now {
+    pub(super) fn on(self, line: Line) -> Timestamp {
+        match line {
+            Line::Wall => self.wall,
+            Line::Steady => self.steady,
+        }
+    }
+
+    /// What the wall clock would show at `time`, if it were not changed meanwhile.
+    pub(super) fn to_wall(self, line: Line, time: Timestamp) -> Timestamp {
+        match line {
+            Line::Wall => time,
+            Line::Steady => {
+                (self.wall.checked_add(self.steady.duration_until(time))).unwrap_or(Timestamp::MAX)
+            }
+        }
+    }
+}
+
+/// The instant at which the steady line shows 1970.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Epoch(pub(super) Instant);
+
+impl Epoch {
+    pub(super) fn now(self) -> Timestamp {
+        Timestamp::UNIX_EPOCH
+            .checked_add(self.0.elapsed())
+            .unwrap_or(Timestamp::MAX)
+    }
+
+    pub(super) fn instant(self, steady: Timestamp) -> Instant {
+        alarm::deadline(self.0, steady.as_duration().unsigned_abs())
+    }
+}
+
+/// A timestamp in half the room, for what each trigger and each line of history keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Micros(i64);
+
+impl Micros {
+    pub(super) const NEVER: Self = Self(i64::MIN);
+
+    pub(super) fn get(self) -> Option<Timestamp> {
+        Timestamp::from_microsecond(self.0).ok()
+    }
+}
+
+impl From<Timestamp> for Micros {
+    fn from(time: Timestamp) -> Self {
+        Self(time.as_microsecond())
+    }
+}
