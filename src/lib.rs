@@ -27,3 +27,7 @@ mod configuration_doc {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/cron.md")]
 mod cron_doc {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/throttle.md")]
+mod throttle_doc {}

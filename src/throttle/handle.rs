@@ -72,6 +72,7 @@ impl Throttle {
     /// assert_eq!(throttle.run(async { name.len() }).await?, 5);
     /// # Ok(()) }
     /// ```
+    #[inline]
     pub fn run<F: Future>(
         &self,
         work: F,
@@ -80,6 +81,7 @@ impl Throttle {
     }
 
     /// [`run`](Self::run) with a priority, a weight or timeouts.
+    #[inline]
     pub fn run_with<F: Future>(
         &self,
         call: impl Into<Call>,
@@ -199,23 +201,27 @@ impl Throttle {
         self.shared.update(|state, _| state.events.subscribe())
     }
 
-    /// Refuses new calls for good, and ends when no call waits or runs.
+    /// Refuses new calls from now on, and ends when no call waits or runs.
     ///
     /// The shutdown begins with this call, and goes on if the future is dropped. To give up on a
     /// drain, call it again with [`Backlog::Drop`].
     pub fn shutdown(&self, backlog: Backlog) -> impl Future<Output = ()> {
-        self.shared.update(|state, _| {
-            state.close();
-            if backlog == Backlog::Drop {
-                state.drop_waiters();
-            }
-        });
+        self.close(backlog);
         async {
             let finished = self.shared.finished.notified();
             if !self.shared.update(|state, _| state.is_finished()) {
                 finished.await;
             }
         }
+    }
+
+    pub(super) fn close(&self, backlog: Backlog) {
+        self.shared.update(|state, _| {
+            state.close();
+            if backlog == Backlog::Drop {
+                state.drop_waiters();
+            }
+        });
     }
 }
 

@@ -8,6 +8,7 @@ use crate::clock::alarm::FOREVER;
 pub(crate) const NEVER: u64 = u64::MAX;
 
 /// Capped at a century, so that adding a few to any real time cannot overflow.
+#[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {
     duration.min(FOREVER).as_nanos() as u64
 }

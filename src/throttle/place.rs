@@ -28,6 +28,7 @@ pub(super) struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
+    #[inline]
     pub(super) fn new(shared: &'a Arc<Shared>) -> Self {
         Self {
             shared,
@@ -43,7 +44,9 @@ impl<'a> Place<'a> {
         let shared = self.shared;
         let mut needs_timer = None;
         let outcome = shared.update(|state, timers| {
-            state.advance(shared.now());
+            if self.ticket.is_some() || !state.is_sure_to_queue(call) {
+                state.advance(shared.now());
+            }
             let outcome = self.take_turn(state, call, waker);
             if outcome.is_pending() && state.due().is_some() {
                 let runtime = Handle::current();
@@ -134,6 +137,7 @@ pub(super) struct Entrant<'a> {
 }
 
 impl<'a> Entrant<'a> {
+    #[inline]
     pub(super) fn new(shared: &'a Arc<Shared>, call: Call) -> Self {
         Self {
             place: Place::new(shared),

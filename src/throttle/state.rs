@@ -112,6 +112,12 @@ impl State {
         self.pace.advance(now);
     }
 
+    /// Whether [`arrive`](Self::arrive) will put that call behind others, whatever the time.
+    #[inline]
+    pub(super) fn is_sure_to_queue(&self, call: &Call) -> bool {
+        self.admission.queue.has_any_ahead_of(call.priority) && self.limits().queue.is_none()
+    }
+
     /// A new call comes. Without a waker it will not wait.
     #[inline]
     pub(super) fn arrive(&mut self, call: &Call, waker: Option<&Waker>) -> Turn {
@@ -270,6 +276,10 @@ impl State {
     /// Refuses all new calls from now on.
     pub(super) fn close(&mut self) {
         self.closed = true;
+    }
+
+    pub(super) fn reopen(&mut self) {
+        self.closed = false;
     }
 
     pub(super) fn drop_waiters(&mut self) {

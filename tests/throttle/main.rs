@@ -3,7 +3,9 @@
 mod batcher;
 mod cancellation;
 mod chaining;
+mod example;
 mod groups;
+mod hosted;
 #[cfg(feature = "tower")]
 mod layer;
 mod live_changes;
