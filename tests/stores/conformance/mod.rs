@@ -1,0 +1,67 @@
+//! What a program sees the same on every store.
+
+pub mod policies;
+pub mod registry;
+pub mod rig;
+pub mod runs;
+pub mod triggers;
+
+/// Makes a module of every case, each on a fresh fixture and with the attributes given.
+macro_rules! suite {
+    ($(#[$attribute:meta])* $store:ident, $fixture:expr) => {
+        mod $store {
+            crate::conformance::suite! { @each [$(#[$attribute])*] $fixture;
+                registry::a_duplicate_name_is_refused_and_changes_nothing
+                registry::unknown_names_are_errors
+                registry::jobs_are_listed_in_order_by_group_search_and_page
+                registry::a_job_shows_its_settings_and_next_trigger
+                registry::replacing_a_job_keeps_its_triggers_pause_and_saved_data
+                registry::removing_a_job_takes_its_triggers_history_and_waiting_runs
+                registry::a_job_can_name_a_registered_handler
+                registry::odd_text_stays_text
+                triggers::an_interval_ticks_on_its_anchor_and_never_early
+                triggers::a_cron_trigger_fires_on_its_seconds
+                triggers::one_shots_fire_once_and_leave_their_job
+                triggers::a_fixed_delay_counts_from_the_end_of_each_run
+                triggers::missed_ticks_follow_the_misfire_policy
+                triggers::every_scope_pauses_and_resumes
+                triggers::rescheduling_changes_the_next_time_only_if_the_schedule_changes
+                triggers::jitter_holds_a_run_back_and_keeps_its_tick
+                triggers::a_built_in_service_is_a_job_of_the_store
+                runs::a_run_sees_the_jobs_data_under_the_requests
+                runs::saved_data_reaches_the_next_run
+                runs::an_idempotency_key_makes_one_run
+                runs::a_batch_is_enqueued_whole_or_not_at_all
+                runs::history_has_each_attempt_newest_first
+                runs::a_run_that_uses_up_its_retries_is_kept_and_can_be_retried
+                runs::a_run_can_be_interrupted
+                runs::requests_wait_for_the_host_to_start
+                runs::events_tell_of_a_run
+                policies::overlapping_ticks_are_skipped_by_default
+                policies::queued_ticks_run_one_after_another
+                policies::allowed_ticks_run_side_by_side
+                policies::a_replacing_tick_interrupts_the_run_before_it
+                policies::a_jobs_limit_delays_runs_by_priority
+                policies::a_timeout_is_a_failure_and_is_retried
+                policies::a_veto_keeps_a_run_from_starting
+                policies::jobs_share_a_named_throttle
+            }
+        }
+    };
+    (@each $attributes:tt $fixture:expr; $($module:ident::$case:ident)*) => {
+        $(crate::conformance::suite!(@one $attributes $fixture; $module::$case);)*
+    };
+    (@one [$(#[$attribute:meta])*] $fixture:expr; $module:ident::$case:ident) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        $(#[$attribute])*
+        async fn $case() {
+            let fixture = $fixture.await;
+            let mut rig = crate::conformance::rig::Rig::new(fixture.store());
+            let case = crate::conformance::$module::$case(&mut rig);
+            tokio::time::timeout(crate::conformance::rig::PATIENCE, case).await.unwrap().unwrap();
+            rig.host.stop().await.unwrap();
+        }
+    };
+}
+
+pub(crate) use suite;

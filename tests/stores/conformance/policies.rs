@@ -1,0 +1,141 @@
+use hostling::Result;
+use hostling::retry::{Backoff, Retry};
+use hostling::scheduler::{Outcome, Overlap, RunRequest, StopReason, Trigger};
+use hostling::throttle::{Limits, Priority, Throttle};
+
+use super::rig::{Rig, ms, watched};
+
+pub async fn overlapping_ticks_are_skipped_by_default(rig: &mut Rig) -> Result {
+    let (job, mut runs) = watched("a");
+    rig.start([job.trigger(Trigger::every(ms(20)))]).await?;
+    let first = runs.next().await;
+    let job = rig.until("a", |job| job.counts.skipped >= 2).await?;
+    assert_eq!((job.running, job.waiting), (1, 0));
+    assert!(runs.none_began());
+
+    // Another trigger of the job does not mind.
+    rig.scheduler
+        .add_trigger("a", Trigger::every(ms(20)).name("other").times(1))
+        .await?;
+    assert_eq!(runs.pass().await.trigger(), Some("other"));
+    drop(first);
+    assert_eq!(runs.pass().await.trigger(), Some("default"));
+    Ok(())
+}
+
+pub async fn queued_ticks_run_one_after_another(rig: &mut Rig) -> Result {
+    let (job, mut runs) = watched("a");
+    rig.start([job
+        .overlap(Overlap::Queue)
+        .trigger(Trigger::every(ms(20)).times(3))])
+        .await?;
+    let mut going = runs.next().await;
+    rig.until("a", |job| job.waiting == 2).await?;
+    for _ in 0..2 {
+        tokio::time::sleep(ms(50)).await;
+        assert!(runs.none_began());
+        let tick = going.ctx.scheduled_at();
+        drop(going);
+        going = runs.next().await;
+        assert!(going.ctx.scheduled_at() > tick);
+    }
+    Ok(())
+}
+
+pub async fn allowed_ticks_run_side_by_side(rig: &mut Rig) -> Result {
+    let (job, mut runs) = watched("a");
+    rig.start([job
+        .overlap(Overlap::Allow)
+        .trigger(Trigger::every(ms(20)).times(3))])
+        .await?;
+    let _going = [runs.next().await, runs.next().await, runs.next().await];
+    assert_eq!(
+        rig.until("a", |job| job.running == 3).await?.counts.skipped,
+        0
+    );
+    Ok(())
+}
+
+pub async fn a_replacing_tick_interrupts_the_run_before_it(rig: &mut Rig) -> Result {
+    let (job, mut runs) = watched("a");
+    rig.start([job
+        .overlap(Overlap::Replace)
+        .trigger(Trigger::every(ms(200)))])
+        .await?;
+    let first = runs.next().await;
+    let second = runs.next().await;
+    assert_eq!(first.ctx.stop_reason(), Some(StopReason::Interrupt));
+    assert!(second.ctx.scheduled_at() > first.ctx.scheduled_at());
+    let replaced = rig.scheduler.history("a").await?.pop().unwrap();
+    assert_eq!(
+        (replaced.id, replaced.outcome),
+        (first.ctx.run_id(), Outcome::Interrupted)
+    );
+    Ok(())
+}
+
+pub async fn a_jobs_limit_delays_runs_by_priority(rig: &mut Rig) -> Result {
+    let (job, mut runs) = watched("a");
+    rig.start([job.max_concurrency(2)]).await?;
+    rig.scheduler.enqueue_many(["a"; 2]).await?;
+    let (first, _second) = (runs.next().await, runs.next().await);
+    for (id, priority) in [(3, Priority::LOW), (1, Priority::HIGH), (2, Priority::HIGH)] {
+        rig.scheduler
+            .enqueue(RunRequest::new("a").data([("id", id)]).priority(priority))
+            .await?;
+    }
+    tokio::time::sleep(ms(100)).await;
+    assert!(runs.none_began());
+    drop(first);
+    for id in 1..=3 {
+        assert_eq!(runs.pass().await.data().require::<u8>("id")?, id);
+    }
+    Ok(())
+}
+
+pub async fn a_timeout_is_a_failure_and_is_retried(rig: &mut Rig) -> Result {
+    let (job, mut runs) = watched("a");
+    rig.start([job
+        .timeout(ms(30))
+        .retry(Retry::times(1).backoff(Backoff::fixed(ms(1))))])
+        .await?;
+    let run = rig.scheduler.enqueue("a").await?;
+    let attempts = [runs.next().await, runs.next().await];
+    assert_eq!(run.outcome().await?, Outcome::TimedOut);
+    assert_eq!(attempts.each_ref().map(|run| run.ctx.attempt()), [1, 2]);
+    assert_eq!(attempts[1].ctx.stop_reason(), Some(StopReason::Timeout));
+    Ok(())
+}
+
+pub async fn a_veto_keeps_a_run_from_starting(rig: &mut Rig) -> Result {
+    let (job, runs) = watched("a");
+    rig.scheduler.veto(|ctx| *ctx.job() == "a");
+    rig.start([job]).await?;
+    assert_eq!(
+        rig.scheduler.enqueue("a").await?.outcome().await?,
+        Outcome::Vetoed
+    );
+    assert_eq!(
+        rig.scheduler.history("a").await?[0].outcome,
+        Outcome::Vetoed
+    );
+    assert!(runs.none_began());
+    Ok(())
+}
+
+pub async fn jobs_share_a_named_throttle(rig: &mut Rig) -> Result {
+    let throttle = Throttle::new(Limits::new().concurrency(1))?;
+    rig.scheduler.register_throttle("api", throttle.clone())?;
+    let [(a, mut runs_of_a), (b, mut runs_of_b)] = ["a", "b"].map(watched);
+    rig.start([a.throttle("api"), b.throttle("api")]).await?;
+    rig.scheduler.enqueue("a").await?;
+    let going = runs_of_a.next().await;
+    rig.scheduler.enqueue("b").await?;
+    while throttle.stats().waiting == 0 {
+        tokio::time::sleep(ms(10)).await;
+    }
+    assert!(runs_of_b.none_began());
+    drop(going);
+    runs_of_b.pass().await;
+    Ok(())
+}

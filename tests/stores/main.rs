@@ -1,0 +1,7 @@
+//! The stores: one suite that all must pass. Stored triggers go by the database's clock, so these
+//! tests run in real time. They wait for conditions, and assert no speed.
+
+mod conformance;
+mod fixture;
+
+conformance::suite!(memory, crate::fixture::Fixture::memory());
