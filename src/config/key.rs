@@ -56,6 +56,10 @@ pub(super) fn resolve<'a>(written: &str, known: &[&'a str]) -> Option<&'a str> {
     similar.next().filter(|_| similar.next().is_none()).copied()
 }
 
+pub(super) fn unknown(written: &str, known: &[&str]) -> String {
+    format!("unknown key; {}", advice(written, known))
+}
+
 /// What to tell someone who wrote `written` where only `known` are allowed.
 pub(super) fn advice(written: &str, known: &[&str]) -> String {
     const CLOSE_ENOUGH: f64 = 0.8;

@@ -115,6 +115,18 @@ impl Config {
         Ok(entries)
     }
 
+    /// Checks for unknown keys in a table that is read one key at a time, rather than as a struct.
+    ///
+    /// # Errors
+    ///
+    /// Lists each key at the top of this configuration that is not one of `known`.
+    pub fn allow_only(&self, known: &[&str]) -> Result<(), ConfigError> {
+        let entries = self.entries("")?.into_iter();
+        let unknown = entries.filter(|(name, _)| key::resolve(name, known).is_none());
+        let refuse = |(name, entry): (String, Self)| entry.error("", key::unknown(&name, known));
+        ConfigError::combine(unknown.map(refuse))
+    }
+
     /// An error about `key` for a check of your own. It names the file or variable that set it.
     pub fn error(&self, key: &str, message: impl fmt::Display) -> ConfigError {
         match self.locate(key) {

@@ -86,7 +86,7 @@ impl<'a> Reader<'a> {
                 known.extend(HOST_SECTIONS.iter().filter(|name| !fields.contains(name)));
             }
             if key::resolve(written, &known).is_none() {
-                let message = format!("unknown key; {}", key::advice(written, &known));
+                let message = key::unknown(written, &known);
                 let mut refused = self.refused.borrow_mut();
                 refused.insert(self.path.clone(), Some(message));
             }

@@ -1,0 +1,27 @@
+//! `hostling run`.
+
+use hostling::config::Config;
+use hostling::{Host, Result};
+
+use crate::jobs::service::Jobs;
+use crate::process::janitor::Janitor;
+use crate::services;
+use crate::settings::daemon::Settings;
+
+pub fn run(config: Config) -> Result {
+    // The host would report its own two sections' problems and no others.
+    let mut host = Host::with_config(config.clone())
+        .map_err(|error| Settings::read(&config).err().unwrap_or(error))?;
+    let watched = host
+        .reloader()
+        .watch_with(|config| Ok(Settings::read(config)?))?;
+    let settings = watched.get();
+    let janitor = Janitor::start()?;
+
+    host.store(settings.fixed.store.store.clone())?;
+    host.add_hosted_service(Jobs::new(host.scheduler(), watched, janitor.clone()));
+    for service in &settings.fixed.services {
+        services::add(&mut host, service, &janitor);
+    }
+    Ok(host.run_blocking()?)
+}

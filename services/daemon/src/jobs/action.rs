@@ -1,0 +1,81 @@
+//! What a run does.
+
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use hostling::scheduler::JobContext;
+use hostling::{Cancelled, Result};
+use tokio::time::{Instant, sleep_until};
+
+use crate::process::janitor::Janitor;
+use crate::process::running::{Running, log_line, require_success};
+use crate::settings::command::CommandSettings;
+use crate::settings::job::Action;
+
+/// How long before its deadline at shutdown a command gets TERM, or a quarter of its time if less.
+const TERM_NOTICE: Duration = Duration::from_secs(3);
+/// KILL comes this long before the scheduler drops the run, which leaves time to read the last of
+/// the output.
+const KILL_NOTICE: Duration = Duration::from_millis(100);
+
+pub async fn perform(action: &Action, context: &JobContext, janitor: &Janitor) -> Result {
+    match action {
+        Action::Log(message) => {
+            pass_on(context, message);
+            Ok(())
+        }
+        Action::Command(command) => run_command(command, context, janitor).await,
+    }
+}
+
+async fn run_command(
+    settings: &CommandSettings,
+    context: &JobContext,
+    janitor: &Janitor,
+) -> Result {
+    let mut command = settings.to_command();
+    command
+        .env("JOB_NAME", context.job().as_str())
+        .env("JOB_SCHEDULED_AT", context.scheduled_at().to_string())
+        .env("JOB_ATTEMPT", context.attempt().to_string())
+        .env("JOB_RUN_ID", context.run_id().to_string())
+        .env("JOB_DATA", serde_json::to_string(&context.data())?);
+    let started = Instant::now();
+    let status = supervise(Running::start(command, janitor)?, context).await?;
+    require_success(status)?;
+    let took = started.elapsed();
+    tracing::info!(took = format_args!("{took:.0?}"), "command succeeded");
+    Ok(())
+}
+
+/// The command's exit status, or `Cancelled` if it had to be ended.
+async fn supervise(mut running: Running, context: &JobContext) -> Result<ExitStatus> {
+    let mut on_line = |line: &str| pass_on(context, line);
+    let status = tokio::select! {
+        biased;
+        status = running.wait(&mut on_line) => Some(status),
+        () = context.interrupted() => None,
+        () = shutdown_nearly_over(context) => None,
+    };
+    if let Some(status) = status {
+        running.release();
+        return Ok(status?);
+    }
+    let deadline = context.deadline().unwrap_or_else(Instant::now);
+    let kill_at = deadline.checked_sub(KILL_NOTICE).unwrap_or(deadline);
+    running.end(sleep_until(kill_at), &mut on_line).await;
+    Err(Cancelled.into())
+}
+
+async fn shutdown_nearly_over(context: &JobContext) {
+    context.token().cancelled().await;
+    let now = Instant::now();
+    let deadline = context.deadline().unwrap_or(now);
+    sleep_until(deadline - TERM_NOTICE.min((deadline - now) / 4)).await;
+}
+
+fn pass_on(context: &JobContext, line: &str) {
+    log_line(line);
+    context.write_output(line);
+    context.write_output("\n");
+}

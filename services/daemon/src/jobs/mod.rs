@@ -1,0 +1,5 @@
+//! Configured jobs on the host's scheduler.
+
+mod action;
+mod registry;
+pub mod service;

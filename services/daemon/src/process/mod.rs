@@ -1,0 +1,7 @@
+//! Child processes: their groups, their output, and what becomes of them if the daemon dies.
+
+pub mod group;
+pub mod janitor;
+pub mod output;
+pub mod pid_one;
+pub mod running;

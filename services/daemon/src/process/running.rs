@@ -1,0 +1,158 @@
+//! One command, from its start to its end.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+
+use anyhow::{Context, anyhow};
+use hostling::Result;
+use tokio::process::{Child, Command};
+use tokio::time::sleep;
+use tracing::Instrument;
+
+use super::group::{Group, POLL_PERIOD};
+use super::janitor::Janitor;
+use super::output::Output;
+
+/// Addressed to the daemon: a command must not answer systemd in its name.
+const SYSTEMD_VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"];
+
+/// A command in a process group of its own. Dropping it kills that group.
+pub struct Running {
+    child: Child,
+    output: Output,
+    claim: Claim,
+}
+
+/// The duty to end a group.
+struct Claim {
+    group: Group,
+    janitor: Janitor,
+    kill_on_drop: bool,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if self.kill_on_drop {
+            self.group.kill();
+        }
+        self.janitor.forget(self.group);
+    }
+}
+
+impl Running {
+    pub fn start(mut command: Command, janitor: &Janitor) -> Result<Self> {
+        let (output, writer) = Output::pipe().context("cannot make a pipe for the output")?;
+        for variable in SYSTEMD_VARIABLES {
+            command.env_remove(variable);
+        }
+        let child = command
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer)
+            .spawn()
+            .map_err(|error| start_error(command.as_std(), error))?;
+        let group = child.id().and_then(Group::led_by);
+        let group = group.context("the command has no process id")?;
+        janitor.watch(group);
+        let claim = Claim {
+            group,
+            janitor: janitor.clone(),
+            kill_on_drop: true,
+        };
+        Ok(Self {
+            child,
+            output,
+            claim,
+        })
+    }
+
+    /// Waits for the command's own process to end, whoever still holds its output open. Cancel safe.
+    pub async fn wait(&mut self, on_line: &mut impl FnMut(&str)) -> io::Result<ExitStatus> {
+        let status = while_following(&mut self.output, on_line, self.child.wait()).await;
+        self.output.catch_up(on_line).await;
+        status
+    }
+
+    /// Sends TERM to the whole group, and KILL to what is left of it when `time_is_up`. Says
+    /// whether TERM was enough.
+    pub async fn end(mut self, time_is_up: impl Future, on_line: &mut impl FnMut(&str)) -> bool {
+        let group = self.claim.group;
+        group.terminate();
+        let emptied = async {
+            let _ = self.child.wait().await;
+            while !group.is_empty() {
+                sleep(POLL_PERIOD).await;
+            }
+        };
+        let in_time = async {
+            tokio::select! {
+                biased;
+                () = emptied => true,
+                _ = time_is_up => false,
+            }
+        };
+        let in_time = while_following(&mut self.output, on_line, in_time).await;
+        if !in_time {
+            tracing::warn!("the command is still running after TERM; sending KILL");
+            group.kill();
+        }
+        self.claim.kill_on_drop = false;
+        let _ = self.wait(on_line).await;
+        in_time
+    }
+
+    /// Lets processes that the command left behind go on. Their output is still logged.
+    pub fn release(mut self) {
+        self.claim.kill_on_drop = false;
+        let mut output = self.output;
+        tokio::spawn(async move { output.follow(&mut log_line).await }.in_current_span());
+    }
+}
+
+/// The span of the run or service names it.
+pub fn log_line(line: &str) {
+    tracing::info!(target: "hostling::output", "{line}");
+}
+
+async fn while_following<T>(
+    output: &mut Output,
+    on_line: &mut impl FnMut(&str),
+    future: impl Future<Output = T>,
+) -> T {
+    let mut future = std::pin::pin!(future);
+    tokio::select! {
+        biased;
+        result = &mut future => result,
+        () = output.follow(on_line) => future.await,
+    }
+}
+
+/// Names the program but not its arguments, which may hold secrets.
+fn start_error(command: &std::process::Command, error: io::Error) -> anyhow::Error {
+    let program = command.get_program().display();
+    match command.get_current_dir() {
+        Some(folder) if !folder.is_dir() => {
+            anyhow!("the working folder {} does not exist", folder.display())
+        }
+        _ if error.kind() == io::ErrorKind::ArgumentListTooLong => anyhow!(
+            "cannot run `{program}`: its arguments or variables, such as JOB_DATA, are too long \
+             for the system (128 KiB each on Linux)"
+        ),
+        _ => anyhow!(error).context(format!("cannot run `{program}`")),
+    }
+}
+
+/// An error unless the command exited with 0.
+pub fn require_success(status: ExitStatus) -> Result {
+    match (status.code(), status.signal()) {
+        (Some(0), _) => Ok(()),
+        (Some(code), _) => Err(anyhow!("the command exited with code {code}")),
+        (None, signal) => {
+            let name = signal.and_then(signal_hook::low_level::signal_name);
+            let name = name.unwrap_or("a signal");
+            Err(anyhow!("the command was ended by {name}"))
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The whole configuration.
+
+use std::num::NonZeroU32;
+
+use hostling::Host;
+use hostling::config::{Config, ConfigError};
+use hostling::throttle::Limits;
+use serde::Deserialize;
+
+use super::job::JobSettings;
+use super::service::ServiceSettings;
+use super::store::StoreSettings;
+use super::table::Table;
+
+pub struct Settings {
+    pub fixed: Fixed,
+    pub max_concurrency: Option<NonZeroU32>,
+    pub throttles: Vec<(String, Limits)>,
+    pub jobs: Vec<JobSettings>,
+}
+
+/// What only a restart can change.
+#[derive(PartialEq)]
+pub struct Fixed {
+    pub store: StoreSettings,
+    pub services: Vec<ServiceSettings>,
+    host_and_log: [Option<serde_json::Value>; 2],
+}
+
+#[derive(Deserialize)]
+struct SchedulerSection {
+    max_concurrency: Option<NonZeroU32>,
+}
+
+impl Settings {
+    /// Reports every problem in `config` at once.
+    pub fn read(config: &Config) -> Result<Self, ConfigError> {
+        Table::read(config, |table| {
+            table.keep(Host::with_config(config.clone()));
+            let host_and_log = [table.get("host"), table.get("log")];
+            table.allow("store");
+            let store = table.keep(StoreSettings::read(config));
+            let scheduler: Option<SchedulerSection> = table.get("scheduler");
+            let services = table.each("services", ServiceSettings::read);
+            let mut throttle_names = Vec::new();
+            let throttles = table.each("throttles", |name, config| {
+                throttle_names.push(name.to_owned());
+                Ok((name.to_owned(), read_limits(config)?))
+            });
+            let jobs = table.each("jobs", |name, config| {
+                JobSettings::read(name, config, &throttle_names)
+            });
+            Some(Self {
+                fixed: Fixed {
+                    store: store?,
+                    services,
+                    host_and_log,
+                },
+                max_concurrency: scheduler.and_then(|section| section.max_concurrency),
+                throttles,
+                jobs,
+            })
+        })
+    }
+}
+
+fn read_limits(config: &Config) -> Result<Limits, ConfigError> {
+    let limits: Limits = config.section("")?;
+    limits.validate().map_err(|error| config.error("", error))?;
+    Ok(limits)
+}

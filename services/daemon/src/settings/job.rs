@@ -1,0 +1,203 @@
+//! `[jobs.NAME]`.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use hostling::config::{Config, ConfigError, NonZeroDuration};
+use hostling::retry::Retry;
+use hostling::scheduler::{JobData, JobSpec, Misfire, Overlap, SchedulerError};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+
+use super::backoff;
+use super::command::{self, CommandSettings};
+use super::table::Table;
+use super::trigger::{self, Kind, TriggerSettings};
+
+/// The name of the trigger that is written in the job's own table.
+const INLINE_TRIGGER: &str = "default";
+const DEFAULT_MISFIRE_CAP: u32 = 100;
+
+#[derive(Clone, PartialEq)]
+pub struct JobSettings {
+    pub name: String,
+    pub action: Action,
+    pub policies: Policies,
+    /// Whether it lives in the database store, if there is one.
+    pub durable: bool,
+    /// Whether `durable` was written, and so applies to `after` triggers too.
+    pub durable_is_chosen: bool,
+    pub triggers: Vec<TriggerSettings>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Action {
+    Log(String),
+    Command(CommandSettings),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Policies {
+    description: Option<String>,
+    data: JobData,
+    overlap: Overlap,
+    misfire: Misfire,
+    max_concurrency: Option<NonZeroU32>,
+    throttle: Option<String>,
+    timeout: Option<NonZeroDuration>,
+    grace: Option<Duration>,
+    retry: Retry,
+    at_most_once: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum MisfireName {
+    RunOnce,
+    Skip,
+    RunAll,
+}
+
+impl JobSettings {
+    pub fn read(name: &str, config: &Config, throttles: &[String]) -> Result<Self, ConfigError> {
+        Table::read(config, |table| {
+            let action = read_action(table);
+            let policies = Policies::read(table, throttles);
+            let job = policies.apply(probe(name));
+            table.check("", problem_in(&job));
+            let triggers = read_triggers(table);
+            let durable: Option<bool> = table.get("durable");
+            let is_warm_up = !triggers.is_empty() && triggers.iter().all(|t| t.kind == Kind::After);
+            Some(Self {
+                name: name.to_owned(),
+                action: action?,
+                policies,
+                durable: durable.unwrap_or(!is_warm_up),
+                durable_is_chosen: durable.is_some(),
+                triggers,
+            })
+        })
+    }
+}
+
+impl Policies {
+    fn read(table: &mut Table, throttles: &[String]) -> Self {
+        let throttle: Option<String> = table.get("throttle");
+        if let Some(name) = throttle.as_ref().filter(|name| !throttles.contains(name)) {
+            table.refuse("throttle", format_args!("there is no [throttles.{name}]"));
+        }
+        if !table.has("retries") {
+            table.refuse_without(&backoff::KEYS, "`retries`");
+        }
+        let retry = Retry::times(table.get("retries").unwrap_or_default());
+        Self {
+            description: table.get("description"),
+            data: table.get("data").unwrap_or_default(),
+            overlap: table.get("overlap").unwrap_or_default(),
+            misfire: read_misfire(table),
+            max_concurrency: table.get("max_concurrency"),
+            throttle,
+            timeout: table.get("timeout"),
+            grace: table.get("grace"),
+            retry: retry.backoff(backoff::read(table)),
+            at_most_once: table.get("at_most_once").unwrap_or_default(),
+        }
+    }
+
+    pub fn apply(&self, job: JobSpec) -> JobSpec {
+        let mut job = job
+            .data(self.data.clone())
+            .overlap(self.overlap)
+            .misfire(self.misfire)
+            .retry(self.retry);
+        if let Some(description) = &self.description {
+            job = job.description(description);
+        }
+        if let Some(limit) = self.max_concurrency {
+            job = job.max_concurrency(limit.get());
+        }
+        if let Some(throttle) = &self.throttle {
+            job = job.throttle(throttle);
+        }
+        if let Some(timeout) = self.timeout {
+            job = job.timeout(timeout.get());
+        }
+        if let Some(grace) = self.grace {
+            job = job.grace(grace);
+        }
+        if self.at_most_once {
+            job = job.at_most_once();
+        }
+        job
+    }
+}
+
+fn read_action(table: &mut Table) -> Option<Action> {
+    let command = CommandSettings::read(table);
+    if table.exactly_one(&["command", "log"])? == "command" {
+        return command.map(Action::Command);
+    }
+    table.refuse_without(&command::OPTIONS, "`command`");
+    table.get("log").map(Action::Log)
+}
+
+fn read_misfire(table: &mut Table) -> Misfire {
+    let misfire = match table.get("misfire") {
+        Some(MisfireName::RunAll) => {
+            let cap = table.get("misfire_cap").unwrap_or(DEFAULT_MISFIRE_CAP);
+            return Misfire::RunAll { cap };
+        }
+        Some(MisfireName::Skip) => Misfire::Skip,
+        Some(MisfireName::RunOnce) | None => Misfire::RunOnce,
+    };
+    table.refuse_without(&["misfire_cap"], "`misfire = \"run-all\"`");
+    misfire
+}
+
+fn read_triggers(table: &mut Table) -> Vec<TriggerSettings> {
+    let zone = trigger::read_zone(table);
+    let mut triggers = Vec::new();
+    let has_inline = trigger::SCHEDULES.iter().any(|key| table.has(key));
+    if has_inline {
+        triggers.extend(read_trigger(table, INLINE_TRIGGER, zone.clone(), None));
+    } else {
+        table.refuse_without(&trigger::OPTIONS, "a schedule in the same table");
+    }
+    triggers.extend(table.each("triggers", |name, config| {
+        Table::read(config, |table| {
+            if has_inline && name == INLINE_TRIGGER {
+                table.refuse("", "the schedule in the job's own table has this name");
+            }
+            let zone = trigger::read_zone(table).or_else(|| zone.clone());
+            let data = table.get("data");
+            read_trigger(table, name, zone, data)
+        })
+    }));
+    triggers
+}
+
+fn read_trigger(
+    table: &mut Table,
+    name: &str,
+    zone: Option<TimeZone>,
+    data: Option<JobData>,
+) -> Option<TriggerSettings> {
+    let mut settings = TriggerSettings::read(table, name, zone)?;
+    settings.trigger = settings.trigger.data(data.unwrap_or_default());
+    let job = probe("job").trigger(settings.trigger.clone());
+    table.check("", problem_in(&job))?;
+    Some(settings)
+}
+
+/// A job that does nothing, through which to put settings to the scheduler's own checks.
+fn probe(name: &str) -> JobSpec {
+    JobSpec::new(name, |_| async { Ok(()) })
+}
+
+fn problem_in(job: &JobSpec) -> Result<(), String> {
+    job.check(Timestamp::now()).map_err(|error| match error {
+        SchedulerError::InvalidJob { problem, .. } => problem,
+        other => other.to_string(),
+    })
+}

@@ -1,0 +1,100 @@
+//! Reads a table key by key and notes each problem, so that one mistake hides no other.
+
+use std::fmt::Display;
+
+use hostling::config::{Config, ConfigError};
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+pub struct Table {
+    config: Config,
+    /// The keys asked for so far. At the end, any other is unknown.
+    known: Vec<&'static str>,
+    errors: Vec<ConfigError>,
+}
+
+impl Table {
+    /// Runs `read`, which gives `None` only once a problem has been noted.
+    pub fn read<T>(
+        config: &Config,
+        read: impl FnOnce(&mut Self) -> Option<T>,
+    ) -> Result<T, ConfigError> {
+        config.entries("")?;
+        let mut table = Self {
+            config: config.clone(),
+            known: Vec::new(),
+            errors: Vec::new(),
+        };
+        let value = read(&mut table);
+        let unknown = config.allow_only(&table.known).err();
+        ConfigError::combine(unknown.into_iter().chain(table.errors))?;
+        value.ok_or_else(|| config.error("", "is incomplete"))
+    }
+
+    /// `None` if the key is absent, or if its value is refused.
+    pub fn get<T: DeserializeOwned>(&mut self, key: &'static str) -> Option<T> {
+        self.allow(key);
+        self.keep(self.config.section(key)).flatten()
+    }
+
+    pub fn has(&mut self, key: &'static str) -> bool {
+        self.allow(key);
+        !matches!(self.config.section::<Option<IgnoredAny>>(key), Ok(None))
+    }
+
+    /// Each `[KEY.NAME]` that `read` accepts, in the order written.
+    pub fn each<T>(
+        &mut self,
+        key: &'static str,
+        mut read: impl FnMut(&str, &Config) -> Result<T, ConfigError>,
+    ) -> Vec<T> {
+        self.allow(key);
+        let entries = self.keep(self.config.entries(key)).unwrap_or_default();
+        let accepted = |(name, entry): (String, Config)| self.keep(read(&name, &entry));
+        entries.into_iter().filter_map(accepted).collect()
+    }
+
+    /// The one of `keys` that is set. It is a problem if several are.
+    pub fn at_most_one(&mut self, keys: &[&'static str]) -> Option<&'static str> {
+        let set: Vec<_> = keys.iter().copied().filter(|key| self.has(key)).collect();
+        if set.len() > 1 {
+            self.refuse("", format_args!("set only one of `{}`", set.join("`, `")));
+        }
+        set.first().copied()
+    }
+
+    pub fn exactly_one(&mut self, keys: &[&'static str]) -> Option<&'static str> {
+        let key = self.at_most_one(keys);
+        if key.is_none() {
+            self.refuse("", format_args!("needs one of `{}`", keys.join("`, `")));
+        }
+        key
+    }
+
+    /// Refuses those of `keys` that are set, since they would do nothing without `needed`.
+    pub fn refuse_without(&mut self, keys: &[&'static str], needed: &str) {
+        for key in keys {
+            if self.has(key) {
+                self.refuse(key, format_args!("has no effect without {needed}"));
+            }
+        }
+    }
+
+    /// Blames `key` if `result` is an error.
+    pub fn check<T>(&mut self, key: &str, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|problem| self.refuse(key, problem)).ok()
+    }
+
+    pub fn refuse(&mut self, key: &str, problem: impl Display) {
+        self.errors.push(self.config.error(key, problem));
+    }
+
+    pub fn keep<T>(&mut self, result: Result<T, ConfigError>) -> Option<T> {
+        result.map_err(|error| self.errors.push(error)).ok()
+    }
+
+    pub fn allow(&mut self, key: &'static str) {
+        if !self.known.contains(&key) {
+            self.known.push(key);
+        }
+    }
+}
