@@ -116,3 +116,15 @@ fn secrets_stay_out_of_messages_and_debug_output() {
     assert!(!printed.contains("hunter2"), "{printed}");
     assert!(printed.contains("name: cannot use plain"), "{printed}");
 }
+
+#[test]
+fn a_table_read_key_by_key_can_refuse_the_rest() {
+    let config: Config = "Workers = 1\ntimout = '1s'".parse().unwrap();
+    assert_eq!(
+        config
+            .allow_only(&["workers", "timeout"])
+            .unwrap_err()
+            .to_string(),
+        "configuration: timout: unknown key; did you mean `timeout`?"
+    );
+}

@@ -5,6 +5,7 @@ use hostling::{Host, Result};
 
 use crate::jobs::service::Jobs;
 use crate::process::janitor::Janitor;
+use crate::process::running::raise_file_limit;
 use crate::services;
 use crate::settings::daemon::Settings;
 
@@ -16,6 +17,7 @@ pub fn run(config: Config) -> Result {
         .reloader()
         .watch_with(|config| Ok(Settings::read(config)?))?;
     let settings = watched.get();
+    raise_file_limit();
     let janitor = Janitor::start()?;
 
     host.store(settings.fixed.store.store.clone())?;

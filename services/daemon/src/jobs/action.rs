@@ -63,7 +63,11 @@ async fn supervise(mut running: Running, context: &JobContext) -> Result<ExitSta
     }
     let deadline = context.deadline().unwrap_or_else(Instant::now);
     let kill_at = deadline.checked_sub(KILL_NOTICE).unwrap_or(deadline);
-    running.end(sleep_until(kill_at), &mut on_line).await;
+    if !running.end(sleep_until(kill_at), &mut on_line).await {
+        // A killed command missed its deadline. Returning now would pass it off as a clean stop,
+        // so the scheduler is left to drop the run and report it.
+        std::future::pending::<()>().await;
+    }
     Err(Cancelled.into())
 }
 

@@ -6,6 +6,7 @@ use std::process::{ExitStatus, Stdio};
 
 use anyhow::{Context, anyhow};
 use hostling::Result;
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -109,6 +110,17 @@ impl Running {
         let mut output = self.output;
         tokio::spawn(async move { output.follow(&mut log_line).await }.in_current_span());
     }
+}
+
+/// Each running command holds two descriptors, so under the usual limit of 1,024 some of a thousand
+/// jobs that are due at midnight could not start.
+pub fn raise_file_limit() {
+    const ENOUGH: u64 = 16_384;
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.map_or(ENOUGH, |maximum| maximum.min(ENOUGH));
+    limit.current = limit.current.map(|current| current.max(wanted));
+    // If the system refuses, the old limit still serves most.
+    let _ = setrlimit(Resource::Nofile, limit);
 }
 
 /// The span of the run or service names it.

@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use hostling::config::{Config, ConfigError, NonZeroDuration};
 use hostling::retry::Retry;
-use hostling::scheduler::{JobData, JobSpec, Misfire, Overlap, SchedulerError};
-use jiff::Timestamp;
+use hostling::scheduler::{JobData, JobSpec, Misfire, Overlap};
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
-use super::backoff;
 use super::command::{self, CommandSettings};
 use super::table::Table;
 use super::trigger::{self, Kind, TriggerSettings};
+use super::{backoff, probe};
 
 /// The name of the trigger that is written in the job's own table.
 const INLINE_TRIGGER: &str = "default";
@@ -64,8 +63,7 @@ impl JobSettings {
         Table::read(config, |table| {
             let action = read_action(table);
             let policies = Policies::read(table, throttles);
-            let job = policies.apply(probe(name));
-            table.check("", problem_in(&job));
+            table.check("", probe::check(name, |job| policies.apply(job)));
             let triggers = read_triggers(table);
             let durable: Option<bool> = table.get("durable");
             let is_warm_up = !triggers.is_empty() && triggers.iter().all(|t| t.kind == Kind::After);
@@ -185,19 +183,6 @@ fn read_trigger(
 ) -> Option<TriggerSettings> {
     let mut settings = TriggerSettings::read(table, name, zone)?;
     settings.trigger = settings.trigger.data(data.unwrap_or_default());
-    let job = probe("job").trigger(settings.trigger.clone());
-    table.check("", problem_in(&job))?;
+    table.check("", probe::check_trigger(&settings.trigger))?;
     Some(settings)
-}
-
-/// A job that does nothing, through which to put settings to the scheduler's own checks.
-fn probe(name: &str) -> JobSpec {
-    JobSpec::new(name, |_| async { Ok(()) })
-}
-
-fn problem_in(job: &JobSpec) -> Result<(), String> {
-    job.check(Timestamp::now()).map_err(|error| match error {
-        SchedulerError::InvalidJob { problem, .. } => problem,
-        other => other.to_string(),
-    })
 }

@@ -5,6 +5,7 @@ pub mod command;
 pub mod daemon;
 pub mod job;
 pub mod moment;
+mod probe;
 pub mod service;
 pub mod store;
 mod table;

@@ -11,6 +11,7 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::moment::{DailyWindow, Day, Moment};
+use super::probe;
 use super::table::Table;
 
 pub const SCHEDULES: [&str; 6] = ["cron", "every", "fixed_delay", "calendar", "after", "at"];
@@ -54,7 +55,7 @@ pub fn read_zone(table: &mut Table) -> Option<TimeZone> {
 impl TriggerSettings {
     /// Reads every key but `data`, which in a job's own table is the job's.
     pub fn read(table: &mut Table, name: &str, zone: Option<TimeZone>) -> Option<Self> {
-        let schedule = read_schedule(table, zone.as_ref());
+        let schedule = read_schedule(table, name, zone.as_ref());
         // With a bad schedule the options are still read, for their own problems.
         let (trigger, kind) = schedule.unzip();
         let mut trigger = read_options(table, trigger.unwrap_or_else(Trigger::now), zone.as_ref());
@@ -70,7 +71,11 @@ impl TriggerSettings {
     }
 }
 
-fn read_schedule(table: &mut Table, zone: Option<&TimeZone>) -> Option<(Trigger, Kind)> {
+fn read_schedule(
+    table: &mut Table,
+    name: &str,
+    zone: Option<&TimeZone>,
+) -> Option<(Trigger, Kind)> {
     if !table.has("cron") {
         table.refuse_without(&["dialect"], "`cron`");
     }
@@ -97,6 +102,8 @@ fn read_schedule(table: &mut Table, zone: Option<&TimeZone>) -> Option<(Trigger,
             table.check(key, cron.and_then(Trigger::cron))?
         }
     };
+    // Checked before any option is added, so that the blame falls on this key.
+    table.check(key, probe::check_trigger(&recurring.clone().name(name)))?;
     Some((recurring, Kind::Recurring))
 }
 

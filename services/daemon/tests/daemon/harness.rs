@@ -1,0 +1,233 @@
+//! Runs the binary in a throw-away folder.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_hostling");
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A working folder with `config/default.toml`.
+pub struct Site(tempfile::TempDir);
+
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Site {
+    pub fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn new(config: &str) -> Self {
+        let site = Self::empty();
+        fs::create_dir(site.path("config")).unwrap();
+        site.configure(config);
+        site
+    }
+
+    pub fn configure(&self, config: &str) {
+        self.write("config/default.toml", config);
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    /// Empty if the file is missing.
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    pub fn lines(&self, name: &str) -> Vec<String> {
+        self.read(name).lines().map(str::to_owned).collect()
+    }
+
+    /// `program` in this folder, with none of the test's own settings in its environment.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.0.path()).env_clear();
+        command.env("PATH", std::env::var_os("PATH").unwrap());
+        command.env("TZ", "UTC").stdin(Stdio::null());
+        command
+    }
+
+    pub fn hostling(&self, arguments: &[&str]) -> Finished {
+        finish(self.command(BINARY).args(arguments))
+    }
+
+    pub fn start(&self) -> Daemon<'_> {
+        self.start_with(&mut self.command(BINARY))
+    }
+
+    /// Starts `command` as a terminal starts a foreground job: leading a process group.
+    pub fn start_with(&self, command: &mut Command) -> Daemon<'_> {
+        let log = File::create(self.path("log")).unwrap();
+        let child = command.process_group(0).stderr(log).spawn().unwrap();
+        Daemon { site: self, child }
+    }
+
+    #[track_caller]
+    pub fn wait_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
+        let start = Instant::now();
+        while !holds() {
+            let is_late = start.elapsed() > PATIENCE;
+            assert!(!is_late, "never saw {what}. Log:\n{}", self.read("log"));
+            std::thread::sleep(Duration::from_millis(15));
+        }
+    }
+
+    #[track_caller]
+    pub fn wait_for_lines(&self, name: &str, count: usize) -> Vec<String> {
+        let what = format!("{count} lines in {name}");
+        self.wait_until(&what, || self.read(name).matches('\n').count() >= count);
+        self.lines(name)
+    }
+
+    /// The process whose id a command has written, or is about to write, to the file `name`.
+    #[track_caller]
+    pub fn process(&self, name: &str) -> Process {
+        Process(self.wait_for_lines(name, 1)[0].parse().unwrap())
+    }
+
+    #[track_caller]
+    pub fn wait_for_end(&self, process: Process) {
+        self.wait_until("the process end", || !process.is_alive());
+    }
+}
+
+pub fn finish(command: &mut Command) -> Finished {
+    let output = command.output().unwrap();
+    Finished {
+        code: output.status.code(),
+        stdout: String::from_utf8(output.stdout).unwrap(),
+        stderr: String::from_utf8(output.stderr).unwrap(),
+    }
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.success()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn failure(self, code: i32) -> String {
+        assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
+        self.stderr
+    }
+}
+
+pub struct Daemon<'a> {
+    site: &'a Site,
+    child: Child,
+}
+
+impl Daemon<'_> {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        self.site.read("log")
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, text: &str) {
+        self.wait_for_count(text, 1);
+    }
+
+    #[track_caller]
+    pub fn wait_for_count(&self, text: &str, count: usize) {
+        let holds = || self.log().matches(text).count() >= count;
+        self.site.wait_until(&format!("{text:?} x{count}"), holds);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// A terminal sends it to the whole foreground group.
+    pub fn press_ctrl_c(&self) {
+        kill_process_group(Pid::from_child(&self.child), Signal::INT).unwrap();
+    }
+
+    #[track_caller]
+    pub fn exit_code(&mut self) -> Option<i32> {
+        let has_exited = || self.child.try_wait().unwrap().is_some();
+        self.site.wait_until("the daemon exit", has_exited);
+        self.child.wait().unwrap().code()
+    }
+
+    /// Stops it, requires a clean exit, and gives the log.
+    #[track_caller]
+    pub fn stop(mut self) -> String {
+        self.wait_for("host started");
+        self.signal(Signal::TERM);
+        assert_eq!(self.exit_code(), Some(0), "{}", self.log());
+        self.log()
+    }
+}
+
+impl Drop for Daemon<'_> {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Process(pub i32);
+
+impl Process {
+    /// A zombie is not alive: whether anyone reaps an orphan depends on the machine.
+    pub fn is_alive(self) -> bool {
+        let arguments = ["-o", "stat=", "-p", &self.0.to_string()];
+        let state = match fs::read_to_string(format!("/proc/{}/stat", self.0)) {
+            Ok(stat) => stat.rsplit(')').next().unwrap().to_owned(),
+            Err(_) if cfg!(target_os = "linux") => String::new(),
+            Err(_) => finish(Command::new("ps").args(arguments)).stdout,
+        };
+        !state.trim().is_empty() && !state.trim().starts_with('Z')
+    }
+}
+
+/// The shell text that waits until the test creates the file `name`.
+pub fn until_exists(name: &str) -> String {
+    // It also ends once the folder is gone, so a failed test leaves no process behind.
+    format!("while [ ! -e {name} ] && [ -e config ]; do sleep 0.02; done")
+}
+
+pub fn shipped(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../config")
+        .join(name)
+}
+
+#[track_caller]
+pub fn assert_in_order(text: &str, parts: &[&str]) {
+    let mut rest = text;
+    for part in parts {
+        let found = rest.split_once(part);
+        rest = found
+            .unwrap_or_else(|| panic!("no {part:?} in its turn:\n{text}"))
+            .1;
+    }
+}

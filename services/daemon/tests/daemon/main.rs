@@ -1,0 +1,13 @@
+//! The `hostling` binary, with real signals and real processes.
+
+mod check;
+mod commands;
+mod harness;
+mod logs;
+mod next;
+mod pid_one;
+mod policies;
+mod reload;
+mod services;
+mod shipped;
+mod stopping;
