@@ -170,24 +170,15 @@ impl Scheduler {
     /// [rescheduled](Self::reschedule).
     pub async fn replace_job(&self, job: JobSpec) -> Result<(), SchedulerError> {
         self.check(&job)?;
-        let (key, limit) = (job.key().clone(), job.definition.settings.max_concurrency);
-        if self.engine.durable().is_some() && job.durable && self.engine.memory.has_job(&key) {
-            return Err(SchedulerError::invalid(
-                &key,
-                "it is not durable; remove it and add it anew",
-            ));
-        }
-        match job.durable {
-            true => {
-                self.engine
-                    .store_of(&key)
-                    .put_job(job, Put::Replace)
-                    .await?
+        let store = match job.durable {
+            true if self.engine.durable().is_some() && self.engine.memory.has_job(job.key()) => {
+                let problem = "it is not durable; remove it and add it anew";
+                return Err(SchedulerError::invalid(job.key(), problem));
             }
-            false => self.engine.memory.put_job(job, Put::Replace).await?,
-        }
-        self.engine.runner().set_job_limit(&key, limit);
-        Ok(())
+            true => self.engine.store_of(job.key()),
+            false => &self.engine.memory,
+        };
+        store.put_job(job, Put::Replace).await
     }
 
     /// Removes a job with its triggers, history and waiting runs. Runs that have begun finish.

@@ -6,15 +6,6 @@
 use super::priority::Priority;
 use super::queue::{Queue, Ticket};
 
-/// What became of an item given to [`Admission::offer`].
-#[derive(Debug)]
-pub(crate) enum Offer<T> {
-    /// It counts as running until [`Admission::release`].
-    Admitted(T),
-    /// It waits for [`Admission::pop`].
-    Queued(Ticket),
-}
-
 /// A concurrency limit and the items that wait for it. It allocates nothing until one waits.
 #[derive(Debug)]
 pub(crate) struct Admission<T> {
@@ -47,14 +38,20 @@ impl<T> Admission<T> {
         self.queue.len()
     }
 
-    /// Admits an item of weight 1 now, or queues it.
-    pub(crate) fn offer(&mut self, item: T, priority: Priority) -> Offer<T> {
+    /// Admits an item of weight 1 now and gives it back, or queues it for [`pop`](Self::pop).
+    pub(crate) fn offer(&mut self, item: T, priority: Priority) -> Option<T> {
         if self.has_turn(priority, 1) {
             self.occupy(1);
-            Offer::Admitted(item)
+            Some(item)
         } else {
-            Offer::Queued(self.queue.push(item, priority, 1))
+            self.queue.push(item, priority, 1);
+            None
         }
+    }
+
+    /// The waiting items.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.queue.iter().map(|(_, entry)| &entry.item)
     }
 
     /// Admits the first waiting item, if there is room for it.
@@ -91,7 +88,7 @@ impl<T> Admission<T> {
         self.fits(entry.weight).then_some((ticket, entry.weight))
     }
 
-    pub(super) fn occupy(&mut self, weight: u32) {
+    pub(crate) fn occupy(&mut self, weight: u32) {
         self.running += u64::from(weight);
     }
 
@@ -104,21 +101,14 @@ impl<T> Admission<T> {
 mod tests {
     use super::*;
 
-    fn queued<T: std::fmt::Debug>(offer: Offer<T>) -> Ticket {
-        match offer {
-            Offer::Queued(ticket) => ticket,
-            Offer::Admitted(item) => panic!("{item:?} was admitted"),
-        }
-    }
-
     #[test]
     fn items_start_by_priority_then_arrival_as_room_appears() {
         let mut admission = Admission::new(Some(1));
         let first = admission.offer('a', Priority::LOW);
-        assert!(matches!(first, Offer::Admitted('a')));
-        queued(admission.offer('b', Priority::LOW));
-        queued(admission.offer('c', Priority::HIGH));
-        queued(admission.offer('d', Priority::HIGH));
+        assert_eq!(first, Some('a'));
+        assert_eq!(admission.offer('b', Priority::LOW), None);
+        assert_eq!(admission.offer('c', Priority::HIGH), None);
+        assert_eq!(admission.offer('d', Priority::HIGH), None);
         assert_eq!(admission.pop(), None);
         admission.release(1);
         assert_eq!((admission.pop(), admission.pop()), (Some('c'), None));
@@ -130,10 +120,10 @@ mod tests {
     #[test]
     fn a_spent_ticket_does_not_remove_the_next_user_of_its_slot() {
         let mut admission = Admission::new(Some(0));
-        let spent = queued(admission.offer('a', Priority::NORMAL));
+        let spent = admission.queue.push('a', Priority::NORMAL, 1);
         assert_eq!(admission.remove(spent), Some('a'));
-        queued(admission.offer('b', Priority::NORMAL));
-        queued(admission.offer('c', Priority::HIGHEST));
+        assert_eq!(admission.offer('b', Priority::NORMAL), None);
+        assert_eq!(admission.offer('c', Priority::HIGHEST), None);
         assert_eq!(admission.remove(spent), None);
         assert_eq!(admission.drain().collect::<String>(), "cb");
     }

@@ -77,6 +77,8 @@ pub(crate) enum Flag {
     Released = 16,
     /// A tick was skipped because of it.
     Overran = 32,
+    /// It counts towards its job's limit.
+    Counted = 64,
 }
 
 #[derive(Debug, Default)]

@@ -8,20 +8,36 @@ use slab::Slab;
 
 use super::ledger::Dispatch;
 use crate::scheduler::job::key::JobKey;
-use crate::scheduler::run::live::Run;
-use crate::throttle::admission::{Admission, Offer};
+use crate::scheduler::run::live::{Flag, Run};
+use crate::throttle::admission::Admission;
 
 pub(super) struct Lines {
-    /// Only jobs that have a limit and a run.
-    by_job: HashMap<JobKey, Admission<Dispatch>>,
+    /// Jobs in memory that have a limit and a run, or whose limit has changed. A database holds
+    /// its own jobs to their limits, across nodes.
+    by_job: HashMap<JobKey, JobLine>,
     overall: Admission<Dispatch>,
     /// Admitted, and not yet taken up.
     ready: VecDeque<Dispatch>,
     taken: Slab<Arc<Run>>,
 }
 
+struct JobLine {
+    admission: Admission<Dispatch>,
+    /// Tickets written earlier have another limit, so the line has to remember the right one.
+    has_changed: bool,
+}
+
 /// The places under the limits that a run holds, to be given back with [`Lines::release`].
 pub(super) struct Seat(usize);
+
+impl JobLine {
+    fn new(limit: Option<u32>) -> Self {
+        Self {
+            admission: Admission::new(limit),
+            has_changed: false,
+        }
+    }
+}
 
 impl Lines {
     pub(super) fn new() -> Self {
@@ -42,22 +58,48 @@ impl Lines {
         self.admit_overall();
     }
 
-    pub(super) fn set_job_limit(&mut self, job: &JobKey, limit: Option<u32>) {
+    pub(super) fn change_job_limit(&mut self, job: &JobKey, limit: Option<u32>) {
+        let past_the_line = self.admitted().chain(self.overall.iter().map(|it| &it.run));
+        let uncounted = past_the_line
+            .filter(|run| run.ticket.id.is_in_memory() && run.ticket.job.key == *job)
+            .filter(|run| run.mark(Flag::Counted))
+            .count();
+        let line = self
+            .by_job
+            .entry(job.clone())
+            .or_insert_with(|| JobLine::new(limit));
+        (0..uncounted).for_each(|_| line.admission.occupy(1));
+        line.admission.set_limit(limit);
+        line.has_changed = true;
+        self.admit_job(job);
+    }
+
+    /// Forgets the limit of a job that has been removed, once its runs have ended.
+    pub(super) fn forget_job(&mut self, job: &JobKey) {
         if let Some(line) = self.by_job.get_mut(job) {
-            line.set_limit(limit);
+            line.has_changed = false;
             self.admit_job(job);
         }
     }
 
+    /// Whether the job has a line, which would hold a new job of that key to the old one's limit.
+    pub(super) fn has_line(&self, job: &JobKey) -> bool {
+        self.by_job.contains_key(job)
+    }
+
     pub(super) fn join(&mut self, dispatch: Dispatch) {
         let ticket = &dispatch.run.ticket;
-        let Some(limit) = ticket.job.settings.max_concurrency else {
+        let (job, limit) = (&ticket.job.key, ticket.job.settings.max_concurrency);
+        if !ticket.id.is_in_memory() || (limit.is_none() && !self.has_line(job)) {
             return self.join_overall(dispatch);
-        };
-        let line = self.by_job.entry(ticket.job.key.clone());
-        let line = line.or_insert_with(|| Admission::new(Some(limit)));
+        }
+        let line = self
+            .by_job
+            .entry(job.clone())
+            .or_insert_with(|| JobLine::new(limit));
         let priority = ticket.priority;
-        if let Offer::Admitted(dispatch) = line.offer(dispatch, priority) {
+        dispatch.run.mark(Flag::Counted);
+        if let Some(dispatch) = line.admission.offer(dispatch, priority) {
             self.join_overall(dispatch);
         }
     }
@@ -71,10 +113,10 @@ impl Lines {
         let run = self.taken.remove(seat.0);
         let job = &run.ticket.job;
         // The job's next run joins the overall line first, so that its priority counts there.
-        if job.settings.max_concurrency.is_some()
+        if run.is(Flag::Counted)
             && let Some(line) = self.by_job.get_mut(&job.key)
         {
-            line.release(1);
+            line.admission.release(1);
             self.admit_job(&job.key);
         }
         self.overall.release(1);
@@ -92,15 +134,20 @@ impl Lines {
     /// Takes out every run that waits for a limit. It is for shutdown: those from the overall line
     /// keep their places under their jobs' limits.
     pub(super) fn take_waiting(&mut self) -> Vec<Dispatch> {
-        let by_job = self.by_job.values_mut().flat_map(Admission::drain);
+        let by_job = self
+            .by_job
+            .values_mut()
+            .flat_map(|line| line.admission.drain());
         by_job.chain(self.overall.drain()).collect()
     }
 
     fn admit_job(&mut self, job: &JobKey) {
         while let Some(line) = self.by_job.get_mut(job) {
-            match line.pop() {
+            match line.admission.pop() {
                 Some(dispatch) => self.join_overall(Dispatch::after_wait(dispatch.run)),
-                None if line.running() == 0 => _ = self.by_job.remove(job),
+                None if line.admission.running() == 0 && !line.has_changed => {
+                    _ = self.by_job.remove(job)
+                }
                 None => break,
             }
         }
@@ -108,7 +155,7 @@ impl Lines {
 
     fn join_overall(&mut self, dispatch: Dispatch) {
         let priority = dispatch.run.ticket.priority;
-        if let Offer::Admitted(dispatch) = self.overall.offer(dispatch, priority) {
+        if let Some(dispatch) = self.overall.offer(dispatch, priority) {
             self.ready.push_back(dispatch);
         }
     }

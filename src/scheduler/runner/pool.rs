@@ -88,8 +88,22 @@ impl Runner {
         self.change_lines(|lines| lines.set_limit(limit));
     }
 
-    pub(crate) fn set_job_limit(self: &Arc<Self>, job: &JobKey, limit: Option<u32>) {
-        self.change_lines(|lines| lines.set_job_limit(job, limit));
+    /// Tells of a job in memory that has been added or replaced.
+    pub(crate) fn set_job_limit(
+        self: &Arc<Self>,
+        job: &JobKey,
+        limit: Option<u32>,
+        has_changed: bool,
+    ) {
+        self.change_lines(|lines| {
+            if has_changed || lines.has_line(job) {
+                lines.change_job_limit(job, limit);
+            }
+        });
+    }
+
+    pub(crate) fn forget_job(self: &Arc<Self>, job: &JobKey) {
+        self.change_lines(|lines| lines.forget_job(job));
     }
 
     /// The runs that are going, or about to, and that `wanted` picks.

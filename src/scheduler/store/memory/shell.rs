@@ -157,6 +157,14 @@ impl MemoryStore {
         })
     }
 
+    fn remove(&self, job: &JobKey) -> Result {
+        self.write(|book, now| {
+            book.remove_job(job, now)?;
+            self.runner.forget_job(job);
+            Ok(())
+        })
+    }
+
     fn dispatch(&self, mut state: parking_lot::MutexGuard<'_, State>) {
         let mut ready = std::mem::take(&mut state.book.runs.outbox);
         drop(state);
@@ -262,17 +270,28 @@ impl Backend for MemoryStore {
             job.handler =
                 Some(handler.map_err(|problem| SchedulerError::invalid(job.key(), problem))?);
         }
-        self.write(|book, now| book.put_job(job, put, now))
+        let (key, limit) = (job.key().clone(), job.definition.settings.max_concurrency);
+        self.write(|book, now| {
+            let old = book
+                .slots
+                .by_key
+                .get(&key)
+                .map(|&id| &book.slots.job(id).definition);
+            let has_changed = old.is_some_and(|old| old.settings.max_concurrency != limit);
+            book.put_job(job, put, now)?;
+            self.runner.set_job_limit(&key, limit, has_changed);
+            Ok(())
+        })
     }
 
     async fn remove_job(&self, job: &JobKey) -> Result {
-        self.write(|book, now| book.remove_job(job, now))
+        self.remove(job)
     }
 
     /// At shutdown the job stays, so that its history can be read afterwards.
     fn withdraw(&self, job: &JobKey) {
         if !self.ledger.lifetime.is_stopping() {
-            _ = self.write(|book, now| book.remove_job(job, now));
+            _ = self.remove(job);
         }
     }
 

@@ -1,0 +1,92 @@
+use hostling::Result;
+use hostling::scheduler::Trigger;
+use hostling::throttle::{Limits, Priority, Throttle};
+
+use crate::stage::{Stage, pass, secs};
+
+#[tokio::test(start_paused = true)]
+async fn a_jobs_limit_spans_its_triggers_and_drops_nothing() -> Result {
+    let mut stage = Stage::new();
+    let at_one = |name: &str| Trigger::after(secs(1)).name(name);
+    let job = ["x", "y", "z"]
+        .map(at_one)
+        .into_iter()
+        .fold(stage.job("a", 5), |job, it| job.trigger(it));
+    stage.start([job.max_concurrency(2)]).await?;
+    pass(20).await;
+    assert_eq!(stage.diary.take(), "a@1 a@1 a@6");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn priority_decides_who_goes_first_under_the_schedulers_limit() -> Result {
+    let mut stage = Stage::new();
+    stage.scheduler.max_concurrency(1)?;
+    let job = |key, after, priority| {
+        stage
+            .job(key, 5)
+            .trigger(Trigger::after(secs(after)).priority(priority))
+    };
+    let jobs = [
+        job("low", 1, Priority::LOW),
+        job("normal", 1, Priority::NORMAL),
+        job("late", 2, Priority::NORMAL),
+        job("urgent", 3, Priority::HIGHEST),
+    ];
+    stage.start(jobs).await?;
+    pass(20).await;
+    assert_eq!(stage.diary.take(), "normal@1 urgent@6 late@11 low@16");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn raising_a_limit_lets_waiting_runs_start_with_the_new_code() -> Result {
+    let mut stage = Stage::new();
+    stage.scheduler.max_concurrency(2)?;
+    stage.start([stage.job("a", 60).max_concurrency(1)]).await?;
+    stage.scheduler.enqueue_many(["a"; 3]).await?;
+    pass(1).await;
+    let diary = stage.diary.clone();
+    let new = hostling::scheduler::JobSpec::new("a", move |_| {
+        diary.write("new");
+        std::future::pending()
+    });
+    stage.scheduler.replace_job(new).await?;
+    pass(1).await;
+    stage.scheduler.max_concurrency(3)?;
+    pass(1).await;
+    assert_eq!(stage.diary.take(), "a@0 new@1 new@2");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_limit_counts_the_runs_that_are_going() -> Result {
+    let mut stage = Stage::new();
+    stage.start([stage.job("a", 10)]).await?;
+    stage.scheduler.enqueue_many(["a"; 2]).await?;
+    pass(1).await;
+    stage
+        .scheduler
+        .replace_job(stage.job("a", 10).max_concurrency(1))
+        .await?;
+    stage.scheduler.enqueue_many(["a"; 2]).await?;
+    pass(30).await;
+    assert_eq!(stage.diary.take(), "a@0 a@0 a@10 a@20");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttle_spaces_the_real_starts_and_its_wait_is_outside_the_timeout() -> Result {
+    let mut stage = Stage::new();
+    stage
+        .scheduler
+        .register_throttle("api", Throttle::new(Limits::new().spacing(secs(10)))?)?;
+    stage
+        .start(["a", "b"].map(|key| stage.job(key, 1).throttle("api").timeout(secs(2))))
+        .await?;
+    for run in stage.scheduler.enqueue_many(["a", "b", "a"]).await? {
+        assert!(run.outcome().await?.is_success());
+    }
+    assert_eq!(stage.diary.take(), "a@0 b@10 a@20");
+    Ok(())
+}

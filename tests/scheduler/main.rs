@@ -1,0 +1,16 @@
+//! The scheduler in memory, to the millisecond on paused time. What every store must do alike is
+//! in `tests/stores`.
+
+mod built_ins;
+mod clock_changes;
+mod data;
+mod events;
+mod failures;
+mod history;
+mod limits;
+mod model;
+mod refusals;
+mod shutdown;
+mod stage;
+mod threads;
+mod triggers;
