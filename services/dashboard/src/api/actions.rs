@@ -1,0 +1,129 @@
+//! What an operator can do. Each action is logged, without its data.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use hostling::scheduler::{JobData, RunId, RunRequest, Scope};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tracing::info;
+
+use super::input::Body;
+use crate::problem::{Problem, Result, in_time};
+use crate::site::SiteState;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NewRun {
+    job: String,
+    data: Option<JobData>,
+    idempotency_key: Option<String>,
+}
+
+/// Everything has to be asked for by name, so that an empty body pauses nothing.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Switch {
+    #[serde(default)]
+    all: bool,
+    group: Option<String>,
+    job: Option<String>,
+    trigger: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct JobOrRun {
+    job: Option<String>,
+    run: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OneRun {
+    run: String,
+}
+
+pub(crate) async fn run(
+    State(site): SiteState,
+    Body(new): Body<NewRun>,
+) -> Result<(StatusCode, Json<Value>)> {
+    let mut request = RunRequest::new(&new.job).data(new.data.unwrap_or_default());
+    if let Some(key) = new.idempotency_key {
+        request = request.idempotency_key(key);
+    }
+    let run = in_time(site.scheduler.enqueue(request)).await?;
+    info!(job = ?new.job, run = %run.id(), "an operator requested a run");
+    let answer = json!({ "run": run.id(), "duplicate": run.is_duplicate() });
+    Ok((StatusCode::ACCEPTED, Json(answer)))
+}
+
+pub(crate) async fn pause(
+    State(site): SiteState,
+    Body(switch): Body<Switch>,
+) -> Result<StatusCode> {
+    let scope = switch.scope()?;
+    in_time(site.scheduler.pause(scope.clone())).await?;
+    info!(?scope, "an operator paused triggers");
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(crate) async fn resume(
+    State(site): SiteState,
+    Body(switch): Body<Switch>,
+) -> Result<StatusCode> {
+    let scope = switch.scope()?;
+    in_time(site.scheduler.resume(scope.clone())).await?;
+    info!(?scope, "an operator resumed triggers");
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(crate) async fn interrupt(
+    State(site): SiteState,
+    Body(JobOrRun { job, run }): Body<JobOrRun>,
+) -> Result<Json<Value>> {
+    let interrupted = match (&job, &run) {
+        (Some(job), None) => in_time(site.scheduler.interrupt_job(job)).await?,
+        (None, Some(run)) => (in_time(site.scheduler.interrupt_run(run_id(run)?)).await?).into(),
+        _ => return Err(Problem::bad_request("give either `job` or `run`")),
+    };
+    info!(job, run, interrupted, "an operator interrupted runs");
+    Ok(Json(json!({ "interrupted": interrupted })))
+}
+
+pub(crate) async fn retry(
+    State(site): SiteState,
+    Body(OneRun { run }): Body<OneRun>,
+) -> Result<(StatusCode, Json<Value>)> {
+    let run = in_time(site.scheduler.retry_failed(run_id(&run)?)).await?;
+    info!(run = %run.id(), "an operator retried a failed run");
+    Ok((StatusCode::ACCEPTED, Json(json!({ "run": run.id() }))))
+}
+
+pub(crate) async fn discard(
+    State(site): SiteState,
+    Body(OneRun { run }): Body<OneRun>,
+) -> Result<StatusCode> {
+    let run = run_id(&run)?;
+    in_time(site.scheduler.discard_failed(run)).await?;
+    info!(%run, "an operator discarded a failed run");
+    Ok(StatusCode::NO_CONTENT)
+}
+
+impl Switch {
+    fn scope(self) -> Result<Scope> {
+        match (self.all, self.group, self.job, self.trigger) {
+            (true, None, None, None) => Ok(Scope::All),
+            (false, Some(group), None, None) => Ok(Scope::Group(group)),
+            (false, None, Some(job), None) => Ok(job.into()),
+            (false, None, Some(job), Some(trigger)) => Ok((job, trigger).into()),
+            _ => Err(Problem::bad_request(
+                "give one of `job`, `job` and `trigger`, `group`, or `\"all\": true`",
+            )),
+        }
+    }
+}
+
+fn run_id(text: &str) -> Result<RunId> {
+    (text.trim().parse()).map_err(|_| Problem::bad_request(format!("{text:?} is not a run id")))
+}

@@ -1,0 +1,8 @@
+//! The JSON API. Names travel in the query or the body, since a path cannot hold every name: a
+//! browser would resolve a job called `..`.
+
+pub(crate) mod actions;
+pub(crate) mod host;
+mod input;
+pub(crate) mod jobs;
+mod shapes;

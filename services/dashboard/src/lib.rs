@@ -1,0 +1,36 @@
+//! A web page, a JSON API, probes and Prometheus metrics for a [`hostling::Host`].
+//!
+//! [`Dashboard`] is a hosted service with a port of its own. [`Routes`] is the same thing as an
+//! axum router, to nest in your own application. In both, all but `/healthz` and `/readyz` needs
+//! a [`Token`].
+//!
+//! ```no_run
+//! use hostling::{Host, Result};
+//! use hostling_dashboard::Dashboard;
+//!
+//! #[tokio::main]
+//! async fn main() -> Result {
+//!     let mut host = Host::new();
+//!     host.add_hosted_service(Dashboard::new("127.0.0.1:9190"));
+//!     Ok(host.run().await?)
+//! }
+//! ```
+
+mod api;
+mod guard;
+mod metrics;
+mod outcome;
+mod page;
+mod probes;
+mod problem;
+mod routes;
+mod server;
+mod service;
+mod settings;
+mod site;
+mod token;
+mod token_file;
+
+pub use routes::Routes;
+pub use service::Dashboard;
+pub use token::{Token, TokenError};

@@ -1,0 +1,87 @@
+//! Answers a scrape.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use hostling::scheduler::Overview;
+use hostling::throttle::Throttle;
+use hostling::{ServiceSnapshot, ServiceState};
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+
+use super::labels::bounded;
+use super::runs::RunMetrics;
+use crate::problem::in_time;
+use crate::site::SiteState;
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type ByName<M> = Family<[(&'static str, String); 1], M>;
+
+/// A store that is away costs only its own gauges: that is when the rest are needed most.
+pub(crate) async fn scrape(State(site): SiteState, runs: Arc<RunMetrics>) -> impl IntoResponse {
+    let overview = in_time(site.scheduler.overview()).await;
+    let mut registry = Registry::with_prefix("hostling");
+    let store_up = ConstGauge::new(i64::from(overview.is_ok()));
+    registry.register("store_up", "Whether the job store answered", store_up);
+    if let Ok(overview) = overview {
+        register_overview(&mut registry, &overview);
+    }
+    runs.register(&mut registry);
+    register_services(&mut registry, &site.context.health().services());
+    register_throttles(&mut registry, &site.scheduler.throttles());
+
+    let mut text = String::new();
+    encode(&mut text, &registry).expect("writing to a string cannot fail");
+    ([(CONTENT_TYPE, OPEN_METRICS)], text)
+}
+
+fn register_overview(registry: &mut Registry, overview: &Overview) {
+    let mut gauge = |name, help, value: u64| {
+        registry.register(name, help, ConstGauge::new(value as i64));
+    };
+    gauge("jobs", "Jobs", overview.jobs);
+    gauge("triggers", "Triggers", overview.triggers);
+    gauge("running_runs", "Runs that are going", overview.running);
+    gauge("waiting_runs", "Runs that are queued", overview.waiting);
+    gauge("failed_runs", "Failed runs kept", overview.failed_runs);
+    gauge("paused", "Whether all is paused", overview.paused.into());
+    gauge("nodes", "Live nodes", overview.nodes.len() as u64);
+}
+
+fn register_services(registry: &mut Registry, services: &[ServiceSnapshot]) {
+    let up = ByName::<Gauge>::default();
+    let [restarts, failures] = <[ByName<Counter>; 2]>::default();
+    for (position, service) in services.iter().enumerate() {
+        let labels = [("service_name", bounded(position, &service.name))];
+        let is_up = service.state == ServiceState::Running;
+        up.get_or_create(&labels).inc_by(is_up.into());
+        restarts.get_or_create(&labels).inc_by(service.restarts);
+        failures.get_or_create(&labels).inc_by(service.failures);
+    }
+    registry.register("service_up", "Whether a service is running", up);
+    registry.register("service_restarts", "Restarts of a service", restarts);
+    registry.register("service_failures", "Failures of a service", failures);
+}
+
+fn register_throttles(registry: &mut Registry, throttles: &BTreeMap<String, Throttle>) {
+    let [running, waiting] = <[ByName<Gauge>; 2]>::default();
+    let [started, refused] = <[ByName<Counter>; 2]>::default();
+    for (position, (name, throttle)) in throttles.iter().enumerate() {
+        let (labels, stats) = ([("throttle", bounded(position, name))], throttle.stats());
+        running.get_or_create(&labels).inc_by(stats.running as i64);
+        waiting.get_or_create(&labels).inc_by(stats.waiting as i64);
+        started.get_or_create(&labels).inc_by(stats.started);
+        refused.get_or_create(&labels).inc_by(stats.refused);
+    }
+    registry.register("throttle_running", "Calls that are going", running);
+    registry.register("throttle_waiting", "Calls that wait", waiting);
+    registry.register("throttle_started", "Calls started", started);
+    registry.register("throttle_refused", "Calls refused", refused);
+}

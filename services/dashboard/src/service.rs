@@ -1,0 +1,161 @@
+//! The dashboard as a hosted service.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use axum::Router;
+use hostling::{CancellationToken, HostContext, HostedService, Result, async_trait};
+use tempfile::TempPath;
+use tokio::net::TcpListener;
+
+use crate::routes::Routes;
+use crate::server::Server;
+use crate::token::Token;
+use crate::token_file;
+
+/// Serves the dashboard on a port of its own, over plain HTTP.
+///
+/// Add it before other services, so that the probes answer while those start and stop.
+///
+/// Given no token, it makes one and writes it to a temporary file that only this user can read.
+/// The log names the file, which is removed at shutdown.
+///
+/// ```
+/// use hostling::Host;
+/// use hostling_dashboard::Dashboard;
+///
+/// let dashboard = Dashboard::new("127.0.0.1:9190").token_file("dashboard.token");
+/// Host::new().add_hosted_service(dashboard.read_only(true));
+/// ```
+#[derive(Debug)]
+#[must_use = "a dashboard does nothing until it is added to a host"]
+pub struct Dashboard {
+    address: String,
+    listener: Option<std::net::TcpListener>,
+    source: TokenSource,
+    read_only: bool,
+    context: Option<HostContext>,
+    /// Outlives a restart of the service, so that the token and the metrics do.
+    prepared: Option<Prepared>,
+    server: Option<Server>,
+}
+
+#[derive(Debug)]
+enum TokenSource {
+    Given(Token),
+    File(PathBuf),
+    Generated,
+}
+
+#[derive(Debug)]
+struct Prepared {
+    router: Router,
+    generated_token: Option<TempPath>,
+}
+
+impl Dashboard {
+    /// A dashboard that listens on a host and port, such as `"127.0.0.1:9190"`.
+    pub fn new(address: impl ToString) -> Self {
+        Self {
+            address: address.to_string(),
+            listener: None,
+            source: TokenSource::Generated,
+            read_only: false,
+            context: None,
+            prepared: None,
+            server: None,
+        }
+    }
+
+    /// A dashboard on a socket that is bound already, as when the system is to choose the port.
+    pub fn from_listener(listener: std::net::TcpListener) -> std::io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        let address = listener.local_addr()?;
+        Ok(Self {
+            listener: Some(listener),
+            ..Self::new(address)
+        })
+    }
+
+    /// The token that opens it.
+    pub fn token(mut self, token: Token) -> Self {
+        self.source = TokenSource::Given(token);
+        self
+    }
+
+    /// Reads the token from a file at start-up. A missing file is made, with a new token that only
+    /// this user can read, and is kept.
+    pub fn token_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.source = TokenSource::File(path.into());
+        self
+    }
+
+    /// Refuses every action, and leaves its button off the page.
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.read_only = read_only;
+        self
+    }
+
+    async fn bind(&mut self) -> std::io::Result<TcpListener> {
+        match self.listener.take() {
+            Some(listener) => TcpListener::from_std(listener),
+            None => TcpListener::bind(&self.address).await,
+        }
+    }
+
+    fn prepare(&self) -> Result<Prepared> {
+        let context = self.context.as_ref();
+        let context = context.context("the dashboard was not added to a host")?;
+        let (token, generated_token) = match &self.source {
+            TokenSource::Given(token) => (token.clone(), None),
+            TokenSource::File(path) => (token_file::read_or_create(path)?, None),
+            TokenSource::Generated => {
+                token_file::temporary().map(|(token, path)| (token, Some(path)))?
+            }
+        };
+        let routes = Routes::new(context, token).read_only(self.read_only);
+        Ok(Prepared {
+            router: routes.into_router(),
+            generated_token,
+        })
+    }
+}
+
+#[async_trait]
+impl HostedService for Dashboard {
+    fn name(&self) -> String {
+        "dashboard".into()
+    }
+
+    fn attach(&mut self, context: &HostContext) {
+        self.context = Some(context.clone());
+    }
+
+    async fn start(&mut self, _: CancellationToken) -> Result {
+        let bound = self.bind().await;
+        let listener = bound.with_context(|| format!("cannot listen on {:?}", self.address))?;
+        let address = listener.local_addr()?;
+        let prepared = self.prepared.take().map_or_else(|| self.prepare(), Ok)?;
+        let token_file = match &self.source {
+            TokenSource::File(path) => Some(path.as_path()),
+            _ => prepared.generated_token.as_deref(),
+        };
+        tracing::info!(
+            token_file = token_file.map(tracing::field::debug),
+            "the dashboard is at http://{address}/"
+        );
+        self.server = Some(Server::spawn(listener, prepared.router.clone()));
+        self.prepared = Some(prepared);
+        Ok(())
+    }
+
+    async fn stop(&mut self, time_is_up: CancellationToken) -> Result {
+        if let Some(server) = self.server.take() {
+            time_is_up.run_until_cancelled(server.stop()).await;
+        }
+        if (self.context.as_ref()).is_some_and(|context| context.lifetime().is_stopping()) {
+            self.prepared = None;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+// The buttons that change something, with their questions and answers.
+
+import { parseJson, post } from "./api.js";
+import { h } from "./dom.js";
+import { plural, sentence } from "./format.js";
+
+const TOAST_MS = 5000;
+const dialog = document.querySelector("dialog");
+let toastTimer;
+let canAct = false;
+
+export const allowActions = (allowed) => (canAct = allowed);
+
+export function runButton(job, label = "Run", kind = "button") {
+  return button(kind, label, job, () => {
+    const input = h("textarea", { id: "data", rows: 6, spellcheck: "false", placeholder: '{ "CustomerId": 7 }' });
+    const field = [h("label", { for: "data" }, "Data"), input, h("p.muted.small", "Optional. A JSON object, laid over the job's data key by key.")];
+    // If an answer is lost and the operator tries again, the job still runs once.
+    const idempotency_key = `dashboard-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+    ask(`Run ${job} now`, field, "Run", async () => {
+      const { run, duplicate } = await post("run", { job, data: readData(input.value), idempotency_key });
+      return duplicate ? `Run ${run} was already queued by the first try.` : `Run ${run} is queued.`;
+    });
+  });
+}
+
+// `scope` is the body of the API's `pause`.
+export function pauseButton(scope, isPaused, suffix = "") {
+  const what = scope.all ? "everything" : scope.group ? `the group ${scope.group}` : scope.trigger ? `the trigger ${scope.trigger}` : scope.job;
+  const [verb, done] = isPaused ? ["Resume", "Resumed"] : ["Pause", "Paused"];
+  const change = () => post(verb.toLowerCase(), scope).then(() => `${done} ${what}.`);
+  return button("button", verb + suffix, what, () => {
+    if (isPaused || scope.job) return attempt(change);
+    ask(`Pause ${what}?`, h("p.muted", "Its triggers stop firing until you resume them. Runs that have begun go on."), verb, change);
+  });
+}
+
+// A job's own switch has no effect to show while its group, or everything, is paused.
+export function jobPauseButton(job, overview) {
+  const isHeld = overview?.paused || overview?.paused_groups.includes(job.group);
+  return !isHeld && pauseButton({ job: job.key }, job.paused);
+}
+
+export function interruptButton(job) {
+  return button("button", "Interrupt", job, () =>
+    ask(`Interrupt ${job}?`, h("p.muted", "Its runs that are going are asked to stop, and are not retried."), "Interrupt", async () => {
+      const { interrupted } = await post("interrupt", { job });
+      return `Interrupted ${plural(interrupted, "run")}.`;
+    }));
+}
+
+export function retryButton(run) {
+  return button("button", "Retry", `run ${run}`, () => attempt(() => post("retry", { run }).then(() => `Run ${run} is queued again.`)));
+}
+
+export function discardButton(run) {
+  return button("button", "Discard", `run ${run}`, () =>
+    ask(`Discard run ${run}?`, h("p.muted", "It can no longer be retried."), "Discard", () => post("discard", { run }).then(() => `Discarded run ${run}.`)));
+}
+
+function button(kind, label, subject, act) {
+  // The second half of a double click would land on the Resume that the first half made.
+  const onclick = (event) => event.detail < 2 && act();
+  const key = label.replace("Resume", "Pause");
+  return canAct && h(kind, { key, "aria-label": `${label}: ${subject}`, onclick }, label);
+}
+
+function readData(text) {
+  if (!text.trim()) return null;
+  let data;
+  try {
+    data = parseJson(text.trim());
+  } catch (error) {
+    throw new Error(`the data is not JSON: ${error.message}`);
+  }
+  if (!text.trim().startsWith("{")) throw new Error("the data must be a JSON object, in braces");
+  return data;
+}
+
+// `change` resolves to the words that announce it.
+async function perform(change) {
+  toast("p", await change());
+  dispatchEvent(new Event("acted"));
+}
+
+export const attempt = (change) => perform(change).catch((error) => toast("p.bad", sentence(error.message)));
+
+// The dialog stays open after a refusal, so that what was typed is not lost.
+function ask(question, content, verb, change) {
+  const problem = h("p.error", { role: "alert" });
+  let isSending = false;
+  const onsubmit = async (event) => {
+    event.preventDefault();
+    if (isSending) return;
+    isSending = true;
+    try {
+      await perform(change);
+      if (form.isConnected) dialog.close();
+    } catch (error) {
+      problem.textContent = sentence(error.message);
+    }
+    isSending = false;
+  };
+  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+  const form = h("form", { onsubmit }, h("h2", { id: "question" }, question), content, problem, h("div.actions", cancel, h("button.primary", verb)));
+  dialog.replaceChildren(form);
+  dialog.showModal();
+}
+
+function toast(kind, text) {
+  const place = document.getElementById("toast");
+  place.replaceChildren(...(text ? [h(kind, text)] : []));
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => place.replaceChildren(), TOAST_MS);
+}
