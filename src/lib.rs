@@ -5,6 +5,7 @@ pub mod config;
 pub mod cron;
 mod host;
 mod logging;
+pub mod mailbox;
 
 pub mod retry;
 pub mod scheduler;
@@ -31,3 +32,7 @@ mod cron_doc {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/throttle.md")]
 mod throttle_doc {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/mailbox.md")]
+mod mailbox_doc {}

@@ -1,0 +1,103 @@
+//! What a mailbox holds, and whose turn it is. No clock is read here.
+//!
+//! A due timer is never moved into the queue. It takes its turn from where it is, so it needs no
+//! room, and can be cancelled until the handler has it.
+
+use std::collections::VecDeque;
+
+use super::timers::{Line, Now, Payload, Pending, TimerId, Timers, Turn};
+
+struct Letter<M> {
+    turn: Turn,
+    holds_room: bool,
+    message: M,
+}
+
+pub(super) struct Delivery<M> {
+    pub payload: Payload<M>,
+    /// Whether taking it has made room for another sender.
+    pub frees_room: bool,
+}
+
+pub(super) struct Inbox<M> {
+    letters: VecDeque<Letter<M>>,
+    pub timers: Timers<M>,
+    /// Wraps. Serials are only compared within one slot or one nanosecond.
+    serial: u32,
+}
+
+impl<M> Default for Inbox<M> {
+    fn default() -> Self {
+        Self {
+            letters: VecDeque::new(),
+            timers: Timers::default(),
+            serial: 0,
+        }
+    }
+}
+
+impl<M> Inbox<M> {
+    /// The messages and due timers that are waiting for the handler.
+    pub fn backlog(&self, now: Now) -> usize {
+        self.letters.len() + self.timers.count_due(now)
+    }
+
+    pub fn has_letters(&self) -> bool {
+        !self.letters.is_empty()
+    }
+
+    pub fn post(&mut self, message: M, time: u64, holds_room: bool) {
+        let turn = Turn {
+            time,
+            serial: self.next_serial(),
+        };
+        self.letters.push_back(Letter {
+            turn,
+            holds_room,
+            message,
+        });
+    }
+
+    /// Sets a timer, and says whether it is now the first on its line.
+    pub fn schedule(
+        &mut self,
+        payload: Payload<M>,
+        line: Line,
+        due: u64,
+        is_own: bool,
+    ) -> (TimerId, bool) {
+        let serial = self.next_serial();
+        self.timers.insert(Pending {
+            line,
+            due,
+            serial,
+            is_own,
+            payload,
+        })
+    }
+
+    /// Takes whatever was sent, or fell due, first.
+    pub fn take(&mut self, now: Now) -> Option<Delivery<M>> {
+        let rival = self.letters.front().map(|letter| letter.turn);
+        if let Some(payload) = self.timers.take_due(now, rival) {
+            return Some(Delivery {
+                payload,
+                frees_room: false,
+            });
+        }
+        let Letter {
+            message,
+            holds_room,
+            ..
+        } = self.letters.pop_front()?;
+        Some(Delivery {
+            payload: Payload::Once(message),
+            frees_room: holds_room,
+        })
+    }
+
+    fn next_serial(&mut self) -> u32 {
+        self.serial = self.serial.wrapping_add(1);
+        self.serial
+    }
+}

@@ -1,0 +1,144 @@
+//! A mailbox service as the host sees it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anyhow::Context;
+use async_trait::async_trait;
+use tokio::task::coop::consume_budget;
+use tokio_util::sync::CancellationToken;
+
+use super::address::Address;
+use super::error::{Refusal, SendError};
+use super::service::MailboxService;
+use super::shared::Run;
+use crate::Result;
+use crate::host::context::HostContext;
+use crate::host::error::Cancelled;
+use crate::host::service::BackgroundService;
+
+/// Held by all that could still serve a mailbox. When the last lets go, nothing ever will.
+pub(super) struct Keeper<M> {
+    pub address: Address<M>,
+}
+
+impl<M> Drop for Keeper<M> {
+    fn drop(&mut self) {
+        self.address.shared.discard();
+    }
+}
+
+/// A [`MailboxService`] with its mailbox: a [`BackgroundService`] like any other.
+#[must_use = "a service does nothing until it is added to a host"]
+pub struct Served<S: MailboxService> {
+    service: S,
+    /// Passes from `start` to `execute`.
+    run: Option<Run<S::Message>>,
+    keeper: Arc<Keeper<S::Message>>,
+}
+
+impl<S: MailboxService> Served<S> {
+    pub(super) fn new(service: S, keeper: Arc<Keeper<S::Message>>) -> Self {
+        Self {
+            service,
+            run: None,
+            keeper,
+        }
+    }
+
+    async fn serve(&mut self, run: Run<S::Message>, token: CancellationToken) -> Result<()> {
+        while !token.is_cancelled() {
+            match run.take() {
+                Some(message) => self.handle(message).await?,
+                None => drop(token.run_until_cancelled(run.wait()).await),
+            }
+        }
+        self.drain(run).await
+    }
+
+    /// Handles what has been accepted. Unless the host is stopping, the mailbox stays open for the
+    /// service's next run, so this goes by a count and not until it is empty.
+    async fn drain(&mut self, run: Run<S::Message>) -> Result<()> {
+        let mut owed = run.backlog();
+        loop {
+            if run.close_if_host_is_stopping() {
+                owed = run.backlog();
+            }
+            let Some(message) = (owed > 0).then(|| run.take()).flatten() else {
+                run.finish();
+                return Ok(());
+            };
+            owed -= 1;
+            match self.handle(message).await {
+                // A `?` on a send to itself must not cost the messages behind this one.
+                Err(error) if Self::is_refused_by_own_mailbox(&error) => {
+                    tracing::debug!("a message to itself was refused during shutdown");
+                }
+                handled => handled?,
+            }
+        }
+    }
+
+    fn is_refused_by_own_mailbox(error: &anyhow::Error) -> bool {
+        let mut refusals = error
+            .chain()
+            .filter_map(|cause| cause.downcast_ref::<SendError<S::Message>>());
+        refusals.any(|error| error.refusal() == Refusal::ClosedToOwner)
+    }
+
+    async fn handle(&mut self, message: S::Message) -> Result<()> {
+        self.service.handle(message, &self.keeper.address).await?;
+        // A handler that never waits must still let other tasks run.
+        consume_budget().await;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl<S: MailboxService> BackgroundService for Served<S> {
+    fn name(&self) -> String {
+        self.service.name()
+    }
+
+    fn attach(&mut self, context: &HostContext) {
+        self.keeper
+            .address
+            .shared
+            .attach(self.service.name(), context);
+        self.service.attach(context);
+    }
+
+    async fn start(&mut self, token: CancellationToken) -> Result<()> {
+        let me = &self.keeper.address;
+        let run = Run::begin(me.shared.clone());
+        let init = me.shared.as_owner(self.service.init(me));
+        token.run_until_cancelled(init).await.ok_or(Cancelled)??;
+        self.run = Some(run);
+        Ok(())
+    }
+
+    async fn execute(&mut self, token: CancellationToken) -> Result<()> {
+        let run = self
+            .run
+            .take()
+            .context("`start` must come before `execute`")?;
+        let shared = self.keeper.address.shared.clone();
+        shared.as_owner(self.serve(run, token)).await
+    }
+
+    async fn stop(&mut self, _: CancellationToken) -> Result<()> {
+        self.keeper
+            .address
+            .shared
+            .as_owner(self.service.terminate())
+            .await
+    }
+}
+
+impl<S: MailboxService> fmt::Debug for Served<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Served")
+            .field("name", &self.service.name())
+            .finish_non_exhaustive()
+    }
+}
