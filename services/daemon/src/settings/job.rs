@@ -60,7 +60,7 @@ enum MisfireName {
 
 impl JobSettings {
     pub fn read(name: &str, config: &Config, throttles: &[String]) -> Result<Self, ConfigError> {
-        Table::read(config, |table| {
+        Table::read_entry(config, |table| {
             let action = read_action(table);
             let policies = Policies::read(table, throttles);
             table.check("", probe::check(name, |job| policies.apply(job)));
@@ -163,7 +163,7 @@ fn read_triggers(table: &mut Table) -> Vec<TriggerSettings> {
         table.refuse_without(&trigger::OPTIONS, "a schedule in the same table");
     }
     triggers.extend(table.each("triggers", |name, config| {
-        Table::read(config, |table| {
+        Table::read_entry(config, |table| {
             if has_inline && name == INLINE_TRIGGER {
                 table.refuse("", "the schedule in the job's own table has this name");
             }

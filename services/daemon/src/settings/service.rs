@@ -54,7 +54,7 @@ enum RestartName {
 
 impl ServiceSettings {
     pub fn read(name: &str, config: &Config) -> Result<Self, ConfigError> {
-        Table::read(config, |table| {
+        Table::read_entry(config, |table| {
             if name.trim().is_empty() {
                 table.refuse("", "the name is empty");
             }

@@ -30,6 +30,17 @@ impl Table {
         value.ok_or_else(|| config.error("", "is incomplete"))
     }
 
+    /// As [`read`](Self::read), for a table that [`each`](Self::each) has found to be enabled.
+    pub fn read_entry<T>(
+        config: &Config,
+        read: impl FnOnce(&mut Self) -> Option<T>,
+    ) -> Result<T, ConfigError> {
+        Self::read(config, |table| {
+            table.get::<bool>("enabled");
+            read(table)
+        })
+    }
+
     /// `None` if the key is absent, or if its value is refused.
     pub fn get<T: DeserializeOwned>(&mut self, key: &'static str) -> Option<T> {
         self.allow(key);
@@ -41,7 +52,8 @@ impl Table {
         !matches!(self.config.section::<Option<IgnoredAny>>(key), Ok(None))
     }
 
-    /// Each `[KEY.NAME]` that `read` accepts, in the order written.
+    /// Each `[KEY.NAME]` that `read` accepts, in the order written. A later layer cannot delete a
+    /// table, so one with `enabled = false` is left out unread.
     pub fn each<T>(
         &mut self,
         key: &'static str,
@@ -49,7 +61,10 @@ impl Table {
     ) -> Vec<T> {
         self.allow(key);
         let entries = self.keep(self.config.entries(key)).unwrap_or_default();
-        let accepted = |(name, entry): (String, Config)| self.keep(read(&name, &entry));
+        let accepted = |(name, entry): (String, Config)| match entry.section("enabled") {
+            Ok(Some(false)) => None,
+            _ => self.keep(read(&name, &entry)),
+        };
         entries.into_iter().filter_map(accepted).collect()
     }
 

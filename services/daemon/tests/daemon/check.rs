@@ -161,3 +161,25 @@ fn a_bad_store_url_is_blamed_without_being_shown() {
         assert!(!report.contains("hunter2"), "{report}");
     }
 }
+
+#[test]
+fn a_later_layer_can_switch_off_a_job_a_trigger_or_a_service() {
+    let site = Site::new(
+        "services.web.command = 'true'\n\
+         jobs.a = { log = 'x', enabled = true, triggers.hourly.every = '1h' }\n\
+         jobs.b = { log = 'x', every = '1h' }",
+    );
+    site.write(
+        "config/local.toml",
+        "services.web.enabled = false\njobs.a.triggers.hourly.enabled = false",
+    );
+    let mut check = site.command(BINARY);
+    let report = finish(
+        check
+            .arg("check")
+            .env("HOSTLING__JOBS__B__ENABLED", "false"),
+    )
+    .success();
+    assert!(report.contains("0 services and 1 job"), "{report}");
+    assert!(!report.contains("hourly"), "{report}");
+}
