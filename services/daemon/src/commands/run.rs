@@ -2,6 +2,7 @@
 
 use hostling::config::Config;
 use hostling::{Host, Result};
+use hostling_dashboard::Dashboard;
 
 use crate::jobs::service::Jobs;
 use crate::process::janitor::Janitor;
@@ -21,6 +22,10 @@ pub fn run(config: Config) -> Result {
     let janitor = Janitor::start()?;
 
     host.store(settings.fixed.store.store.clone())?;
+    // First in and last out, so that the probes answer all through start-up and shutdown.
+    if let Some(dashboard) = Dashboard::from_config(&config)? {
+        host.add_hosted_service(dashboard);
+    }
     host.add_hosted_service(Jobs::new(host.scheduler(), watched, janitor.clone()));
     for service in &settings.fixed.services {
         services::add(&mut host, service, &janitor);

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use hostling::Host;
 use hostling::config::{Config, ConfigError};
 use hostling::throttle::Limits;
+use hostling_dashboard::Dashboard;
 use serde::Deserialize;
 
 use super::job::JobSettings;
@@ -24,7 +25,8 @@ pub struct Settings {
 pub struct Fixed {
     pub store: StoreSettings,
     pub services: Vec<ServiceSettings>,
-    host_and_log: [Option<serde_json::Value>; 2],
+    /// The sections that other crates read, kept only to notice a change.
+    others: [Option<serde_json::Value>; 3],
 }
 
 #[derive(Deserialize)]
@@ -37,7 +39,8 @@ impl Settings {
     pub fn read(config: &Config) -> Result<Self, ConfigError> {
         Table::read(config, |table| {
             table.keep(Host::with_config(config.clone()));
-            let host_and_log = [table.get("host"), table.get("log")];
+            table.keep(Dashboard::from_config(config));
+            let others = ["host", "log", "dashboard"].map(|section| table.get(section));
             table.allow("store");
             let store = table.keep(StoreSettings::read(config));
             let scheduler: Option<SchedulerSection> = table.get("scheduler");
@@ -54,7 +57,7 @@ impl Settings {
                 fixed: Fixed {
                     store: store?,
                     services,
-                    host_and_log,
+                    others,
                 },
                 max_concurrency: scheduler.and_then(|section| section.max_concurrency),
                 throttles,

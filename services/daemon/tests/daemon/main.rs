@@ -2,6 +2,7 @@
 
 mod check;
 mod commands;
+mod dashboard;
 mod harness;
 mod logs;
 mod next;
@@ -11,3 +12,4 @@ mod reload;
 mod services;
 mod shipped;
 mod stopping;
+mod systemd;

@@ -66,7 +66,7 @@ fn the_starters_commented_examples_are_valid() {
     let site = Site::empty();
     site.hostling(&["init", "--config", "one.toml"]).success();
     let starter = site.read("one.toml");
-    let (_, body) = starter.split_once("\n\n").unwrap();
+    let body = &starter[starter.find("\n\n").unwrap()..];
     site.write("one.toml", &body.replace("\n# ", "\n"));
     let report = site.hostling(&["check", "--config", "one.toml"]).success();
     assert!(report.contains("1 service and 2 jobs"), "{report}");
