@@ -57,6 +57,10 @@ impl Failures {
         }
     }
 
+    pub(super) fn fail_all(&self, failures: &[Failure]) {
+        failures.iter().cloned().for_each(|it| self.fail(it));
+    }
+
     /// Only lists the failure, and returns its position.
     pub(super) fn push(&self, failure: Failure) -> usize {
         let mut list = self.list.lock();
@@ -341,7 +345,7 @@ async fn await_ready(node: &Node, token: &CancellationToken, span: &Span) {
 }
 
 fn announce(node: &Node, span: &Span, what: &str) {
-    if node.is_foundation {
+    if node.is_foundation() {
         tracing::debug!(parent: span, "{what}");
     } else {
         tracing::info!(parent: span, "{what}");

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use tokio::sync::oneshot;
 
 use super::context::HostContext;
@@ -99,7 +100,12 @@ impl Services {
         let mut specs = Vec::new();
         drop(configure(ServiceOptions::new(service, &mut specs)));
         for spec in specs {
-            let reply = add(&self.registry()?, spec, OnRepeat::Refuse, |result| result)?;
+            let reply = add(
+                &self.registry()?,
+                spec,
+                OnRepeat::Refuse,
+                |tree, operation, node| spawn(tree, start_or_remove(operation, node)),
+            )?;
             if let Some(reply) = reply {
                 self.outcome(reply).await?;
             }
@@ -205,33 +211,29 @@ impl From<Refusal> for ControlError {
 /// `Host::add_hosted_service` has no way to return an error, so each one fails the host.
 impl Destination for Arc<Registry> {
     fn accept(&mut self, spec: Spec) {
-        let failures = self.failures.clone();
-        let report = move |result: Result<(), ControlError>| {
-            match result {
-                Err(ControlError::NameTaken(name)) => {
-                    failures.fail(Refusal::NameTaken(name).into())
-                }
-                Err(ControlError::Failed(error)) => {
-                    (error.failures().iter().cloned()).for_each(|it: Failure| failures.fail(it));
-                }
-                _ => {}
+        let added = add(self, spec, OnRepeat::Number, |tree, operation, _| {
+            tree.spawn(operation.start_or_fail_host());
+        });
+        match added {
+            Err(ControlError::NameTaken(name)) => {
+                self.failures.fail(Failure::setup(
+                    &name,
+                    anyhow!("two services have this name"),
+                ));
             }
-            Ok(())
-        };
-        if let Err(refusal) = add(self, spec, OnRepeat::Number, report.clone()) {
-            let _ = report(Err(refusal));
+            Err(ControlError::Failed(error)) => self.failures.fail_all(error.failures()),
+            _ => {}
         }
     }
 }
 
-/// Adds a service. If the host is running it also begins to start it, and passes the outcome
-/// through `finish`.
-fn add(
+/// Adds a service. If start-up has begun, `start` is given the operation that will start it.
+fn add<T>(
     registry: &Arc<Registry>,
     mut spec: Spec,
     on_repeat: OnRepeat,
-    finish: impl FnOnce(Result<(), ControlError>) -> Result<(), ControlError> + Send + 'static,
-) -> Result<Option<Reply>, ControlError> {
+    start: impl FnOnce(&mut Tree, Operation, Arc<Node>) -> T,
+) -> Result<Option<T>, ControlError> {
     spec.attach(&registry.context);
     let mut tree = registry.lock_if_open().ok_or(ControlError::HostStopping)?;
     tree.admit(&mut spec, on_repeat)?;
@@ -240,19 +242,22 @@ fn add(
         return Ok(None);
     }
     let operation = Operation::claim(registry, registry.clone(), &Node::leaves([&node]), false);
-    Ok(Some(spawn(&mut tree, async move {
-        let started = operation.start().await;
-        if let Err(NotStarted::Failed(failed, _)) = &started {
-            let registry = &operation.registry;
-            let roll_back = (registry.lock_if_open())
-                .filter(|_| operation.still_holds(failed))
-                .map(|_tree| claim_to_stop(registry, &node));
-            if let Some(roll_back) = roll_back {
-                let _ = remove(&roll_back, &node).await;
-            }
+    Ok(Some(start(&mut tree, operation, node)))
+}
+
+async fn start_or_remove(operation: Operation, node: Arc<Node>) -> Result<(), ControlError> {
+    let started = operation.start().await;
+    if let Err(NotStarted::Failed(failed, _)) = &started {
+        let registry = &operation.registry;
+        let roll_back = (registry.lock_if_open())
+            .filter(|_| operation.still_holds(failed))
+            .map(|_tree| claim_to_stop(registry, &node));
+        if let Some(roll_back) = roll_back {
+            // The failed start is the news. Anything else has been logged.
+            let _ = remove(&roll_back, &node).await;
         }
-        finish(started.map_err(ControlError::from))
-    })))
+    }
+    Ok(started?)
 }
 
 fn spawn(

@@ -4,8 +4,8 @@ use std::any::TypeId;
 use std::sync::Arc;
 
 use super::context::HostContext;
-use super::node::Node;
-use super::operation::{NotStarted, Operation};
+use super::node::{Node, Origin};
+use super::operation::Operation;
 use super::registry::Registry;
 use super::service::HostedService;
 use super::spec::{Instance, Spec};
@@ -40,7 +40,7 @@ impl HostContext {
 
 fn lay(registry: &Arc<Registry>, mut spec: Spec) {
     spec.attach(&registry.context);
-    let node = Node::build(0, spec, true);
+    let node = Node::build(0, spec, Origin::Foundation);
     let Some(mut tree) = registry.lock_if_open() else {
         return;
     };
@@ -50,15 +50,9 @@ fn lay(registry: &Arc<Registry>, mut spec: Spec) {
     }
     registry.late_foundations.send_modify(|count| *count += 1);
     let operation = Operation::claim(registry, registry.clone(), &[node], false);
+    let late = registry.late_foundations.clone();
     tree.spawn(async move {
-        let registry = &operation.registry;
-        if let Err(NotStarted::Failed(_, failures)) = operation.start().await
-            && !registry.lifetime.is_stopping()
-        {
-            failures
-                .into_iter()
-                .for_each(|it| registry.failures.fail(it));
-        }
-        registry.late_foundations.send_modify(|count| *count -= 1);
+        operation.start_or_fail_host().await;
+        late.send_modify(|count| *count -= 1);
     });
 }

@@ -17,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::call::Caller;
 use super::error::{Failure, FailureKind, Phase};
 use super::node::Node;
+use super::record::ServiceState;
 use crate::clock::alarm;
 
 /// How long a lane waits for the one before it to begin, in case that one blocks.
@@ -110,10 +111,13 @@ impl<'a> Lane<'a> {
     /// Ends a lane that is out of time. The call in flight is reported, has its token fired, and
     /// is aborted if it outlasts `grace`. Returns the services that were not called.
     pub(super) async fn cut_short(mut self, why: &str, grace: Duration) -> Vec<Arc<Node>> {
-        let (late, uncalled) = {
+        let (late, uncalled): (_, Vec<_>) = {
             let mut queue = self.queue.lock();
             (queue.current.clone(), queue.waiting.by_ref().collect())
         };
+        if late.is_none() && uncalled.is_empty() {
+            return uncalled;
+        }
         let failures = &self.caller.failures;
         let late = late.map(|node| {
             let kind = FailureKind::Timeout;
@@ -130,6 +134,7 @@ impl<'a> Lane<'a> {
             self.finishes_before(after(UNWIND)).await;
         }
         node.note(&failure);
+        node.record.set_state(ServiceState::Failed);
         uncalled
     }
 }

@@ -1,8 +1,9 @@
 //! The order of start-up and shutdown.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::ensure;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
@@ -10,19 +11,14 @@ use super::call::Caller;
 use super::error::{Failure, Phase};
 use super::node::Node;
 use super::record::ServiceState;
-use super::registry::{Registry, Tree};
+use super::registry::{Registry, Timing, Tree};
 use super::walk::{self, StartLimit};
 use crate::clock::alarm;
 
 /// Begins a host's life, and returns the future that sees it through to the end.
 pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send + 'static {
     let timing = *registry.timing.lock();
-    let shutdown_timeout = registry.lifetime.shutdown_timeout();
-    if !timing.unready_delay.is_zero() && timing.unready_delay >= shutdown_timeout {
-        let error = anyhow!(
-            "the unready delay of {:?} leaves nothing of the shutdown timeout of {shutdown_timeout:?}",
-            timing.unready_delay
-        );
+    if let Err(error) = check(&timing, registry.lifetime.shutdown_timeout()) {
         registry.failures.fail(Failure::setup("host", error));
     }
     let plan = {
@@ -50,6 +46,19 @@ pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send 
         tracing::info!("host stopped");
         lifetime.announce_stopped();
     }
+}
+
+fn check(timing: &Timing, shutdown_timeout: Duration) -> anyhow::Result<()> {
+    let delay = timing.unready_delay;
+    ensure!(
+        delay.is_zero() || delay < shutdown_timeout,
+        "the unready delay ({delay:?}) must be shorter than the shutdown timeout ({shutdown_timeout:?})"
+    );
+    ensure!(
+        timing.start_timeout != Some(Duration::ZERO),
+        "the start timeout must not be zero"
+    );
+    Ok(())
 }
 
 struct Plan {

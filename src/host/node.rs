@@ -25,12 +25,21 @@ pub(super) struct Node {
     pub(super) record: Arc<Record>,
     pub(super) parent: Weak<Node>,
     pub(super) role: Role,
-    pub(super) is_foundation: bool,
+    origin: Origin,
     pub(super) has_factory: bool,
     runs_once: bool,
     /// Most services have none, and pay nothing for them.
     settings: Option<Box<Settings>>,
     state: Mutex<State>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Foundation,
+    /// Added before start-up, which therefore starts it.
+    Planned,
+    /// Added later, and started by an operation.
+    Late,
 }
 
 pub(super) enum Role {
@@ -125,11 +134,11 @@ impl State {
 }
 
 impl Node {
-    pub(super) fn build(id: u64, spec: Spec, is_foundation: bool) -> Arc<Self> {
-        Self::build_under(Weak::new(), id, spec, is_foundation)
+    pub(super) fn build(id: u64, spec: Spec, origin: Origin) -> Arc<Self> {
+        Self::build_under(Weak::new(), id, spec, origin)
     }
 
-    fn build_under(parent: Weak<Self>, id: u64, spec: Spec, is_foundation: bool) -> Arc<Self> {
+    fn build_under(parent: Weak<Self>, id: u64, spec: Spec, origin: Origin) -> Arc<Self> {
         let Spec { name, settings, .. } = &spec;
         let name = Arc::from(name.as_str());
         let stop_timeout = settings.stop_timeout;
@@ -152,7 +161,7 @@ impl Node {
                         .map(|mut child| {
                             let own = child.settings.stop_timeout;
                             child.settings.stop_timeout = own.or(stop_timeout);
-                            Self::build_under(this.clone(), id, child, is_foundation)
+                            Self::build_under(this.clone(), id, child, origin)
                         })
                         .collect();
                     records = children.iter().map(|child| child.record.clone()).collect();
@@ -164,7 +173,7 @@ impl Node {
                 record: Record::new(name, records),
                 parent,
                 role,
-                is_foundation,
+                origin,
                 has_factory: state.maker.is_some(),
                 runs_once,
                 settings: (!spec.settings.is_default()).then(|| Box::new(spec.settings)),
@@ -181,8 +190,24 @@ impl Node {
         self.state.lock()
     }
 
+    pub(super) fn is_foundation(&self) -> bool {
+        self.origin == Origin::Foundation
+    }
+
+    /// Whether a start-up that is under way may still have a call to make on this service.
+    pub(super) fn belongs_to_start_up(&self) -> bool {
+        self.origin == Origin::Planned
+            && (matches!(self.role, Role::Hosted) || self.lock().stage == Stage::New)
+    }
+
+    /// Whether the services after this one are waiting for it to say that it is ready.
+    pub(super) fn holds_up_followers(&self) -> bool {
+        self.ready_signal().is_some_and(|signal| !signal.is_given())
+            && self.lock().stage != Stage::New
+    }
+
     pub(super) fn span(&self) -> Span {
-        if self.is_foundation {
+        if self.is_foundation() {
             tracing::debug_span!("service", name = &**self.name())
         } else {
             tracing::info_span!("service", name = &**self.name())

@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::call::{Caller, Failures, Overseer};
-use super::error::{Failure, FailureKind, Phase};
-use super::node::{Claim, Node, Role, Stage};
+use super::error::{Failure, Phase};
+use super::node::{Claim, Node, Stage};
 use super::record::ServiceState;
 use super::registry::Registry;
 use super::walk::{self, StartLimit};
@@ -34,8 +34,8 @@ pub(super) enum NotStarted {
 }
 
 impl Operation {
-    /// Claims services in order to start them, perhaps after stopping them. Call it under the
-    /// tree's lock, so that two operations agree on which came later.
+    /// Claims services; with `hold`, in order to leave them stopped. Call it under the tree's lock,
+    /// so that two operations agree on which came later.
     pub(super) fn claim(
         registry: &Arc<Registry>,
         overseer: Arc<dyn Overseer>,
@@ -43,12 +43,10 @@ impl Operation {
         hold: bool,
     ) -> Self {
         let lifetime = &registry.lifetime;
-        let is_past_start_up =
-            |node: &Arc<Node>| matches!(node.role, Role::Background) && node.is_up();
         Self {
             registry: registry.clone(),
             overseer,
-            awaits_host: !lifetime.is_started() && !nodes.iter().all(is_past_start_up),
+            awaits_host: !lifetime.is_started() && nodes.iter().any(|it| it.belongs_to_start_up()),
             claims: (nodes.iter())
                 .map(|node| node.claim(lifetime.until_stopping(), hold))
                 .collect(),
@@ -126,9 +124,18 @@ impl Operation {
         result
     }
 
+    /// Starts services for which nobody is waiting, so that a failure is the host's.
+    pub(super) async fn start_or_fail_host(self) {
+        if let Err(NotStarted::Failed(_, failures)) = self.start().await
+            && !self.registry.lifetime.is_stopping()
+        {
+            self.registry.failures.fail_all(&failures);
+        }
+    }
+
     async fn start_one(&self, claim: &Claim) -> Result<(), NotStarted> {
         let Claim { node, lost, turn } = claim;
-        if !node.is_foundation {
+        if !node.is_foundation() {
             let mut late = self.registry.late_foundations.subscribe();
             let _ = lost
                 .run_until_cancelled(late.wait_for(|count| *count == 0))
@@ -168,28 +175,18 @@ impl Operation {
         let failures = self.collect(&caller);
         if !failures.is_empty() {
             Err(NotStarted::Failed(node.clone(), failures))
-        } else if limit.token.is_cancelled() && !node.is_up() {
+        } else if limit.token.is_cancelled() && (!node.is_up() || node.holds_up_followers()) {
             Err(NotStarted::Superseded)
         } else {
             Ok(())
         }
     }
 
-    /// A service that holds up shutdown, or fails to stop during it, fails the run, whoever made
-    /// the call.
+    /// What goes wrong during shutdown fails the run, whoever made the call.
     fn collect(&self, caller: &Caller) -> Vec<Failure> {
         let failures = caller.failures.to_vec();
         if self.registry.lifetime.is_stopping() {
-            let counts = |failure: &&Failure| {
-                failure.kind() != FailureKind::Error
-                    || !matches!(
-                        failure.phase(),
-                        Phase::Starting | Phase::Start | Phase::Started
-                    )
-            };
-            for failure in failures.iter().filter(counts) {
-                self.registry.failures.push(failure.clone());
-            }
+            self.registry.failures.fail_all(&failures);
         }
         failures
     }

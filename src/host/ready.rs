@@ -36,6 +36,10 @@ impl ReadySignal {
         self.ready.send_replace(true);
     }
 
+    pub(super) fn is_given(&self) -> bool {
+        *self.ready.borrow()
+    }
+
     pub(super) fn reset(&self) {
         self.ready.send_replace(false);
     }

@@ -18,7 +18,7 @@ use super::call::Failures;
 use super::context::HostContext;
 use super::error::Failure;
 use super::lifetime::Lifetime;
-use super::node::Node;
+use super::node::{Node, Origin};
 use super::spec::{Body, Spec};
 use crate::config::layered::Config;
 
@@ -69,15 +69,6 @@ pub(super) enum Refusal {
     BadSetting(Failure),
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::NameTaken(name) => Self::setup(&name, anyhow!("two services have this name")),
-            Refusal::BadSetting(failure) => failure,
-        }
-    }
-}
-
 impl Registry {
     pub(super) fn new(config: Config) -> Arc<Self> {
         Arc::new_cyclic(|this: &Weak<Self>| {
@@ -106,7 +97,11 @@ impl Registry {
 
     /// Adds a service whose names have been settled.
     pub(super) fn insert(&self, tree: &mut Tree, spec: Spec) -> Arc<Node> {
-        let root = Node::build(tree.next_id, spec, false);
+        let origin = match tree.runtime {
+            None => Origin::Planned,
+            Some(_) => Origin::Late,
+        };
+        let root = Node::build(tree.next_id, spec, origin);
         tree.next_id += 1;
         root.visit(&mut |node| drop(tree.by_name.insert(node.name().clone(), node.clone())));
         tree.roots.insert(root.id, root.clone());

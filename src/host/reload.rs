@@ -200,6 +200,7 @@ impl fmt::Debug for Reloader {
 /// A value that follows the configuration. When its last clone is dropped, it has no more say in
 /// reloads.
 #[derive(Debug)]
+#[must_use = "once dropped, it has no say in reloads"]
 pub struct Watched<T> {
     receiver: watch::Receiver<Arc<T>>,
 }

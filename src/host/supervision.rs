@@ -14,6 +14,7 @@ use super::record::ServiceState;
 use super::registry::{Registry, Tree};
 use super::restart::{History, Restart};
 use super::spec::Policy;
+use crate::clock::alarm;
 
 impl Overseer for Registry {
     fn exited(self: Arc<Self>, node: &Arc<Node>, exit: Exit) -> Option<Failure> {
@@ -95,8 +96,9 @@ fn restart_delay(
     uptime: Duration,
 ) -> Result<Duration, String> {
     let is_lost = matches!(failure.kind(), FailureKind::Panic | FailureKind::Aborted);
-    if is_lost && !node.has_factory && !matches!(node.role, Role::Supervisor(..)) {
-        return Err("only a service from a `factory` can be restarted after that".to_owned());
+    let is_leaf = !matches!(node.role, Role::Supervisor(..));
+    if is_leaf && !node.has_factory && (is_lost || !node.can_restart()) {
+        return Err("it was not added as a `factory`, so it cannot be made again".to_owned());
     }
     let mut state = node.lock();
     (state.control().history).next_restart(restart, uptime, Instant::now())
@@ -115,9 +117,53 @@ fn restart_after(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>, de
     affected
         .iter()
         .for_each(|node| renew_supervisors(node, delay));
-    let mut members = Node::leaves(affected);
-    members.retain(|member| !member.lock().is_held());
     node.record.set_state(ServiceState::Restarting);
+    let members = Node::leaves(affected);
+    if registry.lifetime.is_started() {
+        restart_members(registry, tree, members, delay);
+    } else {
+        restart_during_start_up(registry, tree, members, delay);
+    }
+}
+
+/// Start-up may be waiting for the failed service, so it restarts without those that start-up has
+/// not finished with. If any of them could come to rely on the old one, all restart afterwards.
+fn restart_during_start_up(
+    registry: &Arc<Registry>,
+    tree: &mut Tree,
+    members: Vec<Arc<Node>>,
+    delay: Duration,
+) {
+    let (mut free, mut is_held_up, mut leaves_some_out) = (Vec::new(), false, false);
+    for member in &members {
+        if member.belongs_to_start_up() {
+            leaves_some_out |= !is_held_up;
+        } else {
+            is_held_up |= member.holds_up_followers();
+            free.push(member.clone());
+        }
+    }
+    restart_members(registry, tree, free, delay);
+    if !leaves_some_out {
+        return;
+    }
+    let (registry, due) = (registry.clone(), alarm::deadline(Instant::now(), delay));
+    tree.spawn(async move {
+        if registry.lifetime.started().await
+            && let Some(mut tree) = registry.lock_if_open()
+        {
+            restart_members(&registry, &mut tree, members, due - Instant::now());
+        }
+    });
+}
+
+fn restart_members(
+    registry: &Arc<Registry>,
+    tree: &mut Tree,
+    mut members: Vec<Arc<Node>>,
+    delay: Duration,
+) {
+    members.retain(|member| !member.lock().is_held());
     let operation = Operation::claim(registry, registry.clone(), &members, false);
     tree.spawn(async move {
         // What goes wrong in stopping has been logged, and must not prevent the restart.
@@ -132,7 +178,7 @@ pub(super) fn renew_supervisors(top: &Arc<Node>, delay: Duration) {
     top.visit(&mut |node| {
         if let Role::Supervisor(_, children) = &node.role {
             node.record.status.lock().restarts += 1;
-            let due = crate::clock::alarm::deadline(Instant::now(), delay);
+            let due = alarm::deadline(Instant::now(), delay);
             node.lock().control().restarted_at = Some(due);
             for child in children {
                 child.lock().control().history = History::default();
