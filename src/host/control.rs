@@ -190,10 +190,7 @@ impl Services {
 impl From<NotStarted> for ControlError {
     fn from(not_started: NotStarted) -> Self {
         match not_started {
-            NotStarted::Failed(_, failures) => match HostError::check(failures) {
-                Err(error) => Self::Failed(error),
-                Ok(()) => Self::Superseded,
-            },
+            NotStarted::Failed(error) => Self::Failed(error),
             NotStarted::Superseded => Self::Superseded,
         }
     }
@@ -246,16 +243,13 @@ fn add<T>(
 }
 
 async fn start_or_remove(operation: Operation, node: Arc<Node>) -> Result<(), ControlError> {
-    let started = operation.start().await;
-    if let Err(NotStarted::Failed(failed, _)) = &started {
-        let registry = &operation.registry;
-        let roll_back = (registry.lock_if_open())
-            .filter(|_| operation.still_holds(failed))
-            .map(|_tree| claim_to_stop(registry, &node));
-        if let Some(roll_back) = roll_back {
-            // The failed start is the news. Anything else has been logged.
-            let _ = remove(&roll_back, &node).await;
-        }
+    let mut roll_back = None;
+    let started = operation
+        .start(|registry, _, _, _| roll_back = Some(claim_to_stop(registry, &node)))
+        .await;
+    if let Some(roll_back) = roll_back {
+        // The failed start is the news. Anything else has been logged.
+        let _ = remove(&roll_back, &node).await;
     }
     Ok(started?)
 }

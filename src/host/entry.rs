@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -184,19 +185,12 @@ impl Host {
     /// Dropping the future drops the host.
     pub async fn run(self) -> Result<(), HostError> {
         logging::install_if_absent(&self.log);
-        let cannot_watch = |error| {
-            Failure::setup(
-                "host",
-                anyhow::Error::new(error).context("cannot watch signals"),
-            )
-        };
-        let signals = Subscription::new(self.lifetime(), self.reloader()).map_err(cannot_watch)?;
-        let failures = self.registry.failures.clone();
+        let signals = Subscription::new(self.lifetime(), self.reloader())
+            .context("cannot watch signals")
+            .map_err(|error| Failure::setup("host", error))?;
         #[cfg(all(unix, feature = "systemd"))]
         let context = self.context();
-        let life = self.run_until(async {
-            failures.fail(cannot_watch(signals.reload_on_hangup().await));
-        });
+        let life = self.run_until(signals.reload_on_hangup());
         #[cfg(all(unix, feature = "systemd"))]
         let life = super::systemd::announce(context, life);
         life.await
@@ -244,7 +238,8 @@ impl Host {
             .worker_threads(workers)
             .enable_all()
             .build()
-            .map_err(|error| failed(anyhow::Error::new(error).context("cannot start a runtime")))?;
+            .context("cannot start a runtime")
+            .map_err(failed)?;
         let lifetime = self.lifetime();
         let result = runtime.block_on(async move {
             set_up(&mut self).await.map_err(failed)?;

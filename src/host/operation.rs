@@ -11,10 +11,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::call::{Caller, Failures, Overseer};
-use super::error::{Failure, Phase};
+use super::error::{Failure, HostError, Phase};
 use super::node::{Claim, Node, Stage};
 use super::record::ServiceState;
-use super::registry::Registry;
+use super::registry::{Registry, Tree};
 use super::walk::{self, StartLimit};
 use crate::clock::alarm;
 
@@ -30,7 +30,7 @@ pub(super) struct Operation {
 pub(super) enum NotStarted {
     /// A later operation or the host's shutdown took over.
     Superseded,
-    Failed(Arc<Node>, Vec<Failure>),
+    Failed(HostError),
 }
 
 impl Operation {
@@ -83,8 +83,9 @@ impl Operation {
                 walk::stop(&caller, &lanes, phase, deadline).await;
             }
             if claim.node.lock().is_held() {
-                (claim.node.record)
-                    .set_state_if(ServiceState::Stopped, |it| it == ServiceState::Restarting);
+                (claim.node.record).set_state_if(ServiceState::Stopped, |it| {
+                    matches!(it, ServiceState::Pending | ServiceState::Restarting)
+                });
             }
             failures.extend(self.collect(&caller));
         }
@@ -111,14 +112,25 @@ impl Operation {
         }
     }
 
-    /// Starts the services in order, as far as the first that fails.
-    pub(super) async fn start(&self) -> Result<(), NotStarted> {
+    /// Starts the services in order. If one fails and is still this operation's, `on_failure` is
+    /// run under the tree's lock, and claims those of the rest that are not to start after all.
+    pub(super) async fn start(
+        &self,
+        mut on_failure: impl FnMut(&Arc<Registry>, &mut Tree, &Arc<Node>, &[Failure]),
+    ) -> Result<(), NotStarted> {
         let mut result = Ok(());
         for claim in &self.claims {
-            match self.start_one(claim).await {
-                Ok(()) => {}
-                Err(NotStarted::Superseded) => result = Err(NotStarted::Superseded),
-                failed => return failed,
+            let Err(not_started) = self.start_one(claim).await else {
+                continue;
+            };
+            if let NotStarted::Failed(error) = &not_started
+                && let Some(mut tree) = self.registry.lock_if_open()
+                && !claim.lost.is_cancelled()
+            {
+                on_failure(&self.registry, &mut tree, &claim.node, error.failures());
+            }
+            if !matches!(result, Err(NotStarted::Failed(_))) {
+                result = Err(not_started);
             }
         }
         result
@@ -126,11 +138,9 @@ impl Operation {
 
     /// Starts services for which nobody is waiting, so that a failure is the host's.
     pub(super) async fn start_or_fail_host(self) {
-        if let Err(NotStarted::Failed(_, failures)) = self.start().await
-            && !self.registry.lifetime.is_stopping()
-        {
-            self.registry.failures.fail_all(&failures);
-        }
+        let _ = self
+            .start(|registry, _, _, failures| registry.failures.fail_all(failures))
+            .await;
     }
 
     async fn start_one(&self, claim: &Claim) -> Result<(), NotStarted> {
@@ -172,10 +182,8 @@ impl Operation {
             () = give_up => {}
             () = calls => {}
         }
-        let failures = self.collect(&caller);
-        if !failures.is_empty() {
-            Err(NotStarted::Failed(node.clone(), failures))
-        } else if limit.token.is_cancelled() && (!node.is_up() || node.holds_up_followers()) {
+        HostError::check(self.collect(&caller)).map_err(NotStarted::Failed)?;
+        if limit.token.is_cancelled() && (!node.is_up() || node.holds_up_followers()) {
             Err(NotStarted::Superseded)
         } else {
             Ok(())
@@ -189,17 +197,5 @@ impl Operation {
             self.registry.failures.fail_all(&failures);
         }
         failures
-    }
-
-    /// Whether no later operation has claimed `node`.
-    pub(super) fn still_holds(&self, node: &Arc<Node>) -> bool {
-        (self.claims.iter()).any(|it| Arc::ptr_eq(&it.node, node) && !it.lost.is_cancelled())
-    }
-
-    /// What is left to start after the start of `failed` went wrong.
-    pub(super) fn rest_after(mut self, failed: &Arc<Node>) -> Self {
-        let position = (self.claims.iter()).position(|it| Arc::ptr_eq(&it.node, failed));
-        self.claims.drain(..=position.unwrap_or(0));
-        self
     }
 }

@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 use super::error::panic_message;
 use crate::Result;
@@ -48,8 +47,16 @@ struct Shared {
     config: Mutex<Config>,
     /// Held for the whole of a reload, so that no watcher misses one.
     watchers: Mutex<Vec<Watcher>>,
-    wanted: CancellationToken,
+    demand: Mutex<Demand>,
     observer: OnceLock<Box<dyn Fn(ReloadEvent) + Send + Sync>>,
+}
+
+/// Whether the program has asked for reloads.
+#[derive(Default)]
+struct Demand {
+    is_wanted: bool,
+    /// Run by the first `watch` before it returns, so that no later SIGHUP can end the process.
+    when_wanted: Option<fn()>,
 }
 
 #[derive(Clone, Copy)]
@@ -69,7 +76,7 @@ impl Reloader {
         let shared = Shared {
             config: Mutex::new(config),
             watchers: Mutex::default(),
-            wanted: CancellationToken::new(),
+            demand: Mutex::default(),
             observer: OnceLock::new(),
         };
         Self {
@@ -132,7 +139,12 @@ impl Reloader {
                 Ok(Box::new(move || drop(sender.send_replace(value))))
             }),
         });
-        self.shared.wanted.cancel();
+        let hook = {
+            let mut demand = self.shared.demand.lock();
+            demand.is_wanted = true;
+            demand.when_wanted.take()
+        };
+        hook.inspect(|hook| hook());
         Ok(Watched { receiver })
     }
 
@@ -140,9 +152,20 @@ impl Reloader {
         self.shared.config.lock().clone()
     }
 
-    /// Fires once the program has watched something.
-    pub(super) fn wanted(&self) -> &CancellationToken {
-        &self.shared.wanted
+    /// Whether the program has watched anything.
+    pub(super) fn is_wanted(&self) -> bool {
+        self.shared.demand.lock().is_wanted
+    }
+
+    /// Runs `hook` when the program first watches something, or now if it already has.
+    pub(super) fn when_wanted(&self, hook: fn()) {
+        let mut demand = self.shared.demand.lock();
+        if demand.is_wanted {
+            drop(demand);
+            hook();
+        } else {
+            demand.when_wanted = Some(hook);
+        }
     }
 
     #[cfg(all(unix, feature = "systemd"))]

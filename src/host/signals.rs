@@ -47,37 +47,36 @@ pub(super) struct Subscription {
 
 impl Subscription {
     pub(super) fn new(lifetime: Lifetime, reloader: Reloader) -> io::Result<Self> {
-        let mut watch = WATCH.lock();
-        let source = match &mut watch.source {
-            Some(source) => source,
-            absent => absent.insert(source::Source::spawn(dispatch)?),
-        };
-        if reloader.wanted().is_cancelled() {
-            source.add_hangup()?;
-        }
         let listener = Arc::new(Listener {
             lifetime,
             reloader,
             hangup: Notify::new(),
         });
-        watch.hosts.push(listener.clone());
+        {
+            let mut watch = WATCH.lock();
+            if watch.source.is_none() {
+                watch.source = Some(source::Source::spawn(dispatch)?);
+            }
+            watch.hosts.push(listener.clone());
+        }
+        listener.reloader.when_wanted(catch_hangups);
         Ok(Self { listener })
     }
 
-    /// Reloads at each SIGHUP, from when the program first watches its configuration.
-    pub(super) async fn reload_on_hangup(&self) -> io::Error {
-        let Listener {
-            reloader, hangup, ..
-        } = &*self.listener;
-        reloader.wanted().cancelled().await;
-        if let Some(Err(error)) = WATCH.lock().source.as_ref().map(|it| it.add_hangup()) {
-            return error;
-        }
+    /// Reloads at each SIGHUP. It never returns.
+    pub(super) async fn reload_on_hangup(&self) {
         loop {
-            hangup.notified().await;
+            self.listener.hangup.notified().await;
             // The reloader has logged the outcome.
-            let _ = reloader.reload().await;
+            let _ = self.listener.reloader.reload().await;
         }
+    }
+}
+
+fn catch_hangups() {
+    let added = WATCH.lock().source.as_ref().map(source::Source::add_hangup);
+    if let Some(Err(error)) = added {
+        tracing::error!(%error, "cannot watch SIGHUP");
     }
 }
 
@@ -91,12 +90,10 @@ fn dispatch(signal: c_int) {
     let mut watch = WATCH.lock();
     let name = low_level::signal_name(signal).unwrap_or("signal");
     if source::is_hangup(signal) {
-        let mut reloading = watch
-            .hosts
-            .iter()
-            .filter(|it| it.reloader.wanted().is_cancelled());
-        if reloading.clone().next().is_some() {
-            return reloading.by_ref().for_each(|host| host.hangup.notify_one());
+        let hosts = watch.hosts.iter();
+        let reloading: Vec<_> = hosts.filter(|host| host.reloader.is_wanted()).collect();
+        if !reloading.is_empty() {
+            return reloading.iter().for_each(|host| host.hangup.notify_one());
         }
     } else if watch.told_to_stop {
         exit(128 + signal, move || {

@@ -187,38 +187,21 @@ pub(super) fn renew_supervisors(top: &Arc<Node>, delay: Duration) {
     });
 }
 
-/// Starts an operation's services. A start that fails goes to the policy of its service, if
-/// `supervised` says so, and the first is returned.
+/// Starts an operation's services. One that fails goes to its policy if it is `supervised`, and
+/// is otherwise left stopped.
 pub(super) async fn start_supervised(
-    mut operation: Operation,
+    operation: Operation,
     supervised: fn(&Node) -> bool,
 ) -> Result<(), NotStarted> {
-    let mut first_failed = None;
-    loop {
-        let (node, failures) = match operation.start().await {
-            Err(NotStarted::Failed(node, failures)) => (node, failures),
-            other => return first_failed.map_or(other, Err),
-        };
-        let registry = operation.registry.clone();
-        if let Some(mut tree) = registry.lock_if_open()
-            && operation.still_holds(&node)
-        {
-            if supervised(&node) {
-                respond(
-                    &registry,
-                    &mut tree,
-                    node.clone(),
-                    failures[0].clone(),
-                    Duration::ZERO,
-                );
+    let on_failure =
+        |registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>, why: &[Failure]| {
+            if supervised(node) {
+                respond(registry, tree, node.clone(), why[0].clone(), Duration::ZERO);
             } else {
-                stop_in_background(&registry, &mut tree, &node);
+                stop_in_background(registry, tree, node);
             }
-        }
-        // The response has claimed those of the rest that depend on the failed one.
-        operation = operation.rest_after(&node);
-        first_failed.get_or_insert(NotStarted::Failed(node, failures));
-    }
+        };
+    operation.start(on_failure).await
 }
 
 fn give_up_on(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>) {

@@ -1,0 +1,200 @@
+//! Signals, exit codes and logs of real processes.
+
+use std::future::pending;
+use std::thread;
+
+use anyhow::{Context, anyhow};
+use hostling::{Host, Result, service_fn};
+use rustix::process::Signal;
+
+use crate::child::Program;
+use crate::probe::{Log, ms, secs};
+
+fn block_for_ever() {
+    println!("blocking");
+    thread::sleep(secs(3600));
+}
+
+#[test]
+fn a_crashed_service_exits_non_zero_and_says_why() {
+    #[tokio::main]
+    async fn main() -> Result<()> {
+        let mut host = Host::new();
+        host.add_hosted_service(service_fn("billing", |_| async {
+            tracing::info!("about to fail");
+            Err(anyhow!("disk full")).context("saving")
+        }));
+        Ok(host.run().await?)
+    }
+    let mut program = Program::spawn(
+        "signals::a_crashed_service_exits_non_zero_and_says_why",
+        &[],
+        main,
+    );
+    assert!(
+        program
+            .expect("about to fail")
+            .contains(r#"service{name="billing"}"#)
+    );
+    assert!(program.expect("ERROR").contains("saving: disk full"));
+    program.expect("Error: billing failed in execute: saving: disk full");
+    assert_eq!(program.exit_code(), 1);
+}
+
+#[test]
+fn a_second_ctrl_c_ends_the_process_even_if_the_runtime_is_blocked() {
+    #[tokio::main(flavor = "current_thread")]
+    async fn main() -> Result<()> {
+        let mut host = Host::new();
+        host.add_hosted_service(service_fn("stuck", |_| async { Ok(block_for_ever()) }));
+        Ok(host.run().await?)
+    }
+    let test = "signals::a_second_ctrl_c_ends_the_process_even_if_the_runtime_is_blocked";
+    for (second, code) in [(Signal::INT, 130), (Signal::TERM, 143)] {
+        let mut program = Program::spawn(test, &[], main);
+        program.expect("blocking");
+        program.send(Signal::INT);
+        program.expect("signal received");
+        program.send(second);
+        assert_eq!(program.exit_code(), code);
+    }
+}
+
+fn leaving_a_blocking_task() -> Host {
+    let mut host = Host::new();
+    host.shutdown_timeout(ms(500));
+    host.add_hosted_service(service_fn("careless", |_| async {
+        tokio::task::spawn_blocking(block_for_ever);
+        Ok(())
+    }));
+    host
+}
+
+#[test]
+fn a_stuck_blocking_call_does_not_hang_the_exit() {
+    #[tokio::main]
+    async fn main() -> Result<()> {
+        Ok(leaving_a_blocking_task().run().await?)
+    }
+    let mut program = Program::spawn(
+        "signals::a_stuck_blocking_call_does_not_hang_the_exit",
+        &[],
+        main,
+    );
+    program.expect("blocking");
+    program.send(Signal::TERM);
+    program.expect("host stopped");
+    assert_eq!(program.exit_code(), 1);
+}
+
+#[test]
+fn the_blocking_entry_point_leaves_a_stuck_call_behind_with_no_signal() {
+    fn main() -> Result<()> {
+        Ok(leaving_a_blocking_task().run_blocking_after(async |host| {
+            let last = service_fn("last", |_| async { Ok(tokio::time::sleep(ms(100)).await) });
+            host.add_hosted_service(last).ends_host();
+            Ok(())
+        })?)
+    }
+    let test = "signals::the_blocking_entry_point_leaves_a_stuck_call_behind_with_no_signal";
+    let mut program = Program::spawn(test, &[], main);
+    program.expect("host stopped");
+    assert_eq!(program.exit_code(), 0);
+}
+
+#[test]
+fn a_stop_request_arms_no_exit_and_later_signals_act_as_usual() {
+    fn main() -> Result<()> {
+        let mut host = Host::new();
+        host.shutdown_timeout(ms(0));
+        host.lifetime().stop();
+        host.run_blocking()?;
+        thread::sleep(ms(3500));
+        Ok(block_for_ever())
+    }
+    let test = "signals::a_stop_request_arms_no_exit_and_later_signals_act_as_usual";
+    let mut program = Program::spawn(test, &[], main);
+    program.expect("blocking");
+    program.send(Signal::TERM);
+    assert_eq!(program.exit_code(), 143);
+}
+
+#[test]
+fn run_until_installs_no_handler_and_no_subscriber() {
+    #[tokio::main]
+    async fn main() -> Result<()> {
+        let mut host = Host::new();
+        host.add_hosted_service(service_fn("a", |_| async { Ok(println!("running")) }));
+        Ok(host.run_until(pending::<()>()).await?)
+    }
+    let mut program = Program::spawn(
+        "signals::run_until_installs_no_handler_and_no_subscriber",
+        &[],
+        main,
+    );
+    program.expect("running");
+    program.send(Signal::TERM);
+    assert_eq!(program.exit_code(), 143);
+    assert!(!program.output.contains("INFO"), "{}", program.output);
+}
+
+#[test]
+fn one_signal_stops_every_host_in_the_process() {
+    #[tokio::main]
+    async fn main() -> Result<()> {
+        let log = Log::new();
+        let [first, second] = ["a", "b"].map(|name| {
+            let mut host = Host::new();
+            host.add_hosted_service(log.worker(name));
+            host.run()
+        });
+        tokio::try_join!(first, second)?;
+        Ok(())
+    }
+    let mut program = Program::spawn(
+        "signals::one_signal_stops_every_host_in_the_process",
+        &[],
+        main,
+    );
+    program.expect("host started");
+    program.expect("host started");
+    program.send(Signal::INT);
+    assert_eq!(program.exit_code(), 0);
+    assert_eq!(program.output.matches("service stopped").count(), 2);
+}
+
+#[test]
+fn sighup_reloads_once_a_service_watches_and_a_bad_file_is_logged() {
+    fn main() -> Result<()> {
+        let mut host = Host::from_config(std::env::var("CONFIG")?)?;
+        let reloader = host.reloader();
+        host.add_hosted_service(service_fn("watcher", |token| async move {
+            let mut batch = reloader.watch::<u32>("batch")?;
+            println!("batch is {}", batch.get());
+            while let Some(batch) = token.run_until_cancelled(batch.changed()).await {
+                println!("batch is {batch}");
+            }
+            Ok(())
+        }));
+        Ok(host.run_blocking()?)
+    }
+    Program::become_main_in_child(main);
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("app.toml");
+    std::fs::write(&file, "batch = 1").unwrap();
+    let test = "signals::sighup_reloads_once_a_service_watches_and_a_bad_file_is_logged";
+    let mut program = Program::spawn(test, &[("CONFIG", file.as_os_str())], main);
+    program.expect("batch is 1");
+    std::fs::write(&file, "batch = 'many'").unwrap();
+    program.send(Signal::HUP);
+    assert!(
+        program
+            .expect("the old values stay in force")
+            .contains("batch")
+    );
+    std::fs::write(&file, "batch = 2").unwrap();
+    program.send(Signal::HUP);
+    program.expect("batch is 2");
+    program.send(Signal::INT);
+    assert_eq!(program.exit_code(), 0);
+}
