@@ -10,7 +10,7 @@ use super::window::WindowLog;
 
 /// A backlog on a fast rate is served in batches of at most this much of the rate, because a timer
 /// wake-up costs far more than a start.
-const LONGEST_BATCH: Duration = Duration::from_millis(5);
+const LONGEST_BATCH: Duration = Duration::from_millis(8);
 
 /// Calls that have been let through but have not started, and so are not yet charged.
 #[derive(Clone, Copy, Debug, Default)]
@@ -152,8 +152,8 @@ impl Pace {
         let Some(bucket) = self.bucket else {
             return ready;
         };
-        // Half the burst is left as slack, so that a late timer loses none of the rate.
-        let batch = (nanos(LONGEST_BATCH) / bucket.interval).min(bucket.burst / 2);
+        // A third of the burst is left as slack, so that a late timer loses none of the rate.
+        let batch = (nanos(LONGEST_BATCH) / bucket.interval).min(bucket.burst * 2 / 3);
         ready.max(bucket.ready_at(self.bucket_full_at, batch.min(waiting as u64)))
     }
 

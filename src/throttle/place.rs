@@ -111,7 +111,6 @@ impl<'a> Place<'a> {
         outcome
     }
 
-    #[inline]
     fn leave(&mut self) {
         if let Some(ticket) = self.ticket.take() {
             self.at_parent = None;
@@ -123,7 +122,9 @@ impl<'a> Place<'a> {
 impl Drop for Place<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.leave();
+        if self.ticket.is_some() {
+            self.leave();
+        }
     }
 }
 

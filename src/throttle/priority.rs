@@ -17,7 +17,10 @@ use serde::{Deserialize, Serialize};
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "i64", into = "i64")]
-pub struct Priority(u8);
+pub struct Priority(
+    // Wide enough to leave no padding in a `Call`, which makes each call measurably slower.
+    u32,
+);
 
 impl Priority {
     /// Level 0.
@@ -40,7 +43,7 @@ impl Priority {
 
     /// The level, from 0 (most urgent) to 9.
     pub const fn level(self) -> u8 {
-        self.0
+        self.0 as u8
     }
 }
 
@@ -60,7 +63,7 @@ impl TryFrom<i64> for Priority {
     type Error = PriorityError;
 
     fn try_from(level: i64) -> Result<Self, PriorityError> {
-        match u8::try_from(level) {
+        match u32::try_from(level) {
             Ok(level) if level <= Self::LOWEST.0 => Ok(Self(level)),
             _ => Err(PriorityError(level)),
         }

@@ -3,7 +3,7 @@
 //! Each priority is a doubly linked list through one slab. An entry can step out of line and keep
 //! its ticket, and later step back into the place that its arrival gives it.
 
-use std::num::NonZeroU64;
+use std::num::NonZeroU128;
 
 use slab::Slab;
 
@@ -17,9 +17,22 @@ const KEPT_CAPACITY: usize = 1024;
 /// Names one entry. Once that entry is removed it names nothing, even if the slot is used again.
 /// Tickets sort by arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Ticket {
-    arrival: NonZeroU64,
-    slot: u32,
+pub(crate) struct Ticket(NonZeroU128);
+
+// One integer and not two fields, because futures that hold an `Option<Ticket>` with padding in it
+// are measurably slower to make.
+impl Ticket {
+    fn new(arrival: u64, slot: u32) -> Self {
+        Self(NonZeroU128::MIN | u128::from(arrival) << 64 | u128::from(slot) << 32)
+    }
+
+    fn arrival(self) -> u64 {
+        (self.0.get() >> 64) as u64
+    }
+
+    fn slot(self) -> u32 {
+        (self.0.get() >> 32) as u32
+    }
 }
 
 #[derive(Debug)]
@@ -27,7 +40,7 @@ pub(super) struct Entry<T> {
     pub(super) item: T,
     pub(super) priority: Priority,
     pub(super) weight: u32,
-    arrival: NonZeroU64,
+    arrival: u64,
     in_line: bool,
     previous: u32,
     next: u32,
@@ -44,7 +57,7 @@ pub(super) struct Queue<T> {
     entries: Slab<Entry<T>>,
     lanes: [Lane; Priority::LEVELS],
     /// Bit `n` is set while lane `n` has entries.
-    busy_lanes: u16,
+    busy_lanes: u32,
     in_line: u32,
     arrivals: u64,
 }
@@ -87,25 +100,23 @@ impl<T> Queue<T> {
     fn first_of_lane(&self, lane: u32) -> Option<(Ticket, &Entry<T>)> {
         let slot = self.lanes.get(lane as usize)?.first;
         let entry = &self.entries[slot as usize];
-        let arrival = entry.arrival;
-        Some((Ticket { slot, arrival }, entry))
+        Some((Ticket::new(entry.arrival, slot), entry))
     }
 
     pub(super) fn get_mut(&mut self, ticket: Ticket) -> Option<&mut Entry<T>> {
-        let entry = self.entries.get_mut(ticket.slot as usize)?;
-        (entry.arrival == ticket.arrival).then_some(entry)
+        let entry = self.entries.get_mut(ticket.slot() as usize)?;
+        (entry.arrival == ticket.arrival()).then_some(entry)
     }
 
     /// Every entry, in line or not, in no particular order.
     pub(super) fn iter(&self) -> impl Iterator<Item = (Ticket, &Entry<T>)> {
-        self.entries.iter().map(|(slot, entry)| {
-            let (slot, arrival) = (slot as u32, entry.arrival);
-            (Ticket { slot, arrival }, entry)
-        })
+        self.entries
+            .iter()
+            .map(|(slot, entry)| (Ticket::new(entry.arrival, slot as u32), entry))
     }
 
     pub(super) fn push(&mut self, item: T, priority: Priority, weight: u32) -> Ticket {
-        let arrival = NonZeroU64::MIN.saturating_add(self.arrivals);
+        let arrival = self.arrivals;
         self.arrivals += 1;
         let slot = self.entries.insert(Entry {
             item,
@@ -118,13 +129,13 @@ impl<T> Queue<T> {
         });
         let slot = u32::try_from(slot).expect("memory runs out before 2^32 entries");
         self.link(slot, self.lanes[usize::from(priority.level())].last, NONE);
-        Ticket { slot, arrival }
+        Ticket::new(arrival, slot)
     }
 
     pub(super) fn remove(&mut self, ticket: Ticket) -> Option<Entry<T>> {
         self.get_mut(ticket)?;
         self.step_out(ticket);
-        let entry = self.entries.remove(ticket.slot as usize);
+        let entry = self.entries.remove(ticket.slot() as usize);
         if self.entries.is_empty() && self.entries.capacity() > KEPT_CAPACITY {
             self.entries = Slab::new();
         }
@@ -153,11 +164,11 @@ impl<T> Queue<T> {
         let lane = usize::from(entry.priority.level());
         let (mut previous, mut next) = (NONE, self.lanes[lane].first);
         while let Some(other) = self.entries.get(next as usize)
-            && other.arrival < ticket.arrival
+            && other.arrival < ticket.arrival()
         {
             (previous, next) = (next, other.next);
         }
-        self.link(ticket.slot, previous, next);
+        self.link(ticket.slot(), previous, next);
     }
 
     fn link(&mut self, slot: u32, previous: u32, next: u32) {

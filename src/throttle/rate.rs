@@ -89,6 +89,7 @@ pub(crate) struct Bucket {
 
 impl Bucket {
     /// The first time at which `weight` may start; `NEVER` if it is more than the burst.
+    #[inline]
     pub(crate) fn ready_at(self, full_at: u64, weight: u64) -> u64 {
         match self.burst.checked_sub(weight) {
             Some(spare) => full_at.saturating_sub(spare * self.interval),
@@ -97,6 +98,7 @@ impl Bucket {
     }
 
     /// The new `full_at` after `weight` starts at `now`.
+    #[inline]
     pub(crate) fn charge(self, full_at: u64, weight: u64, now: u64) -> u64 {
         full_at.max(now) + weight * self.interval
     }

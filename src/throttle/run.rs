@@ -17,20 +17,23 @@ pin_project! {
         #[pin]
         work: Option<F>,
         entrant: Entrant<'a>,
-        running: Option<Running<'a>>,
+        running: Running<'a>,
     }
 }
 
-/// A permit that borrows, which saves two atomic operations a call.
+/// A permit that borrows, which saves two atomic operations a call. Empty unless the work runs.
+#[derive(Default)]
 struct Running<'a> {
-    shared: &'a Shared,
+    shared: Option<&'a Shared>,
     weight: u32,
 }
 
 impl Drop for Running<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.shared.finish(self.weight);
+        if let Some(shared) = self.shared {
+            shared.finish(self.weight);
+        }
     }
 }
 
@@ -39,7 +42,7 @@ impl<'a, F> Run<'a, F> {
         Self {
             work: Some(work),
             entrant,
-            running: None,
+            running: Running::default(),
         }
     }
 }
@@ -53,25 +56,20 @@ impl<F: Future> Future for Run<'_, F> {
         let entrant = this.entrant;
         let work = (this.work.as_mut().as_pin_mut()).expect("polled after it finished");
         // On the stack while the work is polled, so that a panic frees the place as it unwinds.
-        let running = match this.running.take() {
-            Some(running) => running,
-            None => {
-                ready!(entrant.poll_start(cx))?;
-                let running = Running {
-                    shared: entrant.shared(),
-                    weight: entrant.call.weight,
-                };
-                entrant.set_alarm(entrant.call.run_timeout);
-                running
-            }
-        };
+        let mut running = std::mem::take(this.running);
+        if running.shared.is_none() {
+            ready!(entrant.poll_start(cx))?;
+            running.shared = Some(entrant.shared());
+            running.weight = entrant.call.weight;
+            entrant.set_alarm(entrant.call.run_timeout);
+        }
         let outcome = match work.poll(cx) {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
             Poll::Pending => entrant.poll_alarm(cx, ThrottleError::RunTimeout).map(Err),
         };
         match outcome {
             Poll::Ready(_) => this.work.set(None),
-            Poll::Pending => *this.running = Some(running),
+            Poll::Pending => *this.running = running,
         }
         outcome
     }

@@ -124,12 +124,13 @@ impl State {
         if self.lets_in(call) {
             return Turn::Go;
         }
-        self.queue_or_refuse(call, waker).unwrap_or_else(|error| {
-            if error != ThrottleError::Busy {
-                self.count_refusal(error);
-            }
-            Turn::Refused(error)
-        })
+        let turn = self.queue_or_refuse(call, waker);
+        if let Turn::Refused(error) = turn
+            && error != ThrottleError::Busy
+        {
+            self.count_refusal(error);
+        }
+        turn
     }
 
     /// A waiter is polled.
@@ -321,36 +322,37 @@ impl State {
             && self.pace.allows(call.weight, self.promised())
     }
 
-    fn queue_or_refuse(
-        &mut self,
-        call: &Call,
-        waker: Option<&Waker>,
-    ) -> Result<Turn, ThrottleError> {
+    fn queue_or_refuse(&mut self, call: &Call, waker: Option<&Waker>) -> Turn {
         if self.closed {
-            return Err(ThrottleError::Stopped);
+            return Turn::Refused(ThrottleError::Stopped);
         }
         if call.weight > 1 && u64::from(call.weight) > self.limits().max_weight() {
-            return Err(ThrottleError::TooHeavy);
+            return Turn::Refused(ThrottleError::TooHeavy);
         }
-        let waker = waker.ok_or(ThrottleError::Busy)?;
+        let Some(waker) = waker else {
+            return Turn::Refused(ThrottleError::Busy);
+        };
         if let Some(bound) = self.limits().queue {
             if self.admission.waiting() >= bound.max {
                 // Those who wait only for the relay to reach them do not fill the queue.
                 self.call_waiters(ALL);
                 if self.lets_in(call) {
-                    return Ok(Turn::Go);
+                    return Turn::Go;
                 }
             }
-            if self.admission.waiting() >= bound.max || self.blocked_until > self.pace.now() {
-                self.make_room(call, bound.overflow)?;
+            let full =
+                self.admission.waiting() >= bound.max || self.blocked_until > self.pace.now();
+            if full && !self.make_room(call, bound.overflow) {
+                return Turn::Refused(ThrottleError::QueueFull);
             }
         }
         let ticket = self.enqueue(call, waker);
         self.call_waiters(0);
-        Ok(Turn::Wait(ticket))
+        Turn::Wait(ticket)
     }
 
-    fn make_room(&mut self, call: &Call, overflow: Overflow) -> Result<(), ThrottleError> {
+    /// Whether a waiter had to give way to that call.
+    fn make_room(&mut self, call: &Call, overflow: Overflow) -> bool {
         let least_urgent = self.admission.queue.least_urgent();
         let loser = match overflow {
             Overflow::RefuseNew => None,
@@ -365,9 +367,11 @@ impl State {
                 None
             }
         };
-        let (ticket, _) = loser.ok_or(ThrottleError::QueueFull)?;
+        let Some((ticket, _)) = loser else {
+            return false;
+        };
         self.refuse(ticket, ThrottleError::QueueFull);
-        Ok(())
+        true
     }
 
     fn enqueue(&mut self, call: &Call, waker: &Waker) -> Ticket {
