@@ -19,6 +19,8 @@ macro_rules! embed {
 const ASSETS: &[(&str, &str)] = &embed![
     "theme.css",
     "layout.css",
+    "widgets.css",
+    "lists.css",
     "actions.js",
     "api.js",
     "chart.js",

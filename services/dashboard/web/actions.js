@@ -1,6 +1,6 @@
 // The buttons that change something, with their questions and answers.
 
-import { parseJson, post } from "./api.js";
+import { post } from "./api.js";
 import { h } from "./dom.js";
 import { plural, sentence } from "./format.js";
 
@@ -13,12 +13,21 @@ export const allowActions = (allowed) => (canAct = allowed);
 
 export function runButton(job, label = "Run", kind = "button") {
   return button(kind, label, job, () => {
-    const input = h("textarea", { id: "data", rows: 6, spellcheck: "false", placeholder: '{ "CustomerId": 7 }' });
-    const field = [h("label", { for: "data" }, "Data"), input, h("p.muted.small", "Optional. A JSON object, laid over the job's data key by key.")];
+    const input = h("textarea", {
+      id: "data",
+      rows: 6,
+      spellcheck: "false",
+      placeholder: '{ "CustomerId": 7 }',
+    });
+    const field = [
+      h("label", { for: "data" }, "Data"),
+      input,
+      h("p.muted.small", "Optional. A JSON object, laid over the job's data key by key."),
+    ];
     // If an answer is lost and the operator tries again, the job still runs once.
-    const idempotency_key = `dashboard-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
+    const key = `dashboard-${crypto.getRandomValues(new Uint32Array(4)).join("-")}`;
     ask(`Run ${job} now`, field, "Run", async () => {
-      const { run, duplicate } = await post("run", { job, data: readData(input.value), idempotency_key });
+      const { run, duplicate } = await post("run", runRequest(job, key, input.value));
       return duplicate ? `Run ${run} was already queued by the first try.` : `Run ${run} is queued.`;
     });
   });
@@ -26,12 +35,17 @@ export function runButton(job, label = "Run", kind = "button") {
 
 // `scope` is the body of the API's `pause`.
 export function pauseButton(scope, isPaused, suffix = "") {
-  const what = scope.all ? "everything" : scope.group ? `the group ${scope.group}` : scope.trigger ? `the trigger ${scope.trigger}` : scope.job;
+  const what = describe(scope);
   const [verb, done] = isPaused ? ["Resume", "Resumed"] : ["Pause", "Paused"];
   const change = () => post(verb.toLowerCase(), scope).then(() => `${done} ${what}.`);
   return button("button", verb + suffix, what, () => {
     if (isPaused || scope.job) return attempt(change);
-    ask(`Pause ${what}?`, h("p.muted", "Its triggers stop firing until you resume them. Runs that have begun go on."), verb, change);
+    ask(
+      `Pause ${what}?`,
+      h("p.muted", "Its triggers stop firing until you resume them. Runs that have begun go on."),
+      verb,
+      change,
+    );
   });
 }
 
@@ -43,19 +57,36 @@ export function jobPauseButton(job, overview) {
 
 export function interruptButton(job) {
   return button("button", "Interrupt", job, () =>
-    ask(`Interrupt ${job}?`, h("p.muted", "Its runs that are going are asked to stop, and are not retried."), "Interrupt", async () => {
-      const { interrupted } = await post("interrupt", { job });
-      return `Interrupted ${plural(interrupted, "run")}.`;
-    }));
+    ask(
+      `Interrupt ${job}?`,
+      h("p.muted", "Its runs that are going are asked to stop, and are not retried."),
+      "Interrupt",
+      async () => {
+        const { interrupted } = await post("interrupt", { job });
+        return `Interrupted ${plural(interrupted, "run")}.`;
+      },
+    ),
+  );
 }
 
 export function retryButton(run) {
-  return button("button", "Retry", `run ${run}`, () => attempt(() => post("retry", { run }).then(() => `Run ${run} is queued again.`)));
+  return button("button", "Retry", `run ${run}`, () =>
+    attempt(() => post("retry", { run }).then(() => `Run ${run} is queued again.`)),
+  );
 }
 
 export function discardButton(run) {
   return button("button", "Discard", `run ${run}`, () =>
-    ask(`Discard run ${run}?`, h("p.muted", "It can no longer be retried."), "Discard", () => post("discard", { run }).then(() => `Discarded run ${run}.`)));
+    ask(`Discard run ${run}?`, h("p.muted", "It can no longer be retried."), "Discard", () =>
+      post("discard", { run }).then(() => `Discarded run ${run}.`),
+    ),
+  );
+}
+
+function describe({ all, group, job, trigger }) {
+  if (all) return "everything";
+  if (group) return `the group ${group}`;
+  return trigger ? `the trigger ${trigger}` : job;
 }
 
 function button(kind, label, subject, act) {
@@ -65,16 +96,16 @@ function button(kind, label, subject, act) {
   return canAct && h(kind, { key, "aria-label": `${label}: ${subject}`, onclick }, label);
 }
 
-function readData(text) {
-  if (!text.trim()) return null;
-  let data;
+// The data is sent as it was typed, since parsing it here could round its numbers.
+function runRequest(job, key, typed) {
+  const data = typed.trim() || "{}";
   try {
-    data = parseJson(text.trim());
+    JSON.parse(data);
   } catch (error) {
     throw new Error(`the data is not JSON: ${error.message}`);
   }
-  if (!text.trim().startsWith("{")) throw new Error("the data must be a JSON object, in braces");
-  return data;
+  if (!data.startsWith("{")) throw new Error("the data must be a JSON object, in braces");
+  return `{"job": ${JSON.stringify(job)}, "idempotency_key": "${key}", "data": ${data}}`;
 }
 
 // `change` resolves to the words that announce it.
@@ -102,7 +133,14 @@ function ask(question, content, verb, change) {
     isSending = false;
   };
   const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
-  const form = h("form", { onsubmit }, h("h2", { id: "question" }, question), content, problem, h("div.actions", cancel, h("button.primary", verb)));
+  const form = h(
+    "form",
+    { onsubmit },
+    h("h2", { id: "question" }, question),
+    content,
+    problem,
+    h("div.actions", cancel, h("button.primary", verb)),
+  );
   dialog.replaceChildren(form);
   dialog.showModal();
 }

@@ -3,7 +3,7 @@
 const ROOT = new URL("..", import.meta.url);
 const TIMEOUT_MS = 15_000;
 
-export class ApiError extends Error {
+class ApiError extends Error {
   // `status` is 0 if there was no answer.
   constructor(status, message) {
     super(message);
@@ -16,9 +16,11 @@ export function get(name, params = {}) {
   return request(`api/${name}?${new URLSearchParams(given)}`);
 }
 
+// `body` is an object, or JSON text.
 export function post(name, body) {
   const headers = { "Content-Type": "application/json" };
-  return request(`api/${name}`, { method: "POST", headers, body: JSON.stringify(body) });
+  const text = typeof body === "string" ? body : JSON.stringify(body);
+  return request(`api/${name}`, { method: "POST", headers, body: text });
 }
 
 export async function signOut() {
@@ -26,11 +28,11 @@ export async function signOut() {
   location.reload();
 }
 
-// A JavaScript number would round a 64-bit id in a job's data, so those keep their digits.
-export function parseJson(text) {
+// A JavaScript number would round a 64-bit id in a job's data, so those become BigInts.
+function parseJson(text) {
   return JSON.parse(text, (_, value, context) => {
-    const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-    return isRounded && context ? JSON.rawJSON(context.source) : value;
+    const isRounded = typeof value === "number" && !Number.isSafeInteger(value);
+    return isRounded && /^-?\d+$/.test(context?.source) ? BigInt(context.source) : value;
   });
 }
 

@@ -6,12 +6,21 @@ import { compact, now, number, timeOfDay } from "./format.js";
 const MINUTE_MS = 60_000;
 const HEIGHT = 100;
 // From the bottom up. Failures stand on the axis, where they are easiest to compare.
-const SERIES = [["failed", "bad"], ["succeeded", "good"], ["skipped", "warn"]];
+const SERIES = [
+  ["failed", "bad"],
+  ["succeeded", "good"],
+  ["skipped", "warn"],
+];
 
 export function activityChart(activity, { minutes, bars }) {
   const width = (minutes / bars) * MINUTE_MS;
   const start = (Math.floor(now() / width) + 1 - bars) * width;
-  const buckets = Array.from({ length: bars }, (_, place) => ({ start: start + place * width, failed: 0, succeeded: 0, skipped: 0 }));
+  const buckets = Array.from({ length: bars }, (_, place) => ({
+    start: start + place * width,
+    failed: 0,
+    succeeded: 0,
+    skipped: 0,
+  }));
   const totals = { failed: 0, succeeded: 0, skipped: 0 };
   for (const minute of activity) {
     const bucket = buckets[Math.floor((Date.parse(minute.start) - start) / width)];
@@ -20,17 +29,36 @@ export function activityChart(activity, { minutes, bars }) {
       totals[name] += minute[name];
     }
   }
-  const top = roundUp(Math.max(...buckets.map((bucket) => bucket.failed + bucket.succeeded + bucket.skipped)));
-  const drawing = svg("svg", { viewBox: `0 0 ${bars} ${HEIGHT}`, preserveAspectRatio: "none" },
+  const top = roundUp(
+    Math.max(...buckets.map((bucket) => bucket.failed + bucket.succeeded + bucket.skipped)),
+  );
+  const drawing = svg(
+    "svg",
+    { viewBox: `0 0 ${bars} ${HEIGHT}`, preserveAspectRatio: "none" },
     [0, HEIGHT / 2, HEIGHT].map((y) => svg("line", { x1: 0, x2: bars, y1: y, y2: y })),
-    buckets.map((bucket, place) => bar(bucket, place, top)));
+    buckets.map((bucket, place) => bar(bucket, place, top)),
+  );
   const times = [0, 1, 2, 3].map((quarter) => timeOfDay(start + (quarter * bars * width) / 4));
   return {
-    legend: h("div.legend", [SERIES[1], SERIES[0], SERIES[2]].map(([name, tone]) => h(`span.${tone}`, `${number(totals[name])} ${name}`))),
-    figure: h("figure.chart", { role: "img", "aria-label": `Attempts since ${times[0]}: ${describe(totals)}` },
-      h("div.scale", [top, top / 2, 0].map((value) => h("span", compact(value)))),
+    legend: h(
+      "div.legend",
+      [SERIES[1], SERIES[0], SERIES[2]].map(([name, tone]) =>
+        h(`span.${tone}`, `${number(totals[name])} ${name}`),
+      ),
+    ),
+    figure: h(
+      "figure.chart",
+      { role: "img", "aria-label": `Attempts since ${times[0]}: ${describe(totals)}` },
+      h(
+        "div.scale",
+        [top, top / 2, 0].map((value) => h("span", compact(value))),
+      ),
       drawing,
-      h("div.times", [...times, "now"].map((time) => h("span", time)))),
+      h(
+        "div.times",
+        [...times, "now"].map((time) => h("span", time)),
+      ),
+    ),
   };
 }
 

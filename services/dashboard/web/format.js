@@ -1,6 +1,12 @@
 // Numbers, times and sentences for people.
 
-const UNITS = [["y", 31_557_600], ["d", 86_400], ["h", 3600], ["min", 60], ["s", 1]];
+const UNITS = [
+  ["y", 31_557_600],
+  ["d", 86_400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+];
 const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { notation: "compact" });
 const dateAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
@@ -20,6 +26,13 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const sentence = (text) => capital(text).replace(/\.?$/, ".");
 export const words = (name) => capital(name.replaceAll("-", " "));
 export const isEmpty = (data) => Object.keys(data ?? {}).length === 0;
+
+export const json = (data, indent) =>
+  JSON.stringify(
+    data,
+    (_, value) => (typeof value === "bigint" ? JSON.rawJSON(String(value)) : value),
+    indent,
+  );
 
 export function relative(time) {
   const ahead = (Date.parse(time) - hostTime) / 1000;

@@ -20,21 +20,41 @@ export function side(view, { host, overview, problem, isLive }, toggleLive) {
   };
   const current = view === "job" ? "jobs" : view;
   const entries = Object.entries(counts).map(([name, [count, tone = "idle"]]) =>
-    h("a", { href: link(name), "aria-current": name === current && "page" }, capital(name), count > 0 && h(`span.toned.${tone}`, compact(count))));
-  const [liveTone, liveText] = !isLive ? ["idle", "Frozen"] : problem ? ["bad", "Retrying"] : ["good", "Live"];
-  return h("aside.side",
+    h(
+      "a",
+      { href: link(name), "aria-current": name === current && "page" },
+      capital(name),
+      count > 0 && h(`span.toned.${tone}`, compact(count)),
+    ),
+  );
+  const [liveTone, liveText] = !isLive
+    ? ["idle", "Frozen"]
+    : problem
+      ? ["bad", "Retrying"]
+      : ["good", "Live"];
+  return h(
+    "aside.side",
     h("a.brand", { href: link("overview") }, "hostling"),
     h("nav", { "aria-label": "Views" }, entries),
-    h("footer",
+    h(
+      "footer",
       host?.read_only && badge("Read-only", "idle"),
-      h(`button.live.${liveTone}`, { title: isLive ? "Stop updating the page" : "Update the page again", onclick: toggleLive }, liveText),
-      host?.needs_token && h("button", { onclick: () => attempt(signOut) }, "Sign out")));
+      h(
+        `button.live.${liveTone}`,
+        { title: isLive ? "Stop updating the page" : "Update the page again", onclick: toggleLive },
+        liveText,
+      ),
+      host?.needs_token && h("button", { onclick: () => attempt(signOut) }, "Sign out"),
+    ),
+  );
 }
 
 export const notices = ({ host, overview, problem }) => [
   problem && notice("bad", `${sentence(problem.message)} What is shown may be out of date.`),
   host && host.state !== "running" && notice("busy", `The host is ${host.state}.`),
-  overview?.paused && notice("warn", "Everything is paused. No trigger fires.", pauseButton({ all: true }, true, " all")),
+  overview?.paused &&
+    notice("warn", "Everything is paused. No trigger fires.", pauseButton({ all: true }, true, " all")),
 ];
 
-export const groupNotice = (group) => notice("warn", `The group ${group} is paused.`, pauseButton({ group }, true, " group"));
+export const groupNotice = (group) =>
+  notice("warn", `The group ${group} is paused.`, pauseButton({ group }, true, " group"));

@@ -10,7 +10,8 @@ export function searchBox(label, { view, params }) {
   const oninput = ({ target }) => {
     clearTimeout(typing);
     typing = setTimeout(() => {
-      if (currentRoute().view === view) location.replace(link(view, { ...params, search: target.value, after: null }));
+      if (currentRoute().view === view)
+        location.replace(link(view, { ...params, search: target.value, after: null }));
     }, TYPING_MS);
   };
   const text = { value: params.search, placeholder: label, "aria-label": label };
@@ -26,5 +27,9 @@ export function pager({ view, params }, next) {
   if (!next && !params.after) return null;
   const previous = previousPage.get(page(params.after));
   const step = (label, href) => href && h("a.button", { key: label, href }, label);
-  return h("footer", params.after && [step("First", page(null)), step("Previous", previous)], step("Next", next && page(next)));
+  return h(
+    "footer",
+    params.after && [step("First", page(null)), step("Previous", previous)],
+    step("Next", next && page(next)),
+  );
 }

@@ -36,7 +36,10 @@ class Feed {
   async refresh() {
     clearTimeout(this.#timer);
     const request = (this.#latest = this.load());
-    const outcome = await request.then((value) => ({ value, error: null }), (error) => ({ error }));
+    const outcome = await request.then(
+      (value) => ({ value, error: null }),
+      (error) => ({ error }),
+    );
     if (request !== this.#latest) return;
     Object.assign(this, outcome);
     this.#timer = setTimeout(() => isLive && !document.hidden && this.refresh(), REFRESH_MS);
@@ -91,7 +94,9 @@ function content(state) {
     return card(null, empty("This view cannot be loaded", "It will appear as soon as it can."));
   }
   if (!route || !state.host) return null;
-  const body = missing ? card(null, empty("Not found", sentence(missing))) : VIEWS.get(route.view).render(data, { ...state, route });
+  const body = missing
+    ? card(null, empty("Not found", sentence(missing)))
+    : VIEWS.get(route.view).render(data, { ...state, route });
   return h("div.view", { key: `${route.view} ${route.params.job}`, "aria-busy": !isCurrent && "true" }, body);
 }
 

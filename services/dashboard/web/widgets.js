@@ -19,7 +19,8 @@ export const none = () => h("span.muted", "–");
 export const jobLink = (job) => h("a.name", { href: link("job", { job }) }, job);
 export const actions = (...buttons) => h("div.actions", buttons);
 
-export const when = (time) => (time ? h("time", { datetime: time, title: exact(time) }, relative(time)) : none());
+export const when = (time) =>
+  time ? h("time", { datetime: time, title: exact(time) }, relative(time)) : none();
 
 export const heading = (title, subtitle, ...tools) =>
   h("header.heading", h("div", h("h1.titled", title), subtitle && h("p.muted", subtitle)), actions(tools));
@@ -37,13 +38,20 @@ export const notice = (tone, text, button) =>
 
 export function tile(label, value, { note, tone, href } = {}) {
   const figure = h(tone ? `strong.${tone}` : "strong", value);
-  return h(href ? "a.tile.card" : "div.tile.card", { href }, h("span.muted", label), figure, h("span.muted.small", note));
+  return h(
+    href ? "a.tile.card" : "div.tile.card",
+    { href },
+    h("span.muted", label),
+    figure,
+    h("span.muted.small", note),
+  );
 }
 
 // Each column is a label, a class for its cells, and a function from an item to a cell's content.
 export function table(items, keyOf, columns) {
   const labels = columns.map(([label, kind]) => h(label ? `th.${kind}` : "th", { scope: "col" }, label));
-  const cells = (item) => columns.map(([label, kind, show]) => h(`td.${kind}`, { "data-label": label }, show(item)));
+  const cells = (item) =>
+    columns.map(([label, kind, show]) => h(`td.${kind}`, { "data-label": label }, show(item)));
   const rows = items.map((item) => h("tr", { key: keyOf(item) }, cells(item)));
   return h("table", h("thead", h("tr", labels)), h("tbody", rows));
 }

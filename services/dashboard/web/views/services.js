@@ -8,22 +8,35 @@ export const load = () => get("health");
 export function render(health, { host }) {
   const { services } = host;
   // The host adds a line for each service in trouble, which the first table already shows.
-  const checks = health.checks.filter((check) => check.duration_seconds > 0 || !services.some(({ name }) => name === check.name));
+  const checks = health.checks.filter(
+    (check) => check.duration_seconds > 0 || !services.some(({ name }) => name === check.name),
+  );
   return [
     heading(["Services", stateBadge(health.status, "What /readyz goes by")], "In the order that they start."),
     card(null, services.length ? serviceTable(services) : empty("No services")),
-    checks.length > 0 && card("Health checks", table(checks, (check) => check.name, [
-      ["Check", "lead", (check) => h("span.name", check.name)],
-      ["Status", "narrow", (check) => stateBadge(check.status)],
-      ["Message", "text", (check) => check.message],
-      ["Took", "number", (check) => duration(check.duration_seconds)],
-    ])),
+    checks.length > 0 &&
+      card(
+        "Health checks",
+        table(checks, (check) => check.name, [
+          ["Check", "lead", (check) => h("span.name", check.name)],
+          ["Status", "narrow", (check) => stateBadge(check.status)],
+          ["Message", "text", (check) => check.message],
+          ["Took", "number", (check) => duration(check.duration_seconds)],
+        ]),
+      ),
   ];
 }
 
 export const serviceTable = (services) =>
   table(services, (service) => service.name, [
-    ["Service", "text", (service) => [h("span.name", service.name), service.supervisor && h("div.muted.small", `in ${service.supervisor}`)]],
+    [
+      "Service",
+      "text",
+      (service) => [
+        h("span.name", service.name),
+        service.supervisor && h("div.muted.small", `in ${service.supervisor}`),
+      ],
+    ],
     ["State", "narrow", (service) => stateBadge(service.state)],
     ["Started", "narrow", (service) => when(service.started_at)],
     ["Restarts", "number", (service) => number(service.restarts)],
