@@ -1,8 +1,10 @@
 //! Counts this process's runs, from the scheduler's events.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use hostling::scheduler::{EventKind, Events, JobKey, Outcome, RunRecord};
+use hostling::scheduler::{Event, EventKind, Events, JobKey, Outcome, RunRecord};
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
@@ -20,8 +22,14 @@ const LATENESS_BUCKETS: [f64; 9] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.0, 10.0, 60
 type ByJob<M> = Family<[(&'static str, String); 1], M>;
 
 pub(crate) struct RunMetrics {
-    families: Families,
+    tally: Arc<Mutex<Tally>>,
     _counting: AbortOnDropHandle<()>,
+}
+
+struct Tally {
+    families: Families,
+    named: HashMap<JobKey, Series>,
+    other: Option<Series>,
 }
 
 /// Clones share their numbers.
@@ -58,14 +66,25 @@ impl RunMetrics {
             lateness: Family::new_with_constructor(|| Histogram::new(LATENESS_BUCKETS)),
             missed_events: Counter::default(),
         };
-        Self {
-            _counting: AbortOnDropHandle::new(tokio::spawn(count(events, families.clone()))),
+        let tally = Arc::new(Mutex::new(Tally {
             families,
+            named: HashMap::new(),
+            other: None,
+        }));
+        Self {
+            _counting: AbortOnDropHandle::new(tokio::spawn(count(events, tally.clone()))),
+            tally,
         }
     }
 
+    /// Shows a job's counters at zero before its first run. Prometheus's `increase` cannot see a
+    /// series appear, and would miss a nightly job's first failure.
+    pub(super) fn expect(&self, job: &JobKey) {
+        self.tally.lock().admit(job);
+    }
+
     pub(super) fn register(&self, registry: &mut Registry) {
-        let all = self.families.clone();
+        let all = self.tally.lock().families.clone();
         registry.register("runs", "Attempts that ended, by outcome", all.runs);
         let help = "Attempts that failed or timed out";
         registry.register("run_failures", help, all.failures);
@@ -81,36 +100,46 @@ impl RunMetrics {
     }
 }
 
-async fn count(mut events: Events, families: Families) {
-    let mut named: HashMap<JobKey, Series> = HashMap::new();
-    let mut other = None;
+async fn count(mut events: Events, tally: Arc<Mutex<Tally>>) {
     while let Some(event) = events.recv().await {
-        // Being scheduled does not earn a job one of the names: many are added and few run.
-        if matches!(event.kind, EventKind::Scheduled { .. }) {
-            continue;
-        }
-        let series = if named.len() < MAX_NAMES {
-            (named.entry(event.job)).or_insert_with_key(|job| Series::new(job.as_str(), &families))
-        } else if let Some(series) = named.get_mut(&event.job) {
-            series
-        } else {
-            other.get_or_insert_with(|| Series::new(OTHER, &families))
-        };
-        match &event.kind {
-            EventKind::Succeeded(record)
-            | EventKind::Failed { record, .. }
-            | EventKind::Stopped(record) => series.count_attempt(record, &families),
-            EventKind::Skipped { .. } => _ = series.skipped.inc(),
-            EventKind::Misfired { .. } => _ = series.misfires.inc(),
-            _ => {}
-        }
-        let missed = &families.missed_events;
+        let mut tally = tally.lock();
+        tally.count(&event);
+        let missed = &tally.families.missed_events;
         missed.inc_by(events.missed() - missed.get());
     }
 }
 
+impl Tally {
+    /// Gives `job` series of its own, if there is room.
+    fn admit(&mut self, job: &JobKey) {
+        if self.named.len() < MAX_NAMES && !self.named.contains_key(job) {
+            let series = Series::new(job.as_str(), &self.families);
+            self.named.insert(job.clone(), series);
+        }
+    }
+
+    fn count(&mut self, event: &Event) {
+        // Being scheduled does not earn a job one of the names: many may be added and few run.
+        if matches!(event.kind, EventKind::Scheduled { .. }) {
+            return;
+        }
+        self.admit(&event.job);
+        let series = match self.named.get_mut(&event.job) {
+            Some(series) => series,
+            None => (self.other).get_or_insert_with(|| Series::new(OTHER, &self.families)),
+        };
+        match &event.kind {
+            EventKind::Succeeded(record)
+            | EventKind::Failed { record, .. }
+            | EventKind::Stopped(record) => series.count_attempt(record, &self.families),
+            EventKind::Skipped { .. } => _ = series.skipped.inc(),
+            EventKind::Misfired { .. } => _ = series.misfires.inc(),
+            _ => {}
+        }
+    }
+}
+
 impl Series {
-    /// The counters show as zero from now on, since `increase` cannot see a series appear.
     fn new(name: &str, families: &Families) -> Self {
         let labels = [("job_name", name.to_owned())];
         let mut series = Self {

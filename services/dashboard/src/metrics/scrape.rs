@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use hostling::scheduler::Overview;
+use hostling::scheduler::{Overview, Query, Scheduler, SchedulerError};
 use hostling::throttle::Throttle;
 use hostling::{ServiceSnapshot, ServiceState};
 use prometheus_client::encoding::text::encode;
@@ -15,7 +15,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::labels::bounded;
+use super::labels::{MAX_NAMES, bounded};
 use super::runs::RunMetrics;
 use crate::problem::in_time;
 use crate::site::SiteState;
@@ -26,7 +26,7 @@ type ByName<M> = Family<[(&'static str, String); 1], M>;
 
 /// A store that is away costs only its own gauges: that is when the rest are needed most.
 pub(crate) async fn scrape(State(site): SiteState, runs: Arc<RunMetrics>) -> impl IntoResponse {
-    let overview = in_time(site.scheduler.overview()).await;
+    let overview = in_time(ask_store(&site.scheduler, &runs)).await;
     let mut registry = Registry::with_prefix("hostling");
     let store_up = ConstGauge::new(i64::from(overview.is_ok()));
     registry.register("store_up", "Whether the job store answered", store_up);
@@ -40,6 +40,16 @@ pub(crate) async fn scrape(State(site): SiteState, runs: Arc<RunMetrics>) -> imp
     let mut text = String::new();
     encode(&mut text, &registry).expect("writing to a string cannot fail");
     ([(CONTENT_TYPE, OPEN_METRICS)], text)
+}
+
+async fn ask_store(scheduler: &Scheduler, runs: &RunMetrics) -> Result<Overview, SchedulerError> {
+    let overview = scheduler.overview().await?;
+    if overview.jobs <= MAX_NAMES as u64 {
+        for job in scheduler.jobs(Query::all().limit(MAX_NAMES)).await? {
+            runs.expect(&job.key);
+        }
+    }
+    Ok(overview)
 }
 
 fn register_overview(registry: &mut Registry, overview: &Overview) {
