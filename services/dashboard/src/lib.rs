@@ -34,3 +34,7 @@ mod token_file;
 pub use routes::Routes;
 pub use service::Dashboard;
 pub use token::{Token, TokenError};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/dashboard.md")]
+mod dashboard_doc {}

@@ -1,0 +1,14 @@
+//! The dashboard over real HTTP.
+
+mod actions;
+mod client;
+mod cross_site;
+mod listing;
+mod metrics;
+mod nesting;
+mod probes;
+mod service;
+mod settings;
+#[path = "../support/mod.rs"]
+mod support;
+mod tokens;
