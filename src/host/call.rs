@@ -3,12 +3,11 @@
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::anyhow;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
@@ -26,12 +25,7 @@ use crate::clock::wall::Clock;
 /// Decides what follows the end of an `execute`.
 pub(super) trait Overseer: Send + Sync {
     /// Returns the failure if it is for whoever is stopping the service to report.
-    fn exited(self: Arc<Self>, node: &Arc<Node>, exit: Exit) -> Option<Failure>;
-}
-
-pub(super) struct Exit {
-    pub(super) failure: Option<Failure>,
-    pub(super) uptime: Duration,
+    fn exited(self: Arc<Self>, node: &Arc<Node>, failure: Option<Failure>) -> Option<Failure>;
 }
 
 /// Failures in the order they happened.
@@ -270,7 +264,7 @@ impl Caller {
     ) -> Execution {
         let token = CancellationToken::new();
         let guard = token.clone().drop_guard();
-        let (node, overseer, began) = (node.clone(), self.overseer.clone(), Instant::now());
+        let (node, overseer) = (node.clone(), self.overseer.clone());
         let execute = async move {
             let call = async { service.as_mut().execute(token.clone()).await };
             let caught = AssertUnwindSafe(call).catch_unwind().await;
@@ -289,15 +283,18 @@ impl Caller {
                 _ => None,
             };
             let is_current = node.lock().epoch == epoch;
-            let uptime = began.elapsed();
-            let failure = is_current.then(|| overseer.exited(&node, Exit { failure, uptime }));
-            Executed {
-                instance,
-                failure: failure.flatten(),
-            }
+            let failure = is_current
+                .then(|| overseer.exited(&node, failure))
+                .flatten();
+            Executed { instance, failure }
+        };
+        // Even a disabled span would make every task half as large again.
+        let task = match span.is_disabled() {
+            true => tokio::spawn(execute),
+            false => tokio::spawn(execute.instrument(span.clone())),
         };
         Execution {
-            task: AbortOnDropHandle::new(tokio::spawn(execute.instrument(span.clone()))),
+            task: AbortOnDropHandle::new(task),
             token: guard,
         }
     }

@@ -268,7 +268,7 @@ fn claim_to_stop(registry: &Arc<Registry>, node: &Arc<Node>) -> Operation {
 }
 
 fn stays_stopped(node: &Arc<Node>) -> bool {
-    (Node::leaves([node]).iter()).all(|leaf| !leaf.is_up() && leaf.lock().is_held())
+    (Node::leaves([node]).iter()).all(|leaf| leaf.stays_stopped())
 }
 
 async fn stop(operation: &Operation, node: &Arc<Node>) -> Result<(), ControlError> {
@@ -286,7 +286,8 @@ async fn stop(operation: &Operation, node: &Arc<Node>) -> Result<(), ControlErro
 async fn remove(operation: &Operation, node: &Arc<Node>) -> Result<(), ControlError> {
     let stopped = stop(operation, node).await;
     {
-        let mut tree = operation.registry.lock();
+        let tree = operation.registry.lock_if_open();
+        let mut tree = tree.ok_or(ControlError::HostStopping)?;
         if !stays_stopped(node) {
             return stopped.and(Err(ControlError::Superseded));
         }

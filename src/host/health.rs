@@ -1,6 +1,5 @@
 //! Service snapshots, readiness and liveness.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,7 +39,7 @@ pub struct Health {
 struct Shared {
     lifetime: Lifetime,
     /// The outermost services, in the order added.
-    records: Mutex<BTreeMap<u64, Arc<Record>>>,
+    records: Mutex<Vec<Arc<Record>>>,
     checks: Mutex<Vec<Arc<Check>>>,
 }
 
@@ -58,7 +57,7 @@ impl Health {
 
     /// Every service in the order added, each supervisor before its services.
     pub fn services(&self) -> Vec<ServiceSnapshot> {
-        let records: Vec<_> = self.shared.records.lock().values().cloned().collect();
+        let records = self.shared.records.lock().clone();
         let mut all = Vec::with_capacity(records.len());
         for record in records {
             record.snapshot_into(None, &mut all);
@@ -155,12 +154,13 @@ impl Health {
         join_all(checks.into_iter().filter(|it| wanted(it)).map(Check::run)).await
     }
 
-    pub(super) fn show(&self, id: u64, record: Arc<Record>) {
-        self.shared.records.lock().insert(id, record);
+    pub(super) fn show(&self, record: Arc<Record>) {
+        self.shared.records.lock().push(record);
     }
 
-    pub(super) fn hide(&self, id: u64) {
-        self.shared.records.lock().remove(&id);
+    /// Takes the position among the outermost services.
+    pub(super) fn hide(&self, position: usize) {
+        self.shared.records.lock().remove(position);
     }
 
     /// A check may hold this very handle, so the host lets go of them all when it is dropped.

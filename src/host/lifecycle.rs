@@ -68,7 +68,7 @@ struct Plan {
 
 impl Plan {
     fn new(tree: &Tree, concurrent: bool) -> Self {
-        let roots = tree.roots.values();
+        let roots = tree.roots.iter();
         Self {
             foundations: [tree.foundations.clone()],
             // A supervisor's services keep their order in any case.

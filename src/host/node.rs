@@ -21,7 +21,6 @@ use super::restart::{History, Strategy};
 use super::spec::{Body, Instance, Maker, Policy, Settings, Spec};
 
 pub(super) struct Node {
-    pub(super) id: u64,
     pub(super) record: Arc<Record>,
     pub(super) parent: Weak<Node>,
     pub(super) role: Role,
@@ -105,8 +104,10 @@ pub(super) struct Control {
     pub(super) doomed: bool,
     /// It was stopped by name, so its supervisor leaves it stopped.
     pub(super) held: bool,
+    /// An operation is starting it.
+    pub(super) starting: bool,
     pub(super) history: History,
-    /// When a supervisor's services are, or were, due to start again.
+    /// When it was last restarted or, for a supervisor, is due to be.
     pub(super) restarted_at: Option<Instant>,
 }
 
@@ -169,8 +170,7 @@ impl Node {
                 }
             };
             Self {
-                id,
-                record: Record::new(name, records),
+                record: Record::new(id, name, records),
                 parent,
                 role,
                 origin,
@@ -254,6 +254,18 @@ impl Node {
     /// Whether `start` succeeded and `stop` is still to come.
     pub(super) fn is_up(&self) -> bool {
         self.lock().stage == Stage::Up
+    }
+
+    /// Whether it was stopped by name, and no call is under way or due.
+    pub(super) fn stays_stopped(&self) -> bool {
+        let state = self.lock();
+        let is_idle =
+            !matches!(state.stage, Stage::Up | Stage::Down) && !matches!(state.slot, Slot::InCall);
+        is_idle
+            && state
+                .control
+                .as_ref()
+                .is_some_and(|it| it.held && !it.starting)
     }
 
     /// Whether there is, or can be, a value to start again.

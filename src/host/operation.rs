@@ -157,7 +157,9 @@ impl Operation {
             if lost.is_cancelled() {
                 return Err(NotStarted::Superseded);
             }
-            state.control().doomed = false;
+            let control = state.control();
+            (control.doomed, control.starting) = (false, true);
+            control.restarted_at = Some(Instant::now());
             if state.stage != Stage::New {
                 node.record.status.lock().restarts += 1;
             }
@@ -182,6 +184,7 @@ impl Operation {
             () = give_up => {}
             () = calls => {}
         }
+        node.lock().control().starting = false;
         HostError::check(self.collect(&caller)).map_err(NotStarted::Failed)?;
         if limit.token.is_cancelled() && (!node.is_up() || node.holds_up_followers()) {
             Err(NotStarted::Superseded)

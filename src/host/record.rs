@@ -58,6 +58,8 @@ pub struct ServiceSnapshot {
 }
 
 pub(super) struct Record {
+    /// Ascends in the order added. Those under a supervisor share its number.
+    pub(super) id: u64,
     pub(super) name: Arc<str>,
     children: Box<[Arc<Record>]>,
     pub(super) status: Mutex<Status>,
@@ -73,8 +75,9 @@ pub(super) struct Status {
 }
 
 impl Record {
-    pub(super) fn new(name: Arc<str>, children: Box<[Arc<Record>]>) -> Arc<Self> {
+    pub(super) fn new(id: u64, name: Arc<str>, children: Box<[Arc<Record>]>) -> Arc<Self> {
         Arc::new(Self {
+            id,
             name,
             children,
             status: Mutex::default(),

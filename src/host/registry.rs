@@ -3,12 +3,15 @@
 //! Locks are taken in the order tree, node, record. No user code runs under any of them.
 
 use std::any::{Any, TypeId};
-use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use anyhow::anyhow;
+use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
+use hashbrown::HashTable;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -47,14 +50,44 @@ pub(super) struct Timing {
 pub(super) struct Tree {
     pub(super) foundations: Vec<Arc<Node>>,
     /// The outermost services, in the order added.
-    pub(super) roots: BTreeMap<u64, Arc<Node>>,
-    by_name: HashMap<Arc<str>, Arc<Node>>,
+    pub(super) roots: Vec<Arc<Node>>,
+    by_name: Names,
     /// The last number given to each name that came more than once.
-    repeats: HashMap<String, u64>,
+    repeats: hashbrown::HashMap<String, u64, RandomState>,
     next_id: u64,
     /// Present from the beginning of start-up. Whatever is added later needs an operation.
     pub(super) runtime: Option<Handle>,
     pub(super) operations: JoinSet<()>,
+}
+
+/// Every node by its name. Each is kept with its hash, so that growing reads none of them.
+#[derive(Default)]
+struct Names {
+    table: HashTable<(u64, Arc<Node>)>,
+    hasher: RandomState,
+}
+
+impl Names {
+    fn get(&self, name: &str) -> Option<&Arc<Node>> {
+        let hash = self.hasher.hash_one(name);
+        let found = self
+            .table
+            .find(hash, |(its, node)| *its == hash && **node.name() == *name);
+        found.map(|(_, node)| node)
+    }
+
+    fn insert(&mut self, node: &Arc<Node>) {
+        let hash = self.hasher.hash_one(&**node.name());
+        self.table
+            .insert_unique(hash, (hash, node.clone()), |(hash, _)| *hash);
+    }
+
+    fn remove(&mut self, node: &Arc<Node>) {
+        let hash = self.hasher.hash_one(&**node.name());
+        if let Ok(entry) = self.table.find_entry(hash, |(_, it)| Arc::ptr_eq(it, node)) {
+            entry.remove();
+        }
+    }
 }
 
 /// What to do with a service whose own name is in use.
@@ -103,16 +136,20 @@ impl Registry {
         };
         let root = Node::build(tree.next_id, spec, origin);
         tree.next_id += 1;
-        root.visit(&mut |node| drop(tree.by_name.insert(node.name().clone(), node.clone())));
-        tree.roots.insert(root.id, root.clone());
-        self.context.health().show(root.id, root.record.clone());
+        root.visit(&mut |node| tree.by_name.insert(node));
+        tree.roots.push(root.clone());
+        self.context.health().show(root.record.clone());
         root
     }
 
     pub(super) fn remove(&self, tree: &mut Tree, root: &Arc<Node>) {
-        if tree.roots.remove(&root.id).is_some() {
-            root.visit(&mut |node| drop(tree.by_name.remove(node.name())));
-            self.context.health().hide(root.id);
+        if let Ok(position) = tree
+            .roots
+            .binary_search_by_key(&root.record.id, |it| it.record.id)
+        {
+            tree.roots.remove(position);
+            root.visit(&mut |node| tree.by_name.remove(node));
+            self.context.health().hide(position);
         }
     }
 
@@ -121,7 +158,7 @@ impl Registry {
         self.lifetime.stop();
         let mut tree = std::mem::take(&mut *self.lock());
         tree.operations.abort_all();
-        let nodes = Node::leaves(tree.foundations.iter().chain(tree.roots.values()));
+        let nodes = Node::leaves(tree.foundations.iter().chain(&tree.roots));
         nodes.iter().rev().for_each(|node| node.discard());
         let slots = std::mem::take(&mut *self.slots.lock());
         drop(slots);
@@ -147,17 +184,18 @@ impl Tree {
                     anyhow!(fault),
                 )));
             }
-            let is_taken = |name: &str| self.by_name.contains_key(name) || in_group.contains(name);
+            let is_taken = |name: &str| self.by_name.get(name).is_some() || in_group.contains(name);
             if is_taken(&spec.name) {
                 let is_twin = in_group.contains(&spec.name);
                 if spec.name_is_chosen || (on_repeat == OnRepeat::Refuse && !is_twin) {
                     return Err(Refusal::NameTaken(spec.name.clone()));
                 }
-                let base = spec.name.clone();
-                let number = self.repeats.entry(base.clone()).or_insert(1);
+                let stem = spec.name.len();
+                let number = self.repeats.entry_ref(spec.name.as_str()).or_insert(1);
                 loop {
                     *number += 1;
-                    spec.name = format!("{base}#{number}");
+                    spec.name.truncate(stem);
+                    let _ = write!(spec.name, "#{number}");
                     if !is_taken(&spec.name) {
                         break;
                     }

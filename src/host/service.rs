@@ -182,8 +182,18 @@ impl<S: BackgroundService + ?Sized> BackgroundService for Box<S> {
 
 /// A type's name without its paths: `Pool<Postgres>` for `app::Pool<sqlx::Postgres>`.
 pub(crate) fn short_type_name<T: ?Sized>() -> String {
-    std::any::type_name::<T>()
-        .split_inclusive(['<', '(', '[', ',', ' ', '&'])
-        .filter_map(|path| path.rsplit(':').next())
-        .collect()
+    let mut short = String::with_capacity(32);
+    // Where the path that is being read begins in `short`.
+    let mut path = 0;
+    for character in std::any::type_name::<T>().chars() {
+        if character == ':' {
+            short.truncate(path);
+            continue;
+        }
+        short.push(character);
+        if !character.is_alphanumeric() && character != '_' {
+            path = short.len();
+        }
+    }
+    short
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use tokio::time::Instant;
 
-use super::call::{Exit, Overseer};
+use super::call::Overseer;
 use super::error::{Failure, FailureKind, Phase};
 use super::node::{Node, Role};
 use super::operation::{NotStarted, Operation};
@@ -17,8 +17,8 @@ use super::spec::Policy;
 use crate::clock::alarm;
 
 impl Overseer for Registry {
-    fn exited(self: Arc<Self>, node: &Arc<Node>, exit: Exit) -> Option<Failure> {
-        match &exit.failure {
+    fn exited(self: Arc<Self>, node: &Arc<Node>, failure: Option<Failure>) -> Option<Failure> {
+        match &failure {
             Some(failure) => {
                 node.note(failure);
                 node.record.set_state(ServiceState::Failed);
@@ -30,15 +30,15 @@ impl Overseer for Registry {
         }
         let is_ignored = matches!(node.policy(), Policy::Ignore);
         let Some(mut tree) = self.lock_if_open() else {
-            if let Some(failure) = exit.failure.filter(|_| !is_ignored) {
+            if let Some(failure) = failure.filter(|_| !is_ignored) {
                 self.failures.fail(failure);
             }
             return None;
         };
         if node.lock().is_doomed() {
-            return exit.failure;
+            return failure;
         }
-        let failure = match (exit.failure, node.policy()) {
+        let failure = match (failure, node.policy()) {
             (Some(failure), _) => failure,
             (None, _) if node.ends_host() => {
                 self.lifetime.stop();
@@ -53,25 +53,19 @@ impl Overseer for Registry {
                 return None;
             }
         };
-        respond(&self, &mut tree, node.clone(), failure, exit.uptime);
+        respond(&self, &mut tree, node.clone(), failure);
         None
     }
 }
 
 /// Applies the policy of the failed node, and then of each supervisor above it, until one deals
 /// with the failure. If none does, the host stops.
-fn respond(
-    registry: &Arc<Registry>,
-    tree: &mut Tree,
-    mut node: Arc<Node>,
-    mut failure: Failure,
-    mut uptime: Duration,
-) {
+fn respond(registry: &Arc<Registry>, tree: &mut Tree, mut node: Arc<Node>, mut failure: Failure) {
     loop {
         match node.policy() {
             Policy::Escalate => {}
             Policy::Ignore => return give_up_on(registry, tree, &node),
-            Policy::Restart(restart) => match restart_delay(&node, &restart, &failure, uptime) {
+            Policy::Restart(restart) => match restart_delay(&node, &restart, &failure) {
                 Ok(delay) => return restart_after(registry, tree, &node, delay),
                 Err(reason) => {
                     tracing::error!(parent: None, service = &**node.name(), reason, "not restarting");
@@ -83,25 +77,22 @@ fn respond(
             return registry.failures.fail(failure);
         };
         parent.record.note_failure(failure.to_string());
-        let since = parent.lock().control().restarted_at;
-        uptime = since.map_or(Duration::MAX, |since| since.elapsed());
         node = parent;
     }
 }
 
-fn restart_delay(
-    node: &Node,
-    restart: &Restart,
-    failure: &Failure,
-    uptime: Duration,
-) -> Result<Duration, String> {
+fn restart_delay(node: &Node, restart: &Restart, failure: &Failure) -> Result<Duration, String> {
     let is_lost = matches!(failure.kind(), FailureKind::Panic | FailureKind::Aborted);
     let is_leaf = !matches!(node.role, Role::Supervisor(..));
     if is_leaf && !node.has_factory && (is_lost || !node.can_restart()) {
         return Err("it was not added as a `factory`, so it cannot be made again".to_owned());
     }
     let mut state = node.lock();
-    (state.control().history).next_restart(restart, uptime, Instant::now())
+    let (control, now) = (state.control(), Instant::now());
+    let uptime = control
+        .restarted_at
+        .map_or(Duration::MAX, |since| now - since);
+    control.history.next_restart(restart, uptime, now)
 }
 
 fn restart_after(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>, delay: Duration) {
@@ -196,7 +187,7 @@ pub(super) async fn start_supervised(
     let on_failure =
         |registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>, why: &[Failure]| {
             if supervised(node) {
-                respond(registry, tree, node.clone(), why[0].clone(), Duration::ZERO);
+                respond(registry, tree, node.clone(), why[0].clone());
             } else {
                 stop_in_background(registry, tree, node);
             }
