@@ -1,6 +1,7 @@
 //! A host for background services.
 
 pub mod clock;
+pub mod cluster;
 pub mod config;
 pub mod cron;
 mod host;
@@ -16,6 +17,8 @@ pub use async_trait::async_trait;
 pub use host::*;
 pub use jiff;
 pub use scheduler::builtin::{CronService, IntervalService, TimeoutService};
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use sqlx;
 pub use tokio_util::sync::CancellationToken;
 
 /// What services and jobs return. `?`, `bail!` and `.context()` all work with it.

@@ -13,7 +13,7 @@ pub(crate) mod error;
 pub(crate) mod factory;
 mod foundation;
 pub(crate) mod health;
-mod health_check;
+pub(crate) mod health_check;
 mod lane;
 mod lifecycle;
 pub(crate) mod lifetime;

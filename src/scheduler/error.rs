@@ -3,7 +3,7 @@
 use super::job::key::JobKey;
 use super::run::id::RunId;
 
-pub(crate) type Result<T = ()> = std::result::Result<T, SchedulerError>;
+pub(crate) type Result<T = (), E = SchedulerError> = std::result::Result<T, E>;
 
 /// Why the scheduler refused a call. A refused call changes nothing.
 #[derive(Debug, thiserror::Error)]

@@ -17,7 +17,7 @@ use super::query::{Query, Scope};
 use super::run::id::RunId;
 use super::run::record::{FailedRun, RunRecord};
 use super::run::request::{RunHandle, RunRequest};
-use super::store::backend::{Backend, Put, Target};
+use super::store::backend::{Backend, Put, Stage, Target};
 use super::store::choice::Store;
 use super::trigger::builder::Trigger;
 use crate::host::context::HostContext;
@@ -86,6 +86,10 @@ impl Scheduler {
         let engine = Engine::new(&Host::new().context());
         engine.use_store(store)?;
         engine.memory.abandon();
+        // No host will start here, so delays count from when triggers are added.
+        engine
+            .stores()
+            .for_each(|store| store.advance(Stage::Armed));
         Ok(Self { engine })
     }
 
@@ -298,11 +302,48 @@ impl Scheduler {
         requests: impl IntoIterator<Item: Into<RunRequest>>,
     ) -> Result<Vec<RunHandle>, SchedulerError> {
         let requests: Vec<RunRequest> = requests.into_iter().map(Into::into).collect();
+        match self.store_for(&requests)? {
+            Some(store) => store.enqueue(requests).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Enqueues as part of a transaction of your own on the store's database, and gives the runs'
+    /// ids in order. They exist if and when it commits.
+    ///
+    /// ```
+    /// # #[cfg(feature = "postgres")]
+    /// async fn order(pool: &hostling::sqlx::PgPool, jobs: &hostling::scheduler::Scheduler) -> hostling::Result {
+    ///     let mut tx = pool.begin().await?;
+    ///     hostling::sqlx::query("INSERT INTO orders DEFAULT VALUES").execute(&mut *tx).await?;
+    ///     jobs.enqueue_in(&mut tx, ["confirm-order"]).await?;
+    ///     Ok(tx.commit().await?)
+    /// }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped or the database fails, roll the transaction back.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub async fn enqueue_in(
+        &self,
+        transaction: &mut impl super::store::transaction::StoreTransaction,
+        requests: impl IntoIterator<Item: Into<RunRequest>>,
+    ) -> Result<Vec<RunId>, SchedulerError> {
+        let requests: Vec<RunRequest> = requests.into_iter().map(Into::into).collect();
+        match self.store_for(&requests)? {
+            Some(store) => store.enqueue_in(transaction.link(), &requests).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Checks the requests, and gives the one store of their jobs if there are any.
+    fn store_for(&self, requests: &[RunRequest]) -> Result<Option<&dyn Backend>, SchedulerError> {
         let Some(first) = requests.first() else {
-            return Ok(Vec::new());
+            return Ok(None);
         };
         let store = self.engine.store_of(&first.job);
-        for request in &requests {
+        for request in requests {
             request.check()?;
             if request.job != first.job
                 && !std::ptr::addr_eq(store, self.engine.store_of(&request.job))
@@ -311,7 +352,7 @@ impl Scheduler {
                 return Err(SchedulerError::invalid(&request.job, problem));
             }
         }
-        store.enqueue(requests).await
+        Ok(Some(store))
     }
 
     /// Fires the tokens of the job's runs that are going, and counts them. They are not retried.

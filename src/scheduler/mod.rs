@@ -30,14 +30,14 @@ mod data;
 pub(crate) mod engine;
 pub(crate) mod error;
 mod event;
-mod handle;
+pub(crate) mod handle;
 mod info;
 mod job;
-mod name;
+pub(crate) mod name;
 mod query;
 mod report;
 mod run;
-mod runner;
+pub(crate) mod runner;
 pub(crate) mod store;
 mod trigger;
 
@@ -58,5 +58,7 @@ pub use run::live::StopReason;
 pub use run::record::{FailedRun, Outcome, RunRecord};
 pub use run::request::{RunHandle, RunRequest};
 pub use store::choice::Store;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use store::transaction::StoreTransaction;
 pub use trigger::builder::Trigger;
 pub use trigger::timing::CalendarUnit;

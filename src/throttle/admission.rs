@@ -29,6 +29,11 @@ impl<T> Admission<T> {
         self.limit = limit;
     }
 
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn limit(&self) -> Option<u32> {
+        self.limit
+    }
+
     /// The weight admitted and not yet released.
     pub(crate) fn running(&self) -> u64 {
         self.running

@@ -1,19 +1,84 @@
 //! A fresh, empty store for each test.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use hostling::scheduler::Store;
+use hostling::sqlx::{self, AssertSqlSafe, Connection, Executor, PgConnection, SqliteConnection};
+use tempfile::TempDir;
 
 pub struct Fixture {
-    url: String,
+    pub url: String,
+    pub folder: TempDir,
 }
 
 impl Fixture {
+    pub fn at(url: String) -> Self {
+        let folder = TempDir::new().unwrap();
+        Self { url, folder }
+    }
+
     pub async fn memory() -> Self {
-        Self {
-            url: "memory".into(),
-        }
+        Self::at("memory".into())
+    }
+
+    pub async fn sqlite() -> Self {
+        let folder = TempDir::new().unwrap();
+        let url = format!("sqlite:{}", folder.path().join("jobs.db").display());
+        Self { url, folder }
+    }
+
+    /// A schema of its own, on the server that all tests share.
+    pub async fn postgres() -> Self {
+        let server = Self::at(shared_server());
+        let schema = unique_name();
+        server.execute(&format!("CREATE SCHEMA {schema}")).await;
+        Self::at(format!("{}?options[search_path]={schema}", server.url))
     }
 
     pub fn store(&self) -> Store {
         Store::open(&self.url).unwrap()
     }
+
+    pub fn is_sqlite(&self) -> bool {
+        self.url.starts_with("sqlite:")
+    }
+
+    /// Runs SQL behind the store's back.
+    pub async fn execute(&self, script: &str) {
+        let script = sqlx::raw_sql(AssertSqlSafe(script));
+        if self.is_sqlite() {
+            let url = format!("{}?mode=rwc", self.url);
+            let mut connection = SqliteConnection::connect(&url).await.unwrap();
+            connection.execute(script).await.unwrap();
+            connection.close().await.unwrap();
+        } else {
+            let mut connection = PgConnection::connect(&self.url).await.unwrap();
+            connection.execute(script).await.unwrap();
+        }
+    }
+
+    /// The one number that a query gives.
+    pub async fn number(&self, query: &str) -> i64 {
+        if self.is_sqlite() {
+            let mut connection = SqliteConnection::connect(&self.url).await.unwrap();
+            let query = sqlx::query_scalar(AssertSqlSafe(query));
+            query.fetch_one(&mut connection).await.unwrap()
+        } else {
+            let mut connection = PgConnection::connect(&self.url).await.unwrap();
+            let query = sqlx::query_scalar(AssertSqlSafe(query));
+            query.fetch_one(&mut connection).await.unwrap()
+        }
+    }
+}
+
+pub fn shared_server() -> String {
+    std::env::var("HOSTLING_TEST_POSTGRES")
+        .expect("run scripts/test, or set HOSTLING_TEST_POSTGRES to a throw-away server's URL")
+}
+
+pub fn unique_name() -> String {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let now = hostling::jiff::Timestamp::now().as_microsecond();
+    let count = COUNT.fetch_add(1, Ordering::Relaxed);
+    format!("test_{now}_{}_{count}", std::process::id())
 }

@@ -5,3 +5,9 @@ mod conformance;
 mod fixture;
 
 conformance::suite!(memory, crate::fixture::Fixture::memory());
+conformance::suite!(sqlite, crate::fixture::Fixture::sqlite());
+conformance::suite!(
+    #[ignore = "needs PostgreSQL: run scripts/test"]
+    postgres,
+    crate::fixture::Fixture::postgres()
+);

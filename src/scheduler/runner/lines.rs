@@ -53,6 +53,11 @@ impl Lines {
         self.ready.len()
     }
 
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(super) fn limit(&self) -> Option<u32> {
+        self.overall.limit()
+    }
+
     pub(super) fn set_limit(&mut self, limit: u32) {
         self.overall.set_limit(Some(limit));
         self.admit_overall();

@@ -23,6 +23,7 @@ use crate::scheduler::job::handler::Handler;
 use crate::scheduler::job::key::JobKey;
 use crate::scheduler::report::Reporter;
 use crate::scheduler::run::live::{Ending, Flag, Run};
+use crate::scheduler::store::gate::Hold;
 use crate::throttle::permit::Permit;
 
 /// How many runs a drainer takes before it lets other tasks have its thread.
@@ -41,6 +42,9 @@ pub(crate) struct Runner {
     /// How many wait on `released`. It changes, and is read, under the lock of `lines`.
     watchers: AtomicUsize,
 }
+
+/// A run's places under its throttle: in this process, and in the cluster.
+type Pass = (Permit, Option<Hold>);
 
 /// A run that has been settled, and still has its seat.
 struct Done {
@@ -82,6 +86,12 @@ impl Runner {
     /// Lines up runs in the order given. Each comes back through [`Ledger::settle`].
     pub(crate) fn submit(self: &Arc<Self>, runs: impl IntoIterator<Item = Dispatch>) {
         self.change_lines(|lines| runs.into_iter().for_each(|run| lines.join(run)));
+    }
+
+    /// The most runs that may go at once in this process.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn limit(&self) -> Option<usize> {
+        self.lines.lock().limit().map(|limit| limit as usize)
     }
 
     pub(crate) fn set_limit(self: &Arc<Self>, limit: u32) {
@@ -245,7 +255,7 @@ impl Runner {
         self.release(done);
     }
 
-    async fn permit(&self, run: &Run) -> anyhow::Result<Permit> {
+    async fn permit(&self, run: &Run) -> anyhow::Result<Pass> {
         use anyhow::Context;
         let name = run.job().settings.throttle.as_deref().unwrap_or_default();
         let throttle = self
@@ -254,14 +264,18 @@ impl Runner {
             .require("throttle", name)
             .map_err(anyhow::Error::msg)?;
         let permit = throttle.acquire_with(run.ticket.priority).await;
-        permit.with_context(|| format!("throttle {name:?} refused the run"))
+        let permit = permit.with_context(|| format!("throttle {name:?} refused the run"))?;
+        match self.toolkit.gates.get(name) {
+            Some(gate) => Ok((permit, Some(gate(run.ticket.priority).await?))),
+            None => Ok((permit, None)),
+        }
     }
 
     fn begin(
         self: &Arc<Self>,
         seat: Seat,
         dispatch: Dispatch,
-        permit: Option<Permit>,
+        permit: Option<Pass>,
     ) -> Option<Done> {
         let Dispatch { run, handler } = dispatch;
         let Some(handler) = self.code_to_run(&run, handler) else {

@@ -5,20 +5,29 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 
 use crate::scheduler::error::{Result, SchedulerError};
 use crate::scheduler::job::context::JobContext;
 use crate::scheduler::job::handler::Handler;
 use crate::scheduler::name::check_name;
+use crate::scheduler::store::gate::Hold;
+use crate::throttle::error::ThrottleError;
 use crate::throttle::handle::Throttle;
+use crate::throttle::priority::Priority;
 
 pub(crate) type Veto = Arc<dyn Fn(&JobContext) -> bool + Send + Sync>;
+
+pub(crate) type Gate =
+    Arc<dyn Fn(Priority) -> BoxFuture<'static, Result<Hold, ThrottleError>> + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Toolkit {
     pub(crate) handlers: Named<Handler>,
     pub(crate) throttles: Named<Throttle>,
+    /// What the throttles that are cluster-wide have to pass as well.
+    pub(crate) gates: Named<Gate>,
     vetoes: RwLock<Vec<Veto>>,
     /// Spares the firing path the lock.
     has_veto: AtomicBool,

@@ -3,8 +3,11 @@
 //!
 //! Arguments have been checked by the time they get here.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 
+use super::gate::{Hold, Passage, Rule};
 use crate::scheduler::error::Result;
 use crate::scheduler::info::{JobInfo, Overview, TriggerInfo};
 use crate::scheduler::job::key::JobKey;
@@ -73,6 +76,24 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Enqueues all or nothing, and gives a handle for each request, in order.
     async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<RunHandle>>;
+    /// Enqueues inside the transaction that the user has open on `link`.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    async fn enqueue_in(
+        &self,
+        _link: &mut dyn super::sql::db::link::Link,
+        requests: &[RunRequest],
+    ) -> Result<Vec<RunId>> {
+        let problem = "it is not in a database store, so no transaction can enqueue it";
+        Err(crate::scheduler::error::SchedulerError::invalid(
+            &requests[0].job,
+            problem,
+        ))
+    }
+    /// Tries to pass a gate that all nodes share. A caller that is refused will be back within
+    /// `retry_in`, and may be kept a turn until then. A process on its own needs no gate.
+    async fn try_gate(&self, _gate: &str, _rule: Rule, _retry_in: Duration) -> Result<Passage> {
+        Ok(Passage::Through(Hold::alone()))
+    }
     /// Interrupts runs that are going, and counts them. An unknown job is an error.
     async fn interrupt(&self, target: Target) -> Result<usize>;
     /// Queues a failed run again, with the same id and its attempts counted from 1.

@@ -100,7 +100,7 @@ impl Timing {
             && self.exclusions.is_none()
     }
 
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub(crate) fn check(&self) -> Result<(), String> {
         match &self.pattern {
             Pattern::Every(period) | Pattern::FixedDelay(period) if *period < MIN_PERIOD => {
                 return Err(format!(

@@ -1,0 +1,212 @@
+//! Writing jobs with their triggers, many at a time.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::triggers::{self, Change};
+use crate::scheduler::error::Result;
+use crate::scheduler::job::key::JobKey;
+use crate::scheduler::store::sql::db::database::Hint;
+use crate::scheduler::store::sql::db::link::{Counter, Link};
+use crate::scheduler::store::sql::db::pool::Tx;
+use crate::scheduler::store::sql::db::statement::{Row, insert, sql};
+use crate::scheduler::store::sql::node::catalog::{Armed, Draft};
+use crate::scheduler::store::sql::tables::codec::{decode, encode};
+use crate::scheduler::store::sql::tables::versions::{Digests, JOB, Versions};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Intent {
+    /// Creates it. A declaration that is there already is brought up to date.
+    Add,
+    /// Overwrites it, if it is there.
+    Replace,
+    /// Puts a superseded declaration back in force if its time has come. It creates nothing, so
+    /// what was removed at run time stays removed.
+    Review,
+}
+
+#[derive(Default)]
+pub(super) struct Written {
+    pub(super) armed: Vec<Armed>,
+    /// Duplicates if they were to be added, and unknown otherwise.
+    pub(super) refused: Vec<JobKey>,
+}
+
+struct Stored {
+    id: i64,
+    names_handler: bool,
+    versions: Versions,
+}
+
+/// The parts of a declaration. A job that names a handler has none.
+fn parts(draft: &Draft) -> Digests {
+    match draft.code {
+        Some(_) => draft.digests(),
+        None => Digests::new(),
+    }
+}
+
+/// The drafts must be in order of their keys, so that two processes do not wait for each other.
+pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) -> Result<Written> {
+    tx.write().await?;
+    let mut written = Written::default();
+    let stored = read(tx, drafts.iter(), "").await?;
+    let mut created = HashMap::default();
+    if intent == Intent::Add {
+        created = create(tx, drafts.iter().filter(|it| !stored.contains_key(&it.key))).await?;
+    }
+    // Most starts declare what the last one did, and need lock nothing.
+    let is_current = |draft: &Draft| {
+        let in_force = |job: &Stored| job.versions.are_in_force(&draft.digests());
+        intent != Intent::Replace
+            && draft.code.is_some()
+            && stored.get(&draft.key).is_some_and(in_force)
+    };
+    let others = drafts
+        .iter()
+        .filter(|it| !created.contains_key(&it.key) && !is_current(it));
+    let others = Vec::from_iter(others);
+
+    let for_update = tx.dialect().for_update;
+    let mut locked = read(tx, others.iter().copied(), for_update).await?;
+    let live = live_declarations(&mut **tx, others.iter().map(|it| it.key.as_str())).await?;
+    let (mut updates, mut changes) = (Vec::new(), Vec::new());
+    for draft in others {
+        let is_taken = |job: &Stored| {
+            let is_record = job.names_handler && job.versions.in_force(JOB).is_none();
+            intent == Intent::Add && (draft.code.is_none() || is_record)
+        };
+        let Some(mut job) = locked.remove(&draft.key).filter(|job| !is_taken(job)) else {
+            written.refused.push(draft.key.clone());
+            continue;
+        };
+        let live = live.get(draft.key.as_str()).map_or(&[][..], Vec::as_slice);
+        let mut due = parts(draft);
+        due.retain(|part, &mut digest| match intent {
+            Intent::Replace => true,
+            Intent::Review if job.versions.in_force(part).is_none() => false,
+            _ => job.versions.yields_to(part, digest, live),
+        });
+        (due.iter()).for_each(|(part, &digest)| job.versions.enact(part, digest));
+        let is_due = |part: &str| intent == Intent::Replace || due.contains_key(part);
+        changes.extend(changes_of(job.id, draft).filter(|it| is_due(it.draft.name())));
+        if is_due(JOB) || !due.is_empty() {
+            updates.push((job, draft, is_due(JOB)));
+        }
+    }
+    update(tx, &updates).await?;
+
+    let existing = triggers::existing(tx, &changes).await?;
+    for draft in drafts {
+        let id = created.get(&draft.key);
+        changes.extend(id.into_iter().flat_map(|&id| changes_of(id, draft)));
+    }
+    if !changes.is_empty() || !updates.is_empty() {
+        tx.hint(Hint::Anything).await?;
+    }
+    written.armed = triggers::put(tx, changes, existing).await?;
+    Ok(written)
+}
+
+fn changes_of(job_id: i64, draft: &Draft) -> impl Iterator<Item = Change<'_>> {
+    draft.triggers.iter().map(move |trigger| Change {
+        job_id,
+        job: &draft.key,
+        draft: trigger,
+        is_declared: draft.code.is_some(),
+    })
+}
+
+async fn read(
+    tx: &mut Tx,
+    drafts: impl ExactSizeIterator<Item = &Arc<Draft>>,
+    locking: &str,
+) -> Result<HashMap<JobKey, Stored>> {
+    if drafts.len() == 0 {
+        return Ok(HashMap::default());
+    }
+    // The sum keeps the planner from reading every job in order of id.
+    let select = sql(format!(
+        "SELECT key, id, handler, versions FROM hostling_job WHERE key IN $1
+        ORDER BY id + 0 {locking}"
+    ));
+    let by_key = |row: &mut Row| {
+        let key = row.text().into();
+        let job = Stored {
+            id: row.int(),
+            names_handler: row.maybe_text().is_some(),
+            versions: decode(&row.text()).unwrap_or_default(),
+        };
+        (key, job)
+    };
+    tx.read(select.list(drafts.map(|it| it.key.as_str())), by_key)
+        .await
+}
+
+/// Gives the ids of those that no other process has created first.
+async fn create(
+    tx: &mut Tx,
+    drafts: impl Iterator<Item = &Arc<Draft>>,
+) -> Result<HashMap<JobKey, i64>> {
+    let drafts = Vec::from_iter(drafts);
+    let ids = tx.new_ids(Counter::Others, drafts.len()).await?;
+    let new = |(id, draft): (i64, &Arc<Draft>)| {
+        let mut versions = Versions::default();
+        (parts(draft).iter()).for_each(|(part, &digest)| versions.enact(part, digest));
+        (id, draft.clone(), encode(&versions))
+    };
+    let jobs = Vec::from_iter(ids.into_iter().zip(drafts).map(new));
+    let clauses = "ON CONFLICT (key) DO NOTHING RETURNING key, id";
+    let mut created = put_rows(tx, &jobs, clauses).await?;
+    Ok((created.iter_mut().map(|row| (row.text().into(), row.int()))).collect())
+}
+
+/// Writes each job's versions, and if the flag says so, its settings.
+async fn update(tx: &mut Tx, updates: &[(Stored, &Arc<Draft>, bool)]) -> Result {
+    let rows = |with_settings| {
+        let chosen = updates.iter().filter(move |it| it.2 == with_settings);
+        Vec::from_iter(
+            chosen.map(|(job, draft, _)| (job.id, Arc::clone(draft), encode(&job.versions))),
+        )
+    };
+    let versions = "ON CONFLICT (id) DO UPDATE SET versions = excluded.versions";
+    let all = "ON CONFLICT (id) DO UPDATE SET
+        versions = excluded.versions, handler = excluded.handler, settings = excluded.settings";
+    put_rows(tx, &rows(false), versions).await?;
+    put_rows(tx, &rows(true), all).await.map(drop)
+}
+
+async fn put_rows(
+    tx: &mut Tx,
+    jobs: &[(i64, Arc<Draft>, String)],
+    clauses: &'static str,
+) -> Result<Vec<Row>> {
+    let rows = insert("hostling_job", jobs)
+        .column("id", |job| job.0)
+        .column("key", |job| job.1.key.as_str())
+        .column("job_group", |job| job.1.key.group().unwrap_or_default())
+        .column("handler", |job| job.1.handler_name.as_deref())
+        .column("settings", |job| job.1.settings.as_str())
+        .column("versions", |job| job.2.as_str());
+    tx.insert(rows.ending(clauses)).await
+}
+
+/// What the live nodes declare of these jobs.
+pub(super) async fn live_declarations(
+    link: &mut dyn Link,
+    jobs: impl ExactSizeIterator<Item = &str>,
+) -> Result<HashMap<String, Vec<Digests>>> {
+    let mut declarations = HashMap::<_, Vec<_>>::default();
+    if jobs.len() > 0 {
+        let now = link.now().await?;
+        let nodes = sql("SELECT id FROM hostling_node WHERE expires_at >= $1");
+        let nodes = link.ints(nodes.bind(now)).await?;
+        let select = sql("SELECT job_key, digests FROM hostling_declaration
+            WHERE node_id IN $1 AND job_key IN $2");
+        for mut row in link.rows(select.list(nodes).list(jobs)).await? {
+            (declarations.entry(row.text()).or_default()).extend(decode(&row.text()));
+        }
+    }
+    Ok(declarations)
+}

@@ -1,0 +1,161 @@
+//! Writing triggers, and setting them going.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+
+use crate::scheduler::error::Result;
+use crate::scheduler::job::key::JobKey;
+use crate::scheduler::store::sql::db::link::Counter;
+use crate::scheduler::store::sql::db::pool::{Pool, Tx};
+use crate::scheduler::store::sql::node::catalog::{Armed, TriggerDraft};
+use crate::scheduler::store::sql::node::signals::Want;
+use crate::scheduler::store::sql::shared::Shared;
+use crate::scheduler::store::sql::tables::codec::decode;
+use crate::scheduler::store::sql::tables::job;
+use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
+use crate::scheduler::trigger::settings::TriggerSettings;
+use crate::scheduler::trigger::timing::{Pattern, Timing};
+
+const BATCH: usize = 1000;
+
+/// A trigger to put on a job that is locked.
+pub(super) struct Change<'a> {
+    pub(super) job_id: i64,
+    pub(super) job: &'a JobKey,
+    pub(super) draft: &'a TriggerDraft,
+    /// Without this, one that was declared stays so.
+    pub(super) is_declared: bool,
+}
+
+/// The triggers that the changes would replace.
+pub(super) async fn existing(tx: &mut Tx, changes: &[Change<'_>]) -> Result<Vec<TriggerRow>> {
+    let jobs = changes.iter().map(|change| change.job_id);
+    let select = match changes {
+        [] => return Ok(Vec::new()),
+        [first, ..] if jobs.clone().all(|job| job == first.job_id) => {
+            let select = trigger::select("job_id = $1 AND name IN $2").bind(first.job_id);
+            select.list(changes.iter().map(|change| change.draft.name()))
+        }
+        _ => trigger::select("job_id IN $1").list(jobs),
+    };
+    trigger::load(&mut **tx, select).await
+}
+
+/// Each keeps its pause, and starts afresh only if its schedule has changed.
+pub(super) async fn put(
+    tx: &mut Tx,
+    changes: Vec<Change<'_>>,
+    existing: Vec<TriggerRow>,
+) -> Result<Vec<Armed>> {
+    let by_name = |row: TriggerRow| ((row.job, row.name.clone()), row);
+    let mut existing: HashMap<_, _> = existing.into_iter().map(by_name).collect();
+    let changes = Vec::from_iter(changes.into_iter().map(|change| {
+        let row = existing.remove(&(change.job_id, change.draft.name().into()));
+        (change, row)
+    }));
+    let new = changes.iter().filter(|(_, row)| row.is_none()).count();
+    let mut ids = tx.new_ids(Counter::Others, new).await?.into_iter();
+
+    let (mut rows, mut ended, mut armed) = (Vec::new(), Vec::new(), Vec::new());
+    for (change, row) in changes {
+        let (draft, trigger) = (change.draft, &change.draft.trigger);
+        let is_same = row.as_ref().is_some_and(|row| {
+            let times = decode(&row.settings).map(|it: TriggerSettings| it.times);
+            row.timing == draft.timing && times == Ok(trigger.settings.times)
+        });
+        let mut row = row.unwrap_or_else(|| TriggerRow {
+            id: ids.next().unwrap_or_default(),
+            job: change.job_id,
+            name: draft.name().into(),
+            ..TriggerRow::default()
+        });
+        row.settings.clone_from(&draft.settings);
+        row.is_declared |= change.is_declared;
+        if !is_same {
+            row.timing.clone_from(&draft.timing);
+            arm(&mut row, &trigger.timing, tx.now);
+            armed.push(Armed {
+                job_id: row.job,
+                id: row.id,
+                job: change.job.clone(),
+                trigger: trigger.clone(),
+                next: row.next,
+            });
+        }
+        match row.next {
+            None if !is_same => ended.push(row.id),
+            _ => rows.push(row),
+        }
+    }
+    trigger::save(&mut **tx, &rows, &ended).await?;
+    Ok(armed)
+}
+
+fn arm(row: &mut TriggerRow, timing: &Timing, now: Timestamp) {
+    // After a step back of the clock, a new schedule must not repeat the old one's ticks.
+    let floor = row.previous.filter(|_| !timing.is_one_shot());
+    let cursor = timing.arm(floor.map_or(now, |previous| previous.max(now)));
+    row.anchor = cursor.map_or(now, |cursor| cursor.anchor);
+    row.next = cursor.map(|cursor| cursor.next);
+    row.fired = 0;
+}
+
+/// Follows the commit of a change to triggers.
+pub(super) fn announce(shared: &Shared, armed: Vec<Armed>) {
+    (shared.catalog.hold_early(armed).iter()).for_each(|armed| tell(shared, armed));
+    shared.signals.raise(Want::Anything);
+}
+
+fn tell(shared: &Shared, armed: &Armed) {
+    let (reporter, name) = (
+        &shared.runner.reporter,
+        armed.trigger.settings.name.as_str(),
+    );
+    match armed.next {
+        Some(next) => reporter.scheduled(&armed.job, Some(name), next),
+        None => reporter.has_no_ticks(&armed.job, name),
+    }
+}
+
+/// Has the triggers that were added before the host started count from now.
+pub(super) async fn arm_again(shared: &Shared, pool: &Arc<Pool>) -> Result {
+    while !shared.catalog.early(1).is_empty() {
+        let _writing = shared.catalog.writing.lock().await;
+        let mut early = shared.catalog.early(BATCH);
+        let mut tx = pool.work().await?;
+        move_to_now(&mut tx, &mut early).await?;
+        tx.commit().await?;
+        shared.catalog.mark_armed(early.len());
+        early.iter().for_each(|armed| tell(shared, armed));
+    }
+    Ok(())
+}
+
+async fn move_to_now(tx: &mut Tx, early: &mut [Armed]) -> Result {
+    let moves = |armed: &&mut Armed| {
+        let is_cron = matches!(armed.trigger.timing.pattern, Pattern::Cron(_));
+        let first = || armed.trigger.timing.arm(tx.now).map(|cursor| cursor.next);
+        !is_cron || first() != armed.next
+    };
+    let moving = early.iter_mut().filter(moves);
+    let mut moving: HashMap<_, _> = moving.map(|armed| (armed.id, armed)).collect();
+    if moving.is_empty() {
+        return Ok(());
+    }
+    job::lock(tx, moving.values().map(|armed| armed.job_id)).await?;
+    let select = trigger::select("id IN $1").list(moving.keys().copied());
+    let mut rows = trigger::load(&mut **tx, select).await?;
+    // Others have fired, or been changed, since.
+    rows.retain(|row| row.fired == 0 && row.next == moving[&row.id].next);
+    for row in &mut rows {
+        moving.entry(row.id).and_modify(|armed| {
+            arm(row, &armed.trigger.timing, tx.now);
+            armed.next = row.next;
+        });
+    }
+    let ended = rows.extract_if(.., |row| row.next.is_none());
+    let ended = Vec::from_iter(ended.map(|row| row.id));
+    trigger::save(&mut **tx, &rows, &ended).await
+}

@@ -1,0 +1,117 @@
+//! One store's database: making connections to it, and hints between its processes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use super::link::{Link, Purpose, Site, Source, failure};
+use super::schema;
+use crate::scheduler::error::{Result, SchedulerError};
+use crate::scheduler::store::settings::Settings;
+
+/// A process sends a hint at most this often, since they slow every commit on the server. So a
+/// node that hears one looks again a little later.
+pub(crate) const HINT_GAP: Duration = Duration::from_millis(5);
+
+/// What other processes should look at now, and would otherwise find at their next poll.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Hint {
+    Runs,
+    Anything,
+}
+
+pub(crate) struct Database {
+    source: Arc<dyn Source>,
+    settings: Settings,
+    /// Makes this process's writers take turns, where the database has only one.
+    pub(super) writer: Arc<tokio::sync::Mutex<()>>,
+    /// Set once the schema is known to be right.
+    channel: OnceCell<String>,
+    /// Marks this process's hints.
+    signature: String,
+    /// For each kind.
+    last_hints: Mutex<[Option<Instant>; 2]>,
+}
+
+impl Database {
+    pub(crate) fn new(source: Arc<dyn Source>, settings: Settings) -> Self {
+        Self {
+            source,
+            settings,
+            writer: Arc::default(),
+            channel: OnceCell::new(),
+            signature: format!("{:x}", fastrand::u64(..)),
+            last_hints: Mutex::default(),
+        }
+    }
+
+    /// A stalled process loses its locks well before its lease.
+    pub(super) fn work(&self) -> Purpose {
+        let stall_limit = (self.settings.lease / 3).max(Duration::from_secs(1));
+        Purpose::Work { stall_limit }
+    }
+
+    /// Checks the schema and creates it if need be, the first time.
+    pub(crate) async fn open(&self) -> Result<&str> {
+        let open = async {
+            let mut link = self.dial().await?;
+            let id = schema::open(&mut *link, self.work(), self.settings.may_create).await;
+            link.close().await;
+            Ok(format!("hostling_{:x}", id?))
+        };
+        let channel = self.channel.get_or_try_init(|| open).await;
+        Ok(channel.map_err(|error| self.cannot_open(error))?)
+    }
+
+    pub(super) async fn connect(&self) -> Result<Box<dyn Link>> {
+        self.open().await?;
+        let mut link = (self.dial().await).map_err(|error| self.cannot_open(error))?;
+        link.configure().await?;
+        Ok(link)
+    }
+
+    async fn dial(&self) -> Result<Box<dyn Link>> {
+        let site = Site {
+            folder: &self.settings.folder,
+            // A file that goes missing later must not be replaced by an empty one.
+            may_create: self.settings.may_create && !self.channel.initialized(),
+        };
+        self.source.connect(site).await
+    }
+
+    fn cannot_open(&self, error: SchedulerError) -> SchedulerError {
+        match error {
+            SchedulerError::Store(cause) => {
+                failure(format!("cannot open the {:?}: {cause}", self.source))
+            }
+            other => other,
+        }
+    }
+
+    /// Sends the hint when the link's transaction commits.
+    pub(crate) async fn hint(&self, link: &mut dyn Link, hint: Hint) -> Result {
+        {
+            let (last, now) = (&mut self.last_hints.lock()[hint as usize], Instant::now());
+            if last.is_some_and(|last| now < last + HINT_GAP) {
+                return Ok(());
+            }
+            *last = Some(now);
+        }
+        let message = format!("{hint:?} {}", self.signature);
+        link.notify(self.open().await?, &message).await
+    }
+
+    /// Passes on other processes' hints until the connection is lost.
+    pub(crate) async fn listen(&self, heard: impl Fn(Hint) + Sync) -> Result {
+        let heard = |message: &str| match message.split_once(' ') {
+            Some((_, signature)) if signature == self.signature => {}
+            Some(("Runs", _)) => heard(Hint::Runs),
+            _ => heard(Hint::Anything),
+        };
+        let channel = self.open().await?;
+        self.source.listen(channel, &heard).await
+    }
+}

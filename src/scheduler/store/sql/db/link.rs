@@ -1,0 +1,142 @@
+//! What each database has to provide.
+
+use std::error::Error;
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use super::statement::{Batch, Row, Statement};
+use crate::scheduler::error::{Result, SchedulerError};
+
+/// A connection that is silent for this long is given up, since a cut network says nothing.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The pieces of SQL that differ.
+pub(crate) struct Dialect {
+    /// Whether the database has one writer at a time, and no row locks.
+    pub(super) has_one_writer: bool,
+    /// Ends a `SELECT` that locks its rows.
+    pub(crate) for_update: &'static str,
+    /// A condition on `hostling_run`: the first `$3` runs of each lane in the list `$2`.
+    pub(crate) heads_of_lanes: &'static str,
+    /// Gives a row if the store's tables are there.
+    pub(super) find_store: &'static str,
+    /// Keeps others from migrating until the transaction ends.
+    pub(super) lock_schema: &'static str,
+    /// What the schema's placeholders stand for.
+    pub(super) schema_words: [(&'static str, &'static str); 4],
+}
+
+/// What a transaction is for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Purpose {
+    /// Listing and counting. It writes nothing.
+    Report,
+    /// Reading and changing rows by their keys. If the process stalls for `stall_limit`, the
+    /// database may take its locks away.
+    Work { stall_limit: Duration },
+}
+
+/// A source of ids, none of which is ever given twice.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Counter {
+    Runs,
+    /// Jobs, triggers and nodes.
+    Others,
+}
+
+impl Counter {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Runs => "hostling_run_ids",
+            Self::Others => "hostling_other_ids",
+        }
+    }
+}
+
+/// One connection.
+#[async_trait]
+pub(crate) trait Link: Send {
+    fn dialect(&self) -> &'static Dialect;
+    async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>>;
+    async fn insert(&mut self, batch: Batch) -> Result<Vec<Row>>;
+    /// Runs statements that have no parameters.
+    async fn script(&mut self, text: &str) -> Result;
+    /// Sets up a new connection, once the store is known to be one that may be touched.
+    async fn configure(&mut self) -> Result;
+    /// Begins a transaction, and gives the database's time. Where there is one writer, work goes
+    /// without one until it writes.
+    async fn begin(&mut self, purpose: Purpose) -> Result<Timestamp>;
+    async fn now(&mut self) -> Result<Timestamp>;
+    /// Makes a user's transaction a writing one before it reads here, if there is one writer. It
+    /// could not become one afterwards if another had written in between.
+    async fn join_writers(&mut self) -> Result {
+        if self.dialect().has_one_writer {
+            self.script("DELETE FROM hostling_meta WHERE false").await?;
+        }
+        Ok(())
+    }
+    /// In ascending order. The transaction must be writing.
+    async fn new_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>>;
+    /// Tells those who listen when the transaction commits, if the database can.
+    async fn notify(&mut self, channel: &str, message: &str) -> Result;
+    async fn close(self: Box<Self>);
+}
+
+impl dyn Link + '_ {
+    pub(crate) async fn row(&mut self, statement: Statement) -> Result<Option<Row>> {
+        Ok(self.rows(statement).await?.pop())
+    }
+
+    pub(crate) async fn run(&mut self, statement: Statement) -> Result {
+        self.rows(statement).await.map(drop)
+    }
+
+    pub(crate) async fn ints(&mut self, statement: Statement) -> Result<Vec<i64>> {
+        self.read(statement, Row::int).await
+    }
+
+    pub(crate) async fn read<T, C: FromIterator<T>>(
+        &mut self,
+        statement: Statement,
+        read: impl FnMut(&mut Row) -> T,
+    ) -> Result<C> {
+        Ok(self.rows(statement).await?.iter_mut().map(read).collect())
+    }
+}
+
+/// Where connections come from. Its `Debug` shows no password.
+#[async_trait]
+pub(crate) trait Source: fmt::Debug + Send + Sync {
+    async fn connect(&self, site: Site<'_>) -> Result<Box<dyn Link>>;
+
+    /// Calls `heard` with each message on the channel, until the connection is lost.
+    async fn listen(&self, channel: &str, heard: &(dyn for<'a> Fn(&'a str) + Sync)) -> Result;
+}
+
+/// What a store in a file needs to know.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
+pub(crate) struct Site<'a> {
+    pub(super) folder: &'a Path,
+    pub(super) may_create: bool,
+}
+
+pub(crate) fn failure(cause: impl Into<Box<dyn Error + Send + Sync>>) -> SchedulerError {
+    SchedulerError::Store(cause.into())
+}
+
+pub(super) async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    match tokio::time::timeout(PATIENCE, work).await {
+        Ok(result) => result.map_err(|error| failure(Cause(error))),
+        Err(_) => Err(failure(format!("no answer in {PATIENCE:?}"))),
+    }
+}
+
+/// sqlx's errors repeat their source in their message, so a chain would show it twice.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Cause(sqlx::Error);

@@ -1,0 +1,220 @@
+//! SQLite. Lists and batches of rows reach it as JSON.
+
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions, SqliteRow};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection, Executor, Row as _, Sqlite, SqliteConnection,
+    SqlitePool, TypeInfo, ValueRef,
+};
+use tokio::time::Instant;
+
+use super::link::{Counter, Dialect, Link, PATIENCE, Purpose, Site, Source, failure, patiently};
+use super::statement::{Batch, Cells, Parameter, Row, Statement, Value, sql};
+use crate::scheduler::error::Result;
+
+static DIALECT: Dialect = Dialect {
+    has_one_writer: true,
+    for_update: "",
+    heads_of_lanes: "(lane, id) IN (
+        SELECT head.lane, head.id FROM json_each($2) AS wanted CROSS JOIN hostling_run AS head
+        WHERE head.lane = wanted.value AND head.id IN (
+            SELECT id FROM hostling_run WHERE lane = wanted.value ORDER BY id LIMIT $3))",
+    find_store: "SELECT 1 FROM sqlite_schema WHERE name = 'hostling_meta'",
+    lock_schema: "",
+    schema_words: [
+        ("{int}", "INTEGER"),
+        ("{name}", "TEXT"),
+        ("{keyed}", "STRICT, WITHOUT ROWID"),
+        (
+            "{counters}",
+            "INSERT INTO hostling_meta VALUES ('hostling_run_ids', 0), ('hostling_other_ids', 0);",
+        ),
+    ],
+};
+
+/// SQLite's own wait for a lock backs off to 100 ms, and so would seldom find the gaps between
+/// another process's transactions. It is kept short, and the statement is tried again.
+const PRAGMAS: &str = "PRAGMA busy_timeout = 5; PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY";
+
+pub(crate) enum File {
+    At(Box<SqliteConnectOptions>),
+    Behind(SqlitePool),
+}
+
+impl File {
+    pub(crate) fn parse(url: &str) -> Result<Self, String> {
+        let options: SqliteConnectOptions = url.parse().map_err(|error| format!("{error}"))?;
+        let is_file = !url.contains(":memory:") && !url.contains("mode=memory");
+        if !is_file || options.get_filename().as_os_str().is_empty() {
+            return Err("it names no file; for a store in memory, write `memory`".into());
+        }
+        let options = options.disable_statement_logging().row_buffer_size(1024);
+        Ok(Self::At(Box::new(options)))
+    }
+}
+
+impl fmt::Debug for File {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = match self {
+            Self::At(options) => options.get_filename().to_owned(),
+            Self::Behind(pool) => pool.connect_options().get_filename().to_owned(),
+        };
+        write!(f, "SQLite file {path:?}")
+    }
+}
+
+#[async_trait]
+impl Source for File {
+    async fn connect(&self, site: Site<'_>) -> Result<Box<dyn Link>> {
+        let options = match self {
+            Self::At(options) => SqliteConnectOptions::clone(options),
+            Self::Behind(pool) => return Ok(Box::new(patiently(pool.acquire()).await?.detach())),
+        };
+        let path = site.folder.join(options.get_filename());
+        let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+        if !site.may_create && !path.exists() {
+            return Err(failure(format!("{path:?} does not exist")));
+        } else if let Some(folder) = folder.filter(|folder| !folder.exists()) {
+            return Err(failure(format!("the folder {folder:?} does not exist")));
+        }
+        let options = options.filename(path).create_if_missing(site.may_create);
+        Ok(Box::new(patiently(options.connect()).await?))
+    }
+
+    async fn listen(&self, _: &str, _: &(dyn for<'a> Fn(&'a str) + Sync)) -> Result {
+        std::future::pending().await
+    }
+}
+
+#[async_trait]
+impl Link for SqliteConnection {
+    fn dialect(&self) -> &'static Dialect {
+        &DIALECT
+    }
+
+    async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>> {
+        let text = statement.text(|number| format!("IN (SELECT value FROM json_each(${number}))"));
+        let query = || {
+            let query = sqlx::query(AssertSqlSafe(text.as_str()));
+            statement.parameters.iter().fold(query, bind)
+        };
+        fetch(self, query).await
+    }
+
+    async fn insert(&mut self, batch: Batch) -> Result<Vec<Row>> {
+        if batch.len() == 0 {
+            return Ok(Vec::new());
+        }
+        let values = (0..batch.columns.len()).map(|index| format!("value ->> {index}"));
+        // Without a `WHERE`, an `ON CONFLICT` would be read as a join's `ON`.
+        let text = format!(
+            "INSERT INTO {} ({}) SELECT {} FROM jsonb_each($1) WHERE true {}",
+            batch.table,
+            batch.names.join(", "),
+            values.collect::<Vec<_>>().join(", "),
+            batch.clauses,
+        );
+        let cell = |column: &Cells, row: usize| match column {
+            Cells::Ints(cells) => serde_json::json!(cells[row]),
+            Cells::Texts(cells) => serde_json::json!(cells[row]),
+        };
+        let rows = (0..batch.len()).map(|row| batch.columns.iter().map(move |it| cell(it, row)));
+        let rows = rows.map(Vec::from_iter);
+        let json = serde_json::to_string(&Vec::from_iter(rows)).map_err(failure)?;
+        let query = || sqlx::query(AssertSqlSafe(text.as_str())).bind(json.as_str());
+        fetch(self, query).await
+    }
+
+    async fn script(&mut self, text: &str) -> Result {
+        fetch(self, || sqlx::query(AssertSqlSafe(text))).await?;
+        Ok(())
+    }
+
+    async fn configure(&mut self) -> Result {
+        self.script(PRAGMAS).await
+    }
+
+    async fn begin(&mut self, purpose: Purpose) -> Result<Timestamp> {
+        if let Purpose::Report = purpose {
+            self.script("BEGIN").await?;
+        }
+        self.now().await
+    }
+
+    async fn now(&mut self) -> Result<Timestamp> {
+        Timestamp::from_microsecond(Timestamp::now().as_microsecond()).map_err(failure)
+    }
+
+    async fn new_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let take =
+            sql("UPDATE hostling_meta SET value = value + $2 WHERE name = $1 RETURNING value");
+        let mut taken = self.rows(take.bind(counter.name()).bind(count)).await?;
+        let last = taken
+            .pop()
+            .ok_or_else(|| failure("a counter is missing"))?
+            .int();
+        Ok((last + 1 - count as i64..=last).collect())
+    }
+
+    async fn notify(&mut self, _: &str, _: &str) -> Result {
+        Ok(())
+    }
+
+    async fn close(self: Box<Self>) {
+        _ = Connection::close(*self).await;
+    }
+}
+
+type Query = sqlx::query::Query<'static, Sqlite, SqliteArguments>;
+
+fn bind(query: Query, parameter: &Parameter) -> Query {
+    match parameter {
+        Parameter::One(Cells::Ints(cell)) => query.bind(cell[0]),
+        Parameter::One(Cells::Texts(cell)) => query.bind(cell[0].as_deref()),
+        Parameter::List(cells) => query.bind(serde_json::to_string(cells).ok()),
+    }
+}
+
+async fn fetch(connection: &mut SqliteConnection, query: impl Fn() -> Query) -> Result<Vec<Row>> {
+    let give_up = Instant::now() + PATIENCE / 2;
+    let fetch = async move {
+        loop {
+            match connection.fetch_all(query()).await {
+                Err(error) if is_busy(&error) && Instant::now() < give_up => {
+                    tokio::time::sleep(Duration::from_millis(1)).await;
+                }
+                result => return result?.iter().map(read).collect(),
+            }
+        }
+    };
+    patiently(fetch).await
+}
+
+/// `SQLITE_BUSY` and `SQLITE_BUSY_RECOVERY`, which waiting cures.
+fn is_busy(error: &sqlx::Error) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code());
+    matches!(code.as_deref(), Some("5" | "261"))
+}
+
+fn read(row: &SqliteRow) -> sqlx::Result<Row> {
+    let values = (0..row.len()).map(|index| {
+        let value = row.try_get_raw(index)?;
+        match value.type_info().name() {
+            _ if value.is_null() => Ok(Value::Null),
+            "INTEGER" => row.try_get_unchecked(index).map(Value::Int),
+            _ => {
+                let bytes: &[u8] = row.try_get_unchecked(index)?;
+                Ok(Value::Text(String::from_utf8_lossy(bytes).into()))
+            }
+        }
+    });
+    Ok(Row(values.collect::<sqlx::Result<Vec<_>>>()?.into_iter()))
+}

@@ -1,0 +1,384 @@
+//! Turning due triggers into runs, and making delayed runs ready.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::unreadable::Unreadable;
+use crate::scheduler::error::Result;
+use crate::scheduler::job::key::JobKey;
+use crate::scheduler::job::policy::JobSettings;
+use crate::scheduler::report::Reporter;
+use crate::scheduler::store::sql::db::database::Hint;
+use crate::scheduler::store::sql::db::link::Counter;
+use crate::scheduler::store::sql::db::pool::{Pool, Tx};
+use crate::scheduler::store::sql::db::statement::{Row, sql};
+use crate::scheduler::store::sql::shared::Shared;
+use crate::scheduler::store::sql::tables::codec::{decode, encode_data, later};
+use crate::scheduler::store::sql::tables::history::Additions;
+use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs};
+use crate::scheduler::store::sql::tables::lane;
+use crate::scheduler::store::sql::tables::run::{self, REPLACED, RunRow, Wait};
+use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};
+use crate::scheduler::trigger::firing::{self, Placement, Then};
+use crate::scheduler::trigger::settings::TriggerSettings;
+use crate::scheduler::trigger::timing::{Cursor, Timing};
+
+const BATCH: usize = 512;
+/// Paused and orphaned triggers stay overdue, and there may be many. So most looks go back only
+/// this far, and those that go all the way take at most one part in `THRIFT` of the time.
+const RECENT: Duration = Duration::from_secs(5);
+const THRIFT: u32 = 50;
+
+#[derive(Default)]
+pub(super) struct Firer {
+    next_full_look: Option<Instant>,
+    pub(super) unreadable: Unreadable,
+}
+
+#[derive(Default)]
+pub(super) struct Fired {
+    /// When there is more to do, if that is known.
+    pub(super) next: Option<Instant>,
+    pub(super) has_replaced: bool,
+}
+
+/// Something that is due, or will be soon.
+struct Coming {
+    at: Timestamp,
+    job: i64,
+    /// `None` for a delayed run.
+    trigger: Option<i64>,
+}
+
+/// What to tell listeners once the transaction has committed.
+enum News {
+    Misfired { since: Timestamp, runs: usize },
+    Skipped { tick: Timestamp, is_first: bool },
+}
+
+/// What the due triggers of one transaction do.
+#[derive(Default)]
+struct Volley {
+    runs: Vec<RunRow>,
+    /// The triggers whose unfinished runs give way.
+    replacing: Vec<i64>,
+    going_on: Vec<TriggerRow>,
+    ended: Vec<i64>,
+    skips: Vec<i64>,
+    news: Vec<(JobKey, String, News)>,
+}
+
+/// A trigger's unfinished runs.
+#[derive(Clone, Copy, Default)]
+struct Unfinished {
+    count: usize,
+    is_claimed: bool,
+}
+
+impl Firer {
+    pub(super) fn look_fully(&mut self) {
+        self.next_full_look = None;
+    }
+
+    /// Fires a batch of what is due, and looks `horizon` ahead for what is next.
+    pub(super) async fn fire(
+        &mut self,
+        shared: &Shared,
+        pool: &Arc<Pool>,
+        node: i64,
+        horizon: Duration,
+    ) -> Result<Fired> {
+        let mut tx = pool.work().await?;
+        let (now, until) = (tx.now, later(tx.now, horizon));
+        let triggers = self.coming_triggers(shared, &mut tx, until).await?;
+        let delayed = coming_runs(&mut tx, until).await?;
+        let is_cut_short = |it: &[Coming]| it.len() >= BATCH && it[BATCH - 1].at <= now;
+        let backlog = (is_cut_short(&triggers) || is_cut_short(&delayed)).then_some(now);
+        let (due, soon): (Vec<_>, Vec<_>) =
+            (triggers.into_iter().chain(delayed)).partition(|it| it.at <= now);
+
+        let mut volley = Volley::default();
+        let mut is_outrun = false;
+        if !due.is_empty() {
+            let jobs = job::lock(&mut tx, due.iter().map(|it| it.job)).await?;
+            let ids = Vec::from_iter(due.iter().filter_map(|it| it.trigger));
+            is_outrun = self.aim(&mut tx, &jobs, ids, &mut volley).await?;
+            volley.save(&mut tx, node).await?;
+            release(&mut tx, due.iter().filter(|it| it.trigger.is_none())).await?;
+        }
+        let ticks = volley.going_on.iter().filter_map(|row| row.next);
+        let delays = volley.runs.iter().filter_map(|run| run.wait.until());
+        let known = (ticks.chain(delays)).chain(soon.iter().map(|it| it.at));
+        let next = known.chain(backlog).chain(is_outrun.then_some(now)).min();
+        let fired = Fired {
+            next: next.map(|time| tx.instant(time)),
+            has_replaced: !volley.replacing.is_empty(),
+        };
+        tx.commit().await?;
+        volley.tell(&shared.runner.reporter);
+        Ok(fired)
+    }
+
+    /// The first triggers that this node may fire, earliest first.
+    async fn coming_triggers(
+        &mut self,
+        shared: &Shared,
+        tx: &mut Tx,
+        until: Timestamp,
+    ) -> Result<Vec<Coming>> {
+        let began = Instant::now();
+        let is_full = self.next_full_look.is_none_or(|next| next <= began);
+        let mut after = match tx.now.checked_sub(RECENT) {
+            Ok(recently) if !is_full => (recently, 0),
+            _ => (Timestamp::MIN, 0),
+        };
+        let mut coming = Vec::new();
+        while coming.len() < BATCH {
+            let look = sql(format!(
+                "SELECT due.next_at, due.id, due.job_id, due.name, due.declared, job.key, job.handler
+                FROM hostling_trigger AS due LEFT JOIN hostling_job AS job ON job.id = due.job_id
+                WHERE (due.next_at, due.id) > ($1, $2) AND due.next_at <= $3
+                    AND due.paused = 0 AND {} = 0
+                ORDER BY due.next_at, due.id LIMIT $4",
+                job::PAUSES
+            ));
+            let look = look.bind(after.0).bind(after.1).bind(until).bind(BATCH);
+            let rows = tx.rows(look).await?;
+            let is_last_page = rows.len() < BATCH;
+            for mut row in rows {
+                let (at, id, job, name) = (row.time(), row.int(), row.int(), row.text());
+                let declared = row.flag().then_some(name.as_str());
+                let (key, handler) = (row.text(), row.maybe_text());
+                let toolkit = &shared.runner.toolkit;
+                after = (at, id);
+                if !self.unreadable.has(id)
+                    && (shared.catalog).may_run(toolkit, &key, handler.as_deref(), declared)
+                {
+                    let trigger = Some(id);
+                    coming.push(Coming { at, job, trigger });
+                }
+            }
+            if is_last_page {
+                break;
+            }
+        }
+        if is_full {
+            let has_backlog = coming.get(BATCH - 1).is_some_and(|it| it.at <= tx.now);
+            self.next_full_look = (!has_backlog).then(|| began + began.elapsed() * THRIFT);
+        }
+        Ok(coming)
+    }
+
+    /// Works out what the triggers do. Says whether another node got to any first, in which case
+    /// their next ticks are not known here.
+    async fn aim(
+        &mut self,
+        tx: &mut Tx,
+        jobs: &Jobs,
+        ids: Vec<i64>,
+        volley: &mut Volley,
+    ) -> Result<bool> {
+        if ids.is_empty() {
+            return Ok(false);
+        }
+        let select = trigger::select("id IN $1").list(ids.iter().copied());
+        let mut rows = trigger::load(&mut **tx, select).await?;
+        let is_open = |job: &JobRow| !job.is_paused;
+        rows.retain(|row| {
+            let is_due = row.next.is_some_and(|next| next <= tx.now);
+            is_due && !row.is_paused && jobs.get(&row.job).is_some_and(is_open)
+        });
+        rows.sort_by_key(|row| (row.next, row.id));
+        let is_outrun = rows.len() < ids.len();
+
+        let count = sql("SELECT trigger_id, count(*), max(lane) FROM hostling_run
+            WHERE trigger_id IN $1 GROUP BY trigger_id");
+        let by_trigger = |row: &mut Row| {
+            let (id, count) = (row.int(), row.count());
+            let is_claimed = row.int() > lane::CLAIMED;
+            (id, Unfinished { count, is_claimed })
+        };
+        let unfinished: HashMap<_, _> = tx.read(count.list(ids), by_trigger).await?;
+        let mut timings = Timings::default();
+        for row in rows {
+            let job = &jobs[&row.job];
+            let mut read = || {
+                Ok((
+                    job.definition()?,
+                    timings.read(&row)?,
+                    decode(&row.settings)?,
+                ))
+            };
+            let read: Result<_, String> = read();
+            match read {
+                Ok((job, timing, settings)) => {
+                    let trigger = Due {
+                        job: &job.key,
+                        policy: &job.settings,
+                        timing: &timing,
+                        settings: &settings,
+                        unfinished: unfinished.get(&row.id).copied().unwrap_or_default(),
+                    };
+                    volley.add(row, trigger, tx.now);
+                }
+                Err(error) => {
+                    (self.unreadable).note(row.id, job.key.as_str(), Some(&row.name), &error)
+                }
+            }
+        }
+        Ok(is_outrun)
+    }
+}
+
+/// All that decides what a due trigger does.
+struct Due<'a> {
+    job: &'a JobKey,
+    policy: &'a JobSettings,
+    timing: &'a Timing,
+    settings: &'a TriggerSettings,
+    unfinished: Unfinished,
+}
+
+impl Volley {
+    fn add(&mut self, mut row: TriggerRow, mut trigger: Due<'_>, now: Timestamp) {
+        let cursor = Cursor {
+            anchor: row.anchor,
+            next: row.next.unwrap_or(now),
+        };
+        let due = firing::due(trigger.timing, cursor, trigger.policy.misfire, now);
+        if let Some(since) = due.missed_since {
+            let runs = due.ticks.len();
+            let news = News::Misfired { since, runs };
+            self.news
+                .push((trigger.job.clone(), row.name.clone(), news));
+        }
+        let mut catching_up = false;
+        for tick in due.ticks {
+            catching_up = self.add_tick(&mut row, &mut trigger, tick, catching_up, now);
+            if trigger
+                .settings
+                .times
+                .is_some_and(|times| row.fired >= times)
+            {
+                return self.ended.push(row.id);
+            }
+        }
+        row.next = match due.then {
+            Then::TicksAt(next) => Some(next),
+            Then::WaitsForRun => None,
+            Then::Ends => return self.ended.push(row.id),
+        };
+        self.going_on.push(row);
+    }
+
+    /// Says whether the tick has a run.
+    fn add_tick(
+        &mut self,
+        row: &mut TriggerRow,
+        trigger: &mut Due<'_>,
+        tick: Timestamp,
+        catching_up: bool,
+        now: Timestamp,
+    ) -> bool {
+        let (overlap, unfinished) = (trigger.policy.overlap, &mut trigger.unfinished);
+        let placement = firing::place(trigger.timing, overlap, unfinished.count, catching_up);
+        let was_skipping = std::mem::replace(&mut row.is_skipping, placement == Placement::Skipped);
+        let wait = match placement {
+            Placement::Skipped => {
+                let is_first = !was_skipping;
+                let news = News::Skipped { tick, is_first };
+                self.news
+                    .push((trigger.job.clone(), row.name.clone(), news));
+                self.skips.push(row.job);
+                return false;
+            }
+            Placement::First | Placement::Beside => {
+                Wait::delay(now, trigger.settings.draw_jitter())
+            }
+            Placement::Behind => Wait::EarlierRun,
+            Placement::Instead => {
+                self.replacing.push(row.id);
+                unfinished.count = usize::from(unfinished.is_claimed);
+                match unfinished.is_claimed {
+                    true => Wait::EarlierRun,
+                    false => Wait::Nothing,
+                }
+            }
+        };
+        unfinished.count += 1;
+        row.fired = row.fired.saturating_add(1);
+        row.previous = Some(tick);
+        self.runs.push(RunRow {
+            job: row.job,
+            priority: trigger.settings.priority.into(),
+            scheduled_at: tick,
+            attempt: 1,
+            trigger_id: (placement != Placement::Beside).then_some(row.id),
+            trigger_name: Some(row.name.clone()),
+            data: encode_data(&trigger.settings.data),
+            wait,
+            ..RunRow::default()
+        });
+        true
+    }
+
+    async fn save(&mut self, tx: &mut Tx, node: i64) -> Result {
+        if !self.replacing.is_empty() {
+            // The sum keeps the planner to the index on `trigger_id`.
+            let drop = sql("DELETE FROM hostling_run WHERE trigger_id IN $1 AND lane + 0 < $2");
+            let stop = sql("UPDATE hostling_run SET interrupted = $2 WHERE trigger_id IN $1");
+            let triggers = || self.replacing.iter().copied();
+            tx.run(drop.list(triggers()).bind(lane::CLAIMED)).await?;
+            tx.run(stop.list(triggers()).bind(REPLACED)).await?;
+            tx.hint(Hint::Anything).await?;
+        }
+        let ids = tx.new_ids(Counter::Runs, self.runs.len()).await?;
+        (self.runs.iter_mut().zip(ids)).for_each(|(run, id)| run.id = id);
+        run::add(&mut **tx, &self.runs).await?;
+        trigger::save(&mut **tx, &self.going_on, &self.ended).await?;
+        let mut history = Additions::default();
+        self.skips.iter().for_each(|&job| history.skip(job));
+        history.save(tx, node).await
+    }
+
+    fn tell(self, reporter: &Reporter) {
+        for (job, trigger, news) in self.news {
+            match news {
+                News::Misfired { since, runs } => reporter.misfired(&job, &trigger, since, runs),
+                News::Skipped { tick, is_first } => {
+                    reporter.skipped(&job, &trigger, tick, is_first)
+                }
+            }
+        }
+    }
+}
+
+async fn coming_runs(tx: &mut Tx, until: Timestamp) -> Result<Vec<Coming>> {
+    let look = sql(
+        "SELECT not_before, job_id FROM hostling_run WHERE not_before <= $1
+        ORDER BY not_before LIMIT $2",
+    );
+    let coming = |row: &mut Row| Coming {
+        at: row.time(),
+        job: row.int(),
+        trigger: None,
+    };
+    tx.read(look.bind(until).bind(BATCH), coming).await
+}
+
+/// Makes the delayed runs ready.
+async fn release(tx: &mut Tx, due: impl Iterator<Item = &Coming>) -> Result {
+    let (times, jobs): (Vec<_>, Vec<_>) = due.map(|it| (it.at, it.job)).unzip();
+    let Some(&latest) = times.last() else {
+        return Ok(());
+    };
+    let release = sql(format!(
+        "UPDATE hostling_run SET {} WHERE not_before <= $1 AND job_id IN $2",
+        lane::MAKE_READY
+    ));
+    tx.run(release.bind(latest).list(jobs)).await
+}

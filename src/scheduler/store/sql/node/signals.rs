@@ -1,0 +1,92 @@
+//! How the rest of the process tells the worker that there is something to do, and hears how the
+//! database is.
+
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::scheduler::error::{Result, SchedulerError};
+use crate::scheduler::store::sql::db::database::Hint;
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(crate) enum Want {
+    /// Settle the runs that have ended, and claim others.
+    Runs = 1,
+    /// That, and look at the triggers and for interrupts.
+    Anything = 2,
+    /// Look again when the next hint could have been held back.
+    Encore = 4,
+}
+
+impl From<Hint> for Want {
+    fn from(hint: Hint) -> Self {
+        match hint {
+            Hint::Runs => Self::Runs,
+            Hint::Anything => Self::Anything,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Wants(u8);
+
+impl Wants {
+    pub(super) fn has(self, want: Want) -> bool {
+        self.0 & want as u8 != 0
+    }
+}
+
+/// The tasks that use the database all the time.
+#[derive(Clone, Copy)]
+pub(super) enum Task {
+    Heartbeat,
+    Worker,
+}
+
+#[derive(Default)]
+pub(crate) struct Signals {
+    wants: AtomicU8,
+    raised: Notify,
+    /// Why each task's last try failed.
+    troubles: Mutex<[Option<String>; 2]>,
+}
+
+impl Signals {
+    pub(crate) fn raise(&self, want: Want) {
+        if self.wants.fetch_or(want as u8, Ordering::AcqRel) == 0 {
+            self.raised.notify_one();
+        }
+    }
+
+    pub(super) fn take(&self) -> Wants {
+        Wants(self.wants.swap(0, Ordering::AcqRel))
+    }
+
+    pub(super) async fn raised(&self) {
+        while self.wants.load(Ordering::Acquire) == 0 {
+            self.raised.notified().await;
+        }
+    }
+
+    /// Logs an outage once, and its end.
+    pub(super) fn report(&self, task: Task, result: &Result) {
+        let trouble = result.as_ref().err().map(|error| match error {
+            SchedulerError::Store(cause) => cause.to_string(),
+            other => other.to_string(),
+        });
+        let mut troubles = self.troubles.lock();
+        let was_well = troubles.iter().all(Option::is_none);
+        troubles[task as usize] = trouble;
+        match troubles.iter().flatten().next() {
+            Some(error) if was_well => tracing::warn!(error, "the job store failed; trying again"),
+            None if !was_well => tracing::info!("the job store works again"),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn trouble(&self) -> Option<String> {
+        self.troubles.lock().iter().flatten().next().cloned()
+    }
+}

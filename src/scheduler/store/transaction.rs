@@ -1,0 +1,24 @@
+//! Enqueueing inside a transaction of the user's own.
+
+use super::sql::db::link::Link;
+
+/// An open `sqlx::Transaction` on the database that a store is in. See
+/// [`Scheduler::enqueue_in`](crate::scheduler::Scheduler::enqueue_in).
+#[expect(private_bounds, reason = "it seals the trait")]
+pub trait StoreTransaction: HasLink {}
+
+pub(crate) trait HasLink: Send {
+    fn link(&mut self) -> &mut dyn Link;
+}
+
+impl<DB: sqlx::Database<Connection: Link>> HasLink for sqlx::Transaction<'_, DB> {
+    fn link(&mut self) -> &mut dyn Link {
+        &mut **self
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl StoreTransaction for sqlx::Transaction<'_, sqlx::Sqlite> {}
+
+#[cfg(feature = "postgres")]
+impl StoreTransaction for sqlx::Transaction<'_, sqlx::Postgres> {}
