@@ -145,6 +145,13 @@ impl Config {
     fn locate(&self, dotted: &str) -> Result<KeyPath, ConfigError> {
         let mut path = self.base.clone();
         for name in key::split(dotted) {
+            if self
+                .tree
+                .get(&path)
+                .is_some_and(|parent| parent.as_dict().is_none())
+            {
+                return Err(self.tree.error(&path, "expected a table"));
+            }
             match self.tree.spellings(&path, &name).as_slice() {
                 [] => path.push(name),
                 [only] => path.push((*only).clone()),

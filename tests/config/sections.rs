@@ -94,3 +94,9 @@ fn a_struct_for_the_whole_file_need_not_list_the_hosts_sections() {
     let config = config("[host]\n[log]\n[ports]\n80 = 'web'");
     assert_eq!(config.section::<Settings>("").unwrap().ports[&80], "web");
 }
+
+#[test]
+fn a_section_under_something_that_is_no_table_is_not_taken_for_absent() {
+    let error = config("a = 5").section::<Worker>("a.b").unwrap_err();
+    assert_eq!(error.to_string(), "configuration: a: expected a table");
+}
