@@ -9,6 +9,7 @@ mod nesting;
 mod probes;
 mod service;
 mod settings;
+mod stores;
 #[path = "../support/mod.rs"]
 mod support;
 mod tokens;
