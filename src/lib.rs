@@ -33,6 +33,14 @@ mod configuration_doc {}
 mod cron_doc {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/scheduler.md")]
+mod scheduler_doc {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/job-policies.md")]
+mod job_policies_doc {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/throttle.md")]
 mod throttle_doc {}
 

@@ -90,3 +90,23 @@ async fn a_throttle_spaces_the_real_starts_and_its_wait_is_outside_the_timeout()
     assert_eq!(stage.diary.take(), "a@0 b@10 a@20");
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn priority_holds_across_a_whole_herd() -> Result {
+    let mut stage = Stage::new();
+    stage.scheduler.max_concurrency(1)?;
+    let job = |key: &str, priority| {
+        stage
+            .job(key, 5)
+            .trigger(Trigger::after(secs(1)).priority(priority))
+    };
+    let mut jobs: Vec<_> = (0..1000)
+        .map(|number| job(&number.to_string(), Priority::NORMAL))
+        .collect();
+    jobs.push(job("urgent", Priority::HIGH));
+    stage.start(jobs).await?;
+    pass(2).await;
+    assert_eq!(stage.diary.take(), "urgent@1");
+    assert_eq!(stage.scheduler.overview().await?.waiting, 1000);
+    Ok(())
+}

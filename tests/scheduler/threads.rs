@@ -39,6 +39,59 @@ async fn a_job_that_blocks_its_worker_delays_no_other() -> Result {
     Ok(host.stop().await?)
 }
 
+/// Each job waits for all the others to have begun, so none may be left in a blocked batch.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn more_jobs_than_workers_can_block_in_place() -> Result {
+    let mut host = Host::new();
+    let job = with_state(Arc::new(Barrier::new(6)), |barrier, _| async move {
+        tokio::task::block_in_place(|| barrier.wait());
+        Ok(())
+    });
+    host.scheduler().add_job(JobSpec::new("a", job)).await?;
+    host.start().await?;
+    for run in host.scheduler().enqueue_many(["a"; 6]).await? {
+        assert_eq!(run.outcome().await?, Outcome::Succeeded);
+    }
+    Ok(host.stop().await?)
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_herd_fires_whole_and_is_settled_around_a_job_that_blocks() -> Result {
+    let mut host = Host::new();
+    let scheduler = host.scheduler();
+    let barrier = Arc::new(Barrier::new(2));
+    for number in 0..1000 {
+        let job = with_state(barrier.clone(), move |barrier, _| async move {
+            if number == 300 {
+                barrier.wait();
+            }
+            Ok(())
+        });
+        scheduler
+            .add_job(JobSpec::new(number.to_string(), job).trigger(Trigger::now()))
+            .await?;
+    }
+    host.start().await?;
+    loop {
+        let overview = scheduler.overview().await?;
+        if (overview.triggers, overview.waiting, overview.running) == (0, 0, 1) {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    barrier.wait();
+    host.stop().await?;
+    let activity = scheduler.overview().await?.activity;
+    assert_eq!(
+        activity
+            .iter()
+            .map(|minute| minute.counts.succeeded)
+            .sum::<u64>(),
+        1000
+    );
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_blocking_job_runs_off_the_workers_and_keeps_its_place_until_it_returns() -> Result {
     let mut host = Host::new();

@@ -42,8 +42,10 @@ impl RunId {
 
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let prefix = if self.is_in_memory() { "m" } else { "" };
-        write!(f, "{prefix}{}", self.number())
+        if self.is_in_memory() {
+            f.write_str("m")?;
+        }
+        write!(f, "{}", self.number())
     }
 }
 

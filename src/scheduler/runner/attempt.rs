@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, Sleep};
 use tracing::Span;
 
+use super::ledger::Ended;
 use super::toolkit::Toolkit;
 use crate::clock::alarm;
 use crate::host::error::{Cancelled, panic_message};
@@ -22,7 +23,7 @@ use crate::scheduler::run::record::Outcome;
 const MAX_ERROR: usize = 8 << 10;
 
 pub(super) struct Attempt {
-    pub(super) run: Arc<Run>,
+    run: Arc<Run>,
     future: Option<BoxFuture<'static, anyhow::Result<()>>>,
     span: Span,
     started_at: Timestamp,
@@ -105,7 +106,7 @@ impl Attempt {
         }
     }
 
-    pub(super) fn end(mut self, exit: Exit, reporter: &Reporter) -> (Arc<Run>, Ending) {
+    pub(super) fn end(mut self, exit: Exit, reporter: &Reporter) -> Ended {
         let entered = self.span.enter();
         // The job's locks and children go before anyone hears that it has ended.
         let _ = catch_unwind(AssertUnwindSafe(|| self.future = None));
@@ -125,7 +126,12 @@ impl Attempt {
         };
         reporter.log_ending(&run, &ending);
         drop(entered);
-        (run, ending)
+        run.mark(Flag::Ended);
+        reporter.ended(&run, &ending);
+        Ended {
+            run,
+            ending: Some(ending),
+        }
     }
 
     fn wait_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {

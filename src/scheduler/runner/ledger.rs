@@ -19,6 +19,12 @@ impl Dispatch {
     }
 }
 
+/// A run that the runner hands back, with the arguments of [`Ledger::settle`].
+pub(crate) struct Ended {
+    pub(crate) run: Arc<Run>,
+    pub(crate) ending: Option<Ending>,
+}
+
 /// A store's book of runs. Its methods are called on the firing path, with no runner lock held,
 /// and must not wait for I/O.
 pub(crate) trait Ledger: Send + Sync {
@@ -31,4 +37,21 @@ pub(crate) trait Ledger: Send + Sync {
     ///
     /// It may give back a run that was waiting for this one.
     fn settle(&self, run: &Run, ending: Option<Ending>) -> Option<Dispatch>;
+
+    /// Settles several runs, which a ledger can do under one lock.
+    fn settle_all(&self, runs: &mut dyn Iterator<Item = &mut Ended>) -> Vec<Dispatch> {
+        runs.filter_map(|it| self.settle(&it.run, it.ending.take()))
+            .collect()
+    }
+
+    /// Whether more is due than the ledger has handed over, for [`fire_more`](Self::fire_more).
+    fn is_behind(&self) -> bool {
+        false
+    }
+
+    /// The next batch of a herd. A drainer makes the runs that it is about to start, so that they
+    /// stay in one core's cache.
+    fn fire_more(&self) -> Vec<Dispatch> {
+        Vec::new()
+    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
+use super::batch::{BATCH, Seat, SharedBatch};
 use super::ledger::Dispatch;
 use crate::scheduler::job::key::JobKey;
 use crate::scheduler::run::live::{Flag, Run};
@@ -19,6 +20,11 @@ pub(super) struct Lines {
     /// Admitted, and not yet taken up.
     ready: VecDeque<Dispatch>,
     taken: Slab<Arc<Run>>,
+    /// One for each drainer. Lock one only after `Lines`, or alone.
+    pub(super) batches: Vec<SharedBatch>,
+    /// How many times runs have been taken up, as a sign of progress.
+    pub(super) takings: u64,
+    pub(super) has_standby: bool,
 }
 
 struct JobLine {
@@ -26,9 +32,6 @@ struct JobLine {
     /// Tickets written earlier have another limit, so the line has to remember the right one.
     has_changed: bool,
 }
-
-/// The places under the limits that a run holds, to be given back with [`Lines::release`].
-pub(super) struct Seat(usize);
 
 impl JobLine {
     fn new(limit: Option<u32>) -> Self {
@@ -46,6 +49,9 @@ impl Lines {
             overall: Admission::new(None),
             ready: VecDeque::new(),
             taken: Slab::new(),
+            batches: Vec::new(),
+            takings: 0,
+            has_standby: false,
         }
     }
 
@@ -109,12 +115,38 @@ impl Lines {
         }
     }
 
-    pub(super) fn take(&mut self) -> Option<(Seat, Dispatch)> {
-        let dispatch = self.ready.pop_front()?;
-        Some((Seat(self.taken.insert(dispatch.run.clone())), dispatch))
+    /// Fills a batch that has nothing to start: with runs that are ready, or else from the other batches.
+    pub(super) fn fill(&mut self, batch: &SharedBatch) {
+        let mut own = batch.lock();
+        for dispatch in self.ready.drain(..self.ready.len().min(BATCH)) {
+            let seat = Seat(self.taken.insert(dispatch.run.clone()));
+            own.to_start.push_back((seat, dispatch));
+        }
+        if own.to_start.is_empty() {
+            for other in self
+                .batches
+                .iter()
+                .filter(|other| !Arc::ptr_eq(other, batch))
+            {
+                own.relieve(&mut other.lock());
+            }
+        }
+        self.takings += u64::from(!own.is_empty());
+        own.is_open = self.has_standby && !own.is_empty();
     }
 
-    pub(super) fn release(&mut self, seat: Seat) -> Arc<Run> {
+    /// Closes every batch, and says whether a drainer would find something to do.
+    pub(super) fn close_batches(&self) -> bool {
+        self.batches
+            .iter()
+            .fold(!self.ready.is_empty(), |has_work, batch| {
+                let mut batch = batch.lock();
+                batch.is_open = false;
+                has_work || !batch.is_empty()
+            })
+    }
+
+    pub(super) fn release(&mut self, seat: &Seat) {
         let run = self.taken.remove(seat.0);
         let job = &run.ticket.job;
         // The job's next run joins the overall line first, so that its priority counts there.
@@ -126,7 +158,7 @@ impl Lines {
         }
         self.overall.release(1);
         self.admit_overall();
-        run
+        run.mark(Flag::Released);
     }
 
     /// The runs that are going, or about to.

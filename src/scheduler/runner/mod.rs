@@ -1,6 +1,7 @@
 //! Carries out the runs that stores hand over: limits, timeouts, panics and shutdown.
 
 mod attempt;
+pub(crate) mod batch;
 pub(crate) mod ledger;
 mod lines;
 pub(crate) mod pool;

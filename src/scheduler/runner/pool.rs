@@ -1,33 +1,33 @@
 //! Starts admitted runs, and keeps track of them until they end.
 //!
 //! A task for each run would cost more than all else in a fire. Instead a few drainer tasks each
-//! take one run at a time and poll it once; only a run that is pending gets a task. A job that
-//! blocks its thread holds up one drainer, and the others carry on.
+//! take a batch of runs and poll each once; only a run that is pending gets a task. A job that
+//! blocks its thread holds up one drainer, and the others take over its batch.
 
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::attempt::{Attempt, Exit};
-use super::ledger::{Dispatch, Ledger};
-use super::lines::{Lines, Seat};
-use super::toolkit::Toolkit;
+use super::batch::{Seat, SharedBatch, Turn};
+use super::ledger::{Dispatch, Ended, Ledger};
+use super::lines::Lines;
+use super::toolkit::{Pass, Toolkit};
+use crate::clock::alarm;
 use crate::clock::wall::Clock;
 use crate::host::lifetime::Lifetime;
-use crate::scheduler::job::handler::Handler;
 use crate::scheduler::job::key::JobKey;
 use crate::scheduler::report::Reporter;
-use crate::scheduler::run::live::{Ending, Flag, Run};
-use crate::scheduler::store::gate::Hold;
-use crate::throttle::permit::Permit;
+use crate::scheduler::run::live::{Flag, Run};
 
-/// How many runs a drainer takes before it lets other tasks have its thread.
-const TURN: usize = 128;
+const STANDBY_PERIOD: Duration = Duration::from_millis(2);
 
 pub(crate) struct Runner {
     pub(crate) clock: Clock,
@@ -41,15 +41,6 @@ pub(crate) struct Runner {
     released: Notify,
     /// How many wait on `released`. It changes, and is read, under the lock of `lines`.
     watchers: AtomicUsize,
-}
-
-/// A run's places under its throttle: in this process, and in the cluster.
-type Pass = (Permit, Option<Hold>);
-
-/// A run that has been settled, and still has its seat.
-struct Done {
-    seat: Seat,
-    successor: Option<Dispatch>,
 }
 
 impl Runner {
@@ -160,8 +151,11 @@ impl Runner {
         }
     }
 
-    /// Starts a drainer for each run that the change makes ready, up to one a worker thread.
-    /// Drainers that exist already are not counted on, since they may be blocked.
+    /// Has drainers fetch what the memory store [is behind](Ledger::is_behind) with.
+    pub(crate) fn catch_up(self: &Arc<Self>) {
+        self.start_drainers(usize::MAX);
+    }
+
     fn change_lines(self: &Arc<Self>, change: impl FnOnce(&mut Lines)) {
         let mut lines = self.lines.lock();
         let before = lines.ready();
@@ -171,70 +165,141 @@ impl Runner {
         self.start_drainers(newly_ready);
     }
 
+    /// Starts one for each run, up to one a worker thread. Drainers that exist already are not
+    /// counted on, since they may be blocked.
     fn start_drainers(self: &Arc<Self>, runs: usize) {
-        if runs > 0 {
-            let runtime = self.runtime();
-            for _ in 0..runs.min(runtime.metrics().num_workers()) {
-                runtime.spawn(self.clone().drain());
+        if runs == 0 {
+            return;
+        }
+        let runtime = self.runtime();
+        let workers = runtime.metrics().num_workers();
+        if runs > workers
+            && workers > 1
+            && !std::mem::replace(&mut self.lines.lock().has_standby, true)
+        {
+            runtime.spawn(self.clone().stand_by());
+        }
+        for _ in 0..runs.min(workers) {
+            runtime.spawn(self.clone().drain());
+        }
+    }
+
+    /// Adds drainers while work waits and none takes it up. That this runs at all shows that a
+    /// thread is free, as it is when jobs call `block_in_place`.
+    async fn stand_by(self: Arc<Self>) {
+        let mut seen = None;
+        loop {
+            alarm::sleep_until(Instant::now() + STANDBY_PERIOD).await;
+            let is_behind = self.in_memory.is_behind();
+            let mut lines = self.lines.lock();
+            lines.has_standby = lines.close_batches() || is_behind;
+            if !lines.has_standby {
+                return;
+            }
+            if seen.replace(lines.takings) == Some(lines.takings) {
+                drop(lines);
+                self.start_drainers(1);
             }
         }
     }
 
     async fn drain(self: Arc<Self>) {
+        let batch = SharedBatch::default();
+        self.lines.lock().batches.push(batch.clone());
+        let mut turn = Turn::default();
+        while !batch.lock().to_start.is_empty() || self.fill(&batch) {
+            turn.count_batch();
+            self.work_off(&batch, &mut turn);
+            if turn.is_over() {
+                turn = Turn::default();
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    /// `false` if nothing is left to do, in which case the batch is no longer listed.
+    fn fill(self: &Arc<Self>, batch: &SharedBatch) -> bool {
+        let wants_more = self.in_memory.is_behind() && self.lines.lock().ready() == 0;
+        let fired = if wants_more {
+            self.in_memory.fire_more()
+        } else {
+            Vec::new()
+        };
+        let mut lines = self.lines.lock();
+        fired.into_iter().for_each(|run| lines.join(run));
+        lines.fill(batch);
+        let goes_on = !batch.lock().is_empty() || self.in_memory.is_behind();
+        if !goes_on {
+            lines.batches.retain(|other| !Arc::ptr_eq(other, batch));
+        }
+        goes_on
+    }
+
+    /// Starts the batch's runs until they are all settled or the turn is over.
+    fn work_off(self: &Arc<Self>, batch: &SharedBatch, turn: &mut Turn) {
+        let mut ended = None;
         loop {
-            let mut done = None;
-            for _ in 0..TURN {
-                let Some((seat, dispatch)) = self.swap(done.take()) else {
-                    return;
-                };
-                done = self.start(seat, dispatch);
-                if !tokio::task::coop::has_budget_remaining() {
-                    break;
+            let mut own = batch.lock();
+            own.to_settle.extend(ended);
+            let next = (!turn.is_over())
+                .then(|| own.to_start.pop_front())
+                .flatten();
+            // Also before the last run, which may block when the other drainers have gone.
+            let settles = next.is_none() || own.to_start.is_empty();
+            let mut settling = if settles {
+                std::mem::take(&mut own.to_settle)
+            } else {
+                Vec::new()
+            };
+            drop(own);
+            if turn.is_slow() {
+                // With slow jobs about, other drainers may be sitting on runs that have ended.
+                for other in &self.lines.lock().batches {
+                    settling.append(&mut other.lock().to_settle);
                 }
             }
-            self.release(done);
-            tokio::task::yield_now().await;
+            self.settle(&mut settling);
+            let Some((seat, dispatch)) = next else {
+                return;
+            };
+            ended = self.start(seat, dispatch, batch);
+            turn.count(ended.as_ref().map(|(_, ended)| ended));
         }
     }
 
-    /// Gives back one run's seat and takes the next run, under one lock.
-    fn swap(self: &Arc<Self>, done: Option<Done>) -> Option<(Seat, Dispatch)> {
-        let mut lines = self.lines.lock();
-        let before = lines.ready();
-        let _freed_after_unlock = done.map(|done| self.vacate(&mut lines, done));
-        let next = lines.take();
-        let others = lines.ready().saturating_sub(before);
-        drop(lines);
-        self.start_drainers(others);
-        next
-    }
-
-    fn release(self: &Arc<Self>, done: Option<Done>) {
-        if let Some(done) = done {
-            let mut _freed_after_unlock = None;
-            self.change_lines(|lines| _freed_after_unlock = Some(self.vacate(lines, done)));
+    /// Tells the ledgers, and then gives back the seats.
+    fn settle(self: &Arc<Self>, runs: &mut [(Seat, Ended)]) {
+        if runs.is_empty() {
+            return;
         }
-    }
-
-    fn vacate(&self, lines: &mut Lines, done: Done) -> Arc<Run> {
-        if let Some(successor) = done.successor {
-            lines.join(successor);
+        let mut successors = Vec::new();
+        for runs in runs.chunk_by_mut(|a, b| {
+            a.1.run.ticket.id.is_in_memory() == b.1.run.ticket.id.is_in_memory()
+        }) {
+            let ledger = self.ledger(&runs[0].1.run);
+            successors.append(&mut ledger.settle_all(&mut runs.iter_mut().map(|(_, ended)| ended)));
         }
-        let run = lines.release(done.seat);
-        run.mark(Flag::Released);
-        if self.watchers.load(Ordering::Relaxed) > 0 {
-            self.released.notify_waiters();
-        }
-        run
+        self.change_lines(|lines| {
+            successors.into_iter().for_each(|run| lines.join(run));
+            runs.iter().for_each(|(seat, _)| lines.release(seat));
+            if self.watchers.load(Ordering::Relaxed) > 0 {
+                self.released.notify_waiters();
+            }
+        });
     }
 
     /// `None` if the run goes on in a task of its own.
-    fn start(self: &Arc<Self>, seat: Seat, dispatch: Dispatch) -> Option<Done> {
+    fn start(
+        self: &Arc<Self>,
+        seat: Seat,
+        dispatch: Dispatch,
+        batch: &SharedBatch,
+    ) -> Option<(Seat, Ended)> {
         if dispatch.run.job().settings.throttle.is_some() {
             tokio::spawn(self.clone().start_throttled(seat, dispatch.run));
             return None;
         }
-        self.begin(seat, dispatch, None)
+        self.begin(seat, dispatch, Some(batch), None)
     }
 
     async fn start_throttled(self: Arc<Self>, seat: Seat, run: Arc<Run>) {
@@ -242,78 +307,55 @@ impl Runner {
             biased;
             () = run.token().cancelled() => None,
             () = self.lifetime.stopping() => None,
-            permit = self.permit(&run) => Some(permit),
+            permit = self.toolkit.permit(&run) => Some(permit),
         };
-        let done = match permit {
-            Some(Ok(permit)) => self.begin(seat, Dispatch::after_wait(run), Some(permit)),
+        let mut ended = match permit {
+            Some(Ok(permit)) => self.begin(seat, Dispatch::after_wait(run), None, Some(permit)),
             Some(Err(refusal)) => {
                 let attempt = Attempt::new(run, self.clock.now(), &self.reporter);
-                Some(self.end(seat, attempt, Exit::Returned(Err(refusal))))
+                Some((
+                    seat,
+                    attempt.end(Exit::Returned(Err(refusal)), &self.reporter),
+                ))
             }
-            None => Some(self.settle(seat, &run, None)),
+            None => Some((seat, Ended { run, ending: None })),
         };
-        self.release(done);
-    }
-
-    async fn permit(&self, run: &Run) -> anyhow::Result<Pass> {
-        use anyhow::Context;
-        let name = run.job().settings.throttle.as_deref().unwrap_or_default();
-        let throttle = self
-            .toolkit
-            .throttles
-            .require("throttle", name)
-            .map_err(anyhow::Error::msg)?;
-        let permit = throttle.acquire_with(run.ticket.priority).await;
-        let permit = permit.with_context(|| format!("throttle {name:?} refused the run"))?;
-        match self.toolkit.gates.get(name) {
-            Some(gate) => Ok((permit, Some(gate(run.ticket.priority).await?))),
-            None => Ok((permit, None)),
-        }
+        self.settle(ended.as_mut_slice());
     }
 
     fn begin(
         self: &Arc<Self>,
         seat: Seat,
         dispatch: Dispatch,
+        batch: Option<&SharedBatch>,
         permit: Option<Pass>,
-    ) -> Option<Done> {
+    ) -> Option<(Seat, Ended)> {
         let Dispatch { run, handler } = dispatch;
-        let Some(handler) = self.code_to_run(&run, handler) else {
-            return Some(self.settle(seat, &run, None));
+        // The run is listed as admitted by now, so shutdown either finds it there or is seen here.
+        let may_begin = !self.lifetime.is_stopping() && run.stop().is_none();
+        let handler = may_begin.then(|| handler.or_else(|| self.ledger(&run).refresh(&run)));
+        let Some(handler) = handler.flatten() else {
+            return Some((seat, Ended { run, ending: None }));
         };
         let mut attempt = Attempt::new(run, self.clock.now(), &self.reporter);
         if let Poll::Ready(exit) = attempt.begin(&handler, &self.toolkit, &self.reporter) {
-            return Some(self.end(seat, attempt, exit));
+            return Some((seat, attempt.end(exit, &self.reporter)));
         }
-        let runner = self.clone();
-        let permit = permit.map(Box::new);
+        let (runner, batch, permit) = (self.clone(), batch.cloned(), permit.map(Box::new));
         tokio::spawn(async move {
             let exit = poll_fn(|cx| attempt.poll(cx)).await;
-            let done = runner.end(seat, attempt, exit);
+            let ended = attempt.end(exit, &runner.reporter);
             drop(permit);
-            runner.release(Some(done));
+            let open = batch
+                .as_deref()
+                .map(Mutex::lock)
+                .filter(|batch| batch.is_open);
+            match open {
+                Some(mut batch) => batch.to_settle.push((seat, ended)),
+                None => runner.settle(&mut [(seat, ended)]),
+            }
         });
         None
-    }
-
-    /// The run is listed as admitted by now, so shutdown either finds it there or is seen here.
-    fn code_to_run(&self, run: &Run, handler: Option<Handler>) -> Option<Handler> {
-        if self.lifetime.is_stopping() || run.stop().is_some() {
-            return None;
-        }
-        handler.or_else(|| self.ledger(run).refresh(run))
-    }
-
-    fn end(&self, seat: Seat, attempt: Attempt, exit: Exit) -> Done {
-        let (run, ending) = attempt.end(exit, &self.reporter);
-        self.reporter.ended(&run, &ending);
-        self.settle(seat, &run, Some(ending))
-    }
-
-    fn settle(&self, seat: Seat, run: &Run, ending: Option<Ending>) -> Done {
-        run.mark(Flag::Ended);
-        let successor = self.ledger(run).settle(run, ending);
-        Done { seat, successor }
     }
 
     fn ledger(&self, run: &Run) -> &dyn Ledger {

@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use anyhow::Context;
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 
@@ -12,12 +13,17 @@ use crate::scheduler::error::{Result, SchedulerError};
 use crate::scheduler::job::context::JobContext;
 use crate::scheduler::job::handler::Handler;
 use crate::scheduler::name::check_name;
+use crate::scheduler::run::live::Run;
 use crate::scheduler::store::gate::Hold;
 use crate::throttle::error::ThrottleError;
 use crate::throttle::handle::Throttle;
+use crate::throttle::permit::Permit;
 use crate::throttle::priority::Priority;
 
 pub(crate) type Veto = Arc<dyn Fn(&JobContext) -> bool + Send + Sync>;
+
+/// A run's places under its throttle: in this process, and in the cluster.
+pub(super) type Pass = (Permit, Option<Hold>);
 
 pub(crate) type Gate =
     Arc<dyn Fn(Priority) -> BoxFuture<'static, Result<Hold, ThrottleError>> + Send + Sync>;
@@ -45,6 +51,21 @@ impl Toolkit {
         }
         let vetoes = self.vetoes.read().clone();
         vetoes.iter().any(|veto| veto(context))
+    }
+
+    /// Waits for the throttle that the run's job names.
+    pub(super) async fn permit(&self, run: &Run) -> anyhow::Result<Pass> {
+        let name = run.job().settings.throttle.as_deref().unwrap_or_default();
+        let throttle = self
+            .throttles
+            .require("throttle", name)
+            .map_err(anyhow::Error::msg)?;
+        let permit = throttle.acquire_with(run.ticket.priority).await;
+        let permit = permit.with_context(|| format!("throttle {name:?} refused the run"))?;
+        match self.gates.get(name) {
+            Some(gate) => Ok((permit, Some(gate(run.ticket.priority).await?))),
+            None => Ok((permit, None)),
+        }
     }
 
     /// Drops users' closures, which may hold a handle to the scheduler that holds them.

@@ -128,6 +128,7 @@ impl Book {
 
     fn set_trigger(&mut self, job: JobId, trigger: Trigger, now: Now) {
         let Trigger { timing, settings } = trigger;
+        let priority = settings.priority;
         let id = match self.slots.job(job).triggers.get(settings.name.as_str()) {
             Some(id) => {
                 let slot = &mut self.slots.triggers[id as usize];
@@ -135,7 +136,7 @@ impl Book {
                     && *self.slots.timetable.of(id).timing == timing;
                 slot.settings = settings;
                 if is_same {
-                    return;
+                    return self.slots.timetable.set_priority(id, priority);
                 }
                 slot.fired = 0;
                 self.slots.timetable.remove(id);
@@ -161,7 +162,10 @@ impl Book {
         };
         let timing = Arc::new(timing);
         if !self.slots.has_reached(Stage::Armed, self.slots.job(job)) {
-            return self.slots.timetable.insert(id, timing, Standing::Unarmed);
+            return self
+                .slots
+                .timetable
+                .insert(id, timing, priority, Standing::Unarmed);
         }
         let mut start = now;
         if !timing.is_one_shot() {
@@ -171,7 +175,7 @@ impl Book {
                 .max(self.slots.trigger(id).previous.get().unwrap_or(now.wall));
         }
         let standing = arm(&timing, start);
-        self.slots.timetable.insert(id, timing, standing);
+        self.slots.timetable.insert(id, timing, priority, standing);
         self.announce(id, now);
     }
 

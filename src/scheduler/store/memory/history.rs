@@ -125,7 +125,13 @@ impl Default for Archive {
 }
 
 impl Archive {
-    pub(super) fn add(&mut self, history: &mut JobHistory, ticket: &Ticket, ending: Ending) {
+    pub(super) fn add(
+        &mut self,
+        history: &mut JobHistory,
+        ticket: &Ticket,
+        ending: Ending,
+        jobs: usize,
+    ) {
         history.counts.count(&ending.outcome);
         let ended = ending
             .started_at
@@ -135,10 +141,12 @@ impl Archive {
         if self.bytes < MAX_BYTES / 4 {
             self.per_job = MAX_PER_JOB.min(self.per_job * 2);
         }
-        self.bytes -= history.trim(self.per_job - 1);
+        // An even share from the start spares a host with many jobs the cost of shrinking later.
+        let keep = (MAX_BYTES / size_of::<Entry>() / jobs).clamp(1, self.per_job);
+        self.bytes -= history.trim(keep - 1);
         let entries = &mut history.entries;
         if entries.len() == entries.capacity() {
-            entries.reserve_exact(entries.len().clamp(1, self.per_job - entries.len()));
+            entries.reserve_exact(entries.len().max(8).min(keep - entries.len()));
         }
         let entry = Entry::new(ticket, ending);
         self.bytes += entry.bytes();

@@ -22,6 +22,7 @@ use crate::scheduler::run::id::RunId;
 use crate::scheduler::run::live::{Ending, Flag, Run, StopReason, Ticket};
 use crate::scheduler::run::record::Outcome;
 use crate::scheduler::run::request::{RunHandle, RunRequest};
+use crate::scheduler::runner::batch::BATCH;
 use crate::scheduler::runner::ledger::Dispatch;
 use crate::scheduler::store::backend::Stage;
 use crate::scheduler::trigger::firing::{self, Due, Placement, Then};
@@ -98,15 +99,29 @@ impl Runs {
         RunId::in_memory(self.last_number + 1)
     }
 
-    /// Fires every trigger that is due, and lets go of the runs whose delay is over.
-    pub(super) fn fire_due(&mut self, slots: &mut Slots, now: Now) {
-        while let Some(run) = self.delayed.pop_due(now.steady) {
+    /// Lets go of runs whose delay is over and fires triggers that are due, until the outbox has
+    /// about a batch. Says whether it left some.
+    pub(super) fn fire_due(&mut self, slots: &mut Slots, now: Now) -> bool {
+        // Work is counted, not runs, so that skipped and paused ticks do not hold the lock either.
+        let mut work = 0;
+        while work < BATCH
+            && let Some(run) = self.delayed.pop_due(now.steady)
+        {
             self.outbox.push(Dispatch::after_wait(run));
+            work += 1;
         }
-        let due: Vec<_> = slots.timetable.due(now).collect();
-        for (cohort, cursor) in due {
+        while let Some((cohort, cursor)) = slots.timetable.most_due(now) {
+            let members = slots.timetable.cohort(cohort).members.len();
+            work += members;
+            if work > BATCH {
+                return true;
+            }
+            self.outbox.reserve(members);
             self.fire_cohort(slots, cohort, cursor, now);
         }
+        self.delayed
+            .first_due()
+            .is_some_and(|until| until <= now.steady)
     }
 
     fn fire_cohort(&mut self, slots: &mut Slots, id: CohortId, cursor: Cursor, now: Now) {
@@ -395,6 +410,7 @@ impl Runs {
     }
 
     fn record(&mut self, slots: &mut Slots, id: JobId, run: &Run, ending: Ending) {
+        let jobs = slots.jobs.len();
         let job = slots.job_mut(id);
         if !ending.saved.is_empty() {
             Arc::make_mut(&mut job.definition)
@@ -405,8 +421,12 @@ impl Runs {
             self.archive
                 .add_failed(run.ticket.clone(), run.record(&ending));
         }
-        self.archive
-            .add(job.history.get_or_insert_default(), &run.ticket, ending);
+        self.archive.add(
+            job.history.get_or_insert_default(),
+            &run.ticket,
+            ending,
+            jobs,
+        );
         while self.archive.is_too_big() {
             self.archive.shrink(
                 slots

@@ -1,6 +1,7 @@
 //! The lock and the timer task around the book.
 
 use std::future::pending;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
@@ -28,7 +29,7 @@ use crate::scheduler::run::id::RunId;
 use crate::scheduler::run::live::{Ending, Flag, Run, StopReason};
 use crate::scheduler::run::record::{FailedRun, RunRecord};
 use crate::scheduler::run::request::{RunHandle, RunRequest};
-use crate::scheduler::runner::ledger::{Dispatch, Ledger};
+use crate::scheduler::runner::ledger::{Dispatch, Ended, Ledger};
 use crate::scheduler::runner::pool::Runner;
 use crate::scheduler::store::backend::{Backend, Put, Stage, Target};
 use crate::scheduler::trigger::builder::Trigger;
@@ -47,6 +48,8 @@ struct MemoryLedger {
     /// Read on first use, which is inside the runtime and so follows its paused time.
     epoch: OnceLock<Epoch>,
     due_sooner: Notify,
+    /// While it is set, drainers do the firing and the timer task waits for them.
+    is_behind: AtomicBool,
 }
 
 struct State {
@@ -58,6 +61,12 @@ struct State {
 }
 
 impl State {
+    fn take_ready(&mut self) -> Vec<Dispatch> {
+        let mut ready = std::mem::take(&mut self.book.runs.outbox);
+        ready.sort_by_key(|dispatch| dispatch.run.ticket.priority);
+        ready
+    }
+
     fn first_due(&self) -> [Option<Timestamp>; 2] {
         [Line::Wall, Line::Steady].map(|line| self.book.first_due(line))
     }
@@ -75,12 +84,35 @@ impl MemoryLedger {
         }
     }
 
+    /// Fires one batch of what is due.
+    fn fire(&self, state: &mut State) -> Vec<Dispatch> {
+        let Book { slots, runs, .. } = &mut state.book;
+        let is_behind = !self.lifetime.is_stopping() && runs.fire_due(slots, self.now());
+        self.is_behind.store(is_behind, Ordering::Relaxed);
+        state.take_ready()
+    }
+
+    fn settle_in(&self, state: &mut State, run: &Run, ending: Option<Ending>) -> Option<Dispatch> {
+        let Book { slots, runs, .. } = &mut state.book;
+        runs.is_closing |= self.lifetime.is_stopping();
+        // Only an ending that asks for the time can make something due.
+        let asked = std::cell::Cell::new(false);
+        let successor = runs.settle(slots, run, ending, || {
+            asked.set(true);
+            self.now()
+        });
+        if asked.get() {
+            self.wake_timer_if_late(state);
+        }
+        successor
+    }
+
     fn wake_timer_if_late(&self, state: &mut State) {
         let first_due = state.first_due();
         let is_sooner = |(due, awaited): (Option<Timestamp>, Option<Timestamp>)| {
             due.is_some_and(|due| awaited.is_none_or(|awaited| due < awaited))
         };
-        if first_due.into_iter().zip(state.awaited).any(is_sooner) {
+        if !self.is_behind() && first_due.into_iter().zip(state.awaited).any(is_sooner) {
             state.awaited = first_due;
             self.due_sooner.notify_one();
         }
@@ -93,19 +125,26 @@ impl Ledger for MemoryLedger {
     }
 
     fn settle(&self, run: &Run, ending: Option<Ending>) -> Option<Dispatch> {
+        self.settle_in(&mut self.state.lock(), run, ending)
+    }
+
+    fn settle_all(&self, runs: &mut dyn Iterator<Item = &mut Ended>) -> Vec<Dispatch> {
         let mut state = self.state.lock();
-        let Book { slots, runs, .. } = &mut state.book;
-        runs.is_closing |= self.lifetime.is_stopping();
-        // Only an ending that asks for the time can make something due.
-        let asked = std::cell::Cell::new(false);
-        let successor = runs.settle(slots, run, ending, || {
-            asked.set(true);
-            self.now()
-        });
-        if asked.get() {
-            self.wake_timer_if_late(&mut state);
+        runs.filter_map(|it| self.settle_in(&mut state, &it.run, it.ending.take()))
+            .collect()
+    }
+
+    fn is_behind(&self) -> bool {
+        self.is_behind.load(Ordering::Relaxed)
+    }
+
+    fn fire_more(&self) -> Vec<Dispatch> {
+        let mut state = self.state.lock();
+        let fired = self.fire(&mut state);
+        if !self.is_behind() {
+            self.due_sooner.notify_one();
         }
-        successor
+        fired
     }
 }
 
@@ -124,6 +163,7 @@ impl MemoryStore {
             lifetime: lifetime.clone(),
             epoch: OnceLock::new(),
             due_sooner: Notify::new(),
+            is_behind: AtomicBool::new(false),
         });
         let runner = Arc::new(Runner::new(clock, lifetime, reporter, ledger.clone()));
         Self { runner, ledger }
@@ -145,7 +185,9 @@ impl MemoryStore {
         }
         let result = change(&mut state.book, self.ledger.now());
         self.ledger.wake_timer_if_late(&mut state);
-        self.dispatch(state);
+        let ready = state.take_ready();
+        drop(state);
+        self.runner.submit(ready);
         result
     }
 
@@ -165,15 +207,6 @@ impl MemoryStore {
         })
     }
 
-    fn dispatch(&self, mut state: parking_lot::MutexGuard<'_, State>) {
-        let mut ready = std::mem::take(&mut state.book.runs.outbox);
-        drop(state);
-        if !ready.is_empty() {
-            ready.sort_by_key(|dispatch| dispatch.run.ticket.priority);
-            self.runner.submit(ready);
-        }
-    }
-
     async fn keep_time(self) {
         let ledger = &self.ledger;
         while !ledger.lifetime.is_stopping() {
@@ -190,14 +223,23 @@ impl MemoryStore {
         }
     }
 
+    /// Gives the times to wake at next.
     fn fire_due(&self) -> [Option<Timestamp>; 2] {
         let mut state = self.ledger.state.lock();
-        let Book { slots, runs, .. } = &mut state.book;
-        runs.fire_due(slots, self.ledger.now());
-        let first_due = state.first_due();
-        state.awaited = first_due;
-        self.dispatch(state);
-        first_due
+        let ready = self.ledger.fire(&mut state);
+        let is_behind = self.ledger.is_behind();
+        let awaited = if is_behind {
+            [None; 2]
+        } else {
+            state.first_due()
+        };
+        state.awaited = awaited;
+        drop(state);
+        self.runner.submit(ready);
+        if is_behind {
+            self.runner.catch_up();
+        }
+        awaited
     }
 
     fn running(&self, wanted: impl Fn(&Run) -> bool) -> Vec<Arc<Run>> {

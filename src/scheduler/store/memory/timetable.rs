@@ -1,7 +1,8 @@
 //! When each trigger is due.
 //!
-//! Triggers with equal timings that stand at the same tick form a cohort, which has one copy of
-//! the timing, one entry in the queue and one next-time computation.
+//! Triggers of equal timing and priority that stand at the same tick form a cohort, which has one
+//! copy of the timing, one entry in the queue and one next-time computation. A cohort fires as a
+//! whole, so it is no bigger than a drainer's batch.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -13,7 +14,9 @@ use jiff::Timestamp;
 use slab::Slab;
 
 use super::time::{Line, Now};
+use crate::scheduler::runner::batch::BATCH;
 use crate::scheduler::trigger::timing::{Cursor, Timing};
+use crate::throttle::priority::Priority;
 
 pub(super) type TriggerId = u32;
 pub(super) type CohortId = u32;
@@ -32,6 +35,7 @@ pub(super) struct Cohort {
     pub(super) timing: Arc<Timing>,
     pub(super) standing: Standing,
     pub(super) members: Vec<TriggerId>,
+    priority: Priority,
     timing_hash: u64,
 }
 
@@ -44,13 +48,24 @@ struct Place {
 #[derive(Default)]
 pub(super) struct Timetable {
     cohorts: Slab<Cohort>,
-    /// Every cohort, by timing and standing. Two may come to be equal, which does no harm.
-    index: HashTable<CohortId>,
+    /// Cohorts that have room, at most one of each kind.
+    open: HashTable<CohortId>,
     hasher: RandomState,
     /// By trigger id.
     places: Vec<Place>,
     /// The queued cohorts of each [`Line`].
-    queues: [BTreeSet<(Timestamp, CohortId)>; 2],
+    queues: [BTreeSet<(Timestamp, Priority, CohortId)>; 2],
+}
+
+impl Cohort {
+    fn hash(&self, hasher: &RandomState) -> u64 {
+        hasher.hash_one((self.timing_hash, self.priority, self.standing))
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        (self.standing, self.priority) == (other.standing, other.priority)
+            && self.timing == other.timing
+    }
 }
 
 impl Timetable {
@@ -66,42 +81,45 @@ impl Timetable {
         Some(self.queues[line as usize].first()?.0)
     }
 
-    /// The cohorts that are due, earliest first on each line.
-    pub(super) fn due(&self, now: Now) -> impl Iterator<Item = (CohortId, Cursor)> {
-        let ids = [Line::Wall, Line::Steady]
-            .into_iter()
-            .flat_map(move |line| {
-                self.queues[line as usize].range(..=(now.on(line), CohortId::MAX))
-            });
-        ids.filter_map(|&(_, id)| match self.cohort(id).standing {
+    /// The cohort that has been due the longest, or the most urgent of several.
+    pub(super) fn most_due(&self, now: Now) -> Option<(CohortId, Cursor)> {
+        let firsts = [Line::Wall, Line::Steady].into_iter().filter_map(|line| {
+            let &(time, priority, id) = self.queues[line as usize].first()?;
+            (time <= now.on(line)).then(|| (now.on(line).duration_until(time), priority, id))
+        });
+        let (.., id) = firsts.min()?;
+        match self.cohort(id).standing {
             Standing::Queued(cursor) => Some((id, cursor)),
             _ => None,
-        })
+        }
     }
 
-    pub(super) fn insert(&mut self, trigger: TriggerId, timing: Arc<Timing>, standing: Standing) {
+    pub(super) fn insert(
+        &mut self,
+        trigger: TriggerId,
+        timing: Arc<Timing>,
+        priority: Priority,
+        standing: Standing,
+    ) {
         let timing_hash = self.hasher.hash_one(&timing);
-        let is_alike = |&id: &CohortId| {
-            let cohort = self.cohort(id);
-            cohort.standing == standing && cohort.timing == timing
+        let new = Cohort {
+            timing,
+            standing,
+            members: Vec::new(),
+            priority,
+            timing_hash,
         };
-        let alike = self
-            .index
-            .find(self.hasher.hash_one((timing_hash, standing)), is_alike);
-        let cohort = alike.copied().unwrap_or_else(|| {
-            let members = Vec::with_capacity(1);
-            let id = self.cohorts.insert(Cohort {
-                timing,
-                standing,
-                members,
-                timing_hash,
-            });
-            self.list(id as CohortId);
-            id as CohortId
+        let cohort = self.find_open(&new).unwrap_or_else(|| {
+            let id = self.cohorts.insert(new) as CohortId;
+            self.list(id);
+            id
         });
         let members = &mut self.cohorts[cohort as usize].members;
         let index = members.len() as u32;
         members.push(trigger);
+        if members.len() == BATCH {
+            self.close(cohort);
+        }
         if self.places.len() <= trigger as usize {
             self.places.resize(trigger as usize + 1, Place::default());
         }
@@ -124,8 +142,15 @@ impl Timetable {
 
     /// Moves one trigger out of its cohort.
     pub(super) fn move_trigger(&mut self, trigger: TriggerId, standing: Standing) {
+        let priority = self.of(trigger).priority;
         let timing = self.remove(trigger);
-        self.insert(trigger, timing, standing);
+        self.insert(trigger, timing, priority, standing);
+    }
+
+    pub(super) fn set_priority(&mut self, trigger: TriggerId, priority: Priority) {
+        let standing = self.of(trigger).standing;
+        let timing = self.remove(trigger);
+        self.insert(trigger, timing, priority, standing);
     }
 
     pub(super) fn move_cohort(&mut self, id: CohortId, standing: Standing) {
@@ -140,26 +165,43 @@ impl Timetable {
             .map(|(id, cohort)| (id as CohortId, cohort.standing))
     }
 
+    fn find_open(&self, like: &Cohort) -> Option<CohortId> {
+        self.open
+            .find(like.hash(&self.hasher), |&id| self.cohort(id).is_like(like))
+            .copied()
+    }
+
     fn list(&mut self, id: CohortId) {
-        let hash_of = |&id: &CohortId| {
-            let cohort = &self.cohorts[id as usize];
-            self.hasher.hash_one((cohort.timing_hash, cohort.standing))
-        };
-        self.index.insert_unique(hash_of(&id), id, hash_of);
         let cohort = &self.cohorts[id as usize];
+        if cohort.members.len() < BATCH && self.find_open(cohort).is_none() {
+            let hash_of = |&id: &CohortId| self.cohorts[id as usize].hash(&self.hasher);
+            self.open.insert_unique(hash_of(&id), id, hash_of);
+        }
         if let Standing::Queued(cursor) = cohort.standing {
-            self.queues[Line::of(&cohort.timing) as usize].insert((cursor.next, id));
+            self.queues[Line::of(&cohort.timing) as usize].insert((
+                cursor.next,
+                cohort.priority,
+                id,
+            ));
         }
     }
 
     fn unlist(&mut self, id: CohortId) {
+        self.close(id);
         let cohort = &self.cohorts[id as usize];
-        let hash = self.hasher.hash_one((cohort.timing_hash, cohort.standing));
-        if let Ok(entry) = self.index.find_entry(hash, |&other| other == id) {
-            entry.remove();
-        }
         if let Standing::Queued(cursor) = cohort.standing {
-            self.queues[Line::of(&cohort.timing) as usize].remove(&(cursor.next, id));
+            self.queues[Line::of(&cohort.timing) as usize].remove(&(
+                cursor.next,
+                cohort.priority,
+                id,
+            ));
+        }
+    }
+
+    fn close(&mut self, id: CohortId) {
+        let hash = self.cohort(id).hash(&self.hasher);
+        if let Ok(entry) = self.open.find_entry(hash, |&other| other == id) {
+            entry.remove();
         }
     }
 }
