@@ -1,6 +1,7 @@
 //! The `hostling` binary, with real signals and real processes.
 
 mod check;
+mod cluster;
 mod commands;
 mod dashboard;
 mod harness;
@@ -12,4 +13,5 @@ mod reload;
 mod services;
 mod shipped;
 mod stopping;
+mod store;
 mod systemd;

@@ -47,6 +47,11 @@ fn jobs_are_added_changed_and_removed() {
 }
 
 #[test]
+fn stored_jobs_are_added_changed_and_removed() {
+    assert_changes_apply("store.url = 'sqlite:jobs.db'");
+}
+
+#[test]
 fn runs_in_flight_finish_as_they_began() {
     let slow = format!("echo begun; {}; echo finished", until_exists("go"));
     let job = |name| format!("jobs.{name} = {{ command = '{slow}', after = '0s' }}\n");
