@@ -29,6 +29,18 @@ pub type Result<T = (), E = anyhow::Error> = std::result::Result<T, E>;
 mod configuration_doc {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/host.md")]
+mod host_doc {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/supervision.md")]
+mod supervision_doc {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/health.md")]
+mod health_doc {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/cron.md")]
 mod cron_doc {}
 

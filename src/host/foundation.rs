@@ -56,3 +56,71 @@ fn lay(registry: &Arc<Registry>, mut spec: Spec) {
         late.send_modify(|count| *count -= 1);
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use async_trait::async_trait;
+    use parking_lot::Mutex;
+    use tokio_util::sync::CancellationToken;
+
+    use super::*;
+    use crate::Result;
+    use crate::host::entry::Host;
+
+    type Log = Arc<Mutex<Vec<String>>>;
+
+    /// Notes the end of each call, which takes that many seconds.
+    struct Noted(&'static str, u64, Log);
+
+    impl Noted {
+        async fn note(&self, call: &str) -> Result<()> {
+            tokio::time::sleep(Duration::from_secs(self.1)).await;
+            self.2.lock().push(format!("{}.{call}", self.0));
+            Ok(())
+        }
+    }
+
+    #[async_trait]
+    impl HostedService for Noted {
+        async fn start(&mut self, _: CancellationToken) -> Result<()> {
+            self.note("start").await
+        }
+
+        async fn stopping(&mut self, _: CancellationToken) -> Result<()> {
+            self.note("stopping").await
+        }
+
+        async fn stop(&mut self, _: CancellationToken) -> Result<()> {
+            self.note("stop").await
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_foundation_surrounds_ordinary_services_whenever_it_is_first_wanted() {
+        for is_late in [false, true] {
+            let log = Log::default();
+            let mut host = Host::new();
+            host.concurrent_start(true).concurrent_stop(true);
+            if is_late {
+                host.start().await.unwrap();
+            }
+            for value in [1, 2] {
+                let make = |_: &HostContext| (value, Noted("base", 2, log.clone()));
+                assert_eq!(host.context().foundation(make), 1);
+            }
+            host.services()
+                .add(Noted("user", 1, log.clone()))
+                .await
+                .unwrap();
+            host.start().await.unwrap();
+            assert_eq!(host.health().services().len(), 1);
+            host.stop().await.unwrap();
+            assert_eq!(
+                log.lock().join(" "),
+                "base.start user.start user.stopping base.stopping user.stop base.stop"
+            );
+        }
+    }
+}

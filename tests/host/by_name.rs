@@ -177,3 +177,19 @@ async fn a_request_during_start_up_waits_for_it() {
         "a.start b.start b.stop b.start b.stop a.stop"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_that_shutdown_overtakes_leaves_the_service_its_stop() {
+    let log = Log::new();
+    log.script("a.start", [Act::Take(secs(5))]);
+    let mut host = Host::new();
+    host.add_hosted_service(log.hosted("a"));
+    let services = host.services();
+    let (run, removed) = tokio::join!(host.run_until(sleep(secs(2))), async {
+        sleep(secs(1)).await;
+        services.remove("a").await
+    });
+    run.unwrap();
+    assert!(matches!(removed, Err(ControlError::HostStopping)));
+    assert_eq!(log.take(), "a.start a.stop");
+}

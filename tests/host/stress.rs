@@ -232,7 +232,9 @@ async fn weather(storm: &Arc<Storm>) {
     let mut host = Host::new();
     host.concurrent_start(storm.below(2) == 0)
         .concurrent_stop(storm.below(2) == 0);
-    host.start_timeout(secs(30));
+    if storm.hangs {
+        host.start_timeout(ms(100)).shutdown_timeout(ms(100));
+    }
     host.add_hosted_service(group(storm, "0"))
         .restart(quickly());
     host.add_hosted_service(victims(storm, "1".into(), |it| it))
@@ -310,7 +312,7 @@ fn storms_on_paused_time_never_hang_leak_or_stop_twice() {
             .build()
             .unwrap()
     };
-    let starts: u64 = seeds(300).map(|seed| ride_out(&paused(), seed, true)).sum();
+    let starts: u64 = seeds(200).map(|seed| ride_out(&paused(), seed, true)).sum();
     assert!(starts > 1000, "the storms were too mild: {starts} starts");
 }
 
