@@ -25,6 +25,9 @@ use super::node::{Node, Origin};
 use super::spec::{Body, Spec};
 use crate::config::layered::Config;
 
+/// Shared, so that it can be filled with no lock on the others.
+type TypedSlot = Arc<OnceLock<Box<dyn Any + Send + Sync>>>;
+
 pub(super) struct Registry {
     pub(super) context: HostContext,
     pub(super) lifetime: Lifetime,
@@ -32,7 +35,7 @@ pub(super) struct Registry {
     pub(super) failures: Arc<Failures>,
     pub(super) timing: Mutex<Timing>,
     /// The values of the typed slots.
-    pub(super) slots: Mutex<HashMap<TypeId, Arc<OnceLock<Box<dyn Any + Send + Sync>>>>>,
+    pub(super) slots: Mutex<HashMap<TypeId, TypedSlot>>,
     /// How many foundations that came after start-up began are still starting.
     pub(super) late_foundations: watch::Sender<usize>,
     tree: Mutex<Tree>,

@@ -10,9 +10,10 @@ use rustix::process::Signal;
 use crate::child::Program;
 use crate::probe::{Log, ms, secs};
 
-fn block_for_ever() {
+fn block_for_ever() -> Result<()> {
     println!("blocking");
     thread::sleep(secs(3600));
+    Ok(())
 }
 
 #[test]
@@ -46,7 +47,7 @@ fn a_second_ctrl_c_ends_the_process_even_if_the_runtime_is_blocked() {
     #[tokio::main(flavor = "current_thread")]
     async fn main() -> Result<()> {
         let mut host = Host::new();
-        host.add_hosted_service(service_fn("stuck", |_| async { Ok(block_for_ever()) }));
+        host.add_hosted_service(service_fn("stuck", |_| async { block_for_ever() }));
         Ok(host.run().await?)
     }
     let test = "signals::a_second_ctrl_c_ends_the_process_even_if_the_runtime_is_blocked";
@@ -91,7 +92,10 @@ fn a_stuck_blocking_call_does_not_hang_the_exit() {
 fn the_blocking_entry_point_leaves_a_stuck_call_behind_with_no_signal() {
     fn main() -> Result<()> {
         Ok(leaving_a_blocking_task().run_blocking_after(async |host| {
-            let last = service_fn("last", |_| async { Ok(tokio::time::sleep(ms(100)).await) });
+            let last = service_fn("last", |_| async {
+                tokio::time::sleep(ms(100)).await;
+                Ok(())
+            });
             host.add_hosted_service(last).ends_host();
             Ok(())
         })?)
@@ -110,7 +114,7 @@ fn a_stop_request_arms_no_exit_and_later_signals_act_as_usual() {
         host.lifetime().stop();
         host.run_blocking()?;
         thread::sleep(ms(3500));
-        Ok(block_for_ever())
+        block_for_ever()
     }
     let test = "signals::a_stop_request_arms_no_exit_and_later_signals_act_as_usual";
     let mut program = Program::spawn(test, &[], main);
@@ -124,7 +128,10 @@ fn run_until_installs_no_handler_and_no_subscriber() {
     #[tokio::main]
     async fn main() -> Result<()> {
         let mut host = Host::new();
-        host.add_hosted_service(service_fn("a", |_| async { Ok(println!("running")) }));
+        host.add_hosted_service(service_fn("a", |_| async {
+            println!("running");
+            Ok(())
+        }));
         Ok(host.run_until(pending::<()>()).await?)
     }
     let mut program = Program::spawn(
