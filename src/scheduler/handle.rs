@@ -15,7 +15,7 @@ use super::job::spec::JobSpec;
 use super::name::check_name;
 use super::query::{Query, Scope};
 use super::run::id::RunId;
-use super::run::record::{FailedRun, RunRecord};
+use super::run::record::{FailedRun, RunRecord, RunningRun};
 use super::run::request::{RunHandle, RunRequest};
 use super::store::backend::{Backend, Put, Stage, Target};
 use super::store::choice::Store;
@@ -428,13 +428,23 @@ impl Scheduler {
         self.engine.store_of(&job).history(&job).await
     }
 
+    /// Runs that are going, here and on other nodes, lowest id first.
+    pub async fn running_runs(&self, query: Query) -> Result<Vec<RunningRun>, SchedulerError> {
+        let after = query.after_run()?;
+        let here = self.engine.runner().admitted(|_| true);
+        let mut runs: Vec<_> = here.iter().filter_map(|run| run.as_running()).collect();
+        for store in self.engine.stores() {
+            runs.extend(store.running_elsewhere().await?);
+        }
+        runs.retain(|run| Some(run.id) > after && query.finds_job(&run.job));
+        runs.sort_by_key(|run| run.id);
+        runs.truncate(query.max_items());
+        Ok(runs)
+    }
+
     /// Runs that failed and have no retries left, highest id first.
     pub async fn failed_runs(&self, query: Query) -> Result<Vec<FailedRun>, SchedulerError> {
-        let parse = |id: &str| {
-            id.parse()
-                .map_err(|_| SchedulerError::InvalidSetup(format!("{id:?} is not a run id")))
-        };
-        let before = query.after.as_deref().map(parse).transpose()?;
+        let before = query.after_run()?;
         let mut runs = Vec::new();
         for store in self.engine.stores() {
             runs.extend(store.failed_runs(&query, before).await?);

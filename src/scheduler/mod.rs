@@ -55,7 +55,7 @@ pub use job::spec::{JobSpec, Trial};
 pub use query::{Query, Scope};
 pub use run::id::RunId;
 pub use run::live::StopReason;
-pub use run::record::{FailedRun, Outcome, RunRecord};
+pub use run::record::{FailedRun, Outcome, RunRecord, RunningRun};
 pub use run::request::{RunHandle, RunRequest};
 pub use store::choice::Store;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

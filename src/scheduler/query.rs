@@ -1,6 +1,8 @@
 //! Which part of the registry a call is about.
 
+use super::error::{Result, SchedulerError};
 use super::job::key::JobKey;
+use super::run::id::RunId;
 
 /// Narrows a listing. The default lists everything.
 ///
@@ -47,6 +49,15 @@ impl Query {
     pub fn limit(mut self, limit: usize) -> Self {
         self.limit = Some(limit);
         self
+    }
+
+    pub(crate) fn after_run(&self) -> Result<Option<RunId>> {
+        let problem = |id| SchedulerError::InvalidSetup(format!("{id:?} is not a run id"));
+        (self
+            .after
+            .as_deref()
+            .map(|id| id.parse().map_err(|_| problem(id))))
+        .transpose()
     }
 
     pub(crate) fn max_items(&self) -> usize {

@@ -9,12 +9,27 @@ use tempfile::TempDir;
 pub struct Fixture {
     pub url: String,
     pub folder: TempDir,
+    /// A process that the store is reached through.
+    pub helper: Option<Process>,
+}
+
+/// A child that is killed when this is dropped.
+pub struct Process(pub std::process::Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
 }
 
 impl Fixture {
     pub fn at(url: String) -> Self {
-        let folder = TempDir::new().unwrap();
-        Self { url, folder }
+        Self {
+            url,
+            folder: TempDir::new().unwrap(),
+            helper: None,
+        }
     }
 
     pub async fn memory() -> Self {
@@ -22,9 +37,9 @@ impl Fixture {
     }
 
     pub async fn sqlite() -> Self {
-        let folder = TempDir::new().unwrap();
-        let url = format!("sqlite:{}", folder.path().join("jobs.db").display());
-        Self { url, folder }
+        let mut fixture = Self::at(String::new());
+        fixture.url = format!("sqlite:{}/jobs.db", fixture.folder.path().display());
+        fixture
     }
 
     /// A schema of its own, on the server that all tests share.

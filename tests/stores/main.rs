@@ -1,8 +1,22 @@
-//! The stores: one suite that all must pass. Stored triggers go by the database's clock, so these
-//! tests run in real time. They wait for conditions, and assert no speed.
+//! The stores. Stored triggers go by the database's clock, so these tests run in real time. They
+//! wait for conditions, and assert no speed.
 
+mod cluster;
 mod conformance;
+mod damage;
+mod declarations;
+mod durability;
+#[cfg(unix)]
+mod faults;
 mod fixture;
+mod gates;
+mod opening;
+mod outages;
+#[cfg(unix)]
+mod pgbouncer;
+mod sharing;
+mod support;
+mod transactions;
 
 conformance::suite!(memory, crate::fixture::Fixture::memory());
 conformance::suite!(sqlite, crate::fixture::Fixture::sqlite());
@@ -10,4 +24,10 @@ conformance::suite!(
     #[ignore = "needs PostgreSQL: run scripts/test"]
     postgres,
     crate::fixture::Fixture::postgres()
+);
+#[cfg(unix)]
+conformance::suite!(
+    #[ignore = "needs PostgreSQL and PgBouncer: run scripts/test"]
+    behind_pgbouncer,
+    crate::pgbouncer::fixture()
 );

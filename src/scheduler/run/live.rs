@@ -3,7 +3,7 @@
 //! A herd makes one of these for every schedule on every tick, so what few runs need (a token,
 //! saved data, output) is allocated on first use.
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::id::RunId;
-use super::record::{Outcome, RunRecord};
+use super::record::{Outcome, RunRecord, RunningRun};
 use crate::clock::alarm;
 use crate::scheduler::data::error::DataError;
 use crate::scheduler::data::map::JobData;
@@ -59,6 +59,8 @@ pub(crate) struct Run {
     pub(crate) ticket: Ticket,
     fresh_job: OnceLock<Arc<JobDefinition>>,
     flags: AtomicU8,
+    /// In microseconds since 1970, once it has begun.
+    started_at: AtomicI64,
     task: AtomicWaker,
     extras: OnceLock<Box<Extras>>,
 }
@@ -120,6 +122,7 @@ impl Run {
             ticket,
             fresh_job: OnceLock::new(),
             flags: AtomicU8::new(0),
+            started_at: AtomicI64::new(0),
             task: AtomicWaker::new(),
             extras: OnceLock::new(),
         })
@@ -145,6 +148,26 @@ impl Run {
     /// Sets a flag, and says whether it was clear.
     pub(crate) fn mark(&self, flag: Flag) -> bool {
         self.flags.fetch_or(flag as u8, Ordering::AcqRel) & flag as u8 == 0
+    }
+
+    /// Comes before [`Flag::Started`].
+    pub(crate) fn note_start(&self, now: Timestamp) {
+        (self.started_at).store(now.as_microsecond(), Ordering::Relaxed);
+    }
+
+    /// `None` unless it is going.
+    pub(crate) fn as_running(&self) -> Option<RunningRun> {
+        (self.is(Flag::Started) && !self.is(Flag::Ended)).then(|| {
+            let started_at = self.started_at.load(Ordering::Relaxed);
+            RunningRun {
+                id: self.ticket.id,
+                job: self.ticket.job.key.clone(),
+                trigger: self.trigger().map(Into::into),
+                attempt: self.ticket.attempt,
+                started_at: Timestamp::from_microsecond(started_at).unwrap_or_default(),
+                node: None,
+            }
+        })
     }
 
     pub(crate) fn token(&self) -> &CancellationToken {

@@ -87,3 +87,21 @@ pub struct FailedRun {
     /// The data of its trigger or request.
     pub data: JobData,
 }
+
+/// A run that is going.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RunningRun {
+    /// The run.
+    pub id: RunId,
+    /// Its job.
+    pub job: JobKey,
+    /// The trigger that started it, or `None` if it was requested.
+    pub trigger: Option<String>,
+    /// Counted from 1.
+    pub attempt: u32,
+    /// When the attempt began or, on another node, when that node claimed it.
+    pub started_at: Timestamp,
+    /// The node that has it, or `None` if this process does.
+    pub node: Option<String>,
+}

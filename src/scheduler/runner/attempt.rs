@@ -41,6 +41,7 @@ pub(super) enum Exit {
 
 impl Attempt {
     pub(super) fn new(run: Arc<Run>, now: Timestamp, reporter: &Reporter) -> Self {
+        run.note_start(now);
         Self {
             span: reporter.span(&run),
             run,

@@ -14,7 +14,7 @@ use crate::scheduler::job::key::JobKey;
 use crate::scheduler::job::spec::JobSpec;
 use crate::scheduler::query::{Query, Scope};
 use crate::scheduler::run::id::RunId;
-use crate::scheduler::run::record::{FailedRun, RunRecord};
+use crate::scheduler::run::record::{FailedRun, RunRecord, RunningRun};
 use crate::scheduler::run::request::{RunHandle, RunRequest};
 use crate::scheduler::trigger::builder::Trigger;
 
@@ -111,5 +111,9 @@ pub(crate) trait Backend: Send + Sync {
     async fn history(&self, job: &JobKey) -> Result<Vec<RunRecord>>;
     /// Those with an id below `before`, highest first. `query.after` is not looked at.
     async fn failed_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<FailedRun>>;
+    /// The runs that other processes have.
+    async fn running_elsewhere(&self) -> Result<Vec<RunningRun>> {
+        Ok(Vec::new())
+    }
     async fn overview(&self) -> Result<Overview>;
 }

@@ -35,6 +35,7 @@ macro_rules! suite {
                 runs::history_has_each_attempt_newest_first
                 runs::a_run_that_uses_up_its_retries_is_kept_and_can_be_retried
                 runs::a_run_can_be_interrupted
+                runs::runs_that_are_going_are_listed
                 runs::requests_wait_for_the_host_to_start
                 runs::events_tell_of_a_run
                 policies::overlapping_ticks_are_skipped_by_default

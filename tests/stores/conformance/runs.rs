@@ -256,3 +256,22 @@ pub async fn events_tell_of_a_run(rig: &mut Rig) -> Result {
     }
     Ok(())
 }
+
+pub async fn runs_that_are_going_are_listed(rig: &mut Rig) -> Result {
+    let ((a, mut a_runs), (b, mut b_runs)) = (watched("a"), watched("b"));
+    let before = hostling::jiff::Timestamp::now();
+    rig.start([a.max_concurrency(1), b]).await?;
+    let runs = rig.scheduler.enqueue_many(["a", "a", "b"]).await?;
+    let _going = (a_runs.next().await, b_runs.next().await);
+    let list = async |query| -> Result<Vec<_>> {
+        let runs = rig.scheduler.running_runs(query).await?;
+        assert!(runs.iter().all(|run| run.started_at > before));
+        Ok(runs.iter().map(|run| run.id).collect())
+    };
+    let (first, last) = (runs[0].id(), runs[2].id());
+    assert_eq!(list(Query::all()).await?, [first, last]);
+    assert_eq!(list(Query::all().limit(1)).await?, [first]);
+    assert_eq!(list(Query::all().after(first)).await?, [last]);
+    assert_eq!(list(Query::all().search("B")).await?, [last]);
+    Ok(())
+}

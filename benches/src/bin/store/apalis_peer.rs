@@ -27,13 +27,23 @@ async fn open(url: &str) -> (PgPool, PostgresStorage<Noop>) {
 
 fn storage(pool: &PgPool) -> PostgresStorage<Noop> {
     // It has claimed the tasks by then, and locking each again would cost a statement a task.
-    let config = Config::default().queue("bench").batch_size(5000).lock_tasks(false);
+    let config = Config::default()
+        .queue("bench")
+        .batch_size(5000)
+        .lock_tasks(false);
     PostgresStorage::new(pool).with_config(config)
 }
 
 fn start(pool: &PgPool, poll: Duration) {
-    let backend = storage(pool).with_pubsub().poll_with_strategy(Strategy::new().interval(poll));
-    tokio::spawn(WorkerBuilder::new("bench").backend(backend).build(noop).run());
+    let backend = storage(pool)
+        .with_pubsub()
+        .poll_with_strategy(Strategy::new().interval(poll));
+    tokio::spawn(
+        WorkerBuilder::new("bench")
+            .backend(backend)
+            .build(noop)
+            .run(),
+    );
 }
 
 pub async fn throughput(url: &str) -> [f64; 2] {

@@ -41,21 +41,42 @@ fn main() {
         .run();
 
     // The rest have no peer. They show what size does to the store.
-    let (rate, time) = (|name| Row::higher(name, "/s"), |name| Row::lower(name, "ms"));
+    let (rate, time) = (
+        |name| Row::higher(name, "/s"),
+        |name| Row::lower(name, "ms"),
+    );
     bench
-        .rows([rate("pg-drain-1m"), time("pg-overview-1m"), time("pg-page-1m")])
+        .rows([
+            rate("pg-drain-1m"),
+            time("pg-overview-1m"),
+            time("pg-page-1m"),
+        ])
         .ours(|| on_postgres(ours::long_queue))
         .run();
     bench
-        .rows([rate("sqlite-drain-1m"), time("sqlite-overview-1m"), time("sqlite-page-1m")])
+        .rows([
+            rate("sqlite-drain-1m"),
+            time("sqlite-overview-1m"),
+            time("sqlite-page-1m"),
+        ])
         .ours(|| on_sqlite(ours::long_queue))
         .run();
     bench
-        .rows([rate("pg-drain-100k"), time("pg-declare"), time("pg-redeclare"), time("pg-search")])
+        .rows([
+            rate("pg-drain-100k"),
+            time("pg-declare"),
+            time("pg-redeclare"),
+            time("pg-search"),
+        ])
         .ours(|| on_postgres(ours::many_jobs))
         .run();
     bench
-        .rows([rate("sqlite-drain-100k"), time("sqlite-declare"), time("sqlite-redeclare"), time("sqlite-search")])
+        .rows([
+            rate("sqlite-drain-100k"),
+            time("sqlite-declare"),
+            time("sqlite-redeclare"),
+            time("sqlite-search"),
+        ])
         .ours(|| on_sqlite(ours::many_jobs))
         .run();
     for (name, crowd) in [
@@ -65,6 +86,7 @@ fn main() {
         ("pg-enqueue-singly", Crowd::Callers),
     ] {
         let row = bench.row(Row::higher(name, "/s"));
-        row.ours(|| on_postgres(async |url| ours::crowded(url, crowd).await)).run();
+        row.ours(|| on_postgres(async |url| ours::crowded(url, crowd).await))
+            .run();
     }
 }

@@ -69,7 +69,11 @@ pub async fn long_queue(url: &str) -> [f64; 3] {
     let overview = millis(async { scheduler.overview().await.unwrap() }).await;
     let page = millis(async { scheduler.jobs(Query::all().limit(50)).await.unwrap() }).await;
     host.start().await.unwrap();
-    [per_second(runs, drain(&scheduler, runs)).await, overview, page]
+    [
+        per_second(runs, drain(&scheduler, runs)).await,
+        overview,
+        page,
+    ]
 }
 
 /// With 100,000 jobs whose triggers are not due: the drain rate, the times of a first and a second
@@ -91,7 +95,12 @@ pub async fn many_jobs(url: &str) -> [f64; 4] {
     let search = Query::all().search("99999").limit(50);
     let search = millis(async { scheduler.jobs(search).await.unwrap() }).await;
     fill(&scheduler, RUNS).await;
-    [per_second(RUNS, drain(&scheduler, RUNS)).await, first, again, search]
+    [
+        per_second(RUNS, drain(&scheduler, RUNS)).await,
+        first,
+        again,
+        search,
+    ]
 }
 
 #[derive(Clone, Copy)]
@@ -114,7 +123,10 @@ pub async fn crowded(url: &str, crowd: Crowd) -> f64 {
         Crowd::Nodes => (3, vec![job(&key(0))]),
         Crowd::Callers => (1, vec![job(&key(0))]),
         Crowd::Jobs => (1, Vec::from_iter((0..1000).map(|n| job(&key(n))))),
-        Crowd::Ticks => (1, Vec::from_iter((0..20_000).map(|n| job(&key(n)).trigger(each_second.clone())))),
+        Crowd::Ticks => (
+            1,
+            Vec::from_iter((0..20_000).map(|n| job(&key(n)).trigger(each_second.clone()))),
+        ),
     };
     let mut hosts = Vec::new();
     for _ in 0..nodes {

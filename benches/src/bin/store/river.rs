@@ -27,8 +27,16 @@ async fn noop(_: WorkContext, _: Job<Noop>) -> Result<WorkOutcome, BoxError> {
 
 pub async fn on_postgres(url: &str) -> [f64; 2] {
     let pool = PgPool::connect(url).await.unwrap();
-    PostgresMigrator::new(pool.clone()).migrate_up().await.unwrap();
-    let unfinished = async || sqlx::query_scalar(UNFINISHED).fetch_one(&pool).await.unwrap();
+    PostgresMigrator::new(pool.clone())
+        .migrate_up()
+        .await
+        .unwrap();
+    let unfinished = async || {
+        sqlx::query_scalar(UNFINISHED)
+            .fetch_one(&pool)
+            .await
+            .unwrap()
+    };
     throughput(Client::builder(pool.clone()), unfinished).await
 }
 
@@ -38,8 +46,16 @@ pub async fn on_sqlite(url: &str) -> [f64; 2] {
         .journal_mode(SqliteJournalMode::Wal)
         .synchronous(SqliteSynchronous::Full);
     let pool = SqlitePool::connect_with(options).await.unwrap();
-    SqliteMigrator::new(pool.clone()).migrate_up().await.unwrap();
-    let unfinished = async || sqlx::query_scalar(UNFINISHED).fetch_one(&pool).await.unwrap();
+    SqliteMigrator::new(pool.clone())
+        .migrate_up()
+        .await
+        .unwrap();
+    let unfinished = async || {
+        sqlx::query_scalar(UNFINISHED)
+            .fetch_one(&pool)
+            .await
+            .unwrap()
+    };
     throughput(Client::builder(pool.clone()), unfinished).await
 }
 
@@ -49,8 +65,17 @@ async fn throughput(builder: ClientBuilder, unfinished: impl AsyncFn() -> i64) -
     let queue = QueueConfig::new(2000)
         .with_fetch_cooldown(Duration::from_millis(1))
         .with_fetch_poll_interval(Duration::from_millis(10));
-    let client = builder.workers(workers).queue("default", queue).build().unwrap();
-    let fill = async { client.insert_many((0..RUNS).map(|n| Noop { n })).await.unwrap() };
+    let client = builder
+        .workers(workers)
+        .queue("default", queue)
+        .build()
+        .unwrap();
+    let fill = async {
+        client
+            .insert_many((0..RUNS).map(|n| Noop { n }))
+            .await
+            .unwrap()
+    };
     let enqueued = per_second(RUNS, fill).await;
     let _running = client.start().unwrap();
     [per_second(RUNS, drained(RUNS, unfinished)).await, enqueued]

@@ -24,7 +24,7 @@ use crate::scheduler::job::key::JobKey;
 use crate::scheduler::job::spec::JobSpec;
 use crate::scheduler::query::{Query, Scope};
 use crate::scheduler::run::id::RunId;
-use crate::scheduler::run::record::{FailedRun, RunRecord};
+use crate::scheduler::run::record::{FailedRun, RunRecord, RunningRun};
 use crate::scheduler::run::request::{RunHandle, RunRequest};
 use crate::scheduler::runner::pool::Runner;
 use crate::scheduler::store::backend::{Backend, Put, Stage, Target};
@@ -216,6 +216,10 @@ impl Backend for SqlStore {
 
     async fn failed_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<FailedRun>> {
         listing::failed_runs(self.current().await?, query, before).await
+    }
+
+    async fn running_elsewhere(&self) -> Result<Vec<RunningRun>> {
+        overview::running_elsewhere(&self.shared).await
     }
 
     async fn overview(&self) -> Result<Overview> {

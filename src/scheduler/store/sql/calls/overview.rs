@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use super::listing::read_counts;
 use crate::scheduler::error::Result;
 use crate::scheduler::info::{ACTIVITY_MINUTES, Minute, NodeInfo, Overview};
+use crate::scheduler::run::id::RunId;
+use crate::scheduler::run::record::RunningRun;
 use crate::scheduler::store::sql::db::pool::Tx;
 use crate::scheduler::store::sql::db::statement::{Row, sql};
 use crate::scheduler::store::sql::shared::Shared;
@@ -37,6 +39,27 @@ pub(crate) async fn overview(shared: &Shared) -> Result<Overview> {
     };
     tx.commit().await?;
     Ok(overview)
+}
+
+pub(crate) async fn running_elsewhere(shared: &Shared) -> Result<Vec<RunningRun>> {
+    let select = sql(
+        "SELECT run.id, job.key, trigger_name, attempt, claimed_at, node.name
+        FROM hostling_node AS node CROSS JOIN hostling_run AS run CROSS JOIN hostling_job AS job
+        WHERE node.id <> $2 AND run.lane > $1 AND run.lane = $1 + node.id AND job.id = run.job_id",
+    );
+    let select = (select.bind(lane::CLAIMED)).bind(shared.lease.node().unwrap_or_default());
+    let read = |row: &mut Row| RunningRun {
+        id: RunId::stored(row.count()),
+        job: row.text().into(),
+        trigger: row.maybe_text(),
+        attempt: row.count(),
+        started_at: row.time(),
+        node: row.maybe_text(),
+    };
+    let mut tx = shared.pool.report().await?;
+    let runs = tx.read(select, read).await?;
+    tx.commit().await?;
+    Ok(runs)
 }
 
 async fn count(tx: &mut Tx, table: &str) -> Result<u64> {

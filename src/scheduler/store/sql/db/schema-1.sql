@@ -46,6 +46,7 @@ CREATE TABLE hostling_run (
     crashes {int},              -- how many nodes died while they had it
     interrupted {int},          -- 1 on request, 2 by the next tick
     not_before {int},
+    claimed_at {int},
     trigger_id {int},           -- set if that trigger's later ticks mind this run
     trigger_name {name},
     data TEXT,

@@ -32,7 +32,7 @@ pub(super) struct Claimer {
     served: HashMap<i64, u64>,
     claims: u64,
     pub(super) has_peers: bool,
-    pub(super) unreadable: Unreadable,
+    pub(super) unreadable: Unreadable<i64>,
 }
 
 impl Claimer {
@@ -259,15 +259,15 @@ async fn take(tx: &mut Tx, grants: &[Grant], node: i64) -> Result<Vec<RunRow>> {
         let lane = lane::ready(grant.priority, grant.job);
         by_size.entry(grant.runs).or_default().push(lane);
     }
-    let mut rows = Vec::new();
+    let (mut rows, now) = (Vec::new(), tx.now);
     for (size, lanes) in by_size {
         let take = sql(format!(
-            "UPDATE hostling_run SET lane = $1 WHERE {} RETURNING {}",
+            "UPDATE hostling_run SET lane = $1, claimed_at = $4 WHERE {} RETURNING {}",
             tx.dialect().heads_of_lanes,
             RunRow::COLUMNS,
         ));
         let take = take.bind(lane::CLAIMED + node).list(lanes).bind(size);
-        rows.extend(tx.rows(take).await?.iter_mut().map(RunRow::read));
+        rows.extend(tx.rows(take.bind(now)).await?.iter_mut().map(RunRow::read));
     }
     rows.sort_by_key(|row| (row.priority, row.id));
     Ok(rows)

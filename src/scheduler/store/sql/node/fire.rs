@@ -36,7 +36,8 @@ const THRIFT: u32 = 50;
 #[derive(Default)]
 pub(super) struct Firer {
     next_full_look: Option<Instant>,
-    pub(super) unreadable: Unreadable,
+    /// With its next time, so that one which is rescheduled is tried at once.
+    pub(super) unreadable: Unreadable<(i64, Option<Timestamp>)>,
 }
 
 #[derive(Default)]
@@ -155,7 +156,7 @@ impl Firer {
                 let (key, handler) = (row.text(), row.maybe_text());
                 let toolkit = &shared.runner.toolkit;
                 after = (at, id);
-                if !self.unreadable.has(id)
+                if !self.unreadable.has((id, Some(at)))
                     && (shared.catalog).may_run(toolkit, &key, handler.as_deref(), declared)
                 {
                     let trigger = Some(id);
@@ -225,9 +226,12 @@ impl Firer {
                     };
                     volley.add(row, trigger, tx.now);
                 }
-                Err(error) => {
-                    (self.unreadable).note(row.id, job.key.as_str(), Some(&row.name), &error)
-                }
+                Err(error) => (self.unreadable).note(
+                    (row.id, row.next),
+                    job.key.as_str(),
+                    Some(&row.name),
+                    &error,
+                ),
             }
         }
         Ok(is_outrun)

@@ -1,5 +1,6 @@
 //! Rows that this process cannot make sense of. They are left as they are, for a node that can.
 
+use std::hash::Hash;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -7,16 +8,21 @@ use tokio::time::Instant;
 
 const RETRY: Duration = Duration::from_secs(60);
 
-/// When each job or trigger was found unreadable, by its id.
-#[derive(Default)]
-pub(super) struct Unreadable(HashMap<i64, Instant>);
+/// When each job or trigger was found unreadable.
+pub(super) struct Unreadable<K>(HashMap<K, Instant>);
 
-impl Unreadable {
-    pub(super) fn has(&self, id: i64) -> bool {
+impl<K> Default for Unreadable<K> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<K: Eq + Hash> Unreadable<K> {
+    pub(super) fn has(&self, id: K) -> bool {
         self.0.contains_key(&id)
     }
 
-    pub(super) fn note(&mut self, id: i64, job: &str, trigger: Option<&str>, error: &str) {
+    pub(super) fn note(&mut self, id: K, job: &str, trigger: Option<&str>, error: &str) {
         if self.0.insert(id, Instant::now()).is_none() {
             tracing::error!(
                 job,

@@ -1,0 +1,92 @@
+//! Rows that cannot be read.
+
+use hostling::Result;
+use hostling::jiff::tz::TimeZone;
+use hostling::scheduler::{Query, RunRequest, Trigger};
+
+use crate::conformance::rig::{idle, ms};
+use crate::fixture::Fixture;
+use crate::support::on_both_databases;
+
+on_both_databases!(
+    unreadable_rows_hold_up_nothing_else,
+    runs_of_a_job_that_is_gone_are_cancelled
+);
+
+async fn unreadable_rows_hold_up_nothing_else(fixture: &Fixture) -> Result {
+    let often = || Trigger::every(ms(10));
+    let jobs = || {
+        let zoned = often().timezone(TimeZone::UTC);
+        [
+            idle("zone").trigger(zoned),
+            idle("settings").trigger(often()),
+            idle("data"),
+            idle("well").trigger(often()),
+        ]
+    };
+    fixture.node(jobs()).await?.host.stop().await?;
+    let client = fixture.client();
+    let data = RunRequest::new("data").data([("a", 1)]);
+    let runs = client
+        .enqueue_many([data, "settings".into(), "data".into()])
+        .await?;
+    let damage = "UPDATE hostling_trigger SET timing = replace(timing, 'UTC', 'Mars/Olympus');
+        UPDATE hostling_job SET settings = '{\"overlap\":\"new\"}' WHERE key = 'settings';
+        UPDATE hostling_run SET data = '{' WHERE data IS NOT NULL";
+    fixture.execute(damage).await;
+    let before = client.jobs(Query::all()).await?;
+
+    let node = fixture.node(jobs()).await?;
+    node.until("well", |job| {
+        job.counts.succeeded > before[2].counts.succeeded + 5
+    })
+    .await?;
+    assert!(
+        runs[0]
+            .outcome()
+            .await?
+            .to_string()
+            .contains("cannot be read")
+    );
+    assert!(runs[2].outcome().await?.is_success());
+    let after = client.jobs(Query::all()).await?;
+    assert!(
+        after[1]
+            .description
+            .as_ref()
+            .unwrap()
+            .starts_with("Unreadable")
+    );
+    assert!(after[1].waiting > 0);
+    assert!(
+        after[3]
+            .next_trigger
+            .as_ref()
+            .unwrap()
+            .schedule
+            .contains("Mars/Olympus")
+    );
+    assert_eq!(after[3].next_fire(), before[3].next_fire());
+
+    client.reschedule("zone", often()).await?;
+    node.until("zone", |job| {
+        job.next_fire() > before[3].next_fire()
+            && job.counts.succeeded > before[3].counts.succeeded + 3
+    })
+    .await?;
+    Ok(())
+}
+
+/// As when a run is enqueued while its job is being removed.
+async fn runs_of_a_job_that_is_gone_are_cancelled(fixture: &Fixture) -> Result {
+    fixture.node([idle("a")]).await?.host.stop().await?;
+    let run = fixture.client().enqueue("a").await?;
+    fixture.execute("DELETE FROM hostling_job").await;
+    let node = fixture.node([]).await?;
+    assert_eq!(
+        run.outcome().await?,
+        hostling::scheduler::Outcome::Cancelled
+    );
+    assert_eq!(node.scheduler.overview().await?.waiting, 0);
+    Ok(())
+}

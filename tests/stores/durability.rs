@@ -1,0 +1,266 @@
+//! What outlives a process.
+
+use anyhow::bail;
+use hostling::Result;
+use hostling::retry::{Backoff, Retry};
+use hostling::scheduler::{JobSpec, Outcome, Query, RunRequest, Scope, Trigger};
+
+use crate::conformance::rig::{HOUR, Rig, idle, ms, watched};
+use crate::fixture::Fixture;
+use crate::support::{eventually, on_both_databases};
+
+on_both_databases!(
+    everything_survives_a_crash,
+    a_long_outage_makes_one_run,
+    a_job_that_names_a_handler_works_after_a_restart,
+    a_run_cut_off_by_shutdown_runs_again_with_no_attempt_charged,
+    an_at_most_once_run_that_was_cut_off_is_kept_as_failed,
+    a_run_that_keeps_killing_its_node_is_given_up,
+    an_outcome_outlasts_its_history,
+    what_has_expired_is_pruned,
+    a_store_of_schema_version_1_opens_and_carries_on,
+);
+
+async fn everything_survives_a_crash(fixture: &Fixture) -> Result {
+    let jobs = || {
+        let fails = |key| JobSpec::new(key, |_| async { bail!("no luck") });
+        let saves = JobSpec::new(
+            "saves",
+            |ctx| async move { Ok(ctx.save("sum", 0.1 + 0.2)?) },
+        );
+        let later = Retry::times(1).backoff(Backoff::fixed(HOUR));
+        [
+            saves.trigger(Trigger::every(HOUR)),
+            fails("fails"),
+            fails("group/retries").retry(later),
+        ]
+    };
+    let first = fixture.node(jobs()).await?;
+    let keyed = || RunRequest::new("saves").idempotency_key("once");
+    let run = first.scheduler.enqueue(keyed()).await?;
+    run.outcome().await?;
+    first.scheduler.enqueue("fails").await?.outcome().await?;
+    first.scheduler.enqueue("group/retries").await?;
+    first
+        .until("group/retries", |job| job.counts.failed == 1)
+        .await?;
+    first.scheduler.pause(("saves", "default")).await?;
+    first.scheduler.pause(Scope::group("group")).await?;
+    let look = async |rig: &Rig| -> Result<_> {
+        let (scheduler, all) = (&rig.scheduler, Query::all);
+        let (jobs, failed) = (
+            scheduler.jobs(all()).await?,
+            scheduler.failed_runs(all()).await?,
+        );
+        Ok((jobs, failed, scheduler.history("saves").await?))
+    };
+    let before = look(&first).await?;
+    drop(first);
+
+    let second = fixture.node(jobs()).await?;
+    let (jobs, failed, history) = look(&second).await?;
+    assert_eq!((jobs[1].waiting, jobs[1].paused), (1, true));
+    assert_eq!(jobs[2].data.require::<f64>("sum")?, 0.1 + 0.2);
+    assert_eq!((failed.len(), history.len()), (1, 1));
+    assert_eq!((jobs, failed, history), before);
+    assert_eq!(second.scheduler.enqueue(keyed()).await?.id(), run.id());
+    Ok(())
+}
+
+async fn a_long_outage_makes_one_run(fixture: &Fixture) -> Result {
+    let job = || idle("a").trigger(Trigger::every(HOUR));
+    fixture.node([job()]).await?.host.stop().await?;
+    let hours = 1000 * HOUR.as_micros() + HOUR.as_micros() / 2;
+    let turn_back = format!("anchor = anchor - {hours}, next_at = next_at - {hours}");
+    fixture
+        .execute(&format!("UPDATE hostling_trigger SET {turn_back}"))
+        .await;
+
+    let node = fixture.node([job()]).await?;
+    let job = node.until("a", |job| job.counts.succeeded > 0).await?;
+    assert_eq!((job.counts.succeeded, job.waiting + job.running), (1, 0));
+    assert!(job.next_fire() > Some(hostling::jiff::Timestamp::now()));
+    Ok(())
+}
+
+async fn a_job_that_names_a_handler_works_after_a_restart(fixture: &Fixture) -> Result {
+    let client = fixture.client();
+    client
+        .add_job(JobSpec::for_handler("a", "mail").trigger(Trigger::now()))
+        .await?;
+    let run = client.enqueue("a").await?;
+    assert!(client.job("a").await?.unwrap().orphaned);
+    assert!(client.overview().await?.nodes.is_empty());
+
+    let mut node = Rig::new(fixture.store());
+    node.scheduler
+        .register_handler("mail", |_| async { Ok(()) })?;
+    node.start([]).await?;
+    assert_eq!(run.outcome().await?, Outcome::Succeeded);
+    node.until("a", |job| job.counts.succeeded == 2).await?;
+    assert!(!client.job("a").await?.unwrap().orphaned);
+    Ok(())
+}
+
+async fn a_run_cut_off_by_shutdown_runs_again_with_no_attempt_charged(fixture: &Fixture) -> Result {
+    let (job, mut runs) = watched("a");
+    let mut first = Rig::new(fixture.store().lease(HOUR)?);
+    first.start([job.clone()]).await?;
+    let run = fixture.client().enqueue("a").await?;
+    let _cut_off = runs.next().await;
+    let _second = fixture.node([job]).await?;
+    first.host.stop().await?;
+
+    // With that lease, only a hand-over brings it here in time.
+    let again = runs.pass().await;
+    assert_eq!((again.run_id(), again.attempt()), (run.id(), 1));
+    assert_eq!(run.outcome().await?, Outcome::Succeeded);
+    Ok(())
+}
+
+async fn an_at_most_once_run_that_was_cut_off_is_kept_as_failed(fixture: &Fixture) -> Result {
+    let (job, mut runs) = watched("a");
+    let (job, client) = (job.at_most_once(), fixture.client());
+    let stops = fixture.node([job.clone()]).await?;
+    let by_shutdown = client.enqueue("a").await?;
+    let _going = runs.next().await;
+    stops.host.stop().await?;
+    assert_eq!(by_shutdown.outcome().await?, Outcome::Cancelled);
+
+    let crashes = fixture.mortal_node([job.clone()]).await?;
+    let by_crash = client.enqueue("a").await?;
+    let _going = runs.next().await;
+    drop(crashes);
+    let _node = fixture.mortal_node([job]).await?;
+    assert!(
+        by_crash
+            .outcome()
+            .await?
+            .to_string()
+            .contains("its node died")
+    );
+    assert!(runs.none_began());
+    assert_eq!(client.failed_runs(Query::all()).await?.len(), 2);
+
+    let again = client.retry_failed(by_crash.id()).await?;
+    runs.pass().await;
+    assert_eq!(again.outcome().await?, Outcome::Succeeded);
+    Ok(())
+}
+
+async fn a_run_that_keeps_killing_its_node_is_given_up(fixture: &Fixture) -> Result {
+    let ((job, mut runs), client) = (watched("a"), fixture.client());
+    let mut node = fixture.mortal_node([job.clone()]).await?;
+    let run = client.enqueue("a").await?;
+    for _ in 0..5 {
+        let going = runs.next().await;
+        assert_eq!(going.ctx.attempt(), 1);
+        drop(node);
+        fixture
+            .execute("UPDATE hostling_node SET expires_at = 0")
+            .await;
+        node = fixture.mortal_node([job.clone()]).await?;
+    }
+    assert!(run.outcome().await?.to_string().contains("died 5 times"));
+    assert_eq!(
+        client.failed_runs(Query::all()).await?[0].last_attempt.id,
+        run.id()
+    );
+    assert!(runs.none_began());
+    Ok(())
+}
+
+async fn an_outcome_outlasts_its_history(fixture: &Fixture) -> Result {
+    let job = JobSpec::new("a", |ctx| async move {
+        anyhow::ensure!(ctx.data().require::<u32>("n")? != 1, "one");
+        Ok(())
+    });
+    let (node, client) = (fixture.node([job]).await?, fixture.client());
+    let requests = (0..1500).map(|n| RunRequest::new("a").data([("n", n)]));
+    let runs = client.enqueue_many(requests).await?;
+    node.until("a", |job| job.counts.succeeded == 1499).await?;
+    client.discard_failed(runs[1].id()).await?;
+
+    assert_eq!(
+        fixture
+            .number("SELECT count(*) FROM hostling_history")
+            .await,
+        100
+    );
+    let outcomes = futures_util::future::try_join_all(runs.iter().map(|run| run.outcome())).await?;
+    assert_eq!(outcomes[1], Outcome::Failed("one".into()));
+    assert_eq!(outcomes.iter().filter(|it| it.is_success()).count(), 1499);
+    Ok(())
+}
+
+async fn what_has_expired_is_pruned(fixture: &Fixture) -> Result {
+    let job = JobSpec::new("a", |_| async { bail!("no luck") });
+    let job = job.trigger(Trigger::every(ms(10)).times(1));
+    let node = fixture.node([job.clone()]).await?;
+    let keyed = |key| RunRequest::new("a").idempotency_key(key);
+    let runs = node
+        .scheduler
+        .enqueue_many([keyed("x"), keyed("y")])
+        .await?;
+    node.until("a", |job| job.counts.failed == 3).await?;
+    node.host.stop().await?;
+    let age = "UPDATE hostling_key SET expires_at = 1; UPDATE hostling_outcome SET expires_at = 1;
+        UPDATE hostling_failed SET expires_at = expires_at * 0; UPDATE hostling_activity SET minute = minute - 2000";
+    fixture.execute(age).await;
+    assert!(!node.scheduler.enqueue(keyed("x")).await?.is_duplicate());
+
+    let node = fixture.node([]).await?;
+    let left =
+        "SELECT (SELECT count(*) FROM hostling_key) + (SELECT count(*) FROM hostling_outcome)
+        + (SELECT count(*) FROM hostling_activity)";
+    eventually(async || Ok(fixture.number(left).await == 1)).await?;
+    let failed = node.scheduler.failed_runs(Query::all()).await?;
+    let kept = Vec::from_iter(failed.iter().map(|run| run.last_attempt.id));
+    assert_eq!(kept, [runs[1].id(), runs[0].id()]);
+    Ok(())
+}
+
+/// tests/data/store/README.md says what the dumps hold.
+async fn a_store_of_schema_version_1_opens_and_carries_on(fixture: &Fixture) -> Result {
+    let name = if fixture.is_sqlite() {
+        "sqlite"
+    } else {
+        "postgres"
+    };
+    let path = format!(
+        "{}/tests/data/store/schema-1.{name}.sql",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    fixture.execute(&std::fs::read_to_string(path)?).await;
+
+    let client = fixture.client();
+    let report = client.job("reports/daily").await?.unwrap();
+    assert_eq!(report.data.to_string(), r#"{"format":"pdf","sent":1}"#);
+    assert_eq!((report.paused, report.counts.succeeded), (true, 1));
+    assert_eq!(
+        report.next_trigger.unwrap().cron.unwrap(),
+        "0 9 * * MON-FRI"
+    );
+    assert_eq!(client.history("reports/daily").await?[0].output, "sent ✓");
+    let failed = client.failed_runs(Query::all()).await?;
+    assert_eq!(
+        failed[0].last_attempt.outcome,
+        Outcome::Failed("no such address".into())
+    );
+    assert_eq!(failed[0].data.to_string(), r#"{"to":"nobody"}"#);
+
+    // Its one tick is in the dump's history, and the same declaration must not repeat it.
+    let welcome = idle("welcome").trigger(Trigger::at(hostling::jiff::Timestamp::UNIX_EPOCH));
+    let mut node = Rig::new(fixture.store().lease(crate::support::LEASE)?);
+    node.scheduler
+        .register_handler("mail", |_| async { Ok(()) })?;
+    node.start([welcome]).await?;
+    let newest = client.retry_failed(failed[0].last_attempt.id).await?;
+    let new = client.enqueue("mail").await?;
+    assert!(new.id() > newest.id());
+    // Those two, one that was queued, and one that a dead node had.
+    node.until("mail", |job| job.counts.succeeded == 4).await?;
+    let welcome = client.job("welcome").await?.unwrap();
+    assert_eq!((welcome.counts.succeeded, welcome.triggers), (1, 0));
+    Ok(())
+}

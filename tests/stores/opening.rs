@@ -1,0 +1,114 @@
+//! URLs, and stores that are missing, unreachable or too new.
+
+use hostling::Result;
+use hostling::scheduler::{Query, Scheduler, Store};
+
+use crate::conformance::rig::{Rig, idle, ms};
+use crate::fixture::Fixture;
+use crate::support::{message, on_both_databases};
+
+on_both_databases!(
+    a_store_from_a_newer_version_is_refused_untouched,
+    a_tool_does_not_create_a_missing_store,
+    nodes_that_start_together_create_the_store_once,
+);
+
+async fn a_store_from_a_newer_version_is_refused_untouched(fixture: &Fixture) -> Result {
+    let future = "CREATE TABLE hostling_meta (name TEXT, value BIGINT);
+        INSERT INTO hostling_meta VALUES ('version', 99)";
+    fixture.execute(future).await;
+    let file = || std::fs::read(fixture.folder.path().join("jobs.db")).ok();
+    let before = file();
+    let refusal = message(Rig::new(fixture.store()).start([]).await.unwrap_err());
+    assert!(
+        refusal.contains("schema version 99, from a newer hostling"),
+        "{refusal}"
+    );
+    assert!(fixture.client().enqueue("a").await.is_err());
+    assert_eq!(
+        fixture.number("SELECT count(*) FROM hostling_meta").await,
+        1
+    );
+    assert!(file() == before);
+    Ok(())
+}
+
+async fn a_tool_does_not_create_a_missing_store(fixture: &Fixture) -> Result {
+    let tool = Scheduler::client(fixture.store().must_exist())?;
+    let refusal = message(tool.jobs(Query::all()).await.unwrap_err());
+    assert!(
+        refusal.contains("does not exist") || refusal.contains("has no job store"),
+        "{refusal}"
+    );
+    assert_eq!(std::fs::read_dir(fixture.folder.path())?.count(), 0);
+    let _node = fixture.node([idle("a")]).await?;
+    assert_eq!(tool.jobs(Query::all()).await?.len(), 1);
+    Ok(())
+}
+
+async fn nodes_that_start_together_create_the_store_once(fixture: &Fixture) -> Result {
+    let nodes = [0; 4].map(|_| fixture.node([idle("a"), idle("b")]));
+    let nodes = futures_util::future::try_join_all(nodes).await?;
+    let overview = nodes[0].scheduler.overview().await?;
+    assert_eq!((overview.jobs, overview.nodes.len()), (2, 4));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_relative_path_is_read_from_the_folder_given() -> Result {
+    let folder = tempfile::tempdir()?;
+    let store = |url| Ok::<_, anyhow::Error>(Store::open(url)?.relative_to(folder.path()));
+    Scheduler::client(store(" SQLite:my jöbs.db\r\n")?)?
+        .overview()
+        .await?;
+    assert!(folder.path().join("my jöbs.db").exists());
+
+    let lost = Scheduler::client(store("sqlite:nowhere/jobs.db")?)?;
+    assert!(message(lost.overview().await.unwrap_err()).contains("nowhere\" does not exist"));
+    std::fs::write(
+        folder.path().join("notes.db"),
+        "these are my notes".repeat(50),
+    )?;
+    let wrong = Scheduler::client(store("sqlite:notes.db")?)?;
+    assert!(message(wrong.overview().await.unwrap_err()).contains("not a database"));
+    Ok(())
+}
+
+#[test]
+fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
+    for (url, cause) in [
+        ("", "write `memory`"),
+        ("jobs.db", "write `memory`"),
+        ("mysql://me:hunter2@127.0.0.1/db", "write `memory`"),
+        ("sqlite:", "names no file"),
+        ("sqlite::memory:", "names no file"),
+        ("postgres://me:hunter2@127.0.0.1:port/db", "port"),
+        ("postgres://me:12/hunter2@127.0.0.1/db", "%2F"),
+        (
+            "postgres://127.0.0.1/db?user=me&pasword=hunter2",
+            "parameter 2",
+        ),
+    ] {
+        let refusal = message(Store::open(url).unwrap_err());
+        assert!(
+            refusal.contains(cause) && !refusal.contains("hunter2"),
+            "{url}: {refusal}"
+        );
+    }
+    assert!(message(Store::default().lease(ms(5)).unwrap_err()).contains("1 s to an hour"));
+}
+
+#[tokio::test]
+async fn a_server_that_hangs_up_fails_the_start_and_shows_no_password() -> Result {
+    let server = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let address = server.local_addr()?;
+    tokio::spawn(async move { while server.accept().await.is_ok() {} });
+    let store = Store::open(&format!("postgres://me:hunter2@{address}/shop"))?;
+    let failure = Rig::new(store.clone()).start([]).await.unwrap_err();
+    let shown = format!("{store:?} {failure:#} {failure:?}");
+    assert!(shown.contains(&format!(
+        "cannot open the PostgreSQL database \"shop\" at {address}"
+    )));
+    assert!(!shown.contains("hunter2"), "{shown}");
+    Ok(())
+}
