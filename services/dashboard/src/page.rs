@@ -37,6 +37,7 @@ const ASSETS: &[(&str, &str)] = &embed![
     "views/jobs.js",
     "views/nodes.js",
     "views/overview.js",
+    "views/running.js",
     "views/services.js",
     "views/throttles.js",
 ];

@@ -99,6 +99,7 @@ impl Routes {
             .route("/api/job", get(jobs::one))
             .route("/api/triggers", get(jobs::triggers))
             .route("/api/history", get(jobs::history))
+            .route("/api/running", get(jobs::running))
             .route("/api/failed", get(jobs::failed))
             .merge(actions)
             .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such path"))

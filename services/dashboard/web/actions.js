@@ -55,18 +55,12 @@ export function jobPauseButton(job, overview) {
   return !isHeld && pauseButton({ job: job.key }, job.paused);
 }
 
-export function interruptButton(job) {
-  return button("button", "Interrupt", job, () =>
-    ask(
-      `Interrupt ${job}?`,
-      h("p.muted", "Its runs that are going are asked to stop, and are not retried."),
-      "Interrupt",
-      async () => {
-        const { interrupted } = await post("interrupt", { job });
-        return `Interrupted ${plural(interrupted, "run")}.`;
-      },
-    ),
-  );
+// `target` is the body of the API's `interrupt`.
+export function interruptButton(target) {
+  const what = target.run ? `run ${target.run}` : `every run of ${target.job}`;
+  const warning = h("p.muted", "An interrupted run is asked to stop, and is not retried.");
+  const change = async () => `Interrupted ${plural((await post("interrupt", target)).interrupted, "run")}.`;
+  return button("button", "Interrupt", what, () => ask(`Interrupt ${what}?`, warning, "Interrupt", change));
 }
 
 export function retryButton(run) {

@@ -34,14 +34,14 @@ export const json = (data, indent) =>
     indent,
   );
 
-export function relative(time) {
+export function relative(time, past) {
   const ahead = (Date.parse(time) - hostTime) / 1000;
   const distance = Math.abs(ahead);
   // The larger unit waits until rounding to it no longer misleads.
   const [unit, size] = UNITS.find(([, size]) => distance >= (size === 1 ? 1 : size * 1.5)) ?? [];
   if (!unit) return "now";
   const amount = `${Math.round(distance / size)} ${unit}`;
-  return ahead > 0 ? `in ${amount}` : `${amount} ago`;
+  return ahead > 0 ? `in ${amount}` : `${amount} ${past}`;
 }
 
 export function duration(seconds) {

@@ -13,6 +13,7 @@ export function side(view, { host, overview, problem, isLive }, toggleLive) {
   const counts = {
     overview: [],
     jobs: [overview?.jobs],
+    running: [overview?.running],
     failed: [overview?.failed_runs, "bad"],
     services: [host?.services.filter(isTroubled).length, "warn"],
     throttles: [],

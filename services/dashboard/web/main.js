@@ -13,11 +13,12 @@ import * as job from "./views/job.js";
 import * as jobs from "./views/jobs.js";
 import * as nodes from "./views/nodes.js";
 import * as overview from "./views/overview.js";
+import * as running from "./views/running.js";
 import * as services from "./views/services.js";
 import * as throttles from "./views/throttles.js";
 import { card, empty } from "./widgets.js";
 
-const VIEWS = new Map(Object.entries({ overview, jobs, job, failed, services, throttles, nodes }));
+const VIEWS = new Map(Object.entries({ overview, jobs, job, running, failed, services, throttles, nodes }));
 const REFRESH_MS = 2000;
 // Long enough for a quick run that was just requested to have ended.
 const SETTLE_MS = 300;

@@ -19,8 +19,9 @@ export const none = () => h("span.muted", "–");
 export const jobLink = (job) => h("a.name", { href: link("job", { job }) }, job);
 export const actions = (...buttons) => h("div.actions", buttons);
 
-export const when = (time) =>
-  time ? h("time", { datetime: time, title: exact(time) }, relative(time)) : none();
+export const when = (time, past = "ago") =>
+  time ? h("time", { datetime: time, title: exact(time) }, relative(time, past)) : none();
+export const due = (time) => when(time, "late");
 
 export const heading = (title, subtitle, ...tools) =>
   h("header.heading", h("div", h("h1.titled", title), subtitle && h("p.muted", subtitle)), actions(tools));

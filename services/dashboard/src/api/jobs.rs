@@ -113,6 +113,14 @@ pub(crate) async fn history(
     Ok(Json(json!({ "items": items, "total": records.len() })))
 }
 
+pub(crate) async fn running(
+    State(site): SiteState,
+    Params(listing): Params<Listing>,
+) -> Result<Json<Value>> {
+    let runs = in_time(site.scheduler.running_runs(listing.query()?)).await?;
+    listing.page(&runs, shapes::running_run, "run")
+}
+
 pub(crate) async fn failed(
     State(site): SiteState,
     Params(listing): Params<Listing>,

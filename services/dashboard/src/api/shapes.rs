@@ -3,7 +3,7 @@
 
 use hostling::ServiceSnapshot;
 use hostling::scheduler::{
-    Counts, FailedRun, JobInfo, Minute, NodeInfo, Outcome, RunRecord, TriggerInfo,
+    Counts, FailedRun, JobInfo, Minute, NodeInfo, Outcome, RunRecord, RunningRun, TriggerInfo,
 };
 use hostling::throttle::Stats;
 use serde_json::{Value, json};
@@ -71,6 +71,17 @@ pub(super) fn attempt(record: &RunRecord) -> Value {
             _ => None,
         },
         "output": record.output,
+    })
+}
+
+pub(super) fn running_run(run: &RunningRun) -> Value {
+    json!({
+        "run": run.id,
+        "job": run.job,
+        "trigger": run.trigger,
+        "attempt": run.attempt,
+        "started_at": run.started_at,
+        "node": run.node,
     })
 }
 

@@ -108,6 +108,8 @@ async fn markup_stays_text_and_fits_a_phone_in_every_view() {
         .data([("note", markup("data"))])
         .trigger(Trigger::every(HOUR).name(markup("trigger")));
     scheduler.add_job(job).await.unwrap();
+    let endless = endless_job(&markup("endless")).trigger(Trigger::now().name(markup("now")));
+    scheduler.add_job(endless).await.unwrap();
     host.start().await.unwrap();
     let request = RunRequest::new(&key).data([("error", markup("error"))]);
     scheduler.enqueue(request).await.unwrap();
@@ -118,6 +120,7 @@ async fn markup_stays_text_and_fits_a_phone_in_every_view() {
         ("nav a", "Overview", &["group", "error", "crash"][..]),
         ("nav a", "Failed", &["group", "error", "data"]),
         ("nav a", "Services", &["service", "check", "warning"]),
+        ("nav a", "Running", &["endless", "now"]),
         ("nav a", "Throttles", &["throttle"]),
         ("nav a", "Jobs", &["group", "description"]),
         ("td a", "group", &["trigger", "error", "data"]),
@@ -176,10 +179,15 @@ async fn the_page_follows_the_host_and_interrupts_retries_and_discards() {
     let mut browser = signed_in(format!("http://{address}/#job?job=slow")).await;
     browser.see(".empty", "It has not run yet").await;
 
-    scheduler.enqueue("slow").await.unwrap();
+    scheduler.enqueue_many(["slow"; 2]).await.unwrap();
+    browser.click(".heading a", "See runs").await;
+    browser.click("td button", "Interrupt").await;
+    browser.click("dialog button", "Interrupt").await;
+    browser.see("#toast", "Interrupted 1 run.").await;
+    browser.click("td a", "slow").await;
     browser.click(".heading button", "Interrupt").await;
     browser.click("dialog button", "Interrupt").await;
-    browser.see("summary", "Interrupted").await;
+    browser.see(".run + .run summary", "Interrupted").await;
 
     let request = RunRequest::new("flaky").data([("error", "no paper")]);
     scheduler.enqueue(request).await.unwrap();

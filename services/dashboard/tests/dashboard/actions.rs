@@ -78,11 +78,14 @@ async fn a_run_or_a_whole_job_is_interrupted() {
     })
     .await;
 
-    let one = json!({ "run": runs[0].id() });
+    let page = client.json("/api/running?limit=2").await;
+    assert_eq!(page["next"], json!(runs[1].id()));
+    let one = json!({ "run": page["items"][0]["run"] });
     let answer = client.post("/api/interrupt", one).await.expect(200);
     assert_eq!(answer["interrupted"], 1);
     let attempt = newest_attempt(&client, "slow", 1).await;
     assert_eq!(attempt["outcome"], "interrupted");
+    assert_eq!(attempt["run"], json!(runs[0].id()));
     let answer = client.post("/api/interrupt", r#"{"job":"slow"}"#).await;
     assert_eq!(answer.expect(200)["interrupted"], 2);
 }

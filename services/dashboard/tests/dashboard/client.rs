@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 
 use crate::support::TOKEN;
 
-pub const READS: [&str; 13] = [
+pub const READS: [&str; 14] = [
     "/",
     "/assets/main.js",
     "/assets/views/jobs.js",
@@ -21,6 +21,7 @@ pub const READS: [&str; 13] = [
     "/api/job?job=report",
     "/api/triggers?job=report",
     "/api/history?job=report",
+    "/api/running",
     "/api/failed",
 ];
 

@@ -9,6 +9,7 @@ import { dataBlock, runRow } from "../runs.js";
 import {
   actions,
   card,
+  due,
   empty,
   fact,
   facts,
@@ -39,7 +40,10 @@ export function render({ job, triggers, attempts }, { route, overview }) {
     heading(
       [h("bdi", job.key), jobBadges(job)],
       job.description,
-      job.running > 0 && interruptButton(job.key),
+      job.running > 0 && [
+        h("a.button", { href: link("running", { search: job.key }) }, "See runs"),
+        interruptButton({ job: job.key }),
+      ],
       jobPauseButton(job, overview),
       runButton(job.key, "Run now", "button.primary"),
     ),
@@ -48,7 +52,7 @@ export function render({ job, triggers, attempts }, { route, overview }) {
       notice("warn", "No live node can run this job. It waits until one that has its code starts."),
     h(
       "div.tiles",
-      tile("Next run", when(job.next_run), {
+      tile("Next run", due(job.next_run), {
         note: job.paused ? "paused" : skipped > 0 && `${plural(skipped, "tick")} skipped so far`,
       }),
       tile("Last run", when(job.last_run), { note: job.recent[0]?.replace("-", " ") }),
@@ -90,7 +94,7 @@ const triggerTable = (job, triggers) =>
         trigger.remaining != null && h("div.muted.small", `${plural(trigger.remaining, "run")} left`),
       ],
     ],
-    ["Next run", "narrow", (trigger) => when(trigger.next_run)],
+    ["Next run", "narrow", (trigger) => due(trigger.next_run)],
     ["Last run", "narrow", (trigger) => when(trigger.last_run)],
     [
       "",

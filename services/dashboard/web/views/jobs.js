@@ -7,6 +7,7 @@ import { pager, searchBox } from "../listing.js";
 import {
   actions,
   card,
+  due,
   empty,
   heading,
   jobBadges,
@@ -50,7 +51,7 @@ const jobTable = (jobs, overview) =>
       ],
     ],
     ["Schedule", "text", schedule],
-    ["Next run", "narrow", (job) => when(job.next_run)],
+    ["Next run", "narrow", (job) => due(job.next_run)],
     ["Last run", "narrow", (job) => when(job.last_run)],
     ["Recent", "narrow", (job) => recentOutcomes(job.recent)],
     ["", "buttons", (job) => actions(runButton(job.key), jobPauseButton(job, overview))],

@@ -39,7 +39,10 @@ export function render({ span, totals, failed }, { host }) {
     h(
       "div.tiles",
       tile("Jobs", number(totals.jobs), { note: plural(totals.triggers, "trigger"), href: link("jobs") }),
-      tile("Running now", number(totals.running), { note: `${number(totals.waiting)} waiting` }),
+      tile("Running now", number(totals.running), {
+        note: `${number(totals.waiting)} waiting`,
+        href: link("running"),
+      }),
       tile("Failed runs", number(totals.failed_runs), {
         note: "with no retries left",
         tone: totals.failed_runs > 0 && "bad",
