@@ -59,3 +59,11 @@ mod throttle_doc {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/mailbox.md")]
 mod mailbox_doc {}
+
+#[cfg(all(doctest, feature = "postgres"))]
+#[doc = include_str!("../docs/stores.md")]
+mod stores_doc {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/cluster.md")]
+mod cluster_doc {}

@@ -312,10 +312,11 @@ impl Scheduler {
     /// ids in order. They exist if and when it commits.
     ///
     /// ```
-    /// # #[cfg(feature = "postgres")]
-    /// async fn order(pool: &hostling::sqlx::PgPool, jobs: &hostling::scheduler::Scheduler) -> hostling::Result {
+    /// use hostling::{scheduler::Scheduler, sqlx};
+    ///
+    /// async fn order(pool: &sqlx::PgPool, jobs: &Scheduler) -> hostling::Result {
     ///     let mut tx = pool.begin().await?;
-    ///     hostling::sqlx::query("INSERT INTO orders DEFAULT VALUES").execute(&mut *tx).await?;
+    ///     sqlx::query("INSERT INTO orders DEFAULT VALUES").execute(&mut *tx).await?;
     ///     jobs.enqueue_in(&mut tx, ["confirm-order"]).await?;
     ///     Ok(tx.commit().await?)
     /// }

@@ -1,4 +1,4 @@
-//! PostgreSQL behind PgBouncer, pooling by transaction.
+//! PostgreSQL behind PgBouncer.
 
 use std::fs;
 use std::net::{TcpListener, TcpStream};
@@ -9,8 +9,14 @@ use hostling::Result;
 use crate::conformance::rig::{PATIENCE, ms};
 use crate::fixture::{Fixture, Process, shared_server, unique_name};
 
-/// A schema of its own, behind a PgBouncer of its own that has fewer connections than a node.
+/// Pooling by transaction, on fewer connections than one node opens.
 pub async fn fixture() -> Fixture {
+    let pooling = "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1";
+    behind(pooling, "?statement-cache-capacity=0").await
+}
+
+/// A schema of its own, behind a PgBouncer of its own.
+async fn behind(pooling: &str, query: &str) -> Fixture {
     let (server, schema) = (shared_server(), unique_name());
     let mut fixture = Fixture::at(server.clone());
     fixture.execute(&format!("CREATE SCHEMA {schema}")).await;
@@ -40,17 +46,13 @@ pub async fn fixture() -> Fixture {
             unix_socket_dir =
             auth_type = md5
             auth_file = {}
-            pool_mode = transaction
-            default_pool_size = 3
-            server_round_robin = 1
+            {pooling}
             ignore_startup_parameters = extra_float_digits\n",
             users.display()
         );
         if let Some(process) = launch(&fixture, &settings, port).await {
             fixture.helper = Some(process);
-            fixture.url = format!(
-                "postgres://{user}:{password}@127.0.0.1:{port}/jobs?statement-cache-capacity=0"
-            );
+            fixture.url = format!("postgres://{user}:{password}@127.0.0.1:{port}/jobs{query}");
             return fixture;
         }
     }
@@ -95,4 +97,18 @@ async fn a_cluster_works_behind_it() -> Result {
         crate::gates::a_singleton_fails_over_with_a_greater_token(&fixture().await).await
     };
     tokio::time::timeout(PATIENCE * 2, cases).await?
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL and PgBouncer: run scripts/test"]
+async fn pooling_by_session_needs_no_setting() -> Result {
+    // The usual reset would undo the test's search path as well.
+    let pooling =
+        "pool_mode = session\ndefault_pool_size = 40\nserver_reset_query = DEALLOCATE ALL";
+    let fixture = behind(pooling, "").await;
+    tokio::time::timeout(
+        PATIENCE,
+        crate::cluster::a_jobs_limit_holds_across_nodes(&fixture),
+    )
+    .await?
 }

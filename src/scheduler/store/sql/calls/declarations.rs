@@ -66,8 +66,10 @@ async fn review_jobs(shared: &Shared, pool: &Arc<Pool>, keys: &[JobKey]) -> Resu
     list(&mut tx, node, &drafts).await?;
     if !withdrawn.is_empty() {
         let unlist = sql("DELETE FROM hostling_declaration WHERE node_id = $1 AND job_key IN $2");
-        tx.run(unlist.bind(node).list(withdrawn)).await?;
-        tx.run(sql(NOTE_DEPARTURE)).await?;
+        tx.run(unlist.bind(node).list(withdrawn.clone())).await?;
+        let if_any_remains = "AND EXISTS (SELECT 1 FROM hostling_job WHERE key IN $1)";
+        tx.run(sql(format!("{NOTE_DEPARTURE} {if_any_remains}")).list(withdrawn))
+            .await?;
     }
     tx.commit().await?;
     announce(shared, written.armed);

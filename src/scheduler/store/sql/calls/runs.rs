@@ -1,6 +1,6 @@
 //! Requesting, interrupting and retrying runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -29,9 +29,11 @@ struct Answer {
 }
 
 pub(crate) async fn enqueue(shared: &Shared, requests: &[RunRequest]) -> Result<Vec<RunHandle>> {
+    // Before the transaction, which must not sit idle while a million requests are encoded.
+    let runs = requests.iter().map(row_of).collect();
     let mut tx = shared.pool.write().await?;
     let now = tx.now;
-    let answers = add(shared, &mut *tx, requests, now).await?;
+    let answers = add(shared, &mut *tx, requests, runs, now).await?;
     tx.commit().await?;
     shared.signals.raise(Want::Runs);
 
@@ -59,7 +61,8 @@ pub(crate) async fn enqueue_in(
     shared.database.open().await?;
     let now = link.now().await?;
     link.join_writers().await?;
-    let answers = add(shared, link, requests, now).await?;
+    let runs = requests.iter().map(row_of).collect();
+    let answers = add(shared, link, requests, runs, now).await?;
     Ok((answers.iter().map(|it| RunId::stored(it.id.unsigned_abs()))).collect())
 }
 
@@ -71,10 +74,21 @@ fn follow(shared: &Shared, job: i64, since: Timestamp) -> Arc<dyn OutcomeSource>
     })
 }
 
+/// A request's run, still without its ids and time.
+fn row_of(request: &RunRequest) -> RunRow {
+    RunRow {
+        priority: request.priority.into(),
+        attempt: 1,
+        data: encode_data(&request.data),
+        ..RunRow::default()
+    }
+}
+
 async fn add(
     shared: &Shared,
     link: &mut dyn Link,
     requests: &[RunRequest],
+    runs: Vec<RunRow>,
     now: Timestamp,
 ) -> Result<Vec<Answer>> {
     let jobs = job_ids(link, requests).await?;
@@ -85,18 +99,15 @@ async fn add(
         is_duplicate: false,
     }));
     find_duplicates(link, requests, &mut answers, now).await?;
-    let new = requests
-        .iter()
+    let new = runs
+        .into_iter()
         .zip(&answers)
         .filter(|(_, it)| !it.is_duplicate);
-    let runs = Vec::from_iter(new.map(|(request, answer)| RunRow {
+    let runs = Vec::from_iter(new.map(|(run, answer)| RunRow {
         id: answer.id,
         job: answer.job,
-        priority: request.priority.into(),
         scheduled_at: now,
-        attempt: 1,
-        data: encode_data(&request.data),
-        ..RunRow::default()
+        ..run
     }));
     run::add(link, &runs).await?;
     shared.database.hint(link, Hint::Runs).await?;
@@ -104,9 +115,7 @@ async fn add(
 }
 
 async fn job_ids(link: &mut dyn Link, requests: &[RunRequest]) -> Result<Vec<i64>> {
-    let mut keys = Vec::from_iter(requests.iter().map(|request| request.job.as_str()));
-    keys.sort_unstable();
-    keys.dedup();
+    let keys = BTreeSet::from_iter(requests.iter().map(|request| request.job.as_str()));
     let find = sql("SELECT key, id FROM hostling_job WHERE key IN $1").list(keys);
     let ids: HashMap<_, _> = link.read(find, |row| (row.text(), row.int())).await?;
     let id = |request: &RunRequest| match ids.get(request.job.as_str()) {

@@ -131,12 +131,15 @@ pub(crate) fn failure(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Schedul
 
 pub(super) async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
     match tokio::time::timeout(PATIENCE, work).await {
-        Ok(result) => result.map_err(|error| failure(Cause(error))),
+        Ok(result) => result.map_err(describe),
         Err(_) => Err(failure(format!("no answer in {PATIENCE:?}"))),
     }
 }
 
-/// sqlx's errors repeat their source in their message, so a chain would show it twice.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Cause(sqlx::Error);
+/// Only the text, since sqlx's errors repeat their sources, and name lines of the server's code.
+fn describe(error: sqlx::Error) -> SchedulerError {
+    match error.as_database_error() {
+        Some(refusal) => failure(refusal.message()),
+        None => failure(error.to_string()),
+    }
+}

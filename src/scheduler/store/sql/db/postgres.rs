@@ -45,7 +45,7 @@ const NOW: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::big
 /// only the plans that follow an index.
 const PLAN_BY_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
-    SET LOCAL plan_cache_mode = force_generic_plan;";
+    SET LOCAL enable_material = off; SET LOCAL plan_cache_mode = force_generic_plan;";
 
 /// What sqlx reads from a URL's query. It logs any other parameter with its value, which could be
 /// a misspelt password.

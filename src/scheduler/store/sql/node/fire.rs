@@ -28,6 +28,8 @@ use crate::scheduler::trigger::settings::TriggerSettings;
 use crate::scheduler::trigger::timing::{Cursor, Timing};
 
 const BATCH: usize = 512;
+/// Triggers that make up for many ticks each must not make a transaction long.
+const MAX_RUNS: usize = 5000;
 /// Paused and orphaned triggers stay overdue, and there may be many. So most looks go back only
 /// this far, and those that go all the way take at most one part in `THRIFT` of the time.
 const RECENT: Duration = Duration::from_secs(5);
@@ -103,18 +105,18 @@ impl Firer {
             (triggers.into_iter().chain(delayed)).partition(|it| it.at <= now);
 
         let mut volley = Volley::default();
-        let mut is_outrun = false;
+        let mut is_partial = false;
         if !due.is_empty() {
             let jobs = job::lock(&mut tx, due.iter().map(|it| it.job)).await?;
             let ids = Vec::from_iter(due.iter().filter_map(|it| it.trigger));
-            is_outrun = self.aim(&mut tx, &jobs, ids, &mut volley).await?;
+            is_partial = self.aim(&mut tx, &jobs, ids, &mut volley).await?;
             volley.save(&mut tx, node).await?;
             release(&mut tx, due.iter().filter(|it| it.trigger.is_none())).await?;
         }
         let ticks = volley.going_on.iter().filter_map(|row| row.next);
         let delays = volley.runs.iter().filter_map(|run| run.wait.until());
         let known = (ticks.chain(delays)).chain(soon.iter().map(|it| it.at));
-        let next = known.chain(backlog).chain(is_outrun.then_some(now)).min();
+        let next = known.chain(backlog).chain(is_partial.then_some(now)).min();
         let fired = Fired {
             next: next.map(|time| tx.instant(time)),
             has_replaced: !volley.replacing.is_empty(),
@@ -174,8 +176,8 @@ impl Firer {
         Ok(coming)
     }
 
-    /// Works out what the triggers do. Says whether another node got to any first, in which case
-    /// their next ticks are not known here.
+    /// Works out what the triggers do. Says whether it left any out, as when another node got to
+    /// them first, so that their next ticks are not known here.
     async fn aim(
         &mut self,
         tx: &mut Tx,
@@ -194,7 +196,7 @@ impl Firer {
             is_due && !row.is_paused && jobs.get(&row.job).is_some_and(is_open)
         });
         rows.sort_by_key(|row| (row.next, row.id));
-        let is_outrun = rows.len() < ids.len();
+        let is_partial = rows.len() < ids.len();
 
         let count = sql("SELECT trigger_id, count(*), max(lane) FROM hostling_run
             WHERE trigger_id IN $1 GROUP BY trigger_id");
@@ -206,6 +208,9 @@ impl Firer {
         let unfinished: HashMap<_, _> = tx.read(count.list(ids), by_trigger).await?;
         let mut timings = Timings::default();
         for row in rows {
+            if volley.runs.len() >= MAX_RUNS {
+                return Ok(true);
+            }
             let job = &jobs[&row.job];
             let mut read = || {
                 Ok((
@@ -234,7 +239,7 @@ impl Firer {
                 ),
             }
         }
-        Ok(is_outrun)
+        Ok(is_partial)
     }
 }
 

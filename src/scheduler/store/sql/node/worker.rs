@@ -3,9 +3,11 @@
 //! Each step takes whatever gathered during the one before, so batches grow with the load and an
 //! idle node answers at once.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -16,10 +18,12 @@ use super::lease::Tenure;
 use super::signals::{Task, Want};
 use super::{settle, sweep};
 use crate::clock::alarm;
+use crate::host::error::panic_message;
 use crate::retry::Backoff;
 use crate::scheduler::error::Result;
 use crate::scheduler::store::sql::calls::{declarations, gates};
 use crate::scheduler::store::sql::db::database::HINT_GAP;
+use crate::scheduler::store::sql::db::link::failure;
 use crate::scheduler::store::sql::db::pool::Pool;
 use crate::scheduler::store::sql::shared::Shared;
 
@@ -89,7 +93,10 @@ impl Worker {
     pub(crate) async fn run(mut self, closing: CancellationToken) -> Result {
         let mut failures = 0;
         while !closing.is_cancelled() {
-            let result = self.turn().await;
+            // If this task died, the heartbeat would keep its runs from ever being taken over.
+            let result = AssertUnwindSafe(self.turn()).catch_unwind().await;
+            let result =
+                result.unwrap_or_else(|panic| Err(failure(panic_message(&*panic).to_string())));
             self.shared.signals.report(Task::Worker, &result);
             failures = if result.is_ok() { 0 } else { failures + 1 };
             closing.run_until_cancelled(self.rest(failures)).await;

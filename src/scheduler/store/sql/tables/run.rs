@@ -158,7 +158,7 @@ pub(crate) async fn cancel_waiting(tx: &mut Tx, job: i64) -> Result {
             "DELETE FROM hostling_run WHERE job_id = $1 AND {} RETURNING id",
             tx.dialect().heads_of_lanes
         ));
-        let delete = delete.bind(job).list(lane::waiting(job)).bind(10_000_i64);
+        let delete = delete.bind(job).list(lane::waiting(job)).bind(250_000_i64);
         let cancelled = |row: &mut Row| (row.int(), Outcome::Cancelled);
         let outcomes: Vec<_> = tx.read(delete, cancelled).await?;
         if outcomes.is_empty() {
