@@ -152,7 +152,7 @@ async fn a_run_that_keeps_killing_its_node_is_given_up(fixture: &Fixture) -> Res
     let ((job, mut runs), client) = (watched("a"), fixture.client());
     let mut node = fixture.mortal_node([job.clone()]).await?;
     let run = client.enqueue("a").await?;
-    for _ in 0..5 {
+    for _ in 0..10 {
         let going = runs.next().await;
         assert_eq!(going.ctx.attempt(), 1);
         drop(node);
@@ -161,7 +161,7 @@ async fn a_run_that_keeps_killing_its_node_is_given_up(fixture: &Fixture) -> Res
             .await;
         node = fixture.mortal_node([job.clone()]).await?;
     }
-    assert!(run.outcome().await?.to_string().contains("died 5 times"));
+    assert!(run.outcome().await?.to_string().contains("died 10 times"));
     assert_eq!(
         client.failed_runs(Query::all()).await?[0].last_attempt.id,
         run.id()

@@ -65,6 +65,7 @@ impl Runner {
     }
 
     /// Names the ledger of runs that are not in memory. It must not hold the runner.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn set_stored_ledger(&self, ledger: Arc<dyn Ledger>) {
         self.stored.get_or_init(|| ledger);
     }

@@ -10,7 +10,6 @@ use crate::host::context::HostContext;
 use crate::scheduler::runner::pool::Runner;
 
 #[derive(Clone, Debug)]
-#[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
 pub(crate) struct Settings {
     pub(crate) folder: PathBuf,
     pub(crate) may_create: bool,

@@ -37,7 +37,10 @@ pub(crate) enum Purpose {
     Report,
     /// Reading and changing rows by their keys. If the process stalls for `stall_limit`, the
     /// database may take its locks away.
-    Work { stall_limit: Duration },
+    Work {
+        #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+        stall_limit: Duration,
+    },
 }
 
 /// A source of ids, none of which is ever given twice.

@@ -34,10 +34,14 @@ const MAX_RUNS: usize = 5000;
 /// this far, and those that go all the way take at most one part in `THRIFT` of the time.
 const RECENT: Duration = Duration::from_secs(5);
 const THRIFT: u32 = 50;
+/// The same, after a change such as a resume.
+const HINTED_THRIFT: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Firer {
-    next_full_look: Option<Instant>,
+    /// When the last full look began, and how long it took.
+    full_look: Option<(Instant, Duration)>,
+    is_hinted: bool,
     /// With its next time, so that one which is rescheduled is tried at once.
     pub(super) unreadable: Unreadable<(i64, Option<Timestamp>)>,
 }
@@ -84,7 +88,7 @@ struct Unfinished {
 
 impl Firer {
     pub(super) fn look_fully(&mut self) {
-        self.next_full_look = None;
+        self.is_hinted = true;
     }
 
     /// Fires a batch of what is due, and looks `horizon` ahead for what is next.
@@ -134,7 +138,12 @@ impl Firer {
         until: Timestamp,
     ) -> Result<Vec<Coming>> {
         let began = Instant::now();
-        let is_full = self.next_full_look.is_none_or(|next| next <= began);
+        let thrift = if self.is_hinted {
+            HINTED_THRIFT
+        } else {
+            THRIFT
+        };
+        let is_full = (self.full_look).is_none_or(|(last, took)| last + took * thrift <= began);
         let mut after = match tx.now.checked_sub(RECENT) {
             Ok(recently) if !is_full => (recently, 0),
             _ => (Timestamp::MIN, 0),
@@ -171,7 +180,8 @@ impl Firer {
         }
         if is_full {
             let has_backlog = coming.get(BATCH - 1).is_some_and(|it| it.at <= tx.now);
-            self.next_full_look = (!has_backlog).then(|| began + began.elapsed() * THRIFT);
+            self.full_look = (!has_backlog).then(|| (began, began.elapsed()));
+            self.is_hinted = false;
         }
         Ok(coming)
     }

@@ -25,7 +25,7 @@ use crate::scheduler::store::sql::tables::run::{self, RunRow, Wait};
 use crate::scheduler::store::sql::tables::trigger::{self, Timings};
 
 /// A run that this many nodes have died with may be what kills them.
-const MAX_CRASHES: u32 = 5;
+const MAX_CRASHES: u32 = 10;
 
 /// What becomes of a run.
 #[derive(Debug)]
@@ -72,7 +72,7 @@ fn judge(
             failure(format!("its node died {MAX_CRASHES} times while it had it"))
         }
         // Scattering runs that died together parts the innocent from the one that kills.
-        (Fate::Lost, _) => again(lease.mul_f64(0.3 * f64::from(run.crashes) * fastrand::f64())),
+        (Fate::Lost, _) if run.crashes > 0 => again(lease.mul_f64(0.3 * fastrand::f64())),
         _ => again(Duration::ZERO),
     }
 }

@@ -93,10 +93,7 @@ impl Worker {
     pub(crate) async fn run(mut self, closing: CancellationToken) -> Result {
         let mut failures = 0;
         while !closing.is_cancelled() {
-            // If this task died, the heartbeat would keep its runs from ever being taken over.
-            let result = AssertUnwindSafe(self.turn()).catch_unwind().await;
-            let result =
-                result.unwrap_or_else(|panic| Err(failure(panic_message(&*panic).to_string())));
+            let result = self.guarded_turn().await;
             self.shared.signals.report(Task::Worker, &result);
             failures = if result.is_ok() { 0 } else { failures + 1 };
             closing.run_until_cancelled(self.rest(failures)).await;
@@ -141,6 +138,21 @@ impl Worker {
             () = self.shared.signals.raised() => {}
             () = alarm::sleep_until(next) => {}
         }
+    }
+
+    /// If this task died or hung, the heartbeat would keep its runs from being taken over.
+    async fn guarded_turn(&mut self) -> Result {
+        let tenure = self.shared.lease.current();
+        let lost = tenure.map(|tenure| tenure.lost).unwrap_or_default();
+        let turn = AssertUnwindSafe(self.turn()).catch_unwind();
+        let problem = match lost.run_until_cancelled(turn).await {
+            Some(Ok(result)) => return result,
+            Some(Err(panic)) => format!("panicked: {}", panic_message(&*panic)),
+            None => "no answer before the lease lapsed".into(),
+        };
+        // A review that was cut short has forgotten its batch.
+        self.shared.catalog.review_all();
+        Err(failure(problem))
     }
 
     async fn turn(&mut self) -> Result {
