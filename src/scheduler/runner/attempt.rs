@@ -3,7 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
@@ -71,18 +72,24 @@ impl Attempt {
             self.run.mark(Flag::Started);
             reporter.started(&self.run);
             let future = self.future.insert(handler(context));
-            let mut no_task = Context::from_waker(std::task::Waker::noop());
+            let mut no_task = Context::from_waker(Waker::noop());
             future.as_mut().poll(&mut no_task).map(Exit::Returned)
         })
     }
 
+    /// Polls it once more with no waker.
+    pub(super) fn resume(&mut self) -> Poll<Exit> {
+        self.poll_job(&mut Context::from_waker(Waker::noop()))
+    }
+
+    pub(super) fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     /// Polls the job, and enforces its timeout and deadline.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Exit> {
-        if let Some(future) = &mut self.future {
-            let _entered = self.span.enter();
-            if let Poll::Ready(exit) = guarded(|| future.as_mut().poll(cx).map(Exit::Returned)) {
-                return Poll::Ready(exit);
-            }
+        if let Poll::Ready(exit) = self.poll_job(cx) {
+            return Poll::Ready(exit);
         }
         self.run.watch(cx.waker());
         if self.run.is(Flag::Aborted) {
@@ -133,6 +140,12 @@ impl Attempt {
             run,
             ending: Some(ending),
         }
+    }
+
+    fn poll_job(&mut self, cx: &mut Context<'_>) -> Poll<Exit> {
+        let _entered = self.span.enter();
+        let future = self.future.as_mut();
+        guarded(|| future.map_or(Poll::Pending, |it| it.as_mut().poll(cx).map(Exit::Returned)))
     }
 
     fn wait_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {

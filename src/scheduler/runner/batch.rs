@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::attempt::Attempt;
 use super::ledger::{Dispatch, Ended};
 
 /// The most runs in a batch.
@@ -18,11 +19,18 @@ pub(super) type SharedBatch = Arc<Mutex<Batch>>;
 
 #[derive(Default)]
 pub(super) struct Batch {
-    pub(super) to_start: VecDeque<(Seat, Dispatch)>,
+    pub(super) to_start: VecDeque<(Seat, Step)>,
     pub(super) to_settle: Vec<(Seat, Ended)>,
-    /// Runs that got a task may leave their endings here too. It is set only while the drainer is
-    /// sure to come back, or else to be relieved.
+    /// Pending runs may be put back, and those that got a task may leave their endings here. It is
+    /// set only while the drainer is sure to come back, or else to be relieved.
     pub(super) is_open: bool,
+}
+
+pub(super) enum Step {
+    Begin(Dispatch),
+    /// In a herd, a pending run is polled once more when the batch comes round to it. One that
+    /// only yielded, or met a busy lock or a spent budget, then needs no task after all.
+    Resume(Attempt),
 }
 
 /// Stands for the places under the limits that a run holds.
@@ -54,26 +62,21 @@ impl Turn {
         self.batches += 1;
     }
 
-    /// `None` for a run that was given a task.
-    pub(super) fn count(&mut self, run: Option<&Ended>) {
-        match run {
-            Some(run) => {
-                self.busy_for += run
-                    .ending
-                    .as_ref()
-                    .map(|it| it.duration)
-                    .unwrap_or_default()
-            }
-            None => self.tasks += 1,
-        }
+    pub(super) fn count_task(&mut self) {
+        self.tasks += 1;
+    }
+
+    pub(super) fn count_time(&mut self, busy_for: Duration) {
+        self.busy_for += busy_for;
     }
 
     pub(super) fn is_slow(&self) -> bool {
         self.busy_for > Duration::from_micros(200)
     }
 
-    /// More tasks at once would overflow the worker's own queue, and grow cold in the shared one.
+    /// tokio comes back to a drainer within 61 polls. Were it to make more tasks than those can
+    /// finish, they would pile up and grow cold.
     pub(super) fn is_over(&self) -> bool {
-        self.batches > 2 || self.tasks >= 32 || self.is_slow()
+        self.batches > 2 || self.tasks >= 16 || self.is_slow()
     }
 }

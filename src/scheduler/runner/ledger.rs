@@ -49,9 +49,7 @@ pub(crate) trait Ledger: Send + Sync {
         false
     }
 
-    /// The next batch of a herd. A drainer makes the runs that it is about to start, so that they
+    /// Puts the next batch of a herd in an empty `Vec`. A drainer makes the runs that it is about to start, so that they
     /// stay in one core's cache.
-    fn fire_more(&self) -> Vec<Dispatch> {
-        Vec::new()
-    }
+    fn fire_more(&self, _into: &mut Vec<Dispatch>) {}
 }

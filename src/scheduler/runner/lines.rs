@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::batch::{BATCH, Seat, SharedBatch};
+use super::batch::{BATCH, Seat, SharedBatch, Step};
 use super::ledger::Dispatch;
 use crate::scheduler::job::key::JobKey;
 use crate::scheduler::run::live::{Flag, Run};
@@ -120,7 +120,7 @@ impl Lines {
         let mut own = batch.lock();
         for dispatch in self.ready.drain(..self.ready.len().min(BATCH)) {
             let seat = Seat(self.taken.insert(dispatch.run.clone()));
-            own.to_start.push_back((seat, dispatch));
+            own.to_start.push_back((seat, Step::Begin(dispatch)));
         }
         if own.to_start.is_empty() {
             for other in self

@@ -5,6 +5,7 @@
 //! blocks its thread holds up one drainer, and the others take over its batch.
 
 use std::future::poll_fn;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
@@ -16,10 +17,10 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::attempt::{Attempt, Exit};
-use super::batch::{Seat, SharedBatch, Turn};
+use super::batch::{Seat, SharedBatch, Step, Turn};
 use super::ledger::{Dispatch, Ended, Ledger};
 use super::lines::Lines;
-use super::toolkit::{Pass, Toolkit};
+use super::toolkit::Toolkit;
 use crate::clock::alarm;
 use crate::clock::wall::Clock;
 use crate::host::lifetime::Lifetime;
@@ -208,9 +209,11 @@ impl Runner {
         let batch = SharedBatch::default();
         self.lines.lock().batches.push(batch.clone());
         let mut turn = Turn::default();
-        while !batch.lock().to_start.is_empty() || self.fill(&batch) {
+        // Kept for reuse, since a large allocation slows the small ones that follow it.
+        let (mut fired, mut settling) = (Vec::new(), Vec::new());
+        while !batch.lock().to_start.is_empty() || self.fill(&batch, &mut fired) {
             turn.count_batch();
-            self.work_off(&batch, &mut turn);
+            self.work_off(&batch, &mut turn, &mut settling);
             if turn.is_over() {
                 turn = Turn::default();
                 tokio::task::yield_now().await;
@@ -219,15 +222,12 @@ impl Runner {
     }
 
     /// `false` if nothing is left to do, in which case the batch is no longer listed.
-    fn fill(self: &Arc<Self>, batch: &SharedBatch) -> bool {
-        let wants_more = self.in_memory.is_behind() && self.lines.lock().ready() == 0;
-        let fired = if wants_more {
-            self.in_memory.fire_more()
-        } else {
-            Vec::new()
-        };
+    fn fill(self: &Arc<Self>, batch: &SharedBatch, fired: &mut Vec<Dispatch>) -> bool {
+        if self.in_memory.is_behind() && self.lines.lock().ready() == 0 {
+            self.in_memory.fire_more(fired);
+        }
         let mut lines = self.lines.lock();
-        fired.into_iter().for_each(|run| lines.join(run));
+        fired.drain(..).for_each(|run| lines.join(run));
         lines.fill(batch);
         let goes_on = !batch.lock().is_empty() || self.in_memory.is_behind();
         if !goes_on {
@@ -237,7 +237,7 @@ impl Runner {
     }
 
     /// Starts the batch's runs until they are all settled or the turn is over.
-    fn work_off(self: &Arc<Self>, batch: &SharedBatch, turn: &mut Turn) {
+    fn work_off(self: &Arc<Self>, batch: &SharedBatch, turn: &mut Turn, settling: &mut Vec<(Seat, Ended)>) {
         let mut ended = None;
         loop {
             let mut own = batch.lock();
@@ -246,12 +246,9 @@ impl Runner {
                 .then(|| own.to_start.pop_front())
                 .flatten();
             // Also before the last run, which may block when the other drainers have gone.
-            let settles = next.is_none() || own.to_start.is_empty();
-            let mut settling = if settles {
-                std::mem::take(&mut own.to_settle)
-            } else {
-                Vec::new()
-            };
+            if next.is_none() || own.to_start.is_empty() {
+                std::mem::swap(settling, &mut own.to_settle);
+            }
             drop(own);
             if turn.is_slow() {
                 // With slow jobs about, other drainers may be sitting on runs that have ended.
@@ -259,13 +256,71 @@ impl Runner {
                     settling.append(&mut other.lock().to_settle);
                 }
             }
-            self.settle(&mut settling);
-            let Some((seat, dispatch)) = next else {
+            self.settle(settling);
+            settling.clear();
+            let Some((seat, step)) = next else {
                 return;
             };
-            ended = self.start(seat, dispatch, batch);
-            turn.count(ended.as_ref().map(|(_, ended)| ended));
+            ended = self.take_step(seat, step, batch, turn);
         }
+    }
+
+    /// `None` if the run has not ended yet.
+    fn take_step(
+        self: &Arc<Self>,
+        seat: Seat,
+        step: Step,
+        batch: &SharedBatch,
+        turn: &mut Turn,
+    ) -> Option<(Seat, Ended)> {
+        let pending = match step {
+            Step::Begin(Dispatch { run, .. }) if run.job().settings.throttle.is_some() => {
+                turn.count_task();
+                tokio::spawn(self.clone().run_throttled(seat, run));
+                return None;
+            }
+            Step::Begin(dispatch) => match self.begin(dispatch) {
+                Break(ended) => {
+                    turn.count_time(
+                        ended
+                            .ending
+                            .as_ref()
+                            .map(|it| it.duration)
+                            .unwrap_or_default(),
+                    );
+                    return Some((seat, ended));
+                }
+                Continue(attempt) => {
+                    turn.count_time(attempt.elapsed());
+                    let mut own = batch.lock();
+                    if own.is_open {
+                        own.to_start.push_back((seat, Step::Resume(attempt)));
+                        return None;
+                    }
+                    attempt
+                }
+            },
+            Step::Resume(mut attempt) => {
+                let resumed = Instant::now();
+                let exit = attempt.resume();
+                turn.count_time(resumed.elapsed());
+                match exit {
+                    Poll::Ready(exit) => return Some((seat, attempt.end(exit, &self.reporter))),
+                    Poll::Pending => attempt,
+                }
+            }
+        };
+        turn.count_task();
+        let (runner, batch, mut attempt) = (self.clone(), batch.clone(), pending);
+        tokio::spawn(async move {
+            let exit = poll_fn(|cx| attempt.poll(cx)).await;
+            let ended = (seat, attempt.end(exit, &runner.reporter));
+            match Some(batch.lock()).filter(|batch| batch.is_open) {
+                Some(mut batch) => batch.to_settle.push(ended),
+                None => runner.settle(&mut [ended]),
+            }
+        });
+        None
     }
 
     /// Tells the ledgers, and then gives back the seats.
@@ -289,74 +344,42 @@ impl Runner {
         });
     }
 
-    /// `None` if the run goes on in a task of its own.
-    fn start(
-        self: &Arc<Self>,
-        seat: Seat,
-        dispatch: Dispatch,
-        batch: &SharedBatch,
-    ) -> Option<(Seat, Ended)> {
-        if dispatch.run.job().settings.throttle.is_some() {
-            tokio::spawn(self.clone().start_throttled(seat, dispatch.run));
-            return None;
-        }
-        self.begin(seat, dispatch, Some(batch), None)
-    }
-
-    async fn start_throttled(self: Arc<Self>, seat: Seat, run: Arc<Run>) {
-        let permit = tokio::select! {
+    async fn run_throttled(self: Arc<Self>, seat: Seat, run: Arc<Run>) {
+        let pass = tokio::select! {
             biased;
             () = run.token().cancelled() => None,
             () = self.lifetime.stopping() => None,
-            permit = self.toolkit.permit(&run) => Some(permit),
+            pass = self.toolkit.permit(&run) => Some(pass),
         };
-        let mut ended = match permit {
-            Some(Ok(permit)) => self.begin(seat, Dispatch::after_wait(run), None, Some(permit)),
+        let ended = match pass {
+            Some(Ok(_pass)) => match self.begin(Dispatch::after_wait(run)) {
+                Break(ended) => ended,
+                Continue(mut attempt) => {
+                    let exit = poll_fn(|cx| attempt.poll(cx)).await;
+                    attempt.end(exit, &self.reporter)
+                }
+            },
             Some(Err(refusal)) => {
                 let attempt = Attempt::new(run, self.clock.now(), &self.reporter);
-                Some((
-                    seat,
-                    attempt.end(Exit::Returned(Err(refusal)), &self.reporter),
-                ))
+                attempt.end(Exit::Returned(Err(refusal)), &self.reporter)
             }
-            None => Some((seat, Ended { run, ending: None })),
+            None => Ended { run, ending: None },
         };
-        self.settle(ended.as_mut_slice());
+        self.settle(&mut [(seat, ended)]);
     }
 
-    fn begin(
-        self: &Arc<Self>,
-        seat: Seat,
-        dispatch: Dispatch,
-        batch: Option<&SharedBatch>,
-        permit: Option<Pass>,
-    ) -> Option<(Seat, Ended)> {
-        let Dispatch { run, handler } = dispatch;
+    fn begin(&self, Dispatch { run, handler }: Dispatch) -> ControlFlow<Ended, Attempt> {
         // The run is listed as admitted by now, so shutdown either finds it there or is seen here.
         let may_begin = !self.lifetime.is_stopping() && run.stop().is_none();
         let handler = may_begin.then(|| handler.or_else(|| self.ledger(&run).refresh(&run)));
         let Some(handler) = handler.flatten() else {
-            return Some((seat, Ended { run, ending: None }));
+            return Break(Ended { run, ending: None });
         };
         let mut attempt = Attempt::new(run, self.clock.now(), &self.reporter);
-        if let Poll::Ready(exit) = attempt.begin(&handler, &self.toolkit, &self.reporter) {
-            return Some((seat, attempt.end(exit, &self.reporter)));
+        match attempt.begin(&handler, &self.toolkit, &self.reporter) {
+            Poll::Ready(exit) => Break(attempt.end(exit, &self.reporter)),
+            Poll::Pending => Continue(attempt),
         }
-        let (runner, batch, permit) = (self.clone(), batch.cloned(), permit.map(Box::new));
-        tokio::spawn(async move {
-            let exit = poll_fn(|cx| attempt.poll(cx)).await;
-            let ended = attempt.end(exit, &runner.reporter);
-            drop(permit);
-            let open = batch
-                .as_deref()
-                .map(Mutex::lock)
-                .filter(|batch| batch.is_open);
-            match open {
-                Some(mut batch) => batch.to_settle.push((seat, ended)),
-                None => runner.settle(&mut [(seat, ended)]),
-            }
-        });
-        None
     }
 
     fn ledger(&self, run: &Run) -> &dyn Ledger {

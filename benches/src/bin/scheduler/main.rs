@@ -46,6 +46,10 @@ fn main() {
             herd(SCHEDULES, Work::OneAwait),
         ),
         (
+            ["herd-sleep-p99", "herd-sleep-cpu"],
+            herd(SCHEDULES, Work::Sleep),
+        ),
+        (
             ["small-herd-p99", "small-herd-cpu"],
             herd(1_000, Work::None),
         ),

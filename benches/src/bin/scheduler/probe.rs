@@ -11,10 +11,13 @@ pub const PERIOD: Duration = Duration::from_millis(10);
 pub const SINGLE_FIRES: usize = 300;
 const TICKS: usize = 3;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Work {
     None,
+    /// An await that is pending once.
     OneAwait,
+    /// A real wait, of 1 ms.
+    Sleep,
 }
 
 /// Schedules that are due every second, and how late each was on each measured tick.
@@ -45,8 +48,10 @@ impl Herd {
 
     /// The job. Lateness is taken after its await, if it has one.
     pub async fn fire(&self, schedule: usize, tick: i64) {
-        if self.work == Work::OneAwait {
-            tokio::task::yield_now().await;
+        match self.work {
+            Work::None => {}
+            Work::OneAwait => tokio::task::yield_now().await,
+            Work::Sleep => tokio::time::sleep(Duration::from_millis(1)).await,
         }
         let late = since_1970()
             .checked_sub(Duration::from_secs(tick as u64))

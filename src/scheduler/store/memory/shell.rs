@@ -138,13 +138,13 @@ impl Ledger for MemoryLedger {
         self.is_behind.load(Ordering::Relaxed)
     }
 
-    fn fire_more(&self) -> Vec<Dispatch> {
+    fn fire_more(&self, into: &mut Vec<Dispatch>) {
         let mut state = self.state.lock();
-        let fired = self.fire(&mut state);
+        std::mem::swap(&mut state.book.runs.outbox, into);
+        *into = self.fire(&mut state);
         if !self.is_behind() {
             self.due_sooner.notify_one();
         }
-        fired
     }
 }
 
