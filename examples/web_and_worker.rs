@@ -52,7 +52,7 @@ async fn sign_up(State(queue): State<mpsc::Sender<String>>, address: String) -> 
 }
 
 #[tokio::main]
-pub(crate) async fn main() -> Result<()> {
+async fn main() -> Result<()> {
     let mut host = Host::new();
     let (sender, queue) = mpsc::channel(50);
 

@@ -21,7 +21,7 @@ impl BackgroundService for Worker {
 }
 
 #[tokio::main]
-pub(crate) async fn main() -> Result<()> {
+async fn main() -> Result<()> {
     let mut host = Host::new();
     host.add_hosted_service(Worker);
     host.run().await?;

@@ -70,9 +70,14 @@ impl Host {
 
     /// As [`from_config`](Self::from_config), for a configuration that is already loaded.
     pub fn with_config(config: Config) -> Result<Self, ConfigError> {
-        let settings: HostSettings = config.section("host")?;
-        let log = config.section("log")?;
-        let mut host = Self::assemble(config, log);
+        let (settings, log) = (
+            config.section::<HostSettings>("host"),
+            config.section("log"),
+        );
+        let errors = [settings.as_ref().err(), log.as_ref().err()];
+        ConfigError::combine(errors.into_iter().flatten().cloned())?;
+        let settings = settings?;
+        let mut host = Self::assemble(config, log?);
         if let Some(timeout) = settings.shutdown_timeout {
             host.shutdown_timeout(timeout);
         }

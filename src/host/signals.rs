@@ -139,11 +139,18 @@ fn in_thread(work: impl FnOnce() + Send + 'static) {
 
 #[cfg(unix)]
 mod source {
+    use std::collections::BTreeSet;
     use std::ffi::c_int;
+    use std::time::Duration;
     use std::{io, thread};
 
     use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
     use signal_hook::iterator::{Handle, Signals};
+
+    /// `timeout`, `npm` and other wrappers deliver one signal twice: to their child, and to its
+    /// process group. Waiting this long before acting merges the two, and cannot swallow a signal
+    /// that was sent in answer to the first.
+    const ECHO: Duration = Duration::from_millis(20);
 
     pub(super) struct Source(Handle);
 
@@ -153,7 +160,14 @@ mod source {
             let mut signals = Signals::new::<_, c_int>([])?;
             let handle = signals.handle();
             let thread = thread::Builder::new().name("hostling-signals".into());
-            thread.spawn(move || signals.forever().for_each(dispatch))?;
+            thread.spawn(move || {
+                loop {
+                    let mut received: BTreeSet<_> = signals.wait().collect();
+                    thread::sleep(ECHO);
+                    received.extend(signals.pending());
+                    received.into_iter().for_each(dispatch);
+                }
+            })?;
             for signal in [SIGINT, SIGTERM, SIGQUIT] {
                 handle.add_signal(signal)?;
             }

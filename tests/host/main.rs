@@ -7,11 +7,12 @@ mod by_name;
 mod child;
 mod deadlines;
 mod dropping;
-#[cfg(unix)]
-mod examples;
 mod failures;
 mod health;
 mod probe;
+#[cfg(unix)]
+#[path = "../examples/program.rs"]
+mod program;
 mod ready_gate;
 mod reload;
 mod restarts;

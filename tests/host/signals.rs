@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow};
 use hostling::{Host, Result, service_fn};
 use rustix::process::Signal;
 
-use crate::child::Program;
+use crate::child;
 use crate::probe::{Log, ms, secs};
 
 fn block_for_ever() -> Result<()> {
@@ -27,7 +27,7 @@ fn a_crashed_service_exits_non_zero_and_says_why() {
         }));
         Ok(host.run().await?)
     }
-    let mut program = Program::spawn(
+    let mut program = child::spawn(
         "signals::a_crashed_service_exits_non_zero_and_says_why",
         &[],
         main,
@@ -52,13 +52,32 @@ fn a_second_ctrl_c_ends_the_process_even_if_the_runtime_is_blocked() {
     }
     let test = "signals::a_second_ctrl_c_ends_the_process_even_if_the_runtime_is_blocked";
     for (second, code) in [(Signal::INT, 130), (Signal::TERM, 143)] {
-        let mut program = Program::spawn(test, &[], main);
+        let mut program = child::spawn(test, &[], main);
         program.expect("blocking");
         program.send(Signal::INT);
         program.expect("signal received");
         program.send(second);
         assert_eq!(program.exit_code(), code);
     }
+}
+
+#[test]
+fn one_signal_that_a_wrapper_delivers_twice_is_not_a_second_one() {
+    #[tokio::main]
+    async fn main() -> Result<()> {
+        let mut host = Host::new();
+        host.add_hosted_service(service_fn("echo", |token| async move {
+            // Unlike two calls of `kill`, these cannot be merged by the kernel.
+            signal_hook::low_level::raise(Signal::INT.as_raw())?;
+            signal_hook::low_level::raise(Signal::INT.as_raw())?;
+            token.cancelled().await;
+            tokio::time::sleep(ms(100)).await;
+            Ok(())
+        }));
+        Ok(host.run().await?)
+    }
+    let test = "signals::one_signal_that_a_wrapper_delivers_twice_is_not_a_second_one";
+    assert_eq!(child::spawn(test, &[], main).exit_code(), 0);
 }
 
 fn leaving_a_blocking_task() -> Host {
@@ -77,7 +96,7 @@ fn a_stuck_blocking_call_does_not_hang_the_exit() {
     async fn main() -> Result<()> {
         Ok(leaving_a_blocking_task().run().await?)
     }
-    let mut program = Program::spawn(
+    let mut program = child::spawn(
         "signals::a_stuck_blocking_call_does_not_hang_the_exit",
         &[],
         main,
@@ -101,7 +120,7 @@ fn the_blocking_entry_point_leaves_a_stuck_call_behind_with_no_signal() {
         })?)
     }
     let test = "signals::the_blocking_entry_point_leaves_a_stuck_call_behind_with_no_signal";
-    let mut program = Program::spawn(test, &[], main);
+    let mut program = child::spawn(test, &[], main);
     program.expect("host stopped");
     assert_eq!(program.exit_code(), 0);
 }
@@ -117,7 +136,7 @@ fn a_stop_request_arms_no_exit_and_later_signals_act_as_usual() {
         block_for_ever()
     }
     let test = "signals::a_stop_request_arms_no_exit_and_later_signals_act_as_usual";
-    let mut program = Program::spawn(test, &[], main);
+    let mut program = child::spawn(test, &[], main);
     program.expect("blocking");
     program.send(Signal::TERM);
     assert_eq!(program.exit_code(), 143);
@@ -134,7 +153,7 @@ fn run_until_installs_no_handler_and_no_subscriber() {
         }));
         Ok(host.run_until(pending::<()>()).await?)
     }
-    let mut program = Program::spawn(
+    let mut program = child::spawn(
         "signals::run_until_installs_no_handler_and_no_subscriber",
         &[],
         main,
@@ -158,7 +177,7 @@ fn one_signal_stops_every_host_in_the_process() {
         tokio::try_join!(first, second)?;
         Ok(())
     }
-    let mut program = Program::spawn(
+    let mut program = child::spawn(
         "signals::one_signal_stops_every_host_in_the_process",
         &[],
         main,
@@ -185,12 +204,12 @@ fn sighup_reloads_once_a_service_watches_and_a_bad_file_is_logged() {
         }));
         Ok(host.run_blocking()?)
     }
-    Program::become_main_in_child(main);
+    child::become_main_in_child(main);
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("app.toml");
     std::fs::write(&file, "batch = 1").unwrap();
     let test = "signals::sighup_reloads_once_a_service_watches_and_a_bad_file_is_logged";
-    let mut program = Program::spawn(test, &[("CONFIG", file.as_os_str())], main);
+    let mut program = child::spawn(test, &[("CONFIG", file.as_os_str())], main);
     program.expect("batch is 1");
     std::fs::write(&file, "batch = 'many'").unwrap();
     program.send(Signal::HUP);

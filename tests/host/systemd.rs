@@ -6,8 +6,10 @@ use anyhow::ensure;
 use hostling::{CheckOutcome, Host, Result};
 use rustix::process::Signal;
 
-use crate::child::{PATIENCE, Program};
+use crate::child;
 use crate::probe::{Act, Log, ms};
+use crate::program::PATIENCE;
+use crate::program::Program;
 
 struct Manager {
     socket: UnixDatagram,
@@ -17,7 +19,7 @@ struct Manager {
 
 impl Manager {
     fn start(test: &str, watchdog_usec: &str, main: fn() -> Result<()>) -> Self {
-        Program::become_main_in_child(main);
+        child::become_main_in_child(main);
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("notify");
         let socket = UnixDatagram::bind(&path).unwrap();
@@ -28,7 +30,7 @@ impl Manager {
         ];
         Self {
             socket,
-            program: Program::spawn(test, &variables, main),
+            program: child::spawn(test, &variables, main),
             _folder: folder,
         }
     }

@@ -1,8 +1,6 @@
 //! Mailbox services, through the public API.
 
 mod calls;
-#[cfg(unix)]
-mod example;
 mod restarts;
 mod sending;
 mod shutdown;

@@ -3,7 +3,6 @@
 mod batcher;
 mod cancellation;
 mod chaining;
-mod example;
 mod groups;
 mod hosted;
 #[cfg(feature = "tower")]

@@ -237,7 +237,12 @@ impl Runner {
     }
 
     /// Starts the batch's runs until they are all settled or the turn is over.
-    fn work_off(self: &Arc<Self>, batch: &SharedBatch, turn: &mut Turn, settling: &mut Vec<(Seat, Ended)>) {
+    fn work_off(
+        self: &Arc<Self>,
+        batch: &SharedBatch,
+        turn: &mut Turn,
+        settling: &mut Vec<(Seat, Ended)>,
+    ) {
         let mut ended = None;
         loop {
             let mut own = batch.lock();
