@@ -41,7 +41,7 @@ impl Backoff {
     /// Shortens each wait at random by up to half, so that what failed together does not retry
     /// together.
     #[must_use]
-    pub const fn with_jitter(mut self) -> Self {
+    pub const fn jitter(mut self) -> Self {
         self.jitter = true;
         self
     }
@@ -61,7 +61,7 @@ impl Backoff {
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self::exponential(Duration::from_secs(1), Duration::from_secs(300)).with_jitter()
+        Self::exponential(Duration::from_secs(1), Duration::from_secs(300)).jitter()
     }
 }
 

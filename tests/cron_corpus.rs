@@ -52,7 +52,7 @@ fn replay<Case: DeserializeOwned>(file: &str, fault: impl Fn(&Case) -> Option<St
 }
 
 fn runs(case: &Recorded) -> Result<Vec<Timestamp>, CronError> {
-    let cron = Cron::parse_as(&case.expr, case.dialect)?.in_zone(parse_zone(&case.tz)?);
+    let cron = Cron::parse_as(&case.expr, case.dialect)?.timezone(parse_zone(&case.tz)?);
     Ok(cron.upcoming(case.after).take(RUNS_RECORDED).collect())
 }
 

@@ -77,19 +77,19 @@ impl Cron {
 
     /// The same expression on the clocks of `zone`, instead of the system's.
     #[must_use]
-    pub fn in_zone(mut self, zone: TimeZone) -> Self {
+    pub fn timezone(mut self, zone: TimeZone) -> Self {
         Arc::make_mut(&mut self.0).zone = Some(Zone::new(zone));
         self
     }
 
-    /// The zone given to [`in_zone`](Self::in_zone), or else the system's.
+    /// The zone given to [`timezone`](Self::timezone), or else the system's.
     ///
     /// It fails only if the system's zone is needed and is wrong, as with a misspelt `TZ`.
     pub fn zone(&self) -> Result<TimeZone, CronError> {
         self.given_zone().cloned().map_or_else(system_zone, Ok)
     }
 
-    /// The zone given to [`in_zone`](Self::in_zone), if one was.
+    /// The zone given to [`timezone`](Self::timezone), if one was.
     pub fn given_zone(&self) -> Option<&TimeZone> {
         self.0.zone.as_ref().map(Zone::rules)
     }

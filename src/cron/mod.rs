@@ -3,7 +3,7 @@
 //! ```
 //! use hostling::cron::{Cron, parse_zone};
 //!
-//! let cron = Cron::parse("0 9 * * MON-FRI")?.in_zone(parse_zone("Europe/Paris")?);
+//! let cron = Cron::parse("0 9 * * MON-FRI")?.timezone(parse_zone("Europe/Paris")?);
 //! assert_eq!(cron.describe(), "At 09:00 on Monday to Friday (Europe/Paris)");
 //!
 //! let saturday = "2030-01-05T12:00:00Z".parse()?;

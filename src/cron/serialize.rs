@@ -30,7 +30,7 @@ impl Table {
         };
         let cron = cron.map_err(E::custom)?;
         Ok(match self.timezone {
-            Some(NamedZone(zone)) => cron.in_zone(zone),
+            Some(NamedZone(zone)) => cron.timezone(zone),
             None => cron,
         })
     }

@@ -171,7 +171,7 @@ impl Scheduler {
     /// Changes a job's code, data and policies. Runs that have begun finish as they were.
     ///
     /// It keeps its triggers, pause, history and saved data. Triggers that `job` has are added, or
-    /// [rescheduled](Self::reschedule).
+    /// [replaced](Self::replace_trigger).
     pub async fn replace_job(&self, job: JobSpec) -> Result<(), SchedulerError> {
         self.check(&job)?;
         let store = match job.durable {
@@ -200,9 +200,9 @@ impl Scheduler {
         self.put_trigger(job.into(), trigger, Put::Add).await
     }
 
-    /// Replaces the job's trigger of the same name. It keeps its pause, and starts afresh only if
-    /// its schedule has changed.
-    pub async fn reschedule(
+    /// Replaces the job's trigger of the same name, data and time zone included. It keeps its pause,
+    /// and starts afresh only if its schedule has changed.
+    pub async fn replace_trigger(
         &self,
         job: impl Into<JobKey>,
         trigger: Trigger,

@@ -91,11 +91,11 @@ impl JobInfo {
     }
 
     /// When it is due next, unless it is paused or no trigger is due.
-    pub fn next_fire(&self) -> Option<Timestamp> {
+    pub fn next_run(&self) -> Option<Timestamp> {
         self.next_trigger
             .as_ref()
             .filter(|trigger| !trigger.paused)?
-            .next_fire
+            .next_run
     }
 }
 
@@ -144,9 +144,9 @@ pub struct TriggerInfo {
     pub orphaned: bool,
     /// Its next tick, which is in the past if it was missed during a pause. `None` while a
     /// fixed-delay trigger waits for its run.
-    pub next_fire: Option<Timestamp>,
+    pub next_run: Option<Timestamp>,
     /// The last tick that it started a run for.
-    pub previous_fire: Option<Timestamp>,
+    pub last_run: Option<Timestamp>,
     /// How many more runs it starts, if that is limited.
     pub remaining: Option<u32>,
 }
@@ -165,8 +165,8 @@ impl TriggerInfo {
             priority: settings.priority,
             paused: false,
             orphaned: false,
-            next_fire: None,
-            previous_fire: None,
+            next_run: None,
+            last_run: None,
             remaining: settings.times,
         }
     }

@@ -42,7 +42,7 @@ fn naming_the_dialect_settles_it() {
     let read = |dialect| {
         Cron::parse_as("0 0 12 ? * 2", dialect)
             .unwrap()
-            .in_zone(TimeZone::UTC)
+            .timezone(TimeZone::UTC)
     };
     assert_same_runs(&read(Dialect::Standard), &utc("0 12 * * TUE"));
     assert_same_runs(&read(Dialect::Quartz), &utc("0 12 * * MON"));
@@ -93,9 +93,9 @@ fn a_schedule_keeps_the_meaning_that_its_crate_gives_it() {
         ("@weekly", "0 0 * * SUN"),
         ("0, 30 0 9 * * Mon", "0,30 0 9 * * MON"),
     ] {
-        assert_same_runs(&schedule(text).in_zone(TimeZone::UTC), &utc(same));
+        assert_same_runs(&schedule(text).timezone(TimeZone::UTC), &utc(same));
     }
-    let friday_the_13th = schedule("0 0 0 13 * Fri 2030/2").in_zone(TimeZone::UTC);
+    let friday_the_13th = schedule("0 0 0 13 * Fri 2030/2").timezone(TimeZone::UTC);
     let runs = [
         "2030-09-13T00:00Z",
         "2030-12-13T00:00Z",
@@ -106,7 +106,7 @@ fn a_schedule_keeps_the_meaning_that_its_crate_gives_it() {
 
 #[test]
 fn a_schedule_follows_the_rule_for_clock_changes() {
-    let new_york = |text| schedule(text).in_zone(parse_zone("America/New_York").unwrap());
+    let new_york = |text| schedule(text).timezone(parse_zone("America/New_York").unwrap());
     assert_runs(
         &new_york("0 30 2 * * *"),
         "2025-03-08T12:00Z",

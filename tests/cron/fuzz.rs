@@ -84,7 +84,7 @@ fn a_damaged_expression_is_refused_or_works() {
                 assert!(cron.describe().starts_with(['A', 'E']), "{text:?}");
                 let after = Timestamp::from_second(rng.i64(times.clone())).unwrap();
                 let next = cron
-                    .in_zone(rng.choice(&zones).unwrap().clone())
+                    .timezone(rng.choice(&zones).unwrap().clone())
                     .next_after(after);
                 assert!(
                     next.is_none_or(|next| next > after),
@@ -107,7 +107,7 @@ fn a_damaged_zone_is_refused_or_can_be_stored() {
         match parse_zone(&name) {
             Err(error) => assert!(!error.to_string().contains(char::is_control), "{name:?}"),
             Ok(zone) => {
-                let cron = Cron::parse("@daily").unwrap().in_zone(zone);
+                let cron = Cron::parse("@daily").unwrap().timezone(zone);
                 let stored = serde_json::to_value(&cron).unwrap();
                 assert_eq!(
                     serde_json::from_value::<Cron>(stored).unwrap(),

@@ -25,7 +25,7 @@ fn all_different() -> Vec<Cron> {
         zoned(text, "CET-1CEST,M3.5.0,M10.5.0/3"),
         Cron::parse(text)
             .unwrap()
-            .in_zone(TimeZone::posix("UTC-2").unwrap()),
+            .timezone(TimeZone::posix("UTC-2").unwrap()),
     ]
 }
 
@@ -51,7 +51,7 @@ fn serialising_keeps_expression_dialect_and_zone() {
 fn giving_a_clone_a_zone_leaves_the_original_alone() {
     let original = zoned("@daily", "Asia/Tokyo");
     assert_eq!(
-        original.clone().in_zone(TimeZone::UTC).zone(),
+        original.clone().timezone(TimeZone::UTC).zone(),
         Ok(TimeZone::UTC)
     );
     assert_eq!(original.zone().unwrap().iana_name(), Some("Asia/Tokyo"));

@@ -10,7 +10,7 @@ pub fn at(time: &str) -> Timestamp {
 pub fn zoned(expression: &str, zone: &str) -> Cron {
     Cron::parse(expression)
         .unwrap()
-        .in_zone(parse_zone(zone).unwrap())
+        .timezone(parse_zone(zone).unwrap())
 }
 
 #[track_caller]

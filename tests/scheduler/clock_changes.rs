@@ -66,7 +66,7 @@ async fn after_a_step_back_nothing_fires_early_and_no_instant_twice() -> Result 
     // Nor does a new schedule repeat the tick.
     stage
         .scheduler
-        .reschedule("a", cron("0-59 * * * *"))
+        .replace_trigger("a", cron("0-59 * * * *"))
         .await?;
     pass(90).await;
     assert_eq!(stage.diary.take(), "a@61 a@151");

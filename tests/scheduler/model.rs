@@ -185,7 +185,9 @@ async fn apply(stage: &Stage, step: &Step, fires: &Arc<Mutex<Vec<Fire>>>) -> boo
             scheduler.add_trigger(JOBS[job], trigger(name, when)).await
         }
         Step::Reschedule(job, name, when) => {
-            scheduler.reschedule(JOBS[job], trigger(name, when)).await
+            scheduler
+                .replace_trigger(JOBS[job], trigger(name, when))
+                .await
         }
         Step::RemoveTrigger(job, name) => scheduler.remove_trigger(JOBS[job], TRIGGERS[name]).await,
         Step::Pause(switch, paused) => {

@@ -128,7 +128,7 @@ async fn extreme_values_work() -> Result {
     let mut stage = Stage::new();
     let forever = Duration::MAX;
     let failing = JobSpec::new("failing", |_| async { anyhow::bail!("no") })
-        .retry(Retry::times(u32::MAX).backoff(Backoff::fixed(forever).with_jitter()));
+        .retry(Retry::times(u32::MAX).backoff(Backoff::fixed(forever).jitter()));
     let jobs = [
         stage
             .job("patient", 1)

@@ -66,11 +66,11 @@ async fn unreadable_rows_hold_up_nothing_else(fixture: &Fixture) -> Result {
             .schedule
             .contains("Mars/Olympus")
     );
-    assert_eq!(after[3].next_fire(), before[3].next_fire());
+    assert_eq!(after[3].next_run(), before[3].next_run());
 
-    client.reschedule("zone", often()).await?;
+    client.replace_trigger("zone", often()).await?;
     node.until("zone", |job| {
-        job.next_fire() > before[3].next_fire()
+        job.next_run() > before[3].next_run()
             && job.counts.succeeded > before[3].counts.succeeded + 3
     })
     .await?;

@@ -25,7 +25,7 @@ async fn a_restart_undoes_nothing_that_was_done_at_run_time(fixture: &Fixture) -
     let first = fixture.node([version(1)]).await?;
     first
         .scheduler
-        .reschedule("a", Trigger::every(HOUR * 7))
+        .replace_trigger("a", Trigger::every(HOUR * 7))
         .await?;
     first
         .scheduler
@@ -160,6 +160,6 @@ async fn delays_count_from_the_hosts_start(fixture: &Fixture) -> Result {
     tokio::time::sleep(ms(50)).await;
     let before = hostling::jiff::Timestamp::now();
     node.start([]).await?;
-    assert!(node.scheduler.job("a").await?.unwrap().next_fire() > Some(before + HOUR));
+    assert!(node.scheduler.job("a").await?.unwrap().next_run() > Some(before + HOUR));
     Ok(())
 }

@@ -79,7 +79,7 @@ async fn a_long_outage_makes_one_run(fixture: &Fixture) -> Result {
     let node = fixture.node([job()]).await?;
     let job = node.until("a", |job| job.counts.succeeded > 0).await?;
     assert_eq!((job.counts.succeeded, job.waiting + job.running), (1, 0));
-    assert!(job.next_fire() > Some(hostling::jiff::Timestamp::now()));
+    assert!(job.next_run() > Some(hostling::jiff::Timestamp::now()));
     Ok(())
 }
 

@@ -65,7 +65,7 @@ fn time_next<S, T>(schedules: [S; 10], starts: &[T], next: impl Fn(&S, &T) -> Op
 
 fn ours(zone: &str) -> f64 {
     let zone = parse_zone(zone).unwrap();
-    let schedules = EXPRESSIONS.map(|text| Cron::parse(text).unwrap().in_zone(zone.clone()));
+    let schedules = EXPRESSIONS.map(|text| Cron::parse(text).unwrap().timezone(zone.clone()));
     let starts: Vec<_> = starts()
         .map(|second| Timestamp::from_second(second).unwrap())
         .collect();

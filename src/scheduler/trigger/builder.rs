@@ -141,7 +141,7 @@ impl Trigger {
     /// The zone of its cron expression, calendar and exclusions. The default is the system's.
     pub fn timezone(mut self, zone: TimeZone) -> Self {
         match &mut self.timing.pattern {
-            Pattern::Cron(cron) => *cron = cron.clone().in_zone(zone),
+            Pattern::Cron(cron) => *cron = cron.clone().timezone(zone),
             _ => self.timing.zone = Some(Zone(zone)),
         }
         self

@@ -50,7 +50,9 @@ pub async fn unknown_names_are_errors(rig: &mut Rig) -> Result {
     }
     for result in [
         scheduler.remove_trigger("a", "t").await,
-        scheduler.reschedule("a", Trigger::now().name("t")).await,
+        scheduler
+            .replace_trigger("a", Trigger::now().name("t"))
+            .await,
         scheduler.resume(("a", "t")).await,
     ] {
         assert!(
@@ -142,7 +144,7 @@ pub async fn a_job_shows_its_settings_and_next_trigger(rig: &mut Rig) -> Result 
         (Overlap::Queue, Some(3), Some(HOUR))
     );
     assert_eq!(
-        (job.triggers, job.next_fire(), job.last_run),
+        (job.triggers, job.next_run(), job.last_run),
         (2, Some(sooner), None)
     );
     assert!(!job.orphaned && !job.paused);

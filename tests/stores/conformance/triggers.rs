@@ -32,11 +32,8 @@ pub async fn a_cron_trigger_fires_on_its_seconds(rig: &mut Rig) -> Result {
     let tick = second.ctx.scheduled_at();
     assert!(first < tick && tick <= Timestamp::now() && tick.subsec_nanosecond() == 0);
     let trigger = rig.scheduler.trigger("a", "default").await?.unwrap();
-    assert_eq!(
-        (trigger.previous_fire, trigger.remaining),
-        (Some(tick), Some(3))
-    );
-    assert!(trigger.next_fire > Some(tick));
+    assert_eq!((trigger.last_run, trigger.remaining), (Some(tick), Some(3)));
+    assert!(trigger.next_run > Some(tick));
     Ok(())
 }
 
@@ -80,7 +77,7 @@ pub async fn a_fixed_delay_counts_from_the_end_of_each_run(rig: &mut Rig) -> Res
             .trigger("a", "default")
             .await?
             .unwrap()
-            .next_fire,
+            .next_run,
         None
     );
     let ended = Timestamp::now();
@@ -145,7 +142,7 @@ pub async fn every_scope_pauses_and_resumes(rig: &mut Rig) -> Result {
             .add_trigger("group/a", Trigger::after(HOUR))
             .await?;
         scheduler.pause(scope.clone()).await?;
-        scheduler.reschedule("group/a", Trigger::now()).await?;
+        scheduler.replace_trigger("group/a", Trigger::now()).await?;
         tokio::time::sleep(ms(150)).await;
         assert!(runs.none_began(), "{scope:?}");
         assert!(scheduler.triggers("group/a", Query::all()).await?[0].paused);
@@ -177,18 +174,18 @@ pub async fn rescheduling_changes_the_next_time_only_if_the_schedule_changes(
             .await
             .unwrap()
             .unwrap()
-            .next_fire
+            .next_run
             .unwrap()
     };
     let before = next().await;
     tokio::time::sleep(ms(300)).await;
     scheduler
-        .reschedule("a", Trigger::every(HOUR).data([("id", 1)]))
+        .replace_trigger("a", Trigger::every(HOUR).data([("id", 1)]))
         .await?;
     assert!(before.duration_until(next().await).unsigned_abs() < ms(250));
 
     scheduler
-        .reschedule("a", Trigger::every(ms(20)).data([("id", 2)]))
+        .replace_trigger("a", Trigger::every(ms(20)).data([("id", 2)]))
         .await?;
     assert_eq!(runs.pass().await.data().require::<u8>("id")?, 2);
     scheduler.remove_trigger("a", "default").await?;

@@ -136,7 +136,7 @@ fn job_row(job: &JobInfo) -> [String; 6] {
         (Some(next), ..=1) => next.schedule.clone(),
         (Some(next), all) => format!("{}, and {} more", next.schedule, all - 1),
     };
-    let (next, last) = (time(job.next_fire()), time(job.last_run));
+    let (next, last) = (time(job.next_run()), time(job.last_run));
     [
         job.key.to_string(),
         state.to_owned(),

@@ -16,7 +16,7 @@ pub fn next(arguments: Next, out: &mut impl Write) -> Result {
         None => Cron::parse(&arguments.expression),
     }?;
     if let Some(zone) = arguments.tz {
-        cron = cron.in_zone(zone);
+        cron = cron.timezone(zone);
     }
     let zone = cron.zone()?;
     let after = match arguments.after {

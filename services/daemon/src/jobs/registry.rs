@@ -150,7 +150,7 @@ impl Registry {
             Err(SchedulerError::UnknownJob(_)) => None,
             result => result?,
         };
-        let is_stored = stored.is_some_and(|stored| stored.next_fire >= Some(at));
+        let is_stored = stored.is_some_and(|stored| stored.next_run >= Some(at));
         if !is_stored {
             tracing::warn!(job, trigger = trigger.name, %at, "the date has passed; not running it");
         }

@@ -95,7 +95,7 @@ fn a_restart_keeps_the_next_time_of_every_and_arms_after_again() {
         daemon.wait_for("warm ran");
         daemon.wait_for("mixed ran");
         daemon.stop();
-        first_job(&site)["next_trigger"]["next_fire"].take()
+        first_job(&site)["next_trigger"]["next_run"].take()
     });
     assert!(next_times[0].is_string());
     assert_eq!(next_times[0], next_times[1]);

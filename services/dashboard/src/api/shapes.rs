@@ -19,7 +19,7 @@ pub(super) fn job_summary(job: &JobInfo) -> Value {
         "orphaned": job.orphaned,
         "triggers": job.triggers,
         "schedule": job.next_trigger.as_ref().map(|trigger| &trigger.schedule),
-        "next_run": job.next_fire(),
+        "next_run": job.next_run(),
         "last_run": job.last_run,
         "running": job.running,
         "waiting": job.waiting,
@@ -50,8 +50,8 @@ pub(super) fn trigger(trigger: &TriggerInfo) -> Value {
         "priority": trigger.priority,
         "paused": trigger.paused,
         "orphaned": trigger.orphaned,
-        "next_run": trigger.next_fire.filter(|_| !trigger.paused),
-        "last_run": trigger.previous_fire,
+        "next_run": trigger.next_run.filter(|_| !trigger.paused),
+        "last_run": trigger.last_run,
         "remaining": trigger.remaining,
     })
 }

@@ -38,7 +38,7 @@ impl Book {
         let next_trigger = job.triggers.ids().min_by_key(|&id| {
             (
                 self.slots.trigger(id).paused,
-                self.next_fire(id, now).unwrap_or(Timestamp::MAX),
+                self.next_run(id, now).unwrap_or(Timestamp::MAX),
             )
         });
         JobInfo {
@@ -77,14 +77,14 @@ impl Book {
         let trigger = self.slots.trigger(id);
         TriggerInfo {
             paused: trigger.paused || self.slots.is_paused(self.slots.job(trigger.job)),
-            next_fire: self.next_fire(id, now),
-            previous_fire: trigger.previous.get(),
+            next_run: self.next_run(id, now),
+            last_run: trigger.previous.get(),
             remaining: trigger.remaining(),
             ..TriggerInfo::of(&self.slots.timetable.of(id).timing, &trigger.settings)
         }
     }
 
-    fn next_fire(&self, id: TriggerId, now: Now) -> Option<Timestamp> {
+    fn next_run(&self, id: TriggerId, now: Now) -> Option<Timestamp> {
         let cohort = self.slots.timetable.of(id);
         let line = Line::of(&cohort.timing);
         let cursor = match cohort.standing {

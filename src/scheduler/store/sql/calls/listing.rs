@@ -174,8 +174,8 @@ fn trigger_info(job: &JobRow, row: &TriggerRow, able: &Able) -> TriggerInfo {
     TriggerInfo {
         paused: row.is_paused || job.is_paused,
         orphaned: row.is_declared && job.handler.is_none() && !able.declares(job, &row.name),
-        next_fire: row.next,
-        previous_fire: row.previous,
+        next_run: row.next,
+        last_run: row.previous,
         remaining: info.remaining.map(|times| times.saturating_sub(row.fired)),
         ..info
     }

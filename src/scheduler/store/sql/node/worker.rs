@@ -32,7 +32,7 @@ const PRUNE: Duration = Duration::from_secs(30);
 /// The pause between claims from one backlog, in which other nodes take their share.
 const COURTESY: Duration = Duration::from_millis(10);
 const RETRY: Backoff =
-    Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1)).with_jitter();
+    Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1)).jitter();
 const SETTLE_BATCH: usize = 10_000;
 
 /// When a step is next to be taken.
