@@ -42,6 +42,7 @@ pub(crate) mod store;
 mod trigger;
 
 pub use data::error::DataError;
+pub use data::into::IntoJobData;
 pub use data::map::JobData;
 pub use error::SchedulerError;
 pub use event::{Event, EventKind, Events};

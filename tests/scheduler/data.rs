@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use hostling::Result;
-use hostling::scheduler::{JobData, JobSpec, Outcome, Trigger};
+use hostling::scheduler::{JobData, JobSpec, Outcome, RunRequest, Trigger};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -149,5 +149,44 @@ async fn a_job_can_be_run_alone() -> Result {
             .to_string()
             .contains(r#""id""#)
     );
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn structs_json_and_pairs_all_serve_as_data() -> Result {
+    #[derive(serde::Serialize)]
+    struct Charge {
+        customer: &'static str,
+    }
+    let job = JobSpec::new("a", |ctx| async move {
+        ctx.write_output(&ctx.data().to_string());
+        Ok(())
+    });
+    let job = job.data(&Charge { customer: "ada" }).data([("cents", 1)]);
+    let trial = job.run_alone(json!({"cents": 950})).await?;
+    assert_eq!(trial.output, r#"{"cents":950,"customer":"ada"}"#);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn data_without_names_is_refused_whatever_is_laid_over_or_under_it() -> Result {
+    let mut stage = Stage::new();
+    let job = |key| JobSpec::new(key, |_| async { Ok(()) });
+    stage.start([job("a")]).await?;
+    let scheduler = &stage.scheduler;
+    let trigger = Trigger::now().data(json!([1])).data([("id", 1)]);
+    let request = RunRequest::new("a").data([("id", 1)]).data("text");
+    for error in [
+        anyhow::Error::from(scheduler.add_job(job("b").data(&7)).await.unwrap_err()),
+        scheduler
+            .add_trigger("a", trigger)
+            .await
+            .unwrap_err()
+            .into(),
+        scheduler.enqueue(request).await.unwrap_err().into(),
+        job("c").data(&7).run_alone(json!({})).await.unwrap_err(),
+    ] {
+        assert!(error.to_string().contains("expected a struct"), "{error}");
+    }
     Ok(())
 }

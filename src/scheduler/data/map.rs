@@ -27,7 +27,14 @@ const MAX_DEPTH: usize = 64;
 /// # hostling::Result::<()>::Ok(())
 /// ```
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct JobData(Option<Arc<Map<String, Value>>>);
+pub struct JobData(Option<Arc<Content>>);
+
+#[derive(Clone, Default, PartialEq, Eq)]
+struct Content {
+    entries: Map<String, Value>,
+    /// What a builder was given and could not use. Its check reports it, so no run sees it.
+    refusal: Option<Box<DataError>>,
+}
 
 impl JobData {
     /// No data.
@@ -37,7 +44,11 @@ impl JobData {
 
     /// The fields of a struct, or the entries of a map or JSON object.
     pub fn from_value(value: impl Serialize) -> Result<Self, DataError> {
-        match serde_json::to_value(value).map_err(DataError::custom)? {
+        Self::from_json(serde_json::to_value(value).map_err(DataError::custom)?)
+    }
+
+    pub(super) fn from_json(value: Value) -> Result<Self, DataError> {
+        match value {
             Value::Object(entries) => Ok(entries.into()),
             _ => Err(DataError::custom(
                 "expected a struct, a map or a JSON object",
@@ -76,23 +87,39 @@ impl JobData {
         self.0.is_none()
     }
 
+    /// Stands in for what could not be made into data, until [`check`](Self::check).
+    pub(super) fn refused(error: DataError) -> Self {
+        Self(Some(Arc::new(Content {
+            entries: Map::new(),
+            refusal: Some(Box::new(error)),
+        })))
+    }
+
     pub(crate) fn insert(&mut self, key: String, value: Value) {
-        Arc::make_mut(self.0.get_or_insert_default()).insert(key, value);
+        let content = Arc::make_mut(self.0.get_or_insert_default());
+        content.entries.insert(key, value);
     }
 
     /// Lays `top` over this data, key by key.
     pub(crate) fn overlay(&mut self, top: &Self) {
         match (&mut self.0, &top.0) {
-            (Some(base), Some(top)) => Arc::make_mut(base).extend(Map::clone(top)),
+            (Some(base), Some(top)) => {
+                let base = Arc::make_mut(base);
+                base.entries.extend(top.entries.clone());
+                base.refusal = base.refusal.take().or_else(|| top.refusal.clone());
+            }
             (base @ None, top) => base.clone_from(top),
             (Some(_), None) => {}
         }
     }
 
-    pub(crate) fn check_limits(&self) -> Result<(), DataError> {
-        let Some(entries) = &self.0 else {
+    pub(crate) fn check(&self) -> Result<(), DataError> {
+        let Some(Content { entries, refusal }) = self.0.as_deref() else {
             return Ok(());
         };
+        if let Some(error) = refusal {
+            return Err(DataError::clone(error));
+        }
         // Depth first, because writing JSON recurses.
         if let Some((key, _)) = entries.iter().find(|(_, value)| exceeds(value, MAX_DEPTH)) {
             let problem = format_args!("it nests more than {MAX_DEPTH} deep");
@@ -104,7 +131,7 @@ impl JobData {
 
     fn entries(&self) -> &Map<String, Value> {
         static EMPTY: LazyLock<Map<String, Value>> = LazyLock::new(Map::new);
-        self.0.as_deref().unwrap_or_else(|| &EMPTY)
+        self.0.as_deref().map_or_else(|| &*EMPTY, |it| &it.entries)
     }
 }
 
@@ -133,7 +160,8 @@ impl std::io::Write for Budget {
 
 impl From<Map<String, Value>> for JobData {
     fn from(entries: Map<String, Value>) -> Self {
-        Self((!entries.is_empty()).then(|| Arc::new(entries)))
+        let refusal = None;
+        Self((!entries.is_empty()).then(|| Arc::new(Content { entries, refusal })))
     }
 }
 

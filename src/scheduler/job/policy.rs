@@ -106,6 +106,6 @@ impl JobSettings {
         {
             return Err(format!("the misfire cap is {cap}; use 1 to {MAX_BACKLOG}"));
         }
-        self.data.check_limits().map_err(|error| error.to_string())
+        self.data.check().map_err(|error| error.to_string())
     }
 }

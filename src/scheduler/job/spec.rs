@@ -13,6 +13,7 @@ use super::handler::{Handler, erase};
 use super::key::JobKey;
 use super::policy::{JobSettings, Misfire, Overlap};
 use crate::retry::Retry;
+use crate::scheduler::data::into::{IntoJobData, deferring_errors};
 use crate::scheduler::data::map::JobData;
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::name::check_name;
@@ -96,8 +97,8 @@ impl JobSpec {
     }
 
     /// Adds data that every run sees, unless its trigger or request has the same key.
-    pub fn data(self, data: impl Into<JobData>) -> Self {
-        self.set(|job| job.data.overlay(&data.into()))
+    pub fn data(self, data: impl IntoJobData) -> Self {
+        self.set(|job| job.data.overlay(&deferring_errors(data)))
     }
 
     /// What a trigger does when its previous run is unfinished. The default skips the tick.
@@ -169,15 +170,16 @@ impl JobSpec {
     /// # Cancel safety
     ///
     /// Dropping the future drops the job's.
-    pub async fn run_alone(&self, data: impl Into<JobData>) -> anyhow::Result<Trial> {
+    pub async fn run_alone(&self, data: impl IntoJobData) -> anyhow::Result<Trial> {
         let problem = "it names a handler, and has no code of its own to run";
         let handler = self.handler.as_ref();
         let handler = handler.ok_or_else(|| SchedulerError::invalid(self.key(), problem))?;
+        self.definition.settings.data.check()?;
         let run = Run::new(Ticket {
             id: RunId::in_memory(0),
             job: Arc::new(self.definition.clone()),
             trigger: None,
-            data: data.into(),
+            data: data.into_job_data()?,
             scheduled_at: Timestamp::now(),
             attempt: 1,
             priority: Priority::default(),

@@ -231,7 +231,7 @@ impl Run {
         let saved = notes.saved.clone().with(key, value);
         let mut whole = self.job().saved.clone();
         whole.overlay(&saved);
-        whole.check_limits()?;
+        whole.check()?;
         notes.saved = saved;
         Ok(())
     }

@@ -8,6 +8,7 @@ use tokio::sync::SetOnce;
 
 use super::id::RunId;
 use super::record::Outcome;
+use crate::scheduler::data::into::{IntoJobData, deferring_errors};
 use crate::scheduler::data::map::JobData;
 use crate::scheduler::error::{Result, SchedulerError};
 use crate::scheduler::job::key::JobKey;
@@ -47,8 +48,8 @@ impl RunRequest {
     }
 
     /// Adds data that the run sees in place of the job's, key by key.
-    pub fn data(mut self, data: impl Into<JobData>) -> Self {
-        self.data.overlay(&data.into());
+    pub fn data(mut self, data: impl IntoJobData) -> Self {
+        self.data.overlay(&deferring_errors(data));
         self
     }
 
@@ -68,7 +69,7 @@ impl RunRequest {
     pub(crate) fn check(&self) -> Result {
         let key = self.idempotency_key.as_deref();
         (key.map_or(Ok(()), |key| check_name("idempotency key", key)))
-            .and_then(|()| self.data.check_limits().map_err(|error| error.to_string()))
+            .and_then(|()| self.data.check().map_err(|error| error.to_string()))
             .map_err(|problem| SchedulerError::invalid(&self.job, problem))
     }
 }

@@ -13,7 +13,7 @@ use super::settings::TriggerSettings;
 use super::timing::{CalendarUnit, Pattern, Timing, Zone};
 use crate::cron::error::CronError;
 use crate::cron::into_cron::IntoCron;
-use crate::scheduler::data::map::JobData;
+use crate::scheduler::data::into::{IntoJobData, deferring_errors};
 use crate::scheduler::name::check_name;
 use crate::throttle::priority::Priority;
 
@@ -97,8 +97,8 @@ impl Trigger {
     }
 
     /// Adds data that its runs see in place of the job's, key by key.
-    pub fn data(mut self, data: impl Into<JobData>) -> Self {
-        self.settings_mut().data.overlay(&data.into());
+    pub fn data(mut self, data: impl IntoJobData) -> Self {
+        self.settings_mut().data.overlay(&deferring_errors(data));
         self
     }
 
@@ -196,7 +196,7 @@ impl Trigger {
             self.timing.check()?;
             self.settings
                 .data
-                .check_limits()
+                .check()
                 .map_err(|error| error.to_string())?;
             if self.settings.times == Some(0) {
                 return Err("it is set to fire 0 times".into());
