@@ -210,6 +210,25 @@ impl Scheduler {
         self.put_trigger(job.into(), trigger, Put::Replace).await
     }
 
+    /// [Replaces](Self::replace_trigger) the job's trigger of the same name, or adds it if there is
+    /// none. It is safe to repeat, and to call from several nodes at once.
+    pub async fn set_trigger(
+        &self,
+        job: impl Into<JobKey>,
+        trigger: Trigger,
+    ) -> Result<(), SchedulerError> {
+        let job = job.into();
+        let mut put = Put::Replace;
+        // Another caller may add or remove it between two tries.
+        loop {
+            put = match self.put_trigger(job.clone(), trigger.clone(), put).await {
+                Err(SchedulerError::UnknownTrigger(..)) => Put::Add,
+                Err(SchedulerError::DuplicateTrigger(..)) => Put::Replace,
+                result => return result,
+            };
+        }
+    }
+
     /// Removes a trigger. Runs that it has started or queued go on.
     pub async fn remove_trigger(
         &self,

@@ -193,6 +193,19 @@ pub async fn rescheduling_changes_the_next_time_only_if_the_schedule_changes(
     Ok(())
 }
 
+pub async fn setting_a_trigger_adds_or_replaces_it(rig: &mut Rig) -> Result {
+    rig.start([idle("a")]).await?;
+    let scheduler = &rig.scheduler;
+    let set = |job, id| scheduler.set_trigger(job, Trigger::every(HOUR).data([("id", id)]));
+    tokio::try_join!(set("a", 1), set("a", 2), set("a", 3))?;
+    set("a", 4).await?;
+    let triggers = scheduler.triggers("a", Query::all()).await?;
+    let data = Vec::from_iter(triggers.into_iter().map(|trigger| trigger.data));
+    assert_eq!(data, [[("id", 4)].into()]);
+    assert!(set("b", 1).await.is_err());
+    Ok(())
+}
+
 pub async fn jitter_holds_a_run_back_and_keeps_its_tick(rig: &mut Rig) -> Result {
     let tick = Timestamp::UNIX_EPOCH;
     rig.start([
