@@ -77,6 +77,16 @@ impl Engine {
         self.durable.get_or_init(|| None).as_deref()
     }
 
+    /// A database keeps its own time, so stored triggers would ignore a simulated clock.
+    pub(crate) fn check_clock(&self) -> Result {
+        if self.runner().clock.is_simulated() && self.durable().is_some() {
+            let problem = "a database store cannot follow a simulated clock; test on the memory \
+                           store, or in real time";
+            return Err(SchedulerError::InvalidSetup(problem.into()));
+        }
+        Ok(())
+    }
+
     /// The database store if there is one, and then memory.
     pub(crate) fn stores(&self) -> impl Iterator<Item = &dyn Backend> {
         let durable = self.durable.get().and_then(Option::as_deref);
@@ -185,6 +195,7 @@ impl HostedService for EngineService {
 
     async fn start(&mut self, token: CancellationToken) -> anyhow::Result<()> {
         let engine = self.engine.clone();
+        engine.check_clock()?;
         let runtime = engine.runner().runtime().clone();
         if let Some(durable) = engine.durable() {
             token

@@ -292,6 +292,7 @@ impl Scheduler {
 
     fn check(&self, job: &JobSpec) -> Result<(), SchedulerError> {
         let runner = self.engine.runner();
+        self.engine.check_clock()?;
         job.check(runner.clock.now())?;
         // A job that names a handler may be meant for other processes, and their throttles.
         if let (Some(name), Some(_)) = (&job.definition.settings.throttle, &job.handler) {

@@ -39,6 +39,7 @@ mod report;
 mod run;
 pub(crate) mod runner;
 pub(crate) mod store;
+mod store_section;
 mod trigger;
 
 pub use data::error::DataError;

@@ -10,6 +10,7 @@ mod history;
 mod limits;
 mod model;
 mod refusals;
+mod set_up;
 mod shutdown;
 mod stage;
 mod threads;

@@ -7,17 +7,16 @@ use anyhow::{anyhow, ensure};
 use hostling::Result;
 use hostling::config::Config;
 use hostling::scheduler::{
-    JobInfo, Outcome, Query, RunRecord, RunRequest, Scheduler, SchedulerError,
+    JobInfo, Outcome, Query, RunRecord, RunRequest, Scheduler, SchedulerError, Store,
 };
 use serde_json::json;
 
 use super::print;
 use crate::cli::{Manage, Switch};
-use crate::settings::store::StoreSettings;
 
 pub fn manage(command: Manage, config: &Config, out: &mut impl Write) -> Result {
     // Only `[store]` is read, so that a mistake elsewhere does not keep anyone from pausing a job.
-    let store = StoreSettings::read(config)?.store;
+    let store = Store::from_config(config)?;
     if !store.is_durable() {
         let problem = "this command works through a database, and a memory store is out of its \
                        reach; set `url = \"sqlite:hostling.db\"` under [store]";
