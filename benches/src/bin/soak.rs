@@ -160,8 +160,8 @@ async fn churn(
         services.remove(&name).await?;
 
         keyed.get(&round).run(work(1)).await??;
-        echo.send_after(Message::Crash, ms(60_000))?.cancel();
-        echo.send_after(Message::Crash, ms(500))?;
+        echo.send_after(Message::Crash, ms(60_000)).cancel();
+        echo.send_after(Message::Crash, ms(500));
         _ = echo.call(Message::Ping, ms(100)).await;
     }
     Ok(())
