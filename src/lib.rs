@@ -1,4 +1,40 @@
-//! A host for background services.
+//! A host for a program's background work: ordered start-up, graceful shutdown, supervision,
+//! scheduled jobs and throttles.
+//!
+//! ```no_run
+//! use hostling::{CronService, Host, Result};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<()> {
+//!     let mut host = Host::new();
+//!     host.add_hosted_service(CronService::new("report", "0 9 * * MON-FRI", |ctx| async move {
+//!         println!("report for {}", ctx.scheduled_at());
+//!         Ok(())
+//!     })?);
+//!     Ok(host.run().await?)
+//! }
+//! ```
+//!
+//! | To | Start at |
+//! | --- | --- |
+//! | run services in order | [`Host`], [`BackgroundService`], [`HostedService`] |
+//! | restart what crashes | [`Restart`], [`Supervisor`] |
+//! | run one job on one schedule | [`CronService`], [`IntervalService`], [`TimeoutService`] |
+//! | manage jobs, triggers and stores | [`scheduler`] |
+//! | run something once across replicas | [`cluster`] |
+//! | handle messages and timers | [`mailbox`] |
+//! | limit a rate or concurrency | [`throttle`] |
+//! | read settings | [`config`] |
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! - `sqlite`, `postgres`: durable [stores](scheduler::Store).
+//! - `systemd`: readiness, reload and watchdog notifications.
+//! - `tower`: a throttle as a tower layer.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod clock;
 pub mod cluster;
@@ -7,10 +43,8 @@ pub mod cron;
 mod host;
 mod logging;
 pub mod mailbox;
-
 pub mod retry;
 pub mod scheduler;
-
 pub mod throttle;
 
 pub use async_trait::async_trait;
@@ -24,46 +58,32 @@ pub use tokio_util::sync::CancellationToken;
 /// What services and jobs return. `?`, `bail!` and `.context()` all work with it.
 pub type Result<T = (), E = anyhow::Error> = std::result::Result<T, E>;
 
+/// Every Rust snippet of the manual is a test.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/configuration.md")]
-mod configuration_doc {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/host.md")]
-mod host_doc {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/supervision.md")]
-mod supervision_doc {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/health.md")]
-mod health_doc {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/cron.md")]
-mod cron_doc {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/scheduler.md")]
-mod scheduler_doc {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/job-policies.md")]
-mod job_policies_doc {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/throttle.md")]
-mod throttle_doc {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/mailbox.md")]
-mod mailbox_doc {}
-
-#[cfg(all(doctest, feature = "postgres"))]
-#[doc = include_str!("../docs/stores.md")]
-mod stores_doc {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/cluster.md")]
-mod cluster_doc {}
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/cluster.md")]
+    mod cluster {}
+    #[doc = include_str!("../docs/configuration.md")]
+    mod configuration {}
+    #[doc = include_str!("../docs/cron.md")]
+    mod cron {}
+    #[doc = include_str!("../docs/health.md")]
+    mod health {}
+    #[doc = include_str!("../docs/host.md")]
+    mod host {}
+    #[doc = include_str!("../docs/job-policies.md")]
+    mod job_policies {}
+    #[doc = include_str!("../docs/mailbox.md")]
+    mod mailbox {}
+    #[doc = include_str!("../docs/scheduler.md")]
+    mod scheduler {}
+    #[cfg(feature = "postgres")]
+    #[doc = include_str!("../docs/stores.md")]
+    mod stores {}
+    #[doc = include_str!("../docs/supervision.md")]
+    mod supervision {}
+    #[doc = include_str!("../docs/throttle.md")]
+    mod throttle {}
+}
