@@ -32,6 +32,8 @@ pub(crate) struct Engine {
     context: HostContext,
     stage: Mutex<Stage>,
     drain_deadline: OnceLock<Instant>,
+    /// Fires at shutdown, once the runs that have no service of their own are over.
+    pub(crate) drained: CancellationToken,
 }
 
 impl Engine {
@@ -42,6 +44,7 @@ impl Engine {
             context: context.clone(),
             stage: Mutex::default(),
             drain_deadline: OnceLock::new(),
+            drained: CancellationToken::new(),
         })
     }
 
@@ -176,6 +179,7 @@ impl Engine {
         runner.return_waiting();
         runner.admitted(|_| true).iter().for_each(|run| run.abort());
         self.stores().for_each(Backend::abandon);
+        self.drained.cancel();
         runner.toolkit.clear();
         runner.reporter.listeners.close();
     }
@@ -226,6 +230,7 @@ impl HostedService for EngineService {
         let runs = self.engine.runner().admitted(|run| !run.job().has_service);
         let time_is_up = async { _ = tokio::time::timeout_at(deadline, token.cancelled()).await };
         let late = self.engine.drain(runs, time_is_up).await;
+        self.engine.drained.cancel();
         let mut jobs: Vec<_> = late.iter().map(|run| &run.job().key).collect();
         jobs.sort();
         jobs.dedup();

@@ -35,7 +35,7 @@ pub enum SchedulerError {
     /// A setting of the scheduler itself cannot work.
     #[error("{0}")]
     InvalidSetup(String),
-    /// The host is stopping or gone, and the work would have been lost.
+    /// The host is stopping or gone, and the work would have been lost, or is left to another node.
     #[error("the scheduler has shut down")]
     ShutDown,
     /// The database could not be reached, or refused. If it was cut off while committing, the

@@ -12,6 +12,7 @@ use super::job::context::JobContext;
 use super::job::handler::erase;
 use super::job::key::JobKey;
 use super::job::spec::JobSpec;
+use super::left_behind::bound_wait;
 use super::name::check_name;
 use super::query::{Query, Scope};
 use super::run::id::RunId;
@@ -322,10 +323,14 @@ impl Scheduler {
         requests: impl IntoIterator<Item: Into<RunRequest>>,
     ) -> Result<Vec<RunHandle>, SchedulerError> {
         let requests: Vec<RunRequest> = requests.into_iter().map(Into::into).collect();
-        match self.store_for(&requests)? {
-            Some(store) => store.enqueue(requests).await,
-            None => Ok(Vec::new()),
+        let Some(store) = self.store_for(&requests)? else {
+            return Ok(Vec::new());
+        };
+        let mut handles = store.enqueue(requests).await?;
+        for handle in &mut handles {
+            bound_wait(handle, self.engine.runner(), &self.engine.drained);
         }
+        Ok(handles)
     }
 
     /// Enqueues as part of a transaction of your own on the store's database, and gives the runs'
@@ -394,7 +399,9 @@ impl Scheduler {
 
     /// Queues a [failed run](Self::failed_runs) again, with all its retries.
     pub async fn retry_failed(&self, run: RunId) -> Result<RunHandle, SchedulerError> {
-        self.engine.store_of_run(run).retry(run).await
+        let mut handle = self.engine.store_of_run(run).retry(run).await?;
+        bound_wait(&mut handle, self.engine.runner(), &self.engine.drained);
+        Ok(handle)
     }
 
     /// Takes a run off the list of [failed runs](Self::failed_runs).

@@ -33,6 +33,7 @@ mod event;
 pub(crate) mod handle;
 mod info;
 mod job;
+mod left_behind;
 pub(crate) mod name;
 mod query;
 mod report;

@@ -13,5 +13,6 @@ mod refusals;
 mod set_up;
 mod shutdown;
 mod stage;
+mod stored_outcomes;
 mod threads;
 mod triggers;

@@ -114,6 +114,9 @@ impl RunHandle {
 
     /// Waits for the run's last attempt to end, on whichever node it runs.
     ///
+    /// If this host shuts down first, a run in memory ends as [`Outcome::Cancelled`]. A run in a
+    /// database stays there, and the wait ends with [`SchedulerError::ShutDown`].
+    ///
     /// # Cancel safety
     ///
     /// Dropping the future only ends the wait.
