@@ -179,6 +179,12 @@ impl Host {
         self.registry.context.clock().simulate(start)
     }
 
+    /// Installs now the log subscriber that [`run`](Self::run) would, so that what the program
+    /// logs while it sets up is not lost. It does nothing if there is a subscriber already.
+    pub fn init_logging(&self) {
+        logging::install_if_absent(&self.log);
+    }
+
     /// Runs as the program: until a signal, a stop request or a failure, and then shuts down.
     ///
     /// It installs a log subscriber if there is none. SIGINT, SIGTERM and SIGQUIT begin shutdown,
@@ -189,7 +195,7 @@ impl Host {
     ///
     /// Dropping the future drops the host.
     pub async fn run(self) -> Result<(), HostError> {
-        logging::install_if_absent(&self.log);
+        self.init_logging();
         let signals = Subscription::new(self.lifetime(), self.reloader())
             .context("cannot watch signals")
             .map_err(|error| Failure::setup("host", error))?;
@@ -236,7 +242,7 @@ impl Host {
             let error = anyhow::anyhow!("a runtime is already running here; use `run().await`");
             return Err(failed(error).into());
         }
-        logging::install_if_absent(&self.log);
+        self.init_logging();
         // With a single worker, one blocked service would keep all the others from stopping.
         let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
         let runtime = tokio::runtime::Builder::new_multi_thread()

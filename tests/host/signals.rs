@@ -43,6 +43,21 @@ fn a_crashed_service_exits_non_zero_and_says_why() {
 }
 
 #[test]
+fn set_up_can_log_in_the_configured_format() {
+    fn main() -> Result<()> {
+        let host = Host::with_config("log.format = 'json'".parse()?)?;
+        host.init_logging();
+        tracing::info!("setting up");
+        host.lifetime().stop();
+        Ok(host.run_blocking()?)
+    }
+    let test = "signals::set_up_can_log_in_the_configured_format";
+    let mut program = child::spawn(test, &[], main);
+    program.expect(r#""message":"setting up""#);
+    assert_eq!(program.exit_code(), 0);
+}
+
+#[test]
 fn a_second_ctrl_c_ends_the_process_even_if_the_runtime_is_blocked() {
     #[tokio::main(flavor = "current_thread")]
     async fn main() -> Result<()> {
