@@ -19,6 +19,7 @@ use super::service::{BackgroundService, HostedService};
     label = "the host cannot run this",
     note = "implement `HostedService` or `BackgroundService` for it, under `#[hostling::async_trait]`",
     note = "a closure becomes a service with `service_fn(\"name\", closure)`",
+    note = "a `JobSpec` goes to `host.scheduler().add_job(job)`",
     note = "if this is a `Result`, add a `?`"
 )]
 pub trait IntoService<Kind> {
