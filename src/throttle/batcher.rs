@@ -23,8 +23,8 @@ const BUFFER: usize = 1024;
 /// for item in ["a", "b", "c"] {
 ///     batcher.add(item).await?;
 /// }
-/// assert_eq!(batches.next().await, Some(vec!["a", "b"]));
-/// assert_eq!(batches.next().await, Some(vec!["c"])); // 10 ms later
+/// assert_eq!(batches.recv().await, Some(vec!["a", "b"]));
+/// assert_eq!(batches.recv().await, Some(vec!["c"])); // 10 ms later
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
@@ -75,7 +75,7 @@ impl<T> Batcher<T> {
 impl<T> Batches<T> {
     /// The next batch, which is never empty. Once every [`Batcher`] is dropped, what is left comes
     /// without waiting, and then `None`. Cancel safe: no item is lost.
-    pub async fn next(&mut self) -> Option<Vec<T>> {
+    pub async fn recv(&mut self) -> Option<Vec<T>> {
         while self.batch.len() < self.max_size {
             // Items that are already there come first, so a late reader gets full batches.
             let received = match (self.items.try_recv(), self.due) {

@@ -11,10 +11,10 @@ async fn age_counts_from_the_add_and_a_cancelled_read_loses_nothing() {
     let origin = Instant::now();
     batcher.add(1).await.unwrap();
     sleep(ms(300)).await;
-    assert!(timeout(ms(300), batches.next()).await.is_err());
+    assert!(timeout(ms(300), batches.recv()).await.is_err());
     batcher.add(2).await.unwrap();
     assert_eq!(
-        (batches.next().await, since(origin)),
+        (batches.recv().await, since(origin)),
         (Some(vec![1, 2]), 1000)
     );
 }
@@ -25,8 +25,8 @@ async fn dropping_the_batcher_flushes_what_is_left() {
     let origin = Instant::now();
     batcher.add(1).await.unwrap();
     drop(batcher);
-    assert_eq!((batches.next().await, since(origin)), (Some(vec![1]), 0));
-    assert_eq!(batches.next().await, None);
+    assert_eq!((batches.recv().await, since(origin)), (Some(vec![1]), 0));
+    assert_eq!(batches.recv().await, None);
 }
 
 #[tokio::test(start_paused = true)]
@@ -37,7 +37,7 @@ async fn a_slow_reader_holds_back_the_writer_and_then_gets_full_batches() {
         sleep(ms(1)).await;
     }
     let blocked = queued(batcher.add(1024));
-    assert_eq!(batches.next().await, Some((0..100).collect()));
+    assert_eq!(batches.recv().await, Some((0..100).collect()));
     assert_eq!(blocked.await, Ok(()));
 }
 
