@@ -158,3 +158,31 @@ fn requests_in_flight_and_queued_work_finish_on_ctrl_c() {
         );
     }
 }
+
+#[test]
+fn the_billing_service_keeps_a_customer_across_a_crash() {
+    let folder = tempfile::tempdir().unwrap();
+    let start = || {
+        let mut command = example("billing_service");
+        command
+            .env("LISTEN", "127.0.0.1:0")
+            .env("STORE_URL", "sqlite:billing.db")
+            .current_dir(&folder);
+        Program::start(command)
+    };
+    let mut first = start();
+    let line = first.expect("listening on ");
+    let mut stream = TcpStream::connect(line.rsplit(' ').next().unwrap()).unwrap();
+    let head =
+        "PUT /customers/ada/950 HTTP/1.1\r\nHost: test\r\nConnection: close\r\nContent-Length: 11";
+    write!(stream, "{head}\r\n\r\n* * * * * *").unwrap();
+    let response = std::io::read_to_string(stream).unwrap();
+    assert!(response.starts_with("HTTP/1.1 200"), "{response}");
+    first.send(Signal::KILL);
+    assert_eq!(first.exit_code(), 137);
+
+    let mut second = start();
+    second.expect(r#"charge "ada" 950 cents"#);
+    second.send(Signal::INT);
+    assert_eq!(second.exit_code(), 0);
+}

@@ -9,6 +9,7 @@ mod durability;
 #[cfg(unix)]
 mod faults;
 mod fixture;
+mod full_disk;
 mod gates;
 mod opening;
 mod outages;
