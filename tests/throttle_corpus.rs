@@ -229,7 +229,7 @@ async fn batch(settings: Settings, jobs: Vec<Job>, recorder: Recorder) {
     };
     let read = async {
         for number in 0.. {
-            for id in batches.next().await.unwrap() {
+            for id in batches.recv().await.unwrap() {
                 recorder.note(&id, |it| {
                     (it.start_ms, it.batch) = (recorder.now(), Some(number))
                 });
