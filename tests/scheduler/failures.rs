@@ -174,3 +174,14 @@ async fn removing_a_job_ends_its_wait_for_a_retry() -> Result {
     assert_eq!(stage.scheduler.overview().await?.waiting, 0);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_has_not_begun_goes_with_its_job() -> Result {
+    let mut stage = Stage::new();
+    stage.start([stage.job("a", 0)]).await?;
+    let run = stage.scheduler.enqueue("a").await?;
+    stage.scheduler.remove_job("a").await?;
+    assert_eq!(run.outcome().await?, Outcome::Cancelled);
+    assert_eq!(stage.diary.take(), "");
+    Ok(())
+}

@@ -49,9 +49,11 @@ async fn main() -> Result {
         churn(scheduler, services, address, token)
     }));
 
-    // A crash that falls due during shutdown is not restarted, and fails the run.
-    if let Err(error) = host.run_until(report(minutes)).await {
-        println!("{error}");
+    let mut has_lasted = false;
+    let result = host.run_until(async { report(minutes).await; has_lasted = true; }).await;
+    // The crashes and the churn go on during shutdown, so only an early end is a failure.
+    if !has_lasted {
+        result?;
     }
     Ok(std::fs::remove_dir_all(folder)?)
 }

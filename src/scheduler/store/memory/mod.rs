@@ -10,6 +10,7 @@ mod roster;
 mod runs;
 pub(crate) mod shell;
 mod slots;
+mod ticks;
 mod time;
 mod timetable;
 mod waiting;
