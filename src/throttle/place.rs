@@ -44,7 +44,7 @@ impl<'a> Place<'a> {
         let shared = self.shared;
         let mut needs_timer = None;
         let outcome = shared.update(|state, timers| {
-            if self.ticket.is_some() || !state.is_sure_to_queue(call) {
+            if !state.skip_clock(self.ticket, call) {
                 state.advance(shared.now());
             }
             let outcome = self.take_turn(state, call, waker);

@@ -11,6 +11,8 @@
 //!    goes on without it.
 //! 5. After every change, either nobody in line can be called, or a relay is under way; and `due`
 //!    is when time alone may alter that.
+//! 6. A start is dated no earlier than it happened. One that skips the clock is dated to the next
+//!    reading.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -112,10 +114,13 @@ impl State {
         self.pace.advance(now);
     }
 
-    /// Whether [`arrive`](Self::arrive) will put that call behind others, whatever the time.
+    /// Whether that call's turn comes out the same whatever the time, which then need not be told.
     #[inline]
-    pub(super) fn is_sure_to_queue(&self, call: &Call) -> bool {
-        self.admission.queue.has_any_ahead_of(call.priority) && self.limits().queue.is_none()
+    pub(super) fn skip_clock(&mut self, ticket: Option<Ticket>, call: &Call) -> bool {
+        let is_sure_to_queue = ticket.is_none()
+            && self.admission.queue.has_any_ahead_of(call.priority)
+            && self.limits().queue.is_none();
+        is_sure_to_queue || self.pace.skip_clock(call.weight, self.promised())
     }
 
     /// A new call comes. Without a waker it will not wait.
