@@ -135,7 +135,7 @@ pub(crate) async fn main() -> Result {
         fence,
     });
     host.add_hosted_service(poller)
-        .restart_in_place(Restart::on_failure().unlimited());
+        .restart(Restart::on_failure().unlimited());
 
     let app = Router::new()
         .route("/customers", get(list))

@@ -1,16 +1,21 @@
 //! A service that runs on one node at a time.
 
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::Context;
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::gate::Gate;
 use crate::host::context::HostContext;
 use crate::host::error::Cancelled;
+use crate::host::factory::factory;
 use crate::host::service::BackgroundService;
+use crate::host::spec::{IntoService, Spec, kind};
 use crate::scheduler::engine::Engine;
 use crate::scheduler::name::check_name;
 use crate::scheduler::store::gate::{Hold, Rule};
@@ -39,26 +44,29 @@ impl fmt::Display for FencingToken {
 ///
 /// Each term gets a fresh service, which is started, executed and stopped. Its token fires at
 /// shutdown, or when the node cannot renew its lease; in that case it is dropped a fifth of the
-/// lease later, before another node may begin. When it returns or fails, the next node has its turn.
+/// lease later, before another node may begin.
+///
+/// When the service returns or fails, the next node has its turn. As with any service, a failure
+/// also stops this host by default; with `restart`, the node stands by again instead.
 ///
 /// ```
 /// use hostling::cluster::Singleton;
-/// use hostling::{Host, service_fn};
+/// use hostling::{Host, Restart};
 ///
-/// Host::new().add_hosted_service(Singleton::new("poller", |fence| {
-///     service_fn("poller", move |token| async move {
-///         println!("polling, in term {fence}");
-///         token.cancelled().await;
-///         Ok(())
-///     })
-/// }));
+/// let poller = Singleton::from_fn("poller", |fence, token| async move {
+///     println!("polling, in term {fence}");
+///     token.cancelled().await;
+///     Ok(())
+/// });
+/// Host::new().add_hosted_service(poller).restart(Restart::on_failure());
 /// ```
 #[must_use = "a service does nothing until it is added to a host"]
 pub struct Singleton {
     name: String,
-    make: Box<dyn FnMut(FencingToken) -> Box<dyn BackgroundService> + Send>,
-    host: Option<(HostContext, Gate)>,
+    make: Maker,
 }
+
+type Maker = Arc<Mutex<dyn FnMut(FencingToken) -> Box<dyn BackgroundService> + Send>>;
 
 impl Singleton {
     /// Nodes that use the same `name` stand in for each other. It is the service's name too.
@@ -66,16 +74,64 @@ impl Singleton {
         name: impl Into<String>,
         mut make: impl FnMut(FencingToken) -> S + Send + 'static,
     ) -> Self {
+        let make = move |fence| Box::new(make(fence)) as Box<dyn BackgroundService>;
         Self {
             name: name.into(),
-            make: Box::new(move |fence| Box::new(make(fence))),
-            host: None,
+            make: Arc::new(Mutex::new(make)),
         }
+    }
+
+    /// A singleton that calls `term` for each term, with a token that means "please stop".
+    pub fn from_fn<F, Fut>(name: impl Into<String>, mut term: F) -> Self
+    where
+        F: FnMut(FencingToken, CancellationToken) -> Fut + Send + 'static,
+        Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        Self::new(name, move |fence| {
+            let stop = CancellationToken::new();
+            let work = Box::pin(term(fence, stop.clone()));
+            Term { work, stop }
+        })
     }
 }
 
+impl IntoService<kind::Fresh<kind::Background>> for Singleton {
+    fn into_spec(self) -> Spec {
+        let candidate = move || Candidate {
+            name: self.name.clone(),
+            make: self.make.clone(),
+            host: None,
+        };
+        factory(candidate).into_spec()
+    }
+}
+
+/// One call of a closure, as a service.
+struct Term {
+    work: BoxFuture<'static, anyhow::Result<()>>,
+    stop: CancellationToken,
+}
+
 #[async_trait]
-impl BackgroundService for Singleton {
+impl BackgroundService for Term {
+    async fn execute(&mut self, token: CancellationToken) -> anyhow::Result<()> {
+        if let Some(result) = token.run_until_cancelled(&mut self.work).await {
+            return result;
+        }
+        self.stop.cancel();
+        (&mut self.work).await
+    }
+}
+
+/// This node's part in a singleton: standing by, and serving its terms.
+struct Candidate {
+    name: String,
+    make: Maker,
+    host: Option<(HostContext, Gate)>,
+}
+
+#[async_trait]
+impl BackgroundService for Candidate {
     fn name(&self) -> String {
         self.name.clone()
     }
@@ -99,15 +155,15 @@ impl BackgroundService for Singleton {
             .as_ref()
             .context("it was not attached to a host")?;
         while let Some(Some(hold)) = token.run_until_cancelled(gate.pass()).await {
-            let (service, fence) = (self.name.as_str(), FencingToken(hold.token));
-            tracing::info!(service, %fence, "this node runs the singleton");
-            let mut instance = (self.make)(fence);
+            let fence = FencingToken(hold.token);
+            tracing::info!(%fence, "this node runs the singleton");
+            let mut instance = (self.make.lock())(fence);
             instance.attach(context);
             serve_term(instance, &hold, &token, context).await?;
             if !hold.lost.is_cancelled() {
                 break;
             }
-            tracing::warn!(service, %fence, "this node has lost the singleton, and stands by");
+            tracing::warn!(%fence, "this node has lost the singleton, and stands by");
         }
         Ok(())
     }

@@ -108,7 +108,16 @@ impl ClusterThrottle {
     ///
     /// Dropping the future gives up its place, waiting or running.
     pub async fn run<F: Future>(&self, work: F) -> Result<F::Output, ClusterThrottleError> {
-        let permit = self.acquire().await?;
+        self.run_with(Priority::default(), work).await
+    }
+
+    /// Like [`run`](Self::run), ahead of this node's less urgent calls.
+    pub async fn run_with<F: Future>(
+        &self,
+        priority: Priority,
+        work: F,
+    ) -> Result<F::Output, ClusterThrottleError> {
+        let permit = self.acquire_with(priority).await?;
         let output = permit.hold.lost.run_until_cancelled(work).await;
         output.ok_or(ClusterThrottleError::Lost)
     }

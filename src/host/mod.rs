@@ -28,7 +28,7 @@ mod restart;
 pub(crate) mod service;
 mod service_fn;
 mod signals;
-mod spec;
+pub(crate) mod spec;
 mod supervision;
 mod supervisor;
 #[cfg(all(unix, feature = "systemd"))]

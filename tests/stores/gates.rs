@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use hostling::cluster::{ClusterThrottle, ClusterThrottleError, Singleton};
 use hostling::scheduler::Store;
 use hostling::throttle::{Limits, Rate};
-use hostling::{CancellationToken, Result, service_fn};
+use hostling::{Restart, Result};
 
 use crate::conformance::rig::{HOUR, Rig, ms};
 use crate::fixture::Fixture;
@@ -15,6 +15,7 @@ use crate::support::{Gauge, LEASE, Log, message, on_both_databases};
 on_both_databases!(
     a_singleton_runs_on_one_node_and_is_handed_over,
     a_singleton_fails_over_with_a_greater_token,
+    a_singleton_that_fails_can_stand_by_again,
     a_throttles_concurrency_is_cluster_wide,
     a_throttles_rate_is_cluster_wide,
     jobs_share_a_cluster_throttle,
@@ -30,17 +31,14 @@ pub enum Term {
 pub async fn node_with_singleton(store: Store, terms: &Log<Term>) -> Result<Rig> {
     let (mut node, terms) = (Rig::new(store), terms.clone());
     node.host
-        .add_hosted_service(Singleton::new("poller", move |fence| {
+        .add_hosted_service(Singleton::from_fn("poller", move |fence, token| {
             let terms = terms.clone();
-            service_fn("poller", move |token: CancellationToken| {
-                let terms = terms.clone();
-                async move {
-                    terms.add(Term::Began(fence.get()));
-                    token.cancelled().await;
-                    terms.add(Term::Ended(fence.get()));
-                    Ok(())
-                }
-            })
+            async move {
+                terms.add(Term::Began(fence.get()));
+                token.cancelled().await;
+                terms.add(Term::Ended(fence.get()));
+                Ok(())
+            }
         }));
     node.start([]).await?;
     Ok(node)
@@ -71,6 +69,24 @@ pub async fn a_singleton_fails_over_with_a_greater_token(fixture: &Fixture) -> R
     let _survives = node_with_singleton(fixture.store().lease(LEASE)?, &terms).await?;
     drop(dies);
     crate::support::eventually(async || Ok(terms.all().contains(&Term::Began(2)))).await
+}
+
+async fn a_singleton_that_fails_can_stand_by_again(fixture: &Fixture) -> Result {
+    let (mut node, terms) = (Rig::new(fixture.store()), Log::new());
+    let log = terms.clone();
+    let flaky = Singleton::from_fn("flaky", move |fence, _| {
+        log.add(fence.get());
+        async move {
+            assert!(fence.get() > 1, "the first term goes wrong");
+            Ok(())
+        }
+    });
+    node.host
+        .add_hosted_service(flaky)
+        .restart(Restart::on_failure());
+    node.start([]).await?;
+    assert_eq!(terms.reaches(2).await, [1, 2]);
+    Ok(node.host.stop().await?)
 }
 
 async fn node_with_throttle(store: Store, limits: &Limits) -> Result<(Rig, ClusterThrottle)> {

@@ -12,9 +12,7 @@ use hostling::scheduler::{
     JobContext, JobSpec, Overlap, Query, RunRequest, Scheduler, Store, Trigger, blocking,
 };
 use hostling::throttle::{Limits, Rate, Throttle, ThrottleGroup};
-use hostling::{
-    CancellationToken, Host, Restart, Result, Services, async_trait, factory, service_fn,
-};
+use hostling::{CancellationToken, Host, Restart, Result, Services, async_trait, service_fn};
 use hostling_benches::resident_bytes;
 use tokio::time::sleep;
 
@@ -42,7 +40,7 @@ async fn main() -> Result {
     host.add_hosted_service(mailbox.factory(Echo::default))
         .restart(restart());
     let term = |_| service_fn("term", |_| work(20));
-    host.add_hosted_service(factory(move || Singleton::new("singleton", term)))
+    host.add_hosted_service(Singleton::new("singleton", term))
         .restart(restart());
     let services = host.services();
     host.add_hosted_service(service_fn("churn", |token| {
