@@ -115,7 +115,7 @@ async fn list(State(scheduler): State<Scheduler>) -> Answer<String> {
 }
 
 #[tokio::main]
-pub(crate) async fn main() -> Result {
+async fn main() -> Result {
     let mut host = Host::new();
     let url = env::var("STORE_URL").unwrap_or_else(|_| "memory".to_owned());
     host.store(Store::open(&url)?)?;

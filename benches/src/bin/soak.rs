@@ -48,7 +48,12 @@ async fn main() -> Result {
     }));
 
     let mut has_lasted = false;
-    let result = host.run_until(async { report(minutes).await; has_lasted = true; }).await;
+    let result = host
+        .run_until(async {
+            report(minutes).await;
+            has_lasted = true;
+        })
+        .await;
     // The crashes and the churn go on during shutdown, so only an early end is a failure.
     if !has_lasted {
         result?;
