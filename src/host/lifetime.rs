@@ -121,6 +121,13 @@ impl Lifetime {
             .unwrap_or_else(|| alarm::deadline(Instant::now(), self.shutdown_timeout()))
     }
 
+    /// Four fifths of the way from now to the [stop deadline](Self::stop_deadline). Work that is
+    /// drained ends by then, which leaves the last fifth to the services that it was using.
+    pub(crate) fn drain_deadline(&self) -> Instant {
+        let deadline = self.stop_deadline();
+        deadline - deadline.saturating_duration_since(Instant::now()) / 5
+    }
+
     /// The token of the calls of start-up. A stop request fires it, unless start-up is over.
     pub(super) fn start_token(&self) -> &CancellationToken {
         &self.shared.abandon_start

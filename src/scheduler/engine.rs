@@ -133,9 +133,8 @@ impl Engine {
     /// Asks every run to stop, and gives the deadline for those that have no service of their own.
     fn begin_stopping(&self) -> Instant {
         *self.drain_deadline.get_or_init(|| {
-            let (now, deadline) = (Instant::now(), self.runner().lifetime.stop_deadline());
-            // The last fifth is for the services that the runs were using.
-            let drained_by = now + (deadline - now) / 5 * 4;
+            let lifetime = &self.runner().lifetime;
+            let (deadline, drained_by) = (lifetime.stop_deadline(), lifetime.drain_deadline());
             self.advance(Stage::Stopping);
             self.runner().return_waiting();
             for run in self.runner().admitted(|_| true) {

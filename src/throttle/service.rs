@@ -1,7 +1,6 @@
 //! A throttle that shuts down with its host.
 
 use async_trait::async_trait;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -65,9 +64,8 @@ impl HostedService for ThrottleService {
     async fn stopping(&mut self, _: CancellationToken) -> Result<()> {
         if self.backlog == Backlog::Drop {
             self.throttle.close(Backlog::Drop);
-        } else if let Some(deadline) = self.lifetime.as_ref().and_then(Lifetime::shutdown_deadline)
-        {
-            let cutoff = deadline - deadline.saturating_duration_since(Instant::now()) / 5;
+        } else if let Some(lifetime) = self.lifetime.as_ref().filter(|it| it.is_stopping()) {
+            let cutoff = lifetime.drain_deadline();
             let throttle = self.throttle.clone();
             self.end_of_drain = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                 sleep_until(cutoff).await;

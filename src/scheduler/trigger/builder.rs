@@ -204,7 +204,7 @@ impl Trigger {
             if self.settings.jitter > MAX_JITTER {
                 return Err("the jitter is longer than a year".into());
             }
-            if self.timing.arm(now).is_none() && !self.timing.has_ended(now) {
+            if self.timing.can_never_fire(now) {
                 return Err(format!("it can never fire ({self})"));
             }
             Ok(())

@@ -168,12 +168,10 @@ impl Timing {
         self.first_allowed(later(end, delay)?, Some)
     }
 
-    /// Whether it has no tick left only because time has passed: it would have had one once.
-    pub(super) fn has_ended(&self, now: Timestamp) -> bool {
-        self.arm(now).is_none()
-            && self
-                .arm(Timestamp::UNIX_EPOCH)
-                .is_some_and(|first| first.next < now)
+    /// Whether it has no tick left, and not merely because time has passed.
+    pub(super) fn can_never_fire(&self, now: Timestamp) -> bool {
+        let had_a_tick = || (self.arm(Timestamp::UNIX_EPOCH)).is_some_and(|first| first.next < now);
+        self.arm(now).is_none() && !had_a_tick()
     }
 
     fn has_start(&self) -> bool {
