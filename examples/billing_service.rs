@@ -121,7 +121,7 @@ async fn main() -> Result {
     host.store(Store::open(&url)?)?;
     let scheduler = host.scheduler();
 
-    let limits = Limits::new().concurrency(4).rate(Rate::per_second(10));
+    let limits = Limits::new().max_concurrency(4).rate(Rate::per_second(10));
     let payments = Payments(ClusterThrottle::register(&scheduler, "payments", limits)?);
 
     let charge = JobSpec::new(CHARGE, with_state(payments.clone(), charge));

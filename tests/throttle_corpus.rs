@@ -147,7 +147,7 @@ fn limits(settings: &Settings) -> Limits {
         reservoir
     });
     Limits::new()
-        .concurrency(number("max_concurrent"))
+        .max_concurrency(number("max_concurrent"))
         .spacing(spacing)
         .reservoir(reservoir)
         .queue(number("high_water").map(|max| max as usize), overflow)

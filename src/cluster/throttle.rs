@@ -25,7 +25,7 @@ use crate::throttle::priority::Priority;
 ///
 /// # #[tokio::main] async fn main() -> hostling::Result {
 /// let mut host = Host::new();
-/// let limits = Limits::new().concurrency(4).rate(Rate::per_second(10));
+/// let limits = Limits::new().max_concurrency(4).rate(Rate::per_second(10));
 /// let api = ClusterThrottle::register(&host.scheduler(), "api", limits)?;
 /// host.start().await?;
 /// assert_eq!(api.run(async { 6 * 7 }).await?, 42);
@@ -78,13 +78,15 @@ impl ClusterThrottle {
         let refuse = |problem: &dyn fmt::Display| {
             SchedulerError::InvalidSetup(format!("cluster throttle {name:?}: {problem}"))
         };
-        if limits != (Limits::new().concurrency(limits.concurrency)).rate(limits.rate) {
-            return Err(refuse(&"only `concurrency` and `rate` can be cluster-wide"));
+        if limits != (Limits::new().max_concurrency(limits.max_concurrency)).rate(limits.rate) {
+            return Err(refuse(
+                &"only `max_concurrency` and `rate` can be cluster-wide",
+            ));
         }
         let local = Throttle::new(limits.clone()).map_err(|error| refuse(&error))?;
-        let turnstile = Throttle::new(Limits::new().concurrency(1));
+        let turnstile = Throttle::new(Limits::new().max_concurrency(1));
         let rule = Rule {
-            limit: limits.concurrency,
+            limit: limits.max_concurrency,
             rate: limits.rate.map(|rate| rate.bucket()),
         };
         let entrance = Arc::new(Entrance {

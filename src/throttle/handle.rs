@@ -67,7 +67,7 @@ impl Throttle {
     /// use hostling::throttle::{Limits, Throttle};
     ///
     /// # #[tokio::main] async fn main() -> hostling::Result {
-    /// let throttle = Throttle::new(Limits::new().concurrency(2))?;
+    /// let throttle = Throttle::new(Limits::new().max_concurrency(2))?;
     /// let name = String::from("world");
     /// assert_eq!(throttle.run(async { name.len() }).await?, 5);
     /// # Ok(()) }
@@ -171,7 +171,7 @@ impl Throttle {
     /// ```
     /// # use hostling::throttle::{Limits, Throttle};
     /// # let throttle = Throttle::new(Limits::new())?;
-    /// throttle.set_limits(throttle.limits().concurrency(8))?;
+    /// throttle.set_limits(throttle.limits().max_concurrency(8))?;
     /// # hostling::Result::<()>::Ok(())
     /// ```
     pub fn set_limits(&self, limits: Limits) -> Result<(), LimitsError> {

@@ -20,7 +20,7 @@ use crate::clock::alarm::FOREVER;
 /// ```
 /// use hostling::throttle::{Limits, Rate};
 ///
-/// let limits = Limits::new().concurrency(4).rate(Rate::per_second(10).burst(5));
+/// let limits = Limits::new().max_concurrency(4).rate(Rate::per_second(10).burst(5));
 /// assert_eq!(limits.to_string(), "4 at once, 10 per 1s in bursts of 5");
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ use crate::clock::alarm::FOREVER;
 #[must_use]
 pub struct Limits {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) concurrency: Option<u32>,
+    pub(crate) max_concurrency: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) spacing: Option<Duration>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,8 +74,8 @@ impl Limits {
     }
 
     /// Caps the total weight of the calls running at once. `None` removes the cap.
-    pub fn concurrency(mut self, max: impl Into<Option<u32>>) -> Self {
-        self.concurrency = max.into();
+    pub fn max_concurrency(mut self, max: impl Into<Option<u32>>) -> Self {
+        self.max_concurrency = max.into();
         self
     }
 
@@ -111,8 +111,8 @@ impl Limits {
 
     /// Checks that a throttle would accept these limits, and names the first setting it would not.
     pub fn validate(&self) -> Result<(), LimitsError> {
-        if let Some(max) = self.concurrency {
-            LimitsError::at_least_one("concurrency", max.into())?;
+        if let Some(max) = self.max_concurrency {
+            LimitsError::at_least_one("max_concurrency", max.into())?;
         }
         if let Some(rate) = self.rate {
             validate_rate(rate)?;
@@ -137,7 +137,7 @@ impl Limits {
     pub(super) fn max_weight(&self) -> u64 {
         let burst = self.rate.map(|rate| rate.bucket().burst);
         let window = self.window.map(|window| window.count.into());
-        let caps = [self.concurrency.map(u64::from), burst, window];
+        let caps = [self.max_concurrency.map(u64::from), burst, window];
         caps.into_iter().flatten().min().unwrap_or(u64::MAX)
     }
 
@@ -176,7 +176,7 @@ fn validate_period(setting: &'static str, period: Duration) -> Result<(), Limits
 impl fmt::Display for Limits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = [
-            self.concurrency.map(|max| format!("{max} at once")),
+            self.max_concurrency.map(|max| format!("{max} at once")),
             self.spacing.map(|gap| format!("{gap:?} apart")),
             self.rate.map(|rate| rate.to_string()),
             (self.window).map(|Window { count, per }| format!("{count} in any {per:?}")),

@@ -7,7 +7,7 @@
 //! use hostling::throttle::{Limits, Rate, Throttle};
 //!
 //! # #[tokio::main] async fn main() -> hostling::Result {
-//! let api = Throttle::new(Limits::new().concurrency(4).rate(Rate::per_second(10)))?;
+//! let api = Throttle::new(Limits::new().max_concurrency(4).rate(Rate::per_second(10)))?;
 //! let answer = api.run(async { 6 * 7 }).await?;
 //! assert_eq!(answer, 42);
 //! # Ok(()) }

@@ -23,7 +23,7 @@ use crate::host::service::HostedService;
 /// use hostling::Host;
 /// use hostling::throttle::{Backlog, Limits, Throttle, ThrottleService};
 ///
-/// let api = Throttle::new(Limits::new().concurrency(4))?;
+/// let api = Throttle::new(Limits::new().max_concurrency(4))?;
 /// let mut host = Host::new();
 /// host.add_hosted_service(ThrottleService::new(api.clone(), Backlog::Drain));
 /// # hostling::Result::<()>::Ok(())

@@ -89,7 +89,7 @@ pub(super) struct State {
 impl State {
     pub(super) fn new(limits: Arc<Limits>) -> Self {
         Self {
-            admission: Admission::new(limits.concurrency),
+            admission: Admission::new(limits.max_concurrency),
             timed: limits.is_paced(),
             pace: Pace::new(limits),
             closed: false,
@@ -261,7 +261,7 @@ impl State {
         if !matches!(limits.queue, Some(it) if matches!(it.overflow, Overflow::Block { .. })) {
             self.blocked_until = 0;
         }
-        self.admission.set_limit(limits.concurrency);
+        self.admission.set_limit(limits.max_concurrency);
         self.pace.set_limits(limits);
         self.call_waiters(0);
     }

@@ -97,7 +97,11 @@ async fn node_with_throttle(store: Store, limits: &Limits) -> Result<(Rig, Clust
 }
 
 async fn a_throttles_concurrency_is_cluster_wide(fixture: &Fixture) -> Result {
-    let (limits, gauge, order) = (Limits::new().concurrency(2), Gauge::default(), Log::new());
+    let (limits, gauge, order) = (
+        Limits::new().max_concurrency(2),
+        Gauge::default(),
+        Log::new(),
+    );
     let nodes = try_join_all([0, 1].map(|_| node_with_throttle(fixture.store(), &limits))).await?;
     let call = async |number: usize| {
         nodes[number % 2].1.run(gauge.occupy(ms(50))).await?;
@@ -126,7 +130,11 @@ async fn a_throttles_rate_is_cluster_wide(fixture: &Fixture) -> Result {
 }
 
 async fn jobs_share_a_cluster_throttle(fixture: &Fixture) -> Result {
-    let (limits, gauge, mut nodes) = (Limits::new().concurrency(1), Gauge::default(), Vec::new());
+    let (limits, gauge, mut nodes) = (
+        Limits::new().max_concurrency(1),
+        Gauge::default(),
+        Vec::new(),
+    );
     for key in ["a", "b"] {
         let (node, _) = node_with_throttle(fixture.store(), &limits).await?;
         node.scheduler
@@ -142,7 +150,10 @@ async fn jobs_share_a_cluster_throttle(fixture: &Fixture) -> Result {
 }
 
 async fn a_dead_nodes_permit_is_freed(fixture: &Fixture) -> Result {
-    let (limits, store) = (Limits::new().concurrency(1), fixture.store().lease(LEASE)?);
+    let (limits, store) = (
+        Limits::new().max_concurrency(1),
+        fixture.store().lease(LEASE)?,
+    );
     let (dies, held) = node_with_throttle(store.clone(), &limits).await?;
     let (_survives, waits) = node_with_throttle(store, &limits).await?;
     let permit = held.acquire().await?;
@@ -155,7 +166,8 @@ async fn a_dead_nodes_permit_is_freed(fixture: &Fixture) -> Result {
 async fn a_host_without_a_database_is_a_cluster_of_one() -> Result {
     let terms = Log::new();
     let node = node_with_singleton(Store::default(), &terms).await?;
-    let throttle = ClusterThrottle::register(&node.scheduler, "api", Limits::new().concurrency(1))?;
+    let throttle =
+        ClusterThrottle::register(&node.scheduler, "api", Limits::new().max_concurrency(1))?;
     let gauge = Gauge::default();
     try_join_all([0; 3].map(|_| throttle.run(gauge.occupy(ms(5))))).await?;
     assert_eq!(
@@ -174,5 +186,5 @@ async fn a_host_without_a_database_is_a_cluster_of_one() -> Result {
 fn a_limit_that_would_hold_for_one_node_only_is_refused() {
     let scheduler = hostling::Host::new().scheduler();
     let refused = ClusterThrottle::register(&scheduler, "api", Limits::new().spacing(HOUR));
-    assert!(message(refused.unwrap_err()).contains("only `concurrency` and `rate`"));
+    assert!(message(refused.unwrap_err()).contains("only `max_concurrency` and `rate`"));
 }

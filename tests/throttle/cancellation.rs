@@ -11,7 +11,7 @@ use crate::support::{counts, ms, queued, since, submit, throttle, waits};
 
 #[tokio::test(start_paused = true)]
 async fn dropping_a_waiter_frees_its_place_at_once() {
-    let throttle = throttle(Limits::new().concurrency(2));
+    let throttle = throttle(Limits::new().max_concurrency(2));
     let _held = throttle.acquire().await.unwrap();
     let heavy = queued(throttle.acquire_with(Call::new().weight(2)));
     let light = submit(&throttle, Call::new(), 0);
@@ -23,7 +23,11 @@ async fn dropping_a_waiter_frees_its_place_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_waiter_dropped_after_its_turn_came_passes_it_on_and_uses_nothing() {
-    let throttle = throttle(Limits::new().concurrency(1).reservoir(Reservoir::new(2)));
+    let throttle = throttle(
+        Limits::new()
+            .max_concurrency(1)
+            .reservoir(Reservoir::new(2)),
+    );
     let held = throttle.acquire().await.unwrap();
     let first = queued(throttle.acquire());
     let second = submit(&throttle, Call::new(), 0);
@@ -35,7 +39,7 @@ async fn a_waiter_dropped_after_its_turn_came_passes_it_on_and_uses_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn dropping_a_running_call_frees_its_place_at_once() {
-    let throttle = throttle(Limits::new().concurrency(1));
+    let throttle = throttle(Limits::new().max_concurrency(1));
     let running = queued(throttle.run(pending::<()>()));
     assert_eq!(counts(&throttle), (0, 1));
     drop(running);
@@ -44,7 +48,7 @@ async fn dropping_a_running_call_frees_its_place_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_panic_frees_the_place_even_if_the_future_is_kept() {
-    let throttle = throttle(Limits::new().concurrency(1));
+    let throttle = throttle(Limits::new().max_concurrency(1));
     let mut call = pin!(throttle.run(async { panic!("on purpose") }));
     assert!(AssertUnwindSafe(&mut call).catch_unwind().await.is_err());
     assert!(throttle.try_acquire().is_ok());
@@ -52,7 +56,7 @@ async fn a_panic_frees_the_place_even_if_the_future_is_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_timeout_leaves_the_queue_and_does_not_limit_the_run() {
-    let throttle = throttle(Limits::new().concurrency(1));
+    let throttle = throttle(Limits::new().max_concurrency(1));
     let impatient = Call::new().wait_timeout(ms(100));
     let calls = [50, 500, 0].map(|millis| submit(&throttle, impatient, millis));
     sleep(ms(101)).await;
@@ -64,7 +68,7 @@ async fn a_wait_timeout_leaves_the_queue_and_does_not_limit_the_run() {
 
 #[tokio::test(start_paused = true)]
 async fn work_that_runs_too_long_is_cancelled() {
-    let throttle = throttle(Limits::new().concurrency(1));
+    let throttle = throttle(Limits::new().max_concurrency(1));
     let (origin, resource) = (Instant::now(), Arc::new(()));
     let held = Arc::clone(&resource);
     let work = async move {
@@ -79,7 +83,7 @@ async fn work_that_runs_too_long_is_cancelled() {
 
 #[tokio::test(start_paused = true)]
 async fn a_permit_outlives_the_handle_and_moves_to_another_thread() {
-    let parent = throttle(Limits::new().concurrency(1));
+    let parent = throttle(Limits::new().max_concurrency(1));
     let permit = parent.child(Limits::new()).unwrap().try_acquire().unwrap();
     let next = queued(parent.acquire());
     std::thread::spawn(move || drop(permit)).join().unwrap();

@@ -15,7 +15,7 @@ async fn waiting_on_a_parent_does_not_bunch_starts_inside_the_childs_spacing() {
 async fn every_ancestor_limits_a_call() {
     let top = throttle(Limits::new().window(3, ms(1000)));
     let middle = top.child(Limits::new().spacing(ms(10))).unwrap();
-    let bottom = middle.child(Limits::new().concurrency(2)).unwrap();
+    let bottom = middle.child(Limits::new().max_concurrency(2)).unwrap();
     let calls = [100; 4].map(|millis| submit(&bottom, Call::new(), millis));
     assert_eq!(waits(calls).await, [0, 10, 100, 1000]);
     assert_eq!([&top, &middle, &bottom].map(counts), [(0, 0); 3]);
@@ -23,7 +23,7 @@ async fn every_ancestor_limits_a_call() {
 
 #[tokio::test(start_paused = true)]
 async fn pausing_a_child_holds_back_calls_that_already_wait_in_the_parent() {
-    let parent = throttle(Limits::new().concurrency(1));
+    let parent = throttle(Limits::new().max_concurrency(1));
     let child = parent.child(Limits::new()).unwrap();
     let calls = [(&parent, 100), (&child, 0), (&parent, 0)];
     let calls = calls.map(|(throttle, millis)| submit(throttle, Call::new(), millis));
@@ -34,7 +34,11 @@ async fn pausing_a_child_holds_back_calls_that_already_wait_in_the_parent() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_that_the_parent_refuses_costs_the_child_nothing() {
-    let parent = throttle(Limits::new().concurrency(1).queue(0, Overflow::RefuseNew));
+    let parent = throttle(
+        Limits::new()
+            .max_concurrency(1)
+            .queue(0, Overflow::RefuseNew),
+    );
     let child = (parent.child(Limits::new().reservoir(Reservoir::new(1)))).unwrap();
     let held = parent.acquire().await.unwrap();
     assert_eq!(child.acquire().await.unwrap_err(), ThrottleError::QueueFull);
@@ -45,7 +49,7 @@ async fn a_call_that_the_parent_refuses_costs_the_child_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_leaves_the_parent_when_it_is_dropped_or_the_child_shuts_down() {
-    let parent = throttle(Limits::new().concurrency(1));
+    let parent = throttle(Limits::new().max_concurrency(1));
     let child = parent.child(Limits::new()).unwrap();
     let _held = parent.acquire().await.unwrap();
     drop(queued(child.acquire()));

@@ -9,8 +9,8 @@ fn group(limits: Limits) -> ThrottleGroup<String> {
 
 #[tokio::test(start_paused = true)]
 async fn keys_have_their_own_limits_and_share_the_parents() {
-    let parent = throttle(Limits::new().concurrency(2));
-    let group = ThrottleGroup::under(&parent, Limits::new().concurrency(1)).unwrap();
+    let parent = throttle(Limits::new().max_concurrency(2));
+    let group = ThrottleGroup::under(&parent, Limits::new().max_concurrency(1)).unwrap();
     let calls = [1, 1, 2, 3].map(|key| submit(&group.get(&key), Call::new(), 100));
     assert_eq!(waits(calls).await, [0, 100, 0, 100]);
 }
@@ -37,7 +37,7 @@ async fn a_spent_key_is_kept_until_it_has_refilled() {
 
 #[tokio::test(start_paused = true)]
 async fn a_key_that_is_busy_held_paused_or_customised_is_kept() {
-    let group = group(Limits::new().concurrency(1));
+    let group = group(Limits::new().max_concurrency(1));
     let permit = group.get("busy").try_acquire().unwrap();
     let handle = group.get("held");
     group.get("paused").pause_for(ms(15_000));
@@ -51,7 +51,7 @@ async fn a_key_that_is_busy_held_paused_or_customised_is_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn new_limits_reach_present_and_future_keys_but_not_customised_ones() {
-    let limit = |max| Limits::new().concurrency(max);
+    let limit = |max| Limits::new().max_concurrency(max);
     let group = group(limit(1));
     drop(group.get("present"));
     group.get("customised").set_limits(limit(9)).unwrap();

@@ -20,7 +20,7 @@ async fn run_briefly(host: Host) -> u64 {
 
 #[tokio::test(start_paused = true)]
 async fn a_draining_throttle_holds_the_host_until_its_last_call_ends() {
-    let throttle = throttle(Limits::new().concurrency(1));
+    let throttle = throttle(Limits::new().max_concurrency(1));
     let calls = [1000; 3].map(|millis| submit(&throttle, Call::new(), millis));
     assert_eq!(run_briefly(host(&throttle, Backlog::Drain)).await, 3000);
     assert_eq!(waits(calls).await, [0, 1000, 2000]);
@@ -29,7 +29,7 @@ async fn a_draining_throttle_holds_the_host_until_its_last_call_ends() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dropping_throttle_refuses_its_waiters_and_awaits_running_calls() {
-    let throttle = throttle(Limits::new().concurrency(1));
+    let throttle = throttle(Limits::new().max_concurrency(1));
     let [running, waiting] = [1000; 2].map(|millis| submit(&throttle, Call::new(), millis));
     assert_eq!(run_briefly(host(&throttle, Backlog::Drop)).await, 1000);
     assert_eq!(running.await.unwrap(), Ok(0));

@@ -9,28 +9,32 @@ async fn refills_go_on_after_a_change_of_settings() {
     let calls = submit_many(&throttle, 3);
     sleep(ms(500)).await;
     throttle
-        .set_limits(throttle.limits().concurrency(5))
+        .set_limits(throttle.limits().max_concurrency(5))
         .unwrap();
     assert_eq!(waits(calls).await, [0, 1000, 2000]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn lowering_the_limit_below_a_waiters_weight_refuses_that_waiter() {
-    let throttle = throttle(Limits::new().concurrency(3));
+    let throttle = throttle(Limits::new().max_concurrency(3));
     let [running, heavy, light] = [1, 3, 1].map(|it| submit(&throttle, Call::new().weight(it), 99));
     sleep(ms(10)).await;
-    throttle.set_limits(Limits::new().concurrency(2)).unwrap();
+    throttle
+        .set_limits(Limits::new().max_concurrency(2))
+        .unwrap();
     assert_eq!(heavy.await.unwrap(), Err(ThrottleError::TooHeavy));
     assert_eq!(waits([running, light]).await, [0, 10]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_lower_limit_binds_a_waiter_whose_turn_had_just_come() {
-    let throttle = throttle(Limits::new().concurrency(2));
+    let throttle = throttle(Limits::new().max_concurrency(2));
     let [kept, released] = [(); 2].map(|()| throttle.try_acquire().unwrap());
     let waiter = queued(throttle.acquire());
     drop(released);
-    throttle.set_limits(Limits::new().concurrency(1)).unwrap();
+    throttle
+        .set_limits(Limits::new().max_concurrency(1))
+        .unwrap();
     let waiter = queued(waiter);
     assert_eq!(counts(&throttle), (1, 1));
     drop(kept);
@@ -49,7 +53,7 @@ async fn a_new_rate_applies_to_the_backlog_and_brings_no_fresh_burst() {
 
 #[tokio::test(start_paused = true)]
 async fn spacing_added_to_a_backlog_counts_from_the_last_start() {
-    let throttle = throttle(Limits::new().concurrency(1));
+    let throttle = throttle(Limits::new().max_concurrency(1));
     let calls = [50; 3].map(|millis| submit(&throttle, Call::new(), millis));
     sleep(ms(10)).await;
     throttle.set_limits(Limits::new().spacing(ms(200))).unwrap();
@@ -58,7 +62,7 @@ async fn spacing_added_to_a_backlog_counts_from_the_last_start() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pause_holds_every_start_and_a_shorter_one_does_not_end_it() {
-    let throttle = throttle(Limits::new().concurrency(1));
+    let throttle = throttle(Limits::new().max_concurrency(1));
     let calls = [100; 3].map(|millis| submit(&throttle, Call::new(), millis));
     sleep(ms(50)).await;
     throttle.pause_for(ms(1000));

@@ -85,7 +85,7 @@ async fn a_waiter_that_is_not_polled_does_not_strand_those_behind_it() {
 
 #[tokio::test(start_paused = true)]
 async fn try_acquire_never_waits_and_overtakes_only_the_less_urgent() {
-    let throttle = throttle(Limits::new().concurrency(2));
+    let throttle = throttle(Limits::new().max_concurrency(2));
     let _held = throttle.try_acquire().unwrap();
     let _heavy = queued(throttle.acquire_with(Call::new().weight(2)));
     assert_eq!(throttle.try_acquire().unwrap_err(), ThrottleError::Busy);

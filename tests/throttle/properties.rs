@@ -18,7 +18,7 @@ const MAX_WEIGHT: u32 = 3;
 
 #[derive(Clone, Debug, Default)]
 struct Settings {
-    concurrency: Option<u32>,
+    max_concurrency: Option<u32>,
     spacing: Option<u64>,
     /// The milliseconds that earn one unit, and the burst.
     rate: Option<(u64, u32)>,
@@ -34,7 +34,7 @@ impl Settings {
         let (max, overflow) = self.queue.unzip();
         let refreshed = |(level, every)| Reservoir::new(level).refresh(level, ms(every));
         Limits::new()
-            .concurrency(self.concurrency)
+            .max_concurrency(self.max_concurrency)
             .spacing(self.spacing.map(ms))
             .rate((self.rate).map(|(per, burst)| Rate::new(1, ms(per)).burst(burst)))
             .window(count, ms(per.unwrap_or(0)))
@@ -73,8 +73,8 @@ fn settings() -> impl Strategy<Value = Settings> {
         weighted(0.2, (0..6_usize, overflow)),
     );
     parts.prop_map(
-        |(concurrency, spacing, rate, window, reservoir, queue)| Settings {
-            concurrency,
+        |(max_concurrency, spacing, rate, window, reservoir, queue)| Settings {
+            max_concurrency,
             spacing,
             rate,
             window,
@@ -118,7 +118,9 @@ impl Model {
         };
         assert!(now >= self.paused_until, "pause");
         assert!(
-            settings.concurrency.is_none_or(|max| self.running <= max),
+            settings
+                .max_concurrency
+                .is_none_or(|max| self.running <= max),
             "concurrency"
         );
         if let Some((gap, last)) = settings.spacing.zip(self.last_start) {

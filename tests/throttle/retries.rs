@@ -24,7 +24,7 @@ async fn each_attempt_is_admitted_afresh_and_the_last_error_comes_back() {
 
 #[tokio::test(start_paused = true)]
 async fn backing_off_holds_no_place_and_success_ends_the_attempts() {
-    let throttle = throttle(Limits::new().concurrency(1));
+    let throttle = throttle(Limits::new().max_concurrency(1));
     let origin = Instant::now();
     let other = submit(&throttle, Call::new(), 0);
     let mut outcomes = [Err("no"), Ok("yes")].into_iter();

@@ -53,8 +53,12 @@ fn waiters_do_not_depend_on_another_runtime_that_is_idle_or_gone() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn threads_that_race_and_cancel_keep_to_the_limit_and_leave_nothing() {
-    let parent = throttle(Limits::new().concurrency(5).rate(Rate::per_second(200_000)));
-    let child = parent.child(Limits::new().concurrency(3)).unwrap();
+    let parent = throttle(
+        Limits::new()
+            .max_concurrency(5)
+            .rate(Rate::per_second(200_000)),
+    );
+    let child = parent.child(Limits::new().max_concurrency(3)).unwrap();
     let running = Arc::new(AtomicU32::new(0));
     let tasks = (0..32).map(|task| {
         let throttle = [&parent, &child][task % 2].clone();

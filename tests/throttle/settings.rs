@@ -15,9 +15,9 @@ fn read(toml: &str) -> Result<Limits, String> {
 #[test]
 fn limits_that_cannot_work_are_refused_by_name_and_change_nothing() {
     let (none, second, stock) = (Limits::new, ms(1000), Reservoir::new(1));
-    let live = throttle(none().concurrency(3));
+    let live = throttle(none().max_concurrency(3));
     for (limits, setting) in [
-        (none().concurrency(0), "concurrency"),
+        (none().max_concurrency(0), "max_concurrency"),
         (none().rate(Rate::per_second(0)), "rate.count"),
         (none().rate(Rate::new(1, Duration::ZERO)), "rate.per"),
         (none().rate(Rate::new(1, Duration::MAX)), "rate.per"),
@@ -59,7 +59,7 @@ fn limits_that_cannot_work_are_refused_by_name_and_change_nothing() {
         );
         assert_eq!(live.set_limits(limits), Err(error));
     }
-    assert_eq!(live.limits(), none().concurrency(3));
+    assert_eq!(live.limits(), none().max_concurrency(3));
     assert!(Batcher::<()>::new(0, second).is_err());
     assert!(serde_json::from_str::<Priority>("10").is_err());
 }
@@ -67,7 +67,7 @@ fn limits_that_cannot_work_are_refused_by_name_and_change_nothing() {
 #[test]
 fn limits_are_read_from_configuration() {
     let toml = r#"
-        concurrency = 4
+        max_concurrency = 4
         spacing = "50ms"
         rate = { count = 100, per = "1m", burst = 20 }
         window = { count = 9, per = "1s" }
@@ -75,7 +75,7 @@ fn limits_are_read_from_configuration() {
         queue = { max = 3, overflow = { block = { penalty = "5s" } } }
     "#;
     let wanted = Limits::new()
-        .concurrency(4)
+        .max_concurrency(4)
         .spacing(ms(50))
         .rate(Rate::per_minute(100).burst(20))
         .window(9, ms(1000))
@@ -97,7 +97,9 @@ fn half_a_refill_or_a_misspelt_setting_is_refused() {
 #[tokio::test(start_paused = true)]
 async fn extreme_values_neither_overflow_nor_let_calls_through() {
     let reservoir = Reservoir::new(u32::MAX).increase(u32::MAX, Duration::from_nanos(1), None);
-    let limits = Limits::new().concurrency(u32::MAX).spacing(Duration::MAX);
+    let limits = Limits::new()
+        .max_concurrency(u32::MAX)
+        .spacing(Duration::MAX);
     let throttle = throttle(limits.reservoir(reservoir).window(u32::MAX, ms(1)));
     let call =
         (Call::new().weight(u32::MAX).wait_timeout(Duration::MAX)).run_timeout(Duration::MAX);

@@ -40,14 +40,18 @@ async fn a_listener_that_never_reads_delays_no_call() {
 
 #[tokio::test(start_paused = true)]
 async fn stats_serialise_with_their_limits() {
-    let throttle = throttle(Limits::new().concurrency(2).reservoir(Reservoir::new(5)));
+    let throttle = throttle(
+        Limits::new()
+            .max_concurrency(2)
+            .reservoir(Reservoir::new(5)),
+    );
     let _running = throttle.acquire_with(Call::new().weight(2)).await;
     let _waiting = queued(throttle.acquire());
     (throttle.acquire_with(Call::new().weight(3)).await).unwrap_err();
     let wanted = json!({
         "waiting": 1, "running": 1, "started": 1, "refused": 1,
         "reservoir": 3, "paused_for": null, "stopped": false,
-        "limits": {"concurrency": 2, "reservoir": {"initial": 5}},
+        "limits": {"max_concurrency": 2, "reservoir": {"initial": 5}},
     });
     assert_eq!(serde_json::to_value(throttle.stats()).unwrap(), wanted);
 }

@@ -97,7 +97,7 @@ async fn moody(ctx: JobContext) -> Result {
 async fn add_jobs(scheduler: &Scheduler) -> Result {
     scheduler.register_throttle(
         "api",
-        Throttle::new(Limits::new().concurrency(8).rate(Rate::per_second(500)))?,
+        Throttle::new(Limits::new().max_concurrency(8).rate(Rate::per_second(500)))?,
     )?;
     scheduler.register_handler("moody", moody)?;
     let overlaps = [

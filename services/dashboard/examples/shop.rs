@@ -45,7 +45,7 @@ fn add_services(host: &mut Host) {
 }
 
 async fn add_jobs(scheduler: &Scheduler, customers: u32) -> Result {
-    let limits = Limits::new().concurrency(4).rate(Rate::per_second(10));
+    let limits = Limits::new().max_concurrency(4).rate(Rate::per_second(10));
     scheduler.register_throttle("mail-provider", Throttle::new(limits)?)?;
 
     let jobs = [

@@ -124,7 +124,7 @@ pub async fn a_veto_keeps_a_run_from_starting(rig: &mut Rig) -> Result {
 }
 
 pub async fn jobs_share_a_named_throttle(rig: &mut Rig) -> Result {
-    let throttle = Throttle::new(Limits::new().concurrency(1))?;
+    let throttle = Throttle::new(Limits::new().max_concurrency(1))?;
     rig.scheduler.register_throttle("api", throttle.clone())?;
     let [(a, mut runs_of_a), (b, mut runs_of_b)] = ["a", "b"].map(watched);
     rig.start([a.throttle("api"), b.throttle("api")]).await?;

@@ -20,7 +20,7 @@ pub fn burst(per_second: u32) -> u32 {
 
 impl Limiter for Throttle {
     fn limited(slots: u32, per_second: u32) -> Self {
-        let limits = Limits::new().concurrency(slots);
+        let limits = Limits::new().max_concurrency(slots);
         Throttle::new(limits.rate(Rate::per_second(per_second))).unwrap()
     }
 

@@ -116,7 +116,7 @@ pub fn backlog<L: Limiter>() -> [f64; 3] {
 pub fn waiter_bytes() -> f64 {
     const WAITERS: usize = 100_000;
     in_task(async {
-        let throttle = Throttle::new(Limits::new().concurrency(1)).unwrap();
+        let throttle = Throttle::new(Limits::new().max_concurrency(1)).unwrap();
         let _running = throttle.acquire().await.unwrap();
         let before = resident_bytes();
         let calls = (0..WAITERS).map(|_| throttle.run(pending::<()>()));

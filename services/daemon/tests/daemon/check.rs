@@ -17,7 +17,7 @@ fn every_problem_is_reported_at_once_and_nothing_starts() {
         [services.idle]
         restart = "sometimes"
         [throttles.api]
-        concurrency = 0
+        max_concurrency = 0
         [jobs.zero]
         log = "x"
         every = "0s"

@@ -40,7 +40,7 @@ fn each_kind_of_limit_keeps_runs_apart() {
     let job = |name, keys| format!("[jobs.{name}]\n{command}\nafter = '0s'\n{keys}\n");
     let throttled = job("a", "throttle = 'api'") + &job("b", "throttle = 'api'");
     for config in [
-        format!("throttles.api.concurrency = 1\n{throttled}"),
+        format!("throttles.api.max_concurrency = 1\n{throttled}"),
         format!(
             "scheduler.max_concurrency = 1\n{}{}",
             job("a", ""),

@@ -23,7 +23,7 @@ fn assert_changes_apply(store: &str) {
     let daemon = site.start();
     daemon.wait_for("old words");
     let config = format!(
-        "{store}\nthrottles.api.concurrency = 1\n[jobs]\n\
+        "{store}\nthrottles.api.max_concurrency = 1\n[jobs]\n\
          changed = {{ log = 'new words', every = '50ms' }}\n\
          hastened = {{ log = 'hastened ran', every = '50ms' }}\n\
          trimmed = {{ log = 'trimmed ran' }}\n\
@@ -110,7 +110,7 @@ fn a_raised_throttle_lets_waiting_runs_start() {
             "{{ command = 'echo begun; {}', after = '0s', throttle = 't' }}",
             until_exists("go")
         );
-        format!("throttles.t.concurrency = {limit}\njobs.a = {job}\njobs.b = {job}")
+        format!("throttles.t.max_concurrency = {limit}\njobs.a = {job}\njobs.b = {job}")
     };
     let site = Site::new(&config(1));
     let daemon = site.start();

@@ -91,7 +91,7 @@ async fn services_checks_and_throttles_are_listed() {
     host.add_hosted_service(feed).ignore_failure();
     let check = || async { Ok(CheckOutcome::degraded("nearly full")) };
     host.health().add_check("disk", check);
-    let throttle = Throttle::new(Limits::new().concurrency(4)).unwrap();
+    let throttle = Throttle::new(Limits::new().max_concurrency(4)).unwrap();
     let _permit = throttle.try_acquire().unwrap();
     host.scheduler().register_throttle("api", throttle).unwrap();
     host.start().await.unwrap();
