@@ -77,6 +77,27 @@ async fn memory_keeps_the_latest_thousand_failed_runs() -> Result {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_job_that_keeps_failing_pushes_out_only_its_own_failed_runs() -> Result {
+    let mut stage = Stage::new();
+    let failing = |key| JobSpec::new(key, |_| async { anyhow::bail!("refused") });
+    stage.start([failing("pay"), failing("poll")]).await?;
+    for (job, count) in [("pay", 1), ("poll", 2000), ("pay", 1), ("poll", 2000)] {
+        for run in stage.scheduler.enqueue_many(vec![job; count]).await? {
+            run.outcome().await?;
+        }
+    }
+    let kept = |job| stage.scheduler.failed_runs(Query::all().search(job));
+    assert_eq!(
+        (kept("pay").await?.len(), kept("poll").await?.len()),
+        (2, 998)
+    );
+
+    stage.scheduler.remove_job("poll").await?;
+    assert_eq!(stage.scheduler.overview().await?.failed_runs, 2);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_idempotency_key_is_forgotten_after_a_day() -> Result {
     let mut stage = Stage::new();
     stage.start([stage.job("a", 0)]).await?;

@@ -1,11 +1,12 @@
 //! What has happened: each job's last attempts, the runs that failed for good, and counts by the
 //! minute. All of it is bounded, and one job's runs never push out another's last attempt.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::failed::FailedRuns;
 use super::time::Micros;
 use crate::scheduler::info::{ACTIVITY_MINUTES, Counts, Minute};
 use crate::scheduler::job::key::JobKey;
@@ -16,7 +17,6 @@ use crate::scheduler::trigger::settings::TriggerName;
 
 const MAX_PER_JOB: usize = 100;
 const MAX_BYTES: usize = 32 << 20;
-const MAX_FAILED: usize = 1000;
 
 pub(super) struct Entry {
     id: RunId,
@@ -110,7 +110,7 @@ pub(super) struct Archive {
     per_job: usize,
     /// By the minute's number since 1970, oldest first.
     activity: VecDeque<(i64, Counts)>,
-    pub(super) failed: BTreeMap<RunId, (Ticket, RunRecord)>,
+    pub(super) failed: FailedRuns,
 }
 
 impl Default for Archive {
@@ -119,7 +119,7 @@ impl Default for Archive {
             bytes: 0,
             per_job: MAX_PER_JOB,
             activity: VecDeque::new(),
-            failed: BTreeMap::new(),
+            failed: FailedRuns::default(),
         }
     }
 }
@@ -158,13 +158,6 @@ impl Archive {
         self.minute(now.as_second()).skipped += 1;
     }
 
-    pub(super) fn add_failed(&mut self, ticket: Ticket, record: RunRecord) {
-        self.failed.insert(ticket.id, (ticket, record));
-        if self.failed.len() > MAX_FAILED {
-            self.failed.pop_first();
-        }
-    }
-
     pub(super) fn is_too_big(&self) -> bool {
         self.bytes > MAX_BYTES && self.per_job > 1
     }
@@ -180,9 +173,7 @@ impl Archive {
 
     pub(super) fn forget(&mut self, job: &JobKey, mut history: JobHistory) {
         self.bytes -= history.trim(0);
-        if history.counts.failed > 0 {
-            self.failed.retain(|_, (ticket, _)| ticket.job.key != *job);
-        }
+        self.failed.forget(job);
     }
 
     pub(super) fn activity(&self, now: Timestamp) -> Vec<Minute> {

@@ -102,7 +102,7 @@ impl Book {
     }
 
     pub(super) fn failed_runs(&self, query: &Query, before: Option<RunId>) -> Vec<FailedRun> {
-        let failed = self.runs.archive.failed.values().rev();
+        let failed = self.runs.archive.failed.newest_first();
         failed
             .filter(|(ticket, _)| before.is_none_or(|before| ticket.id < before))
             .filter(|(ticket, _)| query.finds_job(&ticket.job.key))

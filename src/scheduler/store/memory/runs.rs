@@ -218,7 +218,8 @@ impl Runs {
         }
         if ending.outcome.is_failure() && ending.retry_in.is_none() {
             self.archive
-                .add_failed(run.ticket.clone(), run.record(&ending));
+                .failed
+                .insert(run.ticket.clone(), run.record(&ending));
         }
         self.archive.add(
             job.history.get_or_insert_default(),
