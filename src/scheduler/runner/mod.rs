@@ -2,6 +2,7 @@
 
 mod attempt;
 pub(crate) mod batch;
+mod drain;
 pub(crate) mod ledger;
 mod lines;
 pub(crate) mod pool;
