@@ -175,15 +175,19 @@ impl Scheduler {
     /// [replaced](Self::replace_trigger).
     pub async fn replace_job(&self, job: JobSpec) -> Result<(), SchedulerError> {
         self.check(&job)?;
-        let store = match job.durable {
-            true if self.engine.durable().is_some() && self.engine.memory.has_job(job.key()) => {
-                let problem = "it is not durable; remove it and add it anew";
-                return Err(SchedulerError::invalid(job.key(), problem));
-            }
-            true => self.engine.store_of(job.key()),
-            false => &self.engine.memory,
+        let (key, memory) = (job.key(), &self.engine.memory);
+        let Some(durable) = self.engine.durable() else {
+            return memory.put_job(job, Put::Replace).await;
         };
-        store.put_job(job, Put::Replace).await
+        let problem = match (job.durable, memory.has_job(key)) {
+            (true, false) => return durable.put_job(job, Put::Replace).await,
+            (true, true) => "it is not durable; remove it and add it anew",
+            (false, false) if durable.job(key).await?.is_some() => {
+                "it is durable; remove it and add it anew"
+            }
+            (false, _) => return memory.put_job(job, Put::Replace).await,
+        };
+        Err(SchedulerError::invalid(key, problem))
     }
 
     /// Removes a job with its triggers, history and waiting runs. Runs that have begun finish.

@@ -34,6 +34,21 @@ fn numbers_and_text_read_as_each_other() -> Result {
 }
 
 #[test]
+fn a_whole_number_with_a_point_reads_as_an_integer_if_it_is_exact() -> Result {
+    let data = data(json!({"real": 50.0, "text": " -5e1", "rounded": 1e17, "id": u64::MAX}));
+    assert_eq!(
+        (data.require("real")?, data.require("text")?),
+        (50u8, -50i8)
+    );
+    assert_eq!(
+        (data.require("real")?, data.require("id")?),
+        (50.0, u64::MAX)
+    );
+    assert!(data.require::<u64>("rounded").is_err());
+    Ok(())
+}
+
+#[test]
 fn data_reads_as_a_serde_type() -> Result {
     #[derive(Debug, Deserialize, PartialEq)]
     #[serde(rename_all = "kebab-case")]

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use hostling::Result;
+use hostling::cron::parse_zone;
 use hostling::jiff::civil::{Weekday, time as clock};
 use hostling::jiff::{SignedDuration, Timestamp};
 use hostling::retry::{Backoff, Retry};
@@ -48,6 +49,10 @@ async fn a_job_that_cannot_work_is_refused_with_the_cause_and_the_place() -> Res
         (
             with(Trigger::calendar(0, CalendarUnit::Days)),
             "the calendar interval is zero",
+        ),
+        (
+            with(Trigger::every(secs(86_400)).timezone(parse_zone("Europe/Paris")?)),
+            "use a calendar interval",
         ),
         (with(Trigger::now().times(0)), "0 times"),
         (

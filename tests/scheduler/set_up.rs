@@ -42,3 +42,19 @@ async fn a_database_store_refuses_a_simulated_clock() -> Result {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_replacement_cannot_move_a_job_between_memory_and_the_database() -> Result {
+    let folder = tempfile::tempdir()?;
+    let mut host = Host::new();
+    host.store(Store::open("sqlite:jobs.db")?.relative_to(folder.path()))?;
+    let scheduler = host.scheduler();
+    for (key, durable, problem) in [("a", true, "is durable"), ("b", false, "is not durable")] {
+        let job = JobSpec::new(key, |_| async { Ok(()) }).durable(durable);
+        scheduler.add_job(job.clone()).await?;
+        scheduler.replace_job(job.clone()).await?;
+        let error = scheduler.replace_job(job.durable(!durable)).await;
+        assert!(error.unwrap_err().to_string().contains(problem));
+    }
+    Ok(())
+}

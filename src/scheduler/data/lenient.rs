@@ -30,15 +30,29 @@ impl<'de> From<&'de Value> for Lenient<'de> {
 
 impl<'de> Lenient<'de> {
     fn number<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        let Self::Text(text) = self else {
-            return self.deserialize_any(visitor);
+        let number = match self {
+            Self::Text(text) => parse_number(text.trim()),
+            Self::Scalar(value) => value.as_number().cloned(),
+            _ => None,
         };
-        let text = text.trim();
-        let integer = text.parse().ok().and_then(Number::from_i128);
-        match integer.or_else(|| text.parse().ok().and_then(Number::from_f64)) {
+        match number.map(whole_as_integer) {
             Some(number) => number.deserialize_any(visitor).map_err(Error::custom),
             None => self.deserialize_any(visitor),
         }
+    }
+}
+
+fn parse_number(text: &str) -> Option<Number> {
+    let integer = text.parse().ok().and_then(Number::from_i128);
+    integer.or_else(|| text.parse().ok().and_then(Number::from_f64))
+}
+
+/// Spreadsheets and Python write `50.0` for 50.
+fn whole_as_integer(number: Number) -> Number {
+    const EXACT_BELOW: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    match number.as_f64() {
+        Some(real) if real.fract() == 0.0 && real.abs() < EXACT_BELOW => (real as i64).into(),
+        _ => number,
     }
 }
 

@@ -15,8 +15,8 @@ const MAX_DEPTH: usize = 64;
 
 /// The named values that a job, a trigger or a run carries: a JSON object that is cheap to clone.
 ///
-/// Reading is lenient where nothing is lost: `"50"` and `50` both read as a number or as text.
-/// Each piece of data may take 1 MiB as JSON and nest 64 deep.
+/// Reading is lenient where nothing is lost: `"50"` and `50` both read as a number or as text,
+/// and `50.0` as an integer. Each piece of data may take 1 MiB as JSON and nest 64 deep.
 ///
 /// ```
 /// use hostling::scheduler::JobData;

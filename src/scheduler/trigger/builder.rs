@@ -139,6 +139,9 @@ impl Trigger {
     }
 
     /// The zone of its cron expression, calendar and exclusions. The default is the system's.
+    ///
+    /// An interval counts exact time, so one of whole days is refused a zone that it would ignore.
+    /// Use [`calendar`](Self::calendar) to keep a time of day.
     pub fn timezone(mut self, zone: TimeZone) -> Self {
         match &mut self.timing.pattern {
             Pattern::Cron(cron) => *cron = cron.clone().timezone(zone),

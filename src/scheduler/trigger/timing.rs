@@ -14,6 +14,7 @@ use super::exclusions::Exclusions;
 use crate::cron::expression::Cron;
 use crate::cron::zone::system_zone;
 
+const DAY: Duration = Duration::from_hours(24);
 const MIN_PERIOD: Duration = Duration::from_millis(1);
 /// The search for a tick gives up after this many excluded stretches in a row: over 50 years' worth
 /// of days.
@@ -107,6 +108,12 @@ impl Timing {
                     "the interval is {period:?}; it must be at least 1ms"
                 ));
             }
+            Pattern::Every(period) if self.expects_local_time(*period) => {
+                let problem = "an interval counts exact time, so despite its time zone it would \
+                               move by an hour at a clock change; use a calendar interval or a \
+                               cron expression, or leave out the zone";
+                return Err(problem.into());
+            }
             Pattern::Calendar(0, _) => return Err("the calendar interval is zero".into()),
             _ => {}
         }
@@ -172,6 +179,13 @@ impl Timing {
     pub(super) fn can_never_fire(&self, now: Timestamp) -> bool {
         let had_a_tick = || (self.arm(Timestamp::UNIX_EPOCH)).is_some_and(|first| first.next < now);
         self.arm(now).is_none() && !had_a_tick()
+    }
+
+    /// Whole days, in a zone that nothing else reads: whoever wrote that means a time of day.
+    fn expects_local_time(&self, period: Duration) -> bool {
+        self.zone.is_some()
+            && self.exclusions.is_none()
+            && period.as_nanos().is_multiple_of(DAY.as_nanos())
     }
 
     fn has_start(&self) -> bool {
