@@ -79,7 +79,8 @@ impl Config {
     ///
     /// # Errors
     ///
-    /// Lists every unknown key, missing key and unreadable value in the section.
+    /// Lists every unknown key and unreadable value in the section. A table that has neither is
+    /// reported for the first key that it lacks.
     pub fn section<T: DeserializeOwned>(&self, key: &str) -> Result<T, ConfigError> {
         section::read(&self.tree, &self.locate(key)?)
     }

@@ -26,6 +26,7 @@ pub(crate) mod error;
 mod fault;
 pub(crate) mod host_settings;
 mod key;
+mod layer;
 pub(crate) mod layered;
 mod reader;
 mod secrets;

@@ -49,10 +49,8 @@ impl<'a> Reader<'a> {
         self.value.as_str().map(str::trim)
     }
 
-    /// An array or table written as text, which is all that a variable can hold.
     fn inline(&self) -> Option<Value> {
-        let text = self.text().filter(|text| text.starts_with(['[', '{']))?;
-        toml::parse_inline(text)
+        toml::parse_inline(self.text()?)
     }
 
     fn with<'b>(self, value: &'b Value) -> Reader<'b>
@@ -222,10 +220,13 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
-        _name: &'static str,
+        name: &'static str,
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Fault> {
+        if let Some(inline) = self.inline() {
+            return self.with(&inline).deserialize_enum(name, variants, visitor);
+        }
         match self.value {
             Value::String(_, text) => {
                 let variant = key::resolve(text, variants).unwrap_or(text);

@@ -2,6 +2,8 @@
 
 use figment::value::Value;
 
+use super::toml;
+
 const SECRET_NAMES: [&str; 9] = [
     "pass",
     "secret",
@@ -17,7 +19,7 @@ const SECRET_NAMES: [&str; 9] = [
 /// `message`, less every secret that `value` holds at any depth.
 pub(super) fn hide(message: &str, path: &[String], value: &Value) -> String {
     let mut message = message.to_owned();
-    let is_secret = path.last().is_some_and(|name| is_secret_name(name));
+    let is_secret = path.iter().any(|name| is_secret_name(name));
     hide_within(&mut message, is_secret, value);
     message
 }
@@ -29,10 +31,15 @@ fn is_secret_name(name: &str) -> bool {
 
 fn hide_within(message: &mut String, is_secret: bool, value: &Value) {
     match value {
-        Value::String(_, text) if is_secret || text.contains("://") => {
+        Value::String(_, text) => {
             let text = text.trim();
-            hide_text(message, text);
-            hide_text(message, &text.escape_debug().to_string());
+            if is_secret || text.contains("://") {
+                hide_text(message, text);
+                hide_text(message, &text.escape_debug().to_string());
+            }
+            if let Some(inline) = toml::parse_inline(text) {
+                hide_within(message, is_secret, &inline);
+            }
         }
         Value::Dict(_, table) => {
             for (name, inner) in table {

@@ -7,7 +7,8 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use super::error::ConfigError;
-use super::tree::{Layer, Tree};
+use super::layer::Layer;
+use super::tree::Tree;
 use super::{key, toml, variables};
 
 const PROFILE_VARIABLE: &str = "HOSTLING_ENV";

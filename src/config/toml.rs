@@ -5,7 +5,7 @@ use toml_edit::{Document, Item, TableLike};
 
 use super::error::ConfigError;
 use super::key::KeyPath;
-use super::tree::Layer;
+use super::layer::Layer;
 
 /// Parses `text`. figment's own TOML provider would quote the offending line, which may hold a
 /// secret, and would lose the order of tables and unquoted dates.
@@ -59,9 +59,10 @@ fn list_tables(table: &dyn TableLike, path: &mut KeyPath, found: &mut Vec<KeyPat
     }
 }
 
-/// Reads text that should be a TOML array or inline table, as a variable may hold.
+/// Reads an array or table that is written as text, which is all that a variable can hold.
 pub(super) fn parse_inline(text: &str) -> Option<Value> {
-    text.trim().parse().ok().as_ref().map(value)
+    let text = Some(text.trim()).filter(|text| text.starts_with(['[', '{']))?;
+    text.parse().ok().as_ref().map(value)
 }
 
 fn table(table: &dyn TableLike) -> Dict {

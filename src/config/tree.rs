@@ -2,29 +2,13 @@
 
 use std::collections::HashMap;
 
-use figment::value::{Dict, Map, Value};
-use figment::{Figment, Metadata, Profile, Provider};
+use figment::Figment;
+use figment::value::{Dict, Value};
 
 use super::error::ConfigError;
 use super::key::{self, KeyPath};
+use super::layer::Layer;
 use super::secrets;
-
-/// The values of one file or variable.
-pub(super) struct Layer {
-    pub(super) origin: String,
-    pub(super) values: Dict,
-    pub(super) tables_in_order: Vec<KeyPath>,
-}
-
-impl Provider for Layer {
-    fn metadata(&self) -> Metadata {
-        Metadata::named(self.origin.clone())
-    }
-
-    fn data(&self) -> figment::Result<Map<Profile, Dict>> {
-        Ok(Profile::Default.collect(self.values.clone()))
-    }
-}
 
 pub(super) struct Tree {
     figment: Figment,

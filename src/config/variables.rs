@@ -6,7 +6,8 @@ use figment::value::{Dict, Value};
 
 use super::error::ConfigError;
 use super::key::{self, KeyPath};
-use super::tree::{Layer, Tree};
+use super::layer::Layer;
+use super::tree::Tree;
 
 pub(super) const PREFIX: &str = "HOSTLING__";
 const SEPARATOR: &str = "__";

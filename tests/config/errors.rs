@@ -94,19 +94,49 @@ fn a_syntax_error_gives_the_place_but_not_the_line() {
     }
 }
 
+/// A type whose error quotes the value, as many do.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Quoting;
+
+impl TryFrom<String> for Quoting {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Err(format!("cannot use {text} or {text:?}"))
+    }
+}
+
+#[test]
+fn a_secret_is_hidden_in_an_array_a_table_or_a_variable_that_holds_one() {
+    let folder = Folder::with_default(
+        "api_keys = ['hunter2']
+secrets.stripe = 'hunter2'",
+    );
+    let variables = [
+        ("HOSTLING__TOKENS", "['hunter2']"),
+        ("HOSTLING__DB", "{ password = 'hunter2' }"),
+    ];
+    let config = folder.load(&variables).unwrap();
+    let array = |key| config.section::<Vec<Quoting>>(key).unwrap_err();
+    let table = |key| {
+        config
+            .section::<BTreeMap<String, Quoting>>(key)
+            .unwrap_err()
+    };
+    for error in [
+        array("api_keys"),
+        table("secrets"),
+        array("tokens"),
+        table("db"),
+    ] {
+        let text = error.to_string();
+        assert!(text.ends_with("use <hidden> or \"<hidden>\""), "{text}");
+    }
+}
+
 #[test]
 fn secrets_stay_out_of_messages_and_debug_output() {
-    /// A type whose error quotes the value, as many do.
-    #[derive(Debug, Deserialize)]
-    #[serde(try_from = "String")]
-    struct Quoting;
-    impl TryFrom<String> for Quoting {
-        type Error = String;
-        fn try_from(text: String) -> Result<Self, String> {
-            Err(format!("cannot use {text} or {text:?}"))
-        }
-    }
-
     let text = "api_token = 'hunter2\"'\nprimary = 'postgres://app:hunter2@db'\nname = 'plain'";
     let config: Config = text.parse().unwrap();
     let quoted = config.section::<BTreeMap<String, Quoting>>("").unwrap_err();

@@ -48,6 +48,13 @@ fn plain_durations_read_human_text_wherever_they_are() {
 }
 
 #[test]
+fn an_enum_with_fields_can_be_written_as_text_as_in_a_variable() {
+    let mode = config("mode = '{ batches = { wait = \"1s\" } }'").section::<Mode>("mode");
+    let wait = Duration::from_secs(1);
+    assert_eq!(mode.unwrap(), Mode::Batches { wait });
+}
+
+#[test]
 fn an_absent_section_is_empty_or_none() {
     let config = Config::default();
     assert_eq!(config.section::<Worker>("w").unwrap(), Worker::default());
@@ -99,4 +106,18 @@ fn a_struct_for_the_whole_file_need_not_list_the_hosts_sections() {
 fn a_section_under_something_that_is_no_table_is_not_taken_for_absent() {
     let error = config("a = 5").section::<Worker>("a.b").unwrap_err();
     assert_eq!(error.to_string(), "configuration: a: expected a table");
+}
+
+#[test]
+fn a_struct_with_a_flattened_field_can_still_refuse_unknown_keys() {
+    #[derive(Debug, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Outer {
+        #[serde(flatten)]
+        worker: Worker,
+    }
+    let outer: Outer = config("w.count = 2").section("w").unwrap();
+    assert_eq!(outer.worker.count, 2);
+    let error = config("w.cuont = 2").section::<Outer>("w").unwrap_err();
+    assert_eq!(error.to_string(), "configuration: w: unknown field `cuont`");
 }
