@@ -19,7 +19,9 @@ use super::reload::Reloader;
 
 /// From the shutdown deadline to the forced exit.
 const FORCED_EXIT_AFTER: Duration = Duration::from_secs(3);
-/// How long an exit waits for its log line, which a full pipe or a held lock could block for ever.
+/// How long shutdown waits for the line that says why it begins.
+const FIRST_WORDS: Duration = Duration::from_secs(1);
+/// How long an exit waits for its line.
 const LAST_WORDS: Duration = Duration::from_millis(50);
 
 static WATCH: Mutex<Watch> = Mutex::new(Watch {
@@ -58,6 +60,10 @@ impl Subscription {
                 watch.source = Some(source::Source::spawn(dispatch)?);
             }
             watch.hosts.push(listener.clone());
+            // The forced exit is armed, and would cut off whatever this host started.
+            if watch.told_to_stop {
+                listener.lifetime.stop();
+            }
         }
         listener.reloader.when_wanted(catch_hangups);
         Ok(Self { listener })
@@ -101,18 +107,20 @@ fn dispatch(signal: c_int) {
         });
     } else if !watch.hosts.is_empty() {
         watch.told_to_stop = true;
+        log_within(FIRST_WORDS, move || {
+            tracing::info!(signal = name, "signal received")
+        });
         watch.hosts.iter().for_each(|host| host.lifetime.stop());
         let deadlines = watch.hosts.iter().map(|host| host.lifetime.stop_deadline());
         let left = deadlines
             .max()
             .map_or(Duration::ZERO, |it| it - Instant::now());
-        in_thread(move || {
+        return in_thread(move || {
             thread::sleep(left + FORCED_EXIT_AFTER);
             exit(1, || {
                 tracing::error!("still running after the shutdown deadline; exiting now")
             });
         });
-        return in_thread(move || tracing::info!(signal = name, "signal received"));
     }
     let _ = low_level::emulate_default_handler(signal);
     // Process 1 is immune to default actions.
@@ -120,13 +128,18 @@ fn dispatch(signal: c_int) {
 }
 
 fn exit(code: c_int, last_words: impl FnOnce() + Send + 'static) -> ! {
-    let (said, wait) = std::sync::mpsc::channel();
-    in_thread(move || {
-        last_words();
-        let _ = said.send(());
-    });
-    let _ = wait.recv_timeout(LAST_WORDS);
+    log_within(LAST_WORDS, last_words);
     low_level::exit(code)
+}
+
+/// A full pipe or a held lock can block a log line for ever, so the wait for it has a limit.
+fn log_within(patience: Duration, log: impl FnOnce() + Send + 'static) {
+    let (logged, wait) = std::sync::mpsc::channel();
+    in_thread(move || {
+        log();
+        let _ = logged.send(());
+    });
+    let _ = wait.recv_timeout(patience);
 }
 
 /// Keeps the signal thread free for the next signal. With no thread to be had, the graceful

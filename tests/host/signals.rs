@@ -1,7 +1,7 @@
 //! Signals, exit codes and logs of real processes.
 
 use std::future::pending;
-use std::thread;
+use std::{io, thread};
 
 use anyhow::{Context, anyhow};
 use hostling::{Host, Result, service_fn};
@@ -202,6 +202,58 @@ fn one_signal_stops_every_host_in_the_process() {
     program.send(Signal::INT);
     assert_eq!(program.exit_code(), 0);
     assert_eq!(program.output.matches("service stopped").count(), 2);
+}
+
+#[test]
+fn a_host_that_runs_after_a_signal_starts_nothing() {
+    #[tokio::main]
+    async fn main() -> Result<()> {
+        for name in ["first", "second"] {
+            let mut host = Host::new();
+            host.shutdown_timeout(secs(5));
+            host.add_hosted_service(Log::new().worker(name));
+            host.run().await?;
+        }
+        Ok(())
+    }
+    let test = "signals::a_host_that_runs_after_a_signal_starts_nothing";
+    let mut program = child::spawn(test, &[], main);
+    program.expect("host started");
+    program.send(Signal::INT);
+    assert_eq!(program.exit_code(), 0);
+    assert!(!program.output.contains("second"), "{}", program.output);
+}
+
+/// Standard error, after a delay for the line about the signal.
+struct SlowAboutSignals;
+
+impl io::Write for SlowAboutSignals {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if String::from_utf8_lossy(line).contains("signal received") {
+            thread::sleep(ms(20));
+        }
+        io::stderr().write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_signal_is_logged_before_the_shutdown_that_it_causes() {
+    fn main() -> Result<()> {
+        let logs = tracing_subscriber::fmt();
+        logs.with_writer(|| SlowAboutSignals).init();
+        Ok(Host::new().run_blocking()?)
+    }
+    let test = "signals::a_signal_is_logged_before_the_shutdown_that_it_causes";
+    let mut program = child::spawn(test, &[], main);
+    program.expect("host started");
+    program.send(Signal::TERM);
+    program.expect("signal received");
+    program.expect("host stopping");
+    assert_eq!(program.exit_code(), 0);
 }
 
 #[test]
