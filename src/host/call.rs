@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
 use super::context::HostContext;
-use super::error::{Cancelled, Failure, FailureKind, Phase, panic_message};
+use super::error::{Cancelled, Failure, FailureKind, Phase, drop_contained, panic_message};
 use super::lifetime::Lifetime;
 use super::node::{Executed, Execution, Node, Role, Slot, Stage};
 use super::record::ServiceState;
@@ -347,10 +347,4 @@ fn announce(node: &Node, span: &Span, what: &str) {
     } else {
         tracing::info!(parent: span, "{what}");
     }
-}
-
-/// A service may panic when it is dropped, above all after an earlier panic. The panic hook
-/// reports that one.
-fn drop_contained(instance: Option<Instance>) {
-    let _ = std::panic::catch_unwind(AssertUnwindSafe(|| drop(instance)));
 }

@@ -211,15 +211,17 @@ impl Destination for Arc<Registry> {
         let added = add(self, spec, OnRepeat::Number, |tree, operation, _| {
             tree.spawn(operation.start_or_fail_host());
         });
-        match added {
+        let failure = match added {
             Err(ControlError::NameTaken(name)) => {
-                self.failures.fail(Failure::setup(
-                    &name,
-                    anyhow!("two services have this name"),
-                ));
+                Failure::setup(&name, anyhow!("two services have this name"))
             }
-            Err(ControlError::Failed(error)) => self.failures.fail_all(error.failures()),
-            _ => {}
+            Err(ControlError::Failed(error)) => error.failures()[0].clone(),
+            _ => return,
+        };
+        self.failures.push(failure);
+        // Stopping any sooner would fail the rest of the set-up, whose errors would hide this one.
+        if self.lock().runtime.is_some() {
+            self.lifetime.stop();
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// Says that a call ended early because its token fired.
@@ -21,9 +22,9 @@ use std::sync::Arc;
 pub struct Cancelled;
 
 impl Cancelled {
-    /// Whether `error` is a cancellation, under any amount of context.
+    /// Whether `error` is a cancellation, under any amount of context, or has one as its context.
     pub(crate) fn caused(error: &anyhow::Error) -> bool {
-        error.chain().any(|cause| cause.is::<Self>())
+        error.is::<Self>() || error.chain().any(|cause| cause.is::<Self>())
     }
 }
 
@@ -32,6 +33,12 @@ pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> &str {
     (payload.downcast_ref::<&str>().copied())
         .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
         .unwrap_or("(no message)")
+}
+
+/// A service may panic when it is dropped, above all after an earlier panic. The panic hook
+/// reports that one.
+pub(super) fn drop_contained<T>(value: T) {
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(value)));
 }
 
 /// A step in a service's life. All but the first are named for the method that is called.

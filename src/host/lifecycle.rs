@@ -19,7 +19,10 @@ use crate::clock::alarm;
 pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send + 'static {
     let timing = *registry.timing.lock();
     if let Err(error) = check(&timing, registry.lifetime.shutdown_timeout()) {
-        registry.failures.fail(Failure::setup("host", error));
+        registry.failures.push(Failure::setup("host", error));
+    }
+    if !registry.failures.is_empty() {
+        registry.lifetime.stop();
     }
     let plan = {
         let mut tree = registry.lock();
@@ -102,9 +105,7 @@ async fn shut_down(registry: &Registry, caller: &Caller) {
         let delay = alarm::deadline(Instant::now(), timing.unready_delay);
         alarm::sleep_until(delay.min(deadline)).await;
     }
-    // Their claims are lost by now, so each ends with the call that it has in flight.
-    let mut operations = std::mem::take(&mut registry.lock().operations);
-    while operations.join_next().await.is_some() {}
+    end_operations(registry, deadline).await;
 
     let plan = Plan::new(&registry.lock(), timing.concurrent_stop);
     let (foundations, services) = (&plan.foundations[..], &plan.services[..]);
@@ -120,5 +121,16 @@ async fn shut_down(registry: &Registry, caller: &Caller) {
     }
     for node in services.iter().flatten() {
         (node.record).set_state_if(ServiceState::Stopped, |it| it == ServiceState::Restarting);
+    }
+}
+
+/// Their claims are lost by now, so each ends with the call that it has in flight, unless it finds
+/// no free worker to run on.
+async fn end_operations(registry: &Registry, deadline: Instant) {
+    let mut operations = std::mem::take(&mut registry.lock().operations);
+    tokio::select! {
+        biased;
+        () = async { while operations.join_next().await.is_some() {} } => {}
+        () = alarm::sleep_until(walk::latest_end(deadline)) => {}
     }
 }

@@ -14,7 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Span;
 
-use super::error::Failure;
+use super::error::{Failure, drop_contained};
 use super::ready::ReadySignal;
 use super::record::{Record, ServiceState};
 use super::restart::{History, Strategy};
@@ -206,11 +206,13 @@ impl Node {
             && self.lock().stage != Stage::New
     }
 
+    /// A user's service has its span at the highest level, so that a log of only warnings still
+    /// says which service wrote each.
     pub(super) fn span(&self) -> Span {
         if self.is_foundation() {
             tracing::debug_span!("service", name = &**self.name())
         } else {
-            tracing::info_span!("service", name = &**self.name())
+            tracing::error_span!("service", name = &**self.name())
         }
     }
 
@@ -315,7 +317,7 @@ impl Node {
         state.stage = Stage::Used;
         state.epoch = state.epoch.wrapping_add(1);
         drop(state);
-        drop(discarded);
+        drop_contained(discarded);
         self.record.set_state_if(ServiceState::Stopped, |state| {
             use ServiceState::*;
             matches!(state, Starting | Running | Restarting | Stopping)

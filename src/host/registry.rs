@@ -151,7 +151,10 @@ impl Registry {
             .binary_search_by_key(&root.record.id, |it| it.record.id)
         {
             tree.roots.remove(position);
-            root.visit(&mut |node| tree.by_name.remove(node));
+            root.visit(&mut |node| {
+                tree.by_name.remove(node);
+                tree.repeats.remove(&**node.name());
+            });
             self.context.health().hide(position);
         }
     }

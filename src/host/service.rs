@@ -191,7 +191,8 @@ pub(crate) fn short_type_name<T: ?Sized>() -> String {
             continue;
         }
         short.push(character);
-        if !character.is_alphanumeric() && character != '_' {
+        // A type that is declared in an async function has `{{closure}}` in its path.
+        if !character.is_alphanumeric() && !matches!(character, '_' | '{' | '}') {
             path = short.len();
         }
     }

@@ -96,6 +96,11 @@ pub(super) async fn stop(caller: &Caller, lanes: &Lanes, phase: Phase, deadline:
     join_all(lanes.map(|(nodes, baton)| stop_lane(caller, nodes, phase, deadline, baton))).await;
 }
 
+/// By when a service's three stop calls have ended, however late each is.
+pub(super) fn latest_end(deadline: Instant) -> Instant {
+    deadline + GRACE + OVERTIME + GRACE + 2 * LAST_CHANCE
+}
+
 async fn stop_lane(
     caller: &Caller,
     mut nodes: Vec<Arc<Node>>,

@@ -66,6 +66,14 @@ fn services_of_one_type_are_all_kept_under_distinct_names() {
     );
 }
 
+#[tokio::test]
+async fn a_type_declared_in_an_async_function_has_its_plain_name() {
+    struct Local;
+    let mut host = Host::new();
+    host.add_hosted_service(Plain::<Local>(Default::default()));
+    assert_eq!(names(&host), ["Plain<Local>"]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_bad_setting_is_reported_before_any_service_starts() {
     type Mistake = fn(&mut Host, &Log);
@@ -184,4 +192,18 @@ async fn a_host_can_run_in_a_spawned_task() {
         Some(tokio::time::Instant::now() + secs(25))
     );
     running.await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_setting_fails_the_run_and_not_the_rest_of_the_set_up() {
+    let log = Log::new();
+    let mut host = Host::new();
+    host.add_hosted_service(log.worker("a"));
+    host.add_hosted_service(log.worker("b")).name("a");
+    host.services().add(log.worker("c")).await.unwrap();
+    host.add_hosted_service(log.worker(" "));
+    let error = host.run_until(sleep(secs(1))).await.unwrap_err();
+    let bad = |name| (name, Phase::Setup, FailureKind::Error);
+    assert_eq!(failures(&error), [bad("a"), bad(" ")]);
+    assert_eq!(log.take(), "");
 }

@@ -2,10 +2,11 @@
 
 use std::sync::mpsc;
 
+use futures_util::FutureExt;
 use hostling::FailureKind::Aborted;
 use hostling::{CancellationToken, Host, HostedService, Phase, Result, async_trait, service_fn};
 
-use crate::probe::{Log, failures, ms};
+use crate::probe::{Log, failures, ms, secs};
 
 /// Blocks in `stop` until the test drops the sender.
 struct BlockedStop(mpsc::Receiver<()>);
@@ -50,6 +51,29 @@ async fn run_returns_even_if_every_worker_is_blocked() {
     }));
     let error = host.run_until(log.seen("blocking")).await.unwrap_err();
     assert_eq!(failures(&error), [("stuck", Phase::Stop, Aborted)]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn run_returns_even_if_every_worker_is_blocked_during_a_request() {
+    let (_release, blocked) = mpsc::channel::<()>();
+    let log = Log::new();
+    let mut host = Host::new();
+    host.shutdown_timeout(ms(100));
+    host.add_hosted_service(log.hosted("a"));
+    let (lifetime, services, notes) = (host.lifetime(), host.services(), log.clone());
+    host.add_hosted_service(service_fn("stuck", |_| async move {
+        lifetime.started().await;
+        // Polled once, the request goes ahead.
+        assert!(services.stop("a").now_or_never().is_none());
+        notes.note("blocking");
+        Ok(blocked.recv_timeout(secs(30))?)
+    }));
+    let error = host.run_until(log.seen("blocking")).await.unwrap_err();
+    let failures = failures(&error);
+    assert!(
+        failures.contains(&("stuck", Phase::Stop, Aborted)),
+        "{error}"
+    );
 }
 
 #[tokio::test]

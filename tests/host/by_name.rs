@@ -1,7 +1,10 @@
 //! Adding, stopping, restarting and removing services while the host runs.
 
 use hostling::FailureKind::{Aborted, Error};
-use hostling::{ControlError, Host, Phase, ServiceState, Strategy, Supervisor, service_fn};
+use hostling::{
+    BackgroundService, CancellationToken, ControlError, Host, Phase, Result, ServiceState,
+    Strategy, Supervisor, async_trait, service_fn,
+};
 use tokio::time::sleep;
 
 use crate::probe::{Act, Log, failures, ms, secs, state, steadily};
@@ -192,4 +195,41 @@ async fn a_removal_that_shutdown_overtakes_leaves_the_service_its_stop() {
     run.unwrap();
     assert!(matches!(removed, Err(ControlError::HostStopping)));
     assert_eq!(log.take(), "a.start a.stop");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_supervisor_frees_the_numbers_of_its_twins() {
+    let (host, log) = running().await;
+    for _ in 0..2 {
+        let mut group = Supervisor::new("group", Strategy::OneForOne);
+        group.add_hosted_service(log.workers("a"));
+        group.add_hosted_service(log.workers("a"));
+        host.services().add(group).await.unwrap();
+        let twin = host.health().service("a#2").unwrap();
+        assert_eq!(twin.supervisor.as_deref(), Some("group"));
+        host.services().remove("group").await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_the_drop_of_a_removed_service_is_not_taken_for_shutdown() {
+    struct Fragile;
+
+    #[async_trait]
+    impl BackgroundService for Fragile {
+        async fn execute(&mut self, _: CancellationToken) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    impl Drop for Fragile {
+        fn drop(&mut self) {
+            std::panic::resume_unwind(Box::new("boom"));
+        }
+    }
+
+    let (host, _) = running().await;
+    host.services().add(Fragile).await.unwrap();
+    host.services().remove("Fragile").await.unwrap();
+    host.stop().await.unwrap();
 }

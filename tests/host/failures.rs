@@ -103,6 +103,10 @@ async fn cancelled_under_context_is_no_failure_once_the_token_has_fired() {
         token.cancelled().await;
         Err(Cancelled).context("reading")
     }));
+    host.add_hosted_service(service_fn("b", |token| async move {
+        let never = token.run_until_cancelled(std::future::pending()).await;
+        never.context(Cancelled)
+    }));
     host.start().await.unwrap();
     host.stop().await.unwrap();
     assert_eq!(state(&host, "a"), ServiceState::Stopped);

@@ -9,6 +9,8 @@ mod deadlines;
 mod dropping;
 mod failures;
 mod health;
+#[cfg(unix)]
+mod logs;
 mod probe;
 #[cfg(unix)]
 #[path = "../examples/program.rs"]
