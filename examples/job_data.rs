@@ -1,5 +1,6 @@
 //! A run sees its job's data with its own laid over it.
 
+use hostling::anyhow::ensure;
 use hostling::scheduler::{Job, JobContext, JobSpec, RunRequest, Scheduler};
 use hostling::{Host, Result, async_trait};
 
@@ -42,7 +43,7 @@ async fn process_customers(scheduler: &Scheduler) -> Result {
             .enqueue(RunRequest::new(JOB).data([("CustomerId", id)]))
             .await?;
         let outcome = run.outcome().await?;
-        anyhow::ensure!(outcome.is_success(), "customer {id}: {outcome}");
+        ensure!(outcome.is_success(), "customer {id}: {outcome}");
     }
     Ok(())
 }

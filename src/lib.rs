@@ -26,6 +26,9 @@
 //! | limit a rate or concurrency | [`throttle`] |
 //! | read settings | [`config`] |
 //!
+//! The crates whose types appear in this API are exported too, so that a program needs no matching
+//! version of its own: [`anyhow`] for errors, [`jiff`] for dates and, with a store, `sqlx`.
+//!
 //! # Features
 //!
 //! None is on by default.
@@ -47,15 +50,44 @@ pub mod retry;
 pub mod scheduler;
 pub mod throttle;
 
+pub use anyhow;
 pub use async_trait::async_trait;
-pub use host::*;
+pub use host::context::HostContext;
+pub use host::control::{ControlError, Services};
+pub use host::entry::Host;
+pub use host::error::{Cancelled, Failure, FailureKind, HostError, Phase};
+pub use host::factory::{Factory, factory};
+pub use host::health::Health;
+pub use host::health_check::{CheckOptions, CheckOutcome, CheckReport, HealthReport, HealthStatus};
+pub use host::lifetime::Lifetime;
+pub use host::options::ServiceOptions;
+pub use host::ready::ReadySignal;
+pub use host::record::{ServiceSnapshot, ServiceState};
+pub use host::reload::{Reloader, Watched};
+pub use host::restart::{Restart, Strategy};
+pub use host::service::{BackgroundService, HostedService};
+pub use host::service_fn::{ServiceFn, service_fn};
+pub use host::spec::IntoService;
+pub use host::supervisor::Supervisor;
 pub use jiff;
 pub use scheduler::builtin::{CronService, IntervalService, TimeoutService};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use sqlx;
 pub use tokio_util::sync::CancellationToken;
 
-/// What services and jobs return. `?`, `bail!` and `.context()` all work with it.
+/// What services and jobs return. `?` takes any error, and [`anyhow`] has the ways to make one.
+///
+/// ```
+/// use hostling::Result;
+/// use hostling::anyhow::{Context, bail};
+///
+/// fn port(text: &str) -> Result<u16> {
+///     match text.parse().context("reading the port")? {
+///         0 => bail!("the port must not be 0"),
+///         port => Ok(port),
+///     }
+/// }
+/// ```
 pub type Result<T = (), E = anyhow::Error> = std::result::Result<T, E>;
 
 /// Every Rust snippet of the manual is a test.

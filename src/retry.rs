@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 /// assert_eq!(waits, [1, 2, 4, 5]);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[must_use]
 pub struct Backoff {
     first: Duration,
     max: Duration,
@@ -40,7 +41,6 @@ impl Backoff {
 
     /// Shortens each wait at random by up to half, so that what failed together does not retry
     /// together.
-    #[must_use]
     pub const fn jitter(mut self) -> Self {
         self.jitter = true;
         self
@@ -75,6 +75,7 @@ impl Default for Backoff {
 /// let retry = Retry::times(3).backoff(Backoff::fixed(Duration::from_secs(10)));
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[must_use]
 pub struct Retry {
     times: u32,
     backoff: Backoff,
@@ -90,7 +91,6 @@ impl Retry {
     }
 
     /// Sets the waits between attempts.
-    #[must_use]
     pub const fn backoff(mut self, backoff: Backoff) -> Self {
         self.backoff = backoff;
         self

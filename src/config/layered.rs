@@ -77,6 +77,9 @@ impl Config {
     /// An absent section reads as an empty table, or as `None` for an `Option`. Keys and enum
     /// values match whatever their letter case, hyphens and underscores.
     ///
+    /// `#[serde(flatten)]` hides a struct's fields. Its keys must then be spelt exactly, and unknown
+    /// ones are refused only under `#[serde(deny_unknown_fields)]`.
+    ///
     /// # Errors
     ///
     /// Lists every unknown key and unreadable value in the section. A table that has neither is

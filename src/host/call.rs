@@ -6,21 +6,18 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use futures_util::FutureExt;
-use parking_lot::Mutex;
-
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
 use super::context::HostContext;
 use super::error::{Cancelled, Failure, FailureKind, Phase, drop_contained, panic_message};
-use super::lifetime::Lifetime;
+use super::failures::Failures;
 use super::node::{Executed, Execution, Node, Role, Slot, Stage};
 use super::record::ServiceState;
 use super::service::BackgroundService;
 use super::spec::Instance;
 use crate::Result;
-use crate::clock::wall::Clock;
 
 /// Decides what follows the end of an `execute`.
 pub(super) trait Overseer: Send + Sync {
@@ -28,60 +25,10 @@ pub(super) trait Overseer: Send + Sync {
     fn exited(self: Arc<Self>, node: &Arc<Node>, failure: Option<Failure>) -> Option<Failure>;
 }
 
-/// Failures in the order they happened.
-#[derive(Default)]
-pub(super) struct Failures {
-    list: Mutex<Vec<Failure>>,
-    /// The host that a failure stops. An operation's failures stop none.
-    host: Option<Lifetime>,
-}
-
-impl Failures {
-    pub(super) fn stopping(host: Lifetime) -> Self {
-        Self {
-            list: Mutex::default(),
-            host: Some(host),
-        }
-    }
-
-    pub(super) fn fail(&self, failure: Failure) {
-        self.push(failure);
-        if let Some(host) = &self.host {
-            host.stop();
-        }
-    }
-
-    pub(super) fn fail_all(&self, failures: &[Failure]) {
-        failures.iter().cloned().for_each(|it| self.fail(it));
-    }
-
-    /// Only lists the failure, and returns its position.
-    pub(super) fn push(&self, failure: Failure) -> usize {
-        let mut list = self.list.lock();
-        list.push(failure);
-        list.len() - 1
-    }
-
-    pub(super) fn mark_aborted(&self, position: usize) -> Failure {
-        let mut list = self.list.lock();
-        list[position].mark_aborted();
-        list[position].clone()
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.list.lock().is_empty()
-    }
-
-    pub(super) fn to_vec(&self) -> Vec<Failure> {
-        self.list.lock().clone()
-    }
-}
-
 /// Makes calls on services, on behalf of the host or of one operation.
 #[derive(Clone)]
 pub(super) struct Caller {
     pub(super) context: HostContext,
-    pub(super) clock: Clock,
     pub(super) overseer: Arc<dyn Overseer>,
     pub(super) failures: Arc<Failures>,
 }
@@ -244,7 +191,7 @@ impl Caller {
             (_, Outcome::Failed(_)) => ServiceState::Failed,
             (Phase::Starting | Phase::Start, Outcome::Cancelled) => ServiceState::Stopped,
             (Phase::Start, Outcome::Done) => {
-                status.started_at = Some(self.clock.now());
+                status.started_at = Some(self.context.clock().now());
                 match node.ready_signal() {
                     Some(_) => ServiceState::Starting,
                     None => ServiceState::Running,

@@ -117,7 +117,7 @@ impl Services {
     /// stopped is no error.
     pub async fn stop(&self, name: &str) -> Result<(), ControlError> {
         let reply = self.request(name, |registry, tree, node| {
-            let operation = claim_to_stop(registry, &node);
+            let operation = Operation::to_stop(registry, &node);
             Ok(spawn(tree, async move { stop(&operation, &node).await }))
         })?;
         self.outcome(reply).await
@@ -129,7 +129,7 @@ impl Services {
             if node.parent.upgrade().is_some() {
                 return Err(ControlError::Supervised(name.to_owned()));
             }
-            let operation = claim_to_stop(registry, &node);
+            let operation = Operation::to_stop(registry, &node);
             Ok(spawn(tree, async move { remove(&operation, &node).await }))
         })?;
         self.outcome(reply).await
@@ -146,7 +146,7 @@ impl Services {
                 return Err(ControlError::NeedsFactory(name.to_owned()));
             }
             renew_supervisors(&node, std::time::Duration::ZERO);
-            let operation = Operation::claim(registry, registry.clone(), &members, false);
+            let operation = Operation::to_start(registry, &members);
             Ok(spawn(tree, async move {
                 // What goes wrong in stopping has been logged, and is often why a restart is wanted.
                 operation.stop().await;
@@ -240,14 +240,14 @@ fn add<T>(
     if tree.runtime.is_none() {
         return Ok(None);
     }
-    let operation = Operation::claim(registry, registry.clone(), &Node::leaves([&node]), false);
+    let operation = Operation::to_start(registry, [&node]);
     Ok(Some(start(&mut tree, operation, node)))
 }
 
 async fn start_or_remove(operation: Operation, node: Arc<Node>) -> Result<(), ControlError> {
     let mut roll_back = None;
     let started = operation
-        .start(|registry, _, _, _| roll_back = Some(claim_to_stop(registry, &node)))
+        .start(|registry, _, _, _| roll_back = Some(Operation::to_stop(registry, &node)))
         .await;
     if let Some(roll_back) = roll_back {
         // The failed start is the news. Anything else has been logged.
@@ -265,10 +265,6 @@ fn spawn(
     reply
 }
 
-fn claim_to_stop(registry: &Arc<Registry>, node: &Arc<Node>) -> Operation {
-    Operation::claim(registry, registry.clone(), &Node::leaves([node]), true)
-}
-
 fn stays_stopped(node: &Arc<Node>) -> bool {
     (Node::leaves([node]).iter()).all(|leaf| leaf.stays_stopped())
 }
@@ -277,9 +273,7 @@ async fn stop(operation: &Operation, node: &Arc<Node>) -> Result<(), ControlErro
     let failures = operation.stop().await;
     let is_stopped = stays_stopped(node);
     if is_stopped {
-        Node::leaves([node])
-            .iter()
-            .for_each(|it| release_followers(it));
+        release_followers(node);
     }
     HostError::check(failures)?;
     is_stopped.then_some(()).ok_or(ControlError::Superseded)
@@ -295,9 +289,6 @@ async fn remove(operation: &Operation, node: &Arc<Node>) -> Result<(), ControlEr
         }
         operation.registry.remove(&mut tree, node);
     }
-    Node::leaves([node])
-        .iter()
-        .rev()
-        .for_each(|it| it.discard());
+    Node::discard_all([node]);
     stopped
 }

@@ -310,7 +310,7 @@ impl Host {
         }
         self.registry.lifetime.stopped().await;
         self.reported = true;
-        HostError::check(self.registry.failures.to_vec())
+        self.outcome()
     }
 
     /// Shuts down and waits for the end. It returns every failure that `start` has not.

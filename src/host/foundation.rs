@@ -49,7 +49,7 @@ fn lay(registry: &Arc<Registry>, mut spec: Spec) {
         return;
     }
     registry.late_foundations.send_modify(|count| *count += 1);
-    let operation = Operation::claim(registry, registry.clone(), &[node], false);
+    let operation = Operation::to_start(registry, [&node]);
     let late = registry.late_foundations.clone();
     tree.spawn(async move {
         operation.start_or_fail_host().await;

@@ -67,7 +67,10 @@ impl Health {
 
     /// The service with that name.
     pub fn service(&self, name: &str) -> Option<ServiceSnapshot> {
-        self.services().into_iter().find(|it| it.name == name)
+        let records = self.shared.records.lock();
+        let mut family = Vec::new();
+        (records.iter().find(|it| it.includes(name))?).snapshot_into(None, &mut family);
+        family.into_iter().find(|it| it.name == name)
     }
 
     /// Adds a check that runs at each readiness probe, in place of any with the same name.

@@ -31,7 +31,6 @@ pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send 
     };
     let caller = Caller {
         context: registry.context.clone(),
-        clock: registry.context.clock(),
         overseer: registry.clone(),
         failures: registry.failures.clone(),
     };

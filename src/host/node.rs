@@ -310,6 +310,13 @@ impl Node {
         in_call
     }
 
+    /// Discards the services at and under these nodes, the last first.
+    pub(super) fn discard_all<'a>(nodes: impl IntoIterator<Item = &'a Arc<Self>>) {
+        for leaf in Self::leaves(nodes).iter().rev() {
+            leaf.discard();
+        }
+    }
+
     /// Drops the service and its factory, and aborts its `execute`.
     pub(super) fn discard(&self) {
         let mut state = self.lock();

@@ -3,6 +3,7 @@
 //! An operation first claims its services, which supersedes any earlier operation on them. It then
 //! acts on each in turn, and skips those that it has lost in the meantime. So operations on
 //! different services never wait for each other, and on one service the latest has the last word.
+//! Claims are made under the tree's lock, so that two operations agree on which came later.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +11,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::call::{Caller, Failures, Overseer};
+use super::call::Caller;
 use super::error::{Failure, HostError, Phase};
+use super::failures::Failures;
 use super::node::{Claim, Node, Stage};
 use super::record::ServiceState;
 use super::registry::{Registry, Tree};
@@ -20,7 +22,6 @@ use crate::clock::alarm;
 
 pub(super) struct Operation {
     pub(super) registry: Arc<Registry>,
-    overseer: Arc<dyn Overseer>,
     claims: Vec<Claim>,
     /// Start-up still has calls to make on some of the services.
     awaits_host: bool,
@@ -34,18 +35,23 @@ pub(super) enum NotStarted {
 }
 
 impl Operation {
-    /// Claims services; with `hold`, in order to leave them stopped. Call it under the tree's lock,
-    /// so that two operations agree on which came later.
-    pub(super) fn claim(
+    /// Claims the services at and under `nodes`, to start or restart them.
+    pub(super) fn to_start<'a>(
         registry: &Arc<Registry>,
-        overseer: Arc<dyn Overseer>,
-        nodes: &[Arc<Node>],
-        hold: bool,
+        nodes: impl IntoIterator<Item = &'a Arc<Node>>,
     ) -> Self {
+        Self::claim(registry, &Node::leaves(nodes), false)
+    }
+
+    /// Claims the services at and under `node`, to leave them stopped.
+    pub(super) fn to_stop(registry: &Arc<Registry>, node: &Arc<Node>) -> Self {
+        Self::claim(registry, &Node::leaves([node]), true)
+    }
+
+    fn claim(registry: &Arc<Registry>, nodes: &[Arc<Node>], hold: bool) -> Self {
         let lifetime = &registry.lifetime;
         Self {
             registry: registry.clone(),
-            overseer,
             awaits_host: !lifetime.is_started() && nodes.iter().any(|it| it.belongs_to_start_up()),
             claims: (nodes.iter())
                 .map(|node| node.claim(lifetime.until_stopping(), hold))
@@ -56,8 +62,7 @@ impl Operation {
     fn caller(&self) -> Caller {
         Caller {
             context: self.registry.context.clone(),
-            clock: self.registry.context.clock(),
-            overseer: self.overseer.clone(),
+            overseer: self.registry.clone(),
             failures: Arc::new(Failures::default()),
         }
     }

@@ -21,6 +21,15 @@ impl Destination for Vec<Spec> {
 
 /// The options of the service that is being added. They take effect at the end of the statement.
 ///
+/// An option that cannot work does not compile:
+///
+/// | Option | Needs |
+/// | --- | --- |
+/// | `restart` | a [`factory`](crate::factory) or a [`Supervisor`](crate::Supervisor) |
+/// | `restart_in_place` | a [`BackgroundService`](crate::BackgroundService) |
+/// | `ignore_failure`, `escalate_failure` | any of those |
+/// | `ready_when`, `ends_host` | a `BackgroundService`, or a factory of them |
+///
 /// ```
 /// use hostling::{Host, service_fn};
 /// use std::time::Duration;

@@ -84,6 +84,11 @@ impl Record {
         })
     }
 
+    /// Whether this service, or one under it, has that name.
+    pub(super) fn includes(&self, name: &str) -> bool {
+        *self.name == *name || self.children.iter().any(|child| child.includes(name))
+    }
+
     pub(super) fn set_state(&self, state: ServiceState) {
         self.status.lock().state = state;
     }

@@ -17,9 +17,9 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::call::Failures;
 use super::context::HostContext;
 use super::error::Failure;
+use super::failures::Failures;
 use super::lifetime::Lifetime;
 use super::node::{Node, Origin};
 use super::spec::{Body, Spec};
@@ -164,8 +164,7 @@ impl Registry {
         self.lifetime.stop();
         let mut tree = std::mem::take(&mut *self.lock());
         tree.operations.abort_all();
-        let nodes = Node::leaves(tree.foundations.iter().chain(&tree.roots));
-        nodes.iter().rev().for_each(|node| node.discard());
+        Node::discard_all(tree.foundations.iter().chain(&tree.roots));
         let slots = std::mem::take(&mut *self.slots.lock());
         drop(slots);
         self.context.health().clear_checks();

@@ -114,6 +114,7 @@ impl History {
 
 /// Which of a [`Supervisor`](crate::Supervisor)'s services restart when one of them has to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Strategy {
     /// Only that one.
     OneForOne,

@@ -111,8 +111,8 @@ pub trait BackgroundService: Send + 'static {
         Ok(())
     }
 
-    /// Whether `execute` uses the service up, so that only a factory can restart it.
-    #[doc(hidden)]
+    /// Say `true` if `execute` uses up something that the service was given, such as a channel's
+    /// receiver. The host then refuses to restart the same value, instead of calling it again.
     fn runs_once(&self) -> bool {
         false
     }

@@ -13,7 +13,8 @@ use super::service::{BackgroundService, HostedService};
 /// Anything that a host can run: a [`HostedService`] or a [`BackgroundService`], boxed or not, a
 /// [`Factory`](crate::Factory) of either, or a [`Supervisor`](crate::Supervisor).
 ///
-/// `Kind` is inferred, and decides which [options](crate::ServiceOptions) the service has.
+/// `Kind` is inferred, and decides which [options](crate::ServiceOptions) the service has. Only this
+/// crate can implement the trait.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a service",
     label = "the host cannot run this",
@@ -23,12 +24,14 @@ use super::service::{BackgroundService, HostedService};
     note = "if this is a `Result`, add a `?`"
 )]
 pub trait IntoService<Kind> {
+    // `Spec` has no public path, which seals the trait.
     #[doc(hidden)]
     fn into_spec(self) -> Spec;
 }
 
-/// The kinds of [`IntoService`], by which the compiler refuses an option that cannot work.
-pub mod kind {
+/// The kinds of [`IntoService`], by which the compiler refuses an option that cannot work. Users
+/// never name them.
+pub(crate) mod kind {
     /// A [`HostedService`](crate::HostedService).
     #[derive(Debug)]
     pub enum Hosted {}
@@ -217,7 +220,7 @@ impl Spec {
                 Some("the window of a restart limit must not be zero")
             }
             (Some(Policy::Restart(_)), Body::Leaf(instance, None)) if instance.runs_once() => {
-                Some("a `service_fn` runs once; make it in a `factory` to restart it")
+                Some("this service runs once; make it in a `factory` to restart it")
             }
             _ => None,
         }

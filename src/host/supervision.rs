@@ -155,7 +155,7 @@ fn restart_members(
     delay: Duration,
 ) {
     members.retain(|member| !member.lock().is_held());
-    let operation = Operation::claim(registry, registry.clone(), &members, false);
+    let operation = Operation::to_start(registry, &members);
     tree.spawn(async move {
         // What goes wrong in stopping has been logged, and must not prevent the restart.
         operation.stop().await;
@@ -196,22 +196,22 @@ pub(super) async fn start_supervised(
 }
 
 fn give_up_on(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>) {
-    Node::leaves([node])
-        .iter()
-        .for_each(|it| release_followers(it));
+    release_followers(node);
     if matches!(node.role, Role::Supervisor(..)) {
         stop_in_background(registry, tree, node);
     }
 }
 
 fn stop_in_background(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>) {
-    let operation = Operation::claim(registry, registry.clone(), &Node::leaves([node]), true);
+    let operation = Operation::to_stop(registry, node);
     tree.spawn(async move { drop(operation.stop().await) });
 }
 
-/// A service that is gone for good will never say that it is ready.
-pub(super) fn release_followers(node: &Node) {
-    if let Some(signal) = node.ready_signal() {
-        signal.ready();
-    }
+/// Services that are gone for good will never say that they are ready.
+pub(super) fn release_followers(gone: &Arc<Node>) {
+    gone.visit(&mut |node| {
+        if let Some(signal) = node.ready_signal() {
+            signal.ready();
+        }
+    });
 }

@@ -233,3 +233,26 @@ async fn a_panic_in_the_drop_of_a_removed_service_is_not_taken_for_shutdown() {
     host.services().remove("Fragile").await.unwrap();
     host.stop().await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_says_it_runs_once_is_left_running_by_a_restart() {
+    struct Once;
+
+    #[async_trait]
+    impl BackgroundService for Once {
+        async fn execute(&mut self, token: CancellationToken) -> Result<()> {
+            token.cancelled().await;
+            Ok(())
+        }
+
+        fn runs_once(&self) -> bool {
+            true
+        }
+    }
+
+    let (host, _) = running().await;
+    host.services().add(Once).await.unwrap();
+    let refusal = host.services().restart("Once").await.unwrap_err();
+    assert!(matches!(refusal, ControlError::NeedsFactory(_)));
+    assert_eq!(state(&host, "Once"), ServiceState::Running);
+}
