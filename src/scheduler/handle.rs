@@ -196,6 +196,16 @@ impl Scheduler {
         self.engine.store_of(&job).remove_job(&job).await
     }
 
+    /// Stops declaring a job, as if the program had been restarted without it. Runs that have begun
+    /// finish, and the job may be added again.
+    ///
+    /// A job in a database store keeps its triggers, history and waiting runs, and is orphaned
+    /// unless another node declares it. A job in memory is removed. An unknown key is ignored.
+    pub fn withdraw_job(&self, job: impl Into<JobKey>) {
+        let job = job.into();
+        self.engine.store_of(&job).withdraw(&job);
+    }
+
     /// Adds a trigger to a job. A name that the job has already is an error.
     pub async fn add_trigger(
         &self,

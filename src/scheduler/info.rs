@@ -49,7 +49,7 @@ pub struct JobInfo {
     pub paused: bool,
     /// How many triggers it has.
     pub triggers: usize,
-    /// The trigger that is due first, or else any of them.
+    /// The trigger that is due first, or else any of them. It is orphaned only if the job is.
     pub next_trigger: Option<TriggerInfo>,
     /// When the last attempt in its history began.
     pub last_run: Option<Timestamp>,

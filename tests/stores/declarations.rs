@@ -12,6 +12,7 @@ on_both_databases!(
     a_trigger_that_has_ended_does_not_fire_after_a_restart,
     a_rolling_deploy_and_its_rollback_both_work,
     a_trigger_that_no_node_declares_is_orphaned_and_keeps_its_time,
+    a_withdrawn_job_keeps_its_triggers_and_waiting_runs,
     what_was_removed_comes_back_only_when_it_is_declared_again,
     many_declarations_behave_as_a_few_do,
     delays_count_from_the_hosts_start,
@@ -110,6 +111,22 @@ async fn a_trigger_that_no_node_declares_is_orphaned_and_keeps_its_time(
     let after = client.triggers("a", Query::all()).await?;
     assert_eq!((after[0].orphaned, after[1].orphaned), (false, true));
     assert_eq!(after[1], before);
+    let next = client.job("a").await?.unwrap().next_trigger;
+    assert_eq!(next.unwrap().name, "new");
+    Ok(())
+}
+
+async fn a_withdrawn_job_keeps_its_triggers_and_waiting_runs(fixture: &Fixture) -> Result {
+    let (node, client) = (fixture.node([version(1)]).await?, fixture.client());
+    let before = node.scheduler.trigger("a", "default").await?;
+    node.scheduler.withdraw_job("a");
+    let run = client.enqueue("a").await?;
+    eventually(async || Ok(client.job("a").await?.unwrap().orphaned)).await?;
+    assert_eq!(client.job("a").await?.unwrap().waiting, 1);
+
+    node.scheduler.add_job(version(1)).await?;
+    assert!(run.outcome().await?.is_success());
+    assert_eq!(client.trigger("a", "default").await?, before);
     Ok(())
 }
 

@@ -66,8 +66,7 @@ pub(crate) trait Backend: Send + Sync {
     async fn put_job(&self, job: JobSpec, put: Put) -> Result;
     /// Removes it with its triggers, history, and the runs that have not begun.
     async fn remove_job(&self, job: &JobKey) -> Result;
-    /// This process starts no more runs of a job that has a service. It writes nothing to a
-    /// database, and the job may be added again.
+    /// This process starts no more runs of the job. A database keeps it, and it may be added again.
     fn withdraw(&self, job: &JobKey);
     /// A replacement keeps the pause, and the next time if its timing is the same.
     async fn put_trigger(&self, job: &JobKey, trigger: Trigger, put: Put) -> Result;

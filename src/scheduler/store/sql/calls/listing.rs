@@ -96,11 +96,15 @@ async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<Jo
     }
     let owners: HashMap<_, _> = rows.iter().map(|row| (row.id, row)).collect();
     for row in trigger::load(&mut *tx, trigger::select("id IN $1").list(next_triggers)).await? {
-        let next_trigger = owners
-            .get(&row.job)
-            .map(|job| trigger_info(job, &row, &able));
-        jobs.entry(row.job)
-            .and_modify(|job| job.next_trigger = next_trigger);
+        let Some((owner, job)) = owners.get(&row.job).zip(jobs.get_mut(&row.job)) else {
+            continue;
+        };
+        let mut next = Some(trigger_info(owner, &row, &able));
+        if !job.orphaned && next.as_ref().is_some_and(|next| next.orphaned) {
+            let live = first_live_trigger(&mut tx, owner, &able).await?;
+            next = live.map(|row| trigger_info(owner, &row, &able));
+        }
+        job.next_trigger = next;
     }
 
     let recent = sql(
@@ -129,6 +133,22 @@ async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<Jo
     }
     tx.commit().await?;
     Ok(ids().filter_map(|id| jobs.remove(&id)).collect())
+}
+
+/// An orphaned trigger keeps its time, and so is soon the earliest, but it is never due.
+async fn first_live_trigger(tx: &mut Tx, job: &JobRow, able: &Able) -> Result<Option<TriggerRow>> {
+    let nodes = able
+        .declarations
+        .get(job.key.as_str())
+        .into_iter()
+        .flatten();
+    let declared = nodes.flat_map(|digests| digests.keys().map(String::as_str));
+    let select = trigger::select(
+        "job_id = $1 AND (declared = 0 OR name IN $2)
+        ORDER BY paused, next_at IS NULL, next_at, name LIMIT 1",
+    );
+    let select = select.bind(job.id).list(declared);
+    Ok(trigger::load(&mut **tx, select).await?.pop())
 }
 
 pub(super) fn read_counts(row: &mut Row) -> Counts {
