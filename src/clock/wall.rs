@@ -113,3 +113,8 @@ impl SimulatedClock {
         self.clock.set(self.now().checked_add(by).unwrap_or(limit));
     }
 }
+
+/// `time + delay`, with no overflow for delays such as `Duration::MAX`.
+pub(crate) fn later(time: Timestamp, delay: Duration) -> Timestamp {
+    (time.checked_add(delay.min(alarm::FOREVER))).unwrap_or(Timestamp::MAX)
+}

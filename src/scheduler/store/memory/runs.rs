@@ -2,17 +2,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
-use jiff::Timestamp;
 
 use super::history::Archive;
 use super::slots::Slots;
 use super::time::{Line, Now};
 use super::timetable::{Standing, TriggerId};
 use super::waiting::{Delayed, JobId, Requests};
-use crate::clock::alarm::FOREVER;
+use crate::clock::wall::later;
 use crate::scheduler::error::{Result, SchedulerError};
 use crate::scheduler::job::handler::Handler;
 use crate::scheduler::job::key::JobKey;
@@ -196,7 +194,8 @@ impl Runs {
                 if let Some(trigger) = trigger_behind(slots, ticket) {
                     slots.trigger_mut(trigger).current = Some(again.clone());
                 }
-                self.delayed.insert(job, again, Some(later(now(), delay)));
+                self.delayed
+                    .insert(job, again, Some(later(now().steady, delay)));
                 None
             }
             _ => {
@@ -304,10 +303,4 @@ impl Runs {
         self.last_number += 1;
         RunId::in_memory(self.last_number)
     }
-}
-
-pub(super) fn later(now: Now, delay: Duration) -> Timestamp {
-    now.steady
-        .checked_add(delay.min(FOREVER))
-        .unwrap_or(Timestamp::MAX)
 }

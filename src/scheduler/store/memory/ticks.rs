@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::runs::{Runs, later, stub};
+use super::runs::{Runs, stub};
 use super::slots::Slots;
 use super::time::{Line, Now};
 use super::timetable::{CohortId, Standing, TriggerId};
 use super::waiting::JobId;
+use crate::clock::wall::later;
 use crate::scheduler::job::policy::Misfire;
 use crate::scheduler::run::live::{Flag, Run, StopReason, Ticket};
 use crate::scheduler::run::record::Outcome;
@@ -190,9 +191,10 @@ impl Runs {
                         run,
                         handler: job.handler.clone(),
                     }),
-                    jitter => self
-                        .delayed
-                        .insert(trigger.job, run, Some(later(now, jitter))),
+                    jitter => {
+                        self.delayed
+                            .insert(trigger.job, run, Some(later(now.steady, jitter)))
+                    }
                 }
             }
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::clock::wall::later;
 use crate::scheduler::error::Result;
 use crate::scheduler::store::gate::{Hold, Passage, Rule};
 use crate::scheduler::store::sql::db::link::failure;
@@ -10,7 +11,6 @@ use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::db::statement::sql;
 use crate::scheduler::store::sql::node::releases::Place;
 use crate::scheduler::store::sql::shared::Shared;
-use crate::scheduler::store::sql::tables::codec::later;
 
 /// How late a node may be for the turn that is kept for it.
 const LEEWAY: Duration = Duration::from_millis(100);

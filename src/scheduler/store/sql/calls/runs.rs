@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::outcomes::Follower;
+use crate::clock::wall::later;
 use crate::scheduler::error::{Result, SchedulerError};
 use crate::scheduler::run::id::RunId;
 use crate::scheduler::run::request::{KEY_LIFETIME, OutcomeSource, RunHandle, RunRequest};
@@ -16,7 +17,7 @@ use crate::scheduler::store::sql::db::link::{Counter, Link};
 use crate::scheduler::store::sql::db::statement::{insert, sql};
 use crate::scheduler::store::sql::node::signals::Want;
 use crate::scheduler::store::sql::shared::Shared;
-use crate::scheduler::store::sql::tables::codec::{encode_data, later};
+use crate::scheduler::store::sql::tables::codec::encode_data;
 use crate::scheduler::store::sql::tables::history::read_record;
 use crate::scheduler::store::sql::tables::run::{self, INTERRUPTED, RunRow};
 use crate::scheduler::store::sql::tables::{job, lane};

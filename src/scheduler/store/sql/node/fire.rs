@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::unreadable::Unreadable;
+use crate::clock::wall::later;
 use crate::scheduler::error::Result;
 use crate::scheduler::job::key::JobKey;
 use crate::scheduler::job::policy::JobSettings;
@@ -17,7 +18,7 @@ use crate::scheduler::store::sql::db::link::Counter;
 use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::db::statement::{Row, sql};
 use crate::scheduler::store::sql::shared::Shared;
-use crate::scheduler::store::sql::tables::codec::{decode, encode_data, later};
+use crate::scheduler::store::sql::tables::codec::{decode, encode_data};
 use crate::scheduler::store::sql::tables::history::Additions;
 use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs};
 use crate::scheduler::store::sql::tables::lane;

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::signals::{Task, Want};
+use crate::clock::wall::later;
 use crate::scheduler::error::Result;
 use crate::scheduler::store::sql::db::link::{Counter, failure};
 use crate::scheduler::store::sql::db::pool::Pool;
 use crate::scheduler::store::sql::db::statement::sql;
 use crate::scheduler::store::sql::shared::Shared;
-use crate::scheduler::store::sql::tables::codec::{encode, later};
+use crate::scheduler::store::sql::tables::codec::encode;
 
 pub(crate) struct Heartbeat {
     shared: Arc<Shared>,

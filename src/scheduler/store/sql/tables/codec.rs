@@ -1,13 +1,9 @@
 //! Values as the text that is stored.
 
-use std::time::Duration;
-
-use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::clock::alarm::FOREVER;
 use crate::scheduler::data::map::JobData;
 use crate::scheduler::error::{Result, SchedulerError};
 use crate::scheduler::job::key::JobKey;
@@ -47,8 +43,4 @@ pub(crate) fn encode_data(data: &JobData) -> Option<String> {
 
 pub(crate) fn decode_data(text: Option<&str>) -> Result<JobData, String> {
     text.map_or(Ok(JobData::new()), decode)
-}
-
-pub(crate) fn later(now: Timestamp, delay: Duration) -> Timestamp {
-    (now.checked_add(delay.min(FOREVER))).unwrap_or(Timestamp::MAX)
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::codec::{decode, encode, later};
+use super::codec::{decode, encode};
 use super::run::RunRow;
+use crate::clock::wall::later;
 use crate::scheduler::error::Result;
 use crate::scheduler::info::Counts;
 use crate::scheduler::job::key::JobKey;

@@ -5,8 +5,9 @@ use std::time::Duration;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::codec::{encode, later};
+use super::codec::encode;
 use super::lane;
+use crate::clock::wall::later;
 use crate::scheduler::error::Result;
 use crate::scheduler::run::record::Outcome;
 use crate::scheduler::store::sql::db::link::Link;
