@@ -104,19 +104,52 @@ pub(crate) enum Placement {
     Skipped,
 }
 
-/// Places a tick behind the trigger's `unfinished` runs. `catching_up` says that the run before it
-/// came from the same [`Due`], which a misfire policy asked for in full.
-pub(crate) fn place(
-    timing: &Timing,
-    overlap: Overlap,
-    unfinished: usize,
-    catching_up: bool,
-) -> Placement {
-    match overlap {
+/// How a due trigger stands to the runs that it has made.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Backlog {
+    pub(crate) overlap: Overlap,
+    /// Its runs that have not ended, but for those placed [`Beside`](Placement::Beside).
+    pub(crate) unfinished: usize,
+    /// How many more runs it may make.
+    pub(crate) remaining: Option<u32>,
+}
+
+impl Due {
+    /// Calls `each` with the ticks in order, until the trigger has made its last run.
+    pub(crate) fn place(
+        &self,
+        timing: &Timing,
+        mut backlog: Backlog,
+        mut each: impl FnMut(Timestamp, Placement),
+    ) -> Then {
+        let mut catching_up = false;
+        for &tick in &self.ticks {
+            let placement = place(timing, backlog, catching_up);
+            each(tick, placement);
+            catching_up = placement != Placement::Skipped;
+            backlog.unfinished = match placement {
+                Placement::Skipped => continue,
+                // The run that is interrupted may take a while to end.
+                Placement::Instead => 2,
+                _ => backlog.unfinished + 1,
+            };
+            backlog.remaining = backlog.remaining.map(|runs| runs.saturating_sub(1));
+            if backlog.remaining == Some(0) {
+                return Then::Ends;
+            }
+        }
+        self.then
+    }
+}
+
+/// `catching_up` says that the run before it came from the same [`Due`], which a misfire policy
+/// asked for in full.
+fn place(timing: &Timing, backlog: Backlog, catching_up: bool) -> Placement {
+    match backlog.overlap {
         _ if timing.is_one_shot() => Placement::Beside,
         Overlap::Allow if !timing.waits_for_run() => Placement::Beside,
-        _ if unfinished == 0 => Placement::First,
-        _ if unfinished > MAX_BACKLOG as usize => Placement::Skipped,
+        _ if backlog.unfinished == 0 => Placement::First,
+        _ if backlog.unfinished > MAX_BACKLOG as usize => Placement::Skipped,
         _ if catching_up || timing.waits_for_run() => Placement::Behind,
         Overlap::Queue | Overlap::Allow => Placement::Behind,
         Overlap::Replace => Placement::Instead,

@@ -17,7 +17,7 @@ use crate::scheduler::run::live::{Flag, Run, StopReason, Ticket};
 use crate::scheduler::run::record::Outcome;
 use crate::scheduler::runner::batch::BATCH;
 use crate::scheduler::runner::ledger::Dispatch;
-use crate::scheduler::trigger::firing::{self, Due, Placement, Then};
+use crate::scheduler::trigger::firing::{self, Backlog, Due, Placement, Then};
 use crate::scheduler::trigger::timing::{Cursor, Timing};
 
 /// A due cohort's ticks, under the misfire policy of the member last looked at.
@@ -103,9 +103,9 @@ impl Runs {
         now: Now,
     ) -> Then {
         let line = Line::of(&firing.timing);
+        let trigger = slots.trigger(id);
+        let job = &slots.job(trigger.job).definition;
         if let Some(since) = firing.due.missed_since {
-            let trigger = slots.trigger(id);
-            let job = &slots.job(trigger.job).definition;
             if firing.misfire != job.settings.misfire {
                 firing.misfire = job.settings.misfire;
                 firing.due =
@@ -115,39 +115,31 @@ impl Runs {
             self.reporter
                 .misfired(&job.key, name, now.to_wall(line, since), runs);
         }
-        let mut catching_up = false;
-        for &tick in &firing.due.ticks {
-            let tick = now.to_wall(line, tick);
-            catching_up = self.fire_tick(slots, id, &firing.timing, tick, catching_up, now);
-            if slots.trigger(id).remaining() == Some(0) {
-                return Then::Ends;
-            }
-        }
-        firing.due.then
+        let backlog = Backlog {
+            overlap: job.settings.overlap,
+            unfinished: trigger.current.as_ref().map_or(0, |run| {
+                1 + self.behind.get(&run.ticket.id).map_or(0, VecDeque::len)
+            }),
+            remaining: trigger.remaining(),
+        };
+        firing
+            .due
+            .place(&firing.timing, backlog, |tick, placement| {
+                self.fire_tick(slots, id, now.to_wall(line, tick), placement, now);
+            })
     }
 
-    /// Says whether the tick has a run.
     fn fire_tick(
         &mut self,
         slots: &mut Slots,
         id: TriggerId,
-        timing: &Timing,
         tick: Timestamp,
-        catching_up: bool,
+        placement: Placement,
         now: Now,
-    ) -> bool {
+    ) {
         let trigger = &mut slots.triggers[id as usize];
         let job = &mut slots.jobs[trigger.job as usize];
         let ahead = trigger.current.clone();
-        let unfinished = (ahead.as_ref()).map_or(0, |run| {
-            1 + self.behind.get(&run.ticket.id).map_or(0, VecDeque::len)
-        });
-        let placement = firing::place(
-            timing,
-            job.definition.settings.overlap,
-            unfinished,
-            catching_up,
-        );
         if placement == Placement::Skipped {
             let is_first = ahead.is_some_and(|run| run.mark(Flag::Overran));
             self.reporter.skipped(
@@ -158,7 +150,7 @@ impl Runs {
             );
             self.archive
                 .add_skip(job.history.get_or_insert_default(), now.wall);
-            return false;
+            return;
         }
         let run = Run::new(Ticket {
             id: self.take_id(),
@@ -198,7 +190,6 @@ impl Runs {
                 }
             }
         }
-        true
     }
 
     fn supersede(&mut self, slots: &mut Slots, ahead: &Run, run: Arc<Run>, now: Now) {

@@ -8,29 +8,18 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::unreadable::Unreadable;
+use super::volley::{DueTrigger, Unfinished, Volley};
 use crate::clock::wall::later;
 use crate::scheduler::error::Result;
-use crate::scheduler::job::key::JobKey;
-use crate::scheduler::job::policy::JobSettings;
-use crate::scheduler::report::Reporter;
-use crate::scheduler::store::sql::db::database::Hint;
-use crate::scheduler::store::sql::db::link::Counter;
 use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::db::statement::{Row, sql};
 use crate::scheduler::store::sql::shared::Shared;
-use crate::scheduler::store::sql::tables::codec::{decode, encode_data};
-use crate::scheduler::store::sql::tables::history::Additions;
+use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs};
 use crate::scheduler::store::sql::tables::lane;
-use crate::scheduler::store::sql::tables::run::{self, REPLACED, RunRow, Wait};
-use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};
-use crate::scheduler::trigger::firing::{self, Placement, Then};
-use crate::scheduler::trigger::settings::TriggerSettings;
-use crate::scheduler::trigger::timing::{Cursor, Timing};
+use crate::scheduler::store::sql::tables::trigger::{self, Timings};
 
 const BATCH: usize = 512;
-/// Triggers that make up for many ticks each must not make a transaction long.
-const MAX_RUNS: usize = 5000;
 /// Paused and orphaned triggers stay overdue, and there may be many. So most looks go back only
 /// this far, and those that go all the way take at most one part in `THRIFT` of the time.
 const RECENT: Duration = Duration::from_secs(5);
@@ -60,31 +49,6 @@ struct Coming {
     job: i64,
     /// `None` for a delayed run.
     trigger: Option<i64>,
-}
-
-/// What to tell listeners once the transaction has committed.
-enum News {
-    Misfired { since: Timestamp, runs: usize },
-    Skipped { tick: Timestamp, is_first: bool },
-}
-
-/// What the due triggers of one transaction do.
-#[derive(Default)]
-struct Volley {
-    runs: Vec<RunRow>,
-    /// The triggers whose unfinished runs give way.
-    replacing: Vec<i64>,
-    going_on: Vec<TriggerRow>,
-    ended: Vec<i64>,
-    skips: Vec<i64>,
-    news: Vec<(JobKey, String, News)>,
-}
-
-/// A trigger's unfinished runs.
-#[derive(Clone, Copy, Default)]
-struct Unfinished {
-    count: usize,
-    is_claimed: bool,
 }
 
 impl Firer {
@@ -118,13 +82,11 @@ impl Firer {
             volley.save(&mut tx, node).await?;
             release(&mut tx, due.iter().filter(|it| it.trigger.is_none())).await?;
         }
-        let ticks = volley.going_on.iter().filter_map(|row| row.next);
-        let delays = volley.runs.iter().filter_map(|run| run.wait.until());
-        let known = (ticks.chain(delays)).chain(soon.iter().map(|it| it.at));
+        let known = soon.iter().map(|it| it.at).chain(volley.next());
         let next = known.chain(backlog).chain(is_partial.then_some(now)).min();
         let fired = Fired {
             next: next.map(|time| tx.instant(time)),
-            has_replaced: !volley.replacing.is_empty(),
+            has_replaced: volley.has_replaced(),
         };
         tx.commit().await?;
         volley.tell(&shared.runner.reporter);
@@ -219,7 +181,7 @@ impl Firer {
         let unfinished: HashMap<_, _> = tx.read(count.list(ids), by_trigger).await?;
         let mut timings = Timings::default();
         for row in rows {
-            if volley.runs.len() >= MAX_RUNS {
+            if volley.is_full() {
                 return Ok(true);
             }
             let job = &jobs[&row.job];
@@ -233,14 +195,13 @@ impl Firer {
             let read: Result<_, String> = read();
             match read {
                 Ok((job, timing, settings)) => {
-                    let trigger = Due {
-                        job: &job.key,
-                        policy: &job.settings,
+                    let trigger = DueTrigger {
+                        job: &job,
                         timing: &timing,
                         settings: &settings,
                         unfinished: unfinished.get(&row.id).copied().unwrap_or_default(),
                     };
-                    volley.add(row, trigger, tx.now);
+                    volley.add(row, &trigger, tx.now);
                 }
                 Err(error) => (self.unreadable).note(
                     (row.id, row.next),
@@ -251,129 +212,6 @@ impl Firer {
             }
         }
         Ok(is_partial)
-    }
-}
-
-/// All that decides what a due trigger does.
-struct Due<'a> {
-    job: &'a JobKey,
-    policy: &'a JobSettings,
-    timing: &'a Timing,
-    settings: &'a TriggerSettings,
-    unfinished: Unfinished,
-}
-
-impl Volley {
-    fn add(&mut self, mut row: TriggerRow, mut trigger: Due<'_>, now: Timestamp) {
-        let cursor = Cursor {
-            anchor: row.anchor,
-            next: row.next.unwrap_or(now),
-        };
-        let due = firing::due(trigger.timing, cursor, trigger.policy.misfire, now);
-        if let Some(since) = due.missed_since {
-            let runs = due.ticks.len();
-            let news = News::Misfired { since, runs };
-            self.news
-                .push((trigger.job.clone(), row.name.clone(), news));
-        }
-        let mut catching_up = false;
-        for tick in due.ticks {
-            catching_up = self.add_tick(&mut row, &mut trigger, tick, catching_up, now);
-            if trigger
-                .settings
-                .times
-                .is_some_and(|times| row.fired >= times)
-            {
-                return self.ended.push(row.id);
-            }
-        }
-        row.next = match due.then {
-            Then::TicksAt(next) => Some(next),
-            Then::WaitsForRun => None,
-            Then::Ends => return self.ended.push(row.id),
-        };
-        self.going_on.push(row);
-    }
-
-    /// Says whether the tick has a run.
-    fn add_tick(
-        &mut self,
-        row: &mut TriggerRow,
-        trigger: &mut Due<'_>,
-        tick: Timestamp,
-        catching_up: bool,
-        now: Timestamp,
-    ) -> bool {
-        let (overlap, unfinished) = (trigger.policy.overlap, &mut trigger.unfinished);
-        let placement = firing::place(trigger.timing, overlap, unfinished.count, catching_up);
-        let was_skipping = std::mem::replace(&mut row.is_skipping, placement == Placement::Skipped);
-        let wait = match placement {
-            Placement::Skipped => {
-                let is_first = !was_skipping;
-                let news = News::Skipped { tick, is_first };
-                self.news
-                    .push((trigger.job.clone(), row.name.clone(), news));
-                self.skips.push(row.job);
-                return false;
-            }
-            Placement::First | Placement::Beside => {
-                Wait::delay(now, trigger.settings.draw_jitter())
-            }
-            Placement::Behind => Wait::EarlierRun,
-            Placement::Instead => {
-                self.replacing.push(row.id);
-                unfinished.count = usize::from(unfinished.is_claimed);
-                match unfinished.is_claimed {
-                    true => Wait::EarlierRun,
-                    false => Wait::Nothing,
-                }
-            }
-        };
-        unfinished.count += 1;
-        row.fired = row.fired.saturating_add(1);
-        row.previous = Some(tick);
-        self.runs.push(RunRow {
-            job: row.job,
-            priority: trigger.settings.priority.into(),
-            scheduled_at: tick,
-            attempt: 1,
-            trigger_id: (placement != Placement::Beside).then_some(row.id),
-            trigger_name: Some(row.name.clone()),
-            data: encode_data(&trigger.settings.data),
-            wait,
-            ..RunRow::default()
-        });
-        true
-    }
-
-    async fn save(&mut self, tx: &mut Tx, node: i64) -> Result {
-        if !self.replacing.is_empty() {
-            // The sum keeps the planner to the index on `trigger_id`.
-            let drop = sql("DELETE FROM hostling_run WHERE trigger_id IN $1 AND lane + 0 < $2");
-            let stop = sql("UPDATE hostling_run SET interrupted = $2 WHERE trigger_id IN $1");
-            let triggers = || self.replacing.iter().copied();
-            tx.run(drop.list(triggers()).bind(lane::CLAIMED)).await?;
-            tx.run(stop.list(triggers()).bind(REPLACED)).await?;
-            tx.hint(Hint::Anything).await?;
-        }
-        let ids = tx.new_ids(Counter::Runs, self.runs.len()).await?;
-        (self.runs.iter_mut().zip(ids)).for_each(|(run, id)| run.id = id);
-        run::add(&mut **tx, &self.runs).await?;
-        trigger::save(&mut **tx, &self.going_on, &self.ended).await?;
-        let mut history = Additions::default();
-        self.skips.iter().for_each(|&job| history.skip(job));
-        history.save(tx, node).await
-    }
-
-    fn tell(self, reporter: &Reporter) {
-        for (job, trigger, news) in self.news {
-            match news {
-                News::Misfired { since, runs } => reporter.misfired(&job, &trigger, since, runs),
-                News::Skipped { tick, is_first } => {
-                    reporter.skipped(&job, &trigger, tick, is_first)
-                }
-            }
-        }
     }
 }
 

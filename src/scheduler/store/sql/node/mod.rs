@@ -12,4 +12,5 @@ mod settle;
 pub(super) mod signals;
 mod sweep;
 mod unreadable;
+mod volley;
 pub(super) mod worker;
