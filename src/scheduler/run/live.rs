@@ -81,6 +81,8 @@ pub(crate) enum Flag {
     Overran = 32,
     /// It counts towards its job's limit.
     Counted = 64,
+    /// A later tick takes its place.
+    Replaced = 128,
 }
 
 #[derive(Debug, Default)]

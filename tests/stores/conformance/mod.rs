@@ -43,6 +43,7 @@ macro_rules! suite {
                 policies::queued_ticks_run_one_after_another
                 policies::allowed_ticks_run_side_by_side
                 policies::a_replacing_tick_interrupts_the_run_before_it
+                policies::a_run_that_timed_out_is_not_retried_once_it_is_replaced
                 policies::a_jobs_limit_delays_runs_by_priority
                 policies::a_timeout_is_a_failure_and_is_retried
                 policies::a_veto_keeps_a_run_from_starting

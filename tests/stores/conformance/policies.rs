@@ -1,9 +1,10 @@
 use hostling::Result;
 use hostling::retry::{Backoff, Retry};
-use hostling::scheduler::{Outcome, Overlap, RunRequest, StopReason, Trigger};
+use hostling::scheduler::{JobSpec, Outcome, Overlap, Query, RunRequest, StopReason, Trigger};
 use hostling::throttle::{Limits, Priority, Throttle};
+use tokio::sync::{mpsc, oneshot};
 
-use super::rig::{Rig, ms, watched};
+use super::rig::{HOUR, Rig, ms, watched};
 
 pub async fn overlapping_ticks_are_skipped_by_default(rig: &mut Rig) -> Result {
     let (job, mut runs) = watched("a");
@@ -71,6 +72,33 @@ pub async fn a_replacing_tick_interrupts_the_run_before_it(rig: &mut Rig) -> Res
         (replaced.id, replaced.outcome),
         (first.ctx.run_id(), Outcome::Interrupted)
     );
+    Ok(())
+}
+
+pub async fn a_run_that_timed_out_is_not_retried_once_it_is_replaced(rig: &mut Rig) -> Result {
+    let (begun, mut runs) = mpsc::unbounded_channel();
+    let stubborn = JobSpec::new("a", move |ctx| {
+        let (hold, released) = oneshot::channel::<()>();
+        _ = begun.send((ctx, hold));
+        async move { Ok(released.await?) }
+    });
+    let job = (stubborn.overlap(Overlap::Replace))
+        .timeout(ms(10))
+        .grace(HOUR)
+        .retry(Retry::times(1).backoff(Backoff::fixed(HOUR)));
+    rig.start([job.trigger(Trigger::every(HOUR).initial_delay(ms(0)))])
+        .await?;
+    let (first, hold) = runs.recv().await.unwrap();
+    first.token().cancelled().await;
+    let next_tick = Trigger::every(ms(10)).times(1);
+    rig.scheduler.replace_trigger("a", next_tick).await?;
+    rig.until("a", |job| job.waiting == 1).await?;
+    drop(hold);
+
+    let (second, _hold) = runs.recv().await.unwrap();
+    assert_ne!(second.run_id(), first.run_id());
+    let failed = rig.scheduler.failed_runs(Query::all()).await?;
+    assert_eq!(failed[0].last_attempt.id, first.run_id());
     Ok(())
 }
 

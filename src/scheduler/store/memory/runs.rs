@@ -16,9 +16,10 @@ use crate::scheduler::job::handler::Handler;
 use crate::scheduler::job::key::JobKey;
 use crate::scheduler::report::Reporter;
 use crate::scheduler::run::id::RunId;
-use crate::scheduler::run::live::{Ending, Run, StopReason, Ticket};
+use crate::scheduler::run::live::{Ending, Flag, Run, StopReason, Ticket};
 use crate::scheduler::run::record::Outcome;
 use crate::scheduler::run::request::{RunHandle, RunRequest};
+use crate::scheduler::run::verdict::Verdict;
 use crate::scheduler::runner::ledger::Dispatch;
 use crate::scheduler::store::backend::Stage;
 use crate::scheduler::trigger::timing::Cursor;
@@ -175,19 +176,19 @@ impl Runs {
             self.note_loss(ticket);
             return self.finish(slots, ticket, || outcome, now);
         };
-        let (outcome, retry_in) = (ending.outcome.clone(), ending.retry_in);
+        let outcome = ending.outcome.clone();
         let Some(job) = job_of(slots, ticket) else {
             return self.finish(slots, ticket, || outcome, now);
         };
+        let verdict = Verdict::after(ticket.attempt, &ending, !run.is(Flag::Replaced));
+        if verdict == Verdict::Fails {
+            (self.archive.failed).insert(ticket.clone(), run.record(&ending));
+        }
         self.record(slots, job, run, ending);
-        match retry_in {
-            Some(delay) if !self.is_closing => {
-                let (definition, attempt) = (
-                    slots.job(job).definition.clone(),
-                    ticket.attempt.saturating_add(1),
-                );
+        match verdict {
+            Verdict::Again { attempt, delay } if !self.is_closing => {
                 let again = Run::new(Ticket {
-                    job: definition,
+                    job: slots.job(job).definition.clone(),
                     attempt,
                     ..ticket.clone()
                 });
@@ -199,7 +200,7 @@ impl Runs {
                 None
             }
             _ => {
-                if retry_in.is_some() || outcome == Outcome::Cancelled {
+                if matches!(verdict, Verdict::Again { .. }) || outcome == Outcome::Cancelled {
                     self.note_loss(ticket);
                 }
                 self.finish(slots, ticket, || outcome, now)
@@ -214,11 +215,6 @@ impl Runs {
             Arc::make_mut(&mut job.definition)
                 .saved
                 .overlay(&ending.saved);
-        }
-        if ending.outcome.is_failure() && ending.retry_in.is_none() {
-            self.archive
-                .failed
-                .insert(run.ticket.clone(), run.record(&ending));
         }
         self.archive.add(
             job.history.get_or_insert_default(),

@@ -201,6 +201,7 @@ impl Runs {
         {
             self.finish(slots, &dropped.ticket, || Outcome::Interrupted, || now);
         }
+        ahead.mark(Flag::Replaced);
         ahead.interrupt(StopReason::Interrupt);
         if self.delayed.remove(job, ahead.ticket.id).is_some() {
             let successor = self.settle(slots, ahead, None, || now);

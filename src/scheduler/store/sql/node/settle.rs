@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::holdings::{Ended, Fate, unseen_ending};
 use crate::scheduler::data::map::JobData;
 use crate::scheduler::error::Result;
-use crate::scheduler::run::live::Ending;
 use crate::scheduler::run::record::Outcome;
+use crate::scheduler::run::verdict::Verdict;
 use crate::scheduler::store::sql::db::database::Hint;
 use crate::scheduler::store::sql::db::pool::Tx;
 use crate::scheduler::store::sql::db::statement::sql;
@@ -27,46 +27,28 @@ use crate::scheduler::store::sql::tables::trigger::{self, Timings};
 /// A run that this many nodes have died with may be what kills them.
 const MAX_CRASHES: u32 = 10;
 
-/// What becomes of a run.
-#[derive(Debug)]
-enum Verdict {
-    Ends(Outcome),
-    /// It ends, and is kept as a failed run.
-    Fails(Outcome),
-    Again {
-        attempt: u32,
-        delay: Duration,
-    },
-}
-
-/// `at_most_once` says what the job asks for, or is `None` if the job is gone.
+/// What becomes of a run, and its outcome if that is the end. `at_most_once` says what the job asks
+/// for, or is `None` if the job is gone.
 fn judge(
     fate: &Fate,
     run: &RunRow,
     at_most_once: impl Fn() -> Option<bool>,
     lease: Duration,
-) -> Verdict {
-    let again = |delay| Verdict::Again {
-        attempt: run.attempt,
-        delay,
-    };
-    let failure = |why: String| Verdict::Fails(Outcome::Failed(why));
+) -> (Verdict, Outcome) {
     if let Fate::Ran(ending) = fate
         && ending.outcome != Outcome::Cancelled
     {
-        return match ending.retry_in {
-            Some(delay) if !run.is_replaced && at_most_once().is_some() => Verdict::Again {
-                attempt: run.attempt.saturating_add(1),
-                delay,
-            },
-            _ if ending.outcome.is_failure() => Verdict::Fails(ending.outcome.clone()),
-            _ => Verdict::Ends(ending.outcome.clone()),
-        };
+        let is_wanted = !run.is_replaced && at_most_once().is_some();
+        let verdict = Verdict::after(run.attempt, ending, is_wanted);
+        return (verdict, ending.outcome.clone());
     }
+    let attempt = run.attempt;
+    let again = |delay| (Verdict::Again { attempt, delay }, Outcome::Cancelled);
+    let failure = |why: String| (Verdict::Fails, Outcome::Failed(why));
     match (fate, at_most_once()) {
-        (_, None) => Verdict::Ends(Outcome::Cancelled),
-        _ if run.is_replaced => Verdict::Ends(Outcome::Interrupted),
-        (Fate::Ran(_), Some(true)) => Verdict::Fails(Outcome::Cancelled),
+        (_, None) => (Verdict::Ends, Outcome::Cancelled),
+        _ if run.is_replaced => (Verdict::Ends, Outcome::Interrupted),
+        (Fate::Ran(_), Some(true)) => (Verdict::Fails, Outcome::Cancelled),
         (Fate::Lost, Some(true)) => failure("its node died, and it runs at most once".into()),
         (Fate::Lost, _) if run.crashes + 1 >= MAX_CRASHES => {
             failure(format!("its node died {MAX_CRASHES} times while it had it"))
@@ -95,23 +77,24 @@ pub(super) async fn settle(
             Some(definition.is_ok_and(|job| job.settings.at_most_once))
         };
         let at_most_once = || *policy.get_or_init(read_policy);
-        let verdict = judge(&ended.fate, run, at_most_once, shared.lease.length);
-        let loss = loss(&ended.fate, &verdict, tx.now);
-        Some((run, &ended.fate, verdict, loss))
+        let (verdict, outcome) = judge(&ended.fate, run, at_most_once, shared.lease.length);
+        let is_given_up = matches!(ended.fate, Fate::Lost) && verdict == Verdict::Fails;
+        let loss = is_given_up.then(|| unseen_ending(outcome.clone(), tx.now));
+        Some((run, &ended.fate, (verdict, outcome), loss))
     }));
 
     let mut outcomes = Vec::with_capacity(verdicts.len());
     let mut history = Additions::default();
     let mut saved = BTreeMap::<i64, JobData>::new();
     let (mut requeued, mut freed_triggers) = (Vec::new(), Vec::new());
-    for (run, fate, verdict, loss) in &verdicts {
+    for (run, fate, (verdict, outcome), loss) in &verdicts {
         let ending = match fate {
             Fate::Ran(ending) => Some(ending),
             _ => loss.as_ref(),
         };
         if let Some(ending) = ending.filter(|_| jobs.contains_key(&run.job)) {
             history.attempt(Attempt { run, ending });
-            if let Verdict::Fails(_) = verdict {
+            if *verdict == Verdict::Fails {
                 history.failed_run(Attempt { run, ending });
             }
             if !ending.saved.is_empty() {
@@ -119,7 +102,7 @@ pub(super) async fn settle(
             }
         }
         match verdict {
-            Verdict::Ends(outcome) | Verdict::Fails(outcome) => {
+            Verdict::Ends | Verdict::Fails => {
                 outcomes.push((run.id, outcome.clone()));
                 freed_triggers.extend(run.trigger_id);
             }
@@ -155,14 +138,6 @@ pub(super) async fn settle(
         tracing::error!(job, id = run.id, "{}", ending.outcome);
     }
     Ok(due)
-}
-
-/// What history says of a run that is given up because its node died.
-fn loss(fate: &Fate, verdict: &Verdict, now: Timestamp) -> Option<Ending> {
-    match (fate, verdict) {
-        (Fate::Lost, Verdict::Fails(outcome)) => Some(unseen_ending(outcome.clone(), now)),
-        _ => None,
-    }
 }
 
 /// Deletes the runs from their nodes' lanes. One that is not there has been taken over, and what
