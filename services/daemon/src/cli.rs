@@ -100,6 +100,13 @@ pub enum Manage {
     Pause(Switch),
     /// Let a paused job fire again
     Resume(Switch),
+    /// Delete a job that no daemon runs any more, with its history and queued runs
+    Remove {
+        job: String,
+        /// Delete only this trigger of it
+        #[arg(long, value_name = "NAME")]
+        trigger: Option<String>,
+    },
 }
 
 #[derive(Args)]

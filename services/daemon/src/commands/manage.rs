@@ -1,18 +1,21 @@
-//! `hostling list`, `history`, `trigger`, `pause` and `resume`.
+//! `hostling list`, `history`, `trigger`, `pause`, `resume` and `remove`.
 
 use std::cmp::Reverse;
-use std::io::Write;
+use std::io::{self, Write};
 
 use anyhow::{anyhow, ensure};
 use hostling::Result;
 use hostling::config::Config;
 use hostling::scheduler::{
-    JobInfo, Outcome, Query, RunRecord, RunRequest, Scheduler, SchedulerError, Store,
+    JobData, JobInfo, Outcome, Query, RunRecord, RunRequest, Scheduler, SchedulerError, Store,
 };
 use serde_json::json;
 
 use super::print;
 use crate::cli::{Manage, Switch};
+
+const IN_USE: &str =
+    "is still in use; take it out of each daemon's configuration, and reload them first";
 
 pub fn manage(command: Manage, config: &Config, out: &mut impl Write) -> Result {
     // Only `[store]` is read, so that a mistake elsewhere does not keep anyone from pausing a job.
@@ -58,27 +61,15 @@ async fn execute(command: Manage, scheduler: &Scheduler, out: &mut impl Write) -
             wait,
             format,
         } => {
-            let request = RunRequest::new(&job).data(data.unwrap_or_default());
-            let run = scheduler.enqueue(request).await?;
-            let outcome = match wait {
-                true => Some(run.outcome().await?),
-                false => None,
-            };
-            if format.json {
-                print::json(
-                    &json!({ "job": job, "run": run.id(), "outcome": outcome }),
-                    out,
-                )?;
-            } else {
-                let state = outcome.as_ref().map_or("queued".into(), Outcome::to_string);
-                writeln!(out, "Run {} of {job}: {}", run.id(), print::inert(&state))?;
-            }
-            out.flush()?;
-            ensure!(
-                outcome.is_none_or(|o| o.is_success()),
-                "the run did not succeed"
-            );
-            Ok(())
+            trigger(
+                scheduler,
+                job,
+                data.unwrap_or_default(),
+                wait,
+                format.json,
+                out,
+            )
+            .await
         }
         Manage::Pause(switch) => {
             scheduler.pause(&switch.job).await?;
@@ -88,15 +79,68 @@ async fn execute(command: Manage, scheduler: &Scheduler, out: &mut impl Write) -
             scheduler.resume(&switch.job).await?;
             report_switch(scheduler, switch, out).await
         }
+        Manage::Remove { job, trigger } => {
+            match trigger {
+                Some(trigger) => remove_trigger(scheduler, &job, &trigger).await?,
+                None => remove_job(scheduler, &job).await?,
+            }
+            Ok(writeln!(out, "Removed.")?)
+        }
     }
+}
+
+async fn find(scheduler: &Scheduler, job: &str) -> Result<JobInfo> {
+    let found = scheduler.job(job).await?;
+    Ok(found.ok_or_else(|| SchedulerError::UnknownJob(job.into()))?)
+}
+
+async fn trigger(
+    scheduler: &Scheduler,
+    job: String,
+    data: JobData,
+    wait: bool,
+    json: bool,
+    out: &mut impl Write,
+) -> Result {
+    let is_orphaned = find(scheduler, &job).await?.orphaned;
+    let run = scheduler.enqueue(RunRequest::new(&job).data(data)).await?;
+    if is_orphaned {
+        let note = "no daemon has this job now, so the run waits for one that does";
+        let _ = writeln!(io::stderr(), "note: {note}");
+    }
+    let outcome = match wait {
+        true => Some(run.outcome().await?),
+        false => None,
+    };
+    if json {
+        let answer = json!({ "job": job, "run": run.id(), "outcome": outcome });
+        print::json(&answer, out)?;
+    } else {
+        let state = outcome.as_ref().map_or("queued".into(), Outcome::to_string);
+        writeln!(out, "Run {} of {job}: {}", run.id(), print::inert(&state))?;
+    }
+    out.flush()?;
+    let has_failed = outcome.is_some_and(|outcome| !outcome.is_success());
+    ensure!(!has_failed, "the run did not succeed");
+    Ok(())
+}
+
+async fn remove_job(scheduler: &Scheduler, job: &str) -> Result {
+    let is_orphaned = find(scheduler, job).await?.orphaned;
+    ensure!(is_orphaned, "the job {job:?} {IN_USE}");
+    Ok(scheduler.remove_job(job).await?)
+}
+
+async fn remove_trigger(scheduler: &Scheduler, job: &str, name: &str) -> Result {
+    let trigger = scheduler.trigger(job, name).await?;
+    let is_in_use = trigger.is_some_and(|trigger| !trigger.orphaned);
+    ensure!(!is_in_use, "the trigger {name:?} {IN_USE}");
+    Ok(scheduler.remove_trigger(job, name).await?)
 }
 
 /// Reads the state back, since a resumed job stays paused while its group is.
 async fn report_switch(scheduler: &Scheduler, switch: Switch, out: &mut impl Write) -> Result {
-    let paused = scheduler
-        .job(&switch.job)
-        .await?
-        .is_some_and(|job| job.paused);
+    let paused = find(scheduler, &switch.job).await?.paused;
     if switch.format.json {
         return Ok(print::json(
             &json!({ "job": switch.job, "paused": paused }),

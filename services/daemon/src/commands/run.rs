@@ -4,7 +4,7 @@ use hostling::config::Config;
 use hostling::{Host, Result};
 use hostling_dashboard::Dashboard;
 
-use crate::jobs::service::Jobs;
+use crate::jobs::loader::JobLoader;
 use crate::process::janitor::Janitor;
 use crate::process::running::raise_file_limit;
 use crate::services;
@@ -26,7 +26,7 @@ pub fn run(config: Config) -> Result {
     if let Some(dashboard) = Dashboard::from_config(&config)? {
         host.add_hosted_service(dashboard);
     }
-    host.add_hosted_service(Jobs::new(host.scheduler(), watched, janitor.clone()));
+    host.add_hosted_service(JobLoader::new(host.scheduler(), watched, janitor.clone()));
     for service in &settings.fixed.services {
         services::add(&mut host, service, &janitor);
     }

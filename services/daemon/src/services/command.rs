@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use hostling::{BackgroundService, CancellationToken, Result, async_trait};
+use hostling::cluster::FencingToken;
+use hostling::{BackgroundService, CancellationToken, HostContext, Lifetime, Result, async_trait};
 use tokio::time::sleep;
 
 use crate::process::janitor::Janitor;
@@ -12,17 +13,27 @@ use crate::settings::command::CommandSettings;
 
 pub struct CommandService {
     command: CommandSettings,
+    /// The term, if it is a singleton.
+    fence: Option<FencingToken>,
     stop_timeout: Duration,
     janitor: Janitor,
+    lifetime: Option<Lifetime>,
     running: Option<Running>,
 }
 
 impl CommandService {
-    pub fn new(command: CommandSettings, stop_timeout: Duration, janitor: Janitor) -> Self {
+    pub fn new(
+        command: &CommandSettings,
+        fence: Option<FencingToken>,
+        stop_timeout: Duration,
+        janitor: Janitor,
+    ) -> Self {
         Self {
-            command,
+            command: command.clone(),
+            fence,
             stop_timeout,
             janitor,
+            lifetime: None,
             running: None,
         }
     }
@@ -30,8 +41,16 @@ impl CommandService {
 
 #[async_trait]
 impl BackgroundService for CommandService {
+    fn attach(&mut self, context: &HostContext) {
+        self.lifetime = Some(context.lifetime());
+    }
+
     async fn start(&mut self, _: CancellationToken) -> Result {
-        self.running = Some(Running::start(self.command.to_command(), &self.janitor)?);
+        let mut command = self.command.to_command();
+        if let Some(fence) = self.fence {
+            command.env("FENCING_TOKEN", fence.to_string());
+        }
+        self.running = Some(Running::start(command, &self.janitor)?);
         Ok(())
     }
 
@@ -49,10 +68,18 @@ impl BackgroundService for CommandService {
     }
 
     async fn stop(&mut self, time_is_up: CancellationToken) -> Result {
-        if let Some(running) = self.running.take() {
-            let in_time = running.end(time_is_up.cancelled(), &mut log_line).await;
-            ensure!(in_time, "the command outlasted TERM, and was killed");
-        }
+        let Some(running) = self.running.take() else {
+            return Ok(());
+        };
+        // A singleton's token does not follow `stop_timeout`.
+        let time_is_up = time_is_up.run_until_cancelled(sleep(self.stop_timeout));
+        let in_time = running.end(time_is_up, &mut log_line).await;
+        // A singleton that has lost its lease gets only moments, which is no fault of the command.
+        let is_shutdown = self.lifetime.as_ref().is_some_and(Lifetime::is_stopping);
+        ensure!(
+            in_time || !is_shutdown,
+            "the command outlasted TERM, and was killed"
+        );
         Ok(())
     }
 }

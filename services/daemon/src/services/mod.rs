@@ -3,6 +3,7 @@
 mod command;
 mod heartbeat;
 
+use hostling::cluster::{FencingToken, Singleton};
 use hostling::{BackgroundService, Host, factory};
 
 use self::command::CommandService;
@@ -13,11 +14,11 @@ use crate::settings::service::{OnExit, ServiceSettings, Work};
 pub fn add(host: &mut Host, settings: &ServiceSettings, janitor: &Janitor) {
     match settings.work.clone() {
         Work::Heartbeat(heartbeat) => {
-            add_supervised(host, settings, move || Heartbeat(heartbeat.clone()));
+            add_supervised(host, settings, move |_| Heartbeat(heartbeat.clone()));
         }
         Work::Command(command) => {
             let (janitor, timeout) = (janitor.clone(), settings.stop_timeout);
-            let make = move || CommandService::new(command.clone(), timeout, janitor.clone());
+            let make = move |fence| CommandService::new(&command, fence, timeout, janitor.clone());
             add_supervised(host, settings, make);
         }
     }
@@ -26,12 +27,14 @@ pub fn add(host: &mut Host, settings: &ServiceSettings, janitor: &Janitor) {
 fn add_supervised<S: BackgroundService>(
     host: &mut Host,
     settings: &ServiceSettings,
-    make: impl FnMut() -> S + Send + 'static,
+    mut make: impl FnMut(Option<FencingToken>) -> S + Send + 'static,
 ) {
-    let options = host
-        .add_hosted_service(factory(make))
-        .name(&settings.name)
-        .stop_timeout(settings.stop_timeout);
+    let name = &settings.name;
+    let options = match settings.singleton {
+        true => host.add_hosted_service(Singleton::new(name, move |fence| make(Some(fence)))),
+        false => host.add_hosted_service(factory(move || make(None))),
+    };
+    let options = options.name(name).stop_timeout(settings.stop_timeout);
     match settings.on_exit {
         OnExit::FailureStopsHost => options.escalate_failure(),
         OnExit::Ignore => options.ignore_failure(),

@@ -1,6 +1,7 @@
 //! The whole configuration.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use hostling::Host;
 use hostling::config::{Config, ConfigError};
@@ -17,7 +18,7 @@ pub struct Settings {
     pub fixed: Fixed,
     pub max_concurrency: Option<NonZeroU32>,
     pub throttles: Vec<(String, Limits)>,
-    pub jobs: Vec<JobSettings>,
+    pub jobs: Vec<Arc<JobSettings>>,
 }
 
 /// What only a restart can change.
@@ -51,7 +52,7 @@ impl Settings {
                 Ok((name.to_owned(), read_limits(config)?))
             });
             let jobs = table.each("jobs", |name, config| {
-                JobSettings::read(name, config, &throttle_names)
+                JobSettings::read(name, config, &throttle_names).map(Arc::new)
             });
             Some(Self {
                 fixed: Fixed {

@@ -16,9 +16,11 @@ use super::{backoff, probe};
 
 /// The name of the trigger that is written in the job's own table.
 const INLINE_TRIGGER: &str = "default";
+/// Ends the name of the job that holds a stored job's `after` triggers.
+pub const HELPER_SUFFIX: &str = " (after)";
 const DEFAULT_MISFIRE_CAP: u32 = 100;
 
-#[derive(Clone, PartialEq)]
+#[derive(PartialEq)]
 pub struct JobSettings {
     pub name: String,
     pub action: Action,
@@ -30,13 +32,13 @@ pub struct JobSettings {
     pub triggers: Vec<TriggerSettings>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(PartialEq)]
 pub enum Action {
     Log(String),
     Command(CommandSettings),
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(PartialEq)]
 pub struct Policies {
     description: Option<String>,
     data: JobData,
@@ -61,6 +63,9 @@ enum MisfireName {
 impl JobSettings {
     pub fn read(name: &str, config: &Config, throttles: &[String]) -> Result<Self, ConfigError> {
         Table::read_entry(config, |table| {
+            if name.ends_with(HELPER_SUFFIX) {
+                table.refuse("", "the daemon keeps names with this ending for itself");
+            }
             let action = read_action(table);
             let policies = Policies::read(table, throttles);
             table.check("", probe::check(name, |job| policies.apply(job)));

@@ -21,6 +21,8 @@ pub struct ServiceSettings {
     pub work: Work,
     pub on_exit: OnExit,
     pub stop_timeout: Duration,
+    /// Whether it runs on only one of the daemons that share a database.
+    pub singleton: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -61,11 +63,13 @@ impl ServiceSettings {
             let work = read_work(table);
             let on_exit = read_on_exit(table);
             let stop_timeout = table.get("stop_timeout").map(NonZeroDuration::get);
+            let singleton = table.get("singleton").unwrap_or_default();
             Some(Self {
                 name: name.to_owned(),
                 work: work?,
                 on_exit,
                 stop_timeout: stop_timeout.unwrap_or(DEFAULT_STOP_TIMEOUT),
+                singleton,
             })
         })
     }

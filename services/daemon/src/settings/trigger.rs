@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use hostling::config::NonZeroDuration;
 use hostling::cron::{Cron, Dialect, parse_zone};
 use hostling::scheduler::{CalendarUnit, Trigger};
+use hostling::throttle::Priority;
 use jiff::Timestamp;
 use jiff::civil::Weekday;
 use jiff::tz::TimeZone;
@@ -30,11 +31,12 @@ pub const OPTIONS: [&str; 10] = [
     "except_between",
 ];
 
-#[derive(Clone, PartialEq)]
+#[derive(PartialEq)]
 pub struct TriggerSettings {
     pub name: String,
     pub trigger: Trigger,
     pub kind: Kind,
+    pub priority: Priority,
     /// The zone that was configured for it.
     pub zone: Option<TimeZone>,
 }
@@ -62,10 +64,12 @@ impl TriggerSettings {
         if let Some(zone) = &zone {
             trigger = trigger.timezone(zone.clone());
         }
+        let priority = table.get("priority").unwrap_or_default();
         Some(Self {
             name: name.to_owned(),
-            trigger: trigger.name(name),
+            trigger: trigger.name(name).priority(priority),
             kind: kind?,
+            priority,
             zone,
         })
     }
@@ -122,9 +126,6 @@ fn read_options(table: &mut Table, mut trigger: Trigger, zone: Option<&TimeZone>
     }
     if let Some(jitter) = table.get("jitter") {
         trigger = trigger.jitter(jitter);
-    }
-    if let Some(priority) = table.get("priority") {
-        trigger = trigger.priority(priority);
     }
     if let Some(days) = table.get::<Vec<Day>>("except_dates") {
         trigger = trigger.except_dates(days.into_iter().map(|day| day.0));

@@ -1,6 +1,7 @@
 //! Two daemons on one store.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use rustix::process::Signal;
 
@@ -32,6 +33,10 @@ fn assert_each_tick_runs_once(url: &str) {
     assert_eq!(history.as_array().unwrap().len(), 15);
 }
 
+fn postgres() -> String {
+    std::env::var("HOSTLING_TEST_POSTGRES").expect("scripts/test sets this")
+}
+
 fn sqlite_in(site: &Site) -> String {
     format!("sqlite:{}", site.path("jobs.db").display())
 }
@@ -45,9 +50,7 @@ fn each_tick_runs_once_on_sqlite() {
 #[test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 fn each_tick_runs_once_on_postgres() {
-    assert_each_tick_runs_once(
-        &std::env::var("HOSTLING_TEST_POSTGRES").expect("scripts/test sets this"),
-    );
+    assert_each_tick_runs_once(&postgres());
 }
 
 #[test]
@@ -67,4 +70,67 @@ fn a_killed_daemons_command_is_ended_and_run_again_by_the_other() {
     doomed.signal(Signal::KILL);
     first.wait_for_end(first.process("pid"));
     survivor.wait_for("begun");
+}
+
+fn assert_a_singleton_passes_from_daemon_to_daemon(url: &str) {
+    let name = format!("poller-{}", jiff::Timestamp::now().as_microsecond());
+    let shared = Site::empty();
+    let config = format!(
+        "store = {{ url = '{url}', lease = '4s' }}\njobs.clock = {{ log = 'a while', after = '1s' }}\n\
+         [services.{name}]\nsingleton = true\nenv.TERMS = '{}'\n\
+         command = 'echo $$ > pid; echo $FENCING_TOKEN >> $TERMS; {}'",
+        shared.path("terms").display(),
+        until_exists("never")
+    );
+    let sites = [Site::new(&config), Site::new(&config)];
+    let stand_by = |site: usize, terms: usize| {
+        let daemon = sites[site].start();
+        daemon.wait_for("a while");
+        assert_eq!(shared.lines("terms").len(), terms);
+        daemon
+    };
+    let first = sites[0].start();
+    shared.wait_for_lines("terms", 1);
+    let second = stand_by(1, 1);
+
+    let process = sites[0].process("pid");
+    first.stop();
+    shared.wait_for_lines("terms", 2);
+    assert!(!process.is_alive());
+
+    let (first, process) = (stand_by(0, 2), sites[1].process("pid"));
+    second.signal(Signal::KILL);
+    let terms = shared.wait_for_lines("terms", 3);
+    assert!(!process.is_alive());
+    let tokens = terms.iter().map(|token| token.parse::<u64>().unwrap());
+    assert!(tokens.is_sorted_by(|a, b| a < b), "{terms:?}");
+    first.stop();
+}
+
+#[test]
+fn a_singleton_passes_from_daemon_to_daemon_on_sqlite() {
+    let shared = Site::empty();
+    assert_a_singleton_passes_from_daemon_to_daemon(&sqlite_in(&shared));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+fn a_singleton_passes_from_daemon_to_daemon_on_postgres() {
+    assert_a_singleton_passes_from_daemon_to_daemon(&postgres());
+}
+
+#[test]
+fn a_daemon_that_must_kill_a_lost_singleton_stays_up_and_stands_by() {
+    let site = Site::new(&format!(
+        "store = {{ url = 'sqlite:jobs.db', lease = '4s' }}\n[services.deaf]\nsingleton = true\n\
+         command = \"trap '' TERM; echo $$ >> pids; {}\"",
+        until_exists("never")
+    ));
+    let daemon = site.start();
+    let first_term = site.process("pids");
+    daemon.signal(Signal::STOP);
+    std::thread::sleep(Duration::from_secs(4));
+    daemon.signal(Signal::CONT);
+    site.wait_for_lines("pids", 2);
+    assert!(!first_term.is_alive());
 }

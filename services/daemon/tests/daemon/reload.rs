@@ -1,8 +1,11 @@
 //! SIGHUP.
 
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::harness::{Daemon, Site, assert_in_order, until_exists};
+
+const SQLITE: &str = "store.url = 'sqlite:jobs.db'";
 
 fn reload(site: &Site, daemon: &Daemon, config: &str) {
     const DONE: &str = "jobs are up to date";
@@ -48,7 +51,92 @@ fn jobs_are_added_changed_and_removed() {
 
 #[test]
 fn stored_jobs_are_added_changed_and_removed() {
-    assert_changes_apply("store.url = 'sqlite:jobs.db'");
+    assert_changes_apply(SQLITE);
+}
+
+fn stored_job(site: &Site) -> Value {
+    site.hostling(&["list", "--json"]).json()[0].take()
+}
+
+#[test]
+fn an_empty_file_loses_no_history_and_no_queued_run() {
+    let config = format!(
+        "{SQLITE}\n[jobs.a]\ncommand = 'echo begun; {}'\nmax_concurrency = 1",
+        until_exists("go")
+    );
+    let site = Site::new(&config);
+    site.write("config/store.toml", SQLITE);
+    let stored = |command| site.hostling(&[command, "--json", "-c", "config/store.toml"]);
+    let daemon = site.start();
+    daemon.wait_for("host started");
+    for _ in 0..3 {
+        site.hostling(&["trigger", "a"]).success();
+    }
+    daemon.wait_for("begun");
+    reload(&site, &daemon, "");
+    site.write("go", "");
+    site.wait_until("the job orphaned and idle", || {
+        let job = stored("list").json()[0].take();
+        job["orphaned"] == true && job["running"] == 0
+    });
+    assert_eq!(stored("list").json()[0]["waiting"], 2);
+
+    reload(&site, &daemon, &config);
+    daemon.wait_for_count("command succeeded", 3);
+    daemon.stop();
+    assert_eq!(stored("history").json().as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn a_half_saved_file_neither_resets_a_trigger_nor_repeats_one_that_has_ended() {
+    let half = format!("{SQLITE}\n[jobs.a]\nlog = 'a ran'\n");
+    let whole = format!("{half}every = '30d'\ntriggers.once = {{ every = '1ms', times = 1 }}");
+    let site = Site::new(&whole);
+    let daemon = site.start();
+    site.wait_until("the first run", || {
+        daemon.log().contains("a ran") && stored_job(&site)["counts"]["succeeded"] == 1
+    });
+    let before = stored_job(&site);
+    assert!(before["next_trigger"]["next_run"].is_string());
+
+    reload(&site, &daemon, &half);
+    assert_eq!(stored_job(&site)["next_trigger"], Value::Null);
+    reload(&site, &daemon, &whole);
+    assert_eq!(stored_job(&site), before);
+}
+
+#[test]
+fn a_change_can_be_taken_back() {
+    let config = |size| {
+        format!("{SQLITE}\njobs.a = {{ command = 'echo $JOB_DATA >> runs', data.size = {size} }}")
+    };
+    let site = Site::new(&config(1));
+    let daemon = site.start();
+    daemon.wait_for("host started");
+    for size in [2, 1] {
+        reload(&site, &daemon, &config(size));
+        site.wait_until("the data", || stored_job(&site)["data"]["size"] == size);
+        site.hostling(&["trigger", "a", "--wait"]).success();
+    }
+    assert_eq!(site.lines("runs"), [r#"{"size":2}"#, r#"{"size":1}"#]);
+}
+
+#[test]
+fn a_date_that_is_moved_into_the_past_does_not_run() {
+    for store in ["", SQLITE] {
+        let config = |year| format!("{store}\njobs.a = {{ log = 'stale', at = {year}-01-01 }}\n");
+        let site = Site::new(&config(2100));
+        let daemon = site.start();
+        daemon.wait_for("host started");
+        let clock = "jobs.clock = { log = 'a while', after = '500ms' }";
+        reload(&site, &daemon, &(config(2001) + clock));
+        daemon.wait_for("a while");
+        let log = daemon.stop();
+        assert!(
+            log.contains("has passed") && !log.contains("stale"),
+            "{log}"
+        );
+    }
 }
 
 #[test]

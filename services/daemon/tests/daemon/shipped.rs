@@ -26,10 +26,10 @@ fn the_shipped_configuration_works_and_ctrl_c_stops_it_in_reverse() {
     daemon.press_ctrl_c();
     assert_eq!(daemon.exit_code(), Some(0));
     let order = [
-        "[jobs]\"}: service started",
+        "job loader\"}: service started",
         "heartbeat\"}: service started",
         "heartbeat\"}: service stopped",
-        "[jobs]\"}: service stopped",
+        "job loader\"}: service stopped",
     ];
     assert_in_order(&daemon.log(), &order);
 }

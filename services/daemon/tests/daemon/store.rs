@@ -163,7 +163,7 @@ fn management_refuses_a_memory_store_a_missing_one_and_an_unknown_job() {
     assert!(!site.path("config/jobs.db").exists());
 
     site.start().stop();
-    for command in ["history", "trigger", "pause", "resume"] {
+    for command in ["history", "trigger", "pause", "resume", "remove"] {
         assert!(
             site.hostling(&[command, "b"])
                 .failure(1)
@@ -175,4 +175,46 @@ fn management_refuses_a_memory_store_a_missing_one_and_an_unknown_job() {
             .failure(2)
             .contains("JSON object")
     );
+}
+
+#[test]
+fn a_pause_holds_a_stored_jobs_after_trigger_too() {
+    let site = site("jobs.a = { log = 'a ran', every = '1h', triggers.boot.after = '0s' }");
+    let daemon = site.start();
+    daemon.wait_for("a ran");
+    daemon.stop();
+    site.hostling(&["pause", "a"]).success();
+    let daemon = site.start();
+    daemon.wait_for("the job is paused");
+    assert!(!daemon.stop().contains("a ran"));
+    assert_eq!(first_job(&site)["waiting"], 0);
+}
+
+#[test]
+fn remove_deletes_only_what_no_daemon_declares() {
+    let site = site("jobs.kept = { log = 'x', every = '1h' }\njobs.old.log = 'x'");
+    site.start().stop();
+    site.configure(&format!("{SQLITE}\njobs.kept.log = 'x'"));
+    let daemon = site.start();
+    daemon.wait_for("host started");
+    let refusal = site.hostling(&["remove", "kept"]).failure(1);
+    assert!(refusal.contains("still in use"), "{refusal}");
+    site.hostling(&["remove", "old"]).success();
+    site.hostling(&["remove", "kept", "--trigger", "default"])
+        .success();
+    let jobs = site.hostling(&["list", "--json"]).json();
+    assert_eq!(jobs.as_array().unwrap().len(), 1);
+    assert_eq!(
+        (&jobs[0]["key"], &jobs[0]["triggers"]),
+        (&json!("kept"), &json!(0))
+    );
+}
+
+#[test]
+fn trigger_says_when_no_daemon_would_run_the_job() {
+    let site = site("jobs.a.log = 'x'");
+    site.start().stop();
+    let queued = site.hostling(&["trigger", "a"]);
+    assert!(queued.stderr.contains("no daemon"), "{}", queued.stderr);
+    assert_eq!(queued.success(), "Run 1 of a: queued\n");
 }

@@ -11,13 +11,13 @@ use super::registry::Registry;
 use crate::process::janitor::Janitor;
 use crate::settings::daemon::Settings;
 
-pub struct Jobs {
+pub struct JobLoader {
     registry: Registry,
     settings: Watched<Settings>,
     at_start: Arc<Settings>,
 }
 
-impl Jobs {
+impl JobLoader {
     pub fn new(scheduler: Scheduler, settings: Watched<Settings>, janitor: Janitor) -> Self {
         let at_start = settings.get();
         let has_database = at_start.fixed.store.store.is_durable();
@@ -58,9 +58,9 @@ impl Jobs {
 }
 
 #[async_trait]
-impl BackgroundService for Jobs {
+impl BackgroundService for JobLoader {
     fn name(&self) -> String {
-        "[jobs]".to_owned()
+        "job loader".to_owned()
     }
 
     async fn start(&mut self, token: CancellationToken) -> Result {
