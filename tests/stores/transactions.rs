@@ -5,9 +5,9 @@ use hostling::scheduler::{JobSpec, RunRequest, Store, StoreTransaction};
 use hostling::sqlx::pool::PoolOptions;
 use hostling::sqlx::{Database, PgPool, Pool, SqlitePool, Transaction};
 
-use crate::conformance::rig::{Rig, idle};
+use crate::conformance::rig::{PATIENCE, Rig, idle};
 use crate::fixture::Fixture;
-use crate::support::{Log, message, on_both_databases};
+use crate::support::{Log, eventually, message, on_both_databases};
 
 on_both_databases!(a_run_exists_if_and_when_the_users_transaction_commits);
 
@@ -85,4 +85,23 @@ async fn an_open_transaction_holds_up_no_other_run() -> Result {
             .is_success()
     );
     Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn an_open_transaction_that_reuses_an_expired_key_does_not_stall_a_node() -> Result {
+    let fixture = Fixture::postgres().await;
+    let client = fixture.client();
+    client.add_job(JobSpec::for_handler("a", "a")).await?;
+    let keyed = |key| RunRequest::new("a").idempotency_key(key);
+    client.enqueue_many([keyed("x"), keyed("y")]).await?;
+    let age = "UPDATE hostling_key SET expires_at = 1";
+    fixture.execute(age).await;
+    let mut tx = PgPool::connect(&fixture.url).await?.begin().await?;
+    client.enqueue_in(&mut tx, [keyed("x")]).await?;
+
+    let _node = fixture.node([]).await?;
+    let keys = "SELECT count(*) FROM hostling_key";
+    let pruned = eventually(async || Ok(fixture.number(keys).await == 1));
+    tokio::time::timeout(PATIENCE, pruned).await?
 }

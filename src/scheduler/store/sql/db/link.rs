@@ -20,6 +20,8 @@ pub(crate) struct Dialect {
     pub(super) has_one_writer: bool,
     /// Ends a `SELECT` that locks its rows.
     pub(crate) for_update: &'static str,
+    /// The same, but it leaves out the rows that others have locked.
+    pub(crate) skip_locked: &'static str,
     /// A condition on `hostling_run`: the first `$3` runs of each lane in the list `$2`.
     pub(crate) heads_of_lanes: &'static str,
     /// Gives a row if the store's tables are there.

@@ -20,6 +20,7 @@ use crate::scheduler::error::Result;
 static DIALECT: Dialect = Dialect {
     has_one_writer: false,
     for_update: "FOR UPDATE",
+    skip_locked: "FOR UPDATE SKIP LOCKED",
     heads_of_lanes: "ctid = ANY(ARRAY(
         SELECT head.ctid FROM unnest($2) AS wanted (lane), LATERAL (
             SELECT ctid FROM hostling_run WHERE lane = wanted.lane ORDER BY id LIMIT $3

@@ -13,6 +13,9 @@ use crate::scheduler::store::sql::shared::Shared;
 use crate::scheduler::store::sql::tables::lane;
 use crate::scheduler::store::sql::tables::versions::NOTE_DEPARTURE;
 
+/// Runs and ticks wait while a batch is pruned.
+const PRUNE_BATCH: usize = 2000;
+
 /// How the cluster stands.
 pub(super) struct Census {
     pub(super) has_peers: bool,
@@ -94,19 +97,28 @@ async fn clear_up_after(tx: &mut Tx, node: i64) -> Result {
     tx.hint(Hint::Anything).await
 }
 
-/// Deletes what has expired, ten minutes' worth at a time, so that no transaction is long.
-pub(super) async fn prune(pool: &Arc<Pool>) -> Result {
+/// Deletes a batch of what has expired, and says whether there may be more.
+pub(super) async fn prune(pool: &Arc<Pool>) -> Result<bool> {
     let mut tx = pool.write().await?;
-    let now = tx.now;
-    for table in ["hostling_key", "hostling_outcome", "hostling_failed"] {
+    let (now, skip_locked) = (tx.now, tx.dialect().skip_locked);
+    let mut has_more = false;
+    for (table, key) in [
+        ("hostling_key", "job_id, key"),
+        ("hostling_outcome", "run_id"),
+        ("hostling_failed", "run_id"),
+    ] {
+        // A user's transaction may hold a key for as long as it likes.
         let prune = sql(format!(
-            "DELETE FROM {table} WHERE expires_at < $1 AND expires_at < 600000000 + (
-                SELECT expires_at FROM {table} WHERE expires_at < $1 ORDER BY expires_at LIMIT 1)"
+            "DELETE FROM {table} WHERE ({key}) IN (
+                SELECT {key} FROM {table} WHERE expires_at < $1 ORDER BY expires_at LIMIT $2
+                {skip_locked}
+            ) RETURNING expires_at"
         ));
-        tx.run(prune.bind(now)).await?;
+        has_more |= tx.rows(prune.bind(now).bind(PRUNE_BATCH)).await?.len() == PRUNE_BATCH;
     }
     let oldest = now.as_second().div_euclid(60) - ACTIVITY_MINUTES;
     tx.run(sql("DELETE FROM hostling_activity WHERE minute <= $1").bind(oldest))
         .await?;
-    tx.commit().await
+    tx.commit().await?;
+    Ok(has_more)
 }

@@ -29,7 +29,7 @@ use crate::scheduler::store::sql::shared::Shared;
 
 const POLL: Duration = Duration::from_millis(250);
 const PRUNE: Duration = Duration::from_secs(30);
-/// The pause between claims from one backlog, in which other nodes take their share.
+/// The pause between batches from one backlog, in which other processes have their turn.
 const COURTESY: Duration = Duration::from_millis(10);
 const RETRY: Backoff =
     Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1)).jitter();
@@ -180,8 +180,8 @@ impl Worker {
         if self.claim.is_due(POLL) || fires {
             self.claim(me.node).await?;
         }
-        if prunes {
-            sweep::prune(&self.pool).await?;
+        if prunes && sweep::prune(&self.pool).await? {
+            self.prune.no_later_than(Instant::now() + COURTESY);
         }
         Ok(())
     }
