@@ -18,7 +18,7 @@ use crate::scheduler::run::id::RunId;
 use crate::scheduler::run::record::Outcome;
 use crate::scheduler::run::request::OutcomeSource;
 use crate::scheduler::store::sql::db::pool::Pool;
-use crate::scheduler::store::sql::db::statement::{Row, sql};
+use crate::scheduler::store::sql::db::statement::sql;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::lane;
 use crate::scheduler::store::sql::tables::run::OUTCOME_LIFETIME;
@@ -155,20 +155,25 @@ impl Round {
             by_job.entry(awaited.job).or_default().push(id);
         }
         let mut tx = pool.work().await?;
-        let mut ended = Vec::new();
+        let (mut ended, mut notes) = (Vec::new(), HashMap::default());
         for (job, mut ids) in by_job {
-            // One statement, so that a run which changes lanes meanwhile is seen in one of them.
-            let find = sql("SELECT id FROM hostling_run WHERE lane IN $1 AND id IN $2
-                UNION ALL SELECT id FROM hostling_run WHERE lane > $3 AND job_id = $4");
+            // One statement, so that a run which moves meanwhile is seen in one of its places.
+            let find = sql(
+                "SELECT id, NULL FROM hostling_run WHERE lane IN $1 AND id IN $2
+                UNION ALL SELECT id, NULL FROM hostling_run WHERE lane > $3 AND job_id = $4
+                UNION ALL SELECT run_id, outcome FROM hostling_outcome WHERE run_id IN $2",
+            );
             let find = find.list(lane::waiting(job)).list(ids.iter().copied());
-            let find = find.bind(lane::CLAIMED).bind(job);
-            let unfinished: HashSet<_> = tx.read(find, Row::int).await?;
+            let mut unfinished = HashSet::default();
+            for mut row in tx.rows(find.bind(lane::CLAIMED).bind(job)).await? {
+                match (row.int(), row.maybe_text()) {
+                    (id, Some(note)) => _ = notes.insert(id, note),
+                    (id, None) => _ = unfinished.insert(id),
+                }
+            }
             ended.extend(ids.extract_if(.., |id| !unfinished.contains(id)));
             (ids.iter()).for_each(|id| *self.0[id].seen.lock() = tx.now);
         }
-        let notes = sql("SELECT run_id, outcome FROM hostling_outcome WHERE run_id IN $1");
-        let notes = notes.list(ended.iter().copied());
-        let notes: HashMap<_, _> = tx.read(notes, |row| (row.int(), row.text())).await?;
         let now = tx.now;
         tx.commit().await?;
         for id in ended {
