@@ -3,8 +3,9 @@
 use hostling::Result;
 use hostling::jiff::Timestamp;
 use hostling::scheduler::{JobSpec, Misfire, Outcome, Overlap, Query, Trigger};
+use hostling::throttle::{Limits, Throttle};
 
-use crate::conformance::rig::{idle, ms, watched};
+use crate::conformance::rig::{Rig, idle, ms, watched};
 use crate::fixture::Fixture;
 use crate::support::{Gauge, LEASE, Log, on_both_databases};
 
@@ -13,6 +14,7 @@ on_both_databases!(
     a_long_live_run_is_not_started_again,
     a_dead_nodes_run_is_taken_over,
     a_node_claims_only_the_jobs_it_knows,
+    a_node_leaves_a_job_whose_throttle_it_lacks,
     a_jobs_limit_holds_across_nodes,
     ticks_do_not_overlap_across_nodes,
     a_run_is_seen_and_interrupted_from_another_process,
@@ -101,6 +103,20 @@ async fn a_node_claims_only_the_jobs_it_knows(fixture: &Fixture) -> Result {
     Ok(())
 }
 
+/// As in a rolling deploy that gives a job a throttle.
+async fn a_node_leaves_a_job_whose_throttle_it_lacks(fixture: &Fixture) -> Result {
+    let old = fixture.node([idle("a"), idle("b")]).await?;
+    let mut new = Rig::new(fixture.store());
+    let throttle = Throttle::new(Limits::new().max_concurrency(1))?;
+    new.scheduler.register_throttle("api", throttle)?;
+    new.scheduler.add_job(idle("a").throttle("api")).await?;
+    let runs = old.scheduler.enqueue_many(["a", "b"]).await?;
+    assert_eq!(runs[1].outcome().await?, Outcome::Succeeded);
+    new.start([]).await?;
+    assert_eq!(runs[0].outcome().await?, Outcome::Succeeded);
+    Ok(())
+}
+
 pub async fn a_jobs_limit_holds_across_nodes(fixture: &Fixture) -> Result {
     let gauge = Gauge::default();
     let job = || [gauge.job("a", ms(5)).max_concurrency(2)];
@@ -160,7 +176,7 @@ pub async fn a_run_is_seen_and_interrupted_from_another_process(fixture: &Fixtur
 async fn a_node_that_was_taken_for_dead_cannot_acknowledge(fixture: &Fixture) -> Result {
     let ((job, mut stale_runs), (same_job, mut fresh_runs)) = (watched("a"), watched("a"));
     // Its next heartbeat is minutes away, so it does not notice.
-    let mut stale = crate::conformance::rig::Rig::new(fixture.store().lease(ms(3_600_000))?);
+    let mut stale = Rig::new(fixture.store().lease(ms(3_600_000))?);
     stale.start([job]).await?;
     let run = stale.scheduler.enqueue("a").await?;
     let stale_run = stale_runs.next().await;

@@ -3,11 +3,13 @@
 use anyhow::bail;
 use hostling::Result;
 use hostling::retry::{Backoff, Retry};
-use hostling::scheduler::{JobSpec, Outcome, Query, RunRequest, Scope, Trigger};
+use hostling::scheduler::{
+    EventKind, JobSpec, Outcome, Overlap, Query, RunRequest, Scope, Trigger,
+};
 
 use crate::conformance::rig::{HOUR, Rig, idle, ms, watched};
 use crate::fixture::Fixture;
-use crate::support::{eventually, on_both_databases};
+use crate::support::{LEASE, eventually, on_both_databases};
 
 on_both_databases!(
     everything_survives_a_crash,
@@ -15,7 +17,6 @@ on_both_databases!(
     a_job_that_names_a_handler_works_after_a_restart,
     a_run_cut_off_by_shutdown_runs_again_with_no_attempt_charged,
     an_at_most_once_run_that_was_cut_off_is_kept_as_failed,
-    a_run_that_keeps_killing_its_node_is_given_up,
     an_outcome_outlasts_its_history,
     what_has_expired_is_pruned,
     a_store_of_schema_version_1_opens_and_carries_on,
@@ -131,7 +132,13 @@ async fn an_at_most_once_run_that_was_cut_off_is_kept_as_failed(fixture: &Fixtur
     let by_crash = client.enqueue("a").await?;
     let _going = runs.next().await;
     drop(crashes);
-    let _node = fixture.mortal_node([job]).await?;
+    let mut node = Rig::new(fixture.store().lease(LEASE)?);
+    let mut events = node.scheduler.events();
+    node.start([job]).await?;
+    let EventKind::Failed { record, .. } = events.recv().await.unwrap().kind else {
+        bail!("the first event is not the failure");
+    };
+    assert_eq!(record.id, by_crash.id());
     assert!(
         by_crash
             .outcome()
@@ -145,28 +152,6 @@ async fn an_at_most_once_run_that_was_cut_off_is_kept_as_failed(fixture: &Fixtur
     let again = client.retry_failed(by_crash.id()).await?;
     runs.pass().await;
     assert_eq!(again.outcome().await?, Outcome::Succeeded);
-    Ok(())
-}
-
-async fn a_run_that_keeps_killing_its_node_is_given_up(fixture: &Fixture) -> Result {
-    let ((job, mut runs), client) = (watched("a"), fixture.client());
-    let mut node = fixture.mortal_node([job.clone()]).await?;
-    let run = client.enqueue("a").await?;
-    for _ in 0..10 {
-        let going = runs.next().await;
-        assert_eq!(going.ctx.attempt(), 1);
-        drop(node);
-        fixture
-            .execute("UPDATE hostling_node SET expires_at = 0")
-            .await;
-        node = fixture.mortal_node([job.clone()]).await?;
-    }
-    assert!(run.outcome().await?.to_string().contains("died 10 times"));
-    assert_eq!(
-        client.failed_runs(Query::all()).await?[0].last_attempt.id,
-        run.id()
-    );
-    assert!(runs.none_began());
     Ok(())
 }
 
@@ -195,7 +180,7 @@ async fn an_outcome_outlasts_its_history(fixture: &Fixture) -> Result {
 
 async fn what_has_expired_is_pruned(fixture: &Fixture) -> Result {
     let job = JobSpec::new("a", |_| async { bail!("no luck") });
-    let job = job.trigger(Trigger::every(ms(10)).times(1));
+    let job = (job.overlap(Overlap::Allow)).trigger(Trigger::every(ms(10)).times(1));
     let node = fixture.node([job.clone()]).await?;
     let keyed = |key| RunRequest::new("a").idempotency_key(key);
     let runs = node
@@ -203,6 +188,10 @@ async fn what_has_expired_is_pruned(fixture: &Fixture) -> Result {
         .enqueue_many([keyed("x"), keyed("y")])
         .await?;
     node.until("a", |job| job.counts.failed == 3).await?;
+    node.scheduler
+        .add_trigger("a", Trigger::now().name("once"))
+        .await?;
+    node.until("a", |job| job.counts.failed == 4).await?;
     node.host.stop().await?;
     let age = "UPDATE hostling_key SET expires_at = 1; UPDATE hostling_outcome SET expires_at = 1;
         UPDATE hostling_failed SET expires_at = expires_at * 0; UPDATE hostling_activity SET minute = minute - 2000";
@@ -216,7 +205,8 @@ async fn what_has_expired_is_pruned(fixture: &Fixture) -> Result {
     eventually(async || Ok(fixture.number(left).await == 1)).await?;
     let failed = node.scheduler.failed_runs(Query::all()).await?;
     let kept = Vec::from_iter(failed.iter().map(|run| run.last_attempt.id));
-    assert_eq!(kept, [runs[1].id(), runs[0].id()]);
+    assert_eq!(failed[0].last_attempt.trigger.as_deref(), Some("once"));
+    assert_eq!(kept[1..], [runs[1].id(), runs[0].id()]);
     Ok(())
 }
 
@@ -251,7 +241,7 @@ async fn a_store_of_schema_version_1_opens_and_carries_on(fixture: &Fixture) -> 
 
     // Its one tick is in the dump's history, and the same declaration must not repeat it.
     let welcome = idle("welcome").trigger(Trigger::at(hostling::jiff::Timestamp::UNIX_EPOCH));
-    let mut node = Rig::new(fixture.store().lease(crate::support::LEASE)?);
+    let mut node = Rig::new(fixture.store().lease(LEASE)?);
     node.scheduler
         .register_handler("mail", |_| async { Ok(()) })?;
     node.start([welcome]).await?;

@@ -3,6 +3,7 @@
 
 mod cluster;
 mod conformance;
+mod crashes;
 mod damage;
 mod declarations;
 mod durability;

@@ -93,6 +93,7 @@ CREATE TABLE hostling_run (
     claimed_at bigint,
     trigger_id bigint,
     trigger_name text COLLATE pg_catalog."C",
+    recurs bigint,
     data text
 );
 CREATE SEQUENCE hostling_run_ids
@@ -141,8 +142,8 @@ INSERT INTO hostling_meta (name, value) VALUES ('id', 5930409601697119393);
 INSERT INTO hostling_node (id, name, started_at, seen_at, expires_at, handlers) VALUES (6, 'example:1', 1798775129566381, 1798775129566381, 0, '["mail"]');
 INSERT INTO hostling_outcome (run_id, outcome, expires_at) VALUES (3, '{"status":"failed","error":"no such address"}', 1799379929763653);
 INSERT INTO hostling_pause (job_group) VALUES ('reports');
-INSERT INTO hostling_run (lane, id, job_id, priority, scheduled_at, attempt, crashes, interrupted, not_before, claimed_at, trigger_id, trigger_name, data) VALUES (5000000000000005, 5, 5, 5, 1798775129784798, 1, NULL, NULL, NULL, NULL, NULL, NULL, '{"to":"second"}');
-INSERT INTO hostling_run (lane, id, job_id, priority, scheduled_at, attempt, crashes, interrupted, not_before, claimed_at, trigger_id, trigger_name, data) VALUES (12000000000000006, 4, 5, 5, 1798775129784798, 1, NULL, NULL, NULL, 1798775129799377, NULL, NULL, '{"to":"first"}');
+INSERT INTO hostling_run (lane, id, job_id, priority, scheduled_at, attempt, crashes, interrupted, not_before, claimed_at, trigger_id, trigger_name, data) VALUES (6000000000000005, 5, 5, 5, 1798775129784798, 1, NULL, NULL, NULL, NULL, NULL, NULL, '{"to":"second"}');
+INSERT INTO hostling_run (lane, id, job_id, priority, scheduled_at, attempt, crashes, interrupted, not_before, claimed_at, trigger_id, trigger_name, data) VALUES (13000000000000006, 4, 5, 5, 1798775129784798, 1, NULL, NULL, NULL, 1798775129799377, NULL, NULL, '{"to":"first"}');
 INSERT INTO hostling_tally (job_id, attempts, succeeded, failed, skipped) VALUES (1, 1, 1, 0, 0);
 INSERT INTO hostling_tally (job_id, attempts, succeeded, failed, skipped) VALUES (3, 1, 1, 0, 0);
 INSERT INTO hostling_tally (job_id, attempts, succeeded, failed, skipped) VALUES (5, 1, 0, 1, 0);

@@ -44,17 +44,18 @@ CREATE TABLE hostling_run (
     priority INTEGER NOT NULL,
     scheduled_at INTEGER NOT NULL,
     attempt INTEGER NOT NULL DEFAULT 1,
-    crashes INTEGER,              -- how many nodes died while they had it
+    crashes INTEGER,              -- how many nodes died during this attempt
     interrupted INTEGER,          -- 1 on request, 2 by the next tick
     not_before INTEGER,
     claimed_at INTEGER,
     trigger_id INTEGER,           -- set if that trigger's later ticks mind this run
     trigger_name TEXT,
+    recurs INTEGER,               -- whether that trigger does
     data TEXT,
     PRIMARY KEY (lane, id)
 ) STRICT, WITHOUT ROWID;
-INSERT INTO hostling_run VALUES(5000000000000005,5,5,5,1798775129292140,1,NULL,NULL,NULL,NULL,NULL,NULL,'{"to":"second"}');
-INSERT INTO hostling_run VALUES(12000000000000006,4,5,5,1798775129292140,1,NULL,NULL,NULL,1798775129316327,NULL,NULL,'{"to":"first"}');
+INSERT INTO hostling_run VALUES(6000000000000005,5,5,5,1798775129292140,1,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'{"to":"second"}');
+INSERT INTO hostling_run VALUES(13000000000000006,4,5,5,1798775129292140,1,NULL,NULL,NULL,1798775129316327,NULL,NULL,NULL,'{"to":"first"}');
 CREATE TABLE hostling_key (
     job_id INTEGER NOT NULL,
     key TEXT NOT NULL,

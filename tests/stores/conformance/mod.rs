@@ -48,6 +48,7 @@ macro_rules! suite {
                 policies::a_timeout_is_a_failure_and_is_retried
                 policies::a_veto_keeps_a_run_from_starting
                 policies::jobs_share_a_named_throttle
+                policies::a_run_that_waits_for_its_throttle_gets_its_jobs_new_handler
             }
         }
     };

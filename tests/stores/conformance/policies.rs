@@ -167,3 +167,22 @@ pub async fn jobs_share_a_named_throttle(rig: &mut Rig) -> Result {
     runs_of_b.pass().await;
     Ok(())
 }
+
+pub async fn a_run_that_waits_for_its_throttle_gets_its_jobs_new_handler(rig: &mut Rig) -> Result {
+    let throttle = Throttle::new(Limits::new().max_concurrency(1))?;
+    let scheduler = rig.scheduler.clone();
+    scheduler.register_throttle("api", throttle.clone())?;
+    scheduler.register_handler("old", |_| async { anyhow::bail!("the old one ran") })?;
+    scheduler.register_handler("new", |_| async { Ok(()) })?;
+    let job = |handler| JobSpec::for_handler("a", handler).throttle("api");
+    rig.start([job("old")]).await?;
+    let permit = throttle.acquire().await?;
+    let run = scheduler.enqueue("a").await?;
+    while throttle.stats().waiting == 0 {
+        tokio::time::sleep(ms(10)).await;
+    }
+    scheduler.replace_job(job("new")).await?;
+    drop(permit);
+    assert_eq!(run.outcome().await?, Outcome::Succeeded);
+    Ok(())
+}

@@ -73,7 +73,9 @@ pub(crate) async fn put_job(shared: &Shared, spec: JobSpec, put: Put) -> Result 
     if node != shared.lease.node() {
         catalog.review([key.clone()]);
     }
-    shared.holdings.change_job(key, Some(&settings));
+    let handlers = &shared.runner.toolkit.handlers;
+    let handler = (settings.handler.as_ref()).and_then(|name| handlers.get(name));
+    shared.holdings.change_job(key, &settings, handler.as_ref());
     announce(shared, written.armed);
     Ok(())
 }
@@ -92,7 +94,7 @@ pub(crate) async fn remove_job(shared: &Shared, key: &JobKey) -> Result {
     tx.hint(Hint::Anything).await?;
     tx.commit().await?;
     shared.catalog.withdraw(key);
-    shared.holdings.change_job(key, None);
+    shared.holdings.remove_job(key);
     Ok(())
 }
 

@@ -43,12 +43,13 @@ CREATE TABLE hostling_run (
     priority {int} NOT NULL,
     scheduled_at {int} NOT NULL,
     attempt {int} NOT NULL DEFAULT 1,
-    crashes {int},              -- how many nodes died while they had it
+    crashes {int},              -- how many nodes died during this attempt
     interrupted {int},          -- 1 on request, 2 by the next tick
     not_before {int},
     claimed_at {int},
     trigger_id {int},           -- set if that trigger's later ticks mind this run
     trigger_name {name},
+    recurs {int},               -- whether that trigger does
     data TEXT,
     PRIMARY KEY (lane, id)
 ) {keyed};

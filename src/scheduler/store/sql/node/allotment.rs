@@ -39,16 +39,18 @@ pub(super) struct JobLoad {
 /// A lane of ready runs that this node can run.
 #[derive(Debug)]
 pub(super) struct Offer {
-    pub(super) priority: i64,
+    pub(super) rank: i64,
     pub(super) job: i64,
     pub(super) settings: JobSettings,
     /// How many runs of the job all nodes have, if it has a limit.
     pub(super) claimed: usize,
+    /// How many runs this node may take, if it is a lane of suspects.
+    pub(super) suspects: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Grant {
-    pub(super) priority: i64,
+    pub(super) rank: i64,
     pub(super) job: i64,
     pub(super) runs: usize,
     /// Whether it is more than can start at once.
@@ -64,7 +66,7 @@ impl Load {
         self.room() == 0 && self.jobs.values().all(|job| job.quick == 0)
     }
 
-    /// Shares out this node's room. The offers are in order of priority, and then of turn.
+    /// Shares out this node's room. The offers are in order of rank, and then of turn.
     pub(super) fn allot(&self, offers: &[Offer]) -> Vec<Grant> {
         let mut room = self.room();
         let mut ahead = MAX_PREFETCH.saturating_sub(self.prefetched);
@@ -74,19 +76,19 @@ impl Load {
             let granted = granted.entry(offer.job).or_default();
             let job = self.jobs.get(&offer.job).copied().unwrap_or_default();
             let wanted = self.appetite(offer, job, room).saturating_sub(*granted);
-            let prefetch = prefetch(&offer.settings, job).saturating_sub(*granted);
+            let prefetch = prefetch(offer, job).saturating_sub(*granted);
             if room == 0 && wanted > 0 && prefetch == 0 {
                 // Fetching ahead for later lanes would keep this one from ever finding room.
                 break;
             }
-            let equals = offers[place..].partition_point(|it| it.priority == offer.priority);
+            let equals = offers[place..].partition_point(|it| it.rank == offer.rank);
             let starting = wanted.min(room.div_ceil(equals));
             let runs = starting.max(prefetch.min(ahead));
             room -= starting;
             ahead -= runs - starting;
             *granted += runs;
             grants.extend((runs > 0).then_some(Grant {
-                priority: offer.priority,
+                rank: offer.rank,
                 job: offer.job,
                 runs,
                 is_prefetch: runs > starting,
@@ -97,10 +99,10 @@ impl Load {
 
     /// How many more runs of the job this node would start, given the room.
     fn appetite(&self, offer: &Offer, job: JobLoad, room: usize) -> usize {
-        let mut most = usize::MAX;
+        let mut most = offer.suspects.unwrap_or(usize::MAX);
         if self.limit.is_none() {
             // Half of what other jobs leave, so that no backlog fills the node.
-            most = ((room + job.held) / 2).max(1).saturating_sub(job.held);
+            most = most.min(((room + job.held) / 2).max(1).saturating_sub(job.held));
         }
         if let Some(limit) = offer.settings.max_concurrency {
             most = most.min((limit as usize).saturating_sub(offer.claimed));
@@ -117,8 +119,10 @@ impl Load {
     }
 }
 
-fn prefetch(settings: &JobSettings, job: JobLoad) -> usize {
-    if settings.at_most_once || settings.max_concurrency.is_some() || settings.throttle.is_some() {
+fn prefetch(offer: &Offer, job: JobLoad) -> usize {
+    let settings = &offer.settings;
+    let is_limited = settings.max_concurrency.is_some() || settings.throttle.is_some();
+    if is_limited || settings.at_most_once || offer.suspects.is_some() {
         return 0;
     }
     let by_size = MAX_PREFETCH_BYTES / (1 + job.quick_bytes / job.quick.max(1));

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::allotment::{Grant, Offer};
-use super::holdings::{Delivery, Ended, Fate, unseen_ending};
-use super::unreadable::Unreadable;
+use super::holdings::{Delivery, Ended, Fate};
+use super::set_aside::SetAside;
+use super::suspects::{self, Picks};
 use crate::scheduler::error::Result;
 use crate::scheduler::job::definition::JobDefinition;
+use crate::scheduler::job::policy::JobSettings;
 use crate::scheduler::run::id::RunId;
 use crate::scheduler::run::live::Ticket;
-use crate::scheduler::run::record::Outcome;
+use crate::scheduler::runner::toolkit::Toolkit;
 use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::db::statement::sql;
 use crate::scheduler::store::sql::shared::Shared;
@@ -32,7 +34,7 @@ pub(super) struct Claimer {
     served: HashMap<i64, u64>,
     claims: u64,
     pub(super) has_peers: bool,
-    pub(super) unreadable: Unreadable<i64>,
+    pub(super) set_aside: SetAside<i64>,
 }
 
 impl Claimer {
@@ -49,7 +51,9 @@ impl Claimer {
             return Ok(false);
         }
         let mut tx = pool.work().await?;
-        let grants = load.allot(&self.offers(shared, &mut tx).await?);
+        let mut offers = self.offers(shared, &mut tx).await?;
+        let picks = pick_suspects(&mut tx, node, &mut offers).await?;
+        let grants = load.allot(&offers);
         if grants.is_empty() {
             tx.commit().await?;
             return Ok(false);
@@ -59,12 +63,11 @@ impl Claimer {
         for row in jobs.values() {
             match open_delivery(shared, row) {
                 Ok(delivery) => _ = deliveries.insert(row.id, delivery),
-                Err(error) => self.unreadable.note(row.id, row.key.as_str(), None, &error),
+                Err(error) => self.set_aside.note(row.id, row.key.as_str(), None, &error),
             }
         }
         let grants = within_limits(&mut tx, grants, &mut deliveries).await?;
-        let rows = take(&mut tx, &grants, node).await?;
-        let now = tx.now;
+        let rows = take(&mut tx, &grants, &picks, node).await?;
         tx.commit().await?;
 
         let has_more = self.note_served(&grants, &rows);
@@ -76,10 +79,7 @@ impl Claimer {
             match ticket(row, &delivery.definition) {
                 Ok(ticket) => delivery.tickets.push(ticket),
                 Err(error) => {
-                    let job_key = delivery.definition.key.as_str();
-                    tracing::error!(job = job_key, id, error, "cannot read a run");
-                    let outcome = Outcome::Failed(format!("its data cannot be read: {error}"));
-                    let fate = Fate::Ran(unseen_ending(outcome, now));
+                    let fate = Fate::Unreadable(error);
                     shared.holdings.add_ended([Ended {
                         node,
                         job,
@@ -98,7 +98,7 @@ impl Claimer {
         Ok(has_more)
     }
 
-    /// The lanes that this node could take from, in order of priority and then of turn.
+    /// The lanes that this node could take from, in order of rank and then of turn.
     async fn offers(&mut self, shared: &Shared, tx: &mut Tx) -> Result<Vec<Offer>> {
         let mut offers = Vec::new();
         'look: for (mut after, before) in ranges(self.stopped_at.take()) {
@@ -112,7 +112,7 @@ impl Claimer {
                 }
             }
         }
-        offers.sort_by_key(|(oldest, it)| (it.priority, self.served.get(&it.job), *oldest));
+        offers.sort_by_key(|(oldest, it)| (it.rank, self.served.get(&it.job), *oldest));
         let mut offers = Vec::from_iter(offers.into_iter().map(|(_, offer)| offer));
         if offers
             .iter()
@@ -146,7 +146,7 @@ impl Claimer {
         let (is_full, mut last) = (rows.len() == WINDOW, after);
         for mut row in rows {
             let (lane, key, handler) = (row.int(), row.maybe_text(), row.maybe_text());
-            let (priority, job) = (lane / lane::KIND, lane::owner(lane));
+            let (rank, job) = (lane / lane::KIND, lane::owner(lane));
             last = last.max(lane);
             let Some(key) = key else {
                 // They were enqueued while their job was being removed.
@@ -154,22 +154,23 @@ impl Claimer {
                 continue;
             };
             let toolkit = &shared.runner.toolkit;
-            if self.unreadable.has(job)
+            if self.set_aside.has(job)
                 || !(shared.catalog).may_run(toolkit, &key, handler.as_deref(), None)
             {
                 continue;
             }
-            match decode(&row.text()) {
+            match decode(&row.text()).and_then(|it| check_throttle(toolkit, &it).map(|()| it)) {
                 Ok(settings) => {
                     let offer = Offer {
-                        priority,
+                        rank,
                         job,
                         settings,
                         claimed: 0,
+                        suspects: None,
                     };
                     offers.push((row.int(), offer));
                 }
-                Err(error) => self.unreadable.note(job, &key, None, &error),
+                Err(error) => self.set_aside.note(job, &key, None, &error),
             }
         }
         Ok(is_full.then_some(last))
@@ -184,18 +185,17 @@ impl Claimer {
         (self.served).extend(grants.iter().map(|grant| (grant.job, self.claims)));
         let mut taken = HashMap::<_, usize>::default();
         for row in rows {
-            *taken.entry((row.priority, row.job)).or_default() += 1;
+            *taken.entry((row.rank(), row.job)).or_default() += 1;
         }
         // A lane that gave nothing was emptied by another node, and others may wait behind it.
-        let is_open =
-            |it: &Grant| (taken.get(&(it.priority, it.job))).is_none_or(|&n| n == it.runs);
+        let is_open = |it: &Grant| (taken.get(&(it.rank, it.job))).is_none_or(|&n| n == it.runs);
         let has_shared_room = grants.len() > 1 || self.stopped_at.is_some();
         grants.iter().any(is_open) || has_shared_room
     }
 }
 
 /// The order in which to look at lanes, as exclusive bounds. Where there are too many for one look,
-/// each goes on from the last within that priority, so that every job has its turn.
+/// each goes on from the last within that rank, so that every job has its turn.
 fn ranges(stopped_at: Option<i64>) -> Vec<(i64, i64)> {
     let Some(stop) = stopped_at else {
         return vec![(0, lane::DELAYED)];
@@ -210,12 +210,30 @@ fn ranges(stopped_at: Option<i64>) -> Vec<(i64, i64)> {
     ]
 }
 
+/// Cuts the offers of suspects to what the node may take.
+async fn pick_suspects(tx: &mut Tx, node: i64, offers: &mut [Offer]) -> Result<Picks> {
+    let end = offers.partition_point(|offer| offer.rank == lane::SUSPECT_RANK);
+    let jobs = Vec::from_iter(offers[..end].iter().map(|offer| offer.job));
+    let picks = suspects::pick(tx, node, &jobs).await?;
+    for offer in &mut offers[..end] {
+        offer.suspects = Some(picks.get(&offer.job).map_or(0, Vec::len));
+    }
+    Ok(picks)
+}
+
+/// A newer program may have given the job a throttle that this one does not register.
+fn check_throttle(toolkit: &Toolkit, settings: &JobSettings) -> Result<(), String> {
+    let require = |name| toolkit.throttles.require("throttle", name).map(drop);
+    settings.throttle.as_deref().map_or(Ok(()), require)
+}
+
 fn open_delivery(shared: &Shared, row: &JobRow) -> Result<Delivery, String> {
     let declared = shared.catalog.get(&row.key);
     let definition = JobDefinition {
         has_service: declared.is_some_and(|draft| draft.has_service),
         ..row.definition()?
     };
+    check_throttle(&shared.runner.toolkit, &definition.settings)?;
     let handlers = &shared.runner.toolkit.handlers;
     Ok(Delivery {
         job: row.id,
@@ -253,20 +271,30 @@ async fn within_limits(
 }
 
 /// Moves the granted runs to the node's lane, and gives them in the order in which they start.
-async fn take(tx: &mut Tx, grants: &[Grant], node: i64) -> Result<Vec<RunRow>> {
-    let mut by_size = BTreeMap::<usize, Vec<i64>>::new();
-    for grant in grants {
-        let lane = lane::ready(grant.priority, grant.job);
-        by_size.entry(grant.runs).or_default().push(lane);
-    }
-    let (mut rows, now) = (Vec::new(), tx.now);
-    for (size, lanes) in by_size {
-        let take = sql(format!(
-            "UPDATE hostling_run SET lane = $1, claimed_at = $4 WHERE {} RETURNING {}",
-            tx.dialect().heads_of_lanes,
+async fn take(tx: &mut Tx, grants: &[Grant], picks: &Picks, node: i64) -> Result<Vec<RunRow>> {
+    let (now, heads_of_lanes) = (tx.now, tx.dialect().heads_of_lanes);
+    let take = |condition: &str| {
+        let text = format!(
+            "UPDATE hostling_run SET lane = $1, claimed_at = $4 WHERE {condition} RETURNING {}",
             RunRow::COLUMNS,
-        ));
-        let take = take.bind(lane::CLAIMED + node).list(lanes).bind(size);
+        );
+        sql(text).bind(lane::CLAIMED + node)
+    };
+    let (mut takes, mut by_size) = (Vec::new(), BTreeMap::<usize, Vec<i64>>::new());
+    for grant in grants {
+        let lane = lane::ready(grant.rank, grant.job);
+        if grant.rank == lane::SUSPECT_RANK {
+            let ids = picks[&grant.job].iter().copied().take(grant.runs);
+            takes.push(take("lane = $2 AND id IN $3").bind(lane).list(ids));
+        } else {
+            by_size.entry(grant.runs).or_default().push(lane);
+        }
+    }
+    for (size, lanes) in by_size {
+        takes.push(take(heads_of_lanes).list(lanes).bind(size));
+    }
+    let mut rows = Vec::new();
+    for take in takes {
         rows.extend(tx.rows(take.bind(now)).await?.iter_mut().map(RunRow::read));
     }
     rows.sort_by_key(|row| (row.priority, row.id));

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::unreadable::Unreadable;
+use super::set_aside::SetAside;
 use super::volley::{DueTrigger, Unfinished, Volley};
 use crate::clock::wall::later;
 use crate::scheduler::error::Result;
@@ -33,7 +33,7 @@ pub(super) struct Firer {
     full_look: Option<(Instant, Duration)>,
     is_hinted: bool,
     /// With its next time, so that one which is rescheduled is tried at once.
-    pub(super) unreadable: Unreadable<(i64, Option<Timestamp>)>,
+    pub(super) set_aside: SetAside<(i64, Option<Timestamp>)>,
 }
 
 #[derive(Default)]
@@ -130,7 +130,7 @@ impl Firer {
                 let (key, handler) = (row.text(), row.maybe_text());
                 let toolkit = &shared.runner.toolkit;
                 after = (at, id);
-                if !self.unreadable.has((id, Some(at)))
+                if !self.set_aside.has((id, Some(at)))
                     && (shared.catalog).may_run(toolkit, &key, handler.as_deref(), declared)
                 {
                     let trigger = Some(id);
@@ -203,7 +203,7 @@ impl Firer {
                     };
                     volley.add(row, &trigger, tx.now);
                 }
-                Err(error) => (self.unreadable).note(
+                Err(error) => (self.set_aside).note(
                     (row.id, row.next),
                     job.key.as_str(),
                     Some(&row.name),

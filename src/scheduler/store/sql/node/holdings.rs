@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use slab::Slab;
 use tokio::time::Instant;
@@ -20,7 +19,6 @@ use crate::scheduler::job::handler::Handler;
 use crate::scheduler::job::key::JobKey;
 use crate::scheduler::job::policy::JobSettings;
 use crate::scheduler::run::live::{Ending, Flag, Run, StopReason, Ticket};
-use crate::scheduler::run::record::Outcome;
 use crate::scheduler::runner::ledger::{Dispatch, Ledger};
 use crate::scheduler::store::sql::tables::run::{INTERRUPTED, REPLACED};
 use crate::throttle::priority::Priority;
@@ -43,18 +41,8 @@ pub(super) enum Fate {
     NeverBegan,
     /// Its node died, so nobody knows how far it got.
     Lost,
-}
-
-/// The ending of an attempt whose code was not seen to run.
-pub(super) fn unseen_ending(outcome: Outcome, now: Timestamp) -> Ending {
-    Ending {
-        outcome,
-        started_at: now,
-        duration: Duration::ZERO,
-        retry_in: None,
-        saved: JobData::new(),
-        output: String::new(),
-    }
+    /// Its data could not be read, for this reason.
+    Unreadable(String),
 }
 
 /// The runs of one job that a claim has brought.
@@ -261,15 +249,22 @@ impl Holdings {
         self.signals.raise(Want::Runs);
     }
 
-    /// Brings a change to the runs that have not begun. `None` says that the job was removed.
-    pub(crate) fn change_job(&self, key: &JobKey, settings: Option<&Arc<JobSettings>>) {
-        let mut state = self.state.lock();
-        for job in (state.jobs.values_mut()).filter(|job| job.definition.key == *key) {
-            match settings {
-                Some(settings) => Arc::make_mut(&mut job.definition).settings = settings.clone(),
-                None => job.is_removed = true,
-            }
+    /// Brings a replacement to the job's runs that have not begun.
+    pub(crate) fn change_job(
+        &self,
+        key: &JobKey,
+        settings: &Arc<JobSettings>,
+        handler: Option<&Handler>,
+    ) {
+        for job in self.state.lock().jobs_with(key) {
+            Arc::make_mut(&mut job.definition).settings = settings.clone();
+            job.handler = handler.cloned();
         }
+    }
+
+    /// Keeps the job's runs that have not begun from doing so.
+    pub(crate) fn remove_job(&self, key: &JobKey) {
+        (self.state.lock().jobs_with(key)).for_each(|job| job.is_removed = true);
     }
 
     /// How many runs of each job this node has claimed and not begun.
@@ -291,6 +286,10 @@ impl Holdings {
 impl State {
     fn going(&self) -> usize {
         self.runs.len() - self.prefetched.len()
+    }
+
+    fn jobs_with(&mut self, key: &JobKey) -> impl Iterator<Item = &mut HeldJob> {
+        (self.jobs.values_mut()).filter(move |job| job.definition.key == *key)
     }
 
     /// Counts the delivery in, and gives how many runs of the job were held before.

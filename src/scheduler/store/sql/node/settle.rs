@@ -8,9 +8,13 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::holdings::{Ended, Fate, unseen_ending};
+use super::holdings::{Ended, Fate};
+use super::suspects::{self, MAX_CRASHES};
 use crate::scheduler::data::map::JobData;
 use crate::scheduler::error::Result;
+use crate::scheduler::event::EventKind;
+use crate::scheduler::report::Reporter;
+use crate::scheduler::run::live::Ending;
 use crate::scheduler::run::record::Outcome;
 use crate::scheduler::run::verdict::Verdict;
 use crate::scheduler::store::sql::db::database::Hint;
@@ -19,43 +23,112 @@ use crate::scheduler::store::sql::db::statement::sql;
 use crate::scheduler::store::sql::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
 use crate::scheduler::store::sql::tables::history::{Additions, Attempt};
-use crate::scheduler::store::sql::tables::job::{self, Jobs};
+use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs};
 use crate::scheduler::store::sql::tables::lane;
 use crate::scheduler::store::sql::tables::run::{self, RunRow, Wait};
 use crate::scheduler::store::sql::tables::trigger::{self, Timings};
 
-/// A run that this many nodes have died with may be what kills them.
-const MAX_CRASHES: u32 = 10;
+/// What is to be written of a run.
+struct Ruling<'a> {
+    run: RunRow,
+    fate: &'a Fate,
+    verdict: Verdict,
+    /// The run's outcome, unless it is queued again.
+    outcome: Outcome,
+    /// What history says of a run that fails though its code was not seen to.
+    unseen: Option<Ending>,
+}
 
-/// What becomes of a run, and its outcome if that is the end. `at_most_once` says what the job asks
-/// for, or is `None` if the job is gone.
-fn judge(
-    fate: &Fate,
-    run: &RunRow,
-    at_most_once: impl Fn() -> Option<bool>,
-    lease: Duration,
-) -> (Verdict, Outcome) {
+impl<'a> Ruling<'a> {
+    /// `at_most_once` says what the job asks for, or is `None` if the job is gone.
+    fn new(run: RunRow, fate: &'a Fate, at_most_once: Option<bool>, now: Timestamp) -> Self {
+        let (verdict, outcome) = judge(&run, fate, at_most_once);
+        let is_unseen = verdict == Verdict::Fails && !matches!(fate, Fate::Ran(_));
+        let unseen = is_unseen.then(|| Ending {
+            outcome: outcome.clone(),
+            started_at: now,
+            duration: Duration::ZERO,
+            retry_in: None,
+            saved: JobData::new(),
+            output: String::new(),
+        });
+        Self {
+            run,
+            fate,
+            verdict,
+            outcome,
+            unseen,
+        }
+    }
+
+    fn attempt(&self) -> Option<Attempt<'_>> {
+        let ending = match self.fate {
+            Fate::Ran(ending) => ending,
+            _ => self.unseen.as_ref()?,
+        };
+        let run = &self.run;
+        Some(Attempt { run, ending })
+    }
+
+    fn requeued(&self, now: Timestamp) -> Option<RunRow> {
+        let Verdict::Again { attempt, delay } = self.verdict else {
+            return None;
+        };
+        let crashes = match self.fate {
+            _ if attempt != self.run.attempt => 0,
+            Fate::Lost => self.run.crashes + 1,
+            _ => self.run.crashes,
+        };
+        Some(RunRow {
+            attempt,
+            crashes,
+            wait: Wait::delay(now, delay),
+            ..self.run.clone()
+        })
+    }
+
+    fn is_given_up(&self) -> bool {
+        matches!(self.fate, Fate::Lost) && self.run.crashes + 1 >= MAX_CRASHES
+    }
+
+    /// The runner has told of every other ending.
+    fn tell_if_unseen(&self, jobs: &Jobs, reporter: &Reporter) {
+        let (run, job) = (&self.run, jobs.get(&self.run.job));
+        let (Some(ending), Some(job)) = (&self.unseen, job) else {
+            return;
+        };
+        let error = self.outcome.to_string();
+        tracing::error!(job = job.key.as_str(), id = run.id, error, "gave up a run");
+        let failed = || EventKind::Failed {
+            record: Attempt { run, ending }.as_shown(&job.key),
+            retry_in: None,
+        };
+        (reporter.listeners).emit(&job.key, run.trigger_name.as_deref(), failed);
+    }
+}
+
+fn judge(run: &RunRow, fate: &Fate, at_most_once: Option<bool>) -> (Verdict, Outcome) {
     if let Fate::Ran(ending) = fate
         && ending.outcome != Outcome::Cancelled
     {
-        let is_wanted = !run.is_replaced && at_most_once().is_some();
+        let is_wanted = !run.is_replaced && at_most_once.is_some();
         let verdict = Verdict::after(run.attempt, ending, is_wanted);
         return (verdict, ending.outcome.clone());
     }
-    let attempt = run.attempt;
-    let again = |delay| (Verdict::Again { attempt, delay }, Outcome::Cancelled);
     let failure = |why: String| (Verdict::Fails, Outcome::Failed(why));
-    match (fate, at_most_once()) {
+    match (fate, at_most_once) {
         (_, None) => (Verdict::Ends, Outcome::Cancelled),
         _ if run.is_replaced => (Verdict::Ends, Outcome::Interrupted),
+        (Fate::Unreadable(error), _) => failure(format!("its data cannot be read: {error}")),
         (Fate::Ran(_), Some(true)) => (Verdict::Fails, Outcome::Cancelled),
         (Fate::Lost, Some(true)) => failure("its node died, and it runs at most once".into()),
         (Fate::Lost, _) if run.crashes + 1 >= MAX_CRASHES => {
             failure(format!("its node died {MAX_CRASHES} times while it had it"))
         }
-        // Scattering runs that died together parts the innocent from the one that kills.
-        (Fate::Lost, _) if run.crashes > 0 => again(lease.mul_f64(0.3 * fastrand::f64())),
-        _ => again(Duration::ZERO),
+        _ => {
+            let (attempt, delay) = (run.attempt, Duration::ZERO);
+            (Verdict::Again { attempt, delay }, Outcome::Cancelled)
+        }
     }
 }
 
@@ -66,62 +139,49 @@ pub(super) async fn settle(
     mut tx: Tx,
     ended: &[Ended],
 ) -> Result<Option<Instant>> {
-    let jobs = job::lock(&mut tx, ended.iter().map(|it| it.job)).await?;
-    let rows = take_out(&mut tx, ended).await?;
-    let mut policies = HashMap::default();
-    let verdicts = Vec::from_iter(ended.iter().filter_map(|ended| {
-        let run = rows.get(&(ended.node, ended.id))?;
-        let policy: &std::cell::OnceCell<_> = policies.entry(ended.job).or_default();
-        let read_policy = || {
-            let definition = jobs.get(&ended.job)?.definition();
-            Some(definition.is_ok_and(|job| job.settings.at_most_once))
-        };
-        let at_most_once = || *policy.get_or_init(read_policy);
-        let (verdict, outcome) = judge(&ended.fate, run, at_most_once, shared.lease.length);
-        let is_given_up = matches!(ended.fate, Fate::Lost) && verdict == Verdict::Fails;
-        let loss = is_given_up.then(|| unseen_ending(outcome.clone(), tx.now));
-        Some((run, &ended.fate, (verdict, outcome), loss))
-    }));
+    let mut jobs = Vec::from_iter(ended.iter().map(|it| it.job));
+    if ended.iter().any(|it| matches!(it.fate, Fate::Lost)) {
+        jobs.append(&mut suspects::jobs_to_pardon(&mut tx).await?);
+    }
+    let jobs = job::lock(&mut tx, jobs).await?;
+    let rulings = rule(&mut tx, &jobs, ended).await?;
 
-    let mut outcomes = Vec::with_capacity(verdicts.len());
+    let mut outcomes = Vec::with_capacity(rulings.len());
     let mut history = Additions::default();
     let mut saved = BTreeMap::<i64, JobData>::new();
     let (mut requeued, mut freed_triggers) = (Vec::new(), Vec::new());
-    for (run, fate, (verdict, outcome), loss) in &verdicts {
-        let ending = match fate {
-            Fate::Ran(ending) => Some(ending),
-            _ => loss.as_ref(),
-        };
-        if let Some(ending) = ending.filter(|_| jobs.contains_key(&run.job)) {
-            history.attempt(Attempt { run, ending });
-            if *verdict == Verdict::Fails {
-                history.failed_run(Attempt { run, ending });
+    for ruling in &rulings {
+        let run = &ruling.run;
+        if let Some(attempt) = ruling.attempt().filter(|_| jobs.contains_key(&run.job)) {
+            history.attempt(attempt);
+            if ruling.verdict == Verdict::Fails {
+                history.failed_run(attempt);
             }
-            if !ending.saved.is_empty() {
-                saved.entry(run.job).or_default().overlay(&ending.saved);
+            if !attempt.ending.saved.is_empty() {
+                saved
+                    .entry(run.job)
+                    .or_default()
+                    .overlay(&attempt.ending.saved);
             }
         }
-        match verdict {
-            Verdict::Ends | Verdict::Fails => {
-                outcomes.push((run.id, outcome.clone()));
+        match ruling.requeued(tx.now) {
+            Some(again) => requeued.push(again),
+            None => {
+                outcomes.push((run.id, ruling.outcome.clone()));
                 freed_triggers.extend(run.trigger_id);
             }
-            &Verdict::Again { attempt, delay } => requeued.push(RunRow {
-                attempt,
-                crashes: run.crashes + u32::from(matches!(fate, Fate::Lost)),
-                wait: Wait::delay(tx.now, delay),
-                ..RunRow::clone(run)
-            }),
         }
     }
 
     run::add(&mut *tx, &requeued).await?;
+    if rulings.iter().any(Ruling::is_given_up) {
+        suspects::pardon(&mut tx, &jobs).await?;
+    }
     run::note_outcomes(&mut tx, &outcomes).await?;
     save_data(&mut tx, &jobs, saved).await?;
     let next_tick = move_on(&mut tx, freed_triggers).await?;
-    history
-        .save(&mut tx, shared.lease.node().unwrap_or_default())
-        .await?;
+    let node = shared.lease.node().unwrap_or_default();
+    history.save(&mut tx, node).await?;
     if requeued.iter().any(|run| run.wait == Wait::Nothing) {
         tx.hint(Hint::Runs).await?;
     }
@@ -129,15 +189,24 @@ pub(super) async fn settle(
     let due = retries.chain(next_tick).min().map(|time| tx.instant(time));
     tx.commit().await?;
 
-    shared.outcomes.announce(&outcomes);
-    for (run, ending) in verdicts
-        .iter()
-        .filter_map(|it| Some((it.0, it.3.as_ref()?)))
-    {
-        let job = jobs.get(&run.job).map(|job| job.key.as_str());
-        tracing::error!(job, id = run.id, "{}", ending.outcome);
+    for ruling in &rulings {
+        ruling.tell_if_unseen(&jobs, &shared.runner.reporter);
     }
+    shared.outcomes.announce(&outcomes);
     Ok(due)
+}
+
+async fn rule<'a>(tx: &mut Tx, jobs: &Jobs, ended: &'a [Ended]) -> Result<Vec<Ruling<'a>>> {
+    let mut rows = take_out(tx, ended).await?;
+    let policy = |job: &JobRow| job.settings().is_ok_and(|it| it.at_most_once);
+    let policies = HashMap::from_iter(jobs.values().map(|job| (job.id, policy(job))));
+    let rule = |ended: &'a Ended| {
+        // A node that has joined again may both find a run lost and see it end. The first counts.
+        let run = rows.remove(&(ended.node, ended.id))?;
+        let at_most_once = policies.get(&ended.job).copied();
+        Some(Ruling::new(run, &ended.fate, at_most_once, tx.now))
+    };
+    Ok(ended.iter().filter_map(rule).collect())
 }
 
 /// Deletes the runs from their nodes' lanes. One that is not there has been taken over, and what
@@ -154,13 +223,10 @@ async fn take_out(tx: &mut Tx, ended: &[Ended]) -> Result<HashMap<(i64, i64), Ru
             "DELETE FROM hostling_run WHERE lane = $1 AND id IN $2 RETURNING {}",
             RunRow::COLUMNS
         ));
-        let mut deleted = tx.rows(delete.bind(lane::CLAIMED + node).list(ids)).await?;
-        rows.extend(
-            deleted
-                .iter_mut()
-                .map(RunRow::read)
-                .map(|run| ((node, run.id), run)),
-        );
+        for mut row in tx.rows(delete.bind(lane::CLAIMED + node).list(ids)).await? {
+            let run = RunRow::read(&mut row);
+            rows.insert((node, run.id), run);
+        }
     }
     Ok(rows)
 }

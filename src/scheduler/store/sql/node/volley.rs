@@ -132,6 +132,7 @@ impl Volley {
             attempt: 1,
             trigger_id: (placement != Placement::Beside).then_some(row.id),
             trigger_name: Some(row.name.clone()),
+            recurs: !trigger.timing.is_one_shot(),
             data: encode_data(&trigger.settings.data),
             wait,
             ..RunRow::default()

@@ -213,8 +213,8 @@ impl Worker {
         self.settle().await?;
         let census = sweep::take_census(&self.shared, &self.pool, me).await?;
         self.claimer.has_peers = census.has_peers;
-        self.claimer.unreadable.age();
-        self.firer.unreadable.age();
+        self.claimer.set_aside.age();
+        self.firer.set_aside.age();
         let before = self.departures.replace(census.departures);
         if before.is_some_and(|before| before != census.departures) {
             self.shared.catalog.review_all();

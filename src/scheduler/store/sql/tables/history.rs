@@ -42,8 +42,8 @@ pub(crate) struct Record {
 }
 
 impl Attempt<'_> {
-    fn record(&self) -> String {
-        encode(&Record {
+    fn record(&self) -> Record {
+        Record {
             run: self.run.id.unsigned_abs(),
             trigger: self.run.trigger_name.clone(),
             attempt: self.run.attempt,
@@ -51,7 +51,27 @@ impl Attempt<'_> {
             started_at: self.ending.started_at,
             duration: self.ending.duration,
             outcome: self.ending.outcome.clone(),
-        })
+        }
+    }
+
+    pub(crate) fn as_shown(&self, job: &JobKey) -> RunRecord {
+        self.record().shown(job, self.ending.output.clone())
+    }
+}
+
+impl Record {
+    fn shown(self, job: &JobKey, output: String) -> RunRecord {
+        RunRecord {
+            id: RunId::stored(self.run),
+            job: job.clone(),
+            trigger: self.trigger,
+            attempt: self.attempt,
+            scheduled_at: self.scheduled_at,
+            started_at: self.started_at,
+            duration: self.duration,
+            outcome: self.outcome,
+            output,
+        }
     }
 }
 
@@ -59,17 +79,7 @@ impl Attempt<'_> {
 pub(crate) fn read_record(job: &JobKey, row: &mut Row) -> Option<RunRecord> {
     let (record, output) = (row.text(), row.text());
     let record: Record = decode(&record).ok()?;
-    Some(RunRecord {
-        id: RunId::stored(record.run),
-        job: job.clone(),
-        trigger: record.trigger,
-        attempt: record.attempt,
-        scheduled_at: record.scheduled_at,
-        started_at: record.started_at,
-        duration: record.duration,
-        outcome: record.outcome,
-        output: decode(&output).unwrap_or_default(),
-    })
+    Some(record.shown(job, decode(&output).unwrap_or_default()))
 }
 
 /// What one transaction adds to the history of the jobs that it has locked.
@@ -143,7 +153,7 @@ impl<'a> Additions<'a> {
             .column("job_id", |(_, attempt)| attempt.run.job)
             .column("slot", |(number, _)| number % SLOTS as i64)
             .column("number", |(number, _)| *number)
-            .column("record", |(_, attempt)| attempt.record())
+            .column("record", |(_, attempt)| encode(&attempt.record()))
             .column("output", |(_, attempt)| encode(&attempt.ending.output))
             .ending(
                 "ON CONFLICT (job_id, slot) DO UPDATE SET
@@ -158,8 +168,8 @@ impl<'a> Additions<'a> {
             .column("run_id", |it| it.run.id)
             .column("job_id", |it| it.run.job)
             .column("priority", |it| it.run.priority)
-            .column("expires_at", |it| it.run.trigger_id.map(|_| tick_expiry))
-            .column("record", Attempt::record)
+            .column("expires_at", |it| it.run.recurs.then_some(tick_expiry))
+            .column("record", |it| encode(&it.record()))
             .column("output", |it| encode(&it.ending.output))
             .column("data", |it| it.run.data.as_deref())
             .ending("ON CONFLICT (run_id) DO NOTHING");

@@ -8,6 +8,7 @@ use super::codec::decode;
 use crate::scheduler::error::{Result, SchedulerError};
 use crate::scheduler::job::definition::JobDefinition;
 use crate::scheduler::job::key::JobKey;
+use crate::scheduler::job::policy::JobSettings;
 use crate::scheduler::store::sql::db::link::Link;
 use crate::scheduler::store::sql::db::pool::Tx;
 use crate::scheduler::store::sql::db::statement::{Row, sql};
@@ -44,10 +45,14 @@ impl JobRow {
         }
     }
 
+    pub(crate) fn settings(&self) -> Result<JobSettings, String> {
+        decode(&self.settings)
+    }
+
     pub(crate) fn definition(&self) -> Result<JobDefinition, String> {
         Ok(JobDefinition {
             key: self.key.clone(),
-            settings: Arc::new(decode(&self.settings)?),
+            settings: Arc::new(self.settings()?),
             saved: decode(&self.saved)?,
             has_service: false,
         })

@@ -1,28 +1,34 @@
 //! Where an unfinished run stands.
 //!
 //! A lane is a kind and an id in one number, so that one index orders the whole queue: the ready
-//! runs by priority and job, then those that wait for something else, then those that nodes have.
+//! runs by rank and job, then those that wait for something else, then those that nodes have.
 //! Stepping from lane to lane finds the jobs that have work, however long their backlogs are.
 
 use crate::scheduler::error::Result;
 use crate::scheduler::store::sql::db::link::Link;
 use crate::scheduler::store::sql::db::statement::sql;
 
-/// A lane is its kind times this, plus the id of a job or node. Kinds 0 to 9 are priorities.
+/// A lane is its kind times this, plus the id of a job or node.
 pub(crate) const KIND: i64 = 1_000_000_000_000_000;
+/// The kinds of ready lanes are their ranks. Suspects come first, and then the ten priorities.
+pub(crate) const SUSPECT_RANK: i64 = 0;
 /// Runs that have a not-before time. Every ready lane is below this.
-pub(crate) const DELAYED: i64 = 10 * KIND;
+pub(crate) const DELAYED: i64 = 11 * KIND;
 /// Runs that wait for an earlier run of their trigger.
-pub(crate) const BEHIND: i64 = 11 * KIND;
+pub(crate) const BEHIND: i64 = 12 * KIND;
 /// Runs that a node has. These lanes come last.
-pub(crate) const CLAIMED: i64 = 12 * KIND;
+pub(crate) const CLAIMED: i64 = 13 * KIND;
 
-/// An assignment for `UPDATE hostling_run` that makes a run ready.
+/// An assignment for `UPDATE hostling_run` that makes a run ready. No suspect needs it.
 pub(crate) const MAKE_READY: &str =
-    "lane = priority * 1000000000000000 + job_id, not_before = NULL";
+    "lane = (priority + 1) * 1000000000000000 + job_id, not_before = NULL";
 
-pub(crate) fn ready(priority: i64, job: i64) -> i64 {
-    priority * KIND + job
+pub(crate) fn rank(priority: i64) -> i64 {
+    priority + 1
+}
+
+pub(crate) fn ready(rank: i64, job: i64) -> i64 {
+    rank * KIND + job
 }
 
 /// The job or node.

@@ -22,6 +22,9 @@ pub(crate) const INTERRUPTED: i64 = 1;
 /// In the column `interrupted`: the next tick takes the run's place, even if it has not begun.
 pub(crate) const REPLACED: i64 = 2;
 
+/// A run that this many nodes have died with is suspected of killing them.
+pub(crate) const SUSPECT_CRASHES: u32 = 2;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RunRow {
     pub(crate) id: i64,
@@ -29,11 +32,14 @@ pub(crate) struct RunRow {
     pub(crate) priority: i64,
     pub(crate) scheduled_at: Timestamp,
     pub(crate) attempt: u32,
+    /// How many nodes died during this attempt.
     pub(crate) crashes: u32,
     pub(crate) is_replaced: bool,
     /// The trigger whose later ticks mind this run.
     pub(crate) trigger_id: Option<i64>,
     pub(crate) trigger_name: Option<String>,
+    /// Whether it is a tick of a trigger that recurs.
+    pub(crate) recurs: bool,
     pub(crate) data: Option<String>,
     pub(crate) wait: Wait,
 }
@@ -66,7 +72,7 @@ impl Wait {
 impl RunRow {
     /// What [`read`](Self::read) understands.
     pub(crate) const COLUMNS: &str = "id, job_id, priority, scheduled_at, attempt, crashes,
-        interrupted, trigger_id, trigger_name, data";
+        interrupted, trigger_id, trigger_name, recurs, data";
 
     pub(crate) fn read(row: &mut Row) -> Self {
         Self {
@@ -79,14 +85,23 @@ impl RunRow {
             is_replaced: row.int() == REPLACED,
             trigger_id: row.maybe_int(),
             trigger_name: row.maybe_text(),
+            recurs: row.flag(),
             data: row.maybe_text(),
             wait: Wait::Nothing,
         }
     }
 
+    /// Of the lane that it is claimed from.
+    pub(crate) fn rank(&self) -> i64 {
+        match self.crashes {
+            SUSPECT_CRASHES.. => lane::SUSPECT_RANK,
+            _ => lane::rank(self.priority),
+        }
+    }
+
     fn lane(&self) -> i64 {
         match self.wait {
-            Wait::Nothing => lane::ready(self.priority, self.job),
+            Wait::Nothing => lane::ready(self.rank(), self.job),
             Wait::Until(_) => lane::DELAYED + self.job,
             Wait::EarlierRun => lane::BEHIND + self.job,
         }
@@ -114,7 +129,8 @@ pub(crate) async fn add(link: &mut dyn Link, runs: &[RunRow]) -> Result {
                 .column("crashes", |run| run.crashes)
                 .column("not_before", |run| run.wait.until())
                 .column("trigger_id", |run| run.trigger_id)
-                .column("trigger_name", |run| run.trigger_name.as_deref());
+                .column("trigger_name", |run| run.trigger_name.as_deref())
+                .column("recurs", |run| run.recurs);
         }
         link.insert(rows.plain()).await?;
     }
@@ -127,7 +143,9 @@ fn chunks(runs: &[RunRow]) -> Vec<&[RunRow]> {
     let is_full = |run: &RunRow| {
         bytes += 100 + run.data.as_ref().map_or(0, String::len);
         let is_full = bytes >= 1 << 20;
-        bytes *= usize::from(!is_full);
+        if is_full {
+            bytes = 0;
+        }
         is_full
     };
     runs.split_inclusive(is_full).collect()

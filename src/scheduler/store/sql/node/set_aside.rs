@@ -1,4 +1,5 @@
-//! Rows that this process cannot make sense of. They are left as they are, for a node that can.
+//! Jobs and triggers that this process cannot read, or lacks a throttle for. They are left as they
+//! are, for another node.
 
 use std::hash::Hash;
 use std::time::Duration;
@@ -8,16 +9,16 @@ use tokio::time::Instant;
 
 const RETRY: Duration = Duration::from_secs(60);
 
-/// When each job or trigger was found unreadable.
-pub(super) struct Unreadable<K>(HashMap<K, Instant>);
+/// When each job or trigger was set aside.
+pub(super) struct SetAside<K>(HashMap<K, Instant>);
 
-impl<K> Default for Unreadable<K> {
+impl<K> Default for SetAside<K> {
     fn default() -> Self {
         Self(HashMap::default())
     }
 }
 
-impl<K: Eq + Hash> Unreadable<K> {
+impl<K: Eq + Hash> SetAside<K> {
     pub(super) fn has(&self, id: K) -> bool {
         self.0.contains_key(&id)
     }
@@ -28,7 +29,7 @@ impl<K: Eq + Hash> Unreadable<K> {
                 job,
                 trigger,
                 error,
-                "cannot read this from the store, so it does not run here"
+                "cannot run this here; leaving it for another node"
             );
         }
     }
