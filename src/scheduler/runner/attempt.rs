@@ -4,7 +4,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
@@ -41,14 +40,19 @@ pub(super) enum Exit {
 }
 
 impl Attempt {
-    pub(super) fn new(run: Arc<Run>, now: Timestamp, reporter: &Reporter) -> Self {
-        run.note_start(now);
+    pub(super) fn new(
+        run: Arc<Run>,
+        started_at: Timestamp,
+        started: Instant,
+        reporter: &Reporter,
+    ) -> Self {
+        run.note_start(started_at);
         Self {
             span: reporter.span(&run),
             run,
             future: None,
-            started_at: now,
-            started: Instant::now(),
+            started_at,
+            started,
             timer: None,
         }
     }
@@ -82,10 +86,6 @@ impl Attempt {
         self.poll_job(&mut Context::from_waker(Waker::noop()))
     }
 
-    pub(super) fn elapsed(&self) -> Duration {
-        self.started.elapsed()
-    }
-
     /// Polls the job, and enforces its timeout and deadline.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Exit> {
         if let Poll::Ready(exit) = self.poll_job(cx) {
@@ -114,7 +114,7 @@ impl Attempt {
         }
     }
 
-    pub(super) fn end(mut self, exit: Exit, reporter: &Reporter) -> Ended {
+    pub(super) fn end(mut self, exit: Exit, now: Instant, reporter: &Reporter) -> Ended {
         let entered = self.span.enter();
         // The job's locks and children go before anyone hears that it has ended.
         let _ = catch_unwind(AssertUnwindSafe(|| self.future = None));
@@ -125,7 +125,7 @@ impl Attempt {
         let ending = Ending {
             outcome,
             started_at: self.started_at,
-            duration: self.started.elapsed(),
+            duration: now - self.started,
             retry_in: may_retry
                 .then(|| retry.delay_after(run.ticket.attempt))
                 .flatten(),

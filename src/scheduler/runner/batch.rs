@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -28,8 +27,8 @@ pub(super) struct Batch {
 
 pub(super) enum Step {
     Begin(Dispatch),
-    /// In a herd, a pending run is polled once more when the batch comes round to it. One that
-    /// only yielded, or met a busy lock or a spent budget, then needs no task after all.
+    /// In a herd, a pending run is polled once more after a few others. One that only yielded, or
+    /// met a lock that is busy for a moment, then needs no task after all.
     Resume(Attempt),
 }
 
@@ -41,42 +40,17 @@ impl Batch {
         self.to_start.is_empty() && self.to_settle.is_empty()
     }
 
+    /// Lets a few other runs go first. With more of them pending at once, their memory would
+    /// overflow the allocator's cache for this thread.
+    pub(super) fn put_back(&mut self, seat: Seat, attempt: Attempt) {
+        let place = self.to_start.len().min(5);
+        self.to_start.insert(place, (seat, Step::Resume(attempt)));
+    }
+
     /// Takes the more urgent half of what `other` has not started, and all that it has not settled.
     pub(super) fn relieve(&mut self, other: &mut Self) {
         let half = other.to_start.len().div_ceil(2);
         self.to_start.extend(other.to_start.drain(..half));
         self.to_settle.append(&mut other.to_settle);
-    }
-}
-
-/// What a drainer has done since it last let other tasks have its thread.
-#[derive(Default)]
-pub(super) struct Turn {
-    batches: u32,
-    tasks: u32,
-    busy_for: Duration,
-}
-
-impl Turn {
-    pub(super) fn count_batch(&mut self) {
-        self.batches += 1;
-    }
-
-    pub(super) fn count_task(&mut self) {
-        self.tasks += 1;
-    }
-
-    pub(super) fn count_time(&mut self, busy_for: Duration) {
-        self.busy_for += busy_for;
-    }
-
-    pub(super) fn is_slow(&self) -> bool {
-        self.busy_for > Duration::from_micros(200)
-    }
-
-    /// tokio comes back to a drainer within 61 polls. Were it to make more tasks than those can
-    /// finish, they would pile up and grow cold.
-    pub(super) fn is_over(&self) -> bool {
-        self.batches > 2 || self.tasks >= 16 || self.is_slow()
     }
 }

@@ -5,7 +5,6 @@
 //! blocks its thread holds up one drainer, and the others take over its batch.
 
 use std::future::poll_fn;
-use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
@@ -14,10 +13,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::attempt::{Attempt, Exit};
-use super::batch::{Seat, SharedBatch, Step, Turn};
+use super::batch::{Seat, SharedBatch, Step};
 use super::ledger::{Dispatch, Ended};
 use super::lines::Lines;
 use super::pool::Runner;
+use super::turn::Turn;
 use crate::clock::alarm;
 use crate::scheduler::run::live::Run;
 
@@ -79,15 +79,15 @@ impl Runner {
     async fn drain(self: Arc<Self>) {
         let batch = SharedBatch::default();
         self.lines.lock().batches.push(batch.clone());
-        let mut turn = Turn::default();
+        let mut turn = Turn::begin();
         // Kept for reuse, since a large allocation slows the small ones that follow it.
         let (mut fired, mut settling) = (Vec::new(), Vec::new());
         while !batch.lock().to_start.is_empty() || self.fill(&batch, &mut fired) {
             turn.count_batch();
             self.work_off(&batch, &mut turn, &mut settling);
             if turn.is_over() {
-                turn = Turn::default();
                 tokio::task::yield_now().await;
+                turn = Turn::begin();
             }
         }
     }
@@ -149,48 +149,36 @@ impl Runner {
         batch: &SharedBatch,
         turn: &mut Turn,
     ) -> Option<(Seat, Ended)> {
-        let pending = match step {
+        let is_first_poll = matches!(step, Step::Begin(_));
+        let (mut attempt, progress) = match step {
             Step::Begin(Dispatch { run, .. }) if run.job().settings.throttle.is_some() => {
                 turn.count_task();
                 tokio::spawn(self.clone().run_throttled(seat, run));
                 return None;
             }
-            Step::Begin(dispatch) => match self.begin(dispatch) {
-                Break(ended) => {
-                    turn.count_time(
-                        ended
-                            .ending
-                            .as_ref()
-                            .map(|it| it.duration)
-                            .unwrap_or_default(),
-                    );
-                    return Some((seat, ended));
-                }
-                Continue(attempt) => {
-                    turn.count_time(attempt.elapsed());
-                    let mut own = batch.lock();
-                    if own.is_open {
-                        own.to_start.push_back((seat, Step::Resume(attempt)));
-                        return None;
-                    }
-                    attempt
-                }
+            Step::Begin(dispatch) => match self.begin(dispatch, turn.now()) {
+                Ok(begun) => begun,
+                Err(unstarted) => return Some((seat, unstarted)),
             },
             Step::Resume(mut attempt) => {
-                let resumed = Instant::now();
-                let exit = attempt.resume();
-                turn.count_time(resumed.elapsed());
-                match exit {
-                    Poll::Ready(exit) => return Some((seat, attempt.end(exit, &self.reporter))),
-                    Poll::Pending => attempt,
-                }
+                let progress = attempt.resume();
+                (attempt, progress)
             }
         };
+        if let Poll::Ready(exit) = progress {
+            return Some((seat, attempt.end(exit, turn.now(), &self.reporter)));
+        }
+        if is_first_poll && let Some(mut own) = Some(batch.lock()).filter(|own| own.is_open) {
+            own.put_back(seat, attempt);
+            return None;
+        }
         turn.count_task();
-        let (runner, batch, mut attempt) = (self.clone(), batch.clone(), pending);
+        // The poll may have been a long one.
+        turn.now();
+        let (runner, batch) = (self.clone(), batch.clone());
         tokio::spawn(async move {
             let exit = poll_fn(|cx| attempt.poll(cx)).await;
-            let ended = (seat, attempt.end(exit, &runner.reporter));
+            let ended = (seat, attempt.end(exit, Instant::now(), &runner.reporter));
             match Some(batch.lock()).filter(|batch| batch.is_open) {
                 Some(mut batch) => batch.to_settle.push(ended),
                 None => runner.settle(&mut [ended]),
@@ -228,33 +216,40 @@ impl Runner {
             pass = self.toolkit.permit(&run) => Some(pass),
         };
         let ended = match pass {
-            Some(Ok(_pass)) => match self.begin(Dispatch::after_wait(run)) {
-                Break(ended) => ended,
-                Continue(mut attempt) => {
-                    let exit = poll_fn(|cx| attempt.poll(cx)).await;
-                    attempt.end(exit, &self.reporter)
+            Some(Ok(_pass)) => match self.begin(Dispatch::after_wait(run), Instant::now()) {
+                Ok((mut attempt, progress)) => {
+                    let exit = match progress {
+                        Poll::Ready(exit) => exit,
+                        Poll::Pending => poll_fn(|cx| attempt.poll(cx)).await,
+                    };
+                    attempt.end(exit, Instant::now(), &self.reporter)
                 }
+                Err(unstarted) => unstarted,
             },
             Some(Err(refusal)) => {
-                let attempt = Attempt::new(run, self.clock.now(), &self.reporter);
-                attempt.end(Exit::Returned(Err(refusal)), &self.reporter)
+                let now = Instant::now();
+                let attempt = Attempt::new(run, self.clock.now(), now, &self.reporter);
+                attempt.end(Exit::Returned(Err(refusal)), now, &self.reporter)
             }
             None => Ended { run, ending: None },
         };
         self.settle(&mut [(seat, ended)]);
     }
 
-    fn begin(&self, Dispatch { run, handler }: Dispatch) -> ControlFlow<Ended, Attempt> {
+    /// Gives a run its first poll, unless it may no longer start.
+    fn begin(
+        &self,
+        Dispatch { run, handler }: Dispatch,
+        now: Instant,
+    ) -> Result<(Attempt, Poll<Exit>), Ended> {
         // The run is listed as admitted by now, so shutdown either finds it there or is seen here.
         let may_begin = !self.lifetime.is_stopping() && run.stop().is_none();
         let handler = may_begin.then(|| handler.or_else(|| self.ledger(&run).refresh(&run)));
         let Some(handler) = handler.flatten() else {
-            return Break(Ended { run, ending: None });
+            return Err(Ended { run, ending: None });
         };
-        let mut attempt = Attempt::new(run, self.clock.now(), &self.reporter);
-        match attempt.begin(&handler, &self.toolkit, &self.reporter) {
-            Poll::Ready(exit) => Break(attempt.end(exit, &self.reporter)),
-            Poll::Pending => Continue(attempt),
-        }
+        let mut attempt = Attempt::new(run, self.clock.now(), now, &self.reporter);
+        let progress = attempt.begin(&handler, &self.toolkit, &self.reporter);
+        Ok((attempt, progress))
     }
 }

@@ -7,3 +7,4 @@ pub(crate) mod ledger;
 mod lines;
 pub(crate) mod pool;
 pub(crate) mod toolkit;
+mod turn;
