@@ -9,4 +9,4 @@ mod singleton;
 mod throttle;
 
 pub use singleton::{FencingToken, Singleton};
-pub use throttle::{ClusterPermit, ClusterThrottle, ClusterThrottleError};
+pub use throttle::{ClusterPermit, ClusterThrottle};

@@ -1,12 +1,16 @@
 //! A rate and a concurrency limit that all nodes share.
 
 use std::fmt;
+use std::future::pending;
 use std::sync::Arc;
 
 use super::gate::Gate;
+use crate::host::lifetime::Lifetime;
+use crate::retry::Retry;
 use crate::scheduler::error::SchedulerError;
 use crate::scheduler::handle::Scheduler;
 use crate::scheduler::store::gate::{Hold, Rule};
+use crate::throttle::call::{Call, Timeout};
 use crate::throttle::error::ThrottleError;
 use crate::throttle::handle::Throttle;
 use crate::throttle::limits::Limits;
@@ -15,8 +19,12 @@ use crate::throttle::priority::Priority;
 
 /// A throttle whose rate and concurrency hold for all nodes together. It is cheap to clone.
 ///
-/// Each start costs a transaction. Calls wait while the host has not started or the database is
-/// away. Priority orders the calls of one node, and nodes take turns.
+/// Its calls are a [`Throttle`]'s, but it has no weights: a call heavier than 1 gets
+/// [`ThrottleError::TooHeavy`], and every other counts as 1. Priority orders the calls of one node,
+/// and nodes take turns.
+///
+/// Each start costs a transaction. Calls wait while the database is away or not yet open, and get
+/// [`ThrottleError::Stopped`] once the host has stopped.
 ///
 /// ```
 /// use hostling::Host;
@@ -36,25 +44,13 @@ pub struct ClusterThrottle {
     /// The same limits for this node alone, which spares the database calls that cannot start.
     local: Throttle,
     entrance: Arc<Entrance>,
+    lifetime: Lifetime,
 }
 
 struct Entrance {
     /// Lets this node's callers ask one at a time, by priority.
     turnstile: Throttle,
     gate: Gate,
-}
-
-/// Why a [`ClusterThrottle`] gave no permit, or cut a call short.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ClusterThrottleError {
-    /// The host has stopped.
-    #[error("the cluster throttle's host has stopped")]
-    Stopped,
-    /// The node could not renew its lease, so the call's future was dropped before its place could
-    /// go to another node.
-    #[error("the node lost its place under the cluster throttle, and the call was cancelled")]
-    Lost,
 }
 
 /// Counts as a running call, on every node, until it is dropped.
@@ -101,47 +97,109 @@ impl ClusterThrottle {
             name,
             Arc::new(move |priority| Box::pin(for_jobs.clone().enter(priority))),
         )?;
-        Ok(Self { local, entrance })
+        Ok(Self {
+            local,
+            entrance,
+            lifetime: scheduler.engine.runner().lifetime.clone(),
+        })
     }
 
-    /// Waits for a turn, then runs `work` and gives its own result.
+    /// Waits for a turn, runs `work`, and gives back its output. If the node loses its lease, `work`
+    /// is dropped and the error is [`ThrottleError::Lost`].
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future gives up its place, waiting or running.
-    pub async fn run<F: Future>(&self, work: F) -> Result<F::Output, ClusterThrottleError> {
-        self.run_with(Priority::default(), work).await
+    /// Dropping the future gives up its place, waiting or running. A call that had not started may
+    /// still have used up a start of the rate.
+    pub async fn run<F: Future>(&self, work: F) -> Result<F::Output, ThrottleError> {
+        self.run_with(Call::new(), work).await
     }
 
-    /// Like [`run`](Self::run), ahead of this node's less urgent calls.
+    /// [`run`](Self::run) with a priority or timeouts, and the same cancel safety.
     pub async fn run_with<F: Future>(
         &self,
-        priority: Priority,
+        call: impl Into<Call>,
         work: F,
-    ) -> Result<F::Output, ClusterThrottleError> {
-        let permit = self.acquire_with(priority).await?;
-        let output = permit.hold.lost.run_until_cancelled(work).await;
-        output.ok_or(ClusterThrottleError::Lost)
+    ) -> Result<F::Output, ThrottleError> {
+        let call = call.into();
+        let permit = self.acquire_with(call).await?;
+        tokio::select! {
+            biased;
+            () = permit.lost() => Err(ThrottleError::Lost),
+            output = work => Ok(output),
+            () = elapse(call.run_timeout) => Err(ThrottleError::RunTimeout),
+        }
     }
 
-    /// Waits for a turn.
+    /// Waits for a turn. The call counts as running until the permit is dropped.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future gives up its place. It may have used up a start of the rate.
-    pub async fn acquire(&self) -> Result<ClusterPermit, ClusterThrottleError> {
-        self.acquire_with(Priority::default()).await
+    /// As for [`run`](Self::run).
+    pub async fn acquire(&self) -> Result<ClusterPermit, ThrottleError> {
+        self.acquire_with(Call::new()).await
     }
 
-    /// Like [`acquire`](Self::acquire), ahead of this node's less urgent calls.
+    /// [`acquire`](Self::acquire) with a priority or a wait timeout, and the same cancel safety.
     pub async fn acquire_with(
         &self,
-        priority: Priority,
-    ) -> Result<ClusterPermit, ClusterThrottleError> {
-        let stopped = |_| ClusterThrottleError::Stopped;
-        let _local = self.local.acquire_with(priority).await.map_err(stopped)?;
-        let hold = (self.entrance.clone().enter(priority).await).map_err(stopped)?;
-        Ok(ClusterPermit { hold, _local })
+        call: impl Into<Call>,
+    ) -> Result<ClusterPermit, ThrottleError> {
+        let call = call.into();
+        if call.weight > 1 {
+            return Err(ThrottleError::TooHeavy);
+        }
+        let enter = async {
+            let _local = self.local.acquire_with(call.priority).await?;
+            let hold = self.entrance.clone().enter(call.priority).await?;
+            Ok(ClusterPermit { hold, _local })
+        };
+        tokio::select! {
+            biased;
+            () = self.lifetime.stopped() => Err(ThrottleError::Stopped),
+            permit = enter => permit,
+            () = elapse(call.wait_timeout) => Err(ThrottleError::WaitTimeout),
+        }
+    }
+
+    /// Like [`Throttle::retry`]. An attempt that loses its place is retried too.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the attempt under way, and makes no more.
+    pub async fn retry<T, E, F: Future<Output = Result<T, E>>>(
+        &self,
+        retry: Retry,
+        attempt: impl FnMut() -> F,
+    ) -> Result<Result<T, E>, ThrottleError> {
+        self.retry_with(Call::new(), retry, attempt).await
+    }
+
+    /// [`retry`](Self::retry) with a priority or timeouts for each attempt, and the same cancel
+    /// safety.
+    pub async fn retry_with<T, E, F: Future<Output = Result<T, E>>>(
+        &self,
+        call: impl Into<Call>,
+        retry: Retry,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<Result<T, E>, ThrottleError> {
+        let call = call.into();
+        let mut attempts = self.local.attempts(retry);
+        loop {
+            let outcome = self.run_with(call, async { attempt().await }).await;
+            let Some(back_off) = attempts.back_off_after(&outcome) else {
+                return outcome;
+            };
+            drop(outcome);
+            back_off.await;
+        }
+    }
+}
+
+async fn elapse(timeout: Option<Timeout>) {
+    match timeout {
+        Some(timeout) => timeout.start().await,
+        None => pending().await,
     }
 }
 

@@ -73,7 +73,7 @@ impl<T> Admission<T> {
     }
 
     /// Takes out a waiting item. `None` if it has left the queue already.
-    pub(crate) fn remove(&mut self, ticket: Ticket) -> Option<T> {
+    pub(super) fn remove(&mut self, ticket: Ticket) -> Option<T> {
         Some(self.queue.remove(ticket)?.item)
     }
 

@@ -64,8 +64,11 @@ impl<T> Batcher<T> {
         Ok((Self { items: sender }, batches))
     }
 
-    /// Adds an item. It waits only while the reader is 1,024 items behind; if the future is dropped
-    /// then, the item is dropped with it.
+    /// Adds an item. It waits only while the reader is 1,024 items behind.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the item, which is then not added.
     pub async fn add(&self, item: T) -> Result<(), BatcherClosed<T>> {
         let sent = self.items.send((Instant::now(), item)).await;
         sent.map_err(|mpsc::error::SendError((_, item))| BatcherClosed(item))
@@ -74,7 +77,11 @@ impl<T> Batcher<T> {
 
 impl<T> Batches<T> {
     /// The next batch, which is never empty. Once every [`Batcher`] is dropped, what is left comes
-    /// without waiting, and then `None`. Cancel safe: no item is lost.
+    /// without waiting, and then `None`.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses no item.
     pub async fn recv(&mut self) -> Option<Vec<T>> {
         while self.batch.len() < self.max_size {
             // Items that are already there come first, so a late reader gets full batches.

@@ -3,8 +3,11 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use super::nanos::nanos;
+use tokio::time::Instant;
+
 use super::priority::Priority;
+use crate::clock::alarm::{Alarm, deadline, sleep_until};
+use crate::clock::stopwatch::nanos;
 
 /// One call's priority, weight and timeouts. The default is priority 5, weight 1 and no timeouts.
 ///
@@ -22,23 +25,25 @@ use super::priority::Priority;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Call {
-    pub(super) priority: Priority,
-    pub(super) weight: u32,
-    pub(super) wait_timeout: Option<Timeout>,
-    pub(super) run_timeout: Option<Timeout>,
+    pub(crate) priority: Priority,
+    pub(crate) weight: u32,
+    pub(crate) wait_timeout: Option<Timeout>,
+    pub(crate) run_timeout: Option<Timeout>,
 }
 
 /// Half the size of a `Duration`, also in an `Option`: every waiting future holds two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Timeout(NonZeroU64);
+pub(crate) struct Timeout(NonZeroU64);
 
 impl Timeout {
     fn new(duration: Duration) -> Self {
         Self(NonZeroU64::MIN.saturating_add(nanos(duration)))
     }
 
-    pub(super) fn duration(self) -> Duration {
-        Duration::from_nanos(self.0.get() - 1)
+    /// Begins to count it.
+    pub(crate) fn start(self) -> Alarm {
+        let duration = Duration::from_nanos(self.0.get() - 1);
+        sleep_until(deadline(Instant::now(), duration))
     }
 }
 

@@ -7,10 +7,10 @@ pub enum ThrottleError {
     /// The queue was full, and its [`Overflow`](super::Overflow) strategy chose this call.
     #[error("the throttle's queue is full")]
     QueueFull,
-    /// The call could never start under the present limits.
-    #[error("the call weighs more than the throttle's concurrency, burst or window allows at once")]
+    /// The call weighs more than the concurrency limit, the rate's burst or the window.
+    #[error("the call weighs more than the throttle ever admits at once")]
     TooHeavy,
-    /// The throttle has been shut down.
+    /// The throttle has been shut down, or its host has stopped.
     #[error("the throttle has been shut down")]
     Stopped,
     /// A call that would not wait could not start at once.
@@ -22,6 +22,10 @@ pub enum ThrottleError {
     /// The call ran for its run timeout, and its future was dropped.
     #[error("the throttled call ran for too long and was cancelled")]
     RunTimeout,
+    /// Only from a [`ClusterThrottle`](crate::cluster::ClusterThrottle): the node could not renew
+    /// its lease, so the call's future was dropped before its place could go to another node.
+    #[error("the node lost its place under the cluster throttle, and the call was cancelled")]
+    Lost,
 }
 
 /// A setting that cannot work. The message names it and says what it must be.

@@ -116,8 +116,8 @@ impl<K: Eq + Hash> ThrottleGroup<K> {
         members.by_key.keys().cloned().collect()
     }
 
-    /// Does [`Throttle::set_limits`] for every key, present and future, but those that were given
-    /// limits of their own.
+    /// Does [`Throttle::set_limits`] for every key, present and future, but those whose limits
+    /// differ from the group's.
     pub fn set_limits(&self, limits: Limits) -> Result<(), LimitsError> {
         limits.validate()?;
         let mut members = self.members.lock();

@@ -7,8 +7,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::broadcast;
-use tokio::time::Instant;
 
+use super::attempts::Attempts;
 use super::call::Call;
 use super::error::{LimitsError, ThrottleError};
 use super::limits::Limits;
@@ -17,7 +17,6 @@ use super::place::{Entrant, Place};
 use super::report::{Event, Stats};
 use super::run::Run;
 use super::shared::Shared;
-use crate::clock::alarm::{deadline, sleep_until};
 use crate::retry::Retry;
 
 /// Lets calls start no faster than its [`Limits`] allow: by priority, then in order of arrival.
@@ -36,6 +35,7 @@ pub struct Throttle {
 
 /// What a shutdown does with the calls that are waiting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Backlog {
     /// They run as usual.
     Drain,
@@ -125,6 +125,10 @@ impl Throttle {
     /// output. Each attempt is admitted afresh, and holds no place while it backs off.
     ///
     /// Put a failure that is not worth another attempt inside the `Ok`.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the attempt under way, and makes no more.
     pub async fn retry<T, E, F: Future<Output = Result<T, E>>>(
         &self,
         retry: Retry,
@@ -135,6 +139,10 @@ impl Throttle {
 
     /// [`retry`](Self::retry) with a priority, a weight or timeouts, which apply to each attempt.
     /// An attempt that reaches its run timeout is retried; one that is refused is not.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for `retry`.
     pub async fn retry_with<T, E, F: Future<Output = Result<T, E>>>(
         &self,
         call: impl Into<Call>,
@@ -142,19 +150,20 @@ impl Throttle {
         mut attempt: impl FnMut() -> F,
     ) -> Result<Result<T, E>, ThrottleError> {
         let call = call.into();
-        let mut attempts = 0_u32;
+        let mut attempts = self.attempts(retry);
         loop {
-            attempts = attempts.saturating_add(1);
             // The closure may do work of its own, so it too waits for the turn.
             let outcome = self.run_with(call, async { attempt().await }).await;
-            let failed = matches!(outcome, Ok(Err(_)) | Err(ThrottleError::RunTimeout));
-            let Some(delay) = retry.delay_after(attempts).filter(|_| failed) else {
+            let Some(back_off) = attempts.back_off_after(&outcome) else {
                 return outcome;
             };
             drop(outcome);
-            self.shared.announce(Event::Retrying { attempt: attempts });
-            sleep_until(deadline(Instant::now(), delay)).await;
+            back_off.await;
         }
+    }
+
+    pub(crate) fn attempts(&self, retry: Retry) -> Attempts<'_> {
+        Attempts::new(&self.shared, retry)
     }
 
     /// The limits in force.
@@ -198,7 +207,7 @@ impl Throttle {
 
     /// Events from now on. A listener more than 1,024 behind misses the oldest, and delays no call.
     pub fn events(&self) -> broadcast::Receiver<Event> {
-        self.shared.update(|state, _| state.events.subscribe())
+        self.shared.update(|state, _| state.tally.subscribe())
     }
 
     /// Refuses new calls from now on, and ends when no call waits or runs.

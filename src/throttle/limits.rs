@@ -6,11 +6,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::error::LimitsError;
-use super::nanos::nanos;
+use super::overflow::{Overflow, QueueBound};
 use super::rate::Rate;
 use super::reservoir::Reservoir;
 use super::window::Window;
 use crate::clock::alarm::FOREVER;
+use crate::clock::stopwatch::nanos;
 
 /// What a throttle enforces, in any combination. The default limits nothing and drops nothing.
 ///
@@ -30,7 +31,7 @@ pub struct Limits {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) max_concurrency: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) spacing: Option<Duration>,
+    pub(super) spacing: Option<Duration>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) rate: Option<Rate>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,32 +40,6 @@ pub struct Limits {
     pub(super) reservoir: Option<Reservoir>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) queue: Option<QueueBound>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct QueueBound {
-    pub(super) max: usize,
-    #[serde(default)]
-    pub(super) overflow: Overflow,
-}
-
-/// Who is refused when a call must wait and the queue is full.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Overflow {
-    /// The new call.
-    #[default]
-    RefuseNew,
-    /// The oldest of the least urgent waiters; the new call if all are more urgent than it.
-    DropOldest,
-    /// Like `DropOldest`, but the new call also loses to its own priority.
-    DropLessUrgent,
-    /// The new call and every waiter, and then each arrival until `penalty` passes with none.
-    Block {
-        /// How long callers must stay away.
-        penalty: Duration,
-    },
 }
 
 impl Limits {
@@ -104,6 +79,8 @@ impl Limits {
     }
 
     /// Bounds the number of waiting calls, which may be 0. A `max` of `None` removes the bound.
+    ///
+    /// A call that has passed a child and waits for the parent is in the parent's queue only.
     pub fn queue(mut self, max: impl Into<Option<usize>>, overflow: Overflow) -> Self {
         self.queue = max.into().map(|max| QueueBound { max, overflow });
         self

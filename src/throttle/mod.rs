@@ -14,6 +14,7 @@
 //! ```
 
 pub(crate) mod admission;
+pub(crate) mod attempts;
 mod batcher;
 pub(crate) mod call;
 pub(crate) mod error;
@@ -22,22 +23,24 @@ pub(crate) mod handle;
 #[cfg(feature = "tower")]
 mod layer;
 pub(crate) mod limits;
-pub(crate) mod nanos;
-mod outbox;
+mod overflow;
 mod pace;
 pub(crate) mod permit;
 mod place;
 pub(crate) mod priority;
-pub(crate) mod queue;
+mod queue;
 pub(crate) mod rate;
-pub(crate) mod report;
+mod report;
 mod reservoir;
 mod run;
 mod service;
 mod shared;
 mod state;
+mod tally;
+mod timer_roll;
 mod timer_task;
-mod timers;
+mod waiters;
+mod wakeups;
 mod window;
 
 pub use batcher::{Batcher, BatcherClosed, Batches};
@@ -47,7 +50,8 @@ pub use group::ThrottleGroup;
 pub use handle::{Backlog, Throttle};
 #[cfg(feature = "tower")]
 pub use layer::{ThrottleLayer, Throttled};
-pub use limits::{Limits, Overflow};
+pub use limits::Limits;
+pub use overflow::Overflow;
 pub use permit::Permit;
 pub use priority::{Priority, PriorityError};
 pub use rate::Rate;

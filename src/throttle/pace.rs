@@ -4,18 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::limits::Limits;
-use super::nanos::{NEVER, nanos};
 use super::rate::Bucket;
 use super::window::WindowLog;
+use crate::clock::stopwatch::{NEVER, nanos};
 
 /// A backlog on a fast rate is served in batches of at most this much of the rate, because a timer
 /// wake-up costs far more than a start.
 const LONGEST_BATCH: Duration = Duration::from_millis(8);
-
-/// The most of a rate, and the share of its burst, that may start between two readings of the
-/// clock. Those starts are dated to the later reading, so this much can be missing after a lull.
-const UNDATED_SPAN: Duration = Duration::from_micros(10);
-const UNDATED_SHARE: u64 = 1000;
 
 /// Calls that have been let through but have not started, and so are not yet charged.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,9 +43,6 @@ pub(super) struct Pace {
     limits: Arc<Limits>,
     /// The latest time given to `advance`.
     now: u64,
-    /// The weight that has started at some unknown time after `now`, if the clock was skipped.
-    undated: Option<u64>,
-    most_undated: u64,
     paused_until: u64,
     last_start: Option<u64>,
     bucket: Option<Bucket>,
@@ -64,8 +56,6 @@ impl Pace {
     pub(super) fn new(limits: Arc<Limits>) -> Self {
         Self {
             now: 0,
-            undated: None,
-            most_undated: most_undated(&limits),
             paused_until: 0,
             last_start: None,
             bucket: limits.rate.map(|rate| rate.bucket()),
@@ -90,25 +80,7 @@ impl Pace {
         if let Some(reservoir) = &self.limits.reservoir {
             self.level = reservoir.refilled(self.level, self.now, now);
         }
-        if let Some((weight, bucket)) = self.undated.take().zip(self.bucket) {
-            // They may have started only just now, and a later date never lets more through.
-            self.bucket_full_at = self.bucket_full_at.max(bucket.charge(0, weight, now));
-            self.last_start = Some(now);
-        }
         self.now = now;
-    }
-
-    /// Stands in for [`advance`](Self::advance), and says so, if `weight` may start however little
-    /// time has passed.
-    #[inline]
-    pub(super) fn skip_clock(&mut self, weight: u32, promised: Promised) -> bool {
-        let undated = self.undated.unwrap_or(0);
-        let skips =
-            undated + u64::from(weight) < self.most_undated && self.allows(weight, promised);
-        if skips {
-            self.undated = Some(undated);
-        }
-        skips
     }
 
     /// What has been used up stays used up, unless the reservoir's initial level changes.
@@ -119,7 +91,6 @@ impl Pace {
             _ => 0,
         };
         self.bucket = bucket;
-        self.most_undated = most_undated(&limits);
         if limits.window.is_none() {
             self.window = WindowLog::default();
         }
@@ -190,9 +161,6 @@ impl Pace {
     #[inline]
     pub(super) fn charge(&mut self, weight: u32) {
         self.last_start = Some(self.now);
-        if let Some(undated) = &mut self.undated {
-            *undated += u64::from(weight);
-        }
         if let Some(bucket) = self.bucket {
             self.bucket_full_at = bucket.charge(self.bucket_full_at, weight.into(), self.now);
         }
@@ -213,16 +181,4 @@ impl Pace {
         (times.into_iter().chain(spaced).chain(window)).all(|at| at <= self.now)
             && (limits.reservoir).is_none_or(|it| it.is_replenished(self.level))
     }
-}
-
-/// Only a rate can be charged in arrears. The other limits need the time of each call.
-fn most_undated(limits: &Limits) -> u64 {
-    let needs_times = limits.spacing.is_some()
-        || limits.window.is_some()
-        || limits.reservoir.is_some()
-        || limits.queue.is_some();
-    limits.rate.filter(|_| !needs_times).map_or(0, |rate| {
-        let bucket = rate.bucket();
-        (nanos(UNDATED_SPAN) / bucket.interval).min(bucket.burst / UNDATED_SHARE)
-    })
 }

@@ -6,7 +6,6 @@ use std::task::{Context, Poll, Waker, ready};
 
 use tokio::runtime::Handle;
 use tokio::task::coop;
-use tokio::time::Instant;
 
 use super::call::{Call, Timeout};
 use super::error::ThrottleError;
@@ -15,7 +14,7 @@ use super::report::Event;
 use super::shared::Shared;
 use super::state::{State, Turn};
 use super::timer_task::TimerTask;
-use crate::clock::alarm::{Alarm, deadline, sleep_until};
+use crate::clock::alarm::Alarm;
 
 type Outcome = Poll<Result<(), ThrottleError>>;
 
@@ -44,8 +43,8 @@ impl<'a> Place<'a> {
         let shared = self.shared;
         let mut needs_timer = None;
         let outcome = shared.update(|state, timers| {
-            if !state.skip_clock(self.ticket, call) {
-                state.advance(shared.now());
+            if self.ticket.is_some() || !state.is_sure_to_queue(call) {
+                state.advance(shared.stopwatch.now());
             }
             let outcome = self.take_turn(state, call, waker);
             if outcome.is_pending() && state.due().is_some() {
@@ -63,7 +62,7 @@ impl<'a> Place<'a> {
     #[inline]
     fn take_turn(&mut self, state: &mut State, call: &Call, waker: Option<&Waker>) -> Outcome {
         let turn = match self.ticket.zip(waker) {
-            Some((ticket, waker)) => state.check(ticket, waker),
+            Some((ticket, waker)) => state.check(ticket, call, waker),
             None => state.arrive(call, waker),
         };
         match turn {
@@ -101,12 +100,12 @@ impl<'a> Place<'a> {
                 self.ticket = Some(state.wait_at_parent(self.ticket, call, waker));
                 self.at_parent = Some(Box::new(place));
             }
-            (Poll::Ready(Ok(())), _) => state.advance(self.shared.now()),
-            _ => self
-                .ticket
-                .take()
-                .into_iter()
-                .for_each(|it| state.leave(it)),
+            (Poll::Ready(Ok(())), _) => state.advance(self.shared.stopwatch.now()),
+            _ => {
+                if let Some(ticket) = self.ticket.take() {
+                    state.leave(ticket);
+                }
+            }
         }
         outcome
     }
@@ -172,8 +171,7 @@ impl<'a> Entrant<'a> {
     #[inline]
     pub(super) fn set_alarm(&mut self, timeout: Option<Timeout>) {
         if let (Some(timeout), None) = (timeout, &self.alarm) {
-            let at = deadline(Instant::now(), timeout.duration());
-            self.alarm = Some(Box::new(sleep_until(at)));
+            self.alarm = Some(Box::new(timeout.start()));
         }
     }
 

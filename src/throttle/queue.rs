@@ -17,7 +17,7 @@ const KEPT_CAPACITY: usize = 1024;
 /// Names one entry. Once that entry is removed it names nothing, even if the slot is used again.
 /// Tickets sort by arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Ticket(NonZeroU128);
+pub(super) struct Ticket(NonZeroU128);
 
 // One integer and not two fields, because futures that hold an `Option<Ticket>` with padding in it
 // are measurably slower to make.
@@ -60,6 +60,8 @@ pub(super) struct Queue<T> {
     busy_lanes: u32,
     in_line: u32,
     arrivals: u64,
+    /// The slot that stepped back last. Crowds step back roughly in order, so the next goes near it.
+    stepped_back: u32,
 }
 
 impl<T> Queue<T> {
@@ -74,6 +76,7 @@ impl<T> Queue<T> {
             busy_lanes: 0,
             in_line: 0,
             arrivals: 0,
+            stepped_back: NONE,
         }
     }
 
@@ -161,14 +164,25 @@ impl<T> Queue<T> {
         let Some(entry) = self.get_mut(ticket).filter(|entry| !entry.in_line) else {
             return;
         };
-        let lane = usize::from(entry.priority.level());
-        let (mut previous, mut next) = (NONE, self.lanes[lane].first);
+        let priority = entry.priority;
+        let nearby = (self.entries.get(self.stepped_back as usize))
+            .filter(|other| other.in_line && other.priority == priority);
+        let (mut previous, mut next) = match nearby {
+            Some(other) => (self.stepped_back, other.next),
+            None => (NONE, self.lanes[usize::from(priority.level())].first),
+        };
+        while let Some(other) = self.entries.get(previous as usize)
+            && other.arrival > ticket.arrival()
+        {
+            (previous, next) = (other.previous, previous);
+        }
         while let Some(other) = self.entries.get(next as usize)
             && other.arrival < ticket.arrival()
         {
             (previous, next) = (next, other.next);
         }
         self.link(ticket.slot(), previous, next);
+        self.stepped_back = ticket.slot();
     }
 
     fn link(&mut self, slot: u32, previous: u32, next: u32) {

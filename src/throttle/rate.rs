@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::nanos::{NEVER, nanos};
+use crate::clock::stopwatch::{NEVER, nanos};
 
 /// The default burst covers this much lateness, so that a fast rate is reached on a coarse timer.
 const DEFAULT_BURST_SPAN: Duration = Duration::from_millis(10);

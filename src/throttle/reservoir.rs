@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::nanos::{NEVER, nanos};
+use crate::clock::stopwatch::{NEVER, nanos};
 
 /// A quota. Each start takes its weight out for good, and calls wait while too little is left.
 ///

@@ -4,23 +4,20 @@
 //! cycle.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::Instant;
 
 use super::limits::Limits;
-use super::nanos::nanos;
 use super::report::Event;
 use super::state::State;
-use super::timers::Timers;
-use crate::clock::alarm;
+use super::timer_roll::TimerRoll;
+use crate::clock::stopwatch::Stopwatch;
 
 #[derive(Debug)]
 pub(super) struct Shared {
-    locked: Mutex<(State, Timers)>,
-    origin: Instant,
+    locked: Mutex<(State, TimerRoll)>,
+    pub(super) stopwatch: Stopwatch,
     pub(super) parent: Option<Arc<Shared>>,
     /// Notified when the throttle is shut down and its last call has left.
     pub(super) finished: Notify,
@@ -29,34 +26,25 @@ pub(super) struct Shared {
 impl Shared {
     pub(super) fn new(limits: Arc<Limits>, parent: Option<Arc<Self>>) -> Arc<Self> {
         Arc::new(Self {
-            locked: Mutex::new((State::new(limits), Timers::default())),
-            origin: Instant::now(),
+            locked: Mutex::new((State::new(limits), TimerRoll::default())),
+            stopwatch: Stopwatch::start(),
             parent,
             finished: Notify::new(),
         })
     }
 
-    #[inline]
-    pub(super) fn now(&self) -> u64 {
-        nanos(self.origin.elapsed())
-    }
-
-    pub(super) fn instant(&self, time: u64) -> Instant {
-        alarm::deadline(self.origin, Duration::from_nanos(time))
-    }
-
     /// Changes the state without reading the clock, then wakes whomever that concerns.
     #[inline]
-    pub(super) fn update<R>(&self, change: impl FnOnce(&mut State, &mut Timers) -> R) -> R {
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut State, &mut TimerRoll) -> R) -> R {
         let mut locked = self.locked.lock();
         let (state, timers) = &mut *locked;
         let result = change(state, timers);
-        timers.follow(state.due(), &mut state.wakeups);
+        timers.follow(state.due(), state.wakeups());
         if state.is_finished() {
             self.finished.notify_waiters();
         }
-        if !state.wakeups.is_empty() {
-            let wakeups = std::mem::take(&mut state.wakeups);
+        if !state.wakeups().is_empty() {
+            let wakeups = std::mem::take(state.wakeups());
             drop(locked);
             wakeups.wake();
         }
@@ -66,13 +54,13 @@ impl Shared {
     /// Like [`update`](Self::update), at the present time.
     pub(super) fn update_now<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         self.update(|state, _| {
-            state.advance(self.now());
+            state.advance(self.stopwatch.now());
             change(state)
         })
     }
 
     pub(super) fn announce(&self, event: Event) {
-        self.update(|state, _| state.events.send(event));
+        self.update(|state, _| state.tally.announce(event));
     }
 
     /// Ends a started call here and in every ancestor.

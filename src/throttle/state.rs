@@ -11,46 +11,27 @@
 //!    goes on without it.
 //! 5. After every change, either nobody in line can be called, or a relay is under way; and `due`
 //!    is when time alone may alter that.
-//! 6. A start is dated no earlier than it happened. One that skips the clock is dated to the next
-//!    reading.
 
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::admission::Admission;
 use super::call::Call;
 use super::error::ThrottleError;
-use super::limits::{Limits, Overflow};
-use super::nanos::{NEVER, nanos};
-use super::outbox::{Events, Wakeups};
+use super::limits::Limits;
+use super::overflow::Overflow;
 use super::pace::{Pace, Promised};
-use super::queue::{Entry, Ticket};
+use super::queue::Ticket;
 use super::report::{Event, Stats};
+use super::tally::Tally;
+use super::waiters::{Stage, Waiters};
+use super::wakeups::Wakeups;
+use crate::clock::stopwatch::{NEVER, nanos};
 
 const PATIENCE: Duration = Duration::from_millis(100);
 
 /// As many calls as the limits allow, for [`State::call_waiters`].
 const ALL: usize = usize::MAX;
-
-#[derive(Debug)]
-struct Waiter {
-    waker: Option<Waker>,
-    stage: Stage,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
-    InLine,
-    /// Its promise stands while `round` is the state's.
-    Called {
-        round: u32,
-    },
-    /// Let through here, and waiting in the parent. Its promise does not lapse.
-    AtParent,
-    /// Out of every count, and kept only until it learns why.
-    Refused(ThrottleError),
-}
 
 /// What a call is to do next.
 #[derive(Debug)]
@@ -65,46 +46,30 @@ pub(super) enum Turn {
 
 #[derive(Debug)]
 pub(super) struct State {
-    admission: Admission<Waiter>,
+    waiters: Waiters,
     pace: Pace,
+    pub(super) tally: Tally,
     /// Whether time has ever been able to hold a call back.
     timed: bool,
     closed: bool,
     blocked_until: u64,
-    called: Promised,
-    at_parent: Promised,
-    round: u32,
     /// When the timer first saw called waiters, if none has started since.
     stalled_since: Option<u64>,
     due: u64,
-    waiting: usize,
-    running: usize,
-    started: u64,
-    refused: u64,
-    pub(super) wakeups: Wakeups,
-    pub(super) events: Events,
 }
 
 /// What calls do.
 impl State {
     pub(super) fn new(limits: Arc<Limits>) -> Self {
         Self {
-            admission: Admission::new(limits.max_concurrency),
+            waiters: Waiters::new(limits.max_concurrency),
             timed: limits.is_paced(),
             pace: Pace::new(limits),
+            tally: Tally::default(),
             closed: false,
             blocked_until: 0,
-            called: Promised::default(),
-            at_parent: Promised::default(),
-            round: 0,
             stalled_since: None,
             due: NEVER,
-            waiting: 0,
-            running: 0,
-            started: 0,
-            refused: 0,
-            wakeups: Wakeups::default(),
-            events: Events::default(),
         }
     }
 
@@ -114,13 +79,11 @@ impl State {
         self.pace.advance(now);
     }
 
-    /// Whether that call's turn comes out the same whatever the time, which then need not be told.
+    /// Whether a new call joins the line whatever the time, which then need not be told.
     #[inline]
-    pub(super) fn skip_clock(&mut self, ticket: Option<Ticket>, call: &Call) -> bool {
-        let is_sure_to_queue = ticket.is_none()
-            && self.admission.queue.has_any_ahead_of(call.priority)
-            && self.limits().queue.is_none();
-        is_sure_to_queue || self.pace.skip_clock(call.weight, self.promised())
+    pub(super) fn is_sure_to_queue(&self, call: &Call) -> bool {
+        self.waiters.admission.queue.has_any_ahead_of(call.priority)
+            && self.limits().queue.is_none()
     }
 
     /// A new call comes. Without a waker it will not wait.
@@ -133,47 +96,43 @@ impl State {
         if let Turn::Refused(error) = turn
             && error != ThrottleError::Busy
         {
-            self.count_refusal(error);
+            self.tally.refuse_newcomer(error);
         }
         turn
     }
 
     /// A waiter is polled.
-    pub(super) fn check(&mut self, ticket: Ticket, waker: &Waker) -> Turn {
-        let entry = self.entry(ticket);
-        let (stage, weight) = (entry.item.stage, entry.weight);
-        if let Stage::Refused(error) = stage {
-            self.admission.remove(ticket);
-            return Turn::Refused(error);
-        }
-        if stage != Stage::InLine && self.pace.allows(weight, Promised::default()) {
-            return Turn::Go;
-        }
-        self.remember_waker(ticket, waker);
-        if stage != Stage::InLine {
-            self.send_back(ticket);
-            self.call_waiters(0);
+    pub(super) fn check(&mut self, ticket: Ticket, call: &Call, waker: &Waker) -> Turn {
+        match self.waiters.stage(ticket) {
+            Stage::Refused(error) => {
+                self.waiters.remove(ticket);
+                return Turn::Refused(error);
+            }
+            Stage::InLine => self.waiters.remember_waker(ticket, waker),
+            _ if self.pace.allows(call.weight, Promised::default()) => return Turn::Go,
+            _ => {
+                self.waiters.remember_waker(ticket, waker);
+                self.waiters.send_back(ticket);
+                self.call_waiters(0);
+            }
         }
         Turn::Wait(ticket)
     }
 
     #[inline]
     pub(super) fn start(&mut self, ticket: Option<Ticket>, weight: u32) {
-        self.pace.charge(weight);
-        self.running += 1;
-        self.started += 1;
-        self.events.send(Event::Started);
-        if weight > 0 && self.pace.reservoir() == Some(0) {
-            self.events.send(Event::Depleted);
-        }
         if let Some(ticket) = ticket {
-            self.withdraw(ticket);
-            self.admission.remove(ticket);
-            self.waiting -= 1;
+            self.waiters.remove(ticket);
             self.stalled_since = None;
         }
-        self.admission.occupy(weight);
-        self.call_waiters(ticket.is_some().into());
+        self.waiters.admission.occupy(weight);
+        self.pace.charge(weight);
+        self.tally.start(ticket.is_some());
+        if weight > 0 && self.pace.reservoir() == Some(0) {
+            self.tally.announce(Event::Depleted);
+        }
+        // Only a waiter has the relay to pass on.
+        self.call_waiters(usize::from(ticket.is_some()));
     }
 
     pub(super) fn wait_at_parent(
@@ -183,37 +142,27 @@ impl State {
         waker: &Waker,
     ) -> Ticket {
         let ticket = ticket.unwrap_or_else(|| self.enqueue(call, waker));
-        self.remember_waker(ticket, waker);
-        self.withdraw(ticket);
-        self.admission.occupy(call.weight);
-        self.at_parent.add(call.weight);
-        self.entry(ticket).item.stage = Stage::AtParent;
+        self.waiters.remember_waker(ticket, waker);
+        self.waiters.send_to_parent(ticket);
         self.call_waiters(1);
         ticket
     }
 
     /// A waiter gives up.
     pub(super) fn leave(&mut self, ticket: Ticket) {
-        let was_refused = matches!(self.entry(ticket).item.stage, Stage::Refused(_));
-        self.withdraw(ticket);
-        self.admission.remove(ticket);
-        if !was_refused {
-            self.waiting -= 1;
-            self.events.send(Event::Abandoned);
+        if !matches!(self.waiters.remove(ticket), Stage::Refused(_)) {
+            self.tally.abandon();
             self.call_waiters(1);
-            self.note_if_idle();
         }
     }
 
     #[inline]
     pub(super) fn finish(&mut self, weight: u32) {
         // Room that nobody lacked starts no second relay, which would overtake the first.
-        let room_was_short = self.admission.next_in_turn().is_none();
-        self.admission.release(weight);
-        self.running -= 1;
-        self.events.send(Event::Finished);
-        self.call_waiters(room_was_short.into());
-        self.note_if_idle();
+        let room_was_short = self.waiters.admission.next_in_turn().is_none();
+        self.waiters.admission.release(weight);
+        self.tally.finish();
+        self.call_waiters(usize::from(room_was_short));
     }
 }
 
@@ -222,11 +171,10 @@ impl State {
     /// The timer has woken.
     pub(super) fn tick(&mut self) {
         let now = self.pace.now();
-        let stalled = self.called.calls > 0
+        let stalled = self.waiters.any_called()
             && now >= *self.stalled_since.get_or_insert(now) + nanos(PATIENCE);
         if stalled {
-            self.round = self.round.wrapping_add(1);
-            self.called = Promised::default();
+            self.waiters.let_promises_lapse();
             self.stalled_since = None;
         }
         self.call_waiters(if stalled { ALL } else { 0 });
@@ -235,7 +183,12 @@ impl State {
     /// When to [`tick`](Self::tick) next, or `None` if nobody needs a timer.
     #[inline]
     pub(super) fn due(&self) -> Option<u64> {
-        (self.timed && self.admission.waiting() > 0).then_some(self.due)
+        (self.timed && self.waiters.in_line() > 0).then_some(self.due)
+    }
+
+    #[inline]
+    pub(super) fn wakeups(&mut self) -> &mut Wakeups {
+        &mut self.waiters.wakeups
     }
 
     pub(super) fn limits(&self) -> &Arc<Limits> {
@@ -244,24 +197,21 @@ impl State {
 
     pub(super) fn set_limits(&mut self, limits: Arc<Limits>) {
         let max_weight = limits.max_weight();
-        self.refuse_waiters(ThrottleError::TooHeavy, |entry| {
-            u64::from(entry.weight) > max_weight
-        });
-        // Whoever was called under the old limits must pass the new ones. Latest first, so that
-        // each finds its place at the front of the line at once.
-        let mut called = self.tickets(|entry| entry.item.stage != Stage::InLine);
-        called.sort_unstable_by(|a, b| b.cmp(a));
-        for ticket in called {
-            self.send_back(ticket);
-            self.wake(ticket);
+        for ticket in (self.waiters).select(|_, weight| u64::from(weight) > max_weight) {
+            self.refuse(ticket, ThrottleError::TooHeavy);
+        }
+        // Whoever was let through under the old limits must pass the new ones.
+        for ticket in self.waiters.select(|stage, _| stage != Stage::InLine) {
+            self.waiters.send_back(ticket);
+            self.waiters.wake(ticket);
         }
         if limits.is_paced() {
             self.become_timed();
         }
-        if !matches!(limits.queue, Some(it) if matches!(it.overflow, Overflow::Block { .. })) {
+        if limits.queue.and_then(|it| it.overflow.penalty()).is_none() {
             self.blocked_until = 0;
         }
-        self.admission.set_limit(limits.max_concurrency);
+        self.waiters.admission.set_limit(limits.max_concurrency);
         self.pace.set_limits(limits);
         self.call_waiters(0);
     }
@@ -289,26 +239,27 @@ impl State {
     }
 
     pub(super) fn drop_waiters(&mut self) {
-        self.refuse_waiters(ThrottleError::Stopped, |_| true);
+        for ticket in self.waiters.select(|_, _| true) {
+            self.refuse(ticket, ThrottleError::Stopped);
+        }
     }
 
     #[inline]
     pub(super) fn is_finished(&self) -> bool {
-        self.closed && self.is_idle()
+        self.closed && self.tally.is_idle()
     }
 
     /// Whether a new throttle in this one's place would let no more through.
     pub(super) fn is_at_rest(&self) -> bool {
-        let accepting = !self.closed && self.blocked_until <= self.pace.now();
-        accepting && self.is_idle() && self.pace.is_replenished()
+        self.is_accepting() && self.tally.is_idle() && self.pace.is_replenished()
     }
 
     pub(super) fn stats(&self) -> Stats {
         Stats {
-            waiting: self.waiting,
-            running: self.running,
-            started: self.started,
-            refused: self.refused,
+            waiting: self.tally.waiting,
+            running: self.tally.running,
+            started: self.tally.started,
+            refused: self.tally.refused,
             reservoir: self.pace.reservoir(),
             paused_for: self.pace.pause_left(),
             stopped: self.closed,
@@ -320,11 +271,15 @@ impl State {
 /// The steps that those share.
 impl State {
     #[inline]
+    fn is_accepting(&self) -> bool {
+        !self.closed && self.blocked_until <= self.pace.now()
+    }
+
+    #[inline]
     fn lets_in(&self, call: &Call) -> bool {
-        !self.closed
-            && self.blocked_until <= self.pace.now()
-            && self.admission.has_turn(call.priority, call.weight)
-            && self.pace.allows(call.weight, self.promised())
+        self.is_accepting()
+            && self.waiters.admission.has_turn(call.priority, call.weight)
+            && self.pace.allows(call.weight, self.waiters.promised())
     }
 
     fn queue_or_refuse(&mut self, call: &Call, waker: Option<&Waker>) -> Turn {
@@ -338,17 +293,16 @@ impl State {
             return Turn::Refused(ThrottleError::Busy);
         };
         if let Some(bound) = self.limits().queue {
-            if self.admission.waiting() >= bound.max {
+            if self.waiters.in_line() >= bound.max {
                 // Those who wait only for the relay to reach them do not fill the queue.
                 self.call_waiters(ALL);
                 if self.lets_in(call) {
                     return Turn::Go;
                 }
             }
-            let full =
-                self.admission.waiting() >= bound.max || self.blocked_until > self.pace.now();
-            if full && !self.make_room(call, bound.overflow) {
-                return Turn::Refused(ThrottleError::QueueFull);
+            let full = self.waiters.in_line() >= bound.max || !self.is_accepting();
+            if full {
+                return self.overflow(call, waker, bound.overflow);
             }
         }
         let ticket = self.enqueue(call, waker);
@@ -356,43 +310,39 @@ impl State {
         Turn::Wait(ticket)
     }
 
-    /// Whether a waiter had to give way to that call.
-    fn make_room(&mut self, call: &Call, overflow: Overflow) -> bool {
-        let least_urgent = self.admission.queue.least_urgent();
-        let loser = match overflow {
-            Overflow::RefuseNew => None,
-            Overflow::DropOldest => least_urgent.filter(|(_, it)| it.priority >= call.priority),
-            Overflow::DropLessUrgent => least_urgent.filter(|(_, it)| it.priority > call.priority),
-            Overflow::Block { penalty } => {
-                self.blocked_until = self.pace.now() + nanos(penalty);
-                while let Some((ticket, _)) = self.admission.queue.first() {
-                    self.refuse(ticket, ThrottleError::QueueFull);
-                    self.note_if_idle();
-                }
-                None
+    fn overflow(&mut self, call: &Call, waker: &Waker, overflow: Overflow) -> Turn {
+        if let Some(penalty) = overflow.penalty() {
+            self.blocked_until = self.pace.now() + nanos(penalty);
+            while let Some((ticket, _)) = self.waiters.admission.queue.first() {
+                self.refuse(ticket, ThrottleError::QueueFull);
             }
-        };
-        let Some((ticket, _)) = loser else {
-            return false;
-        };
-        self.refuse(ticket, ThrottleError::QueueFull);
-        true
+        }
+        match self.waiters.admission.queue.least_urgent() {
+            Some((loser, entry)) if overflow.displaces(entry.priority, call.priority) => {
+                // First, so that the throttle is not seen as idle in between.
+                let ticket = self.enqueue(call, waker);
+                self.refuse(loser, ThrottleError::QueueFull);
+                self.call_waiters(0);
+                Turn::Wait(ticket)
+            }
+            _ => Turn::Refused(ThrottleError::QueueFull),
+        }
     }
 
     fn enqueue(&mut self, call: &Call, waker: &Waker) -> Ticket {
-        self.waiting += 1;
-        self.events.send(Event::Queued);
-        let waiter = Waiter {
-            waker: Some(waker.clone()),
-            stage: Stage::InLine,
-        };
-        (self.admission.queue).push(waiter, call.priority, call.weight)
+        self.tally.queue();
+        self.waiters.enqueue(call, waker)
+    }
+
+    fn refuse(&mut self, ticket: Ticket, error: ThrottleError) {
+        self.waiters.refuse(ticket, error);
+        self.tally.refuse_waiter(error);
     }
 
     /// Calls up to `quota` waiters, or one if no relay is under way, and sets `due`.
     #[inline]
     fn call_waiters(&mut self, quota: usize) {
-        if self.admission.waiting() > 0 {
+        if self.waiters.in_line() > 0 {
             self.call_from_line(quota);
         }
     }
@@ -400,16 +350,16 @@ impl State {
     fn call_from_line(&mut self, quota: usize) {
         let mut quota = if self.timed { quota } else { ALL };
         self.due = NEVER;
-        while let Some((ticket, weight)) = self.admission.next_in_turn() {
-            let promised = self.promised();
+        while let Some((ticket, weight)) = self.waiters.admission.next_in_turn() {
+            let promised = self.waiters.promised();
             if !self.pace.allows(weight, promised) {
-                self.due = (self.pace).wake_at(weight, promised, self.admission.waiting());
-            } else if quota > 0 || self.called.calls == 0 {
+                self.due = self.pace.wake_at(weight, promised, self.waiters.in_line());
+            } else if quota > 0 || !self.waiters.any_called() {
                 quota = quota.saturating_sub(1);
-                self.call(ticket, weight);
+                self.waiters.call(ticket);
                 continue;
             }
-            if self.called.calls > 0 {
+            if self.waiters.any_called() {
                 let since = self.stalled_since.unwrap_or(self.pace.now());
                 self.due = self.due.min(since + nanos(PATIENCE));
             }
@@ -417,105 +367,12 @@ impl State {
         }
     }
 
-    fn call(&mut self, ticket: Ticket, weight: u32) {
-        self.admission.queue.step_out(ticket);
-        self.admission.occupy(weight);
-        self.called.add(weight);
-        self.entry(ticket).item.stage = Stage::Called { round: self.round };
-        self.wake(ticket);
-    }
-
-    /// Takes a waiter out of line and takes back what it was given. Its stage is then stale.
-    fn withdraw(&mut self, ticket: Ticket) {
-        let entry = self.entry(ticket);
-        let weight = entry.weight;
-        match entry.item.stage {
-            Stage::InLine => self.admission.queue.step_out(ticket),
-            Stage::Called { round } => {
-                self.admission.release(weight);
-                if round == self.round {
-                    self.called.remove(weight);
-                }
-            }
-            Stage::AtParent => {
-                self.admission.release(weight);
-                self.at_parent.remove(weight);
-            }
-            Stage::Refused(_) => {}
-        }
-    }
-
-    fn send_back(&mut self, ticket: Ticket) {
-        self.withdraw(ticket);
-        self.admission.queue.step_back(ticket);
-        self.entry(ticket).item.stage = Stage::InLine;
-    }
-
-    fn refuse_waiters(&mut self, error: ThrottleError, chosen: impl Fn(&Entry<Waiter>) -> bool) {
-        for ticket in self.tickets(chosen) {
-            self.refuse(ticket, error);
-            self.note_if_idle();
-        }
-    }
-
-    fn refuse(&mut self, ticket: Ticket, error: ThrottleError) {
-        self.withdraw(ticket);
-        self.entry(ticket).item.stage = Stage::Refused(error);
-        self.wake(ticket);
-        self.waiting -= 1;
-        self.count_refusal(error);
-    }
-
-    fn count_refusal(&mut self, error: ThrottleError) {
-        self.refused += 1;
-        self.events.send(Event::Refused(error));
-    }
-
     /// Waiters start the timer when polled, and so far none has had to.
     fn become_timed(&mut self) {
         if !std::mem::replace(&mut self.timed, true) {
-            for ticket in self.tickets(|_| true) {
-                self.wake(ticket);
+            for ticket in self.waiters.select(|_, _| true) {
+                self.waiters.wake(ticket);
             }
-        }
-    }
-
-    /// The chosen ones among those who still wait.
-    fn tickets(&self, chosen: impl Fn(&Entry<Waiter>) -> bool) -> Vec<Ticket> {
-        (self.admission.queue.iter())
-            .filter(|(_, entry)| !matches!(entry.item.stage, Stage::Refused(_)) && chosen(entry))
-            .map(|(ticket, _)| ticket)
-            .collect()
-    }
-
-    fn remember_waker(&mut self, ticket: Ticket, waker: &Waker) {
-        match &mut self.entry(ticket).item.waker {
-            Some(known) => known.clone_from(waker),
-            none => *none = Some(waker.clone()),
-        }
-    }
-
-    fn wake(&mut self, ticket: Ticket) {
-        let waker = self.entry(ticket).item.waker.take();
-        self.wakeups.add(waker);
-    }
-
-    fn entry(&mut self, ticket: Ticket) -> &mut Entry<Waiter> {
-        (self.admission.queue.get_mut(ticket)).expect("only a ticket's holder removes its entry")
-    }
-
-    fn promised(&self) -> Promised {
-        self.called.and(self.at_parent)
-    }
-
-    fn is_idle(&self) -> bool {
-        self.waiting == 0 && self.running == 0
-    }
-
-    #[inline]
-    fn note_if_idle(&mut self) {
-        if self.is_idle() {
-            self.events.send(Event::Idle);
         }
     }
 }

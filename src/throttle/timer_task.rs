@@ -6,9 +6,9 @@ use std::task::{Context, Poll};
 
 use tokio::runtime::{Handle, Id};
 
-use super::nanos::NEVER;
 use super::shared::Shared;
 use crate::clock::alarm::{Alarm, sleep_until};
+use crate::clock::stopwatch::NEVER;
 
 pub(super) struct TimerTask {
     /// `None` once the task is off the roll.
@@ -37,7 +37,7 @@ impl Future for TimerTask {
             return Poll::Ready(());
         };
         let due = shared.update(|state, timers| {
-            state.advance(shared.now());
+            state.advance(shared.stopwatch.now());
             state.tick();
             match state.due() {
                 Some(due) => timers.set(this.runtime, due, cx.waker()),
@@ -54,7 +54,7 @@ impl Future for TimerTask {
             return Poll::Pending;
         }
         let (_, alarm) =
-            (this.alarm).get_or_insert_with(|| (due, sleep_until(shared.instant(due))));
+            (this.alarm).get_or_insert_with(|| (due, sleep_until(shared.stopwatch.instant(due))));
         if Pin::new(alarm).poll(cx).is_ready() {
             this.alarm = None;
             cx.waker().wake_by_ref();

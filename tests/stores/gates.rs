@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use futures_util::future::try_join_all;
-use hostling::cluster::{ClusterThrottle, ClusterThrottleError, Singleton};
+use hostling::cluster::{ClusterThrottle, Singleton};
 use hostling::scheduler::Store;
-use hostling::throttle::{Limits, Rate};
+use hostling::throttle::{Limits, Rate, ThrottleError};
 use hostling::{Restart, Result};
 
 use crate::conformance::rig::{HOUR, Rig, ms};
@@ -175,10 +175,7 @@ async fn a_host_without_a_database_is_a_cluster_of_one() -> Result {
         (1, vec![Term::Began(1)])
     );
     node.host.stop().await?;
-    assert_eq!(
-        throttle.run(async {}).await,
-        Err(ClusterThrottleError::Stopped)
-    );
+    assert_eq!(throttle.run(async {}).await, Err(ThrottleError::Stopped));
     Ok(())
 }
 

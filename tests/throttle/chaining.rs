@@ -62,3 +62,18 @@ async fn a_call_leaves_the_parent_when_it_is_dropped_or_the_child_shuts_down() {
     assert_eq!(call.await.unwrap(), Err(ThrottleError::Stopped));
     assert_eq!(counts(&parent), (0, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_that_a_paused_child_takes_back_from_its_parent_keeps_its_order() {
+    let parent = throttle(Limits::new().max_concurrency(1));
+    let child = parent.child(Limits::new()).unwrap();
+    let held = parent.acquire().await.unwrap();
+    let calls = (0..20_000).map(|_| submit(&child, Call::new(), 1));
+    let calls: Vec<_> = calls.collect();
+    while counts(&parent).0 < calls.len() {
+        tokio::task::yield_now().await;
+    }
+    child.pause_for(ms(500));
+    drop(held);
+    assert!(waits(calls).await.into_iter().eq(500..20_500));
+}

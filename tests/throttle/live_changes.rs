@@ -79,3 +79,13 @@ async fn a_reservoir_in_debt_must_be_repaid_first() {
     throttle.set_limits(Limits::new()).unwrap();
     assert_eq!(throttle.adjust_reservoir(1), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn starts_before_a_lull_do_not_count_against_new_limits() {
+    let throttle = throttle(Limits::new().rate(Rate::per_second(1_000_000)));
+    drop(throttle.try_acquire().unwrap());
+    sleep(ms(5000)).await;
+    let slow = Limits::new().rate(Rate::per_second(1)).spacing(ms(1000));
+    throttle.set_limits(slow).unwrap();
+    assert_eq!(waits(submit_many(&throttle, 2)).await, [0, 1000]);
+}

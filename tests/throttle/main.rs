@@ -3,6 +3,7 @@
 mod batcher;
 mod cancellation;
 mod chaining;
+mod cluster_calls;
 mod groups;
 mod hosted;
 #[cfg(feature = "tower")]

@@ -93,15 +93,14 @@ async fn try_acquire_never_waits_and_overtakes_only_the_less_urgent() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_very_fast_rate_gives_no_more_than_its_burst_after_a_lull() {
+async fn a_very_fast_rate_gives_exactly_its_burst_after_a_lull() {
     for earlier in 0..25 {
         let throttle = throttle(Limits::new().rate(Rate::per_second(1_000_000)));
         let starts = || std::iter::from_fn(|| throttle.try_acquire().ok());
         assert_eq!(starts().take(earlier).count(), earlier);
-        tokio::time::advance(ms(1000)).await;
-        let burst = starts().count();
-        assert!((9_990..=10_000).contains(&burst), "{burst} after {earlier}");
-        tokio::time::advance(ms(1)).await;
+        advance(ms(1000)).await;
+        assert_eq!(starts().count(), 10_000, "after {earlier}");
+        advance(ms(1)).await;
         assert_eq!(starts().count(), 1000);
     }
 }

@@ -7,10 +7,10 @@ use std::task::Waker;
 
 use tokio::runtime::Id;
 
-use super::outbox::Wakeups;
+use super::wakeups::Wakeups;
 
 #[derive(Debug, Default)]
-pub(super) struct Timers(Vec<Timer>);
+pub(super) struct TimerRoll(Vec<Timer>);
 
 #[derive(Debug)]
 struct Timer {
@@ -20,7 +20,7 @@ struct Timer {
     set_for: u64,
 }
 
-impl Timers {
+impl TimerRoll {
     /// Whether that runtime had no timer, in which case the caller must spawn one.
     pub(super) fn enrol(&mut self, runtime: Id) -> bool {
         let missing = self.0.iter().all(|timer| timer.runtime != runtime);

@@ -1,0 +1,164 @@
+//! The calls that wait in a throttle: how far each has come, and what has been set aside for it.
+
+use std::task::Waker;
+
+use super::admission::Admission;
+use super::call::Call;
+use super::error::ThrottleError;
+use super::pace::Promised;
+use super::queue::{Entry, Ticket};
+use super::wakeups::Wakeups;
+
+#[derive(Debug)]
+pub(super) struct Waiter {
+    waker: Option<Waker>,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    InLine,
+    /// Woken, with its share of the concurrency. Its promise stands while `round` is the latest.
+    Called {
+        round: u32,
+    },
+    /// Let through here, and waiting in the parent. Its promise does not lapse.
+    AtParent,
+    /// Out of every count, and kept only until it learns why.
+    Refused(ThrottleError),
+}
+
+#[derive(Debug)]
+pub(super) struct Waiters {
+    /// Its line holds those `InLine`. Its running weight includes those `Called` or `AtParent`.
+    pub(super) admission: Admission<Waiter>,
+    called: Promised,
+    at_parent: Promised,
+    round: u32,
+    pub(super) wakeups: Wakeups,
+}
+
+impl Waiters {
+    pub(super) fn new(max_concurrency: Option<u32>) -> Self {
+        Self {
+            admission: Admission::new(max_concurrency),
+            called: Promised::default(),
+            at_parent: Promised::default(),
+            round: 0,
+            wakeups: Wakeups::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn in_line(&self) -> usize {
+        self.admission.waiting()
+    }
+
+    #[inline]
+    pub(super) fn promised(&self) -> Promised {
+        self.called.and(self.at_parent)
+    }
+
+    /// Whether a waiter has been called, and is still expected to start.
+    pub(super) fn any_called(&self) -> bool {
+        self.called.calls > 0
+    }
+
+    pub(super) fn stage(&mut self, ticket: Ticket) -> Stage {
+        self.entry(ticket).item.stage
+    }
+
+    /// Those who still wait and are chosen by their stage and weight, in order of arrival.
+    pub(super) fn select(&self, chosen: impl Fn(Stage, u32) -> bool) -> Vec<Ticket> {
+        let mut tickets: Vec<_> = (self.admission.queue.iter())
+            .filter(|(_, entry)| !matches!(entry.item.stage, Stage::Refused(_)))
+            .filter(|(_, entry)| chosen(entry.item.stage, entry.weight))
+            .map(|(ticket, _)| ticket)
+            .collect();
+        tickets.sort_unstable();
+        tickets
+    }
+
+    pub(super) fn enqueue(&mut self, call: &Call, waker: &Waker) -> Ticket {
+        let waiter = Waiter {
+            waker: Some(waker.clone()),
+            stage: Stage::InLine,
+        };
+        (self.admission.queue).push(waiter, call.priority, call.weight)
+    }
+
+    pub(super) fn call(&mut self, ticket: Ticket) {
+        let weight = self.move_to(ticket, Stage::Called { round: self.round });
+        self.admission.occupy(weight);
+        self.called.add(weight);
+        self.wake(ticket);
+    }
+
+    /// Stops expecting those who have been called. They keep their share of the concurrency.
+    pub(super) fn let_promises_lapse(&mut self) {
+        self.round = self.round.wrapping_add(1);
+        self.called = Promised::default();
+    }
+
+    pub(super) fn send_to_parent(&mut self, ticket: Ticket) {
+        let weight = self.move_to(ticket, Stage::AtParent);
+        self.admission.occupy(weight);
+        self.at_parent.add(weight);
+    }
+
+    /// Returns a waiter to its old place in line.
+    pub(super) fn send_back(&mut self, ticket: Ticket) {
+        self.move_to(ticket, Stage::InLine);
+        self.admission.queue.step_back(ticket);
+    }
+
+    pub(super) fn refuse(&mut self, ticket: Ticket, error: ThrottleError) {
+        self.move_to(ticket, Stage::Refused(error));
+        self.wake(ticket);
+    }
+
+    /// Forgets a waiter, and gives the stage that it had reached.
+    pub(super) fn remove(&mut self, ticket: Ticket) -> Stage {
+        let entry = self.admission.queue.remove(ticket).expect(HELD);
+        self.take_back(entry.item.stage, entry.weight);
+        entry.item.stage
+    }
+
+    pub(super) fn remember_waker(&mut self, ticket: Ticket, waker: &Waker) {
+        match &mut self.entry(ticket).item.waker {
+            Some(known) => known.clone_from(waker),
+            none => *none = Some(waker.clone()),
+        }
+    }
+
+    pub(super) fn wake(&mut self, ticket: Ticket) {
+        let waker = self.entry(ticket).item.waker.take();
+        self.wakeups.add(waker);
+    }
+
+    /// Leaves a waiter out of line and with nothing set aside. Gives its weight.
+    fn move_to(&mut self, ticket: Ticket, stage: Stage) -> u32 {
+        self.admission.queue.step_out(ticket);
+        let entry = self.entry(ticket);
+        let weight = entry.weight;
+        let earlier = std::mem::replace(&mut entry.item.stage, stage);
+        self.take_back(earlier, weight);
+        weight
+    }
+
+    fn take_back(&mut self, stage: Stage, weight: u32) {
+        match stage {
+            Stage::InLine | Stage::Refused(_) => return,
+            Stage::Called { round } if round != self.round => {}
+            Stage::Called { .. } => self.called.remove(weight),
+            Stage::AtParent => self.at_parent.remove(weight),
+        }
+        self.admission.release(weight);
+    }
+
+    fn entry(&mut self, ticket: Ticket) -> &mut Entry<Waiter> {
+        self.admission.queue.get_mut(ticket).expect(HELD)
+    }
+}
+
+const HELD: &str = "only a ticket's holder removes its entry";
