@@ -83,7 +83,8 @@ impl<M> Address<M> {
     }
 
     /// Like [`send_after`](Self::send_after), for when the host's [`Clock`](crate::clock::Clock)
-    /// shows `time`. It follows steps of that clock, and a time that has passed is due at once.
+    /// shows `time`. It follows steps of that clock, and a time that has passed is due at once,
+    /// behind what waits already.
     pub fn send_at(&self, message: M, time: Timestamp) -> Timer<M> {
         Timer::new(&self.shared, self.shared.send_at(message, time))
     }

@@ -46,6 +46,7 @@ mod error;
 mod inbox;
 mod owner;
 mod reply;
+mod run;
 mod served;
 mod service;
 mod shared;

@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::address::Address;
 use super::error::{Refusal, SendError};
+use super::run::Run;
 use super::service::MailboxService;
-use super::shared::Run;
 use crate::Result;
 use crate::host::context::HostContext;
 use crate::host::error::Cancelled;
@@ -64,11 +64,13 @@ impl<S: MailboxService> Served<S> {
             if run.close_if_host_is_stopping() {
                 owed = run.backlog();
             }
-            let Some(message) = (owed > 0).then(|| run.take()).flatten() else {
+            // Dates that a step of the clock makes due take turns that were counted for letters.
+            let owes = owed > 0 || run.has_last_letters();
+            let Some(message) = owes.then(|| run.take()).flatten() else {
                 run.finish();
                 return Ok(());
             };
-            owed -= 1;
+            owed = owed.saturating_sub(1);
             match self.handle(message).await {
                 // A `?` on a send to itself must not cost the messages behind this one.
                 Err(error) if Self::is_refused_by_own_mailbox(&error) => {

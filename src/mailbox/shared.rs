@@ -1,9 +1,7 @@
 //! A mailbox's state, shared by its addresses, its timers and its service.
 //!
 //! 1. No user code, a message's `Drop` included, runs under the lock: it may use an address.
-//! 2. Only the latest [`Run`] takes messages, so an aborted service that was blocked and wakes
-//!    later takes none from its successor.
-//! 3. Closing is final. It happens at shutdown, when the service's turn comes or at once if the
+//! 2. Closing is final. It happens at shutdown, when the service's turn comes or at once if the
 //!    service is down, and when the host lets go of the service.
 
 use std::future::pending;
@@ -15,12 +13,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, TryAcquireError};
-use tokio::time::Instant;
 
 use super::error::{Refusal, SendError};
 use super::inbox::Inbox;
-use super::timers::{Interval, Line, Now, Payload, TimerId, from_wall_line, on_wall_line};
-use crate::clock::alarm::{self, FOREVER};
+use super::timers::{Interval, Line, Now, Payload, TimerId, on_wall_line};
+use crate::clock::stopwatch::{Stopwatch, nanos};
 use crate::clock::wall::Clock;
 use crate::host::context::HostContext;
 use crate::host::lifetime::Lifetime;
@@ -31,20 +28,20 @@ tokio::task_local! {
 }
 
 pub(super) struct Shared<M> {
-    state: Mutex<State<M>>,
+    pub state: Mutex<State<M>>,
     /// A permit for each free place. It is closed with the mailbox, under the lock.
-    room: Semaphore,
-    news: Notify,
-    epoch: Instant,
+    pub room: Semaphore,
+    pub news: Notify,
+    pub stopwatch: Stopwatch,
     host: OnceLock<Hosting>,
 }
 
-struct State<M> {
-    inbox: Inbox<M>,
-    latest_run: u64,
-    is_served: bool,
+pub(super) struct State<M> {
+    pub inbox: Inbox<M>,
+    pub latest_run: u64,
+    pub is_served: bool,
     /// Whether the service is waiting, and has yet to be told of anything new.
-    is_idle: bool,
+    pub is_idle: bool,
 }
 
 struct Hosting {
@@ -65,7 +62,7 @@ impl<M> Shared<M> {
             state: Mutex::new(state),
             room: Semaphore::new(capacity.min(Semaphore::MAX_PERMITS)),
             news: Notify::new(),
-            epoch: Instant::now(),
+            stopwatch: Stopwatch::start(),
             host: OnceLock::new(),
         }
     }
@@ -100,7 +97,7 @@ impl<M> Shared<M> {
         !state.is_served && self.host_is_stopping()
     }
 
-    fn host_is_stopping(&self) -> bool {
+    pub fn host_is_stopping(&self) -> bool {
         self.host
             .get()
             .is_some_and(|host| host.lifetime.is_stopping())
@@ -145,7 +142,7 @@ impl<M> Shared<M> {
 
     /// Queues a message. Only the service's own comes without `room`.
     fn post(&self, message: M, room: Option<SemaphorePermit<'_>>) -> Result<(), SendError<M>> {
-        let time = self.elapsed();
+        let time = self.stopwatch.now();
         let mut state = self.state.lock();
         if !self.is_open(&state) {
             let refusal = if room.is_some() {
@@ -167,11 +164,16 @@ impl<M> Shared<M> {
         self.schedule(
             Payload::Once(message),
             Line::Monotonic,
-            self.elapsed() + nanos(delay),
+            self.stopwatch.now() + nanos(delay),
         )
     }
 
     pub fn send_at(&self, message: M, time: Timestamp) -> Option<TimerId> {
+        // By its date, it would overtake all that waits. Until the service runs, the host may yet
+        // simulate its clock.
+        if time <= self.date() && self.state.lock().is_served {
+            return self.send_after(message, Duration::ZERO);
+        }
         let (_, rounded_up) = on_wall_line(time);
         self.schedule(Payload::Once(message), Line::Wall, rounded_up)
     }
@@ -183,7 +185,7 @@ impl<M> Shared<M> {
     ) -> Option<TimerId> {
         let period = nanos(period);
         let payload = Payload::Repeated(Arc::new(Interval { period, make }));
-        self.schedule(payload, Line::Monotonic, self.elapsed() + period)
+        self.schedule(payload, Line::Monotonic, self.stopwatch.now() + period)
     }
 
     fn schedule(&self, payload: Payload<M>, line: Line, due: u64) -> Option<TimerId> {
@@ -220,7 +222,7 @@ impl<M> Shared<M> {
         Some(timer.left(now))
     }
 
-    fn discard_if_abandoned(&self) {
+    pub fn discard_if_abandoned(&self) {
         if self.is_abandoned(&self.state.lock()) {
             self.discard();
         }
@@ -240,133 +242,25 @@ impl<M> Shared<M> {
         }
     }
 
-    fn elapsed(&self) -> u64 {
-        nanos(self.epoch.elapsed())
+    /// The host's clock, once there is a host.
+    pub fn clock(&self) -> Option<&Clock> {
+        self.host.get().map(|host| &host.clock)
+    }
+
+    fn date(&self) -> Timestamp {
+        self.clock().map_or_else(Timestamp::now, Clock::now)
     }
 
     /// Reads the wall clock only if a timer in `inbox` goes by it.
-    fn now(&self, inbox: &Inbox<M>) -> Now {
-        let date = || {
-            self.host
-                .get()
-                .map_or_else(Timestamp::now, |host| host.clock.now())
-        };
+    pub fn now(&self, inbox: &Inbox<M>) -> Now {
         let (wall, _) = if inbox.timers.needs_wall_clock() {
-            on_wall_line(date())
+            on_wall_line(self.date())
         } else {
             (0, 0)
         };
         Now {
-            monotonic: self.elapsed(),
+            monotonic: self.stopwatch.now(),
             wall,
         }
-    }
-}
-
-fn nanos(duration: Duration) -> u64 {
-    duration.min(FOREVER).as_nanos() as u64
-}
-
-/// The right to take messages, from one start of the service until it stops or fails.
-pub(super) struct Run<M> {
-    shared: Arc<Shared<M>>,
-    number: u64,
-}
-
-impl<M> Run<M> {
-    pub fn begin(shared: Arc<Shared<M>>) -> Self {
-        let mut state = shared.state.lock();
-        state.latest_run += 1;
-        state.is_served = true;
-        // `init` is about to set them again, and two chains of ticks would double the rate.
-        let (number, _earlier_timers) = (state.latest_run, state.inbox.timers.remove_own());
-        drop(state);
-        Self { shared, number }
-    }
-
-    fn lock_if_latest(&self) -> Option<MutexGuard<'_, State<M>>> {
-        Some(self.shared.state.lock()).filter(|state| state.latest_run == self.number)
-    }
-
-    /// The next message, if one is waiting.
-    pub fn take(&self) -> Option<M> {
-        let mut state = self.lock_if_latest()?;
-        let now = self.shared.now(&state.inbox);
-        let delivery = state.inbox.take(now)?;
-        drop(state);
-        if delivery.frees_room {
-            self.shared.room.add_permits(1);
-        }
-        Some(delivery.payload.into_message())
-    }
-
-    /// Waits until there may be a message to take. Cancel safe.
-    pub async fn wait(&self) {
-        let Shared {
-            news, epoch, host, ..
-        } = &*self.shared;
-        let news = news.notified();
-        let (delayed, dated) = {
-            let mut state = self.shared.state.lock();
-            if state.inbox.has_letters() {
-                return;
-            }
-            state.is_idle = true;
-            let timers = &mut state.inbox.timers;
-            (
-                timers.first_due(Line::Monotonic),
-                timers.first_due(Line::Wall),
-            )
-        };
-        let delay_ends = async {
-            alarm::sleep_until(*epoch + Duration::from_nanos(delayed?)).await;
-            Some(())
-        };
-        let date_comes = async {
-            host.get()?.clock.sleep_until(from_wall_line(dated?)).await;
-            Some(())
-        };
-        tokio::select! {
-            biased;
-            () = news => {}
-            Some(()) = delay_ends => {}
-            Some(()) = date_comes => {}
-        }
-    }
-
-    /// How many messages and due timers are waiting.
-    pub fn backlog(&self) -> usize {
-        self.lock_if_latest().map_or(0, |state| {
-            state.inbox.backlog(self.shared.now(&state.inbox))
-        })
-    }
-
-    /// Closes the mailbox if the host is stopping, and says whether this call did.
-    pub fn close_if_host_is_stopping(&self) -> bool {
-        let room = &self.shared.room;
-        let state = self.lock_if_latest();
-        let closes = state.is_some() && self.shared.host_is_stopping() && !room.is_closed();
-        if closes {
-            room.close();
-        }
-        closes
-    }
-
-    /// Ends a run that has handled all that it owed. What is left in a closed mailbox is timers
-    /// that were not due in time, which call for no warning.
-    pub fn finish(self) {
-        if self.lock_if_latest().is_some() && self.shared.room.is_closed() {
-            let timers = mem::take(&mut self.shared.state.lock().inbox.timers);
-            tracing::debug!(timers = timers.len(), "discarded timers");
-        }
-    }
-}
-
-impl<M> Drop for Run<M> {
-    fn drop(&mut self) {
-        if let Some(mut state) = self.lock_if_latest() {
-            state.is_served = false;
-        }
-        self.shared.discard_if_abandoned();
     }
 }

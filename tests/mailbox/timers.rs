@@ -181,3 +181,27 @@ async fn a_timer_behind_a_crowd_of_cancelled_ones_fires_on_time() {
     sleep(secs(60)).await;
     assert_eq!(journal.take(), "kept@20");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_date_that_has_passed_overtakes_nothing() {
+    let (host, address, journal) = hosted(8).await;
+    host.simulate_clock(NOON);
+    address.send(Do::Sleep(10)).await.unwrap();
+    address.send_after(Do::Note("delayed"), secs(1));
+    sleep(secs(2)).await;
+    address.send(Do::Note("sent")).await.unwrap();
+    address.send_at(Do::Note("past"), NOON - secs(100));
+    sleep(secs(10)).await;
+    assert_eq!(journal.take(), "delayed@10 sent@10 past@10");
+}
+
+#[tokio::test(start_paused = true)]
+async fn dates_that_a_clock_step_makes_due_cost_a_drain_no_message() {
+    let (host, address, journal) = hosted(8).await;
+    let clock = host.simulate_clock(NOON);
+    address.send_at(Do::Note("dated"), NOON + secs(100));
+    let step = run(move |_| clock.step(SignedDuration::from_hours(1)));
+    send_all(&address, [Do::Sleep(10), step, Do::Note("accepted")]).await;
+    host.stop().await.unwrap();
+    assert_eq!(journal.take(), "dated@10 accepted@10 terminate@10");
+}

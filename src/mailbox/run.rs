@@ -1,0 +1,121 @@
+//! The receiving end of a mailbox.
+//!
+//! Only the latest [`Run`] takes messages, so an aborted service that was blocked and wakes later
+//! takes none from its successor.
+
+use std::mem;
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+
+use super::shared::{Shared, State};
+use super::timers::{Line, from_wall_line};
+use crate::clock::alarm;
+
+/// The right to take messages, from one start of the service until it stops or fails.
+pub(super) struct Run<M> {
+    shared: Arc<Shared<M>>,
+    number: u64,
+}
+
+impl<M> Run<M> {
+    pub fn begin(shared: Arc<Shared<M>>) -> Self {
+        let mut state = shared.state.lock();
+        state.latest_run += 1;
+        state.is_served = true;
+        // `init` is about to set them again, and two chains of ticks would double the rate.
+        let (number, _earlier_timers) = (state.latest_run, state.inbox.timers.remove_own());
+        drop(state);
+        Self { shared, number }
+    }
+
+    fn lock_if_latest(&self) -> Option<MutexGuard<'_, State<M>>> {
+        Some(self.shared.state.lock()).filter(|state| state.latest_run == self.number)
+    }
+
+    /// The next message, if one is waiting.
+    pub fn take(&self) -> Option<M> {
+        let mut state = self.lock_if_latest()?;
+        let now = self.shared.now(&state.inbox);
+        let delivery = state.inbox.take(now)?;
+        drop(state);
+        if delivery.frees_room {
+            self.shared.room.add_permits(1);
+        }
+        Some(delivery.payload.into_message())
+    }
+
+    /// Waits until there may be a message to take. Cancel safe.
+    pub async fn wait(&self) {
+        let news = self.shared.news.notified();
+        let (delayed, dated) = {
+            let mut state = self.shared.state.lock();
+            if state.inbox.has_letters() {
+                return;
+            }
+            state.is_idle = true;
+            let timers = &mut state.inbox.timers;
+            (
+                timers.first_due(Line::Monotonic),
+                timers.first_due(Line::Wall),
+            )
+        };
+        let delay_ends = async {
+            alarm::sleep_until(self.shared.stopwatch.instant(delayed?)).await;
+            Some(())
+        };
+        let date_comes = async {
+            let date = from_wall_line(dated?);
+            self.shared.clock()?.sleep_until(date).await;
+            Some(())
+        };
+        tokio::select! {
+            biased;
+            () = news => {}
+            Some(()) = delay_ends => {}
+            Some(()) = date_comes => {}
+        }
+    }
+
+    /// How many messages and due timers are waiting.
+    pub fn backlog(&self) -> usize {
+        self.lock_if_latest().map_or(0, |state| {
+            state.inbox.backlog(self.shared.now(&state.inbox))
+        })
+    }
+
+    /// Whether it has accepted messages that no later run will handle.
+    pub fn has_last_letters(&self) -> bool {
+        let state = self.lock_if_latest();
+        self.shared.room.is_closed() && state.is_some_and(|state| state.inbox.has_letters())
+    }
+
+    /// Closes the mailbox if the host is stopping, and says whether this call did.
+    pub fn close_if_host_is_stopping(&self) -> bool {
+        let room = &self.shared.room;
+        let state = self.lock_if_latest();
+        let closes = state.is_some() && self.shared.host_is_stopping() && !room.is_closed();
+        if closes {
+            room.close();
+        }
+        closes
+    }
+
+    /// Ends a run that has handled all that it owed. What is left in a closed mailbox is timers
+    /// that were not due in time, which call for no warning.
+    pub fn finish(self) {
+        if self.lock_if_latest().is_some() && self.shared.room.is_closed() {
+            let timers = mem::take(&mut self.shared.state.lock().inbox.timers);
+            tracing::debug!(timers = timers.len(), "discarded timers");
+        }
+    }
+}
+
+impl<M> Drop for Run<M> {
+    fn drop(&mut self) {
+        if let Some(mut state) = self.lock_if_latest() {
+            state.is_served = false;
+        }
+        self.shared.discard_if_abandoned();
+    }
+}
