@@ -8,10 +8,9 @@ use anyhow::{Context, anyhow};
 use hostling::Result;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::process::{Child, Command};
-use tokio::time::sleep;
 use tracing::Instrument;
 
-use super::group::{Group, POLL_PERIOD};
+use super::group::Group;
 use super::janitor::Janitor;
 use super::output::Output;
 
@@ -83,9 +82,7 @@ impl Running {
         group.terminate();
         let emptied = async {
             let _ = self.child.wait().await;
-            while !group.is_empty() {
-                sleep(POLL_PERIOD).await;
-            }
+            group.ended().await;
         };
         let in_time = async {
             tokio::select! {

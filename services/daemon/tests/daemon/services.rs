@@ -83,3 +83,16 @@ fn a_service_that_ignores_term_is_killed_and_named() {
     site.wait_for_end(process);
     assert_in_order(&daemon.log(), &["error: ", "deaf"]);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_zombie_that_nobody_reaps_does_not_count_as_outlasting_term() {
+    use std::os::unix::process::CommandExt;
+
+    let site = Site::new("services.web.command = 'echo $$ > pid; exec sleep 600'");
+    let daemon = site.start();
+    let group = site.process("pid").0;
+    let mut zombie = site.command("true").process_group(group).spawn().unwrap();
+    assert!(!daemon.stop().contains("KILL"));
+    zombie.wait().unwrap();
+}
