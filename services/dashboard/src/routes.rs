@@ -103,6 +103,10 @@ impl Routes {
             .route("/api/failed", get(jobs::failed))
             .merge(actions)
             .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such path"))
+            .method_not_allowed_fallback(async || {
+                let why = "this path takes another method; the Allow header names it";
+                Problem::new(StatusCode::METHOD_NOT_ALLOWED, why)
+            })
             .layer(from_fn_with_state(site.clone(), access::require_token))
             // The page makes the same check itself, and refuses with the sign-in form.
             .route("/", get(page::index))

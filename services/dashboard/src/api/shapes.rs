@@ -19,7 +19,7 @@ pub(super) fn job_summary(job: &JobInfo) -> Value {
         "orphaned": job.orphaned,
         "triggers": job.triggers,
         "schedule": job.next_trigger.as_ref().map(|trigger| &trigger.schedule),
-        "next_run": job.next_run(),
+        "next_run": job.next_run().filter(|_| !job.orphaned),
         "last_run": job.last_run,
         "running": job.running,
         "waiting": job.waiting,
@@ -50,7 +50,7 @@ pub(super) fn trigger(trigger: &TriggerInfo) -> Value {
         "priority": trigger.priority,
         "paused": trigger.paused,
         "orphaned": trigger.orphaned,
-        "next_run": trigger.next_run.filter(|_| !trigger.paused),
+        "next_run": trigger.next_run.filter(|_| !trigger.paused && !trigger.orphaned),
         "last_run": trigger.last_run,
         "remaining": trigger.remaining,
     })

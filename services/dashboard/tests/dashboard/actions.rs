@@ -125,6 +125,7 @@ async fn a_bad_request_is_told_why() {
         ("/api/run", r#"{"job": "report", "data": 1}"#, 400, "data"),
         ("/api/run", &deep, 400, "recursion limit"),
         ("/api/run", &large, 400, "1 MiB"),
+        ("/api/jobs", "{}", 405, "another method"),
         ("/api/pause", "{}", 400, "give one of"),
         ("/api/pause", r#"{"all": true, "job": "a"}"#, 400, "one of"),
         ("/api/interrupt", "{}", 400, "either"),
@@ -132,6 +133,9 @@ async fn a_bad_request_is_told_why() {
     ] {
         client.post(path, body).await.expect_error(status, words);
     }
+    let answer = client.get("/api/run").await;
+    answer.expect_error(405, "another method");
+    assert_eq!(answer.header("allow"), Some("POST"));
 }
 
 #[tokio::test]

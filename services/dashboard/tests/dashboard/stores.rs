@@ -1,9 +1,10 @@
 //! The dashboard of a host with a database store.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use hostling::Host;
-use hostling::scheduler::Store;
+use hostling::scheduler::{Store, Trigger};
 use serde_json::json;
 
 use crate::client::Client;
@@ -12,7 +13,8 @@ use crate::support::{echo_job, eventually, host_with, token};
 async fn node(url: &str, job: &str) -> (Host, SocketAddr) {
     let (mut host, address) = host_with(|dashboard| dashboard.token(token()));
     host.store(Store::open(url).unwrap()).unwrap();
-    host.scheduler().add_job(echo_job(job)).await.unwrap();
+    let job = echo_job(job).trigger(Trigger::every(Duration::from_hours(1)));
+    host.scheduler().add_job(job).await.unwrap();
     host.start().await.unwrap();
     (host, address)
 }
@@ -41,6 +43,10 @@ async fn another_nodes_job_can_be_run_and_is_orphaned_when_that_node_leaves() {
     assert!(!is_orphaned().await);
     there.stop().await.unwrap();
     eventually("it is orphaned", is_orphaned).await;
+    let job = client.json("/api/job?job=theirs").await;
+    let trigger = &client.json("/api/triggers?job=theirs").await["items"][0];
+    assert!(job["next_run"].is_null() && trigger["orphaned"] == true);
+    assert!(trigger["next_run"].is_null());
     here.stop().await.unwrap();
 }
 

@@ -49,7 +49,7 @@ export function render({ job, triggers, attempts }, { route, overview }) {
     ),
     overview?.paused_groups.includes(job.group) && groupNotice(job.group),
     job.orphaned &&
-      notice("warn", "No live node can run this job. It waits until one that has its code starts."),
+      notice("warn", "No live node can run this job. It keeps its history, and waits for one that can."),
     h(
       "div.tiles",
       tile("Next run", due(job.next_run), {
