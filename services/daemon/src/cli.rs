@@ -124,6 +124,6 @@ pub struct Format {
 }
 
 fn parse_data(text: &str) -> Result<JobData, String> {
-    serde_json::from_str(text)
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| format!(r#"expected a JSON object such as '{{"id": 1}}': {error}"#))
 }

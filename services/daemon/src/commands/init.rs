@@ -28,6 +28,6 @@ pub fn init(path: &Path, out: &mut impl Write) -> Result {
             .with_context(cannot_write)?,
     }
     writeln!(out, "Wrote {}.", file.display())?;
-    let run = format!("hostling run --config {}", path.display());
+    let run = format!("hostling run --config {path:?}");
     Ok(writeln!(out, "Edit it, then start it with `{run}`.")?)
 }

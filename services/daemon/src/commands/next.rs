@@ -2,13 +2,15 @@
 
 use std::io::Write;
 
+use clap::CommandFactory;
+use clap::error::ErrorKind;
 use hostling::Result;
 use hostling::cron::Cron;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::print;
-use crate::cli::Next;
+use crate::cli::{Cli, Next};
 
 pub fn next(arguments: Next, out: &mut impl Write) -> Result {
     let mut cron = match arguments.dialect {
@@ -20,7 +22,11 @@ pub fn next(arguments: Next, out: &mut impl Write) -> Result {
     }
     let zone = cron.zone()?;
     let after = match arguments.after {
-        Some(moment) => moment.in_zone(&zone).map_err(anyhow::Error::msg)?,
+        Some(moment) => moment.in_zone(&zone).unwrap_or_else(|problem| {
+            Cli::command()
+                .error(ErrorKind::ValueValidation, problem)
+                .exit()
+        }),
         None => Timestamp::now(),
     };
     let times: Vec<_> = cron

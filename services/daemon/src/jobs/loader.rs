@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::registry::Registry;
 use crate::process::janitor::Janitor;
-use crate::settings::daemon::Settings;
+use crate::settings::daemon::{JOB_LOADER, Settings};
 
 pub struct JobLoader {
     registry: Registry,
@@ -60,7 +60,7 @@ impl JobLoader {
 #[async_trait]
 impl BackgroundService for JobLoader {
     fn name(&self) -> String {
-        "job loader".to_owned()
+        JOB_LOADER.to_owned()
     }
 
     async fn start(&mut self, token: CancellationToken) -> Result {

@@ -3,9 +3,9 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use hostling::Host;
 use hostling::config::{Config, ConfigError};
 use hostling::throttle::Limits;
+use hostling::{Host, HostedService};
 use hostling_dashboard::Dashboard;
 use serde::Deserialize;
 
@@ -13,6 +13,9 @@ use super::job::JobSettings;
 use super::service::ServiceSettings;
 use super::store::StoreSettings;
 use super::table::Table;
+
+/// The name of the service that gives `[jobs]` to the scheduler.
+pub const JOB_LOADER: &str = "job loader";
 
 pub struct Settings {
     pub fixed: Fixed,
@@ -40,12 +43,18 @@ impl Settings {
     pub fn read(config: &Config) -> Result<Self, ConfigError> {
         Table::read(config, |table| {
             table.keep(Host::with_config(config.clone()));
-            table.keep(Dashboard::from_config(config));
+            let dashboard = table.keep(Dashboard::from_config(config)).flatten();
+            let dashboard_name = dashboard.as_ref().map(HostedService::name);
             let others = ["host", "log", "dashboard"].map(|section| table.get(section));
             table.allow("store");
             let store = table.keep(StoreSettings::read(config));
             let scheduler: Option<SchedulerSection> = table.get("scheduler");
-            let services = table.each("services", ServiceSettings::read);
+            let services = table.each("services", |name, config| {
+                if name == JOB_LOADER || dashboard_name.as_deref() == Some(name) {
+                    return Err(config.error("", "a service of the daemon's own has this name"));
+                }
+                ServiceSettings::read(name, config)
+            });
             let mut throttle_names = Vec::new();
             let throttles = table.each("throttles", |name, config| {
                 throttle_names.push(name.to_owned());

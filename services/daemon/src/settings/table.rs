@@ -7,6 +7,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub struct Table {
     config: Config,
+    /// The letters of each key that is there. Most that are asked for are not, and looking them all
+    /// up would double the start-up time of a large configuration.
+    written: Vec<String>,
     /// The keys asked for so far. At the end, any other is unknown.
     known: Vec<&'static str>,
     errors: Vec<ConfigError>,
@@ -18,9 +21,10 @@ impl Table {
         config: &Config,
         read: impl FnOnce(&mut Self) -> Option<T>,
     ) -> Result<T, ConfigError> {
-        config.entries("")?;
+        let entries = config.entries("")?;
         let mut table = Self {
             config: config.clone(),
+            written: entries.iter().map(|(key, _)| letters(key)).collect(),
             known: Vec::new(),
             errors: Vec::new(),
         };
@@ -44,12 +48,20 @@ impl Table {
     /// `None` if the key is absent, or if its value is refused.
     pub fn get<T: DeserializeOwned>(&mut self, key: &'static str) -> Option<T> {
         self.allow(key);
+        if !self.may_have(key) {
+            return None;
+        }
         self.keep(self.config.section(key)).flatten()
     }
 
     pub fn has(&mut self, key: &'static str) -> bool {
         self.allow(key);
-        !matches!(self.config.section::<Option<IgnoredAny>>(key), Ok(None))
+        self.may_have(key) && !matches!(self.config.section::<Option<IgnoredAny>>(key), Ok(None))
+    }
+
+    fn may_have(&self, key: &str) -> bool {
+        let letters = key.bytes().filter(|byte| *byte != b'_');
+        (self.written.iter()).any(|written| letters.clone().eq(written.bytes()))
     }
 
     /// Each `[KEY.NAME]` that `read` accepts, in the order written. A later layer cannot delete a
@@ -112,4 +124,9 @@ impl Table {
             self.known.push(key);
         }
     }
+}
+
+/// What all spellings of a key have in common.
+fn letters(key: &str) -> String {
+    key.to_lowercase().replace(|c: char| !c.is_alphabetic(), "")
 }

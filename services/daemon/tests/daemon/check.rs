@@ -183,3 +183,23 @@ fn a_later_layer_can_switch_off_a_job_a_trigger_or_a_service() {
     assert!(report.contains("0 services and 1 job"), "{report}");
     assert!(!report.contains("hourly"), "{report}");
 }
+
+#[test]
+fn a_key_reads_the_same_however_it_is_spelt() {
+    for key in ["starts_at", "Starts-At", "startsAt", "' STARTS_AT '"] {
+        let report = check_job(&format!("Every = '1h'\n{key} = 2100-01-01"));
+        assert!(report.contains("Fri 2100-01-01 00:00:00"), "{report}");
+    }
+}
+
+#[test]
+fn a_name_that_the_daemon_needs_for_itself_is_refused() {
+    let dashboard = "services.dashboard.command = 'true'\n";
+    Site::new(dashboard).hostling(&["check"]).success();
+    let site = Site::new(&format!(
+        "{dashboard}dashboard.listen = '127.0.0.1:0'\n\
+         services.'job loader'.command = 'true'\njobs.'a (after)'.log = 'x'"
+    ));
+    let report = site.hostling(&["check"]).failure(2);
+    assert_eq!(report.matches("the daemon").count(), 3, "{report}");
+}

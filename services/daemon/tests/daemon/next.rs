@@ -45,6 +45,8 @@ fn bad_input_exits_2_and_names_the_cause() {
             .failure(2)
             .contains("year first")
     );
+    let too_late = next("@daily", "--tz UTC --after 9999-12-31T23:00");
+    assert!(too_late.failure(2).contains("too far away"));
     let site = Site::empty();
     let mut in_no_zone = site.command(BINARY);
     in_no_zone

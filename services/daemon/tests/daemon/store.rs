@@ -72,7 +72,7 @@ fn a_pause_and_a_queued_run_wait_in_the_store_for_the_next_daemon() {
         site.hostling(&["pause", "a", "--json"]).json()["paused"],
         true
     );
-    site.hostling(&["trigger", "a", "--data", r#"{"asked":1}"#])
+    site.hostling(&["trigger", "a", "--data", "\u{feff}{\"asked\":1}\r"])
         .success();
 
     let daemon = site.start();
