@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use futures_util::future::join_all;
+use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -52,7 +53,7 @@ pub(super) async fn start(caller: &Caller, lanes: &Lanes, phase: Phase, limit: &
     }
     let lanes = lanes.iter().map(|nodes| with_method(nodes.iter(), phase));
     let lanes = lanes.filter(|nodes| !nodes.is_empty()).zip(Baton::relay());
-    join_all(lanes.map(|(nodes, baton)| start_lane(caller, nodes, phase, limit, baton))).await;
+    side_by_side(lanes.map(|(nodes, baton)| start_lane(caller, nodes, phase, limit, baton))).await;
 }
 
 async fn start_lane(
@@ -93,7 +94,8 @@ pub(super) async fn stop(caller: &Caller, lanes: &Lanes, phase: Phase, deadline:
     let lanes = lanes.iter().rev();
     let lanes = lanes.map(|nodes| with_method(nodes.iter().rev(), phase));
     let lanes = lanes.filter(|nodes| !nodes.is_empty()).zip(Baton::relay());
-    join_all(lanes.map(|(nodes, baton)| stop_lane(caller, nodes, phase, deadline, baton))).await;
+    side_by_side(lanes.map(|(nodes, baton)| stop_lane(caller, nodes, phase, deadline, baton)))
+        .await;
 }
 
 /// By when a service's three stop calls have ended, however late each is.
@@ -160,7 +162,12 @@ async fn last_chance(caller: &Caller, nodes: Vec<Arc<Node>>, phase: Phase) {
             }
         }
     });
-    join_all(lanes).await;
+    side_by_side(lanes).await;
+}
+
+/// Under tokio's budget, each poll would end 128 of the lanes and wake all the others in vain.
+async fn side_by_side(lanes: impl Iterator<Item = impl Future<Output = ()>>) {
+    unconstrained(join_all(lanes)).await;
 }
 
 fn with_method<'a>(nodes: impl Iterator<Item = &'a Arc<Node>>, phase: Phase) -> Vec<Arc<Node>> {
