@@ -105,13 +105,13 @@ pub struct Failure {
 
 impl Failure {
     pub(super) fn new(
-        service: &Arc<str>,
+        service: &str,
         phase: Phase,
         kind: FailureKind,
         error: anyhow::Error,
     ) -> Self {
         Self {
-            service: service.clone(),
+            service: service.into(),
             phase,
             kind,
             error: Arc::new(error),
@@ -120,7 +120,7 @@ impl Failure {
     }
 
     pub(super) fn setup(service: &str, error: anyhow::Error) -> Self {
-        Self::new(&service.into(), Phase::Setup, FailureKind::Error, error)
+        Self::new(service, Phase::Setup, FailureKind::Error, error)
     }
 
     pub(super) fn mark_aborted(&mut self) {

@@ -141,7 +141,7 @@ impl Node {
 
     fn build_under(parent: Weak<Self>, id: u64, spec: Spec, origin: Origin) -> Arc<Self> {
         let Spec { name, settings, .. } = &spec;
-        let name = Arc::from(name.as_str());
+        let name = Box::from(name.as_str());
         let stop_timeout = settings.stop_timeout;
         Arc::new_cyclic(|this| {
             let mut state = State::default();
@@ -182,7 +182,7 @@ impl Node {
         })
     }
 
-    pub(super) fn name(&self) -> &Arc<str> {
+    pub(super) fn name(&self) -> &str {
         &self.record.name
     }
 
@@ -210,9 +210,9 @@ impl Node {
     /// says which service wrote each.
     pub(super) fn span(&self) -> Span {
         if self.is_foundation() {
-            tracing::debug_span!("service", name = &**self.name())
+            tracing::debug_span!("service", name = self.name())
         } else {
-            tracing::error_span!("service", name = &**self.name())
+            tracing::error_span!("service", name = self.name())
         }
     }
 
@@ -293,7 +293,7 @@ impl Node {
     /// Records and logs a failure.
     pub(super) fn note(&self, failure: &Failure) {
         let summary = failure.summary();
-        let service = &**self.name();
+        let service = self.name();
         tracing::error!(parent: None, service, error = summary, "service failed");
         self.record.note_failure(summary);
     }

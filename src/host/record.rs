@@ -60,7 +60,7 @@ pub struct ServiceSnapshot {
 pub(super) struct Record {
     /// Ascends in the order added. Those under a supervisor share its number.
     pub(super) id: u64,
-    pub(super) name: Arc<str>,
+    pub(super) name: Box<str>,
     children: Box<[Arc<Record>]>,
     pub(super) status: Mutex<Status>,
 }
@@ -75,7 +75,7 @@ pub(super) struct Status {
 }
 
 impl Record {
-    pub(super) fn new(id: u64, name: Arc<str>, children: Box<[Arc<Record>]>) -> Arc<Self> {
+    pub(super) fn new(id: u64, name: Box<str>, children: Box<[Arc<Record>]>) -> Arc<Self> {
         Arc::new(Self {
             id,
             name,

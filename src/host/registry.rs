@@ -75,18 +75,18 @@ impl Names {
         let hash = self.hasher.hash_one(name);
         let found = self
             .table
-            .find(hash, |(its, node)| *its == hash && **node.name() == *name);
+            .find(hash, |(its, node)| *its == hash && node.name() == name);
         found.map(|(_, node)| node)
     }
 
     fn insert(&mut self, node: &Arc<Node>) {
-        let hash = self.hasher.hash_one(&**node.name());
+        let hash = self.hasher.hash_one(node.name());
         self.table
             .insert_unique(hash, (hash, node.clone()), |(hash, _)| *hash);
     }
 
     fn remove(&mut self, node: &Arc<Node>) {
-        let hash = self.hasher.hash_one(&**node.name());
+        let hash = self.hasher.hash_one(node.name());
         if let Ok(entry) = self.table.find_entry(hash, |(_, it)| Arc::ptr_eq(it, node)) {
             entry.remove();
         }
@@ -153,7 +153,7 @@ impl Registry {
             tree.roots.remove(position);
             root.visit(&mut |node| {
                 tree.by_name.remove(node);
-                tree.repeats.remove(&**node.name());
+                tree.repeats.remove(node.name());
             });
             self.context.health().hide(position);
         }

@@ -182,19 +182,7 @@ impl<S: BackgroundService + ?Sized> BackgroundService for Box<S> {
 
 /// A type's name without its paths: `Pool<Postgres>` for `app::Pool<sqlx::Postgres>`.
 pub(crate) fn short_type_name<T: ?Sized>() -> String {
-    let mut short = String::with_capacity(32);
-    // Where the path that is being read begins in `short`.
-    let mut path = 0;
-    for character in std::any::type_name::<T>().chars() {
-        if character == ':' {
-            short.truncate(path);
-            continue;
-        }
-        short.push(character);
-        // A type that is declared in an async function has `{{closure}}` in its path.
-        if !character.is_alphanumeric() && !matches!(character, '_' | '{' | '}') {
-            path = short.len();
-        }
-    }
-    short
+    let ends_path = |c| matches!(c, '<' | '>' | '(' | ')' | '[' | ']' | ',' | ';' | '&' | ' ');
+    let paths = std::any::type_name::<T>().split_inclusive(ends_path);
+    paths.filter_map(|path| path.rsplit(':').next()).collect()
 }

@@ -68,7 +68,7 @@ fn respond(registry: &Arc<Registry>, tree: &mut Tree, mut node: Arc<Node>, mut f
             Policy::Restart(restart) => match restart_delay(&node, &restart, &failure) {
                 Ok(delay) => return restart_after(registry, tree, &node, delay),
                 Err(reason) => {
-                    tracing::error!(parent: None, service = &**node.name(), reason, "not restarting");
+                    tracing::error!(parent: None, service = node.name(), reason, "not restarting");
                     failure.mark_escalated(reason);
                 }
             },
@@ -96,7 +96,7 @@ fn restart_delay(node: &Node, restart: &Restart, failure: &Failure) -> Result<Du
 }
 
 fn restart_after(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>, delay: Duration) {
-    tracing::warn!(parent: None, service = &**node.name(), ?delay, "restarting");
+    tracing::warn!(parent: None, service = node.name(), ?delay, "restarting");
     let parent = node.parent.upgrade();
     let affected = match parent.as_deref().map(|parent| &parent.role) {
         Some(Role::Supervisor(strategy, siblings)) => {
