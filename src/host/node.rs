@@ -207,12 +207,12 @@ impl Node {
     }
 
     /// A user's service has its span at the highest level, so that a log of only warnings still
-    /// says which service wrote each.
+    /// says which service wrote each. The field is not `name`, which JSON logs use for the span's.
     pub(super) fn span(&self) -> Span {
         if self.is_foundation() {
-            tracing::debug_span!("service", name = self.name())
+            tracing::debug_span!("service", id = self.name())
         } else {
-            tracing::error_span!("service", name = self.name())
+            tracing::error_span!("service", id = self.name())
         }
     }
 

@@ -56,3 +56,16 @@ fn each_line_about_a_service_names_it_once_at_any_level() {
         }
     }
 }
+
+#[test]
+fn a_json_line_keeps_the_name_of_its_service() {
+    fn main() -> Result<()> {
+        let mut host = Host::with_config("log.format = 'json'".parse()?)?;
+        host.add_hosted_service(service_fn("poller", |_| complain()));
+        Ok(host.run_blocking()?)
+    }
+    let test = "logs::a_json_line_keeps_the_name_of_its_service";
+    let line = child::spawn(test, &[], main).expect("complaint");
+    let event: serde_json::Value = serde_json::from_str(&line).unwrap();
+    assert_eq!(event["span"]["id"], "poller");
+}

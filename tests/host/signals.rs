@@ -35,7 +35,7 @@ fn a_crashed_service_exits_non_zero_and_says_why() {
     assert!(
         program
             .expect("about to fail")
-            .contains(r#"service{name="billing"}"#)
+            .contains(r#"service{id="billing"}"#)
     );
     assert!(program.expect("ERROR").contains("saving: disk full"));
     program.expect("Error: billing failed in execute: saving: disk full");
