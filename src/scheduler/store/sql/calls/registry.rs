@@ -91,7 +91,7 @@ pub(crate) async fn remove_job(shared: &Shared, key: &JobKey) -> Result {
     }
     tx.run(sql("DELETE FROM hostling_job WHERE id = $1").bind(id))
         .await?;
-    tx.hint(Hint::Anything).await?;
+    tx.hint(Hint::Anything);
     tx.commit().await?;
     shared.catalog.withdraw(key);
     shared.holdings.remove_job(key);
@@ -125,7 +125,7 @@ pub(crate) async fn put_trigger(
         _ => Ok(()),
     }?;
     let armed = triggers::put(&mut tx, changes, existing).await?;
-    tx.hint(Hint::Anything).await?;
+    tx.hint(Hint::Anything);
     tx.commit().await?;
     announce(shared, armed);
     Ok(())
@@ -183,7 +183,7 @@ pub(crate) async fn set_paused(shared: &Shared, scope: &Scope, paused: bool) -> 
             found.ok_or_else(|| SchedulerError::UnknownTrigger(key.clone(), name.clone()))?;
         }
     }
-    tx.hint(Hint::Anything).await?;
+    tx.hint(Hint::Anything);
     tx.commit().await?;
     shared.signals.raise(Want::Anything);
     Ok(())

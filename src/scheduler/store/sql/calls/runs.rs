@@ -34,7 +34,8 @@ pub(crate) async fn enqueue(shared: &Shared, requests: &[RunRequest]) -> Result<
     let runs = requests.iter().map(row_of).collect();
     let mut tx = shared.pool.write().await?;
     let now = tx.now;
-    let answers = add(shared, &mut *tx, requests, runs, now).await?;
+    let answers = add(&mut *tx, requests, runs, now).await?;
+    tx.hint(Hint::Runs);
     tx.commit().await?;
     shared.signals.raise(Want::Runs);
 
@@ -63,7 +64,8 @@ pub(crate) async fn enqueue_in(
     let now = link.now().await?;
     link.join_writers().await?;
     let runs = requests.iter().map(row_of).collect();
-    let answers = add(shared, link, requests, runs, now).await?;
+    let answers = add(link, requests, runs, now).await?;
+    shared.database.hint(link, Hint::Runs).await?;
     Ok((answers.iter().map(|it| RunId::stored(it.id.unsigned_abs()))).collect())
 }
 
@@ -86,7 +88,6 @@ fn row_of(request: &RunRequest) -> RunRow {
 }
 
 async fn add(
-    shared: &Shared,
     link: &mut dyn Link,
     requests: &[RunRequest],
     runs: Vec<RunRow>,
@@ -111,7 +112,6 @@ async fn add(
         ..run
     }));
     run::add(link, &runs).await?;
-    shared.database.hint(link, Hint::Runs).await?;
     Ok(answers)
 }
 
@@ -189,7 +189,7 @@ pub(crate) async fn interrupt(shared: &Shared, target: Target) -> Result<usize> 
     );
     let mark = mark.bind(INTERRUPTED).bind(lane::CLAIMED).bind(own_lane);
     let elsewhere = tx.rows(mark.bind(job).bind(run)).await?.len();
-    tx.hint(Hint::Anything).await?;
+    tx.hint(Hint::Anything);
     tx.commit().await?;
     let here = shared.holdings.interrupt(|run| match &target {
         Target::Job(key) => run.job().key == *key,
@@ -222,7 +222,7 @@ pub(crate) async fn retry(shared: &Shared, run: RunId) -> Result<RunHandle> {
     run::add(&mut *tx, &[again]).await?;
     tx.run(sql("DELETE FROM hostling_outcome WHERE run_id = $1").bind(id))
         .await?;
-    tx.hint(Hint::Runs).await?;
+    tx.hint(Hint::Runs);
     let now = tx.now;
     tx.commit().await?;
     shared.outcomes.forget(id);

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::link::{Link, Purpose, Site, Source, failure};
+use super::link::{Dialect, Link, Purpose, Site, Source, failure};
 use super::schema;
 use crate::scheduler::error::{Result, SchedulerError};
 use crate::scheduler::store::settings::Settings;
@@ -17,7 +17,7 @@ use crate::scheduler::store::settings::Settings;
 pub(crate) const HINT_GAP: Duration = Duration::from_millis(5);
 
 /// What other processes should look at now, and would otherwise find at their next poll.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Hint {
     Runs,
     Anything,
@@ -91,17 +91,25 @@ impl Database {
         }
     }
 
-    /// Sends the hint when the link's transaction commits.
+    /// Sends the hint when a user's transaction commits.
     pub(crate) async fn hint(&self, link: &mut dyn Link, hint: Hint) -> Result {
-        {
-            let (last, now) = (&mut self.last_hints.lock()[hint as usize], Instant::now());
-            if last.is_some_and(|last| now < last + HINT_GAP) {
-                return Ok(());
-            }
-            *last = Some(now);
+        match self.notify(link.dialect(), hint).as_str() {
+            "" => Ok(()),
+            notify => link.script(notify).await,
         }
-        let message = format!("{hint:?} {}", self.signature);
-        link.notify(self.open().await?, &message).await
+    }
+
+    /// The statement that sends the hint. It is empty if one like it has just been sent.
+    pub(super) fn notify(&self, dialect: &Dialect, hint: Hint) -> String {
+        let (last, now) = (&mut self.last_hints.lock()[hint as usize], Instant::now());
+        match self.channel.get() {
+            Some(channel) if last.is_none_or(|last| last + HINT_GAP <= now) => {
+                *last = Some(now);
+                let message = format!("{hint:?} {}", self.signature);
+                (dialect.notify.replace("{channel}", channel)).replace("{message}", &message)
+            }
+            _ => String::new(),
+        }
     }
 
     /// Passes on other processes' hints until the connection is lost.

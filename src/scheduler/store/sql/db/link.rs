@@ -24,6 +24,8 @@ pub(crate) struct Dialect {
     pub(crate) skip_locked: &'static str,
     /// A condition on `hostling_run`: the first `$3` runs of each lane in the list `$2`.
     pub(crate) heads_of_lanes: &'static str,
+    /// Tells those who listen, when the transaction commits. Empty if the database cannot.
+    pub(super) notify: &'static str,
     /// Gives a row if the store's tables are there.
     pub(super) find_store: &'static str,
     /// Keeps others from migrating until the transaction ends.
@@ -67,7 +69,8 @@ impl Counter {
 pub(crate) trait Link: Send {
     fn dialect(&self) -> &'static Dialect;
     async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>>;
-    async fn insert(&mut self, batch: Batch) -> Result<Vec<Row>>;
+    /// Use `insert`, which spares an empty batch the round trip.
+    async fn send_batch(&mut self, batch: Batch) -> Result<Vec<Row>>;
     /// Runs statements that have no parameters.
     async fn script(&mut self, text: &str) -> Result;
     /// Sets up a new connection, once the store is known to be one that may be touched.
@@ -76,22 +79,36 @@ pub(crate) trait Link: Send {
     /// without one until it writes.
     async fn begin(&mut self, purpose: Purpose) -> Result<Timestamp>;
     async fn now(&mut self) -> Result<Timestamp>;
+    /// Use `new_ids`, likewise.
+    async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>>;
+    async fn close(self: Box<Self>);
+}
+
+impl dyn Link + '_ {
+    pub(crate) async fn insert(&mut self, batch: Batch) -> Result<Vec<Row>> {
+        match batch.len() {
+            0 => Ok(Vec::new()),
+            _ => self.send_batch(batch).await,
+        }
+    }
+
+    /// In ascending order. The transaction must be writing.
+    pub(crate) async fn new_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
+        match count {
+            0 => Ok(Vec::new()),
+            _ => self.draw_ids(counter, count).await,
+        }
+    }
+
     /// Makes a user's transaction a writing one before it reads here, if there is one writer. It
     /// could not become one afterwards if another had written in between.
-    async fn join_writers(&mut self) -> Result {
+    pub(crate) async fn join_writers(&mut self) -> Result {
         if self.dialect().has_one_writer {
             self.script("DELETE FROM hostling_meta WHERE false").await?;
         }
         Ok(())
     }
-    /// In ascending order. The transaction must be writing.
-    async fn new_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>>;
-    /// Tells those who listen when the transaction commits, if the database can.
-    async fn notify(&mut self, channel: &str, message: &str) -> Result;
-    async fn close(self: Box<Self>);
-}
 
-impl dyn Link + '_ {
     pub(crate) async fn row(&mut self, statement: Statement) -> Result<Option<Row>> {
         Ok(self.rows(statement).await?.pop())
     }

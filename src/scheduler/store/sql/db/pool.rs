@@ -67,6 +67,7 @@ impl Pool {
             loan: Some(loan),
             now,
             read_at: Instant::now(),
+            hint: None,
         })
     }
 
@@ -108,6 +109,7 @@ pub(crate) struct Tx {
     /// The database's time when the transaction began, or began to write.
     pub(crate) now: Timestamp,
     read_at: Instant,
+    hint: Option<Hint>,
 }
 
 struct Loan {
@@ -144,14 +146,16 @@ impl Tx {
         alarm::deadline(self.read_at, left.unwrap_or_default())
     }
 
-    pub(crate) async fn hint(&mut self, hint: Hint) -> Result {
-        let database = self.pool.database.clone();
-        database.hint(&mut **self, hint).await
+    /// Has the commit carry the hint.
+    pub(crate) fn hint(&mut self, hint: Hint) {
+        self.hint = self.hint.max(Some(hint));
     }
 
     pub(crate) async fn commit(mut self) -> Result {
         if self.loan().is_open {
-            self.script("COMMIT").await?;
+            let notify = (self.hint).map(|hint| self.pool.database.notify(self.dialect(), hint));
+            self.script(&(notify.unwrap_or_default() + "COMMIT"))
+                .await?;
             self.loan().is_open = false;
         }
         Ok(())

@@ -14,7 +14,7 @@ use sqlx::{
 };
 
 use super::link::{Counter, Dialect, Link, Purpose, Site, Source, failure, patiently};
-use super::statement::{Batch, Cells, Parameter, Row, Statement, Value, sql};
+use super::statement::{Batch, Cells, Parameter, Row, Statement, Value};
 use crate::scheduler::error::Result;
 
 static DIALECT: Dialect = Dialect {
@@ -25,6 +25,7 @@ static DIALECT: Dialect = Dialect {
         SELECT head.ctid FROM unnest($2) AS wanted (lane), LATERAL (
             SELECT ctid FROM hostling_run WHERE lane = wanted.lane ORDER BY id LIMIT $3
         ) AS head))",
+    notify: "NOTIFY {channel}, '{message}';",
     find_store: "SELECT 1::bigint FROM pg_tables
         WHERE schemaname = current_schema() AND tablename = 'hostling_meta'",
     // The number spells "hostling".
@@ -129,18 +130,9 @@ impl Link for PgConnection {
         fetch(self, statement.parameters.into_iter().fold(query, bind)).await
     }
 
-    async fn insert(&mut self, batch: Batch) -> Result<Vec<Row>> {
-        if batch.len() == 0 {
-            return Ok(Vec::new());
-        }
-        let arrays = (1..=batch.columns.len()).map(|number| format!("unnest(${number})"));
-        let query = sqlx::query(AssertSqlSafe(format!(
-            "INSERT INTO {} ({}) SELECT {} {}",
-            batch.table,
-            batch.names.join(", "),
-            arrays.collect::<Vec<_>>().join(", "),
-            batch.clauses,
-        )));
+    async fn send_batch(&mut self, batch: Batch) -> Result<Vec<Row>> {
+        let text = batch.text(|index| format!("unnest(${})", index + 1), "");
+        let query = sqlx::query(AssertSqlSafe(text));
         let columns = batch.columns.into_iter().map(Parameter::List);
         fetch(self, columns.fold(query, bind)).await
     }
@@ -177,20 +169,11 @@ impl Link for PgConnection {
         time(patiently(self.fetch_one(NOW)).await?)
     }
 
-    async fn new_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
-        if count == 0 {
-            return Ok(Vec::new());
-        }
+    async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
         let name = counter.name();
         let text = format!("SELECT ARRAY(SELECT nextval('{name}') FROM generate_series(1, $1))");
         let query = sqlx::query_scalar(AssertSqlSafe(text)).bind(count as i64);
         patiently(query.fetch_one(self)).await
-    }
-
-    async fn notify(&mut self, channel: &str, message: &str) -> Result {
-        let notify = sql("SELECT 1::bigint FROM pg_notify($1, $2)");
-        self.rows(notify.bind(channel).bind(message)).await?;
-        Ok(())
     }
 
     async fn close(self: Box<Self>) {

@@ -24,6 +24,7 @@ static DIALECT: Dialect = Dialect {
         SELECT head.lane, head.id FROM json_each($2) AS wanted CROSS JOIN hostling_run AS head
         WHERE head.lane = wanted.value AND head.id IN (
             SELECT id FROM hostling_run WHERE lane = wanted.value ORDER BY id LIMIT $3))",
+    notify: "",
     find_store: "SELECT 1 FROM sqlite_schema WHERE name = 'hostling_meta'",
     lock_schema: "",
     schema_words: [
@@ -107,19 +108,10 @@ impl Link for SqliteConnection {
         fetch(self, query).await
     }
 
-    async fn insert(&mut self, batch: Batch) -> Result<Vec<Row>> {
-        if batch.len() == 0 {
-            return Ok(Vec::new());
-        }
-        let values = (0..batch.columns.len()).map(|index| format!("value ->> {index}"));
+    async fn send_batch(&mut self, batch: Batch) -> Result<Vec<Row>> {
         // Without a `WHERE`, an `ON CONFLICT` would be read as a join's `ON`.
-        let text = format!(
-            "INSERT INTO {} ({}) SELECT {} FROM jsonb_each($1) WHERE true {}",
-            batch.table,
-            batch.names.join(", "),
-            values.collect::<Vec<_>>().join(", "),
-            batch.clauses,
-        );
+        let source = "FROM jsonb_each($1) WHERE true";
+        let text = batch.text(|index| format!("value ->> {index}"), source);
         let cell = |column: &Cells, row: usize| match column {
             Cells::Ints(cells) => serde_json::json!(cells[row]),
             Cells::Texts(cells) => serde_json::json!(cells[row]),
@@ -151,10 +143,7 @@ impl Link for SqliteConnection {
         Timestamp::from_microsecond(Timestamp::now().as_microsecond()).map_err(failure)
     }
 
-    async fn new_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
-        if count == 0 {
-            return Ok(Vec::new());
-        }
+    async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
         let take =
             sql("UPDATE hostling_meta SET value = value + $2 WHERE name = $1 RETURNING value");
         let mut taken = self.rows(take.bind(counter.name()).bind(count)).await?;
@@ -163,10 +152,6 @@ impl Link for SqliteConnection {
             .ok_or_else(|| failure("a counter is missing"))?
             .int();
         Ok((last + 1 - count as i64..=last).collect())
-    }
-
-    async fn notify(&mut self, _: &str, _: &str) -> Result {
-        Ok(())
     }
 
     async fn close(self: Box<Self>) {

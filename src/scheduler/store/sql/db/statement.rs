@@ -124,10 +124,10 @@ pub(crate) struct Insert<'a, T> {
 /// Rows to insert, column by column.
 #[derive(Debug)]
 pub(crate) struct Batch {
-    pub(super) table: &'static str,
-    pub(super) names: Vec<&'static str>,
+    table: &'static str,
+    names: Vec<&'static str>,
     pub(super) columns: Vec<Cells>,
-    pub(super) clauses: &'static str,
+    clauses: &'static str,
 }
 
 pub(crate) fn insert<'a, T>(table: &'static str, items: &'a [T]) -> Insert<'a, T> {
@@ -164,6 +164,14 @@ impl<'a, T> Insert<'a, T> {
 }
 
 impl Batch {
+    /// The statement. `value` spells the column of that index, and `source` what they come from.
+    pub(super) fn text(&self, value: impl Fn(usize) -> String, source: &str) -> String {
+        let Self { table, clauses, .. } = self;
+        let names = self.names.join(", ");
+        let values = Vec::from_iter((0..self.names.len()).map(value)).join(", ");
+        format!("INSERT INTO {table} ({names}) SELECT {values} {source} {clauses}")
+    }
+
     pub(super) fn len(&self) -> usize {
         self.columns.first().map_or(0, Cells::len)
     }

@@ -183,7 +183,7 @@ pub(super) async fn settle(
     let node = shared.lease.node().unwrap_or_default();
     history.save(&mut tx, node).await?;
     if requeued.iter().any(|run| run.wait == Wait::Nothing) {
-        tx.hint(Hint::Runs).await?;
+        tx.hint(Hint::Runs);
     }
     let retries = requeued.iter().filter_map(|run| run.wait.until());
     let due = retries.chain(next_tick).min().map(|time| tx.instant(time));

@@ -93,8 +93,8 @@ async fn clear_up_after(tx: &mut Tx, node: i64) -> Result {
         .await?;
     tx.run(sql("DELETE FROM hostling_hold WHERE node_id = $1").bind(node))
         .await?;
-    tx.run(sql(NOTE_DEPARTURE)).await?;
-    tx.hint(Hint::Anything).await
+    tx.hint(Hint::Anything);
+    tx.run(sql(NOTE_DEPARTURE)).await
 }
 
 /// Deletes a batch of what has expired, and says whether there may be more.

@@ -151,7 +151,7 @@ impl Volley {
             let triggers = || self.replacing.iter().copied();
             tx.run(drop.list(triggers()).bind(lane::CLAIMED)).await?;
             tx.run(stop.list(triggers()).bind(REPLACED)).await?;
-            tx.hint(Hint::Anything).await?;
+            tx.hint(Hint::Anything);
         }
         let ids = tx.new_ids(Counter::Runs, self.runs.len()).await?;
         (self.runs.iter_mut().zip(ids)).for_each(|(run, id)| run.id = id);
