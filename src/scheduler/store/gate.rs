@@ -1,5 +1,4 @@
 //! Limits that hold across a cluster. Singletons and cluster-wide throttles are built on them.
-#![cfg_attr(not(any(feature = "sqlite", feature = "postgres")), allow(dead_code))]
 
 use std::any::Any;
 use std::time::Duration;
@@ -10,6 +9,10 @@ use crate::throttle::rate::Bucket;
 
 /// What a gate enforces. Each caller brings it, so a deploy can change it.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(
+    not(any(feature = "sqlite", feature = "postgres")),
+    expect(dead_code, reason = "only a database reads it")
+)]
 pub(crate) struct Rule {
     /// How many holds there may be at once.
     pub(crate) limit: Option<u32>,
