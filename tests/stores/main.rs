@@ -16,8 +16,12 @@ mod opening;
 mod outages;
 #[cfg(unix)]
 mod pgbouncer;
+#[cfg(unix)]
+mod server;
 mod sharing;
 mod support;
+#[cfg(unix)]
+mod tls;
 mod transactions;
 
 conformance::suite!(memory, crate::fixture::Fixture::memory());

@@ -3,7 +3,7 @@
 //! Everything is done inside a transaction, and settings are local to it, so a pooler may hand the
 //! server's connection to someone else in between.
 
-use std::fmt;
+use std::{fmt, io};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -100,7 +100,7 @@ impl fmt::Debug for Server {
 impl Source for Server {
     async fn connect(&self, _: Site<'_>) -> Result<Box<dyn Link>> {
         Ok(Box::new(match self {
-            Self::At(options) => patiently(options.connect()).await?,
+            Self::At(options) => patiently(connect(options)).await?,
             Self::Behind(pool) => patiently(pool.acquire()).await?.detach(),
         }))
     }
@@ -179,6 +179,17 @@ impl Link for PgConnection {
     async fn close(self: Box<Self>) {
         _ = Connection::close(*self).await;
     }
+}
+
+/// sqlx does not say what it could not find.
+async fn connect(options: &PgConnectOptions) -> sqlx::Result<PgConnection> {
+    options.connect().await.map_err(|error| match error {
+        sqlx::Error::Io(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            let problem = "its socket, `sslrootcert`, `sslcert` or `sslkey` file does not exist";
+            io::Error::new(cause.kind(), problem).into()
+        }
+        other => other,
+    })
 }
 
 type Query = sqlx::query::Query<'static, Postgres, PgArguments>;

@@ -1,0 +1,45 @@
+//! A PostgreSQL of one test's own, which it may restart.
+
+use std::process::Command;
+
+use hostling::Result;
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/postgres");
+
+pub struct Server {
+    pub folder: String,
+}
+
+impl Server {
+    pub fn start() -> Result<Self> {
+        let output = Command::new(SCRIPT).arg("start").output()?;
+        anyhow::ensure!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        let folder = String::from_utf8(output.stdout)?.trim().into();
+        Ok(Self { folder })
+    }
+
+    pub fn url(&self) -> Result<String> {
+        let url = std::fs::read_to_string(format!("{}/url", self.folder))?;
+        Ok(url.trim().into())
+    }
+
+    pub fn tell(&self, verb: &str) -> Result {
+        anyhow::ensure!(
+            Command::new(SCRIPT)
+                .args([verb, &self.folder])
+                .status()?
+                .success()
+        );
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.tell("stop");
+    }
+}

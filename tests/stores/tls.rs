@@ -1,0 +1,48 @@
+//! A PostgreSQL that accepts only TLS, with a self-signed certificate.
+
+use hostling::Result;
+use hostling::scheduler::Outcome;
+
+use crate::conformance::rig::{PATIENCE, idle};
+use crate::fixture::Fixture;
+use crate::server::Server;
+use crate::support::{eventually, message};
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL and openssl: run scripts/test"]
+async fn a_node_works_over_tls_and_checks_the_server_if_told_to() -> Result {
+    let server = Server::start()?;
+    server.tell("secure")?;
+    let (url, folder) = (server.url()?, &server.folder);
+    let verified = format!("{url}?sslmode=verify-full&sslrootcert={folder}/server.crt");
+    for url in [
+        url.clone(),
+        format!("{url}?sslmode=require"),
+        verified.clone(),
+    ] {
+        tokio::time::timeout(PATIENCE, run_and_listen(Fixture::at(url))).await??;
+    }
+    for (url, cause) in [
+        (format!("{url}?sslmode=disable"), "pg_hba.conf"),
+        (format!("{url}?sslmode=verify-full"), "UnknownIssuer"),
+        (verified.replace("server.crt", "missing"), "`sslrootcert`"),
+        (
+            verified.replace("127.0.0.1", "localhost"),
+            "not valid for name",
+        ),
+    ] {
+        let refusal = message(Fixture::at(url).client().overview().await.unwrap_err());
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+    Ok(())
+}
+
+async fn run_and_listen(fixture: Fixture) -> Result {
+    let node = fixture.node([idle("a")]).await?;
+    let run = fixture.client().enqueue("a").await?;
+    assert_eq!(run.outcome().await?, Outcome::Succeeded);
+    // Polling would hide a listener that cannot connect.
+    let listeners = "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'";
+    eventually(async || Ok(fixture.number(listeners).await > 0)).await?;
+    Ok(node.host.stop().await?)
+}
