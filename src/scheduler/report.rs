@@ -47,9 +47,10 @@ impl Reporter {
         tracing::warn!(target: TARGET, job, trigger, %since, runs, "missed ticks");
     }
 
+    /// Its level is `error` so that whichever lines of a job are shown name the job.
     pub(crate) fn span(&self, run: &Run) -> tracing::Span {
         let (job, id) = (run.job().key.as_str(), run.ticket.id);
-        tracing::info_span!(target: TARGET, parent: None, "run", job, %id)
+        tracing::error_span!(target: TARGET, parent: None, "run", job, %id)
     }
 
     pub(crate) fn started(&self, run: &Run) {
@@ -61,7 +62,7 @@ impl Reporter {
             });
     }
 
-    /// Names the job itself, because a level that lets a failure through may hide the span.
+    /// Names the job itself, for subscribers that show no spans.
     pub(crate) fn log_ending(&self, run: &Run, ending: &Ending) {
         let (job, attempt, took) = (run.job().key.as_str(), run.ticket.attempt, ending.duration);
         let error = match &ending.outcome {
