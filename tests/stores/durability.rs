@@ -19,6 +19,7 @@ on_both_databases!(
     an_at_most_once_run_that_was_cut_off_is_kept_as_failed,
     an_outcome_outlasts_its_history,
     what_has_expired_is_pruned,
+    pruning_goes_on_until_nothing_expired_is_left,
     a_store_of_schema_version_1_opens_and_carries_on,
 );
 
@@ -207,6 +208,20 @@ async fn what_has_expired_is_pruned(fixture: &Fixture) -> Result {
     let kept = Vec::from_iter(failed.iter().map(|run| run.last_attempt.id));
     assert_eq!(failed[0].last_attempt.trigger.as_deref(), Some("once"));
     assert_eq!(kept[1..], [runs[1].id(), runs[0].id()]);
+    Ok(())
+}
+
+async fn pruning_goes_on_until_nothing_expired_is_left(fixture: &Fixture) -> Result {
+    let client = fixture.client();
+    client.add_job(JobSpec::for_handler("a", "a")).await?;
+    let keyed = |n: u32| RunRequest::new("a").idempotency_key(n.to_string());
+    client.enqueue_many((0..10_000).map(keyed)).await?;
+    let age = "UPDATE hostling_key SET expires_at = run_id WHERE key <> '7'";
+    fixture.execute(age).await;
+    let _node = fixture.node([]).await?;
+    let keys = "SELECT count(*) FROM hostling_key";
+    eventually(async || Ok(fixture.number(keys).await == 1)).await?;
+    assert!(client.enqueue(keyed(7)).await?.is_duplicate());
     Ok(())
 }
 

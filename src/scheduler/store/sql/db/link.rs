@@ -20,8 +20,9 @@ pub(crate) struct Dialect {
     pub(super) has_one_writer: bool,
     /// Ends a `SELECT` that locks its rows.
     pub(crate) for_update: &'static str,
-    /// The same, but it leaves out the rows that others have locked.
-    pub(crate) skip_locked: &'static str,
+    /// A condition on `{table}`: about `$2` rows that expired before `$1`. It leaves out locked ones,
+    /// since a user's transaction may hold a key for as long as it likes.
+    pub(crate) first_expired: &'static str,
     /// A condition on `hostling_run`: the first `$3` runs of each lane in the list `$2`.
     pub(crate) heads_of_lanes: &'static str,
     /// Tells those who listen, when the transaction commits. Empty if the database cannot.

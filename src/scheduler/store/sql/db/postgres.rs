@@ -20,7 +20,9 @@ use crate::scheduler::error::Result;
 static DIALECT: Dialect = Dialect {
     has_one_writer: false,
     for_update: "FOR UPDATE",
-    skip_locked: "FOR UPDATE SKIP LOCKED",
+    first_expired: "ctid = ANY(ARRAY(
+        SELECT ctid FROM {table} WHERE expires_at < $1 ORDER BY expires_at LIMIT $2
+        FOR UPDATE SKIP LOCKED))",
     heads_of_lanes: "ctid = ANY(ARRAY(
         SELECT head.ctid FROM unnest($2) AS wanted (lane), LATERAL (
             SELECT ctid FROM hostling_run WHERE lane = wanted.lane ORDER BY id LIMIT $3

@@ -19,7 +19,8 @@ use crate::scheduler::error::Result;
 static DIALECT: Dialect = Dialect {
     has_one_writer: true,
     for_update: "",
-    skip_locked: "",
+    first_expired: "expires_at IN (
+        SELECT expires_at FROM {table} WHERE expires_at < $1 ORDER BY expires_at LIMIT $2)",
     heads_of_lanes: "(lane, id) IN (
         SELECT head.lane, head.id FROM json_each($2) AS wanted CROSS JOIN hostling_run AS head
         WHERE head.lane = wanted.value AND head.id IN (

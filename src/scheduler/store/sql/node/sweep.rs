@@ -100,21 +100,13 @@ async fn clear_up_after(tx: &mut Tx, node: i64) -> Result {
 /// Deletes a batch of what has expired, and says whether there may be more.
 pub(super) async fn prune(pool: &Arc<Pool>) -> Result<bool> {
     let mut tx = pool.write().await?;
-    let (now, skip_locked) = (tx.now, tx.dialect().skip_locked);
-    let mut has_more = false;
-    for (table, key) in [
-        ("hostling_key", "job_id, key"),
-        ("hostling_outcome", "run_id"),
-        ("hostling_failed", "run_id"),
-    ] {
-        // A user's transaction may hold a key for as long as it likes.
+    let (now, mut has_more) = (tx.now, false);
+    for table in ["hostling_key", "hostling_outcome", "hostling_failed"] {
+        let expired = tx.dialect().first_expired.replace("{table}", table);
         let prune = sql(format!(
-            "DELETE FROM {table} WHERE ({key}) IN (
-                SELECT {key} FROM {table} WHERE expires_at < $1 ORDER BY expires_at LIMIT $2
-                {skip_locked}
-            ) RETURNING expires_at"
+            "DELETE FROM {table} WHERE {expired} RETURNING expires_at"
         ));
-        has_more |= tx.rows(prune.bind(now).bind(PRUNE_BATCH)).await?.len() == PRUNE_BATCH;
+        has_more |= tx.rows(prune.bind(now).bind(PRUNE_BATCH)).await?.len() >= PRUNE_BATCH;
     }
     let oldest = now.as_second().div_euclid(60) - ACTIVITY_MINUTES;
     tx.run(sql("DELETE FROM hostling_activity WHERE minute <= $1").bind(oldest))
