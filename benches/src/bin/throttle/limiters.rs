@@ -8,20 +8,15 @@ use hostling::throttle::{Limits, Rate, Throttle};
 use tokio::sync::Semaphore;
 
 pub trait Limiter: Send + Sync + 'static {
-    fn limited(slots: u32, per_second: u32) -> Self;
+    fn limited(slots: u32, per_second: u32, burst: u32) -> Self;
 
     fn admit<F: Future<Output = ()> + Send>(&self, work: F) -> impl Future<Output = ()> + Send;
 }
 
-/// What hostling's default comes to: 10 ms of the rate.
-pub fn burst(per_second: u32) -> u32 {
-    (per_second / 100).max(1)
-}
-
 impl Limiter for Throttle {
-    fn limited(slots: u32, per_second: u32) -> Self {
+    fn limited(slots: u32, per_second: u32, burst: u32) -> Self {
         let limits = Limits::new().max_concurrency(slots);
-        Throttle::new(limits.rate(Rate::per_second(per_second))).unwrap()
+        Throttle::new(limits.rate(Rate::per_second(per_second).burst(burst))).unwrap()
     }
 
     async fn admit<F: Future<Output = ()> + Send>(&self, work: F) {
@@ -32,9 +27,9 @@ impl Limiter for Throttle {
 pub struct Governed(Semaphore, DefaultDirectRateLimiter);
 
 impl Limiter for Governed {
-    fn limited(slots: u32, per_second: u32) -> Self {
+    fn limited(slots: u32, per_second: u32, burst: u32) -> Self {
         let quota = Quota::per_second(NonZeroU32::new(per_second).unwrap())
-            .allow_burst(NonZeroU32::new(burst(per_second)).unwrap());
+            .allow_burst(NonZeroU32::new(burst).unwrap());
         Self(Semaphore::new(slots as usize), RateLimiter::direct(quota))
     }
 
@@ -49,11 +44,11 @@ impl Limiter for Governed {
 pub struct Leaky(leaky_bucket::RateLimiter);
 
 impl Limiter for Leaky {
-    fn limited(_slots: u32, per_second: u32) -> Self {
-        let burst = burst(per_second) as usize;
+    fn limited(_slots: u32, per_second: u32, burst: u32) -> Self {
+        let burst = burst as usize;
         let limiter = leaky_bucket::RateLimiter::builder()
             .interval(Duration::from_millis(10))
-            .refill(burst)
+            .refill(per_second as usize / 100)
             .initial(burst)
             .max(burst)
             .build();
@@ -62,6 +57,31 @@ impl Limiter for Leaky {
 
     async fn admit<F: Future<Output = ()> + Send>(&self, work: F) {
         self.0.acquire_one().await;
+        work.await;
+    }
+}
+
+/// A floor: a fair concurrency limit, with no rate and no clock.
+impl Limiter for Semaphore {
+    fn limited(slots: u32, _per_second: u32, _burst: u32) -> Self {
+        Self::new(slots as usize)
+    }
+
+    async fn admit<F: Future<Output = ()> + Send>(&self, work: F) {
+        let _slot = self.acquire().await.unwrap();
+        work.await;
+    }
+}
+
+/// A floor: what the runtime and the workload cost.
+pub struct Unlimited;
+
+impl Limiter for Unlimited {
+    fn limited(_slots: u32, _per_second: u32, _burst: u32) -> Self {
+        Self
+    }
+
+    async fn admit<F: Future<Output = ()> + Send>(&self, work: F) {
         work.await;
     }
 }

@@ -6,8 +6,9 @@ mod workloads;
 
 use hostling::throttle::Throttle;
 use hostling_benches::{Bench, Row};
+use tokio::sync::Semaphore;
 
-use limiters::{Governed, Leaky};
+use limiters::{Governed, Leaky, Unlimited};
 use workloads::{backlog, contended, uncontended, waiter_bytes};
 
 const GOVERNED: &str = "Semaphore + governor";
@@ -23,9 +24,11 @@ fn main() {
         .run();
 
     bench
-        .row(Row::higher("contended", "M/s"))
+        .row(Row::higher("contended", "M/s").against(GOVERNED))
         .ours(contended::<Throttle>)
         .peer(GOVERNED, contended::<Governed>)
+        .peer("floor: Semaphore alone", contended::<Semaphore>)
+        .peer("floor: no limiter", contended::<Unlimited>)
         .peer_if(has_node, "p-queue", || node::run("p-queue", "contended"))
         .peer_if(has_node, "bottleneck", || {
             node::run("bottleneck", "contended")

@@ -13,11 +13,14 @@ use hostling_benches::{bytes_per_item, cpu_time, resident_bytes};
 use tokio::runtime::Runtime;
 use tokio::task::{JoinSet, yield_now};
 
-use crate::limiters::{Limiter, burst};
+use crate::limiters::Limiter;
 
 const SLOTS: u32 = 100;
-/// A rate that is checked on every call and never binds.
-const AMPLE_RATE: u32 = 1_000_000_000;
+
+/// An everyday rate that is checked on every call, with enough saved up that it never binds.
+fn never_paced<L: Limiter>() -> L {
+    L::limited(SLOTS, 1000, 10_000_000)
+}
 
 fn in_task<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     let runtime = Runtime::new().unwrap();
@@ -31,7 +34,7 @@ fn leak<T>(value: T) -> &'static T {
 /// Nanoseconds for one admission and release.
 pub fn uncontended<L: Limiter>() -> f64 {
     const CALLS: u32 = 5_000_000;
-    let limiter = L::limited(SLOTS, AMPLE_RATE);
+    let limiter = never_paced::<L>();
     in_task(async move {
         let began = Instant::now();
         for _ in 0..CALLS {
@@ -45,7 +48,7 @@ pub fn uncontended<L: Limiter>() -> f64 {
 pub fn contended<L: Limiter>() -> f64 {
     const TASKS: u32 = 1000;
     const CALLS: u32 = 2000;
-    let limiter = leak(L::limited(SLOTS, AMPLE_RATE));
+    let limiter = leak(never_paced::<L>());
     in_task(async move {
         let began = Instant::now();
         let task = |_| async move {
@@ -63,7 +66,9 @@ pub fn contended<L: Limiter>() -> f64 {
 pub fn backlog<L: Limiter>() -> [f64; 3] {
     const WAITERS: usize = 10_000;
     const RATE: u32 = 5000;
-    let limiter = leak(L::limited(SLOTS, RATE));
+    /// hostling's default: 10 ms of the rate.
+    const BURST: u32 = RATE / 100;
+    let limiter = leak(L::limited(SLOTS, RATE, BURST));
     let began = Instant::now();
     let arrivals = leak(Mutex::new(0));
     let starts = leak(Mutex::new(Vec::with_capacity(WAITERS)));
@@ -96,7 +101,7 @@ pub fn backlog<L: Limiter>() -> [f64; 3] {
     });
 
     let starts: &[(usize, Duration)] = &starts.lock().unwrap();
-    let (rate, burst) = (f64::from(RATE), f64::from(burst(RATE)));
+    let (rate, burst) = (f64::from(RATE), f64::from(BURST));
     let (mut latest_arrival, mut in_order) = (0, 0);
     for (earlier, &(arrival, at)) in starts.iter().enumerate() {
         let allowed = burst + rate * at.as_secs_f64();
