@@ -12,6 +12,9 @@ use crate::clock::stopwatch::{NEVER, nanos};
 /// wake-up costs far more than a start.
 const LONGEST_BATCH: Duration = Duration::from_millis(8);
 
+/// More than tokio's timer is usually late.
+const COARSE_LATENESS: Duration = Duration::from_millis(3);
+
 /// Calls that have been let through but have not started, and so are not yet charged.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Promised {
@@ -152,9 +155,16 @@ impl Pace {
         let Some(bucket) = self.bucket else {
             return ready;
         };
-        // A third of the burst is left as slack, so that a late timer loses none of the rate.
-        let batch = (nanos(LONGEST_BATCH) / bucket.interval).min(bucket.burst * 2 / 3);
-        ready.max(bucket.ready_at(self.bucket_full_at, batch.min(waiting as u64)))
+        ready.max(bucket.ready_at(self.bucket_full_at, batch(bucket, waiting)))
+    }
+
+    /// Whether a queue that long is served in batches that lose nothing to a coarse timer.
+    pub(super) fn absorbs_lateness(&self, waiting: usize) -> bool {
+        let can_catch_up = self.limits.spacing.is_none() && self.limits.window.is_none();
+        self.bucket.filter(|_| can_catch_up).is_some_and(|bucket| {
+            let batch = batch(bucket, waiting);
+            batch > 1 && (bucket.burst - batch) * bucket.interval >= nanos(COARSE_LATENESS)
+        })
     }
 
     /// Records a start at the present time.
@@ -181,4 +191,11 @@ impl Pace {
         (times.into_iter().chain(spaced).chain(window)).all(|at| at <= self.now)
             && (limits.reservoir).is_none_or(|it| it.is_replenished(self.level))
     }
+}
+
+/// How much of the rate to save up before serving a queue that long.
+fn batch(bucket: Bucket, waiting: usize) -> u64 {
+    // A third of the burst is left as slack, so that a late timer loses none of the rate.
+    let most = (nanos(LONGEST_BATCH) / bucket.interval).min(bucket.burst * 2 / 3);
+    most.min(waiting as u64)
 }

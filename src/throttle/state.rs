@@ -186,6 +186,11 @@ impl State {
         (self.timed && self.waiters.in_line() > 0).then_some(self.due)
     }
 
+    /// Whether a tick may come a few milliseconds late at no cost to the rate.
+    pub(super) fn absorbs_lateness(&self) -> bool {
+        self.pace.absorbs_lateness(self.waiters.in_line())
+    }
+
     #[inline]
     pub(super) fn wakeups(&mut self) -> &mut Wakeups {
         &mut self.waiters.wakeups

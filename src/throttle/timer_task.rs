@@ -3,18 +3,24 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::runtime::{Handle, Id};
+use tokio::time::Instant;
 
 use super::shared::Shared;
-use crate::clock::alarm::{Alarm, sleep_until};
+use crate::clock::alarm;
 use crate::clock::stopwatch::NEVER;
+
+/// How long a blocked task may hold up a coarse wait.
+const LONGEST_STALL: Duration = Duration::from_millis(50);
 
 pub(super) struct TimerTask {
     /// `None` once the task is off the roll.
     shared: Option<Arc<Shared>>,
     runtime: Id,
-    alarm: Option<(u64, Alarm)>,
+    alarm: Option<(u64, BoxFuture<'static, ()>)>,
 }
 
 impl TimerTask {
@@ -36,14 +42,14 @@ impl Future for TimerTask {
         let Some(shared) = &this.shared else {
             return Poll::Ready(());
         };
-        let due = shared.update(|state, timers| {
+        let (due, coarse) = shared.update(|state, timers| {
             state.advance(shared.stopwatch.now());
             state.tick();
             match state.due() {
                 Some(due) => timers.set(this.runtime, due, cx.waker()),
                 None => timers.remove(this.runtime),
             }
-            state.due()
+            (state.due(), state.absorbs_lateness())
         });
         let Some(due) = due else {
             this.shared = None;
@@ -53,9 +59,9 @@ impl Future for TimerTask {
         if due == NEVER {
             return Poll::Pending;
         }
-        let (_, alarm) =
-            (this.alarm).get_or_insert_with(|| (due, sleep_until(shared.stopwatch.instant(due))));
-        if Pin::new(alarm).poll(cx).is_ready() {
+        let at = shared.stopwatch.instant(due);
+        let (_, alarm) = (this.alarm).get_or_insert_with(|| (due, Box::pin(wait(at, coarse))));
+        if alarm.as_mut().poll(cx).is_ready() {
             this.alarm = None;
             cx.waker().wake_by_ref();
         }
@@ -68,5 +74,16 @@ impl Drop for TimerTask {
         if let Some(shared) = &self.shared {
             shared.update(|_, timers| timers.remove(self.runtime));
         }
+    }
+}
+
+/// A coarse wait is ended by tokio's timer, which spares a fast rate's every batch the waking of a
+/// second thread.
+async fn wait(until: Instant, coarse: bool) {
+    if coarse {
+        let unless_stalled = alarm::sleep_until(alarm::deadline(until, LONGEST_STALL));
+        let _ = tokio::time::timeout_at(until, unless_stalled).await;
+    } else {
+        alarm::sleep_until(until).await;
     }
 }
