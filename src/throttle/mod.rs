@@ -14,7 +14,7 @@
 //! ```
 
 pub(crate) mod admission;
-pub(crate) mod attempts;
+mod attempts;
 mod batcher;
 pub(crate) mod call;
 pub(crate) mod error;

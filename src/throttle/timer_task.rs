@@ -77,8 +77,7 @@ impl Drop for TimerTask {
     }
 }
 
-/// A coarse wait is ended by tokio's timer, which spares a fast rate's every batch the waking of a
-/// second thread.
+/// A coarse wait is ended by tokio's timer, which saves waking a second thread for each batch.
 async fn wait(until: Instant, coarse: bool) {
     if coarse {
         let unless_stalled = alarm::sleep_until(alarm::deadline(until, LONGEST_STALL));
