@@ -40,6 +40,7 @@ pub struct JobInfo {
     /// The throttle that its attempts wait for.
     pub throttle: Option<String>,
     /// How long an attempt may take.
+    #[serde(rename = "timeout_seconds", with = "super::seconds")]
     pub timeout: Option<Duration>,
     /// Whether it is in a database store.
     pub durable: bool,

@@ -39,6 +39,7 @@ mod query;
 mod report;
 mod run;
 pub(crate) mod runner;
+mod seconds;
 pub(crate) mod store;
 mod store_section;
 mod trigger;

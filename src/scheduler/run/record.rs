@@ -71,6 +71,7 @@ pub struct RunRecord {
     /// When the attempt began.
     pub started_at: Timestamp,
     /// How long it took.
+    #[serde(rename = "duration_seconds", with = "crate::scheduler::seconds")]
     pub duration: Duration,
     /// How it ended.
     pub outcome: Outcome,

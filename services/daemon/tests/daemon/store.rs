@@ -38,6 +38,7 @@ fn trigger_runs_a_job_with_data_and_history_shows_it() {
     let history = site.hostling(&["history", "bill", "--json"]).json();
     let output: Value = serde_json::from_str(history[0]["output"].as_str().unwrap()).unwrap();
     assert_eq!(output, json!({ "size": 50, "id": 7 }));
+    assert!(history[0]["duration_seconds"].is_f64(), "{history}");
     assert_eq!(site.hostling(&["history", "--json"]).json(), history);
 }
 
