@@ -5,6 +5,7 @@
 //! simulated.
 
 pub(crate) mod alarm;
+pub(crate) mod readable;
 pub(crate) mod stopwatch;
 mod timer_thread;
 pub(crate) mod wall;

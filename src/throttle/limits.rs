@@ -11,6 +11,7 @@ use super::rate::Rate;
 use super::reservoir::Reservoir;
 use super::window::Window;
 use crate::clock::alarm::FOREVER;
+use crate::clock::readable::readable;
 use crate::clock::stopwatch::nanos;
 
 /// What a throttle enforces, in any combination. The default limits nothing and drops nothing.
@@ -21,8 +22,8 @@ use crate::clock::stopwatch::nanos;
 /// ```
 /// use hostling::throttle::{Limits, Rate};
 ///
-/// let limits = Limits::new().max_concurrency(4).rate(Rate::per_second(10).burst(5));
-/// assert_eq!(limits.to_string(), "4 at once, 10 per 1s in bursts of 5");
+/// let limits = Limits::new().max_concurrency(4).rate(Rate::per_minute(10).burst(5));
+/// assert_eq!(limits.to_string(), "4 at once, 10 per 1m in bursts of 5");
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -154,9 +155,9 @@ impl fmt::Display for Limits {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = [
             self.max_concurrency.map(|max| format!("{max} at once")),
-            self.spacing.map(|gap| format!("{gap:?} apart")),
+            self.spacing.map(|gap| format!("{} apart", readable(gap))),
             self.rate.map(|rate| rate.to_string()),
-            (self.window).map(|Window { count, per }| format!("{count} in any {per:?}")),
+            (self.window).map(|Window { count, per }| format!("{count} in any {}", readable(per))),
             self.reservoir.map(|reservoir| reservoir.to_string()),
             (self.queue).map(|queue| format!("at most {} waiting", queue.max)),
         ];

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::clock::readable::readable;
 use crate::clock::stopwatch::{NEVER, nanos};
 
 /// The default burst covers this much lateness, so that a fast rate is reached on a coarse timer.
@@ -68,7 +69,7 @@ impl Rate {
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} per {:?}", self.count, self.per)?;
+        write!(f, "{} per {}", self.count, readable(self.per))?;
         match self.bucket().burst {
             1 => Ok(()),
             burst => write!(f, " in bursts of {burst}"),

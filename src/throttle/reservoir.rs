@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::clock::readable::readable;
 use crate::clock::stopwatch::{NEVER, nanos};
 
 /// A quota. Each start takes its weight out for good, and calls wait while too little is left.
@@ -124,10 +125,10 @@ impl fmt::Display for Reservoir {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "a reservoir of {}", self.initial)?;
         if let Some(Refresh { amount, every }) = self.refresh {
-            write!(f, " reset to {amount} every {every:?}")?;
+            write!(f, " reset to {amount} every {}", readable(every))?;
         }
         if let Some(Increase { amount, every, max }) = self.increase {
-            write!(f, " gaining {amount} every {every:?}")?;
+            write!(f, " gaining {amount} every {}", readable(every))?;
             if let Some(max) = max {
                 write!(f, " up to {max}")?;
             }

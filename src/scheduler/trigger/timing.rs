@@ -11,6 +11,7 @@ use jiff::{SignedDuration, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::exclusions::Exclusions;
+use crate::clock::readable::readable;
 use crate::cron::expression::Cron;
 use crate::cron::zone::system_zone;
 
@@ -288,12 +289,10 @@ impl Hash for Timing {
 /// The timing in plain words.
 impl fmt::Display for Timing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let friendly =
-            |span: Duration| SignedDuration::try_from(span).unwrap_or(SignedDuration::MAX);
         match &self.pattern {
             Pattern::Cron(cron) => f.write_str(&cron.describe())?,
-            Pattern::Every(period) => write!(f, "Every {:#}", friendly(*period))?,
-            Pattern::FixedDelay(delay) => write!(f, "{:#} after each run", friendly(*delay))?,
+            Pattern::Every(period) => write!(f, "Every {}", readable(*period))?,
+            Pattern::FixedDelay(delay) => write!(f, "{} after each run", readable(*delay))?,
             Pattern::Calendar(count, unit) => {
                 let unit = match unit {
                     CalendarUnit::Days => "day",
@@ -306,7 +305,7 @@ impl fmt::Display for Timing {
                 }
             }
             Pattern::After(Duration::ZERO) => f.write_str("Once, at once")?,
-            Pattern::After(delay) => write!(f, "Once, after {:#}", friendly(*delay))?,
+            Pattern::After(delay) => write!(f, "Once, after {}", readable(*delay))?,
             Pattern::At(date) => write!(f, "Once, at {date}")?,
         }
         if let Some(start) = self.starts_at {
