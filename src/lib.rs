@@ -38,6 +38,7 @@
 //! - `tower`: a throttle as a tower layer.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
+#![warn(missing_debug_implementations, unreachable_pub)]
 
 pub mod clock;
 pub mod cluster;

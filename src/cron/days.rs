@@ -64,7 +64,7 @@ pub(super) struct MonthDays {
 }
 
 impl MonthDays {
-    pub fn is_all(&self) -> bool {
+    pub(super) fn is_all(&self) -> bool {
         self.exact.from_start == ALL_DAYS
     }
 
@@ -89,16 +89,16 @@ pub(super) struct Weekdays {
 }
 
 impl Weekdays {
-    pub fn is_all(&self) -> bool {
+    pub(super) fn is_all(&self) -> bool {
         self.every == ALL_WEEKDAYS
     }
 
-    pub fn insert_nth(&mut self, weekday: u32, occurrence: u32) {
+    pub(super) fn insert_nth(&mut self, weekday: u32, occurrence: u32) {
         self.nth.insert(7 * (occurrence - 1) + weekday);
     }
 
     /// Each `d#k`, as `(d, k)`.
-    pub fn nth(&self) -> impl Iterator<Item = (u32, u32)> {
+    pub(super) fn nth(&self) -> impl Iterator<Item = (u32, u32)> {
         self.nth.iter().map(|packed| (packed % 7, packed / 7 + 1))
     }
 
@@ -121,7 +121,7 @@ pub(super) struct Days {
 }
 
 impl Days {
-    pub fn is_all(&self) -> bool {
+    pub(super) fn is_all(&self) -> bool {
         if self.either {
             self.of_month.is_all() || self.of_week.is_all()
         } else {
@@ -129,7 +129,7 @@ impl Days {
         }
     }
 
-    pub fn within(&self, month: Month) -> Set {
+    pub(super) fn within(&self, month: Month) -> Set {
         let (by_date, by_weekday) = (self.of_month.within(month), self.of_week.within(month));
         let days = if self.either {
             by_date | by_weekday

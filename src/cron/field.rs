@@ -50,23 +50,23 @@ pub(super) struct Field<'a> {
 }
 
 impl Field<'_> {
-    pub fn seconds(self) -> Result<Set, String> {
+    pub(super) fn seconds(self) -> Result<Set, String> {
         self.set(Unit::Second)
     }
 
-    pub fn minutes(self) -> Result<Set, String> {
+    pub(super) fn minutes(self) -> Result<Set, String> {
         self.set(Unit::Minute)
     }
 
-    pub fn hours(self) -> Result<Set, String> {
+    pub(super) fn hours(self) -> Result<Set, String> {
         self.set(Unit::Hour)
     }
 
-    pub fn months(self) -> Result<Set, String> {
+    pub(super) fn months(self) -> Result<Set, String> {
         self.set(Unit::Month)
     }
 
-    pub fn month_days(self) -> Result<MonthDays, String> {
+    pub(super) fn month_days(self) -> Result<MonthDays, String> {
         let mut days = MonthDays::default();
         self.each_item(Unit::Day, |scale, item| {
             let before_w = item.strip_suffix(['W', 'w']).filter(|day| !day.is_empty());
@@ -93,7 +93,7 @@ impl Field<'_> {
         Ok(days)
     }
 
-    pub fn weekdays(self) -> Result<Weekdays, String> {
+    pub(super) fn weekdays(self) -> Result<Weekdays, String> {
         let mut weekdays = Weekdays::default();
         self.each_item(Unit::Weekday, |scale, item| {
             let from_sunday = |value: u32| (value - scale.min) % 7;
@@ -115,7 +115,7 @@ impl Field<'_> {
     }
 
     /// The years in order, or `None` for every year.
-    pub fn years(self) -> Result<Option<Box<[i16]>>, String> {
+    pub(super) fn years(self) -> Result<Option<Box<[i16]>>, String> {
         if self.text == "*" {
             return Ok(None);
         }

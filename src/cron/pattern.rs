@@ -28,7 +28,7 @@ pub(super) struct Pattern {
 
 impl Pattern {
     /// The first match at or after the whole second `from`, on a clock fixed at `offset`.
-    pub fn first_from(&self, from: Timestamp, offset: Offset) -> Option<Timestamp> {
+    pub(super) fn first_from(&self, from: Timestamp, offset: Offset) -> Option<Timestamp> {
         let time_of_day = (from.as_second() + i64::from(offset.seconds())).rem_euclid(DAY);
         let midnight = from.as_second() - time_of_day;
         let later_today = self.time_from(time_of_day as u32);

@@ -158,29 +158,29 @@ pub(super) struct Zone {
 }
 
 impl Zone {
-    pub fn new(rules: TimeZone) -> Self {
+    pub(super) fn new(rules: TimeZone) -> Self {
         let never_changes = rules.following(Timestamp::MIN).next().is_none();
         let only_offset = never_changes.then(|| rules.to_offset(Timestamp::UNIX_EPOCH));
         Self { rules, only_offset }
     }
 
-    pub fn system() -> Result<&'static Self, &'static CronError> {
+    pub(super) fn system() -> Result<&'static Self, &'static CronError> {
         static SYSTEM: LazyLock<Result<Zone, CronError>> =
             LazyLock::new(|| find_system_zone().map(Zone::new));
         SYSTEM.as_ref()
     }
 
-    pub fn rules(&self) -> &TimeZone {
+    pub(super) fn rules(&self) -> &TimeZone {
         &self.rules
     }
 
     /// The zone's offset, if it has only ever had one.
-    pub fn only_offset(&self) -> Option<Offset> {
+    pub(super) fn only_offset(&self) -> Option<Offset> {
         self.only_offset
     }
 
     /// Text that [`parse_zone`] reads back. A zone loaded from an unnamed file may have none.
-    pub fn name(&self) -> Option<String> {
+    pub(super) fn name(&self) -> Option<String> {
         let print = |zone| DateTimePrinter::new().time_zone_to_string(zone).ok();
         match self.only_offset {
             // As a POSIX rule this could print as `UTC-2`, which reads back with the other sign.

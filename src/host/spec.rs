@@ -106,6 +106,7 @@ impl<S: BackgroundService> IntoInstance<kind::Background> for S {
     }
 }
 
+#[expect(missing_debug_implementations, reason = "users cannot name it")]
 pub enum Instance {
     Hosted(Box<dyn HostedService>),
     Background(Box<dyn BackgroundService>),
@@ -134,6 +135,7 @@ impl Instance {
 /// Shared with the call that is using it, so that a panic in it does not lose it.
 pub(super) type Maker = Arc<Mutex<dyn FnMut() -> Instance + Send>>;
 
+#[expect(missing_debug_implementations, reason = "users cannot name it")]
 pub struct Spec {
     pub(super) name: String,
     /// A name that the user chose is never changed to make it unique.

@@ -38,15 +38,15 @@ impl<M> Default for Inbox<M> {
 
 impl<M> Inbox<M> {
     /// The messages and due timers that are waiting for the handler.
-    pub fn backlog(&self, now: Now) -> usize {
+    pub(super) fn backlog(&self, now: Now) -> usize {
         self.letters.len() + self.timers.count_due(now)
     }
 
-    pub fn has_letters(&self) -> bool {
+    pub(super) fn has_letters(&self) -> bool {
         !self.letters.is_empty()
     }
 
-    pub fn post(&mut self, message: M, time: u64, holds_room: bool) {
+    pub(super) fn post(&mut self, message: M, time: u64, holds_room: bool) {
         let turn = Turn {
             time,
             serial: self.next_serial(),
@@ -59,7 +59,7 @@ impl<M> Inbox<M> {
     }
 
     /// Sets a timer, and says whether it is now the first on its line.
-    pub fn schedule(
+    pub(super) fn schedule(
         &mut self,
         payload: Payload<M>,
         line: Line,
@@ -77,7 +77,7 @@ impl<M> Inbox<M> {
     }
 
     /// Takes whatever was sent, or fell due, first.
-    pub fn take(&mut self, now: Now) -> Option<Delivery<M>> {
+    pub(super) fn take(&mut self, now: Now) -> Option<Delivery<M>> {
         let rival = self.letters.front().map(|letter| letter.turn);
         if let Some(payload) = self.timers.take_due(now, rival) {
             return Some(Delivery {

@@ -19,7 +19,7 @@ pub(super) struct Run<M> {
 }
 
 impl<M> Run<M> {
-    pub fn begin(shared: Arc<Shared<M>>) -> Self {
+    pub(super) fn begin(shared: Arc<Shared<M>>) -> Self {
         let mut state = shared.state.lock();
         state.latest_run += 1;
         state.is_served = true;
@@ -34,7 +34,7 @@ impl<M> Run<M> {
     }
 
     /// The next message, if one is waiting.
-    pub fn take(&self) -> Option<M> {
+    pub(super) fn take(&self) -> Option<M> {
         let mut state = self.lock_if_latest()?;
         let now = self.shared.now(&state.inbox);
         let delivery = state.inbox.take(now)?;
@@ -46,7 +46,7 @@ impl<M> Run<M> {
     }
 
     /// Waits until there may be a message to take. Cancel safe.
-    pub async fn wait(&self) {
+    pub(super) async fn wait(&self) {
         let news = self.shared.news.notified();
         let (delayed, dated) = {
             let mut state = self.shared.state.lock();
@@ -78,20 +78,20 @@ impl<M> Run<M> {
     }
 
     /// How many messages and due timers are waiting.
-    pub fn backlog(&self) -> usize {
+    pub(super) fn backlog(&self) -> usize {
         self.lock_if_latest().map_or(0, |state| {
             state.inbox.backlog(self.shared.now(&state.inbox))
         })
     }
 
     /// Whether it has accepted messages that no later run will handle.
-    pub fn has_last_letters(&self) -> bool {
+    pub(super) fn has_last_letters(&self) -> bool {
         let state = self.lock_if_latest();
         self.shared.room.is_closed() && state.is_some_and(|state| state.inbox.has_letters())
     }
 
     /// Closes the mailbox if the host is stopping, and says whether this call did.
-    pub fn close_if_host_is_stopping(&self) -> bool {
+    pub(super) fn close_if_host_is_stopping(&self) -> bool {
         let room = &self.shared.room;
         let state = self.lock_if_latest();
         let closes = state.is_some() && self.shared.host_is_stopping() && !room.is_closed();
@@ -103,7 +103,7 @@ impl<M> Run<M> {
 
     /// Ends a run that has handled all that it owed. What is left in a closed mailbox is timers
     /// that were not due in time, which call for no warning.
-    pub fn finish(self) {
+    pub(super) fn finish(self) {
         if self.lock_if_latest().is_some() && self.shared.room.is_closed() {
             let timers = mem::take(&mut self.shared.state.lock().inbox.timers);
             tracing::debug!(timers = timers.len(), "discarded timers");

@@ -51,7 +51,7 @@ struct Hosting {
 }
 
 impl<M> Shared<M> {
-    pub fn new(capacity: usize) -> Self {
+    pub(super) fn new(capacity: usize) -> Self {
         let state = State {
             inbox: Inbox::default(),
             latest_run: 0,
@@ -67,7 +67,7 @@ impl<M> Shared<M> {
         }
     }
 
-    pub fn attach(&self, service: String, context: &HostContext) {
+    pub(super) fn attach(&self, service: String, context: &HostContext) {
         self.host.get_or_init(|| Hosting {
             service,
             lifetime: context.lifetime(),
@@ -76,15 +76,18 @@ impl<M> Shared<M> {
     }
 
     /// Runs `work` as this mailbox's own service.
-    pub fn as_owner<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F, M> {
+    pub(super) fn as_owner<F: Future>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F, M> {
         SERVING.scope(ptr::from_ref(self).addr(), work)
     }
 
-    pub fn is_used_by_owner(&self) -> bool {
+    pub(super) fn is_used_by_owner(&self) -> bool {
         SERVING.try_with(|&serving| serving == ptr::from_ref(self).addr()) == Ok(true)
     }
 
-    pub fn is_closed(&self) -> bool {
+    pub(super) fn is_closed(&self) -> bool {
         !self.is_open(&self.state.lock())
     }
 
@@ -97,13 +100,13 @@ impl<M> Shared<M> {
         !state.is_served && self.host_is_stopping()
     }
 
-    pub fn host_is_stopping(&self) -> bool {
+    pub(super) fn host_is_stopping(&self) -> bool {
         self.host
             .get()
             .is_some_and(|host| host.lifetime.is_stopping())
     }
 
-    pub async fn send(&self, message: M) -> Result<(), SendError<M>> {
+    pub(super) async fn send(&self, message: M) -> Result<(), SendError<M>> {
         // Only the service can make room, so it must never wait for any.
         if self.is_used_by_owner() {
             return self.post(message, None);
@@ -119,7 +122,7 @@ impl<M> Shared<M> {
     }
 
     /// Runs beside a sender or a caller, to let it go if shutdown finds the service down.
-    pub async fn watch_for_shutdown<Never>(&self) -> Never {
+    pub(super) async fn watch_for_shutdown<Never>(&self) -> Never {
         if let Some(host) = self.host.get() {
             host.lifetime.stopping().await;
             self.discard_if_abandoned();
@@ -127,7 +130,7 @@ impl<M> Shared<M> {
         pending().await
     }
 
-    pub fn try_send(&self, message: M) -> Result<(), SendError<M>> {
+    pub(super) fn try_send(&self, message: M) -> Result<(), SendError<M>> {
         if self.is_used_by_owner() {
             return self.post(message, None);
         }
@@ -160,7 +163,7 @@ impl<M> Shared<M> {
         Ok(())
     }
 
-    pub fn send_after(&self, message: M, delay: Duration) -> Option<TimerId> {
+    pub(super) fn send_after(&self, message: M, delay: Duration) -> Option<TimerId> {
         self.schedule(
             Payload::Once(message),
             Line::Monotonic,
@@ -168,7 +171,7 @@ impl<M> Shared<M> {
         )
     }
 
-    pub fn send_at(&self, message: M, time: Timestamp) -> Option<TimerId> {
+    pub(super) fn send_at(&self, message: M, time: Timestamp) -> Option<TimerId> {
         // By its date, it would overtake all that waits. Until the service runs, the host may yet
         // simulate its clock.
         if time <= self.date() && self.state.lock().is_served {
@@ -178,7 +181,7 @@ impl<M> Shared<M> {
         self.schedule(Payload::Once(message), Line::Wall, rounded_up)
     }
 
-    pub fn send_interval(
+    pub(super) fn send_interval(
         &self,
         make: Box<dyn Fn() -> M + Send + Sync>,
         period: Duration,
@@ -209,12 +212,12 @@ impl<M> Shared<M> {
         }
     }
 
-    pub fn time_left(&self, id: TimerId) -> Option<Duration> {
+    pub(super) fn time_left(&self, id: TimerId) -> Option<Duration> {
         let state = self.state.lock();
         Some(state.inbox.timers.get(id)?.left(self.now(&state.inbox)))
     }
 
-    pub fn cancel(&self, id: TimerId) -> Option<Duration> {
+    pub(super) fn cancel(&self, id: TimerId) -> Option<Duration> {
         let mut state = self.state.lock();
         let now = self.now(&state.inbox);
         let timer = state.inbox.timers.remove(id)?;
@@ -222,14 +225,14 @@ impl<M> Shared<M> {
         Some(timer.left(now))
     }
 
-    pub fn discard_if_abandoned(&self) {
+    pub(super) fn discard_if_abandoned(&self) {
         if self.is_abandoned(&self.state.lock()) {
             self.discard();
         }
     }
 
     /// Closes the mailbox and drops what is left in it.
-    pub fn discard(&self) {
+    pub(super) fn discard(&self) {
         let mut state = self.state.lock();
         self.room.close();
         let inbox = mem::take(&mut state.inbox);
@@ -243,7 +246,7 @@ impl<M> Shared<M> {
     }
 
     /// The host's clock, once there is a host.
-    pub fn clock(&self) -> Option<&Clock> {
+    pub(super) fn clock(&self) -> Option<&Clock> {
         self.host.get().map(|host| &host.clock)
     }
 
@@ -252,7 +255,7 @@ impl<M> Shared<M> {
     }
 
     /// Reads the wall clock only if a timer in `inbox` goes by it.
-    pub fn now(&self, inbox: &Inbox<M>) -> Now {
+    pub(super) fn now(&self, inbox: &Inbox<M>) -> Now {
         let (wall, _) = if inbox.timers.needs_wall_clock() {
             on_wall_line(self.date())
         } else {

@@ -85,7 +85,7 @@ pub(super) struct Interval<M> {
 
 impl<M> Payload<M> {
     /// Runs the user's closure, so never call it under a lock.
-    pub fn into_message(self) -> M {
+    pub(super) fn into_message(self) -> M {
         match self {
             Self::Once(message) => message,
             Self::Repeated(interval) => (interval.make)(),
@@ -103,7 +103,7 @@ pub(super) struct Pending<M> {
 }
 
 impl<M> Pending<M> {
-    pub fn left(&self, now: Now) -> Duration {
+    pub(super) fn left(&self, now: Now) -> Duration {
         let left = self.due.saturating_sub(now.on(self.line));
         match self.line {
             Line::Monotonic => Duration::from_nanos(left),
@@ -130,23 +130,23 @@ impl<M> Default for Timers<M> {
 }
 
 impl<M> Timers<M> {
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.pending.len()
     }
 
-    pub fn count_due(&self, now: Now) -> usize {
+    pub(super) fn count_due(&self, now: Now) -> usize {
         self.pending
             .iter()
             .filter(|(_, timer)| timer.left(now).is_zero())
             .count()
     }
 
-    pub fn needs_wall_clock(&self) -> bool {
+    pub(super) fn needs_wall_clock(&self) -> bool {
         !self.keys[Line::Wall as usize].is_empty()
     }
 
     /// Adds a timer, and says whether it is now the first on its line.
-    pub fn insert(&mut self, timer: Pending<M>) -> (TimerId, bool) {
+    pub(super) fn insert(&mut self, timer: Pending<M>) -> (TimerId, bool) {
         let Pending {
             line, due, serial, ..
         } = timer;
@@ -164,11 +164,11 @@ impl<M> Timers<M> {
         (id, keys.peek() == Some(&Reverse((due, id))))
     }
 
-    pub fn get(&self, id: TimerId) -> Option<&Pending<M>> {
+    pub(super) fn get(&self, id: TimerId) -> Option<&Pending<M>> {
         find(&self.pending, id)
     }
 
-    pub fn remove(&mut self, id: TimerId) -> Option<Pending<M>> {
+    pub(super) fn remove(&mut self, id: TimerId) -> Option<Pending<M>> {
         self.get(id)?;
         let timer = self.pending.remove(id.slot as usize);
         self.free_if_empty();
@@ -176,7 +176,7 @@ impl<M> Timers<M> {
     }
 
     /// Removes the timers that the service set for itself.
-    pub fn remove_own(&mut self) -> Vec<Pending<M>> {
+    pub(super) fn remove_own(&mut self) -> Vec<Pending<M>> {
         let own = self.pending.iter().filter(|(_, timer)| timer.is_own);
         let slots: Vec<usize> = own.map(|(slot, _)| slot).collect();
         let removed = slots
@@ -199,7 +199,7 @@ impl<M> Timers<M> {
     }
 
     /// When the first timer on `line` is due.
-    pub fn first_due(&mut self, line: Line) -> Option<u64> {
+    pub(super) fn first_due(&mut self, line: Line) -> Option<u64> {
         self.first(line).map(|(due, _)| due)
     }
 
@@ -217,7 +217,7 @@ impl<M> Timers<M> {
     }
 
     /// Takes the timer that has been due longest, unless the turn of `rival` came before its own.
-    pub fn take_due(&mut self, now: Now, rival: Option<Turn>) -> Option<Payload<M>> {
+    pub(super) fn take_due(&mut self, now: Now, rival: Option<Turn>) -> Option<Payload<M>> {
         let due_on = |line| {
             let (due, id) = self.first(line)?;
             let overdue = now.on(line).checked_sub(due)?;

@@ -16,6 +16,8 @@
 //! }
 //! ```
 
+#![warn(missing_debug_implementations, unreachable_pub)]
+
 mod api;
 mod guard;
 mod metrics;
