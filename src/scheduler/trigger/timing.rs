@@ -153,6 +153,13 @@ impl Timing {
         Some(Cursor { anchor, next })
     }
 
+    /// When to [arm](Self::arm) it in place of a timing whose last tick was `previous`. After a step
+    /// back of the clock, the new schedule must not repeat the old one's ticks.
+    pub(crate) fn takes_over_at(&self, previous: Option<Timestamp>, now: Timestamp) -> Timestamp {
+        let floor = previous.filter(|_| !self.is_one_shot());
+        floor.map_or(now, |previous| previous.max(now))
+    }
+
     /// The first tick strictly later than `after`, for a trigger that has been armed.
     pub(crate) fn tick_after(&self, anchor: Timestamp, after: Timestamp) -> Option<Timestamp> {
         self.first_allowed(after.checked_add(MICROSECOND).ok()?, |from| {

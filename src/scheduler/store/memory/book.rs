@@ -167,14 +167,8 @@ impl Book {
                 .timetable
                 .insert(id, timing, priority, Standing::Unarmed);
         }
-        let mut start = now;
-        if !timing.is_one_shot() {
-            // After a step back of the clock, a new schedule must not repeat the old one's ticks.
-            start.wall = now
-                .wall
-                .max(self.slots.trigger(id).previous.get().unwrap_or(now.wall));
-        }
-        let standing = arm(&timing, start);
+        let wall = timing.takes_over_at(self.slots.trigger(id).previous.get(), now.wall);
+        let standing = arm(&timing, Now { wall, ..now });
         self.slots.timetable.insert(id, timing, priority, standing);
         self.announce(id, now);
     }

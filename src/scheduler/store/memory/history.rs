@@ -8,14 +8,13 @@ use jiff::Timestamp;
 
 use super::failed::FailedRuns;
 use super::time::Micros;
-use crate::scheduler::info::{ACTIVITY_MINUTES, Counts, Minute};
+use crate::scheduler::info::{ACTIVITY_MINUTES, Counts, HISTORY, Minute};
 use crate::scheduler::job::key::JobKey;
 use crate::scheduler::run::id::RunId;
 use crate::scheduler::run::live::{Ending, Ticket};
 use crate::scheduler::run::record::{Outcome, RunRecord};
 use crate::scheduler::trigger::settings::TriggerName;
 
-const MAX_PER_JOB: usize = 100;
 const MAX_BYTES: usize = 32 << 20;
 
 pub(super) struct Entry {
@@ -117,7 +116,7 @@ impl Default for Archive {
     fn default() -> Self {
         Self {
             bytes: 0,
-            per_job: MAX_PER_JOB,
+            per_job: HISTORY,
             activity: VecDeque::new(),
             failed: FailedRuns::default(),
         }
@@ -139,7 +138,7 @@ impl Archive {
             .saturating_add_unsigned(ending.duration.as_secs());
         self.minute(ended).count(&ending.outcome);
         if self.bytes < MAX_BYTES / 4 {
-            self.per_job = MAX_PER_JOB.min(self.per_job * 2);
+            self.per_job = HISTORY.min(self.per_job * 2);
         }
         // An even share from the start spares a host with many jobs the cost of shrinking later.
         let keep = (MAX_BYTES / size_of::<Entry>() / jobs).clamp(1, self.per_job);

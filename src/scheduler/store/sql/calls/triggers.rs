@@ -94,9 +94,7 @@ pub(super) async fn put(
 }
 
 fn arm(row: &mut TriggerRow, timing: &Timing, now: Timestamp) {
-    // After a step back of the clock, a new schedule must not repeat the old one's ticks.
-    let floor = row.previous.filter(|_| !timing.is_one_shot());
-    let cursor = timing.arm(floor.map_or(now, |previous| previous.max(now)));
+    let cursor = timing.arm(timing.takes_over_at(row.previous, now));
     row.anchor = cursor.map_or(now, |cursor| cursor.anchor);
     row.next = cursor.map(|cursor| cursor.next);
     row.fired = 0;

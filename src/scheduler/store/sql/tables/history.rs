@@ -11,6 +11,7 @@ use super::run::RunRow;
 use crate::clock::wall::later;
 use crate::scheduler::error::Result;
 use crate::scheduler::info::Counts;
+use crate::scheduler::info::HISTORY;
 use crate::scheduler::job::key::JobKey;
 use crate::scheduler::run::id::RunId;
 use crate::scheduler::run::live::Ending;
@@ -18,7 +19,7 @@ use crate::scheduler::run::record::{Outcome, RunRecord};
 use crate::scheduler::store::sql::db::pool::Tx;
 use crate::scheduler::store::sql::db::statement::{Row, insert};
 
-const SLOTS: usize = 100;
+const SLOTS: usize = HISTORY;
 /// A broken job on a short interval would otherwise fill the disk with failed runs.
 const FAILED_TICK_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 
