@@ -142,8 +142,8 @@ impl Caller {
     fn make(&self, node: &Node) -> Result<Instance> {
         let maker = node.lock().maker.clone();
         let maker = maker.ok_or_else(|| anyhow!("only a `factory` can make this service again"))?;
-        let mut instance = maker.lock()();
-        instance.attach(&self.context);
+        let mut instance = maker.make();
+        maker.attach(&mut instance, &self.context);
         Ok(instance)
     }
 

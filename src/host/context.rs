@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::health::Health;
 use super::lifetime::Lifetime;
@@ -16,7 +16,12 @@ use crate::config::layered::Config;
 #[derive(Clone)]
 pub struct HostContext {
     shared: Arc<Shared>,
+    /// That of the factory whose service was given this context.
+    heirloom: Option<Weak<Heirloom>>,
 }
+
+/// What the values of one factory hand down to each other. It is dropped with the factory.
+pub(super) type Heirloom = OnceLock<Arc<dyn Any + Send + Sync>>;
 
 struct Shared {
     lifetime: Lifetime,
@@ -40,6 +45,7 @@ impl HostContext {
         };
         Self {
             shared: Arc::new(shared),
+            heirloom: None,
         }
     }
 
@@ -66,6 +72,22 @@ impl HostContext {
     /// Watches and reloads the configuration.
     pub fn reloader(&self) -> Reloader {
         self.shared.reloader.clone()
+    }
+
+    pub(super) fn handing_down(&self, heirloom: &Arc<Heirloom>) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            heirloom: Some(Arc::downgrade(heirloom)),
+        }
+    }
+
+    /// A value for the service that is being attached to hold. If a factory made that service, all
+    /// its services get the same one, which therefore lasts through restarts until it is removed.
+    pub(crate) fn inherit<T: Any + Send + Sync>(&self, make: impl Fn() -> T) -> Arc<T> {
+        let heirloom = self.heirloom.as_ref().and_then(Weak::upgrade);
+        heirloom
+            .and_then(|it| it.get_or_init(|| Arc::new(make())).clone().downcast().ok())
+            .unwrap_or_else(|| Arc::new(make()))
     }
 
     pub(super) fn registry<R: Any + Send + Sync>(&self) -> Option<Arc<R>> {

@@ -1,11 +1,8 @@
 //! Services that can be made again.
 
 use std::fmt;
-use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::spec::{IntoInstance, IntoService, Spec, kind};
+use super::spec::{IntoInstance, IntoService, Maker, Spec, kind};
 
 /// Gives the host a way to make a service, so that each restart begins from fresh state.
 ///
@@ -36,8 +33,8 @@ pub struct Factory<S> {
 
 impl<K, S: IntoInstance<K> + 'static> IntoService<kind::Fresh<K>> for Factory<S> {
     fn into_spec(mut self) -> Spec {
-        let mut make = move || (self.make)().into_instance();
-        Spec::leaf(make(), Some(Arc::new(Mutex::new(make))))
+        let maker = Maker::new(move || (self.make)().into_instance());
+        Spec::leaf(maker.make(), Some(maker))
     }
 }
 

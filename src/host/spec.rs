@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::context::HostContext;
+use super::context::{Heirloom, HostContext};
 use super::ready::ReadySignal;
 use super::restart::{Restart, Strategy};
 use super::service::{BackgroundService, HostedService};
@@ -120,7 +120,7 @@ impl Instance {
         }
     }
 
-    pub(super) fn attach(&mut self, context: &HostContext) {
+    fn attach(&mut self, context: &HostContext) {
         match self {
             Self::Hosted(service) => service.attach(context),
             Self::Background(service) => service.attach(context),
@@ -133,7 +133,28 @@ impl Instance {
 }
 
 /// Shared with the call that is using it, so that a panic in it does not lose it.
-pub(super) type Maker = Arc<Mutex<dyn FnMut() -> Instance + Send>>;
+#[derive(Clone)]
+pub(super) struct Maker {
+    make: Arc<Mutex<dyn FnMut() -> Instance + Send>>,
+    heirloom: Arc<Heirloom>,
+}
+
+impl Maker {
+    pub(super) fn new(make: impl FnMut() -> Instance + Send + 'static) -> Self {
+        Self {
+            make: Arc::new(Mutex::new(make)),
+            heirloom: Arc::default(),
+        }
+    }
+
+    pub(super) fn make(&self) -> Instance {
+        self.make.lock()()
+    }
+
+    pub(super) fn attach(&self, instance: &mut Instance, context: &HostContext) {
+        instance.attach(&context.handing_down(&self.heirloom));
+    }
+}
 
 #[expect(missing_debug_implementations, reason = "users cannot name it")]
 pub struct Spec {
@@ -195,7 +216,8 @@ impl Spec {
 
     pub(super) fn attach(&mut self, context: &HostContext) {
         match &mut self.body {
-            Body::Leaf(instance, _) => instance.attach(context),
+            Body::Leaf(instance, None) => instance.attach(context),
+            Body::Leaf(instance, Some(maker)) => maker.attach(instance, context),
             Body::Group(_, children) => children.iter_mut().for_each(|spec| spec.attach(context)),
         }
     }

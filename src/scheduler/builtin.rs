@@ -1,10 +1,13 @@
 //! Hosted services that are one job with one trigger.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
 use jiff::tz::TimeZone;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::handle::Scheduler;
@@ -22,7 +25,8 @@ use crate::host::service::HostedService;
 /// Runs a job whenever a cron expression matches.
 ///
 /// Like the other built-in services, it is a job on the host's [`Scheduler`]. It fires only after
-/// its own start, and its stop waits for its run.
+/// its own start, and its stop waits for its run. While it is stopped, its job is orphaned: the job
+/// keeps its pause, saved data, history and waiting runs for a restart.
 ///
 /// ```
 /// use hostling::{CronService, Host};
@@ -132,7 +136,24 @@ impl TimeoutService {
 struct JobService {
     job: JobSpec,
     trigger: Trigger,
-    scheduler: Option<Scheduler>,
+    tenancy: Option<Arc<Tenancy>>,
+}
+
+/// A service's place in the scheduler. It lasts through restarts, and ends when the service is
+/// removed.
+#[derive(Debug)]
+struct Tenancy {
+    scheduler: Scheduler,
+    /// The jobs that it has left as orphans. A factory may vary their keys.
+    jobs: Mutex<BTreeSet<JobKey>>,
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        for job in self.jobs.get_mut().iter() {
+            self.scheduler.engine.memory.remove_orphan(job);
+        }
+    }
 }
 
 impl JobService {
@@ -140,7 +161,7 @@ impl JobService {
         Self {
             job,
             trigger,
-            scheduler: None,
+            tenancy: None,
         }
     }
 
@@ -150,29 +171,33 @@ impl JobService {
         job
     }
 
-    fn scheduler(&self) -> anyhow::Result<&Scheduler> {
-        self.scheduler
-            .as_ref()
+    fn attach(&mut self, context: &HostContext) {
+        self.tenancy = Some(context.inherit(|| Tenancy {
+            scheduler: context.scheduler(),
+            jobs: Mutex::default(),
+        }));
+    }
+
+    fn tenancy(&self) -> anyhow::Result<&Tenancy> {
+        self.tenancy
+            .as_deref()
             .context("the service was not attached to a host")
     }
 
     fn check(&self) -> anyhow::Result<()> {
-        Ok(self
-            .spec()
-            .check(self.scheduler()?.engine.runner().clock.now())?)
+        let now = self.tenancy()?.scheduler.engine.runner().clock.now();
+        Ok(self.spec().check(now)?)
     }
 
     async fn start(&self, token: CancellationToken) -> anyhow::Result<()> {
-        let added = token.run_until_cancelled(self.scheduler()?.add_job(self.spec()));
+        let added = token.run_until_cancelled(self.tenancy()?.scheduler.add_job(self.spec()));
         Ok(added.await.ok_or(Cancelled)??)
     }
 
     async fn stop(&self, token: CancellationToken) -> anyhow::Result<()> {
-        let was_cut_off = self
-            .scheduler()?
-            .engine
-            .retire(self.job.key(), &token)
-            .await;
+        let (tenancy, job) = (self.tenancy()?, self.job.key());
+        tenancy.jobs.lock().insert(job.clone());
+        let was_cut_off = tenancy.scheduler.engine.retire(job, &token).await;
         if was_cut_off {
             Err(Cancelled.into())
         } else {
@@ -202,7 +227,7 @@ macro_rules! job_services {
             }
 
             fn attach(&mut self, context: &HostContext) {
-                self.0.scheduler = Some(context.scheduler());
+                self.0.attach(context);
             }
 
             async fn starting(&mut self, _: CancellationToken) -> anyhow::Result<()> {

@@ -114,7 +114,10 @@ impl Engine {
     /// Stops a job that has a service, and waits for its runs until `time_is_up`. Says whether any
     /// had to be cut off.
     pub(crate) async fn retire(&self, job: &JobKey, time_is_up: &CancellationToken) -> bool {
-        self.store_of(job).withdraw(job);
+        match self.durable() {
+            Some(durable) if !self.memory.has_job(job) => durable.withdraw(job),
+            _ => self.memory.orphan(job),
+        }
         let runs = self.runner().admitted(|run| run.job().key == *job);
         let deadline = self.runner().lifetime.stop_deadline();
         runs.iter()

@@ -46,7 +46,7 @@ pub struct JobInfo {
     pub timeout: Option<Duration>,
     /// Whether it is in a database store.
     pub durable: bool,
-    /// Whether it is in a database store and no live node can run it.
+    /// Whether no live node can run it. In memory, that means that its service is stopped.
     pub orphaned: bool,
     /// Whether it, its group or everything is paused.
     pub paused: bool,
@@ -143,7 +143,8 @@ pub struct TriggerInfo {
     pub priority: Priority,
     /// Whether it, its job, its group or everything is paused.
     pub paused: bool,
-    /// Whether a program once declared it in a database store, and no live node does now.
+    /// Whether a program once declared it in a database store, and no live node does now. In
+    /// memory, whether its job is orphaned.
     pub orphaned: bool,
     /// Its next tick, which is in the past if it was missed during a pause. `None` while a
     /// fixed-delay trigger waits for its run.

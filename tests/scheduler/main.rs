@@ -1,6 +1,7 @@
 //! The scheduler in memory, to the millisecond on paused time. What every store must do alike is
 //! in `tests/stores`.
 
+mod built_in_restarts;
 mod built_ins;
 mod clock_changes;
 mod data;

@@ -29,7 +29,7 @@ pub(crate) struct Ended {
 /// and must not wait for I/O.
 pub(crate) trait Ledger: Send + Sync {
     /// Brings a run that has waited up to date with its job, through [`Run::refresh`], and gives
-    /// the code to run. `None` if the job is gone, and the run is not to start.
+    /// the code to run. `None` if the job is gone or orphaned, and the run is not to start.
     fn refresh(&self, run: &Run) -> Option<Handler>;
 
     /// Notes how an attempt ended, or with `None`, that it never began: because of shutdown, an

@@ -1,5 +1,6 @@
 //! Changes to the registry in memory.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -59,11 +60,18 @@ impl Book {
             triggers,
             ..
         } = job;
-        let id = match (self.slots.find_job(&definition.key), put) {
-            (Ok(_), Put::Add) => return Err(SchedulerError::DuplicateJob(definition.key)),
+        let found = self.slots.find_job(&definition.key);
+        let is_adopted = definition.has_service
+            && found
+                .as_ref()
+                .is_ok_and(|&id| self.slots.job(id).is_orphaned);
+        let id = match (found, put) {
+            (Ok(_), Put::Add) if !is_adopted => {
+                return Err(SchedulerError::DuplicateJob(definition.key));
+            }
             (Err(unknown), Put::Replace) => return Err(unknown),
             (Err(_), Put::Add) => self.insert_job(definition, handler),
-            (Ok(id), Put::Replace) => {
+            (Ok(id), _) => {
                 let slot = self.slots.job_mut(id);
                 Arc::make_mut(&mut slot.definition).settings = definition.settings;
                 slot.handler = handler;
@@ -72,6 +80,13 @@ impl Book {
         };
         for trigger in triggers {
             self.set_trigger(id, trigger, now);
+        }
+        if is_adopted {
+            let job = self.slots.job_mut(id);
+            job.is_orphaned = false;
+            let triggers = job.triggers.ids().collect();
+            self.unpark(triggers);
+            self.release_held(id..=id);
         }
         Ok(())
     }
@@ -85,6 +100,7 @@ impl Book {
             history: None,
             first_run: self.runs.next_id(),
             unfinished: 0,
+            is_orphaned: false,
             paused: false,
         }) as JobId;
         self.slots.by_key.insert(key, id);
@@ -97,6 +113,8 @@ impl Book {
         for trigger in triggers {
             self.slots.remove_trigger(trigger);
         }
+        // Otherwise its runs would be held again.
+        self.slots.job_mut(id).is_orphaned = false;
         while let Some(run) = self.runs.delayed.pop_of(id) {
             self.runs.cancel(&mut self.slots, run, now);
         }
@@ -131,11 +149,13 @@ impl Book {
         let priority = settings.priority;
         let id = match self.slots.job(job).triggers.get(settings.name.as_str()) {
             Some(id) => {
+                // A delay counts from its service's start.
+                let counts_afresh = self.slots.job(job).is_orphaned && timing.is_monotonic();
                 let slot = &mut self.slots.triggers[id as usize];
                 let is_same = slot.settings.times == settings.times
                     && *self.slots.timetable.of(id).timing == timing;
                 slot.settings = settings;
-                if is_same {
+                if is_same && !counts_afresh {
                     return self.slots.timetable.set_priority(id, priority);
                 }
                 slot.fired = 0;
@@ -222,12 +242,17 @@ impl Book {
                 vec![id]
             }
         };
+        self.unpark(triggers);
+        Ok(())
+    }
+
+    fn unpark(&mut self, triggers: Vec<TriggerId>) {
+        let timetable = &mut self.slots.timetable;
         for id in triggers {
-            if let Standing::Parked(cursor) = slots.timetable.of(id).standing {
-                slots.timetable.move_trigger(id, Standing::Queued(cursor));
+            if let Standing::Parked(cursor) = timetable.of(id).standing {
+                timetable.move_trigger(id, Standing::Queued(cursor));
             }
         }
-        Ok(())
     }
 
     /// Those that still may not fire are parked again when they come up.
@@ -260,12 +285,16 @@ impl Book {
         }
         if stage == Stage::Open {
             self.unpark_all();
-            let mut held: Vec<_> = self.runs.delayed.take_held().collect();
-            held.sort_by_key(|run| run.ticket.id);
-            self.runs
-                .outbox
-                .extend(held.into_iter().map(Dispatch::after_wait));
+            self.release_held(0..=JobId::MAX);
         }
+    }
+
+    fn release_held(&mut self, jobs: RangeInclusive<JobId>) {
+        let mut held: Vec<_> = self.runs.delayed.take_held(jobs).collect();
+        held.sort_by_key(|run| run.ticket.id);
+        self.runs
+            .outbox
+            .extend(held.into_iter().map(Dispatch::after_wait));
     }
 
     /// Ends every run that waits here, and has later ones end as they come.

@@ -43,6 +43,7 @@ impl Book {
         });
         JobInfo {
             paused: self.slots.is_paused(job),
+            orphaned: job.is_orphaned,
             triggers: job.triggers.len(),
             next_trigger: next_trigger.map(|id| self.trigger_info(id, now)),
             last_run: entries.clone().next().map(Entry::started_at),
@@ -75,8 +76,10 @@ impl Book {
 
     pub(super) fn trigger_info(&self, id: TriggerId, now: Now) -> TriggerInfo {
         let trigger = self.slots.trigger(id);
+        let job = self.slots.job(trigger.job);
         TriggerInfo {
-            paused: trigger.paused || self.slots.is_paused(self.slots.job(trigger.job)),
+            paused: trigger.paused || self.slots.is_paused(job),
+            orphaned: job.is_orphaned,
             next_run: self.next_run(id, now),
             last_run: trigger.previous.get(),
             remaining: trigger.remaining(),

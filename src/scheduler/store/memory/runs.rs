@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 
 use super::history::Archive;
 use super::slots::Slots;
@@ -21,7 +22,6 @@ use crate::scheduler::run::record::Outcome;
 use crate::scheduler::run::request::{RunHandle, RunRequest};
 use crate::scheduler::run::verdict::Verdict;
 use crate::scheduler::runner::ledger::Dispatch;
-use crate::scheduler::store::backend::Stage;
 use crate::scheduler::trigger::timing::Cursor;
 
 /// About 3 GB of requests. A backlog like that belongs in a database.
@@ -64,7 +64,7 @@ fn trigger_behind(slots: &Slots, ticket: &Ticket) -> Option<TriggerId> {
 pub(super) fn refresh(slots: &Slots, run: &Run) -> Option<Handler> {
     let job = slots.job(job_of(slots, &run.ticket)?);
     run.refresh(job.definition.clone());
-    job.handler.clone()
+    job.handler.clone().filter(|_| !job.is_orphaned)
 }
 
 impl Runs {
@@ -151,7 +151,7 @@ impl Runs {
         slots.job_mut(id).unfinished += 1;
         self.unfinished += 1;
         let job = slots.job(id);
-        if slots.has_reached(Stage::Open, job) {
+        if slots.may_run(job) {
             self.outbox.push(Dispatch::after_wait(run));
         } else {
             self.delayed.insert(id, run, None);
@@ -173,6 +173,9 @@ impl Runs {
                 Some(stop) if stop.reason == StopReason::Interrupt => Outcome::Interrupted,
                 _ => Outcome::Cancelled,
             };
+            if outcome == Outcome::Cancelled && self.hold_for_restart(slots, ticket) {
+                return None;
+            }
             self.note_loss(ticket);
             return self.finish(slots, ticket, || outcome, now);
         };
@@ -185,18 +188,18 @@ impl Runs {
             (self.archive.failed).insert(ticket.clone(), run.record(&ending));
         }
         self.record(slots, job, run, ending);
+        let may_repeat = outcome == Outcome::Cancelled && !ticket.job.settings.at_most_once;
+        if may_repeat && self.hold_for_restart(slots, ticket) {
+            return None;
+        }
         match verdict {
             Verdict::Again { attempt, delay } if !self.is_closing => {
-                let again = Run::new(Ticket {
+                let again = Ticket {
                     job: slots.job(job).definition.clone(),
                     attempt,
                     ..ticket.clone()
-                });
-                if let Some(trigger) = trigger_behind(slots, ticket) {
-                    slots.trigger_mut(trigger).current = Some(again.clone());
-                }
-                self.delayed
-                    .insert(job, again, Some(later(now().steady, delay)));
+                };
+                self.delay(slots, job, again, Some(later(now().steady, delay)));
                 None
             }
             _ => {
@@ -206,6 +209,25 @@ impl Runs {
                 self.finish(slots, ticket, || outcome, now)
             }
         }
+    }
+
+    /// Keeps a run that its service's stop has put off, and says whether this is one.
+    fn hold_for_restart(&mut self, slots: &mut Slots, ticket: &Ticket) -> bool {
+        let orphan = job_of(slots, ticket).filter(|&job| slots.job(job).is_orphaned);
+        let Some(job) = orphan.filter(|_| !self.is_closing) else {
+            return false;
+        };
+        self.delay(slots, job, ticket.clone(), None);
+        true
+    }
+
+    /// Has a run that the runner gave back wait for another turn.
+    fn delay(&mut self, slots: &mut Slots, job: JobId, ticket: Ticket, until: Option<Timestamp>) {
+        let again = Run::new(ticket);
+        if let Some(trigger) = trigger_behind(slots, &again.ticket) {
+            slots.trigger_mut(trigger).current = Some(again.clone());
+        }
+        self.delayed.insert(job, again, until);
     }
 
     fn record(&mut self, slots: &mut Slots, id: JobId, run: &Run, ending: Ending) {

@@ -51,6 +51,25 @@ impl MemoryStore {
         self.ledger.state.lock().book.slots.by_key.contains_key(key)
     }
 
+    /// Keeps a job whose service has stopped, and starts none of its runs until it is added again.
+    pub(crate) fn orphan(&self, job: &JobKey) {
+        _ = self.write_unless_stopping(|Book { slots, .. }, _| {
+            let job = slots.job_mut(slots.find_job(job)?);
+            job.is_orphaned = job.definition.has_service;
+            Ok(())
+        });
+    }
+
+    /// Removes the job, unless a service has taken it up again.
+    pub(crate) fn remove_orphan(&self, job: &JobKey) {
+        _ = self.write_unless_stopping(|book, now| {
+            if book.slots.job(book.slots.find_job(job)?).is_orphaned {
+                self.remove(book, job, now)?;
+            }
+            Ok(())
+        });
+    }
+
     fn read<T>(&self, read: impl FnOnce(&Book, Now) -> T) -> T {
         read(&self.ledger.state.lock().book, self.ledger.now())
     }
@@ -69,20 +88,22 @@ impl MemoryStore {
         result
     }
 
-    /// Like `write`, for a change that makes runs, which shutdown would only throw away.
-    fn write_runs<T>(&self, change: impl FnOnce(&mut Book, Now) -> Result<T>) -> Result<T> {
+    /// Like `write`, but refused during shutdown, which would throw new runs away and leaves jobs
+    /// as they are, so that their history can be read afterwards.
+    fn write_unless_stopping<T>(
+        &self,
+        change: impl FnOnce(&mut Book, Now) -> Result<T>,
+    ) -> Result<T> {
         self.write(|book, now| match self.ledger.lifetime.is_stopping() {
             true => Err(SchedulerError::ShutDown),
             false => change(book, now),
         })
     }
 
-    fn remove(&self, job: &JobKey) -> Result {
-        self.write(|book, now| {
-            book.remove_job(job, now)?;
-            self.runner.forget_job(job);
-            Ok(())
-        })
+    fn remove(&self, book: &mut Book, job: &JobKey, now: Now) -> Result {
+        book.remove_job(job, now)?;
+        self.runner.forget_job(job);
+        Ok(())
     }
 
     async fn keep_time(self) {
@@ -205,14 +226,11 @@ impl Backend for MemoryStore {
     }
 
     async fn remove_job(&self, job: &JobKey) -> Result {
-        self.remove(job)
+        self.write(|book, now| self.remove(book, job, now))
     }
 
-    /// At shutdown the job stays, so that its history can be read afterwards.
     fn withdraw(&self, job: &JobKey) {
-        if !self.ledger.lifetime.is_stopping() {
-            _ = self.remove(job);
-        }
+        _ = self.write_unless_stopping(|book, now| self.remove(book, job, now));
     }
 
     async fn put_trigger(&self, job: &JobKey, trigger: Trigger, put: Put) -> Result {
@@ -232,7 +250,9 @@ impl Backend for MemoryStore {
     }
 
     async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<RunHandle>> {
-        self.write_runs(|Book { slots, runs, .. }, now| runs.enqueue(slots, requests, now))
+        self.write_unless_stopping(|Book { slots, runs, .. }, now| {
+            runs.enqueue(slots, requests, now)
+        })
     }
 
     async fn interrupt(&self, target: Target) -> Result<usize> {
@@ -249,7 +269,7 @@ impl Backend for MemoryStore {
     }
 
     async fn retry(&self, run: RunId) -> Result<RunHandle> {
-        self.write_runs(|Book { slots, runs, .. }, now| runs.retry(slots, run, now))
+        self.write_unless_stopping(|Book { slots, runs, .. }, now| runs.retry(slots, run, now))
     }
 
     async fn discard(&self, run: RunId) -> Result {

@@ -28,6 +28,8 @@ pub(super) struct JobSlot {
     /// Lower run ids belong to an earlier user of the slot.
     pub(super) first_run: RunId,
     pub(super) unfinished: u32,
+    /// Its service is stopped, so its triggers and runs wait.
+    pub(super) is_orphaned: bool,
     pub(super) paused: bool,
 }
 
@@ -117,9 +119,13 @@ impl Slots {
         self.stage >= stage || job.definition.has_service
     }
 
+    pub(super) fn may_run(&self, job: &JobSlot) -> bool {
+        !job.is_orphaned && self.has_reached(Stage::Open, job)
+    }
+
     pub(super) fn may_fire(&self, trigger: &TriggerSlot) -> bool {
         let job = self.job(trigger.job);
-        !trigger.paused && !self.is_paused(job) && self.has_reached(Stage::Open, job)
+        !trigger.paused && !self.is_paused(job) && self.may_run(job)
     }
 
     pub(super) fn remove_trigger(&mut self, id: TriggerId) {

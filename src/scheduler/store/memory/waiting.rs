@@ -1,6 +1,7 @@
 //! Runs that the runner has not been given yet, and who waits for runs to end.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -15,7 +16,8 @@ use crate::scheduler::run::request::{KEY_LIFETIME, RunHandle};
 
 pub(super) type JobId = u32;
 
-/// Runs that wait for a steady time, out of jitter or for a retry, or else for the host to start.
+/// Runs that wait for a steady time, out of jitter or for a retry, or else for the host or their
+/// service to start.
 #[derive(Default)]
 pub(super) struct Delayed {
     runs: BTreeMap<(JobId, RunId), (Arc<Run>, Option<Timestamp>)>,
@@ -56,9 +58,16 @@ impl Delayed {
         self.remove(job, id)
     }
 
-    /// Takes those that wait for the host to start.
-    pub(super) fn take_held(&mut self) -> impl Iterator<Item = Arc<Run>> {
-        let held = self.runs.extract_if(.., |_, (_, until)| until.is_none());
+    /// Takes the runs of these jobs that wait for a start.
+    pub(super) fn take_held(
+        &mut self,
+        jobs: RangeInclusive<JobId>,
+    ) -> impl Iterator<Item = Arc<Run>> {
+        let first = (*jobs.start(), RunId::in_memory(0));
+        let last = (*jobs.end(), RunId::in_memory(u64::MAX));
+        let held = self
+            .runs
+            .extract_if(first..=last, |_, (_, until)| until.is_none());
         held.map(|(_, (run, _))| run)
     }
 }
