@@ -20,6 +20,7 @@ use super::service::{BackgroundService, HostedService};
     label = "the host cannot run this",
     note = "implement `HostedService` or `BackgroundService` for it, under `#[hostling::async_trait]`",
     note = "a closure becomes a service with `service_fn(\"name\", closure)`",
+    note = "a `MailboxService` becomes one with `mailbox.serve(value)` or `mailbox.factory(make)`",
     note = "a `JobSpec` goes to `host.scheduler().add_job(job)`",
     note = "if this is a `Result`, add a `?`"
 )]
@@ -67,7 +68,8 @@ pub(crate) mod kind {
     #[diagnostic::on_unimplemented(
         message = "this service cannot be made again after a panic",
         note = "add it as `factory(|| MyService::new())`",
-        note = "outside a supervisor, `restart_in_place` restarts the same value after an error"
+        note = "outside a supervisor, `restart_in_place` restarts the same value after an error",
+        note = "a failed run of a `CronService` or its like restarts nothing: use `.job(|job| job.retry(..))`"
     )]
     pub trait Renewable {}
     impl<K> Renewable for Fresh<K> {}
