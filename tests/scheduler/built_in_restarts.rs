@@ -3,7 +3,9 @@
 use hostling::anyhow::ensure;
 use hostling::retry::{Backoff, Retry};
 use hostling::scheduler::{JobContext, Outcome, Query, Trigger};
-use hostling::{Cancelled, CronService, IntervalService, Result, Strategy, Supervisor, factory};
+use hostling::{
+    Cancelled, CronService, Host, IntervalService, Result, Strategy, Supervisor, factory,
+};
 
 use crate::stage::{Stage, pass, secs};
 
@@ -154,4 +156,25 @@ async fn waiting_runs_are_cancelled_by_removal_and_by_shutdown() -> Result {
     assert_eq!(runs[1].outcome().await?, Outcome::Cancelled);
     assert_eq!(stage.diary.take(), "");
     Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn no_request_is_lost_to_restarts_on_other_threads() -> Result {
+    let mut host = Host::new();
+    let service = IntervalService::new("a", secs(1000), |_| async {
+        tokio::task::yield_now().await;
+        Ok(())
+    });
+    host.add_hosted_service(service.job(|job| job.max_concurrency(1)));
+    host.start().await?;
+    for _ in 0..10 {
+        let runs = host.scheduler().enqueue_many(["a"; 1000]).await?;
+        for _ in 0..20 {
+            host.services().restart("a").await?;
+        }
+        for run in runs {
+            assert_eq!(run.outcome().await?, Outcome::Succeeded);
+        }
+    }
+    Ok(host.stop().await?)
 }

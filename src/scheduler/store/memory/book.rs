@@ -113,14 +113,13 @@ impl Book {
         for trigger in triggers {
             self.slots.remove_trigger(trigger);
         }
-        // Otherwise its runs would be held again.
-        self.slots.job_mut(id).is_orphaned = false;
-        while let Some(run) = self.runs.delayed.pop_of(id) {
-            self.runs.cancel(&mut self.slots, run, now);
-        }
         self.slots.by_key.remove(key);
         if let Some(history) = self.slots.jobs.remove(id as usize).history {
             self.runs.archive.forget(key, *history);
+        }
+        // Last, since a job that is still there may keep its runs for a restart.
+        while let Some(run) = self.runs.delayed.pop_of(id) {
+            self.runs.cancel(&mut self.slots, run, now);
         }
         Ok(())
     }

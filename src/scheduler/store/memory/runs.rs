@@ -173,7 +173,7 @@ impl Runs {
                 Some(stop) if stop.reason == StopReason::Interrupt => Outcome::Interrupted,
                 _ => Outcome::Cancelled,
             };
-            if outcome == Outcome::Cancelled && self.hold_for_restart(slots, ticket) {
+            if outcome == Outcome::Cancelled && self.keep_for_restart(slots, ticket, &now) {
                 return None;
             }
             self.note_loss(ticket);
@@ -189,7 +189,7 @@ impl Runs {
         }
         self.record(slots, job, run, ending);
         let may_repeat = outcome == Outcome::Cancelled && !ticket.job.settings.at_most_once;
-        if may_repeat && self.hold_for_restart(slots, ticket) {
+        if may_repeat && self.keep_for_restart(slots, ticket, &now) {
             return None;
         }
         match verdict {
@@ -212,12 +212,19 @@ impl Runs {
     }
 
     /// Keeps a run that its service's stop has put off, and says whether this is one.
-    fn hold_for_restart(&mut self, slots: &mut Slots, ticket: &Ticket) -> bool {
-        let orphan = job_of(slots, ticket).filter(|&job| slots.job(job).is_orphaned);
-        let Some(job) = orphan.filter(|_| !self.is_closing) else {
+    fn keep_for_restart(
+        &mut self,
+        slots: &mut Slots,
+        ticket: &Ticket,
+        now: impl Fn() -> Now,
+    ) -> bool {
+        let is_kept = ticket.job.has_service && !self.is_closing;
+        let Some(job) = job_of(slots, ticket).filter(|_| is_kept) else {
             return false;
         };
-        self.delay(slots, job, ticket.clone(), None);
+        // The service may be back already.
+        let until = (!slots.job(job).is_orphaned).then(|| now().steady);
+        self.delay(slots, job, ticket.clone(), until);
         true
     }
 
