@@ -16,8 +16,8 @@ use crate::clock::stopwatch::nanos;
 
 /// What a throttle enforces, in any combination. The default limits nothing and drops nothing.
 ///
-/// Limits can also be read from a configuration section. They are checked when a throttle takes
-/// them, or by [`validate`](Self::validate).
+/// Limits can also be read from a configuration section. They are checked when they are read, and
+/// when a throttle takes them.
 ///
 /// ```
 /// use hostling::throttle::{Limits, Rate};
@@ -26,7 +26,7 @@ use crate::clock::stopwatch::nanos;
 /// assert_eq!(limits.to_string(), "4 at once, 10 per 1m in bursts of 5");
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(try_from = "Unchecked")]
 #[must_use]
 pub struct Limits {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,6 +41,33 @@ pub struct Limits {
     pub(super) reservoir: Option<Reservoir>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) queue: Option<QueueBound>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Unchecked {
+    max_concurrency: Option<u32>,
+    spacing: Option<Duration>,
+    rate: Option<Rate>,
+    window: Option<Window>,
+    reservoir: Option<Reservoir>,
+    queue: Option<QueueBound>,
+}
+
+impl TryFrom<Unchecked> for Limits {
+    type Error = LimitsError;
+
+    fn try_from(read: Unchecked) -> Result<Self, LimitsError> {
+        let limits = Self {
+            max_concurrency: read.max_concurrency,
+            spacing: read.spacing,
+            rate: read.rate,
+            window: read.window,
+            reservoir: read.reservoir,
+            queue: read.queue,
+        };
+        limits.validate().map(|()| limits)
+    }
 }
 
 impl Limits {
@@ -88,7 +115,7 @@ impl Limits {
     }
 
     /// Checks that a throttle would accept these limits, and names the first setting it would not.
-    pub fn validate(&self) -> Result<(), LimitsError> {
+    pub(super) fn validate(&self) -> Result<(), LimitsError> {
         if let Some(max) = self.max_concurrency {
             LimitsError::at_least_one("max_concurrency", max.into())?;
         }

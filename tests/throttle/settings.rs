@@ -87,6 +87,18 @@ fn limits_are_read_from_configuration() {
 }
 
 #[test]
+fn limits_that_no_throttle_would_take_are_refused_when_they_are_read() {
+    for (toml, setting) in [
+        ("max_concurrency = 0", "max_concurrency"),
+        (r#"rate = { count = 0, per = "1s" }"#, "rate.count"),
+    ] {
+        let config: hostling::config::Config = format!("[api]\n{toml}").parse().unwrap();
+        let error = config.section::<Limits>("api").unwrap_err().to_string();
+        assert!(error.contains("api") && error.contains(setting), "{error}");
+    }
+}
+
+#[test]
 fn half_a_refill_or_a_misspelt_setting_is_refused() {
     let error = read("reservoir = { initial = 1, refresh = { amount = 5 } }").unwrap_err();
     assert!(error.contains("every"), "{error}");

@@ -58,7 +58,7 @@ impl Settings {
             let mut throttle_names = Vec::new();
             let throttles = table.each("throttles", |name, config| {
                 throttle_names.push(name.to_owned());
-                Ok((name.to_owned(), read_limits(config)?))
+                Ok((name.to_owned(), config.section("")?))
             });
             let jobs = table.each("jobs", |name, config| {
                 JobSettings::read(name, config, &throttle_names).map(Arc::new)
@@ -75,10 +75,4 @@ impl Settings {
             })
         })
     }
-}
-
-fn read_limits(config: &Config) -> Result<Limits, ConfigError> {
-    let limits: Limits = config.section("")?;
-    limits.validate().map_err(|error| config.error("", error))?;
-    Ok(limits)
 }
