@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -32,8 +33,8 @@ pub(crate) struct Engine {
     context: HostContext,
     stage: Mutex<Stage>,
     drain_deadline: OnceLock<Instant>,
-    /// Fires at shutdown, once the runs that have no service of their own are over.
-    pub(crate) drained: CancellationToken,
+    /// When, at shutdown, the runs that have no service of their own were over.
+    pub(crate) drained: Arc<SetOnce<Instant>>,
 }
 
 impl Engine {
@@ -44,7 +45,7 @@ impl Engine {
             context: context.clone(),
             stage: Mutex::default(),
             drain_deadline: OnceLock::new(),
-            drained: CancellationToken::new(),
+            drained: Arc::default(),
         })
     }
 
@@ -181,7 +182,7 @@ impl Engine {
         runner.return_waiting();
         runner.admitted(|_| true).iter().for_each(|run| run.abort());
         self.stores().for_each(Backend::abandon);
-        self.drained.cancel();
+        _ = self.drained.set(Instant::now());
         runner.toolkit.clear();
         runner.reporter.listeners.close();
     }
@@ -232,7 +233,7 @@ impl HostedService for EngineService {
         let runs = self.engine.runner().admitted(|run| !run.job().has_service);
         let time_is_up = async { _ = tokio::time::timeout_at(deadline, token.cancelled()).await };
         let late = self.engine.drain(runs, time_is_up).await;
-        self.engine.drained.cancel();
+        _ = self.engine.drained.set(Instant::now());
         let mut jobs: Vec<_> = late.iter().map(|run| &run.job().key).collect();
         jobs.sort();
         jobs.dedup();

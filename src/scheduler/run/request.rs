@@ -84,12 +84,18 @@ impl<K: Into<JobKey>> From<K> for RunRequest {
 #[async_trait]
 pub(crate) trait OutcomeSource: Send + Sync {
     async fn outcome(&self, run: RunId) -> Result<Outcome>;
+    /// Looks once. `None` unless the run is known to have ended.
+    async fn outcome_so_far(&self, run: RunId) -> Option<Outcome>;
 }
 
 #[async_trait]
 impl OutcomeSource for SetOnce<Outcome> {
     async fn outcome(&self, _: RunId) -> Result<Outcome> {
         Ok(self.wait().await.clone())
+    }
+
+    async fn outcome_so_far(&self, _: RunId) -> Option<Outcome> {
+        self.get().cloned()
     }
 }
 

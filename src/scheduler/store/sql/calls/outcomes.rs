@@ -59,6 +59,13 @@ impl OutcomeSource for Follower {
             never = self.outcomes.keep_asking() => match never {},
         }
     }
+
+    async fn outcome_so_far(&self, run: RunId) -> Option<Outcome> {
+        let wait = Wait::begin(self, run.number() as i64);
+        let round = Round(HashMap::from_iter([(wait.id, wait.awaited.clone())]));
+        round.ask(self.outcomes.pool.clone()).await.ok()?;
+        wait.awaited.outcome.get()?.clone()
+    }
 }
 
 /// One caller's interest in a run.
