@@ -65,15 +65,26 @@ async fn report(minutes: u32) {
     let count = |folder| std::fs::read_dir(folder).map_or(0, Iterator::count);
     println!("minute       MB  tasks  threads  files       runs");
     for minute in 1..=minutes {
-        sleep(Duration::from_secs(60)).await;
+        let (fewest, most) = task_range(Duration::from_secs(60)).await;
+        let tasks = format!("{fewest}-{most}");
         let megabytes = resident_bytes() as f64 / 1e6;
-        let tasks = tokio::runtime::Handle::current()
-            .metrics()
-            .num_alive_tasks();
         let (threads, files) = (count("/proc/self/task"), count("/proc/self/fd"));
         let runs = RUNS.load(Ordering::Relaxed);
-        println!("{minute:6} {megabytes:8.1} {tasks:6} {threads:8} {files:6} {runs:10}");
+        println!("{minute:6} {megabytes:8.1} {tasks:>6} {threads:8} {files:6} {runs:10}");
     }
+}
+
+/// Runs come in bursts, so one reading would show only where in a burst it fell. A leak raises the
+/// fewest.
+async fn task_range(period: Duration) -> (usize, usize) {
+    let metrics = tokio::runtime::Handle::current().metrics();
+    let (start, mut fewest, mut most) = (std::time::Instant::now(), usize::MAX, 0);
+    while start.elapsed() < period {
+        sleep(ms(37)).await;
+        let tasks = metrics.num_alive_tasks();
+        (fewest, most) = (fewest.min(tasks), most.max(tasks));
+    }
+    (fewest, most)
 }
 
 async fn work(millis: u64) -> Result {
