@@ -59,3 +59,11 @@ impl Future for Alarm {
         Poll::Pending
     }
 }
+
+/// Waits for `wait`, or for ever if there is none.
+pub(crate) async fn or_never(wait: Option<impl Future<Output = ()>>) {
+    match wait {
+        Some(wait) => wait.await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,10 +1,10 @@
 //! A rate and a concurrency limit that all nodes share.
 
 use std::fmt;
-use std::future::pending;
 use std::sync::Arc;
 
 use super::gate::Gate;
+use crate::clock::alarm::or_never;
 use crate::host::lifetime::Lifetime;
 use crate::retry::Retry;
 use crate::scheduler::error::SchedulerError;
@@ -127,7 +127,7 @@ impl ClusterThrottle {
             biased;
             () = permit.lost() => Err(ThrottleError::Lost),
             output = work => Ok(output),
-            () = elapse(call.run_timeout) => Err(ThrottleError::RunTimeout),
+            () = or_never(call.run_timeout.map(elapse)) => Err(ThrottleError::RunTimeout),
         }
     }
 
@@ -158,7 +158,7 @@ impl ClusterThrottle {
             biased;
             () = self.lifetime.stopped() => Err(ThrottleError::Stopped),
             permit = enter => permit,
-            () = elapse(call.wait_timeout) => Err(ThrottleError::WaitTimeout),
+            () = or_never(call.wait_timeout.map(elapse)) => Err(ThrottleError::WaitTimeout),
         }
     }
 
@@ -196,11 +196,9 @@ impl ClusterThrottle {
     }
 }
 
-async fn elapse(timeout: Option<Timeout>) {
-    match timeout {
-        Some(timeout) => timeout.start().await,
-        None => pending().await,
-    }
+/// Counts from its first poll.
+async fn elapse(timeout: Timeout) {
+    timeout.start().await;
 }
 
 impl Entrance {

@@ -35,9 +35,9 @@ pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> &str {
         .unwrap_or("(no message)")
 }
 
-/// A service may panic when it is dropped, above all after an earlier panic. The panic hook
-/// reports that one.
-pub(super) fn drop_contained<T>(value: T) {
+/// A service or a job may panic when it is dropped, above all after an earlier panic. The panic
+/// hook reports that one.
+pub(crate) fn drop_contained<T>(value: T) {
     let _ = catch_unwind(AssertUnwindSafe(|| drop(value)));
 }
 

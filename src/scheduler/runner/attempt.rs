@@ -13,7 +13,7 @@ use tracing::Span;
 use super::ledger::Ended;
 use super::toolkit::Toolkit;
 use crate::clock::alarm;
-use crate::host::error::{Cancelled, panic_message};
+use crate::host::error::{Cancelled, drop_contained, panic_message};
 use crate::scheduler::job::context::JobContext;
 use crate::scheduler::job::handler::{Handler, NoRetry};
 use crate::scheduler::report::Reporter;
@@ -117,7 +117,7 @@ impl Attempt {
     pub(super) fn end(mut self, exit: Exit, now: Instant, reporter: &Reporter) -> Ended {
         let entered = self.span.enter();
         // The job's locks and children go before anyone hears that it has ended.
-        let _ = catch_unwind(AssertUnwindSafe(|| self.future = None));
+        drop_contained(self.future.take());
         let run = self.run;
         let (outcome, may_retry) = judge(exit, run.stop().map(|stop| stop.reason));
         let retry = &run.job().settings.retry;

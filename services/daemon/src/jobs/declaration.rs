@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hostling::Result;
-use hostling::scheduler::{JobContext, JobSpec, RunRequest, Scheduler};
+use hostling::scheduler::{JobContext, JobSpec, RunRequest, Scheduler, with_state};
 
 use super::action::perform;
 use crate::process::janitor::Janitor;
@@ -65,11 +65,11 @@ impl Declaration {
             let spec = JobSpec::new(&self.name, request);
             return spec.description(description).durable(false);
         }
-        let janitor = janitor.clone();
-        let spec = JobSpec::new(&self.name, move |context| {
-            let (job, janitor) = (job.clone(), janitor.clone());
-            async move { perform(&job.action, &context, &janitor).await }
-        });
+        let run = with_state(
+            (job, janitor.clone()),
+            |(job, janitor), context| async move { perform(&job.action, &context, &janitor).await },
+        );
+        let spec = JobSpec::new(&self.name, run);
         self.job.policies.apply(spec).durable(self.is_stored)
     }
 }

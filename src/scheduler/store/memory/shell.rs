@@ -1,6 +1,5 @@
 //! The memory store as the scheduler calls it, and its timer task.
 
-use std::future::pending;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,7 +9,7 @@ use jiff::Timestamp;
 use super::book::Book;
 use super::ledger::MemoryLedger;
 use super::time::Now;
-use crate::clock::alarm;
+use crate::clock::alarm::{self, or_never};
 use crate::clock::wall::Clock;
 use crate::host::lifetime::Lifetime;
 use crate::scheduler::error::{Result, SchedulerError};
@@ -160,13 +159,6 @@ impl MemoryStore {
                 job.waiting = job.waiting.saturating_sub(1);
             }
         }
-    }
-}
-
-async fn or_never(wait: Option<impl Future<Output = ()>>) {
-    match wait {
-        Some(wait) => wait.await,
-        None => pending().await,
     }
 }
 
