@@ -25,6 +25,7 @@
 //! | handle messages and timers | [`mailbox`] |
 //! | limit a rate or concurrency | [`throttle`] |
 //! | read settings | [`config`] |
+//! | keep to the pace of the log's reader | [`logging`] |
 //!
 //! The crates whose types appear in this API are exported too, so that a program needs no matching
 //! version of its own: [`anyhow`] for errors, [`jiff`] for dates and, with a store, `sqlx`.
@@ -45,7 +46,7 @@ pub mod cluster;
 pub mod config;
 pub mod cron;
 mod host;
-mod logging;
+pub mod logging;
 pub mod mailbox;
 pub mod retry;
 pub mod scheduler;

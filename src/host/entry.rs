@@ -27,7 +27,8 @@ use crate::clock::wall::SimulatedClock;
 use crate::config::error::ConfigError;
 use crate::config::host_settings::HostSettings;
 use crate::config::layered::Config;
-use crate::logging::{self, LogSettings};
+use crate::logging::queue;
+use crate::logging::subscriber::{self, LogSettings};
 
 /// Starts services in order, runs them, and stops them in reverse.
 ///
@@ -182,20 +183,28 @@ impl Host {
     /// Installs now the log subscriber that [`run`](Self::run) would, so that what the program
     /// logs while it sets up is not lost. It does nothing if there is a subscriber already.
     pub fn init_logging(&self) {
-        logging::install_if_absent(&self.log);
+        subscriber::install_if_absent(&self.log);
     }
 
     /// Runs as the program: until a signal, a stop request or a failure, and then shuts down.
     ///
-    /// It installs a log subscriber if there is none. SIGINT, SIGTERM and SIGQUIT begin shutdown,
-    /// and a second one ends the process at once. After a signal, the process exits with code 1 if
-    /// it is still alive 3 s past the shutdown deadline, even if this call has returned.
+    /// It installs a [log subscriber](crate::logging) if there is none. SIGINT, SIGTERM and SIGQUIT
+    /// begin shutdown, and a second one ends the process at once. After a signal, the process exits
+    /// with code 1 if it is still alive 3 s past the shutdown deadline, even if this call has
+    /// returned.
     ///
     /// # Cancel safety
     ///
     /// Dropping the future drops the host.
     pub async fn run(self) -> Result<(), HostError> {
         self.init_logging();
+        let outcome = self.run_with_signals().await;
+        // What the program prints next, such as this error, comes after the log.
+        queue::flush().await;
+        outcome
+    }
+
+    async fn run_with_signals(self) -> Result<(), HostError> {
         let signals = Subscription::new(self.lifetime(), self.reloader())
             .context("cannot watch signals")
             .map_err(|error| Failure::setup("host", error))?;
@@ -253,7 +262,10 @@ impl Host {
             .map_err(failed)?;
         let lifetime = self.lifetime();
         let result = runtime.block_on(async move {
-            set_up(&mut self).await.map_err(failed)?;
+            if let Err(error) = set_up(&mut self).await {
+                queue::flush().await;
+                return Err(failed(error).into());
+            }
             self.run().await
         });
         runtime.shutdown_timeout((lifetime.stop_deadline() - Instant::now()).max(GRACE));

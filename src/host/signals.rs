@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use super::lifetime::Lifetime;
 use super::reload::Reloader;
+use crate::logging::queue;
 
 /// From the shutdown deadline to the forced exit.
 const FORCED_EXIT_AFTER: Duration = Duration::from_secs(3);
@@ -23,6 +24,8 @@ const FORCED_EXIT_AFTER: Duration = Duration::from_secs(3);
 const FIRST_WORDS: Duration = Duration::from_secs(1);
 /// How long an exit waits for its line.
 const LAST_WORDS: Duration = Duration::from_millis(50);
+/// How long an exit waits for the default log to be written.
+const LAST_FLUSH: Duration = Duration::from_millis(250);
 
 static WATCH: Mutex<Watch> = Mutex::new(Watch {
     source: None,
@@ -122,6 +125,7 @@ fn dispatch(signal: c_int) {
             });
         });
     }
+    queue::flush_blocking(LAST_FLUSH);
     let _ = low_level::emulate_default_handler(signal);
     // Process 1 is immune to default actions.
     low_level::exit(128 + signal);
@@ -129,10 +133,11 @@ fn dispatch(signal: c_int) {
 
 fn exit(code: c_int, last_words: impl FnOnce() + Send + 'static) -> ! {
     log_within(LAST_WORDS, last_words);
+    queue::flush_blocking(LAST_FLUSH);
     low_level::exit(code)
 }
 
-/// A full pipe or a held lock can block a log line for ever, so the wait for it has a limit.
+/// A program's own subscriber can block on a line for ever, so the wait for it has a limit.
 fn log_within(patience: Duration, log: impl FnOnce() + Send + 'static) {
     let (logged, wait) = std::sync::mpsc::channel();
     in_thread(move || {

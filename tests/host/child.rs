@@ -19,6 +19,11 @@ pub fn become_main_in_child(main: fn() -> Result<()>) {
 
 /// Runs the test named `test` again in a child, where this call becomes `main`.
 pub fn spawn(test: &str, variables: &[(&str, &OsStr)], main: fn() -> Result<()>) -> Program {
+    Program::start(command(test, variables, main))
+}
+
+/// As [`spawn`], for a test that starts the child itself.
+pub fn command(test: &str, variables: &[(&str, &OsStr)], main: fn() -> Result<()>) -> Command {
     become_main_in_child(main);
     let mut command = Command::new(std::env::current_exe().unwrap());
     command
@@ -26,5 +31,5 @@ pub fn spawn(test: &str, variables: &[(&str, &OsStr)], main: fn() -> Result<()>)
         .env(IS_CHILD, "1")
         .env_remove("NOTIFY_SOCKET")
         .envs(variables.iter().copied());
-    Program::start(command)
+    command
 }

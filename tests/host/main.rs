@@ -20,6 +20,8 @@ mod reload;
 mod restarts;
 #[cfg(unix)]
 mod signals;
+#[cfg(unix)]
+mod slow_log;
 mod stress;
 mod supervisors;
 #[cfg(all(unix, feature = "systemd"))]

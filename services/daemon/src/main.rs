@@ -12,12 +12,18 @@ mod settings;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
 
 use clap::Parser;
 use hostling::config::ConfigError;
 use hostling::cron::CronError;
 
 use crate::process::janitor;
+
+/// How long the last message waits for a reader.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 fn main() -> ExitCode {
     let argument = std::env::args_os().nth(1);
@@ -32,8 +38,22 @@ fn main() -> ExitCode {
         if kind == Some(io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        let _ = writeln!(io::stderr(), "error: {error:#}");
+        report(format!("error: {error:#}\n"));
         let is_bad_input = error.is::<ConfigError>() || error.is::<CronError>();
         ExitCode::from(if is_bad_input { 2 } else { 1 })
     })
+}
+
+/// Writes from a thread, so that a stalled reader cannot keep a failed daemon from exiting.
+fn report(message: String) {
+    let write = Arc::new(move || drop(io::stderr().write_all(message.as_bytes())));
+    let (in_thread, (written, wait)) = (write.clone(), mpsc::channel());
+    let thread = thread::Builder::new().spawn(move || {
+        in_thread();
+        written.send(())
+    });
+    match thread {
+        Ok(_) => _ = wait.recv_timeout(REPORT_TIMEOUT),
+        Err(_) => write(),
+    }
 }

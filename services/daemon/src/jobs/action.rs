@@ -8,7 +8,8 @@ use hostling::{Cancelled, Result};
 use tokio::time::{Instant, sleep_until};
 
 use crate::process::janitor::Janitor;
-use crate::process::running::{Running, log_line, require_success};
+use crate::process::output::log_line;
+use crate::process::running::{Running, require_success};
 use crate::settings::command::CommandSettings;
 use crate::settings::job::Action;
 

@@ -1,10 +1,13 @@
 //! A command's output: logged line by line, in bounded memory.
 
 use std::io::{self, PipeWriter};
+use std::mem;
 
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
+use tracing::Level;
 
+const TARGET: &str = "hostling::output";
 /// A longer line is logged in pieces.
 const MAX_LINE: usize = 16 * 1024;
 const READ_SIZE: usize = 16 * 1024;
@@ -14,8 +17,11 @@ const READ_SIZE: usize = 16 * 1024;
 pub struct Output {
     pipe: pipe::Receiver,
     is_open: bool,
-    /// What has been read of the line that is not yet complete.
-    unfinished: Vec<u8>,
+    /// Whether lines wait for room in the log, and so the command for its pipe.
+    is_paced: bool,
+    buffer: Vec<u8>,
+    /// How much of `buffer` has been passed on.
+    passed: usize,
 }
 
 impl Output {
@@ -24,50 +30,72 @@ impl Output {
         let output = Self {
             pipe: pipe::Receiver::from_owned_fd(reader.into())?,
             is_open: true,
-            unfinished: Vec::new(),
+            is_paced: tracing::enabled!(target: TARGET, Level::INFO),
+            buffer: Vec::new(),
+            passed: 0,
         };
         Ok((output, writer))
     }
 
+    /// From now on the log drops the lines that it has no room for.
+    pub fn stop_pacing(&mut self) {
+        self.is_paced = false;
+    }
+
     /// Passes on lines until every writer has closed the pipe. Cancel safe.
     pub async fn follow(&mut self, on_line: &mut impl FnMut(&str)) {
-        while self.is_open {
-            self.read(on_line).await;
+        loop {
+            self.pass_on(self.is_paced, on_line).await;
+            if !self.is_open {
+                return self.flush(on_line);
+            }
             // A flood of output must not keep this worker from its timers and other tasks.
             tokio::task::yield_now().await;
+            self.read().await;
         }
     }
 
-    /// Passes on what has been written so far, without waiting for more.
+    /// Passes on what has been written so far, and waits neither for more nor for the log.
     pub async fn catch_up(&mut self, on_line: &mut impl FnMut(&str)) {
         let mut waiting = rustix::io::ioctl_fionread(&self.pipe).unwrap_or(0);
         while self.is_open && waiting > 0 {
-            waiting = waiting.saturating_sub(self.read(on_line).await as u64);
+            waiting = waiting.saturating_sub(self.read().await as u64);
         }
+        self.pass_on(false, on_line).await;
         self.flush(on_line);
     }
 
-    async fn read(&mut self, on_line: &mut impl FnMut(&str)) -> usize {
-        self.unfinished.reserve(READ_SIZE);
-        let count = self.pipe.read_buf(&mut self.unfinished).await.unwrap_or(0);
-        let mut rest = self.unfinished.as_slice();
-        while let Some((line, after)) = split_line(rest) {
-            emit(line, on_line);
-            rest = after;
-        }
-        self.unfinished.drain(..self.unfinished.len() - rest.len());
-        if count == 0 {
-            self.is_open = false;
-            self.flush(on_line);
-        }
+    async fn read(&mut self) -> usize {
+        self.buffer.drain(..mem::take(&mut self.passed));
+        self.buffer.reserve(READ_SIZE);
+        let count = self.pipe.read_buf(&mut self.buffer).await.unwrap_or(0);
+        self.is_open = count > 0;
         count
     }
 
-    fn flush(&mut self, on_line: &mut impl FnMut(&str)) {
-        if !self.unfinished.is_empty() {
-            emit(&std::mem::take(&mut self.unfinished), on_line);
+    /// Passes on the complete lines in the buffer.
+    async fn pass_on(&mut self, is_paced: bool, on_line: &mut impl FnMut(&str)) {
+        while let Some((line, rest)) = split_line(&self.buffer[self.passed..]) {
+            if is_paced {
+                hostling::logging::ready().await;
+            }
+            emit(line, on_line);
+            self.passed = self.buffer.len() - rest.len();
         }
     }
+
+    /// Passes on a last line that has no end.
+    fn flush(&mut self, on_line: &mut impl FnMut(&str)) {
+        if self.passed < self.buffer.len() {
+            emit(&self.buffer[self.passed..], on_line);
+            self.passed = self.buffer.len();
+        }
+    }
+}
+
+/// The span of the run or service names it.
+pub fn log_line(line: &str) {
+    tracing::info!(target: TARGET, "{line}");
 }
 
 fn emit(line: &[u8], on_line: &mut impl FnMut(&str)) {

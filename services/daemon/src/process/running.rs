@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use super::group::Group;
 use super::janitor::Janitor;
-use super::output::Output;
+use super::output::{Output, log_line};
 
 /// Addressed to the daemon: a command must not answer systemd in its name.
 const SYSTEMD_VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"];
@@ -78,6 +78,8 @@ impl Running {
     /// Sends TERM to the whole group, and KILL to what is left of it when `time_is_up`. Says
     /// whether TERM was enough.
     pub async fn end(mut self, time_is_up: impl Future, on_line: &mut impl FnMut(&str)) -> bool {
+        // A command that is stuck on its pipe could not act on TERM.
+        self.output.stop_pacing();
         let group = self.claim.group;
         group.terminate();
         let emptied = async {
@@ -118,11 +120,6 @@ pub fn raise_file_limit() {
     limit.current = limit.current.map(|current| current.max(wanted));
     // If the system refuses, the old limit still serves most.
     let _ = setrlimit(Resource::Nofile, limit);
-}
-
-/// The span of the run or service names it.
-pub fn log_line(line: &str) {
-    tracing::info!(target: "hostling::output", "{line}");
 }
 
 async fn while_following<T>(

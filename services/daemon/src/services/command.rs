@@ -8,7 +8,8 @@ use hostling::{BackgroundService, CancellationToken, HostContext, Lifetime, Resu
 use tokio::time::sleep;
 
 use crate::process::janitor::Janitor;
-use crate::process::running::{Running, log_line, require_success};
+use crate::process::output::log_line;
+use crate::process::running::{Running, require_success};
 use crate::settings::command::CommandSettings;
 
 pub struct CommandService {

@@ -1,23 +1,6 @@
 //! `[dashboard]`.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
-use crate::harness::{Daemon, Site};
-
-const TOKEN: &str = "a-token-that-is-long-enough";
-
-fn request(daemon: &Daemon, path: &str, token: &str) -> String {
-    let log = daemon.log();
-    let (_, rest) = log.split_once("http://").unwrap();
-    let (address, _) = rest.split_once('/').unwrap();
-    let mut stream = TcpStream::connect(address).unwrap();
-    let headers = format!("Host: {address}\r\nAuthorization: Bearer {token}\r\n");
-    write!(stream, "GET {path} HTTP/1.0\r\n{headers}\r\n").unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
-    response
-}
+use crate::harness::{Site, TOKEN, request};
 
 #[test]
 fn it_shows_a_commands_failure_and_the_end_of_its_output_to_the_tokens_holder() {
@@ -28,7 +11,7 @@ fn it_shows_a_commands_failure_and_the_end_of_its_output_to_the_tokens_holder() 
     ));
     let daemon = site.start();
     daemon.wait_for("exited with code 4");
-    let history = |token| request(&daemon, "/api/history?job=a", token);
+    let history = |token| request(&daemon.log(), "/api/history?job=a", token);
     site.wait_until("the run in history", || history(TOKEN).contains("code 4"));
     let shown = history(TOKEN);
     assert!(

@@ -1,6 +1,8 @@
 //! Runs the binary in a throw-away folder.
 
 use std::fs::{self, File};
+use std::io::{PipeReader, Read, Write};
+use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -9,6 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hostling");
+pub const TOKEN: &str = "a-token-that-is-long-enough";
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -76,6 +79,13 @@ impl Site {
         let log = File::create(self.path("log")).unwrap();
         let child = command.process_group(0).stderr(log).spawn().unwrap();
         Daemon { site: self, child }
+    }
+
+    /// Starts the daemon with its log in a pipe, which is read only if the test does so.
+    pub fn start_with_log_pipe(&self) -> (Daemon<'_>, PipeReader) {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let child = self.command(BINARY).stderr(writer).spawn().unwrap();
+        (Daemon { site: self, child }, reader)
     }
 
     #[track_caller]
@@ -213,6 +223,19 @@ impl Process {
 pub fn until_exists(name: &str) -> String {
     // It also ends once the folder is gone, so a failed test leaves no process behind.
     format!("while [ ! -e {name} ] && [ -e config ]; do sleep 0.02; done")
+}
+
+/// The response to a request of the dashboard whose address is in `log`.
+pub fn request(log: &str, path: &str, token: &str) -> String {
+    let (_, rest) = log.split_once("http://").unwrap();
+    let (address, _) = rest.split_once('/').unwrap();
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let headers = format!("Host: {address}\r\nAuthorization: Bearer {token}\r\n");
+    write!(stream, "GET {path} HTTP/1.0\r\n{headers}\r\n").unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+    response
 }
 
 pub fn shipped(name: &str) -> PathBuf {

@@ -12,6 +12,7 @@ mod policies;
 mod reload;
 mod services;
 mod shipped;
+mod slow_log;
 mod stopping;
 mod store;
 mod systemd;
