@@ -129,10 +129,11 @@ impl Scheduler {
         self.engine.runner().toolkit.throttles.all()
     }
 
-    /// The most runs that may go at once in this process. Others wait, by priority. There is no
-    /// limit by default, and a new one interrupts nothing.
-    pub fn max_concurrency(&self, limit: u32) -> Result<(), SchedulerError> {
-        if limit == 0 {
+    /// The most runs that may go at once in this process. Others wait, by priority. A new limit
+    /// interrupts nothing. `None` goes back to the default, where only a database store has a bound.
+    pub fn max_concurrency(&self, limit: impl Into<Option<u32>>) -> Result<(), SchedulerError> {
+        let limit = limit.into();
+        if limit == Some(0) {
             let problem = "a concurrency limit of 0 would run nothing; pause the scheduler instead";
             return Err(SchedulerError::InvalidSetup(problem.into()));
         }

@@ -64,8 +64,8 @@ impl Lines {
         self.overall.limit()
     }
 
-    pub(super) fn set_limit(&mut self, limit: u32) {
-        self.overall.set_limit(Some(limit));
+    pub(super) fn set_limit(&mut self, limit: Option<u32>) {
+        self.overall.set_limit(limit);
         self.admit_overall();
     }
 

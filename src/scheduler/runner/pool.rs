@@ -73,7 +73,7 @@ impl Runner {
         self.lines.lock().limit().map(|limit| limit as usize)
     }
 
-    pub(crate) fn set_limit(self: &Arc<Self>, limit: u32) {
+    pub(crate) fn set_limit(self: &Arc<Self>, limit: Option<u32>) {
         self.change_lines(|lines| lines.set_limit(limit));
     }
 

@@ -66,7 +66,7 @@ impl Registry {
                 }
             }
         }
-        let limit = settings.max_concurrency.map_or(u32::MAX, Into::into);
+        let limit = settings.max_concurrency.map(u32::from);
         Ok(self.scheduler.max_concurrency(limit)?)
     }
 
