@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::error::ConfigError;
 use super::key::{self, KeyPath};
-use super::sources::Sources;
+use super::sources::{Files, Sources};
 use super::tree::Tree;
 use super::{section, toml};
 
@@ -22,6 +22,7 @@ use super::{section, toml};
 pub struct Config {
     tree: Arc<Tree>,
     sources: Option<Arc<Sources>>,
+    files: Arc<Files>,
     /// Where in the tree this handle's keys begin.
     base: KeyPath,
 }
@@ -67,7 +68,8 @@ impl Config {
     pub fn reload(&self) -> Result<Self, ConfigError> {
         let mut fresh = self.clone();
         if let Some(sources) = &self.sources {
-            fresh.tree = Arc::new(sources.read()?);
+            let (tree, files) = sources.read()?;
+            (fresh.tree, fresh.files) = (Arc::new(tree), Arc::new(files));
         }
         Ok(fresh)
     }
@@ -143,6 +145,26 @@ impl Config {
     /// `None` if no file was read.
     pub fn folder(&self) -> Option<&Path> {
         self.sources.as_deref().map(Sources::folder)
+    }
+
+    /// The absolute paths of the files that were read, each overriding those before it.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files.read
+    }
+
+    /// The folder's other `.toml` files: profiles that are not in use, or files that someone wrongly
+    /// expects to be read. Empty if the configuration is a single file.
+    pub fn unread_files(&self) -> &[PathBuf] {
+        &self.files.unread
+    }
+
+    pub(crate) fn log_files(&self) {
+        for file in self.files() {
+            tracing::info!(file = %file.display(), "configuration file read");
+        }
+        for file in self.unread_files() {
+            tracing::info!(file = %file.display(), "configuration file not read");
+        }
     }
 
     /// The path of `dotted`, as the files spell it.

@@ -24,6 +24,13 @@ pub(super) struct Sources {
     overrides: BTreeMap<String, OsString>,
 }
 
+/// The files as one reading found them.
+#[derive(Default)]
+pub(super) struct Files {
+    pub(super) read: Vec<PathBuf>,
+    pub(super) unread: Vec<PathBuf>,
+}
+
 impl Sources {
     pub(super) fn new(
         path: &Path,
@@ -61,19 +68,25 @@ impl Sources {
         }
     }
 
-    pub(super) fn read(&self) -> Result<Tree, ConfigError> {
-        let files = Tree::default().merge(all_or_errors(self.read_files())?)?;
+    pub(super) fn read(&self) -> Result<(Tree, Files), ConfigError> {
+        let (layers, files) = self.read_files();
+        let tree = Tree::default().merge(all_or_errors(layers)?)?;
         let overrides = self.overrides.iter();
-        let overrides = overrides.map(|(name, value)| variables::layer(name, value, &files));
+        let overrides = overrides.map(|(name, value)| variables::layer(name, value, &tree));
         let overrides = all_or_errors(overrides.collect())?;
-        files.merge(overrides)
+        Ok((tree.merge(overrides)?, files))
     }
 
-    fn read_files(&self) -> Vec<Result<Layer, ConfigError>> {
+    fn read_files(&self) -> (Vec<Result<Layer, ConfigError>>, Files) {
+        let mut files = Files::default();
         if !self.is_folder {
-            return vec![read_file(&self.absolute, &self.shown)];
+            files.read.push(self.absolute.clone());
+            return (vec![read_file(&self.absolute, &self.shown)], files);
         }
-        let read = |name: &str| read_file(&self.absolute.join(name), &self.shown.join(name));
+        let mut read = |name: &str| {
+            files.read.push(self.absolute.join(name));
+            read_file(&self.absolute.join(name), &self.shown.join(name))
+        };
         let mut layers = vec![read("default.toml")];
         if let Some(profile) = &self.profile {
             layers.push(self.profile_file(profile).and_then(|name| read(&name)));
@@ -82,17 +95,30 @@ impl Sources {
         if self.absolute.join("local.toml").symlink_metadata().is_ok() {
             layers.push(read("local.toml"));
         }
-        layers
+        // A folder's files may be readable though it cannot be listed.
+        let names = self.file_names().unwrap_or_default().into_iter();
+        files.unread = names
+            .filter(|name| name.to_lowercase().ends_with(".toml"))
+            .map(|name| self.absolute.join(name))
+            .filter(|path| !files.read.contains(path))
+            .collect();
+        (layers, files)
+    }
+
+    /// Sorted.
+    fn file_names(&self) -> Result<Vec<String>, ConfigError> {
+        let mut names: Vec<String> = fs::read_dir(&self.absolute)
+            .map_err(|error| ConfigError::new(self.shown.display(), error))?
+            .filter_map(|entry| Some(entry.ok()?.file_name().to_string_lossy().into_owned()))
+            .collect();
+        names.sort_unstable();
+        Ok(names)
     }
 
     fn profile_file(&self, profile: &str) -> Result<String, ConfigError> {
-        let names: Vec<String> = fs::read_dir(&self.absolute)
-            .map_err(|error| ConfigError::new(self.shown.display(), error))?
-            .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
-            .collect();
+        let names = self.file_names()?;
         let stems = names.iter().filter_map(|name| name.strip_suffix(".toml"));
-        let mut stems: Vec<&str> = stems.collect();
-        stems.sort_unstable();
+        let stems: Vec<&str> = stems.collect();
         let found = key::resolve(profile, &stems).ok_or_else(|| {
             ConfigError::new(
                 self.shown.join(format!("{profile}.toml")).display(),

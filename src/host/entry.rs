@@ -198,6 +198,7 @@ impl Host {
     /// Dropping the future drops the host.
     pub async fn run(self) -> Result<(), HostError> {
         self.init_logging();
+        self.config().log_files();
         let outcome = self.run_with_signals().await;
         // What the program prints next, such as this error, comes after the log.
         queue::flush().await;

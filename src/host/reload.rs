@@ -206,6 +206,7 @@ impl Shared {
     fn apply(&self, watchers: &[Watcher]) -> Result<()> {
         let old = self.config.lock().clone();
         let new = old.reload()?;
+        new.log_files();
         let commits = watchers.iter().map(|watcher| (watcher.prepare)(&old, &new));
         let commits = commits.collect::<Result<Vec<_>>>()?;
         *self.config.lock() = new;

@@ -112,3 +112,21 @@ fn endless_nesting_is_refused() {
         assert!(deep.parse::<Config>().is_err());
     }
 }
+
+#[test]
+fn the_files_that_were_read_and_those_that_were_not_are_listed() {
+    let folder = Folder::with_default("");
+    for name in ["staging.toml", "jobs.toml", "Extra.TOML", "notes.txt"] {
+        folder.write(name, "");
+    }
+    let path = |name| folder.path().join(name);
+    let config = folder.load(&[("HOSTLING_ENV", "staging")]).unwrap();
+    folder.write("local.toml", "");
+    assert_eq!(config.files(), ["default.toml", "staging.toml"].map(path));
+    assert_eq!(config.unread_files(), ["Extra.TOML", "jobs.toml"].map(path));
+    assert_eq!(config.reload().unwrap().files()[2], path("local.toml"));
+
+    let single = Config::load_in(path("jobs.toml"), [("", ""); 0]).unwrap();
+    assert_eq!(single.files(), [path("jobs.toml")]);
+    assert!(single.unread_files().is_empty());
+}
