@@ -140,7 +140,13 @@ async fn remove_trigger(scheduler: &Scheduler, job: &str, name: &str) -> Result 
 
 /// Reads the state back, since a resumed job stays paused while its group is.
 async fn report_switch(scheduler: &Scheduler, switch: Switch, out: &mut impl Write) -> Result {
-    let paused = find(scheduler, &switch.job).await?.paused;
+    let JobInfo {
+        paused, orphaned, ..
+    } = find(scheduler, &switch.job).await?;
+    if orphaned {
+        let note = "no daemon has this job now; if one is running, it uses another store";
+        let _ = writeln!(io::stderr(), "note: {note}");
+    }
     if switch.format.json {
         return Ok(print::json(
             &json!({ "job": switch.job, "paused": paused }),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{BINARY, Site, assert_in_order, finish, shipped};
+use crate::harness::{BINARY, Site, assert_in_order, finish, request, shipped};
 
 fn shipped_site() -> Site {
     let site = Site::new(&fs::read_to_string(shipped("default.toml")).unwrap());
@@ -43,6 +43,32 @@ fn the_production_profile_is_valid() {
             .env("HOSTLING_ENV", "production"),
     )
     .success();
+}
+
+#[test]
+fn a_shell_finds_the_same_store_as_the_units_daemon() {
+    let unit = fs::read_to_string(shipped("hostling.service")).unwrap();
+    assert!(!unit.contains("\nEnvironment="), "a shell would lack it");
+    assert!(unit.contains("\nOOMPolicy=continue\n"));
+    assert!(unit.contains("config/production.toml /etc/hostling/local.toml"));
+
+    let site = Site::new(&fs::read_to_string(shipped("default.toml")).unwrap());
+    fs::create_dir(site.path("state")).unwrap();
+    let production = fs::read_to_string(shipped("production.toml")).unwrap();
+    let local = production.replace("/var/lib/hostling", site.path("state").to_str().unwrap());
+    site.write("config/local.toml", &local.replace(":9190", ":0"));
+    let daemon = site.start();
+    daemon.wait_for("host started");
+    let paused = site.hostling(&["pause", "cron"]);
+    assert_eq!(
+        (&*paused.stdout, &*paused.stderr),
+        ("cron is paused.\n", "")
+    );
+    let token = site.read("state/dashboard.token");
+    let jobs = request(&daemon.log(), "/api/jobs", token.trim());
+    assert!(jobs.contains(r#""paused":true"#), "{jobs}");
+    daemon.stop();
+    assert!(site.path("state/hostling.db").exists());
 }
 
 #[test]

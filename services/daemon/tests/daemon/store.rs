@@ -219,3 +219,12 @@ fn trigger_says_when_no_daemon_would_run_the_job() {
     assert!(queued.stderr.contains("no daemon"), "{}", queued.stderr);
     assert_eq!(queued.success(), "Run 1 of a: queued\n");
 }
+
+#[test]
+fn a_pause_says_when_no_daemon_uses_that_store() {
+    let site = site("jobs.a = { log = 'x', every = '1h' }");
+    site.start().stop();
+    let paused = site.hostling(&["pause", "a"]);
+    assert!(paused.stderr.contains("another store"), "{}", paused.stderr);
+    assert_eq!(paused.success(), "a is paused.\n");
+}
