@@ -107,7 +107,8 @@ impl Lifetime {
         self.shared.shutdown.lock().deadline
     }
 
-    pub(super) fn shutdown_timeout(&self) -> Duration {
+    /// How long all of shutdown may take.
+    pub fn shutdown_timeout(&self) -> Duration {
         (self.shared.shutdown.lock().timeout).unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT)
     }
 

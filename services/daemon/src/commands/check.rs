@@ -12,8 +12,16 @@ use crate::settings::job::JobSettings;
 use crate::settings::trigger::{Kind, TriggerSettings};
 
 pub fn check(config: Config, out: &mut impl Write) -> Result {
+    for file in config.files() {
+        writeln!(out, "Read {}", file.display())?;
+    }
+    for file in config.unread_files() {
+        writeln!(out, "Did not read {}", file.display())?;
+    }
+    writeln!(out)?;
     let settings = Settings::read(&config)?;
     rehearse_host(&config)?;
+    settings.require_work(&config)?;
     let now = Timestamp::now();
     let rows: Vec<_> = settings.jobs.iter().flat_map(|j| rows(j, now)).collect();
     if !rows.is_empty() {

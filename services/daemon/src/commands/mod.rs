@@ -16,13 +16,18 @@ use hostling::Result;
 use hostling::config::Config;
 
 use crate::cli::{Cli, Command};
-use crate::process::pid_one;
+use crate::process::{inherited, pid_one};
 
 pub fn dispatch(cli: Cli) -> Result<ExitCode> {
     let out = &mut io::BufWriter::new(io::stdout());
     match cli.command.unwrap_or(Command::Run) {
-        Command::Run if std::process::id() == 1 => return pid_one::supervise(),
-        Command::Run => run::run(load(&cli.config)?),
+        Command::Run => {
+            inherited::reset_signals()?;
+            if std::process::id() == 1 {
+                return pid_one::supervise();
+            }
+            run::run(load(&cli.config)?)
+        }
         Command::Check => check::check(load(&cli.config)?, out),
         Command::Init => init::init(&cli.config, out),
         Command::Next(arguments) => next::next(arguments, out),

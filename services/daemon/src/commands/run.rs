@@ -5,8 +5,8 @@ use hostling::{Host, Result};
 use hostling_dashboard::Dashboard;
 
 use crate::jobs::loader::JobLoader;
+use crate::process::inherited::raise_file_limit;
 use crate::process::janitor::Janitor;
-use crate::process::running::raise_file_limit;
 use crate::services;
 use crate::settings::daemon::Settings;
 
@@ -18,6 +18,11 @@ pub fn run(config: Config) -> Result {
         .reloader()
         .watch_with(|config| Ok(Settings::read(config)?))?;
     let settings = watched.get();
+    // Unlike `check`, it goes on, since a reload may bring jobs.
+    if let Err(error) = settings.require_work(&config) {
+        host.init_logging();
+        tracing::warn!("{error}");
+    }
     raise_file_limit();
     let janitor = Janitor::start()?;
 
@@ -27,8 +32,6 @@ pub fn run(config: Config) -> Result {
         host.add_hosted_service(dashboard);
     }
     host.add_hosted_service(JobLoader::new(host.scheduler(), watched, janitor.clone()));
-    for service in &settings.fixed.services {
-        services::add(&mut host, service, &janitor);
-    }
+    services::add_all(&mut host, &settings.fixed.services, &janitor);
     Ok(host.run_blocking()?)
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::process::janitor::Janitor;
 use crate::process::output::log_line;
-use crate::process::running::{Running, require_success};
+use crate::process::running::{Running, TermOrder, require_success};
 use crate::settings::command::CommandSettings;
 use crate::settings::job::Action;
 
@@ -64,7 +64,8 @@ async fn supervise(mut running: Running, context: &JobContext) -> Result<ExitSta
     }
     let deadline = context.deadline().unwrap_or_else(Instant::now);
     let kill_at = deadline.checked_sub(KILL_NOTICE).unwrap_or(deadline);
-    if !running.end(sleep_until(kill_at), &mut on_line).await {
+    let ended = running.end(TermOrder::AllAtOnce, sleep_until(kill_at), &mut on_line);
+    if !ended.await {
         // A killed command missed its deadline. Returning now would pass it off as a clean stop,
         // so the scheduler is left to drop the run and report it.
         std::future::pending::<()>().await;

@@ -1,16 +1,17 @@
-//! A command and everything it starts, signalled as one.
+//! A command and everything it starts, as a process group.
 
-use std::fs;
+use std::collections::HashSet;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
-use tokio::sync::Mutex;
-use tokio::task::spawn_blocking;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process_group};
 use tokio::time::sleep;
+
+use super::members;
 
 /// No event tells that a group has emptied, so those who wait for it look this often.
 pub const POLL_PERIOD: Duration = Duration::from_millis(10);
-const ZOMBIE_PERIOD: Duration = Duration::from_millis(100);
+/// Listing its members costs far more.
+const LIST_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Group(Pid);
@@ -30,6 +31,35 @@ impl Group {
         self.signal(Signal::TERM);
         // A stopped process cannot act on TERM.
         self.signal(Signal::CONT);
+    }
+
+    /// TERM for the first process alone, which must not have been reaped.
+    pub fn terminate_leader(self) {
+        let _ = kill_process(self.0, Signal::TERM);
+        self.signal(Signal::CONT);
+    }
+
+    /// Sends TERM to each process once its parent has gone. So a server that a shell has left behind
+    /// can still end its own workers. It never returns.
+    pub async fn terminate_orphans(self) {
+        let mut terminated = HashSet::new();
+        loop {
+            let members = members::list(self.0).await;
+            // With no way to tell them apart, all get it at once.
+            if members.is_empty() && terminated.is_empty() {
+                self.terminate();
+                return std::future::pending().await;
+            }
+            let ids: HashSet<_> = members.iter().map(|member| member.id).collect();
+            for member in members {
+                let is_orphan = member.parent.is_none_or(|parent| !ids.contains(&parent));
+                if is_orphan && terminated.insert(member.id) {
+                    let _ = kill_process(member.id, Signal::TERM);
+                    self.signal(Signal::CONT);
+                }
+            }
+            sleep(LIST_PERIOD).await;
+        }
     }
 
     pub fn kill(self) {
@@ -56,34 +86,13 @@ impl Group {
     }
 
     async fn left_to_zombies(self) {
-        // A thousand commands may be ending at once, and each look reads all of /proc.
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
         loop {
-            sleep(ZOMBIE_PERIOD).await;
-            let _turn = ONE_AT_A_TIME.lock().await;
-            if let Ok(true) = spawn_blocking(move || self.has_only_zombies()).await {
+            sleep(LIST_PERIOD).await;
+            let members = members::list(self.0).await;
+            if !members.is_empty() && members.iter().all(|member| member.is_zombie) {
                 return;
             }
         }
-    }
-
-    /// False where there is no /proc to tell.
-    fn has_only_zombies(self) -> bool {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let stats = entries.filter_map(|entry| fs::read(entry.path().join("stat")).ok());
-        let mut states = stats.filter_map(|stat| self.member_state(&stat)).peekable();
-        states.peek().is_some() && states.all(|state| state == 'Z')
-    }
-
-    /// `stat` reads `ID (NAME) STATE PARENT GROUP ...`, and the name may hold anything.
-    fn member_state(self, stat: &[u8]) -> Option<char> {
-        let after_name = stat.rsplit(|byte| *byte == b')').next()?;
-        let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
-        let (state, group) = (fields.next()?, fields.nth(1)?);
-        state
-            .parse()
-            .ok()
-            .filter(|_| group.parse() == Ok(self.id()))
     }
 
     fn signal(self, signal: Signal) {

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::io::{self, BufRead, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,7 @@ use hostling::Result;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::group::{Group, POLL_PERIOD};
+use super::inherited;
 
 /// The argument that makes this program the janitor. It is no part of the command line's help.
 pub const ARGUMENT: &str = "__janitor";
@@ -30,7 +31,7 @@ struct Process(Mutex<Child>);
 impl Janitor {
     pub fn start() -> Result<Self> {
         let child = std::env::current_exe().and_then(|program| {
-            Command::new(program)
+            inherited::command(program)
                 .arg(ARGUMENT)
                 .process_group(0)
                 .stdin(Stdio::piped())

@@ -2,24 +2,29 @@
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
 use anyhow::{Context, anyhow};
 use hostling::Result;
-use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::process::{Child, Command};
+use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
 use tracing::Instrument;
 
 use super::group::Group;
 use super::janitor::Janitor;
 use super::output::{Output, log_line};
 
-/// Addressed to the daemon: a command must not answer systemd in its name.
-const SYSTEMD_VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"];
+/// Which of a command's processes get TERM when.
+#[derive(Clone, Copy)]
+pub enum TermOrder {
+    /// For a job, whose work is to be abandoned.
+    AllAtOnce,
+    /// For a service, whose main process may want its workers to finish what they have.
+    ParentsFirst,
+}
 
-/// A command in a process group of its own. Dropping it kills that group.
+/// A command in a session, and so a process group, of its own. Dropping it kills that group.
 pub struct Running {
-    child: Child,
+    child: Box<dyn ChildWrapper>,
     output: Output,
     claim: Claim,
 }
@@ -43,16 +48,16 @@ impl Drop for Claim {
 impl Running {
     pub fn start(mut command: Command, janitor: &Janitor) -> Result<Self> {
         let (output, writer) = Output::pipe().context("cannot make a pipe for the output")?;
-        for variable in SYSTEMD_VARIABLES {
-            command.env_remove(variable);
-        }
-        let child = command
-            .process_group(0)
+        command
             .stdin(Stdio::null())
             .stdout(writer.try_clone()?)
-            .stderr(writer)
-            .spawn()
-            .map_err(|error| start_error(command.as_std(), error))?;
+            .stderr(writer);
+        let mut command = CommandWrap::from(tokio::process::Command::from(command));
+        // In a mere group, a command that read from the daemon's terminal would be stopped for ever.
+        let spawned = command.wrap(ProcessSession).spawn();
+        let session = spawned.map_err(|error| start_error(command.command().as_std(), error))?;
+        // The wrapper's own `wait` is for the whole group.
+        let child = session.into_inner();
         let group = child.id().and_then(Group::led_by);
         let group = group.context("the command has no process id")?;
         janitor.watch(group);
@@ -75,16 +80,29 @@ impl Running {
         status
     }
 
-    /// Sends TERM to the whole group, and KILL to what is left of it when `time_is_up`. Says
-    /// whether TERM was enough.
-    pub async fn end(mut self, time_is_up: impl Future, on_line: &mut impl FnMut(&str)) -> bool {
+    /// Sends TERM, and KILL to what is left of the group when `time_is_up`. Says whether TERM was
+    /// enough.
+    pub async fn end(
+        mut self,
+        order: TermOrder,
+        time_is_up: impl Future,
+        on_line: &mut impl FnMut(&str),
+    ) -> bool {
         // A command that is stuck on its pipe could not act on TERM.
         self.output.stop_pacing();
         let group = self.claim.group;
-        group.terminate();
+        match order {
+            TermOrder::AllAtOnce => group.terminate(),
+            TermOrder::ParentsFirst if self.child.id().is_some() => group.terminate_leader(),
+            TermOrder::ParentsFirst => {}
+        }
         let emptied = async {
             let _ = self.child.wait().await;
-            group.ended().await;
+            tokio::select! {
+                biased;
+                () = group.ended() => {}
+                () = group.terminate_orphans(), if matches!(order, TermOrder::ParentsFirst) => {}
+            }
         };
         let in_time = async {
             tokio::select! {
@@ -111,17 +129,6 @@ impl Running {
     }
 }
 
-/// Each running command holds two descriptors, so under the usual limit of 1,024 some of a thousand
-/// jobs that are due at midnight could not start.
-pub fn raise_file_limit() {
-    const ENOUGH: u64 = 16_384;
-    let mut limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.map_or(ENOUGH, |maximum| maximum.min(ENOUGH));
-    limit.current = limit.current.map(|current| current.max(wanted));
-    // If the system refuses, the old limit still serves most.
-    let _ = setrlimit(Resource::Nofile, limit);
-}
-
 async fn while_following<T>(
     output: &mut Output,
     on_line: &mut impl FnMut(&str),
@@ -136,7 +143,7 @@ async fn while_following<T>(
 }
 
 /// Names the program but not its arguments, which may hold secrets.
-fn start_error(command: &std::process::Command, error: io::Error) -> anyhow::Error {
+fn start_error(command: &Command, error: io::Error) -> anyhow::Error {
     let program = command.get_program().display();
     match command.get_current_dir() {
         Some(folder) if !folder.is_dir() => {

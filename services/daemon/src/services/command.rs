@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use crate::process::janitor::Janitor;
 use crate::process::output::log_line;
-use crate::process::running::{Running, require_success};
+use crate::process::running::{Running, TermOrder, require_success};
 use crate::settings::command::CommandSettings;
 
 pub struct CommandService {
@@ -64,7 +64,7 @@ impl BackgroundService for CommandService {
             return Ok(());
         };
         // Workers that it leaves behind would hold the ports and files that a restart needs.
-        running.end(sleep(self.stop_timeout), &mut log_line).await;
+        end(running, sleep(self.stop_timeout)).await;
         require_success(status?)
     }
 
@@ -74,7 +74,7 @@ impl BackgroundService for CommandService {
         };
         // A singleton's token does not follow `stop_timeout`.
         let time_is_up = time_is_up.run_until_cancelled(sleep(self.stop_timeout));
-        let in_time = running.end(time_is_up, &mut log_line).await;
+        let in_time = end(running, time_is_up).await;
         // A singleton that has lost its lease gets only moments, which is no fault of the command.
         let is_shutdown = self.lifetime.as_ref().is_some_and(Lifetime::is_stopping);
         ensure!(
@@ -83,4 +83,8 @@ impl BackgroundService for CommandService {
         );
         Ok(())
     }
+}
+
+async fn end(running: Running, time_is_up: impl Future) -> bool {
+    (running.end(TermOrder::ParentsFirst, time_is_up, &mut log_line)).await
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod heartbeat;
+mod readiness;
 
 use hostling::cluster::{FencingToken, Singleton};
 use hostling::{BackgroundService, Host, factory};
@@ -11,7 +12,14 @@ use self::heartbeat::Heartbeat;
 use crate::process::janitor::Janitor;
 use crate::settings::service::{OnExit, ServiceSettings, Work};
 
-pub fn add(host: &mut Host, settings: &ServiceSettings, janitor: &Janitor) {
+pub fn add_all(host: &mut Host, services: &[ServiceSettings], janitor: &Janitor) {
+    for service in services {
+        add(host, service, janitor);
+    }
+    readiness::add_check(&host.health(), services);
+}
+
+fn add(host: &mut Host, settings: &ServiceSettings, janitor: &Janitor) {
     match settings.work.clone() {
         Work::Heartbeat(heartbeat) => {
             add_supervised(host, settings, move |_| Heartbeat(heartbeat.clone()));

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde::Deserialize;
 
 use super::table::Table;
+use crate::process::inherited;
 
 /// The keys that mean something only beside `command`.
 pub const OPTIONS: [&str; 2] = ["cwd", "env"];
@@ -50,8 +52,8 @@ impl CommandSettings {
         })
     }
 
-    pub fn to_command(&self) -> tokio::process::Command {
-        let mut command = tokio::process::Command::new(&self.program);
+    pub fn to_command(&self) -> Command {
+        let mut command = inherited::command(&self.program);
         command.args(&self.arguments).envs(&self.env);
         if let Some(cwd) = &self.cwd {
             command.current_dir(cwd);

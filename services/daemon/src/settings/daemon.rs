@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hostling::config::{Config, ConfigError};
 use hostling::throttle::Limits;
@@ -29,6 +30,7 @@ pub struct Settings {
 pub struct Fixed {
     pub store: StoreSettings,
     pub services: Vec<ServiceSettings>,
+    has_dashboard: bool,
     /// The sections that other crates read, kept only to notice a change.
     others: [Option<serde_json::Value>; 3],
 }
@@ -42,7 +44,8 @@ impl Settings {
     /// Reports every problem in `config` at once.
     pub fn read(config: &Config) -> Result<Self, ConfigError> {
         Table::read(config, |table| {
-            table.keep(Host::with_config(config.clone()));
+            let host = table.keep(Host::with_config(config.clone()));
+            let time_to_stop = host.map(|host| time_to_stop(&host));
             let dashboard = table.keep(Dashboard::from_config(config)).flatten();
             let dashboard_name = dashboard.as_ref().map(HostedService::name);
             let others = ["host", "log", "dashboard"].map(|section| table.get(section));
@@ -53,7 +56,7 @@ impl Settings {
                 if name == JOB_LOADER || dashboard_name.as_deref() == Some(name) {
                     return Err(config.error("", "a service of the daemon's own has this name"));
                 }
-                ServiceSettings::read(name, config)
+                ServiceSettings::read(name, config, time_to_stop)
             });
             let mut throttle_names = Vec::new();
             let throttles = table.each("throttles", |name, config| {
@@ -67,6 +70,7 @@ impl Settings {
                 fixed: Fixed {
                     store: store?,
                     services,
+                    has_dashboard: dashboard.is_some(),
                     others,
                 },
                 max_concurrency: scheduler.and_then(|section| section.max_concurrency),
@@ -75,4 +79,19 @@ impl Settings {
             })
         })
     }
+
+    /// Refuses a configuration that asks for nothing, which most often means the wrong file.
+    pub fn require_work(&self, config: &Config) -> Result<(), ConfigError> {
+        if self.jobs.is_empty() && self.fixed.services.is_empty() && !self.fixed.has_dashboard {
+            let problem = "there is nothing to run: no job, service or dashboard is configured";
+            return Err(config.error("", problem));
+        }
+        Ok(())
+    }
+}
+
+/// The most that shutdown can give a service.
+fn time_to_stop(host: &Host) -> Duration {
+    let delay: Option<Duration> = host.config().section("host.unready_delay").ok().flatten();
+    (host.lifetime().shutdown_timeout()).saturating_sub(delay.unwrap_or_default())
 }

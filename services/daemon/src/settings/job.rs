@@ -67,9 +67,16 @@ impl JobSettings {
                 table.refuse("", "the daemon keeps names with this ending for itself");
             }
             let action = read_action(table);
-            let policies = Policies::read(table, throttles);
+            let mut policies = Policies::read(table, throttles);
             table.check("", probe::check(name, |job| policies.apply(job)));
             let triggers = read_triggers(table);
+            // `overlap` keeps only a trigger's own runs apart, and a second backup must not begin
+            // beside the first just because someone asked for it.
+            let is_scheduled_command =
+                matches!(action, Some(Action::Command(_))) && !triggers.is_empty();
+            if is_scheduled_command && policies.overlap != Overlap::Allow {
+                policies.max_concurrency.get_or_insert(NonZeroU32::MIN);
+            }
             let durable: Option<bool> = table.get("durable");
             let is_warm_up = !triggers.is_empty() && triggers.iter().all(|t| t.kind == Kind::After);
             Some(Self {

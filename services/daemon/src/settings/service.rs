@@ -12,7 +12,6 @@ use super::command::{self, CommandSettings};
 use super::table::Table;
 
 const DEFAULT_STOP_TIMEOUT: Duration = Duration::from_secs(10);
-const DEFAULT_RESTART_LIMIT: u32 = 5;
 const DEFAULT_RESTART_WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Clone, PartialEq)]
@@ -55,20 +54,25 @@ enum RestartName {
 }
 
 impl ServiceSettings {
-    pub fn read(name: &str, config: &Config) -> Result<Self, ConfigError> {
+    /// `time_to_stop` is the most that shutdown can give it, unless `[host]` is itself at fault.
+    pub fn read(
+        name: &str,
+        config: &Config,
+        time_to_stop: Option<Duration>,
+    ) -> Result<Self, ConfigError> {
         Table::read_entry(config, |table| {
             if name.trim().is_empty() {
                 table.refuse("", "the name is empty");
             }
             let work = read_work(table);
             let on_exit = read_on_exit(table);
-            let stop_timeout = table.get("stop_timeout").map(NonZeroDuration::get);
+            let stop_timeout = read_stop_timeout(table, time_to_stop);
             let singleton = table.get("singleton").unwrap_or_default();
             Some(Self {
                 name: name.to_owned(),
                 work: work?,
                 on_exit,
-                stop_timeout: stop_timeout.unwrap_or(DEFAULT_STOP_TIMEOUT),
+                stop_timeout,
                 singleton,
             })
         })
@@ -84,13 +88,29 @@ fn read_work(table: &mut Table) -> Option<Work> {
     table.get("heartbeat").map(Work::Heartbeat)
 }
 
+fn read_stop_timeout(table: &mut Table, time_to_stop: Option<Duration>) -> Duration {
+    let written = table.get("stop_timeout").map(NonZeroDuration::get);
+    if let (Some(written), Some(most)) = (written, time_to_stop)
+        && written > most
+    {
+        let problem = format_args!(
+            "is longer than the {most:?} that shutdown gives services; \
+             raise `shutdown_timeout` under [host]"
+        );
+        table.refuse("stop_timeout", problem);
+    }
+    written.unwrap_or(DEFAULT_STOP_TIMEOUT)
+}
+
 fn read_on_exit(table: &mut Table) -> OnExit {
-    let limit = table.get("restart_limit").unwrap_or(DEFAULT_RESTART_LIMIT);
+    let limit = table.get("restart_limit");
     let window = table.get("restart_window").map(NonZeroDuration::get);
     let backoff = backoff::read(table);
     let restart = |restart: Restart| {
         let window = window.unwrap_or(DEFAULT_RESTART_WINDOW);
-        OnExit::Restart(restart.backoff(backoff).limit(limit, window))
+        // Even with no limit, the window says how long a run must last to reset the back-off.
+        let restart = restart.backoff(backoff).limit(limit.unwrap_or(0), window);
+        OnExit::Restart(limit.map_or(restart.unlimited(), |_| restart))
     };
     let on_exit = match table.get("restart").unwrap_or_default() {
         RestartName::OnFailure => return restart(Restart::on_failure()),

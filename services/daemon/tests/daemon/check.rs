@@ -1,4 +1,6 @@
-use crate::harness::{BINARY, Site, finish};
+use rustix::process::Signal;
+
+use crate::harness::{BINARY, Site, assert_in_order, finish};
 
 fn check_job(keys: &str) -> String {
     let site = Site::new(&format!("[jobs.a]\nlog = 'x'\n{keys}"));
@@ -202,4 +204,55 @@ fn a_name_that_the_daemon_needs_for_itself_is_refused() {
     ));
     let report = site.hostling(&["check"]).failure(2);
     assert_eq!(report.matches("the daemon").count(), 3, "{report}");
+}
+
+#[test]
+fn a_stop_timeout_that_shutdown_would_cut_short_is_refused() {
+    let check = |host: &str| {
+        let service = "services.web = { command = 'true', stop_timeout = '10m' }";
+        Site::new(&format!("{service}\n[host]\n{host}")).hostling(&["check"])
+    };
+    for host in ["", "shutdown_timeout = '10m'\nunready_delay = '5s'"] {
+        let expected = ["services.web.stop_timeout: ", "`shutdown_timeout`"];
+        assert_in_order(&check(host).failure(2), &expected);
+    }
+    check("shutdown_timeout = '10m'").success();
+    let default_timeout = Site::new("host.shutdown_timeout = '1s'\nservices.web.command = 'true'");
+    default_timeout.hostling(&["check"]).success();
+}
+
+#[test]
+fn check_and_the_log_name_the_files_that_were_read_and_those_that_were_not() {
+    let site = Site::new("jobs.a.log = 'x'");
+    site.write("config/local.toml", "");
+    site.write("config/jobs.toml", "jobs.b.log = 'x'");
+    let report = site.hostling(&["check"]).success();
+    let (default, local, jobs) = ("/default.toml\n", "/local.toml\n", "/jobs.toml\n");
+    let expected = ["Read ", default, "Read ", local, "Did not read ", jobs];
+    assert_in_order(&report, &expected);
+
+    let daemon = site.start();
+    daemon.wait_for("host started");
+    site.write("config/later.toml", "");
+    daemon.signal(Signal::HUP);
+    daemon.wait_for("configuration reloaded");
+    let (read, unread) = ("file read", "file not read");
+    let expected = [read, default, read, local, unread, jobs, "host started"];
+    let log = daemon.stop();
+    assert_in_order(&log, &expected);
+    assert_in_order(&log, &["host started", unread, "/later.toml\n"]);
+}
+
+#[test]
+fn a_configuration_with_nothing_to_run_is_not_valid() {
+    for config in ["", "store.url = 'sqlite:jobs.db'\njobs.a.enabled = false"] {
+        let site = Site::new(config);
+        site.write("config/jobs.toml", "jobs.a.log = 'x'");
+        let checked = site.hostling(&["check"]);
+        assert!(checked.stdout.contains("jobs.toml"), "{}", checked.stdout);
+        assert!(checked.failure(2).contains("nothing to run"));
+        assert_in_order(&site.start().stop(), &["WARN", "nothing to run"]);
+    }
+    let only_a_dashboard = Site::new("dashboard.listen = '127.0.0.1:0'");
+    only_a_dashboard.hostling(&["check"]).success();
 }

@@ -5,6 +5,7 @@ mod cluster;
 mod commands;
 mod dashboard;
 mod harness;
+mod inherited;
 mod logs;
 mod next;
 mod pid_one;

@@ -1,5 +1,7 @@
 //! The scheduler's policies, set from the configuration.
 
+use hostling::scheduler::{RunRequest, Scheduler, Store};
+
 use crate::harness::{Site, until_exists};
 
 #[test]
@@ -66,4 +68,65 @@ fn a_date_that_has_passed_is_reported_and_left() {
         log.contains("the date has passed") && !log.contains("stale"),
         "{log}"
     );
+}
+
+/// A site whose job `backup` notes each run in `trace`, and runs until the file `go` exists.
+fn backup_site(keys: &str) -> Site {
+    Site::new(&format!(
+        "store.url = 'sqlite:jobs.db'\njobs.other.log = 'x'\n\
+         [jobs.backup]\ncommand = 'echo in >> trace; {}; echo out >> trace'\n{keys}",
+        until_exists("go")
+    ))
+}
+
+#[test]
+fn a_requested_run_of_a_scheduled_command_waits_for_the_one_that_is_running() {
+    let site = backup_site("every = '50ms'\ntimes = 1");
+    let _daemon = site.start();
+    site.wait_for_lines("trace", 1);
+    site.hostling(&["trigger", "backup"]).success();
+    site.hostling(&["trigger", "backup"]).success();
+    // The daemon has now looked at the queue.
+    site.hostling(&["trigger", "other", "--wait"]).success();
+    assert_eq!(site.hostling(&["list", "--json"]).json()[0]["running"], 1);
+    site.write("go", "");
+    assert_eq!(site.wait_for_lines("trace", 6), ["in", "out"].repeat(3));
+}
+
+#[test]
+fn requested_runs_go_side_by_side_if_that_is_allowed_or_there_is_no_schedule() {
+    for keys in [
+        "every = '1h'\noverlap = 'allow'",
+        "every = '1h'\nmax_concurrency = 2",
+        "",
+    ] {
+        let site = backup_site(keys);
+        let daemon = site.start();
+        daemon.wait_for("host started");
+        site.hostling(&["trigger", "backup"]).success();
+        site.hostling(&["trigger", "backup"]).success();
+        assert_eq!(site.wait_for_lines("trace", 2), ["in", "in"]);
+    }
+}
+
+#[tokio::test]
+async fn a_backlog_of_commands_is_held_to_the_stores_bound() {
+    let site = Site::new(
+        "store.url = 'sqlite:jobs.db'\nhost.shutdown_timeout = '2s'\n\
+         jobs.backlog.command = 'echo >> begun; exec sleep 600'\njobs.other.log = 'x'",
+    );
+    site.start().wait_for("host started");
+    let url = format!("sqlite:{}", site.path("config/jobs.db").display());
+    let client = Scheduler::client(Store::open(&url).unwrap()).unwrap();
+    for _ in 0..600 {
+        client.enqueue(RunRequest::new("backlog")).await.unwrap();
+    }
+    let mut daemon = site.start();
+    site.wait_for_lines("begun", 100);
+    site.hostling(&["trigger", "other", "--wait"]).success();
+    let running = client.job("backlog").await.unwrap().unwrap().running;
+    // Killed in the middle of starting a command, it would leave that one behind.
+    daemon.press_ctrl_c();
+    daemon.exit_code();
+    assert!(running <= 512, "{running} are running");
 }

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{Site, assert_in_order, until_exists};
+use crate::harness::{Site, TOKEN, assert_in_order, request, until_exists};
 
 #[test]
 fn services_start_in_the_order_written_and_stop_in_reverse() {
@@ -87,12 +87,88 @@ fn a_service_that_ignores_term_is_killed_and_named() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_zombie_that_nobody_reaps_does_not_count_as_outlasting_term() {
-    use std::os::unix::process::CommandExt;
-
-    let site = Site::new("services.web.command = 'echo $$ > pid; exec sleep 600'");
+    // The zombie's parent leaves the group, and never waits.
+    let site = Site::new("services.web.command = 'sh parent & exec sleep 600'");
+    site.write(
+        "parent",
+        "true & exec setsid sh -c 'echo $$ > pid; exec sleep 600'",
+    );
     let daemon = site.start();
-    let group = site.process("pid").0;
-    let mut zombie = site.command("true").process_group(group).spawn().unwrap();
-    assert!(!daemon.stop().contains("KILL"));
-    zombie.wait().unwrap();
+    let parent = rustix::process::Pid::from_raw(site.process("pid").0).unwrap();
+    let log = daemon.stop();
+    rustix::process::kill_process(parent, Signal::KILL).unwrap();
+    assert!(!log.contains("KILL"));
+}
+
+/// Stops a server that lets its worker finish a task, and leaves a helper behind.
+fn assert_stops_from_the_top(command: &str) {
+    let site = Site::new(&format!(
+        "host.shutdown_timeout = '1m'\n\
+         services.pool = {{ command = {command}, stop_timeout = '1m' }}"
+    ));
+    let (go, never) = (until_exists("go"), until_exists("never"));
+    let worker = format!("echo >> up; {go}; echo worker finished >> trace");
+    site.write("worker", &worker);
+    let helper = format!("trap 'echo helper termed >> trace; exit' TERM; echo >> up; {never}");
+    site.write("helper", &helper);
+    site.write(
+        "server",
+        "sh helper & sh worker & worker=$!\n\
+         trap 'echo server termed >> trace; wait $worker; exit' TERM; echo >> up; wait",
+    );
+    let mut daemon = site.start();
+    site.wait_for_lines("up", 3);
+    daemon.wait_for("host started");
+    daemon.signal(Signal::TERM);
+    site.wait_for_lines("trace", 1);
+    site.write("go", "");
+    assert_eq!(daemon.exit_code(), Some(0), "{}", daemon.log());
+    let expected = ["server termed", "worker finished", "helper termed"];
+    assert_eq!(site.lines("trace"), expected);
+}
+
+#[test]
+fn the_main_process_gets_term_first_and_the_rest_once_it_has_gone() {
+    assert_stops_from_the_top("['sh', 'server']");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_server_under_a_shell_still_gets_term_before_its_workers() {
+    assert_stops_from_the_top("'sh server; true'");
+}
+
+#[test]
+fn with_no_limit_written_restarts_go_on() {
+    for (restart, code) in [("on-failure", 1), ("always", 0)] {
+        let site = Site::new(&format!(
+            "[services.web]\ncommand = 'echo >> starts; exit {code}'\n\
+             restart = '{restart}'\nmax_backoff = '10ms'"
+        ));
+        let daemon = site.start();
+        site.wait_for_lines("starts", 20);
+        assert!(!daemon.log().contains("host stopping"));
+    }
+}
+
+#[test]
+fn readiness_fails_while_a_service_waits_to_restart() {
+    let site = Site::new(&format!(
+        "dashboard = {{ listen = '127.0.0.1:0', token = '{TOKEN}' }}\n\
+         services.web = {{ command = '{}', restart = 'always', backoff = '1h' }}\n\
+         services.optional = {{ command = 'exit 1', restart = 'ignore' }}\n\
+         services.done = {{ command = 'true', restart = 'on-failure' }}",
+        until_exists("go")
+    ));
+    let daemon = site.start();
+    let get = |path| request(&daemon.log(), path, TOKEN);
+    for event in ["host started", "exited with code 1", "service finished"] {
+        daemon.wait_for(event);
+    }
+    assert!(get("/readyz").starts_with("HTTP/1.0 200"));
+    site.write("go", "");
+    site.wait_until("a 503", || get("/readyz").starts_with("HTTP/1.0 503"));
+    assert!(get("/api/health").contains("not running: web\""));
+    assert!(get("/healthz").starts_with("HTTP/1.0 200"));
+    daemon.stop();
 }
