@@ -88,6 +88,11 @@ impl Timing {
         matches!(self.pattern, Pattern::After(_) | Pattern::At(_))
     }
 
+    /// Whether it is one tick, a delay after it is set. Setting it again is then a change.
+    pub(crate) fn is_countdown(&self) -> bool {
+        matches!(self.pattern, Pattern::After(_))
+    }
+
     /// Whether each tick is counted from the end of the run before it.
     pub(crate) fn waits_for_run(&self) -> bool {
         matches!(self.pattern, Pattern::FixedDelay(_))

@@ -27,6 +27,7 @@ macro_rules! suite {
                 triggers::every_scope_pauses_and_resumes
                 triggers::rescheduling_changes_the_next_time_only_if_the_schedule_changes
                 triggers::setting_a_trigger_adds_or_replaces_it
+                triggers::a_delay_that_is_set_again_counts_from_the_call
                 triggers::jitter_holds_a_run_back_and_keeps_its_tick
                 triggers::a_built_in_service_is_a_job_of_the_store
                 runs::a_run_sees_the_jobs_data_under_the_requests

@@ -206,6 +206,29 @@ pub async fn setting_a_trigger_adds_or_replaces_it(rig: &mut Rig) -> Result {
     Ok(())
 }
 
+pub async fn a_delay_that_is_set_again_counts_from_the_call(rig: &mut Rig) -> Result {
+    rig.start([idle("a")]).await?;
+    let scheduler = &rig.scheduler;
+    let next = async || {
+        let trigger = scheduler.trigger("a", "default").await.unwrap();
+        trigger.unwrap().next_run.unwrap()
+    };
+    scheduler.set_trigger("a", Trigger::after(HOUR)).await?;
+    let first = next().await;
+    tokio::time::sleep(ms(300)).await;
+    scheduler.set_trigger("a", Trigger::after(HOUR)).await?;
+    let second = next().await;
+    assert!(second > first + ms(250), "{first} {second}");
+
+    // Declaring it again is no such call.
+    tokio::time::sleep(ms(300)).await;
+    scheduler
+        .replace_job(idle("a").trigger(Trigger::after(HOUR)))
+        .await?;
+    assert!(next().await < second + ms(250));
+    Ok(())
+}
+
 pub async fn jitter_holds_a_run_back_and_keeps_its_tick(rig: &mut Rig) -> Result {
     let tick = Timestamp::UNIX_EPOCH;
     rig.start([

@@ -79,7 +79,7 @@ impl Book {
             }
         };
         for trigger in triggers {
-            self.set_trigger(id, trigger, now);
+            self.set_trigger(id, trigger, now, false);
         }
         if is_adopted {
             let job = self.slots.job_mut(id);
@@ -138,18 +138,19 @@ impl Book {
                 return Err(SchedulerError::DuplicateTrigger(key.clone(), name.into()));
             }
             (Err(unknown), Put::Replace) => return Err(unknown),
-            _ => self.set_trigger(job, trigger, now),
+            _ => self.set_trigger(job, trigger, now, true),
         }
         Ok(())
     }
 
-    fn set_trigger(&mut self, job: JobId, trigger: Trigger, now: Now) {
+    fn set_trigger(&mut self, job: JobId, trigger: Trigger, now: Now, is_by_call: bool) {
         let Trigger { timing, settings } = trigger;
         let priority = settings.priority;
         let id = match self.slots.job(job).triggers.get(settings.name.as_str()) {
             Some(id) => {
-                // A delay counts from its service's start.
-                let counts_afresh = self.slots.job(job).is_orphaned && timing.is_monotonic();
+                // A delay counts from its service's start, or from the call that sets it.
+                let counts_afresh = self.slots.job(job).is_orphaned && timing.is_monotonic()
+                    || is_by_call && timing.is_countdown();
                 let slot = &mut self.slots.triggers[id as usize];
                 let is_same = slot.settings.times == settings.times
                     && *self.slots.timetable.of(id).timing == timing;

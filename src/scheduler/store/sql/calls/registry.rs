@@ -112,7 +112,7 @@ pub(crate) async fn put_trigger(
         draft: &draft,
         is_declared: false,
     }];
-    let existing = triggers::existing(&mut tx, &changes).await?;
+    let mut existing = triggers::existing(&mut tx, &changes).await?;
     match (put, existing.is_empty()) {
         (Put::Add, false) => Err(SchedulerError::DuplicateTrigger(
             key.clone(),
@@ -124,6 +124,10 @@ pub(crate) async fn put_trigger(
         )),
         _ => Ok(()),
     }?;
+    if draft.trigger.timing.is_countdown() {
+        // With no timing to match, it starts afresh.
+        existing.iter_mut().for_each(|row| row.timing.clear());
+    }
     let armed = triggers::put(&mut tx, changes, existing).await?;
     tx.hint(Hint::Anything);
     tx.commit().await?;
