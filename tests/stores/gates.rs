@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures_util::future::try_join_all;
 use hostling::cluster::{ClusterThrottle, Singleton};
-use hostling::scheduler::Store;
+use hostling::scheduler::{JobSpec, Outcome, Store};
 use hostling::throttle::{Limits, Rate, ThrottleError};
 use hostling::{Restart, Result};
 
@@ -20,6 +20,8 @@ on_both_databases!(
     a_throttles_rate_is_cluster_wide,
     jobs_share_a_cluster_throttle,
     a_dead_nodes_permit_is_freed,
+    a_raised_rate_applies_at_once,
+    a_job_in_memory_is_stopped_when_its_permit_is_lost,
 );
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -160,6 +162,44 @@ async fn a_dead_nodes_permit_is_freed(fixture: &Fixture) -> Result {
     drop(dies);
     permit.lost().await;
     Ok(waits.run(async {}).await?)
+}
+
+async fn a_raised_rate_applies_at_once(fixture: &Fixture) -> Result {
+    let slow = Limits::new().rate(Rate::new(100, HOUR).burst(20));
+    let (node, throttle) = node_with_throttle(fixture.store(), &slow).await?;
+    try_join_all([0; 20].map(|_| throttle.run(async {}))).await?;
+    node.host.stop().await?;
+
+    // Under the old rate, the burst takes twelve minutes to earn back.
+    let fast = Limits::new().rate(Rate::per_second(1000));
+    let (_node, throttle) = node_with_throttle(fixture.store(), &fast).await?;
+    let answers = try_join_all([1; 30].map(|it| throttle.run(async move { it }))).await?;
+    assert_eq!(answers, [1; 30]);
+    Ok(())
+}
+
+async fn a_job_in_memory_is_stopped_when_its_permit_is_lost(fixture: &Fixture) -> Result {
+    let (limits, steps) = (Limits::new().max_concurrency(1), Log::new());
+    let (node, _) = node_with_throttle(fixture.store().lease(LEASE)?, &limits).await?;
+    let log = steps.clone();
+    let stubborn = JobSpec::new("a", move |ctx| {
+        let log = log.clone();
+        async move {
+            log.add("began");
+            ctx.token().cancelled().await;
+            log.add("asked to stop");
+            std::future::pending().await
+        }
+    });
+    node.scheduler
+        .add_job(stubborn.durable(false).throttle("api"))
+        .await?;
+    let run = node.scheduler.enqueue("a").await?;
+    steps.reaches(1).await;
+    fixture.execute("DELETE FROM hostling_node").await;
+    assert_eq!(run.outcome().await?, Outcome::Cancelled);
+    assert_eq!(steps.all(), ["began", "asked to stop"]);
+    Ok(())
 }
 
 #[tokio::test]

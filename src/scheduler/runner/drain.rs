@@ -4,7 +4,8 @@
 //! take a batch of runs and poll each once; only a run that is pending gets a task. A job that
 //! blocks its thread holds up one drainer, and the others take over its batch.
 
-use std::future::poll_fn;
+use std::convert::Infallible;
+use std::future::{pending, poll_fn};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
@@ -19,7 +20,8 @@ use super::lines::Lines;
 use super::pool::Runner;
 use super::turn::Turn;
 use crate::clock::alarm;
-use crate::scheduler::run::live::Run;
+use crate::scheduler::run::live::{Run, StopReason};
+use crate::scheduler::store::gate::Hold;
 
 const STANDBY_PERIOD: Duration = Duration::from_millis(2);
 
@@ -216,16 +218,21 @@ impl Runner {
             pass = self.toolkit.permit(&run) => Some(pass),
         };
         let ended = match pass {
-            Some(Ok(_pass)) => match self.begin(Dispatch::after_wait(run), Instant::now()) {
-                Ok((mut attempt, progress)) => {
-                    let exit = match progress {
-                        Poll::Ready(exit) => exit,
-                        Poll::Pending => poll_fn(|cx| attempt.poll(cx)).await,
-                    };
-                    attempt.end(exit, Instant::now(), &self.reporter)
+            Some(Ok((_permit, hold))) => {
+                match self.begin(Dispatch::after_wait(run.clone()), Instant::now()) {
+                    Ok((mut attempt, progress)) => {
+                        let exit = match progress {
+                            Poll::Ready(exit) => exit,
+                            Poll::Pending => tokio::select! {
+                                exit = poll_fn(|cx| attempt.poll(cx)) => exit,
+                                never = stop_when_lost(&run, hold.as_ref()) => match never {},
+                            },
+                        };
+                        attempt.end(exit, Instant::now(), &self.reporter)
+                    }
+                    Err(unstarted) => unstarted,
                 }
-                Err(unstarted) => unstarted,
-            },
+            }
             Some(Err(refusal)) => {
                 let now = Instant::now();
                 let attempt = Attempt::new(run, self.clock.now(), now, &self.reporter);
@@ -252,4 +259,16 @@ impl Runner {
         let progress = attempt.begin(&handler, &self.toolkit, &self.reporter);
         Ok((attempt, progress))
     }
+}
+
+/// Stops a run, in whichever store, before its place under a cluster throttle goes to another node.
+async fn stop_when_lost(run: &Run, hold: Option<&Hold>) -> Infallible {
+    if let Some(hold) = hold {
+        hold.lost.cancelled().await;
+        let deadline = Instant::now() + hold.notice;
+        run.ask_to_stop(StopReason::Shutdown, deadline);
+        tokio::time::sleep_until(deadline).await;
+        run.abort();
+    }
+    pending().await
 }

@@ -38,6 +38,10 @@ pub(crate) async fn try_gate(
     }
 
     let now = u64::try_from(tx.now.as_nanosecond()).unwrap_or_default();
+    // What was used under a slower rate is owed only up to this one's burst.
+    let full_at = rule
+        .rate
+        .map_or(full_at, |rate| rate.take_over(rate, full_at, now));
     let ready_at = rule.rate.map_or(0, |rate| rate.ready_at(full_at, 1));
     let wait = match Duration::from_nanos(ready_at.saturating_sub(now)) {
         Duration::ZERO => (!has_room(&mut tx, gate, rule).await?).then_some(retry_in),
@@ -45,9 +49,13 @@ pub(crate) async fn try_gate(
     };
     if let Some(wait) = wait {
         // Or a busy node would take each place again as soon as it had given it up.
-        let keep = sql("UPDATE hostling_gate SET next_node = $2, kept_until = $3 WHERE name = $1");
+        let keep = sql(
+            "UPDATE hostling_gate SET next_node = $2, kept_until = $3, full_at = $4
+            WHERE name = $1",
+        );
         let until = later(tx.now, wait + LEEWAY);
-        tx.run(keep.bind(gate).bind(me.node).bind(until)).await?;
+        let keep = keep.bind(gate).bind(me.node).bind(until);
+        tx.run(keep.bind(full_at as i64)).await?;
         tx.commit().await?;
         return Ok(Passage::Wait(wait));
     }
