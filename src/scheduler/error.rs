@@ -44,7 +44,24 @@ pub enum SchedulerError {
     Store(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
+/// What a database said.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Refusal {
+    pub(crate) message: String,
+    pub(crate) sqlstate: Option<String>,
+}
+
 impl SchedulerError {
+    /// PostgreSQL's code for the error, if it came from there. After `40001` (a serialization
+    /// failure) or `40P01` (a deadlock), roll your transaction back and try it again.
+    pub fn sqlstate(&self) -> Option<&str> {
+        match self {
+            Self::Store(cause) => cause.downcast_ref::<Refusal>()?.sqlstate.as_deref(),
+            _ => None,
+        }
+    }
+
     pub(crate) fn invalid(job: &JobKey, problem: impl ToString) -> Self {
         Self::InvalidJob {
             job: job.clone(),

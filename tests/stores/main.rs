@@ -3,15 +3,20 @@
 
 mod cluster;
 mod conformance;
+#[cfg(unix)]
+mod connections;
 mod crashes;
 mod damage;
 mod declarations;
 mod durability;
 #[cfg(unix)]
+mod failover;
+#[cfg(unix)]
 mod faults;
 mod fixture;
 mod full_disk;
 mod gates;
+mod moved;
 mod opening;
 mod outages;
 #[cfg(unix)]
@@ -23,6 +28,7 @@ mod support;
 #[cfg(unix)]
 mod tls;
 mod transactions;
+mod urls;
 
 conformance::suite!(memory, crate::fixture::Fixture::memory());
 conformance::suite!(sqlite, crate::fixture::Fixture::sqlite());

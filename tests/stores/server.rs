@@ -4,6 +4,8 @@ use std::process::Command;
 
 use hostling::Result;
 
+use crate::fixture::Fixture;
+
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/postgres");
 
 pub struct Server {
@@ -12,7 +14,15 @@ pub struct Server {
 
 impl Server {
     pub fn start() -> Result<Self> {
-        let output = Command::new(SCRIPT).arg("start").output()?;
+        Self::launch(&["start"])
+    }
+
+    pub fn standby(&self) -> Result<Self> {
+        Self::launch(&["standby", &self.folder])
+    }
+
+    fn launch(arguments: &[&str]) -> Result<Self> {
+        let output = Command::new(SCRIPT).args(arguments).output()?;
         anyhow::ensure!(
             output.status.success(),
             "{}",
@@ -25,6 +35,22 @@ impl Server {
     pub fn url(&self) -> Result<String> {
         let url = std::fs::read_to_string(format!("{}/url", self.folder))?;
         Ok(url.trim().into())
+    }
+
+    pub fn fixture(&self) -> Result<Fixture> {
+        Ok(Fixture::at(self.url()?))
+    }
+
+    /// Changes a setting, and waits until new connections have it.
+    pub async fn set(&self, name: &str, value: &str) -> Result {
+        let fixture = self.fixture()?;
+        fixture
+            .execute(&format!("ALTER SYSTEM SET {name} = '{value}'"))
+            .await;
+        fixture.execute("SELECT pg_reload_conf()").await;
+        fixture
+            .until(&format!("current_setting('{name}') = '{value}'"))
+            .await
     }
 
     pub fn tell(&self, verb: &str) -> Result {

@@ -54,9 +54,25 @@ impl Fixture {
         Ok(rig)
     }
 
+    /// Waits until a condition in PostgreSQL's SQL holds.
+    pub async fn until(&self, condition: &str) -> Result {
+        let query = format!("SELECT count(*) WHERE {condition}");
+        eventually(async || Ok(self.number(&query).await > 0)).await
+    }
+
     pub fn client(&self) -> Scheduler {
         Scheduler::client(self.store()).unwrap()
     }
+}
+
+/// Runs a test of this program again, alone and with these variables set.
+pub fn run_alone(test: &str, variables: &[(&str, &str)]) -> Result {
+    let mut command = std::process::Command::new(std::env::current_exe()?);
+    command.args([test, "--exact", "--include-ignored"]);
+    let output = command.envs(variables.iter().copied()).output()?;
+    let report = String::from_utf8_lossy(&output.stdout);
+    anyhow::ensure!(report.contains("ok. 1 passed"), "{report}");
+    Ok(())
 }
 
 pub async fn eventually(mut is_so: impl AsyncFnMut() -> Result<bool>) -> Result {

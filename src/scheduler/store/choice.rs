@@ -20,8 +20,8 @@ const MAX_LEASE: Duration = Duration::from_secs(3600);
 /// Where a scheduler keeps its jobs. The default is memory.
 ///
 /// Make one from a URL or, with `From`, from a `SqlitePool` or `PgPool` of `hostling::sqlx`.
-/// The store takes the few connections that it needs out of such a pool for good, so it holds none
-/// of the pool's places and changes no connection that others use.
+/// The store makes its few connections with such a pool's options and `after_connect`, so it needs
+/// none of the pool's places and changes no connection that others use.
 ///
 /// ```
 /// use hostling::Host;
@@ -41,7 +41,8 @@ pub struct Store {
 
 impl Store {
     /// The store that a URL names: `memory`, `sqlite:PATH` or `postgres://...`. It only reads the
-    /// URL; the connection is made on first use. No error quotes the URL.
+    /// URL and PostgreSQL's `PG*` variables, and refuses a setting that it cannot honour. The
+    /// connection is made on first use. No error quotes the URL.
     pub fn open(url: &str) -> Result<Self, SchedulerError> {
         let (scheme, rest) = url.trim().split_once(':').unwrap_or((url.trim(), ""));
         let store: Result<_, String> = match (scheme.to_ascii_lowercase().as_str(), rest) {

@@ -2,8 +2,8 @@
 
 use super::sql::db::link::Link;
 
-/// An open `sqlx::Transaction` on the database that a store is in. See
-/// [`Scheduler::enqueue_in`](crate::scheduler::Scheduler::enqueue_in).
+/// An open `sqlx::Transaction` on the database that a store is in, or a connection that is inside
+/// one. See [`Scheduler::enqueue_in`](crate::scheduler::Scheduler::enqueue_in).
 #[expect(private_bounds, reason = "it seals the trait")]
 pub trait StoreTransaction: HasLink {}
 
@@ -16,6 +16,26 @@ impl<DB: sqlx::Database<Connection: Link>> HasLink for sqlx::Transaction<'_, DB>
         &mut **self
     }
 }
+
+#[cfg(feature = "sqlite")]
+impl HasLink for sqlx::SqliteConnection {
+    fn link(&mut self) -> &mut dyn Link {
+        self
+    }
+}
+
+#[cfg(feature = "postgres")]
+impl HasLink for sqlx::PgConnection {
+    fn link(&mut self) -> &mut dyn Link {
+        self
+    }
+}
+
+#[cfg(feature = "sqlite")]
+impl StoreTransaction for sqlx::SqliteConnection {}
+
+#[cfg(feature = "postgres")]
+impl StoreTransaction for sqlx::PgConnection {}
 
 #[cfg(feature = "sqlite")]
 impl StoreTransaction for sqlx::Transaction<'_, sqlx::Sqlite> {}

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 
-use super::link::{Dialect, Link, Purpose, Site, Source, failure};
+use super::dialer::Dialer;
+use super::link::{Dialect, Link, Purpose, Source, failure};
+use super::loan::{Loan, Place};
 use super::schema;
-use crate::scheduler::error::{Result, SchedulerError};
+use crate::scheduler::error::{Refusal, Result, SchedulerError};
 use crate::scheduler::store::settings::Settings;
 
 /// A process sends a hint at most this often, since they slow every commit on the server. So a
@@ -24,8 +26,9 @@ pub(crate) enum Hint {
 }
 
 pub(crate) struct Database {
-    source: Arc<dyn Source>,
-    settings: Settings,
+    pub(super) dialer: Arc<Dialer>,
+    /// The place of the connection that opens the store.
+    opening: Arc<Semaphore>,
     /// Makes this process's writers take turns, where the database has only one.
     pub(super) writer: Arc<tokio::sync::Mutex<()>>,
     /// Set once the schema is known to be right.
@@ -39,8 +42,8 @@ pub(crate) struct Database {
 impl Database {
     pub(crate) fn new(source: Arc<dyn Source>, settings: Settings) -> Self {
         Self {
-            source,
-            settings,
+            dialer: Dialer::new(source, settings),
+            opening: Arc::new(Semaphore::new(1)),
             writer: Arc::default(),
             channel: OnceCell::new(),
             signature: format!("{:x}", fastrand::u64(..)),
@@ -50,45 +53,55 @@ impl Database {
 
     /// A stalled process loses its locks well before its lease.
     pub(super) fn work(&self) -> Purpose {
-        let stall_limit = (self.settings.lease / 3).max(Duration::from_secs(1));
+        let stall_limit = (self.dialer.settings.lease / 3).max(Duration::from_secs(1));
         Purpose::Work { stall_limit }
     }
 
     /// Checks the schema and creates it if need be, the first time.
     pub(crate) async fn open(&self) -> Result<&str> {
         let open = async {
-            let mut link = self.dial().await?;
-            let id = schema::open(&mut *link, self.work(), self.settings.may_create).await;
-            link.close().await;
+            let may_create = self.dialer.settings.may_create;
+            let place = Place::take(&self.opening).await?;
+            let link = self.dialer.dial(may_create).await?;
+            let mut loan = Loan::new(link, place, &self.dialer);
+            let id = async {
+                let id = schema::open(&mut loan, self.work(), may_create).await?;
+                self.catch_up_counters(&mut loan).await.map(|()| id)
+            };
+            let id = id.await;
+            loan.close().await;
             Ok(format!("hostling_{:x}", id?))
         };
         let channel = self.channel.get_or_try_init(|| open).await;
         Ok(channel.map_err(|error| self.cannot_open(error))?)
     }
 
-    pub(super) async fn connect(&self) -> Result<Box<dyn Link>> {
+    pub(super) async fn connect(&self, place: Place) -> Result<Loan> {
         self.open().await?;
-        let mut link = (self.dial().await).map_err(|error| self.cannot_open(error))?;
+        // A file that goes missing later must not be replaced by an empty one.
+        let link = self.dialer.dial(false).await;
+        let mut link = link.map_err(|error| self.cannot_open(error))?;
         link.configure().await?;
-        Ok(link)
+        let mut loan = Loan::new(link, place, &self.dialer);
+        self.catch_up_counters(&mut loan).await?;
+        Ok(loan)
     }
 
-    async fn dial(&self) -> Result<Box<dyn Link>> {
-        let site = Site {
-            folder: &self.settings.folder,
-            // A file that goes missing later must not be replaced by an empty one.
-            may_create: self.settings.may_create && !self.channel.initialized(),
-        };
-        self.source.connect(site).await
+    /// For each connection, since any of them may be the first to reach a copy of the database.
+    async fn catch_up_counters(&self, loan: &mut Loan) -> Result {
+        loan.begin(self.work()).await?;
+        loan.link_mut().catch_up_counters().await?;
+        loan.commit("").await
     }
 
     fn cannot_open(&self, error: SchedulerError) -> SchedulerError {
-        match error {
-            SchedulerError::Store(cause) => {
-                failure(format!("cannot open the {:?}: {cause}", self.source))
-            }
-            other => other,
-        }
+        let SchedulerError::Store(cause) = &error else {
+            return error;
+        };
+        failure(Refusal {
+            message: format!("cannot open the {:?}: {cause}", self.dialer.source),
+            sqlstate: error.sqlstate().map(Into::into),
+        })
     }
 
     /// Sends the hint when a user's transaction commits.
@@ -120,6 +133,6 @@ impl Database {
             _ => heard(Hint::Anything),
         };
         let channel = self.open().await?;
-        self.source.listen(channel, &heard).await
+        self.dialer.listen(channel, &heard).await
     }
 }

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::statement::{Batch, Row, Statement};
-use crate::scheduler::error::{Result, SchedulerError};
+use crate::scheduler::error::{Refusal, Result, SchedulerError};
 
 /// A connection that is silent for this long is given up, since a cut network says nothing.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -29,7 +29,8 @@ pub(crate) struct Dialect {
     pub(super) notify: &'static str,
     /// Gives a row if the store's tables are there.
     pub(super) find_store: &'static str,
-    /// Keeps others from migrating until the transaction ends.
+    /// Keeps others from migrating until the transaction ends, and has new tables made beside the
+    /// store's others.
     pub(super) lock_schema: &'static str,
     /// What the schema's placeholders stand for.
     pub(super) schema_words: [(&'static str, &'static str); 4],
@@ -48,6 +49,24 @@ pub(crate) enum Purpose {
     },
 }
 
+/// A transaction that has begun.
+pub(crate) struct Began {
+    /// The database's time.
+    pub(super) now: Timestamp,
+    /// `None` if there is no server that could go on with it after the connection is dropped.
+    pub(super) id: Option<TxId>,
+}
+
+/// Tells a transaction from all others, even behind a pooler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(crate) struct TxId {
+    /// When its server started, which tells servers apart.
+    pub(super) server: i64,
+    pub(super) process: i64,
+    pub(super) began_at: i64,
+}
+
 /// A source of ids, none of which is ever given twice.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Counter {
@@ -57,6 +76,9 @@ pub(crate) enum Counter {
 }
 
 impl Counter {
+    #[cfg(feature = "postgres")]
+    pub(super) const ALL: [Self; 2] = [Self::Runs, Self::Others];
+
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Runs => "hostling_run_ids",
@@ -76,9 +98,19 @@ pub(crate) trait Link: Send {
     async fn script(&mut self, text: &str) -> Result;
     /// Sets up a new connection, once the store is known to be one that may be touched.
     async fn configure(&mut self) -> Result;
-    /// Begins a transaction, and gives the database's time. Where there is one writer, work goes
-    /// without one until it writes.
-    async fn begin(&mut self, purpose: Purpose) -> Result<Timestamp>;
+    /// Begins a transaction, and fails if the server is read-only. Where there is one writer, work
+    /// goes without one until it writes.
+    async fn begin(&mut self, purpose: Purpose) -> Result<Began>;
+    /// Whether a user has a transaction open on it.
+    async fn has_transaction(&mut self) -> Result<bool>;
+    /// The transactions that the server is working on, or that wait for anything but their client.
+    async fn busy_transactions(&mut self) -> Result<Vec<TxId>> {
+        Ok(Vec::new())
+    }
+    /// Puts the counters ahead of the ids in the tables, where they are kept apart from them.
+    async fn catch_up_counters(&mut self) -> Result {
+        Ok(())
+    }
     async fn now(&mut self) -> Result<Timestamp>;
     /// Use `new_ids`, likewise.
     async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>>;
@@ -101,9 +133,14 @@ impl dyn Link + '_ {
         }
     }
 
-    /// Makes a user's transaction a writing one before it reads here, if there is one writer. It
-    /// could not become one afterwards if another had written in between.
+    /// Checks that a user's connection is in a transaction, and makes that a writing one before it
+    /// reads here, if there is one writer. It could not become one afterwards if another had
+    /// written in between.
     pub(crate) async fn join_writers(&mut self) -> Result {
+        if !self.has_transaction().await? {
+            let problem = "the connection is not in a transaction; begin one, or use `enqueue`";
+            return Err(SchedulerError::InvalidSetup(problem.into()));
+        }
         if self.dialect().has_one_writer {
             self.script("DELETE FROM hostling_meta WHERE false").await?;
         }
@@ -152,6 +189,18 @@ pub(crate) fn failure(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Schedul
     SchedulerError::Store(cause.into())
 }
 
+/// A connection as the user's pool would make it, `after_connect` included. It takes none of the
+/// pool's places, which may all be held by callers that wait for the store.
+pub(super) async fn connect_beside<DB: sqlx::Database>(
+    pool: &sqlx::Pool<DB>,
+    options: <DB::Connection as sqlx::Connection>::Options,
+) -> Result<DB::Connection> {
+    let twin = pool.options().clone().min_connections(0);
+    let twin = twin.max_lifetime(None).idle_timeout(None);
+    let connection = patiently(twin.connect_lazy_with(options).acquire()).await?;
+    Ok(connection.detach())
+}
+
 pub(super) async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
     match tokio::time::timeout(PATIENCE, work).await {
         Ok(result) => result.map_err(describe),
@@ -159,10 +208,15 @@ pub(super) async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) ->
     }
 }
 
-/// Only the text, since sqlx's errors repeat their sources, and name lines of the server's code.
+/// Only the text and code, since sqlx's errors repeat their sources, and name lines of the server's
+/// code.
 fn describe(error: sqlx::Error) -> SchedulerError {
-    match error.as_database_error() {
-        Some(refusal) => failure(refusal.message()),
-        None => failure(error.to_string()),
-    }
+    let Some(refusal) = error.as_database_error() else {
+        return failure(error.to_string());
+    };
+    failure(Refusal {
+        message: refusal.message().into(),
+        // SQLite's codes are numbers of up to four digits.
+        sqlstate: refusal.code().filter(|it| it.len() == 5).map(Into::into),
+    })
 }

@@ -4,25 +4,20 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use tokio::runtime::Handle;
-use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::database::{Database, Hint};
 use super::link::{Link, PATIENCE, Purpose, failure};
+use super::loan::{BRIEF, Idle, Loan, Place};
 use crate::clock::alarm;
 use crate::scheduler::error::Result;
 
-/// A connection that cannot begin, roll back or close in this time is dropped.
-const BRIEF: Duration = Duration::from_secs(2);
-
 pub(crate) struct Pool {
     database: Arc<Database>,
-    idle: Mutex<Vec<Box<dyn Link>>>,
+    idle: Arc<Idle>,
     places: Arc<Semaphore>,
 }
 
@@ -30,7 +25,7 @@ impl Pool {
     pub(crate) fn new(database: &Arc<Database>, size: usize) -> Arc<Self> {
         Arc::new(Self {
             database: database.clone(),
-            idle: Mutex::default(),
+            idle: Arc::default(),
             places: Arc::new(Semaphore::new(size)),
         })
     }
@@ -52,37 +47,36 @@ impl Pool {
     }
 
     async fn begin(self: &Arc<Self>, purpose: Purpose) -> Result<Tx> {
-        let place = tokio::time::timeout(PATIENCE, self.places.clone().acquire_owned()).await;
-        let place = place.map_err(|_| failure(format!("no connection was free for {PATIENCE:?}")));
-        let place = place?.map_err(failure)?;
-        let (link, now) = self.begin_on_any(purpose).await?;
-        let loan = Loan {
-            is_open: !link.dialect().has_one_writer || matches!(purpose, Purpose::Report),
-            link,
-            writer: None,
-            _place: place,
-        };
+        let (loan, now) = self.begin_on_any(purpose).await?;
         Ok(Tx {
-            pool: self.clone(),
-            loan: Some(loan),
+            database: self.database.clone(),
+            loan,
             now,
             read_at: Instant::now(),
             hint: None,
         })
     }
 
-    async fn begin_on_any(&self, purpose: Purpose) -> Result<(Box<dyn Link>, Timestamp)> {
+    async fn begin_on_any(&self, purpose: Purpose) -> Result<(Loan, Timestamp)> {
+        let (place, dialer) = (Place::take(&self.places).await?, &self.database.dialer);
         let idle = self.idle.lock().pop();
-        if let Some(mut link) = idle {
-            match tokio::time::timeout(BRIEF, link.begin(purpose)).await {
-                Ok(Ok(now)) => return Ok((link, now)),
-                // The server has restarted or the network has changed, for the others too.
-                _ => self.forget(),
+        if let Some(link) = idle {
+            let mut loan = Loan::new(link, place.clone(), dialer).returning_to(&self.idle);
+            if let Ok(Ok(now)) = tokio::time::timeout(BRIEF, loan.begin(purpose)).await
+                && dialer.is_current(loan.server())
+            {
+                return Ok((loan, now));
             }
+            // The server has restarted or stepped down, or the network has changed, for the others
+            // too.
+            loan.discard();
+            self.forget();
+            dialer.note_lost_connection();
         }
-        let mut link = self.database.connect().await?;
-        let now = link.begin(purpose).await?;
-        Ok((link, now))
+        let mut loan = self.database.connect(place).await?.returning_to(&self.idle);
+        let now = loan.begin(purpose).await?;
+        dialer.note_new_connection(loan.server());
+        Ok((loan, now))
     }
 
     /// Closes the idle connections. The pool can still be used.
@@ -103,31 +97,22 @@ impl Pool {
 
 /// A transaction, which is rolled back if dropped.
 pub(crate) struct Tx {
-    pool: Arc<Pool>,
-    /// Taken only when the transaction ends.
-    loan: Option<Loan>,
+    database: Arc<Database>,
+    loan: Loan,
     /// The database's time when the transaction began, or began to write.
     pub(crate) now: Timestamp,
     read_at: Instant,
     hint: Option<Hint>,
 }
 
-struct Loan {
-    link: Box<dyn Link>,
-    is_open: bool,
-    writer: Option<OwnedMutexGuard<()>>,
-    _place: OwnedSemaphorePermit,
-}
-
 impl Tx {
     /// Must come before any change, and before the reads that a change depends on.
     pub(crate) async fn write(&mut self) -> Result {
-        if !self.loan().is_open {
-            let turn = self.pool.database.writer.clone().lock_owned();
+        if !self.loan.is_open() {
+            let turn = self.database.writer.clone().lock_owned();
             let turn = tokio::time::timeout(PATIENCE, turn).await;
-            self.loan().writer = Some(turn.map_err(|_| failure("the database is locked"))?);
-            self.loan().is_open = true;
-            self.script("BEGIN IMMEDIATE").await?;
+            let turn = turn.map_err(|_| failure("the database is locked"))?;
+            self.loan.begin_writing(Some(turn)).await?;
             self.read_clock().await?;
         }
         Ok(())
@@ -135,7 +120,7 @@ impl Tx {
 
     /// Brings `now` up to date, after a wait for a lock.
     pub(crate) async fn read_clock(&mut self) -> Result {
-        self.now = self.loan().link.now().await?;
+        self.now = self.loan.link_mut().now().await?;
         self.read_at = Instant::now();
         Ok(())
     }
@@ -152,17 +137,9 @@ impl Tx {
     }
 
     pub(crate) async fn commit(mut self) -> Result {
-        if self.loan().is_open {
-            let notify = (self.hint).map(|hint| self.pool.database.notify(self.dialect(), hint));
-            self.script(&(notify.unwrap_or_default() + "COMMIT"))
-                .await?;
-            self.loan().is_open = false;
-        }
-        Ok(())
-    }
-
-    fn loan(&mut self) -> &mut Loan {
-        self.loan.as_mut().expect("the transaction has not ended")
+        let hint = self.hint.filter(|_| self.loan.is_open());
+        let notify = hint.map(|hint| self.database.notify(self.dialect(), hint));
+        self.loan.commit(&notify.unwrap_or_default()).await
     }
 }
 
@@ -170,33 +147,12 @@ impl Deref for Tx {
     type Target = dyn Link;
 
     fn deref(&self) -> &Self::Target {
-        let loan = self.loan.as_ref();
-        &*loan.expect("the transaction has not ended").link
+        self.loan.link()
     }
 }
 
 impl DerefMut for Tx {
     fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut *self.loan().link
-    }
-}
-
-impl Drop for Tx {
-    fn drop(&mut self) {
-        let Some(mut loan) = self.loan.take() else {
-            return;
-        };
-        if !loan.is_open {
-            self.pool.idle.lock().push(loan.link);
-        } else if let Ok(runtime) = Handle::try_current() {
-            let pool = self.pool.clone();
-            runtime.spawn(async move {
-                let undone = tokio::time::timeout(BRIEF, loan.link.script("ROLLBACK")).await;
-                if let Ok(Ok(())) = undone {
-                    pool.idle.lock().push(loan.link);
-                }
-                drop((loan.writer, loan._place));
-            });
-        }
+        self.loan.link_mut()
     }
 }

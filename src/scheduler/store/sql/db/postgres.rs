@@ -3,17 +3,23 @@
 //! Everything is done inside a transaction, and settings are local to it, so a pooler may hand the
 //! server's connection to someone else in between.
 
+use std::time::Duration;
 use std::{fmt, io};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgListener, PgPoolOptions, PgRow};
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Postgres, Row as _,
-    TypeInfo, ValueRef,
+    AssertSqlSafe, ConnectOptions, Connection, Executor, FromRow, PgConnection, PgPool, Postgres,
+    Row as _, TypeInfo, ValueRef,
 };
 
-use super::link::{Counter, Dialect, Link, Purpose, Site, Source, failure, patiently};
+use super::link::{
+    Began, Counter, Dialect, Link, PATIENCE, Purpose, Site, Source, TxId, connect_beside, failure,
+    patiently,
+};
+use super::postgres_url::{self, Target};
+use super::sequences;
 use super::statement::{Batch, Cells, Parameter, Row, Statement, Value};
 use crate::scheduler::error::Result;
 
@@ -28,10 +34,16 @@ static DIALECT: Dialect = Dialect {
             SELECT ctid FROM hostling_run WHERE lane = wanted.lane ORDER BY id LIMIT $3
         ) AS head))",
     notify: "NOTIFY {channel}, '{message}';",
+    // Anywhere on the search path, as every other statement finds them. Its first schema changes
+    // when someone creates one that is named after the user.
     find_store: "SELECT 1::bigint FROM pg_tables
-        WHERE schemaname = current_schema() AND tablename = 'hostling_meta'",
+        WHERE schemaname = ANY(current_schemas(false)) AND tablename = 'hostling_meta'",
     // The number spells "hostling".
-    lock_schema: "SELECT pg_advisory_xact_lock(7525360446231637607)",
+    lock_schema: "SELECT pg_advisory_xact_lock(7525360446231637607);
+        SELECT set_config('search_path', quote_ident(schemaname), true) FROM (
+            SELECT schemaname FROM pg_tables
+            WHERE schemaname = ANY(current_schemas(false)) AND tablename = 'hostling_meta'
+            ORDER BY array_position(current_schemas(false), schemaname) LIMIT 1) AS store",
     schema_words: [
         ("{int}", "BIGINT"),
         ("{name}", "TEXT COLLATE \"C\""),
@@ -45,71 +57,95 @@ static DIALECT: Dialect = Dialect {
 
 const NOW: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
 
+/// Columns to follow `NOW`: the transaction's id, and whether the server is a standby or has been
+/// fenced off.
+const ABOUT_TRANSACTION: &str =
+    "(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint,
+    pg_backend_pid()::bigint, (extract(epoch FROM now()) * 1000000)::bigint,
+    pg_is_in_recovery() OR current_setting('default_transaction_read_only')::boolean";
+
+const BUSY_TRANSACTIONS: &str = "
+    SELECT (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint,
+        pid::bigint, (extract(epoch FROM xact_start) * 1000000)::bigint FROM pg_stat_activity
+    WHERE state = 'active' AND xact_start IS NOT NULL AND wait_event_type IS DISTINCT FROM 'Client'";
+
+/// A column that makes the commit durable whatever the database's own setting, unless that is
+/// stricter still. A claim that a crash undid would have its run executed again.
+const COMMIT_DURABLY: &str = "CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
+    THEN set_config('synchronous_commit', 'on', true) END";
+
+/// Under `PATIENCE`, so that the error names the cause. It also ends the waits of a process that
+/// has exited.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(25);
+
+const NO_ACTIVE_TRANSACTION: &str = "25P01";
+
 /// A queue goes from empty to a million rows faster than its statistics do, so the planner is left
 /// only the plans that follow an index.
 const PLAN_BY_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
     SET LOCAL enable_material = off; SET LOCAL plan_cache_mode = force_generic_plan;";
 
-/// What sqlx reads from a URL's query. It logs any other parameter with its value, which could be
-/// a misspelt password.
-const URL_PARAMETERS: &str = "application_name dbname host hostaddr options password port ssl-ca \
-    ssl-cert ssl-key ssl-mode ssl-root-cert sslcert sslkey sslmode sslrootcert \
-    statement-cache-capacity user";
-
 pub(crate) enum Server {
-    At(Box<PgConnectOptions>),
+    At { url: String, name: String },
     Behind(PgPool),
 }
 
 impl Server {
     /// The problem never quotes the URL.
     pub(crate) fn parse(url: &str) -> Result<Self, String> {
-        let rest = url.split_once("://").map_or("", |(_, rest)| rest);
-        let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        if authority.contains(':') && !authority.contains('@') && tail.contains('@') {
-            return Err("write / ? # and @ in a name or password as %2F %3F %23 and %40".into());
-        }
-        let query = tail.split_once('?').map_or("", |(_, query)| query);
-        let names = (query.split('&')).map(|pair| pair.split('=').next().unwrap_or_default());
-        for (name, place) in names.zip(1..).filter(|(name, _)| !name.is_empty()) {
-            if !name.starts_with("options[") && !URL_PARAMETERS.split(' ').any(|it| it == name) {
-                return Err(format!("parameter {place} is none of: {URL_PARAMETERS}"));
-            }
-        }
-        let options: PgConnectOptions = url.parse().map_err(|error| format!("{error}"))?;
-        Ok(Self::At(Box::new(options.disable_statement_logging())))
+        let name = name(&postgres_url::read(url)?.options);
+        let url = url.into();
+        Ok(Self::At { url, name })
     }
 
-    fn options(&self) -> PgConnectOptions {
+    /// Made anew for each connection, since passwords and certificates are rotated.
+    fn target(&self) -> Result<Target> {
         match self {
-            Self::At(options) => PgConnectOptions::clone(options),
-            Self::Behind(pool) => PgConnectOptions::clone(&pool.connect_options()),
+            Self::At { url, .. } => postgres_url::read(url).map_err(failure),
+            Self::Behind(pool) => {
+                let options = PgConnectOptions::clone(&pool.connect_options());
+                let mode = options.get_ssl_mode();
+                Ok(Target {
+                    // Setting the mode has sqlx forget the certificates that it has read.
+                    options: options.ssl_mode(mode),
+                    timeout: None,
+                })
+            }
         }
     }
 }
 
+fn name(options: &PgConnectOptions) -> String {
+    let database = options.get_database().unwrap_or(options.get_username());
+    let (host, port) = (options.get_host(), options.get_port());
+    format!("PostgreSQL database {database:?} at {host}:{port}")
+}
+
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let options = self.options();
-        let database = options.get_database().unwrap_or(options.get_username());
-        let (host, port) = (options.get_host(), options.get_port());
-        write!(f, "PostgreSQL database {database:?} at {host}:{port}")
+        match self {
+            Self::At { name, .. } => f.write_str(name),
+            Self::Behind(pool) => f.write_str(&name(&pool.connect_options())),
+        }
     }
 }
 
 #[async_trait]
 impl Source for Server {
     async fn connect(&self, _: Site<'_>) -> Result<Box<dyn Link>> {
+        let target = self.target()?;
         Ok(Box::new(match self {
-            Self::At(options) => patiently(connect(options)).await?,
-            Self::Behind(pool) => patiently(pool.acquire()).await?.detach(),
+            Self::At { .. } => connect(target).await?,
+            Self::Behind(pool) => connect_beside(pool, target.options).await?,
         }))
     }
 
     async fn listen(&self, channel: &str, heard: &(dyn for<'a> Fn(&'a str) + Sync)) -> Result {
+        let Target { options, timeout } = self.target()?;
         let pool = PgPoolOptions::new().max_lifetime(None).idle_timeout(None);
-        let pool = pool.connect_lazy_with(self.options());
+        let pool = pool.acquire_timeout(timeout.map_or(PATIENCE, |it| it.min(PATIENCE)));
+        let pool = pool.connect_lazy_with(options);
         let mut listener = patiently(PgListener::connect_with(&pool)).await?;
         listener.eager_reconnect(false);
         patiently(listener.listen(channel)).await?;
@@ -153,22 +189,70 @@ impl Link for PgConnection {
         }
     }
 
-    async fn begin(&mut self, purpose: Purpose) -> Result<Timestamp> {
-        let begin = match purpose {
-            Purpose::Report => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;".into(),
-            Purpose::Work { stall_limit } => format!(
-                "BEGIN ISOLATION LEVEL READ COMMITTED; {PLAN_BY_INDEX}
-                SET LOCAL idle_in_transaction_session_timeout = {millis};
-                SET LOCAL tcp_user_timeout = {millis};",
-                millis = stall_limit.as_millis(),
-            ),
+    async fn begin(&mut self, purpose: Purpose) -> Result<Began> {
+        let (begin, stall_limit) = match purpose {
+            Purpose::Report => ("REPEATABLE READ READ ONLY;".into(), PATIENCE),
+            Purpose::Work { stall_limit } => {
+                (format!("READ COMMITTED; {PLAN_BY_INDEX}"), stall_limit)
+            }
         };
-        let script = format!("{begin} SET LOCAL jit = off; {NOW}");
-        time(patiently(self.fetch_one(AssertSqlSafe(script))).await?)
+        let (stall_limit, lock_timeout) = (stall_limit.as_millis(), LOCK_TIMEOUT.as_millis());
+        let script = format!(
+            "BEGIN ISOLATION LEVEL {begin}
+            SET LOCAL idle_in_transaction_session_timeout = {stall_limit};
+            SET LOCAL tcp_user_timeout = {stall_limit};
+            SET LOCAL lock_timeout = {lock_timeout}; SET LOCAL jit = off;
+            {NOW}, {ABOUT_TRANSACTION}, {COMMIT_DURABLY}"
+        );
+        let row = patiently(self.fetch_one(AssertSqlSafe(script))).await?;
+        let (now, server, process, began_at, is_read_only) =
+            FromRow::from_row(&row).map_err(failure)?;
+        if is_read_only {
+            return Err(failure(
+                "the server is read-only; the store needs the primary",
+            ));
+        }
+        Ok(Began {
+            now: Timestamp::from_microsecond(now).map_err(failure)?,
+            id: Some(TxId {
+                server,
+                process,
+                began_at,
+            }),
+        })
+    }
+
+    async fn has_transaction(&mut self) -> Result<bool> {
+        // sqlx knows only of those that it began.
+        if self.is_in_transaction() {
+            return Ok(true);
+        }
+        match self.script("SAVEPOINT hostling; RELEASE hostling").await {
+            Err(error) if error.sqlstate() == Some(NO_ACTIVE_TRANSACTION) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
+    async fn busy_transactions(&mut self) -> Result<Vec<TxId>> {
+        let rows = patiently(self.fetch_all(BUSY_TRANSACTIONS)).await?;
+        let id = |row| {
+            let (server, process, began_at) = FromRow::from_row(row).map_err(failure)?;
+            Ok(TxId {
+                server,
+                process,
+                began_at,
+            })
+        };
+        rows.iter().map(id).collect()
+    }
+
+    async fn catch_up_counters(&mut self) -> Result {
+        sequences::catch_up(self).await
     }
 
     async fn now(&mut self) -> Result<Timestamp> {
-        time(patiently(self.fetch_one(NOW)).await?)
+        let row = patiently(self.fetch_one(NOW)).await?;
+        Timestamp::from_microsecond(row.try_get(0).map_err(failure)?).map_err(failure)
     }
 
     async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
@@ -183,15 +267,24 @@ impl Link for PgConnection {
     }
 }
 
+async fn connect(Target { options, timeout }: Target) -> Result<PgConnection> {
+    let connect = patiently(async { options.connect().await.map_err(name_missing_file) });
+    match timeout {
+        Some(limit) => (tokio::time::timeout(limit, connect).await)
+            .map_err(|_| failure(format!("no answer within `connect_timeout`, {limit:?}")))?,
+        None => connect.await,
+    }
+}
+
 /// sqlx does not say what it could not find.
-async fn connect(options: &PgConnectOptions) -> sqlx::Result<PgConnection> {
-    options.connect().await.map_err(|error| match error {
+fn name_missing_file(error: sqlx::Error) -> sqlx::Error {
+    match error {
         sqlx::Error::Io(cause) if cause.kind() == io::ErrorKind::NotFound => {
             let problem = "its socket, `sslrootcert`, `sslcert` or `sslkey` file does not exist";
             io::Error::new(cause.kind(), problem).into()
         }
         other => other,
-    })
+    }
 }
 
 type Query = sqlx::query::Query<'static, Postgres, PgArguments>;
@@ -218,8 +311,4 @@ async fn fetch(connection: &mut PgConnection, query: Query) -> Result<Vec<Row>> 
         Ok(Row(values.collect::<sqlx::Result<Vec<_>>>()?.into_iter()))
     });
     patiently(query.fetch_all(connection)).await
-}
-
-fn time(row: PgRow) -> Result<Timestamp> {
-    Timestamp::from_microsecond(row.try_get(0).map_err(failure)?).map_err(failure)
 }

@@ -1,6 +1,7 @@
 //! Creating the tables, and bringing them up to this version.
 
 use super::link::{Link, Purpose, failure};
+use super::loan::Loan;
 use super::statement::{insert, sql};
 use crate::scheduler::error::Result;
 
@@ -17,28 +18,25 @@ struct Meta {
 
 /// Sets up the first connection to a store, and gives the store's id. One that is missing or too
 /// new is refused before anything is written.
-pub(super) async fn open(link: &mut dyn Link, work: Purpose, may_create: bool) -> Result<i64> {
-    let has_one_writer = link.dialect().has_one_writer;
-    link.begin(work).await?;
-    let meta = read(link).await?;
-    if !has_one_writer {
-        link.script("COMMIT").await?;
-    }
+pub(super) async fn open(loan: &mut Loan, work: Purpose, may_create: bool) -> Result<i64> {
+    loan.begin(work).await?;
+    let meta = read(loan.link_mut()).await?;
+    loan.commit("").await?;
     if meta.version == 0 && !may_create {
         return Err(failure(
             "it has no job store; a host creates one at its start",
         ));
     }
-    link.configure().await?;
+    loan.link_mut().configure().await?;
     if meta.version == MIGRATIONS.len() {
         return Ok(meta.id);
     }
-    match has_one_writer {
-        true => link.script("BEGIN IMMEDIATE").await?,
-        false => _ = link.begin(work).await?,
+    loan.begin(work).await?;
+    if !loan.is_open() {
+        loan.begin_writing(None).await?;
     }
-    let id = migrate(link).await?;
-    link.script("COMMIT").await?;
+    let id = migrate(loan.link_mut()).await?;
+    loan.commit("").await?;
     Ok(id)
 }
 

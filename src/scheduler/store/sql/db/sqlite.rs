@@ -1,6 +1,7 @@
 //! SQLite. Lists and batches of rows reach it as JSON.
 
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,7 +13,10 @@ use sqlx::{
 };
 use tokio::time::Instant;
 
-use super::link::{Counter, Dialect, Link, PATIENCE, Purpose, Site, Source, failure, patiently};
+use super::link::{
+    Began, Counter, Dialect, Link, PATIENCE, Purpose, Site, Source, connect_beside, failure,
+    patiently,
+};
 use super::statement::{Batch, Cells, Parameter, Row, Statement, Value, sql};
 use crate::scheduler::error::Result;
 
@@ -76,7 +80,10 @@ impl Source for File {
     async fn connect(&self, site: Site<'_>) -> Result<Box<dyn Link>> {
         let options = match self {
             Self::At(options) => SqliteConnectOptions::clone(options),
-            Self::Behind(pool) => return Ok(Box::new(patiently(pool.acquire()).await?.detach())),
+            Self::Behind(pool) => {
+                let options = SqliteConnectOptions::clone(&pool.connect_options());
+                return Ok(Box::new(connect_beside(pool, options).await?));
+            }
         };
         let path = site.folder.join(options.get_filename());
         let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
@@ -84,8 +91,10 @@ impl Source for File {
             return Err(failure(format!("{path:?} does not exist")));
         } else if let Some(folder) = folder.filter(|folder| !folder.exists()) {
             return Err(failure(format!("the folder {folder:?} does not exist")));
+        } else if !path.exists() {
+            create_private(&path).map_err(failure)?;
         }
-        let options = options.filename(path).create_if_missing(site.may_create);
+        let options = options.filename(path).create_if_missing(false);
         Ok(Box::new(patiently(options.connect()).await?))
     }
 
@@ -133,11 +142,20 @@ impl Link for SqliteConnection {
         self.script(PRAGMAS).await
     }
 
-    async fn begin(&mut self, purpose: Purpose) -> Result<Timestamp> {
+    async fn begin(&mut self, purpose: Purpose) -> Result<Began> {
         if let Purpose::Report = purpose {
             self.script("BEGIN").await?;
         }
-        self.now().await
+        let now = self.now().await?;
+        Ok(Began { now, id: None })
+    }
+
+    async fn has_transaction(&mut self) -> Result<bool> {
+        // sqlx knows only of those that it began. SQLite refuses to begin one inside another.
+        if self.is_in_transaction() || self.script("BEGIN").await.is_err() {
+            return Ok(true);
+        }
+        self.script("ROLLBACK").await.map(|()| false)
     }
 
     async fn now(&mut self) -> Result<Timestamp> {
@@ -158,6 +176,14 @@ impl Link for SqliteConnection {
     async fn close(self: Box<Self>) {
         _ = Connection::close(*self).await;
     }
+}
+
+/// Jobs' data and output may hold secrets. SQLite gives its side files the mode of this one.
+fn create_private(path: &Path) -> std::io::Result<()> {
+    let mut options = std::fs::File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.append(true).create(true).open(path).map(drop)
 }
 
 type Query = sqlx::query::Query<'static, Sqlite, SqliteArguments>;

@@ -70,7 +70,7 @@ impl Signals {
         }
     }
 
-    /// Logs an outage once, and its end.
+    /// Logs an outage, each change of its cause, and its end.
     pub(super) fn report(&self, task: Task, result: &Result) {
         let trouble = result.as_ref().err().map(|error| match error {
             SchedulerError::Store(cause) => cause.to_string(),
@@ -78,11 +78,12 @@ impl Signals {
         });
         let mut troubles = self.troubles.lock();
         let was_well = troubles.iter().all(Option::is_none);
+        if let Some(error) = trouble.as_ref().filter(|_| !troubles.contains(&trouble)) {
+            tracing::warn!(error, "the job store failed; trying again");
+        }
         troubles[task as usize] = trouble;
-        match troubles.iter().flatten().next() {
-            Some(error) if was_well => tracing::warn!(error, "the job store failed; trying again"),
-            None if !was_well => tracing::info!("the job store works again"),
-            _ => {}
+        if !was_well && troubles.iter().all(Option::is_none) {
+            tracing::info!("the job store works again");
         }
     }
 

@@ -1,0 +1,160 @@
+//! A connection in use, and what becomes of it afterwards.
+//!
+//! It keeps its place until the server is done with it, even once this process has hung up. So
+//! no timeout or dropped future makes a pool take more of the server's connections than its size.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::dialer::Dialer;
+use super::link::{Link, PATIENCE, Purpose, TxId, failure};
+use crate::scheduler::error::Result;
+
+/// A connection that cannot begin, roll back or close in this time is dropped.
+pub(super) const BRIEF: Duration = Duration::from_secs(2);
+
+pub(super) type Idle = Mutex<Vec<Box<dyn Link>>>;
+
+/// The right to one of the server's connections.
+#[derive(Clone)]
+pub(super) struct Place {
+    _permit: Arc<OwnedSemaphorePermit>,
+}
+
+impl Place {
+    pub(super) async fn take(places: &Arc<Semaphore>) -> Result<Self> {
+        let permit = timeout(PATIENCE, places.clone().acquire_owned()).await;
+        let permit =
+            permit.map_err(|_| failure(format!("no connection was free for {PATIENCE:?}")));
+        let _permit = Arc::new(permit?.map_err(failure)?);
+        Ok(Self { _permit })
+    }
+}
+
+/// Rolls back its transaction if it is dropped.
+pub(super) struct Loan {
+    /// Taken only when the loan ends.
+    link: Option<Box<dyn Link>>,
+    is_open: bool,
+    id: Option<TxId>,
+    writer: Option<OwnedMutexGuard<()>>,
+    place: Place,
+    /// Where the connection goes if it is fit for more.
+    idle: Weak<Idle>,
+    dialer: Weak<Dialer>,
+}
+
+impl Loan {
+    pub(super) fn new(link: Box<dyn Link>, place: Place, dialer: &Arc<Dialer>) -> Self {
+        Self {
+            link: Some(link),
+            is_open: false,
+            id: None,
+            writer: None,
+            place,
+            idle: Weak::new(),
+            dialer: Arc::downgrade(dialer),
+        }
+    }
+
+    /// Has the connection kept for another loan. Otherwise it is dropped after this one.
+    pub(super) fn returning_to(mut self, idle: &Arc<Idle>) -> Self {
+        self.idle = Arc::downgrade(idle);
+        self
+    }
+
+    pub(super) fn link(&self) -> &(dyn Link + 'static) {
+        self.link.as_deref().expect("the loan has not ended")
+    }
+
+    pub(super) fn link_mut(&mut self) -> &mut (dyn Link + 'static) {
+        self.link.as_deref_mut().expect("the loan has not ended")
+    }
+
+    /// Whether the database has a transaction open for it.
+    pub(super) fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    /// The server that its transaction is on.
+    pub(super) fn server(&self) -> Option<i64> {
+        self.id.map(|id| id.server)
+    }
+
+    /// Gives the database's time.
+    pub(super) async fn begin(&mut self, purpose: Purpose) -> Result<Timestamp> {
+        self.is_open = !self.link().dialect().has_one_writer || matches!(purpose, Purpose::Report);
+        let began = self.link_mut().begin(purpose).await?;
+        self.id = began.id;
+        Ok(began.now)
+    }
+
+    /// Where there is one writer, becomes it. `turn` is kept until the transaction is over.
+    pub(super) async fn begin_writing(&mut self, turn: Option<OwnedMutexGuard<()>>) -> Result {
+        (self.is_open, self.writer) = (true, turn);
+        self.link_mut().script("BEGIN IMMEDIATE").await
+    }
+
+    /// Sends `last_statements` along with the commit.
+    pub(super) async fn commit(&mut self, last_statements: &str) -> Result {
+        if self.is_open {
+            let script = format!("{last_statements}COMMIT");
+            self.link_mut().script(&script).await?;
+            (self.is_open, self.id) = (false, None);
+        }
+        Ok(())
+    }
+
+    /// Hangs up on a connection that could not begin, or is on the wrong server.
+    pub(super) fn discard(mut self) {
+        self.link = None;
+    }
+
+    /// Closes the connection, unless there is a transaction to roll back first.
+    pub(super) async fn close(mut self) {
+        if let Some(link) = self.link.take_if(|_| !self.is_open) {
+            link.close().await;
+        }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let Some(mut link) = self.link.take() else {
+            return;
+        };
+        if !self.is_open {
+            return put_back(link, &self.idle);
+        }
+        let Ok(runtime) = Handle::try_current() else {
+            return;
+        };
+        let (id, idle, dialer) = (self.id, self.idle.clone(), self.dialer.clone());
+        let held = (self.writer.take(), self.place.clone());
+        runtime.spawn(async move {
+            let _held = held;
+            if let Ok(Ok(())) = timeout(BRIEF, link.script("ROLLBACK")).await {
+                return put_back(link, &idle);
+            }
+            drop(link);
+            if let Some(id) = id {
+                Dialer::wait_for_end(&dialer, id).await;
+            }
+            if let Some(dialer) = dialer.upgrade() {
+                dialer.note_lost_connection();
+            }
+        });
+    }
+}
+
+fn put_back(link: Box<dyn Link>, idle: &Weak<Idle>) {
+    if let Some(idle) = idle.upgrade() {
+        idle.lock().push(link);
+    }
+}

@@ -1,0 +1,192 @@
+//! Reading a PostgreSQL URL, and the `PG*` variables that fill its gaps.
+//!
+//! sqlx ignores what it does not know, and checks certificates less strictly than libpq does. Here
+//! a setting that would not do what it says is refused. No problem quotes a value.
+
+use std::time::Duration;
+
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+
+/// What sqlx reads from a URL's query. It logs any other parameter with its value, which could be
+/// a misspelt password.
+const FOR_SQLX: &str = "application_name dbname host hostaddr options password port ssl-ca \
+    ssl-cert ssl-key ssl-mode ssl-root-cert sslcert sslkey sslmode sslrootcert \
+    statement-cache-capacity user";
+
+/// Settings of libpq that sqlx lacks: the parameter, its variable, and the values that ask for no
+/// more than is done anyway.
+const FIXED: [(&str, Option<&str>, &[&str]); 16] = [
+    (
+        "channel_binding",
+        Some("PGCHANNELBINDING"),
+        &["prefer", "disable"],
+    ),
+    ("client_encoding", None, &["UTF8", "UTF-8"]),
+    ("gssencmode", Some("PGGSSENCMODE"), &["prefer", "disable"]),
+    ("keepalives", None, &["0"]),
+    ("keepalives_count", None, &[]),
+    ("keepalives_idle", None, &[]),
+    ("keepalives_interval", None, &[]),
+    ("passfile", None, &[]),
+    ("require_auth", Some("PGREQUIREAUTH"), &[]),
+    ("requirepeer", Some("PGREQUIREPEER"), &[]),
+    ("requiressl", Some("PGREQUIRESSL"), &["0"]),
+    ("sslcrl", Some("PGSSLCRL"), &[]),
+    ("sslcrldir", Some("PGSSLCRLDIR"), &[]),
+    ("sslnegotiation", None, &["postgres"]),
+    ("sslsni", None, &["1"]),
+    (
+        "target_session_attrs",
+        None,
+        &["any", "read-write", "primary"],
+    ),
+];
+
+const SSL_MODE: [&str; 2] = ["sslmode", "ssl-mode"];
+const ROOT_CERT: [&str; 3] = ["sslrootcert", "ssl-root-cert", "ssl-ca"];
+const TIMEOUT: &str = "connect_timeout";
+
+/// How to make one connection.
+pub(super) struct Target {
+    pub(super) options: PgConnectOptions,
+    pub(super) timeout: Option<Duration>,
+}
+
+/// A URL's parameters, not decoded.
+struct Query<'a>(Vec<(&'a str, &'a str)>);
+
+/// A value, and the name of the parameter or variable that it came from.
+struct Setting<'a> {
+    name: &'a str,
+    value: String,
+}
+
+/// Reads `.pgpass` too, and gives options that have not read any certificate yet.
+pub(super) fn read(url: &str) -> Result<Target, String> {
+    let rest = url.split_once("://").map_or("", |(_, rest)| rest);
+    let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let is_cut_short = authority.contains(':') && !authority.contains('@') && tail.contains('@');
+    if is_cut_short || tail.contains('#') {
+        return Err("write / ? # and @ in a name or password as %2F %3F %23 and %40".into());
+    }
+    let (base, query) = url.split_once('?').unwrap_or((url, ""));
+    let pairs = query.split('&').filter(|pair| !pair.is_empty());
+    let query = Query(Vec::from_iter(
+        pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))),
+    ));
+    query.check_names()?;
+    query.check_fixed()?;
+    let (mode, timeout) = (query.ssl_mode()?, query.timeout()?);
+
+    let url = format!("{base}?{}", query.for_sqlx());
+    let mut options: PgConnectOptions = url.parse().map_err(|error| format!("{error}"))?;
+    if query.trusts_system() && variable("PGSSLROOTCERT").is_some() {
+        // sqlx has taken the variable for a file's name.
+        options = options.ssl_root_cert_from_pem(Vec::new());
+    }
+    let options = options.ssl_mode(mode).disable_statement_logging();
+    Ok(Target { options, timeout })
+}
+
+impl<'a> Query<'a> {
+    fn get(&self, names: &[&str], fallback: Option<&'a str>) -> Option<Setting<'a>> {
+        match self.0.iter().rfind(|(name, _)| names.contains(name)) {
+            Some(&(name, value)) => Some(Setting {
+                name,
+                value: value.into(),
+            }),
+            None => variable(fallback?),
+        }
+    }
+
+    /// An unknown name is given by its place, since it may be a piece of a password.
+    fn check_names(&self) -> Result<(), String> {
+        let is_known =
+            |name| is_for_sqlx(name) || name == TIMEOUT || FIXED.iter().any(|it| it.0 == name);
+        match self.0.iter().position(|(name, _)| !is_known(*name)) {
+            Some(index) => Err(format!(
+                "parameter {} is none of: {TIMEOUT} {FOR_SQLX}",
+                index + 1
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn check_fixed(&self) -> Result<(), String> {
+        for (parameter, fallback, allowed) in FIXED {
+            let Some(Setting { name, value }) = self.get(&[parameter], fallback) else {
+                continue;
+            };
+            if !allowed.iter().any(|it| it.eq_ignore_ascii_case(&value)) {
+                let mut problem = format!("`{name}` cannot be honoured; leave it out");
+                if !allowed.is_empty() {
+                    problem += &format!(", or set it to {}", allowed.join(" or "));
+                }
+                if parameter == "channel_binding" {
+                    problem += ", and check the server with `sslmode=verify-full`";
+                }
+                return Err(problem);
+            }
+        }
+        Ok(())
+    }
+
+    fn root_cert(&self) -> Option<Setting<'a>> {
+        self.get(&ROOT_CERT, Some("PGSSLROOTCERT"))
+    }
+
+    fn trusts_system(&self) -> bool {
+        self.root_cert().is_some_and(|it| it.value == "system")
+    }
+
+    fn ssl_mode(&self) -> Result<PgSslMode, String> {
+        let Some(Setting { name, value }) = self.get(&SSL_MODE, Some("PGSSLMODE")) else {
+            return Ok(match self.trusts_system() {
+                true => PgSslMode::VerifyFull,
+                false => PgSslMode::Prefer,
+            });
+        };
+        let problem = match (value.parse(), self.root_cert()) {
+            (Err(_), _) => "is none of: disable allow prefer require verify-full".into(),
+            (Ok(PgSslMode::VerifyFull), _) => return Ok(PgSslMode::VerifyFull),
+            // sqlx always trusts the public authorities too, so only the name tells servers apart.
+            (Ok(PgSslMode::VerifyCa), _) => "cannot be verify-ca, which would accept any publicly \
+                trusted certificate; use verify-full"
+                .into(),
+            (Ok(mode), Some(root))
+                if matches!(mode, PgSslMode::Require) || self.trusts_system() =>
+            {
+                format!("must be verify-full for `{}` to be checked", root.name)
+            }
+            (Ok(mode), _) => return Ok(mode),
+        };
+        Err(format!("`{name}` {problem}"))
+    }
+
+    fn timeout(&self) -> Result<Option<Duration>, String> {
+        let Some(Setting { name, value }) = self.get(&[TIMEOUT], Some("PGCONNECT_TIMEOUT")) else {
+            return Ok(None);
+        };
+        let seconds: i64 =
+            (value.parse()).map_err(|_| format!("`{name}` must be whole seconds"))?;
+        Ok((seconds > 0).then(|| Duration::from_secs(seconds.unsigned_abs())))
+    }
+
+    fn for_sqlx(&self) -> String {
+        let is_read_here =
+            |name| SSL_MODE.contains(name) || ROOT_CERT.contains(name) && self.trusts_system();
+        let pairs = (self.0.iter()).filter(|(name, _)| is_for_sqlx(name) && !is_read_here(name));
+        Vec::from_iter(pairs.map(|(name, value)| format!("{name}={value}"))).join("&")
+    }
+}
+
+fn is_for_sqlx(name: &str) -> bool {
+    name.starts_with("options[") || FOR_SQLX.split(' ').any(|it| it == name)
+}
+
+fn variable(name: &str) -> Option<Setting<'_>> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    let value = value.to_string_lossy().into();
+    Some(Setting { name, value })
+}

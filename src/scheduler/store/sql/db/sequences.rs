@@ -1,0 +1,78 @@
+//! Keeping PostgreSQL's sequences ahead of the ids in the tables.
+//!
+//! Logical replication copies rows and not sequences, so a new row would take an old one's id.
+
+use super::link::{Counter, Link};
+use super::statement::sql;
+use crate::scheduler::error::Result;
+
+const INSUFFICIENT_PRIVILEGE: &str = "42501";
+
+/// The highest id in the tables. Every new connection asks, so it must follow indexes.
+fn highest_id(counter: Counter) -> &'static str {
+    match counter {
+        Counter::Runs => {
+            "greatest(
+                (SELECT max(run_id) FROM hostling_failed),
+                (SELECT max(run_id) FROM hostling_outcome),
+                (WITH RECURSIVE tail AS (
+                    (SELECT lane, id FROM hostling_run ORDER BY lane DESC, id DESC LIMIT 1)
+                    UNION ALL
+                    SELECT below.lane, below.id FROM tail, LATERAL (
+                        SELECT lane, id FROM hostling_run WHERE lane < tail.lane
+                        ORDER BY lane DESC, id DESC LIMIT 1) AS below
+                ) SELECT max(id) FROM tail))"
+        }
+        Counter::Others => {
+            "greatest(
+                (SELECT max(id) FROM hostling_job),
+                (SELECT max(id) FROM hostling_trigger),
+                (SELECT max(id) FROM hostling_node))"
+        }
+    }
+}
+
+/// An id beyond those of deleted rows too, and beyond any that are being drawn meanwhile.
+fn safe_id(counter: Counter) -> String {
+    let (name, highest) = (counter.name(), highest_id(counter));
+    let past_the_tables = format!("greatest(nextval('{name}'), {highest}) + 1000000");
+    match counter {
+        // Runs that succeeded leave no row, but there has been less than one a microsecond.
+        Counter::Runs => {
+            format!("greatest({past_the_tables}, (extract(epoch FROM now()) * 1000000)::bigint)")
+        }
+        Counter::Others => past_the_tables,
+    }
+}
+
+/// Moves both sequences on if either is behind, since whatever left one behind left the other.
+pub(super) async fn catch_up(link: &mut dyn Link) -> Result {
+    match is_behind(link).await {
+        Ok(true) => {}
+        // A role that may use only some of the tables leaves it to the nodes.
+        Err(error) if error.sqlstate() == Some(INSUFFICIENT_PRIVILEGE) => return Ok(()),
+        other => return other.map(drop),
+    }
+    link.script(link.dialect().lock_schema).await?;
+    if is_behind(link).await? {
+        for counter in Counter::ALL {
+            let (name, id) = (counter.name(), safe_id(counter));
+            link.script(&format!("SELECT setval('{name}', {id})"))
+                .await?;
+        }
+        tracing::warn!("the job store's sequences were behind its tables, and have been moved on");
+    }
+    Ok(())
+}
+
+async fn is_behind(link: &mut dyn Link) -> Result<bool> {
+    let conditions = Counter::ALL.map(|counter| {
+        let (name, highest) = (counter.name(), highest_id(counter));
+        format!(
+            "has_sequence_privilege('{name}', 'USAGE, UPDATE')
+            AND coalesce(pg_sequence_last_value('{name}'), 0) < {highest}"
+        )
+    });
+    let ask = format!("SELECT 1::bigint WHERE {}", conditions.join(" OR "));
+    Ok(link.row(sql(ask)).await?.is_some())
+}

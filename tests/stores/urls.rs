@@ -1,0 +1,74 @@
+//! The parameters of a PostgreSQL URL, and the variables that stand in for them.
+
+use hostling::Result;
+use hostling::scheduler::{Scheduler, Store};
+
+use crate::fixture::Fixture;
+use crate::support::{message, run_alone};
+
+const URL: &str = "postgres://me:hunter2@127.0.0.1/db";
+
+#[test]
+fn a_parameter_that_cannot_be_honoured_is_refused_by_name() {
+    for (query, cause) in [
+        ("sslmode=verify-ca&sslrootcert=ca.pem", "use verify-full"),
+        ("ssl-mode=VERIFY-CA", "use verify-full"),
+        ("sslmode=require&sslrootcert=ca.pem", "`sslrootcert` to be"),
+        ("sslmode=prefer&sslrootcert=system", "`sslrootcert` to be"),
+        ("sslmode=hunter2", "`sslmode` is none of"),
+        ("channel_binding=require", "`channel_binding` cannot"),
+        ("gssencmode=require", "`gssencmode` cannot"),
+        ("sslcrl=hunter2", "`sslcrl` cannot"),
+        ("target_session_attrs=standby", "read-write or primary"),
+        ("connect_timeout=5s", "`connect_timeout` must be"),
+        ("password=a#hunter2&sslmode=verify-full", "%23"),
+    ] {
+        let refusal = message(Store::open(&format!("{URL}?{query}")).unwrap_err());
+        assert!(
+            refusal.contains(cause) && !refusal.contains("hunter2"),
+            "{query}: {refusal}"
+        );
+    }
+}
+
+#[test]
+fn a_variable_that_cannot_be_honoured_is_refused_by_name() -> Result {
+    if let Ok(name) = std::env::var("URL_TEST_VARIABLE") {
+        let refusal = message(Store::open(URL).unwrap_err());
+        assert!(refusal.contains(&format!("`{name}`")), "{refusal}");
+        Store::open(&format!("{URL}?sslmode=verify-full&channel_binding=prefer"))?;
+        return Ok(());
+    }
+    for (name, value) in [
+        ("PGSSLMODE", "verify_full"),
+        ("PGSSLMODE", "verify-ca"),
+        ("PGCHANNELBINDING", "require"),
+    ] {
+        let test = "urls::a_variable_that_cannot_be_honoured_is_refused_by_name";
+        run_alone(test, &[(name, value), ("URL_TEST_VARIABLE", name)])?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn the_parameters_of_hosted_databases_are_accepted() -> Result {
+    let url = Fixture::postgres().await.url;
+    let query = "connect_timeout=60&channel_binding=prefer&target_session_attrs=read-write";
+    let client = Fixture::at(format!("{url}&{query}")).client();
+    assert_eq!(client.overview().await?.jobs, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_silent_server_is_given_the_connect_timeout() -> Result {
+    let server = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!(
+        "postgres://me@{}/db?connect_timeout=1",
+        server.local_addr()?
+    );
+    let client = Scheduler::client(Store::open(&url)?)?;
+    let failure = message(client.overview().await.unwrap_err());
+    assert!(failure.contains("`connect_timeout`, 1s"), "{failure}");
+    Ok(())
+}
