@@ -1,5 +1,6 @@
 //! The stores and the runner of one scheduler, and how they start and stop with the host.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ pub(crate) struct Engine {
     /// Settled by the choice of a store, or else by the first thing that depends on there being
     /// none.
     durable: OnceLock<Option<Arc<dyn Backend>>>,
+    /// Whether it belongs to no host, and so runs nothing.
+    pub(crate) is_client: AtomicBool,
     context: HostContext,
     stage: Mutex<Stage>,
     drain_deadline: OnceLock<Instant>,
@@ -42,6 +45,7 @@ impl Engine {
         Arc::new(Self {
             memory: MemoryStore::new(context.clock(), context.lifetime()),
             durable: OnceLock::new(),
+            is_client: AtomicBool::new(false),
             context: context.clone(),
             stage: Mutex::default(),
             drain_deadline: OnceLock::new(),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::engine::Engine;
 use super::error::SchedulerError;
@@ -78,7 +79,7 @@ impl HostContext {
 /// Setting up.
 impl Scheduler {
     /// A handle to a database store for a process that runs no jobs. It enqueues and manages, and
-    /// is not a node of the cluster.
+    /// is not a node of the cluster. It refuses to add or replace a job that has its own code.
     pub fn client(store: Store) -> Result<Self, SchedulerError> {
         if !store.is_durable() {
             let problem = "a memory store can be reached only by the process that runs it";
@@ -86,6 +87,7 @@ impl Scheduler {
         }
         let engine = Engine::new(&Host::new().context());
         engine.use_store(store)?;
+        engine.is_client.store(true, Ordering::Relaxed);
         engine.memory.abandon();
         // No host will start here, so delays count from when triggers are added.
         engine
@@ -173,7 +175,7 @@ impl Scheduler {
     /// Changes a job's code, data and policies. Runs that have begun finish as they were.
     ///
     /// It keeps its triggers, pause, history and saved data. Triggers that `job` has are added, or
-    /// [replaced](Self::replace_trigger).
+    /// [replaced](Self::replace_trigger); one whose schedule is unchanged keeps its next time.
     pub async fn replace_job(&self, job: JobSpec) -> Result<(), SchedulerError> {
         self.check(&job)?;
         let (key, memory) = (job.key(), &self.engine.memory);
@@ -217,7 +219,8 @@ impl Scheduler {
     }
 
     /// Replaces the job's trigger of the same name, data and time zone included. It keeps its pause,
-    /// and starts afresh only if its schedule has changed.
+    /// and starts afresh only if its schedule has changed or is a [`Trigger::after`], which counts
+    /// from this call.
     pub async fn replace_trigger(
         &self,
         job: impl Into<JobKey>,
@@ -310,6 +313,11 @@ impl Scheduler {
         let runner = self.engine.runner();
         self.engine.check_clock()?;
         job.check(runner.clock.now())?;
+        if job.handler.is_some() && self.engine.is_client.load(Ordering::Relaxed) {
+            let problem = "a client runs no code; declare the job on a host, or use \
+                           `JobSpec::for_handler`";
+            return Err(SchedulerError::invalid(job.key(), problem));
+        }
         // A job that names a handler may be meant for other processes, and their throttles.
         if let (Some(name), Some(_)) = (&job.definition.settings.throttle, &job.handler) {
             let throttle = runner.toolkit.throttles.require("throttle", name);
@@ -349,7 +357,8 @@ impl Scheduler {
     }
 
     /// Enqueues as part of a transaction of your own on the store's database, and gives the runs'
-    /// ids in order. They exist if and when it commits.
+    /// ids in order. They exist if and when it commits. A plain connection will do, if it is inside
+    /// a transaction. [`SchedulerError::sqlstate`] tells whether to try the transaction again.
     ///
     /// ```
     /// use hostling::{scheduler::Scheduler, sqlx};

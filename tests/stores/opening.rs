@@ -1,9 +1,9 @@
 //! URLs, and stores that are missing, unreachable or too new.
 
 use hostling::Result;
-use hostling::scheduler::{Query, Scheduler, Store};
+use hostling::scheduler::{Query, Scheduler, SchedulerError, Store, Trigger};
 
-use crate::conformance::rig::{Rig, idle, ms};
+use crate::conformance::rig::{HOUR, Rig, idle, ms};
 use crate::fixture::Fixture;
 use crate::support::{message, on_both_databases};
 
@@ -11,6 +11,8 @@ on_both_databases!(
     a_store_from_a_newer_version_is_refused_untouched,
     a_tool_does_not_create_a_missing_store,
     nodes_that_start_together_create_the_store_once,
+    a_client_cannot_declare_a_job,
+    a_declared_delay_keeps_its_time_at_the_next_start,
 );
 
 async fn a_store_from_a_newer_version_is_refused_untouched(fixture: &Fixture) -> Result {
@@ -51,6 +53,66 @@ async fn nodes_that_start_together_create_the_store_once(fixture: &Fixture) -> R
     let nodes = futures_util::future::try_join_all(nodes).await?;
     let overview = nodes[0].scheduler.overview().await?;
     assert_eq!((overview.jobs, overview.nodes.len()), (2, 4));
+    Ok(())
+}
+
+async fn a_client_cannot_declare_a_job(fixture: &Fixture) -> Result {
+    let _node = fixture
+        .node([idle("a").max_concurrency(1).timeout(HOUR)])
+        .await?;
+    let client = fixture.client();
+    for refused in [
+        client.add_job(idle("a")).await,
+        client.replace_job(idle("a")).await,
+        client.add_job(idle("b")).await,
+    ] {
+        let refusal = refused.unwrap_err();
+        assert!(matches!(refusal, SchedulerError::InvalidJob { .. }));
+        assert!(message(refusal).contains("a client runs no code"));
+    }
+    let jobs = client.jobs(Query::all()).await?;
+    let settings = Vec::from_iter(jobs.iter().map(|job| (job.max_concurrency, job.timeout)));
+    assert_eq!(settings, [(Some(1), Some(HOUR))]);
+    Ok(())
+}
+
+async fn a_declared_delay_keeps_its_time_at_the_next_start(fixture: &Fixture) -> Result {
+    let mut times = Vec::new();
+    for _ in 0..2 {
+        let node = fixture
+            .node([idle("a").trigger(Trigger::after(HOUR))])
+            .await?;
+        times.push(
+            node.scheduler
+                .trigger("a", "default")
+                .await?
+                .unwrap()
+                .next_run,
+        );
+        node.host.stop().await?;
+    }
+    assert!(times[0].is_some() && times[0] == times[1], "{times:?}");
+    Ok(())
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_new_file_and_its_side_files_are_private_and_an_old_one_keeps_its_mode() -> Result {
+    use std::os::unix::fs::PermissionsExt;
+
+    let fixture = Fixture::sqlite().await;
+    let path = |name| fixture.folder.path().join(name);
+    let mode = |name| path(name).metadata().unwrap().permissions().mode() & 0o777;
+    let node = fixture.node([idle("a")]).await?;
+    assert_eq!(
+        ["jobs.db", "jobs.db-wal", "jobs.db-shm"].map(mode),
+        [0o600; 3]
+    );
+    node.host.stop().await?;
+
+    std::fs::set_permissions(path("jobs.db"), PermissionsExt::from_mode(0o660))?;
+    let _node = fixture.node([idle("a")]).await?;
+    assert_eq!(mode("jobs.db"), 0o660);
     Ok(())
 }
 
