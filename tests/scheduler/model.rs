@@ -78,8 +78,9 @@ impl Model {
             }
             Step::Reschedule(job, name, when) => {
                 let trigger = self.triggers.get_mut(&(job, name));
+                let is_delay = matches!(when, When::After(_));
                 trigger
-                    .map(|it| (it.when != when).then(|| *it = fresh(when)))
+                    .map(|it| (is_delay || it.when != when).then(|| *it = fresh(when)))
                     .is_some()
             }
             Step::RemoveTrigger(job, name) => self.triggers.remove(&(job, name)).is_some(),
