@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use crate::clock::alarm;
 use crate::retry::Backoff;
 use crate::scheduler::engine::Engine;
-use crate::scheduler::store::gate::{Hold, Passage, Rule};
+use crate::scheduler::executor::gate::{Hold, Passage, Rule};
 
 const POLL: Backoff = Backoff::exponential(Duration::from_millis(2), Duration::from_millis(250));
 
@@ -30,7 +30,7 @@ impl Gate {
         let mut tries = 0_u32;
         loop {
             tries = tries.saturating_add(1);
-            let wait = match self.try_pass(POLL.delay(tries)).await? {
+            let wait = match self.try_pass(tries).await? {
                 Passage::Through(hold) => return Some(hold),
                 Passage::Wait(wait) => wait,
             };
@@ -38,12 +38,14 @@ impl Gate {
         }
     }
 
-    async fn try_pass(&self, retry_in: Duration) -> Option<Passage> {
+    /// Asks once, as the try with that number.
+    pub(super) async fn try_pass(&self, tries: u32) -> Option<Passage> {
+        let retry_in = POLL.delay(tries);
         let engine = self.engine.upgrade()?;
-        if engine.runner().lifetime.is_stopped() {
+        if engine.executor.lifetime.is_stopped() {
             return None;
         }
-        let store = engine.durable().unwrap_or(&engine.memory);
+        let store = engine.durable().unwrap_or(&*engine.memory);
         let passage = store.try_gate(&self.name, self.rule, retry_in).await;
         // The store's health check and log tell of an outage already.
         Some(passage.unwrap_or_else(|error| {

@@ -17,8 +17,8 @@ use crate::host::factory::factory;
 use crate::host::service::BackgroundService;
 use crate::host::spec::{IntoService, Spec, kind};
 use crate::scheduler::engine::Engine;
-use crate::scheduler::name::check_name;
-use crate::scheduler::store::gate::{Hold, Rule};
+use crate::scheduler::executor::gate::{Hold, Rule};
+use crate::scheduler::model::check_name;
 
 /// Numbers the terms of a [`Singleton`]: each is greater than all before it, on whichever node.
 ///

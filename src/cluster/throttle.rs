@@ -2,14 +2,17 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
 
 use super::gate::Gate;
 use crate::clock::alarm::or_never;
 use crate::host::lifetime::Lifetime;
 use crate::retry::Retry;
-use crate::scheduler::error::SchedulerError;
-use crate::scheduler::handle::Scheduler;
-use crate::scheduler::store::gate::{Hold, Rule};
+use crate::scheduler::api::setup::Scheduler;
+use crate::scheduler::executor::gate::{Hold, Passage, Rule};
+use crate::scheduler::model::SchedulerError;
 use crate::throttle::call::{Call, Timeout};
 use crate::throttle::error::ThrottleError;
 use crate::throttle::handle::Throttle;
@@ -91,16 +94,17 @@ impl ClusterThrottle {
         });
         scheduler.register_throttle(&name, local.clone())?;
         let for_jobs = entrance.clone();
-        let gates = &scheduler.engine.runner().toolkit.gates;
-        gates.add(
-            "throttle",
-            name,
-            Arc::new(move |priority| Box::pin(for_jobs.clone().enter(priority))),
-        )?;
+        let gates = &scheduler.engine.executor.registrations.gates;
+        let ask = move |tries| -> BoxFuture<'static, _> {
+            let entrance = for_jobs.clone();
+            let never = Passage::Wait(Duration::MAX);
+            Box::pin(async move { entrance.gate.try_pass(tries).await.unwrap_or(never) })
+        };
+        gates.add("throttle", name, Arc::new(ask))?;
         Ok(Self {
             local,
             entrance,
-            lifetime: scheduler.engine.runner().lifetime.clone(),
+            lifetime: scheduler.engine.executor.lifetime.clone(),
         })
     }
 

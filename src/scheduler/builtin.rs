@@ -10,12 +10,10 @@ use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::handle::Scheduler;
-use super::job::context::JobContext;
-use super::job::key::JobKey;
-use super::job::spec::JobSpec;
-use super::trigger::builder::Trigger;
-use super::trigger::timing::Pattern;
+use super::api::setup::Scheduler;
+use super::executor::context::JobContext;
+use super::model::{JobKey, Pattern, Trigger};
+use super::spec::JobSpec;
 use crate::cron::error::CronError;
 use crate::cron::into_cron::IntoCron;
 use crate::host::context::HostContext;
@@ -136,19 +134,19 @@ impl TimeoutService {
 struct JobService {
     job: JobSpec,
     trigger: Trigger,
-    tenancy: Option<Arc<Tenancy>>,
+    registration: Option<Arc<Registration>>,
 }
 
 /// A service's place in the scheduler. It lasts through restarts, and ends when the service is
 /// removed.
 #[derive(Debug)]
-struct Tenancy {
+struct Registration {
     scheduler: Scheduler,
     /// The jobs that it has left as orphans. A factory may vary their keys.
     jobs: Mutex<BTreeSet<JobKey>>,
 }
 
-impl Drop for Tenancy {
+impl Drop for Registration {
     fn drop(&mut self) {
         for job in self.jobs.get_mut().iter() {
             self.scheduler.engine.memory.remove_orphan(job);
@@ -161,43 +159,43 @@ impl JobService {
         Self {
             job,
             trigger,
-            tenancy: None,
+            registration: None,
         }
     }
 
     fn spec(&self) -> JobSpec {
         let mut job = self.job.clone().trigger(self.trigger.clone());
-        job.definition.has_service = true;
+        job.job.definition.has_service = true;
         job
     }
 
     fn attach(&mut self, context: &HostContext) {
-        self.tenancy = Some(context.inherit(|| Tenancy {
+        self.registration = Some(context.inherit(|| Registration {
             scheduler: context.scheduler(),
             jobs: Mutex::default(),
         }));
     }
 
-    fn tenancy(&self) -> anyhow::Result<&Tenancy> {
-        self.tenancy
+    fn registration(&self) -> anyhow::Result<&Registration> {
+        self.registration
             .as_deref()
             .context("the service was not attached to a host")
     }
 
     fn check(&self) -> anyhow::Result<()> {
-        let now = self.tenancy()?.scheduler.engine.runner().clock.now();
+        let now = self.registration()?.scheduler.engine.executor.clock.now();
         Ok(self.spec().check(now)?)
     }
 
     async fn start(&self, token: CancellationToken) -> anyhow::Result<()> {
-        let added = token.run_until_cancelled(self.tenancy()?.scheduler.add_job(self.spec()));
+        let added = token.run_until_cancelled(self.registration()?.scheduler.add_job(self.spec()));
         Ok(added.await.ok_or(Cancelled)??)
     }
 
     async fn stop(&self, token: CancellationToken) -> anyhow::Result<()> {
-        let (tenancy, job) = (self.tenancy()?, self.job.key());
-        tenancy.jobs.lock().insert(job.clone());
-        let was_cut_off = tenancy.scheduler.engine.retire(job, &token).await;
+        let (registration, job) = (self.registration()?, self.job.key());
+        registration.jobs.lock().insert(job.clone());
+        let was_cut_off = registration.scheduler.engine.retire(job, &token).await;
         if was_cut_off {
             Err(Cancelled.into())
         } else {

@@ -1,6 +1,5 @@
-//! The stores and the runner of one scheduler, and how they start and stop with the host.
+//! The stores and the executor of one scheduler, and how they start and stop with the host.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -11,14 +10,13 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::error::{Result, SchedulerError};
-use super::job::key::JobKey;
-use super::run::id::RunId;
-use super::run::live::{Flag, Run, StopReason};
-use super::runner::pool::Runner;
+use super::executor::attempt::{Attempt, Phase};
+use super::executor::shared::Executor;
+use super::model::{JobKey, Result, Retention, RunId, SchedulerError, StopReason};
 use super::store::backend::{Backend, Stage};
 use super::store::choice::Store;
-use super::store::memory::shell::MemoryStore;
+use super::store::memory::store::MemoryStore;
+use super::store::settings::Surroundings;
 use crate::host::context::HostContext;
 use crate::host::error::Cancelled;
 use crate::host::service::HostedService;
@@ -27,36 +25,50 @@ use crate::host::service::HostedService;
 const ABORT_WAIT: Duration = Duration::from_millis(100);
 
 pub(crate) struct Engine {
-    pub(crate) memory: MemoryStore,
+    pub(crate) executor: Arc<Executor>,
+    pub(crate) memory: Arc<MemoryStore>,
     /// Settled by the choice of a store, or else by the first thing that depends on there being
     /// none.
     durable: OnceLock<Option<Arc<dyn Backend>>>,
     /// Whether it belongs to no host, and so runs nothing.
-    pub(crate) is_client: AtomicBool,
+    pub(crate) is_client: bool,
+    retention: Mutex<Retention>,
     context: HostContext,
     stage: Mutex<Stage>,
     drain_deadline: OnceLock<Instant>,
     /// When, at shutdown, the runs that have no service of their own were over.
-    pub(crate) drained: Arc<SetOnce<Instant>>,
+    pub(crate) drained: SetOnce<Instant>,
 }
 
 impl Engine {
-    pub(crate) fn new(context: &HostContext) -> Arc<Self> {
+    fn new(context: &HostContext, is_client: bool) -> Arc<Self> {
+        let executor = Executor::new(context.clock(), context.lifetime());
         Arc::new(Self {
-            memory: MemoryStore::new(context.clock(), context.lifetime()),
+            memory: MemoryStore::new(&executor),
+            executor,
             durable: OnceLock::new(),
-            is_client: AtomicBool::new(false),
+            is_client,
+            retention: Mutex::default(),
             context: context.clone(),
             stage: Mutex::default(),
             drain_deadline: OnceLock::new(),
-            drained: Arc::default(),
+            drained: SetOnce::new(),
         })
+    }
+
+    pub(crate) fn for_client(context: &HostContext, store: Store) -> Result<Arc<Self>> {
+        let engine = Self::new(context, true);
+        engine.use_store(store)?;
+        engine.memory.abandon();
+        // No host will start here, so delays count from when triggers are added.
+        engine.advance(Stage::Armed);
+        Ok(engine)
     }
 
     /// The host's one engine.
     pub(crate) fn of(context: &HostContext) -> Arc<Self> {
         context.foundation(|context| {
-            let engine = Self::new(context);
+            let engine = Self::new(context, false);
             (
                 engine.clone(),
                 EngineService {
@@ -67,18 +79,27 @@ impl Engine {
         })
     }
 
-    pub(crate) fn runner(&self) -> &Arc<Runner> {
-        &self.memory.runner
-    }
-
     pub(crate) fn use_store(&self, store: Store) -> Result {
-        let mut store = Some(store);
-        self.durable
-            .get_or_init(|| store.take()?.into_backend(self.runner(), &self.context));
+        let (mut store, memory) = (Some(store), self.memory.clone());
+        self.durable.get_or_init(|| {
+            let durable = store.take()?.into_backend(Surroundings {
+                executor: self.executor.clone(),
+                health: self.context.health(),
+                mirror: Box::new(move |all, groups| memory.mirror_pauses(all, groups)),
+                is_client: self.is_client,
+            })?;
+            durable.set_retention(*self.retention.lock());
+            Some(durable)
+        });
         let problem = "choose the store once, before any job is added and before the host starts";
         store.map_or(Ok(()), |_| {
             Err(SchedulerError::InvalidSetup(problem.into()))
         })
+    }
+
+    pub(crate) fn set_retention(&self, retention: Retention) {
+        *self.retention.lock() = retention;
+        (self.stores()).for_each(|store| store.set_retention(retention));
     }
 
     pub(crate) fn durable(&self) -> Option<&dyn Backend> {
@@ -87,7 +108,7 @@ impl Engine {
 
     /// A database keeps its own time, so stored triggers would ignore a simulated clock.
     pub(crate) fn check_clock(&self) -> Result {
-        if self.runner().clock.is_simulated() && self.durable().is_some() {
+        if self.executor.clock.is_simulated() && self.durable().is_some() {
             let problem = "a database store cannot follow a simulated clock; test on the memory \
                            store, or in real time";
             return Err(SchedulerError::InvalidSetup(problem.into()));
@@ -96,24 +117,30 @@ impl Engine {
     }
 
     /// The database store if there is one, and then memory.
-    pub(crate) fn stores(&self) -> impl Iterator<Item = &dyn Backend> {
+    pub(crate) fn stores(&self) -> impl DoubleEndedIterator<Item = &dyn Backend> {
         let durable = self.durable.get().and_then(Option::as_deref);
-        durable.into_iter().chain([&self.memory as &dyn Backend])
+        durable.into_iter().chain([&*self.memory as &dyn Backend])
     }
 
     /// A job of this process hides a stored one of the same key.
     pub(crate) fn store_of(&self, job: &JobKey) -> &dyn Backend {
         match self.durable.get() {
             Some(Some(durable)) if !self.memory.has_job(job) => &**durable,
-            _ => &self.memory,
+            _ => &*self.memory,
         }
     }
 
     pub(crate) fn store_of_run(&self, run: RunId) -> &dyn Backend {
         match self.durable.get() {
             Some(Some(durable)) if !run.is_in_memory() => &**durable,
-            _ => &self.memory,
+            _ => &*self.memory,
         }
+    }
+
+    /// The attempts in this process that are not settled, and that `wanted` picks.
+    pub(crate) fn attempts(&self, wanted: impl Fn(&Attempt) -> bool) -> Vec<Arc<Attempt>> {
+        let all = self.stores().flat_map(Backend::attempts);
+        all.filter(|attempt| wanted(attempt)).collect()
     }
 
     /// Stops a job that has a service, and waits for its runs until `time_is_up`. Says whether any
@@ -123,8 +150,8 @@ impl Engine {
             Some(durable) if !self.memory.has_job(job) => durable.withdraw(job),
             _ => self.memory.orphan(job),
         }
-        let runs = self.runner().admitted(|run| run.job().key == *job);
-        let deadline = self.runner().lifetime.stop_deadline();
+        let runs = self.attempts(|run| run.job.key == *job);
+        let deadline = self.executor.lifetime.stop_deadline();
         runs.iter()
             .for_each(|run| run.ask_to_stop(StopReason::Shutdown, deadline));
         !self.drain(runs, time_is_up.cancelled()).await.is_empty()
@@ -141,12 +168,11 @@ impl Engine {
     /// Asks every run to stop, and gives the deadline for those that have no service of their own.
     fn begin_stopping(&self) -> Instant {
         *self.drain_deadline.get_or_init(|| {
-            let lifetime = &self.runner().lifetime;
+            let lifetime = &self.executor.lifetime;
             let (deadline, drained_by) = (lifetime.stop_deadline(), lifetime.drain_deadline());
             self.advance(Stage::Stopping);
-            self.runner().return_waiting();
-            for run in self.runner().admitted(|_| true) {
-                let deadline = if run.job().has_service {
+            for run in self.attempts(|_| true) {
+                let deadline = if run.job.has_service {
                     deadline
                 } else {
                     drained_by
@@ -160,35 +186,32 @@ impl Engine {
     /// Waits for the runs, and aborts and returns those that outlast `time_is_up`.
     async fn drain(
         &self,
-        mut runs: Vec<Arc<Run>>,
+        mut runs: Vec<Arc<Attempt>>,
         time_is_up: impl Future<Output = ()>,
-    ) -> Vec<Arc<Run>> {
+    ) -> Vec<Arc<Attempt>> {
         tokio::select! {
             biased;
-            () = self.runner().wait_for(&mut runs) => {}
+            () = self.executor.wait_for(&mut runs) => {}
             () = time_is_up => {}
         }
-        runs.retain(|run| !run.is(Flag::Ended));
+        runs.retain(|run| !run.has(Phase::Ended));
         let late = runs
             .iter()
-            .filter(|run| run.is(Flag::Started))
+            .filter(|run| run.has(Phase::Begun))
             .cloned()
             .collect();
         if !runs.is_empty() {
             runs.iter().for_each(|run| run.abort());
-            _ = tokio::time::timeout(ABORT_WAIT, self.runner().wait_for(&mut runs)).await;
+            _ = tokio::time::timeout(ABORT_WAIT, self.executor.wait_for(&mut runs)).await;
         }
         late
     }
 
     pub(crate) fn abandon(&self) {
-        let runner = self.runner();
-        runner.return_waiting();
-        runner.admitted(|_| true).iter().for_each(|run| run.abort());
         self.stores().for_each(Backend::abandon);
+        self.attempts(|_| true).iter().for_each(|it| it.abort());
         _ = self.drained.set(Instant::now());
-        runner.toolkit.clear();
-        runner.reporter.listeners.close();
+        self.executor.close();
     }
 }
 
@@ -207,7 +230,7 @@ impl HostedService for EngineService {
     async fn start(&mut self, token: CancellationToken) -> anyhow::Result<()> {
         let engine = self.engine.clone();
         engine.check_clock()?;
-        let runtime = engine.runner().runtime().clone();
+        let runtime = engine.executor.runtime().clone();
         if let Some(durable) = engine.durable() {
             token
                 .run_until_cancelled(durable.start())
@@ -216,7 +239,7 @@ impl HostedService for EngineService {
         }
         engine.memory.start().await?;
         self.follower = Some(AbortOnDropHandle::new(runtime.spawn(async move {
-            let lifetime = &engine.runner().lifetime;
+            let lifetime = &engine.executor.lifetime;
             if lifetime.started().await {
                 engine.advance(Stage::Armed);
                 engine.advance(Stage::Open);
@@ -234,11 +257,11 @@ impl HostedService for EngineService {
 
     async fn stopping(&mut self, token: CancellationToken) -> anyhow::Result<()> {
         let deadline = self.engine.begin_stopping();
-        let runs = self.engine.runner().admitted(|run| !run.job().has_service);
+        let runs = self.engine.attempts(|run| !run.job.has_service);
         let time_is_up = async { _ = tokio::time::timeout_at(deadline, token.cancelled()).await };
         let late = self.engine.drain(runs, time_is_up).await;
         _ = self.engine.drained.set(Instant::now());
-        let mut jobs: Vec<_> = late.iter().map(|run| &run.job().key).collect();
+        let mut jobs: Vec<_> = late.iter().map(|run| &run.job.key).collect();
         jobs.sort();
         jobs.dedup();
         jobs.truncate(20);
@@ -253,7 +276,7 @@ impl HostedService for EngineService {
     async fn stop(&mut self, _: CancellationToken) -> anyhow::Result<()> {
         // Runs are left only if their service was itself aborted.
         self.engine
-            .drain(self.engine.runner().admitted(|_| true), async {})
+            .drain(self.engine.attempts(|_| true), async {})
             .await;
         let closed = match self.engine.durable() {
             Some(durable) => durable.close().await,

@@ -25,44 +25,29 @@
 //! [`IntervalService`](crate::IntervalService) and [`TimeoutService`](crate::TimeoutService) are
 //! shorter, and take their place in the host's order.
 
+pub(crate) mod api;
 pub(crate) mod builtin;
-mod data;
 pub(crate) mod engine;
-pub(crate) mod error;
-mod event;
-pub(crate) mod handle;
-mod info;
+pub(crate) mod executor;
 mod job;
-mod left_behind;
-pub(crate) mod name;
-mod query;
-mod report;
-mod run;
-pub(crate) mod runner;
-mod seconds;
+pub(crate) mod model;
+mod rules;
+mod spec;
 pub(crate) mod store;
 mod store_section;
-mod trigger;
 
-pub use data::error::DataError;
-pub use data::into::IntoJobData;
-pub use data::map::JobData;
-pub use error::SchedulerError;
-pub use event::{Event, EventKind, Events};
-pub use handle::Scheduler;
-pub use info::{Counts, JobInfo, Minute, NodeInfo, Overview, TriggerInfo};
-pub use job::context::JobContext;
-pub use job::handler::{Job, NoRetry, blocking, with_state};
-pub use job::key::JobKey;
-pub use job::policy::{Misfire, Overlap};
-pub use job::spec::{JobSpec, Trial};
-pub use query::{Query, Scope};
-pub use run::id::RunId;
-pub use run::live::StopReason;
-pub use run::record::{FailedRun, Outcome, RunRecord, RunningRun};
-pub use run::request::{RunHandle, RunRequest};
+pub use api::run_handle::RunHandle;
+pub use api::setup::Scheduler;
+pub use executor::context::JobContext;
+pub use executor::event::{Event, EventKind, Events};
+pub use job::{Job, blocking, with_state};
+pub use model::{
+    CalendarUnit, Counts, DataError, FailedRun, IntoJobData, JobData, JobInfo, JobKey, Minute,
+    Misfire, NoRetry, NodeInfo, Outcome, Overlap, Overview, Query, Retention, RunId, RunInfo,
+    RunRecord, RunRequest, RunState, RunningRun, SchedulerError, Scope, StopReason, Trigger,
+    TriggerInfo, WaitReason,
+};
+pub use spec::{JobSpec, Trial};
 pub use store::choice::Store;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use store::transaction::StoreTransaction;
-pub use trigger::builder::Trigger;
-pub use trigger::timing::CalendarUnit;

@@ -13,7 +13,7 @@
 //! # Ok(()) }
 //! ```
 
-pub(crate) mod admission;
+mod admission;
 mod attempts;
 mod batcher;
 pub(crate) mod call;

@@ -11,6 +11,7 @@ mod history;
 mod limits;
 mod model;
 mod refusals;
+mod runs;
 mod set_up;
 mod shutdown;
 mod stage;

@@ -131,6 +131,10 @@ impl Model {
                 .iter()
                 .chain(&group)
                 .any(|it| self.paused.contains(it));
+            // Only a one-shot waits for the end of a pause.
+            trigger
+                .owed
+                .take_if(|_| is_paused && !matches!(trigger.when, When::After(_)));
             if let Some(tick) = trigger.owed.take_if(|_| !is_paused) {
                 self.fires
                     .push((JOBS[job].into(), TRIGGERS[name].into(), tick, self.now));

@@ -207,13 +207,13 @@ async fn pauses_are_separate_switches() -> Result {
     scheduler.resume(Scope::All).await?;
     pass(1).await;
     scheduler.resume(Scope::group("group")).await?;
-    pass(1).await;
+    pass(10).await;
     scheduler.resume("group/first").await?;
-    pass(1).await;
-    assert_eq!(
-        stage.diary.take(),
-        "groupie@10 group/second@12 group/first@13"
-    );
+    pass(8).await;
+    for (job, seconds) in [("groupie", 3), ("group/second", 2), ("group/first", 1)] {
+        let ticks = ["10", "20", "30"].map(|second| format!("2030-01-01T00:00:{second}Z"));
+        assert_eq!(stage.ticks(job).await, ticks[3 - seconds..]);
+    }
     Ok(())
 }
 

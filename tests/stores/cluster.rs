@@ -60,7 +60,7 @@ async fn a_long_live_run_is_not_started_again(fixture: &Fixture) -> Result {
     let run = first.scheduler.enqueue("a").await?;
     let going = runs.next().await;
     fixture
-        .execute("UPDATE hostling_run SET claimed_at = 0, scheduled_at = 0")
+        .execute("UPDATE hostling_run SET started_at = 0, scheduled_at = 0")
         .await;
     let _second = fixture.mortal_node([job]).await?;
     tokio::time::sleep(LEASE + ms(500)).await;

@@ -124,7 +124,7 @@ async fn runs_that_were_lost_twice_still_go_side_by_side(fixture: &Fixture) -> R
     let mut node = fixture.node([job.clone()]).await?;
     node.scheduler.enqueue_many(["a"; 20]).await?;
     let mut going = Vec::new();
-    for at_once in [20, 20, 20, 8] {
+    for at_once in [20, 20, 20, 1] {
         for _ in 0..at_once {
             going.push(runs.next().await);
         }

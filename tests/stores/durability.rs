@@ -20,7 +20,6 @@ on_both_databases!(
     an_outcome_outlasts_its_history,
     what_has_expired_is_pruned,
     pruning_goes_on_until_nothing_expired_is_left,
-    a_store_of_schema_version_1_opens_and_carries_on,
 );
 
 async fn everything_survives_a_crash(fixture: &Fixture) -> Result {
@@ -194,14 +193,14 @@ async fn what_has_expired_is_pruned(fixture: &Fixture) -> Result {
         .await?;
     node.until("a", |job| job.counts.failed == 4).await?;
     node.host.stop().await?;
-    let age = "UPDATE hostling_key SET expires_at = 1; UPDATE hostling_outcome SET expires_at = 1;
-        UPDATE hostling_failed SET expires_at = expires_at * 0; UPDATE hostling_activity SET minute = minute - 2000";
+    let age = "UPDATE hostling_key SET expires_at = 1;
+        INSERT INTO hostling_outcome VALUES (-1, -1, NULL, 1); UPDATE hostling_run SET expires_at = expires_at * 0; UPDATE hostling_activity SET minute = minute - 2000";
     fixture.execute(age).await;
     assert!(!node.scheduler.enqueue(keyed("x")).await?.is_duplicate());
 
     let node = fixture.node([]).await?;
     let left =
-        "SELECT (SELECT count(*) FROM hostling_key) + (SELECT count(*) FROM hostling_outcome)
+        "SELECT (SELECT count(*) FROM hostling_key) + (SELECT count(*) FROM hostling_outcome WHERE last_id < 0)
         + (SELECT count(*) FROM hostling_activity)";
     eventually(async || Ok(fixture.number(left).await == 1)).await?;
     let failed = node.scheduler.failed_runs(Query::all()).await?;
@@ -222,50 +221,5 @@ async fn pruning_goes_on_until_nothing_expired_is_left(fixture: &Fixture) -> Res
     let keys = "SELECT count(*) FROM hostling_key";
     eventually(async || Ok(fixture.number(keys).await == 1)).await?;
     assert!(client.enqueue(keyed(7)).await?.is_duplicate());
-    Ok(())
-}
-
-/// tests/data/store/README.md says what the dumps hold.
-async fn a_store_of_schema_version_1_opens_and_carries_on(fixture: &Fixture) -> Result {
-    let name = if fixture.is_sqlite() {
-        "sqlite"
-    } else {
-        "postgres"
-    };
-    let path = format!(
-        "{}/tests/data/store/schema-1.{name}.sql",
-        env!("CARGO_MANIFEST_DIR")
-    );
-    fixture.execute(&std::fs::read_to_string(path)?).await;
-
-    let client = fixture.client();
-    let report = client.job("reports/daily").await?.unwrap();
-    assert_eq!(report.data.to_string(), r#"{"format":"pdf","sent":1}"#);
-    assert_eq!((report.paused, report.counts.succeeded), (true, 1));
-    assert_eq!(
-        report.next_trigger.unwrap().cron.unwrap(),
-        "0 9 * * MON-FRI"
-    );
-    assert_eq!(client.history("reports/daily").await?[0].output, "sent ✓");
-    let failed = client.failed_runs(Query::all()).await?;
-    assert_eq!(
-        failed[0].last_attempt.outcome,
-        Outcome::Failed("no such address".into())
-    );
-    assert_eq!(failed[0].data.to_string(), r#"{"to":"nobody"}"#);
-
-    // Its one tick is in the dump's history, and the same declaration must not repeat it.
-    let welcome = idle("welcome").trigger(Trigger::at(hostling::jiff::Timestamp::UNIX_EPOCH));
-    let mut node = Rig::new(fixture.store().lease(LEASE)?);
-    node.scheduler
-        .register_handler("mail", |_| async { Ok(()) })?;
-    node.start([welcome]).await?;
-    let newest = client.retry_failed(failed[0].last_attempt.id).await?;
-    let new = client.enqueue("mail").await?;
-    assert!(new.id() > newest.id());
-    // Those two, one that was queued, and one that a dead node had.
-    node.until("mail", |job| job.counts.succeeded == 4).await?;
-    let welcome = client.job("welcome").await?.unwrap();
-    assert_eq!((welcome.counts.succeeded, welcome.triggers), (1, 0));
     Ok(())
 }

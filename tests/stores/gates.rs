@@ -197,8 +197,11 @@ async fn a_job_in_memory_is_stopped_when_its_permit_is_lost(fixture: &Fixture) -
     let run = node.scheduler.enqueue("a").await?;
     steps.reaches(1).await;
     fixture.execute("DELETE FROM hostling_node").await;
-    assert_eq!(run.outcome().await?, Outcome::Cancelled);
-    assert_eq!(steps.all(), ["began", "asked to stop"]);
+    assert_eq!(steps.reaches(3).await, ["began", "asked to stop", "began"]);
+    assert_eq!(
+        node.run(run.id()).await?.attempts[0].outcome,
+        Outcome::Cancelled
+    );
     Ok(())
 }
 

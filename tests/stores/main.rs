@@ -1,6 +1,7 @@
 //! The stores. Stored triggers go by the database's clock, so these tests run in real time. They
 //! wait for conditions, and assert no speed.
 
+mod across_nodes;
 mod cluster;
 mod conformance;
 #[cfg(unix)]
@@ -16,11 +17,13 @@ mod faults;
 mod fixture;
 mod full_disk;
 mod gates;
+mod model;
 mod moved;
 mod opening;
 mod outages;
 #[cfg(unix)]
 mod pgbouncer;
+mod retention;
 #[cfg(unix)]
 mod server;
 mod sharing;
@@ -28,6 +31,7 @@ mod support;
 #[cfg(unix)]
 mod tls;
 mod transactions;
+mod upgrade;
 mod urls;
 
 conformance::suite!(memory, crate::fixture::Fixture::memory());

@@ -96,9 +96,9 @@ pub enum Manage {
         #[command(flatten)]
         format: Format,
     },
-    /// Keep a job's triggers from firing
+    /// Hold a job's triggers and its waiting runs
     Pause(Switch),
-    /// Let a paused job fire again
+    /// Let a paused job run again
     Resume(Switch),
     /// Delete a job that no daemon runs any more, with its history and queued runs
     Remove {

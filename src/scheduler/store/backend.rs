@@ -1,31 +1,22 @@
-//! What every store does. Stores keep state and change it atomically; what a change should be is
-//! decided by `trigger::firing`, and runs are carried out by the runner.
+//! What every store does: load, lock, apply and list. What a change should be is decided in `rules`.
 //!
 //! Arguments have been checked by the time they get here.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::sync::SetOnce;
 
-use super::gate::{Hold, Passage, Rule};
-use crate::scheduler::error::Result;
-use crate::scheduler::info::{JobInfo, Overview, TriggerInfo};
-use crate::scheduler::job::key::JobKey;
-use crate::scheduler::job::spec::JobSpec;
-use crate::scheduler::query::{Query, Scope};
-use crate::scheduler::run::id::RunId;
-use crate::scheduler::run::record::{FailedRun, RunRecord, RunningRun};
-use crate::scheduler::run::request::{RunHandle, RunRequest};
-use crate::scheduler::trigger::builder::Trigger;
-
-/// Whether a job or trigger is expected to be there already.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Put {
-    /// If it is, that is a duplicate.
-    Add,
-    /// If it is not, it is unknown.
-    Replace,
-}
+use crate::scheduler::executor::attempt::Attempt;
+use crate::scheduler::executor::context::Handler;
+use crate::scheduler::executor::gate::{Hold, Passage, Rule};
+use crate::scheduler::model::{
+    JobDefinition, JobInfo, JobKey, Outcome, Overview, Query, Result, Retention, RunId, RunInfo,
+    RunRecord, RunRequest, RunState, Scope, Trigger, TriggerInfo,
+};
+use crate::scheduler::rules::command::Command;
+use crate::scheduler::rules::declare::Put;
 
 /// How far the host has come. A store is told of each stage once, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,40 +32,81 @@ pub(crate) enum Stage {
     Stopping,
 }
 
-/// Which runs to interrupt.
-#[derive(Clone, Debug)]
-pub(crate) enum Target {
-    Job(JobKey),
-    Run(RunId),
+/// A job to add or replace.
+#[derive(Clone)]
+pub(crate) struct NewJob {
+    pub(crate) definition: JobDefinition,
+    /// `None` if it names a registered handler.
+    pub(crate) handler: Option<Handler>,
+    pub(crate) triggers: Vec<Trigger>,
 }
+
+/// A run that a call has made or changed.
+#[derive(Clone)]
+pub(crate) struct Receipt {
+    pub(crate) id: RunId,
+    pub(crate) is_duplicate: bool,
+    /// In memory, where its outcome will be, however little the store keeps.
+    pub(crate) outcome: Option<Arc<SetOnce<Outcome>>>,
+}
+
+impl Receipt {
+    pub(crate) fn of(id: RunId) -> Self {
+        Self {
+            id,
+            is_duplicate: false,
+            outcome: None,
+        }
+    }
+}
+
+/// What a command came to for one run.
+pub(crate) enum Verdict {
+    Done(Receipt),
+    Refused(RunState),
+    Unknown,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Detail {
+    /// With no data or attempts.
+    Summary,
+    Full,
+}
+
+/// Has the jobs in memory follow the pauses of a database: whether everything is paused, and which
+/// groups are.
+pub(crate) type PauseMirror = Box<dyn Fn(bool, Vec<String>) + Send + Sync>;
 
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
-    /// Begins to fire triggers and hand runs to the runner, until the host is stopping. The
+    /// Begins to fire triggers and offer runs to the executor, until the host is stopping. The
     /// registry works before this, too.
     async fn start(&self) -> Result;
     fn advance(&self, stage: Stage);
-    /// Called when no run is going any more. Makes the last outcomes safe and leaves the cluster.
+    /// Called when no run is running any more. Makes the last outcomes safe and leaves the cluster.
     async fn close(&self) -> Result;
     /// Ends its tasks and drops users' closures, without I/O. It follows `close`, or stands in for
     /// it when the host is dropped. Look-ups go on working.
     fn abandon(&self);
+    /// The attempts that it has started in this process, and that are not settled.
+    fn attempts(&self) -> Vec<Arc<Attempt>>;
+    fn set_retention(&self, retention: Retention);
 
     /// Adds the job with all its triggers, or nothing. A replacement keeps saved data, history and
-    /// pause, and the triggers that it does not name; one that it names with the same timing keeps
-    /// its next time.
-    async fn put_job(&self, job: JobSpec, put: Put) -> Result;
+    /// pause, and the triggers that it does not name.
+    async fn put_job(&self, job: NewJob, put: Put) -> Result;
     /// Removes it with its triggers, history, and the runs that have not begun.
     async fn remove_job(&self, job: &JobKey) -> Result;
     /// This process starts no more runs of the job. A database keeps it, and it may be added again.
     fn withdraw(&self, job: &JobKey);
-    /// A replacement keeps the pause, and the next time if its timing is the same.
+    /// A replacement keeps the pause.
     async fn put_trigger(&self, job: &JobKey, trigger: Trigger, put: Put) -> Result;
     async fn remove_trigger(&self, job: &JobKey, name: &str) -> Result;
     async fn set_paused(&self, scope: &Scope, paused: bool) -> Result;
 
-    /// Enqueues all or nothing, and gives a handle for each request, in order.
-    async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<RunHandle>>;
+    /// Enqueues all or nothing, and answers each request, in order.
+    async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<Receipt>>;
     /// Enqueues inside the transaction that the user has open on `link`.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     async fn enqueue_in(
@@ -83,22 +115,29 @@ pub(crate) trait Backend: Send + Sync {
         requests: &[RunRequest],
     ) -> Result<Vec<RunId>> {
         let problem = "it is not in a database store, so no transaction can enqueue it";
-        Err(crate::scheduler::error::SchedulerError::invalid(
+        Err(crate::scheduler::model::SchedulerError::invalid(
             &requests[0].job,
             problem,
         ))
     }
-    /// Tries to pass a gate that all nodes share. A caller that is refused will be back within
-    /// `retry_in`, and may be kept a turn until then. A process on its own needs no gate.
+    /// Gives the command to each run that is listed in the state `only`, and answers in order.
+    async fn command(
+        &self,
+        runs: &[RunId],
+        command: Command,
+        only: Option<RunState>,
+    ) -> Result<Vec<Verdict>>;
+    /// Waits for the run to finish, also while a database is away.
+    async fn outcome(&self, run: RunId) -> Result<Outcome>;
+    /// Looks once, for a run that shutdown has left in a database.
+    async fn peek_outcome(&self, _run: RunId) -> Option<Outcome> {
+        None
+    }
+    /// Tries to pass a gate that all nodes share. A caller that is refused keeps its place in line
+    /// until `retry_in`. A process on its own needs no gate.
     async fn try_gate(&self, _gate: &str, _rule: Rule, _retry_in: Duration) -> Result<Passage> {
         Ok(Passage::Through(Hold::alone()))
     }
-    /// Interrupts runs that are going, and counts them. An unknown job is an error.
-    async fn interrupt(&self, target: Target) -> Result<usize>;
-    /// Queues a failed run again, with the same id and its attempts counted from 1.
-    async fn retry(&self, run: RunId) -> Result<RunHandle>;
-    /// Forgets a failed run.
-    async fn discard(&self, run: RunId) -> Result;
 
     /// In byte order of their keys.
     async fn jobs(&self, query: &Query) -> Result<Vec<JobInfo>>;
@@ -109,10 +148,8 @@ pub(crate) trait Backend: Send + Sync {
     /// The last 100 attempts to have ended, at most, newest first.
     async fn history(&self, job: &JobKey) -> Result<Vec<RunRecord>>;
     /// Those with an id below `before`, highest first. `query.after` is not looked at.
-    async fn failed_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<FailedRun>>;
-    /// The runs that other processes have.
-    async fn running_elsewhere(&self) -> Result<Vec<RunningRun>> {
-        Ok(Vec::new())
-    }
+    async fn find_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<RunId>>;
+    /// Those of the runs that it has, in the order given.
+    async fn runs(&self, runs: &[RunId], detail: Detail) -> Result<Vec<RunInfo>>;
     async fn overview(&self) -> Result<Overview>;
 }

@@ -5,14 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::backend::Backend;
-use super::settings::{Opener, Settings};
+use super::settings::{Opener, Settings, Surroundings};
 #[cfg(feature = "postgres")]
 use super::sql::db::postgres::Server;
 #[cfg(feature = "sqlite")]
 use super::sql::db::sqlite::File;
-use crate::host::context::HostContext;
-use crate::scheduler::error::SchedulerError;
-use crate::scheduler::runner::pool::Runner;
+use crate::scheduler::model::SchedulerError;
 
 const MIN_LEASE: Duration = Duration::from_secs(1);
 const MAX_LEASE: Duration = Duration::from_secs(3600);
@@ -87,6 +85,19 @@ impl Store {
         Ok(self)
     }
 
+    /// Creates the store's tables, or brings those of an earlier version up to this one, as a host
+    /// does when it starts. It is refused while a node of that version is live.
+    ///
+    /// # Cancel safety
+    ///
+    /// It is one transaction, so it is done whole or not at all.
+    pub async fn migrate(&self) -> Result<(), SchedulerError> {
+        match self.database.clone() {
+            Some(database) => database.migrate(self.settings.clone()).await,
+            None => Ok(()),
+        }
+    }
+
     /// Whether what it keeps outlives the process.
     pub fn is_durable(&self) -> bool {
         self.database.is_some()
@@ -101,12 +112,9 @@ impl Store {
     }
 
     /// `None` for memory, which every scheduler has already.
-    pub(crate) fn into_backend(
-        self,
-        runner: &Arc<Runner>,
-        context: &HostContext,
-    ) -> Option<Arc<dyn Backend>> {
-        Some(self.database?.open(self.settings, runner, context))
+    pub(crate) fn into_backend(mut self, surroundings: Surroundings) -> Option<Arc<dyn Backend>> {
+        self.settings.may_migrate = !surroundings.is_client;
+        Some(self.database?.open(self.settings, surroundings))
     }
 }
 

@@ -2,9 +2,8 @@
 
 pub(crate) mod backend;
 pub(crate) mod choice;
-pub(crate) mod gate;
 pub(crate) mod memory;
-mod settings;
+pub(crate) mod settings;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) mod sql;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

@@ -1,5 +1,7 @@
 //! What a program sees the same on every store.
 
+pub mod admission;
+pub mod holding;
 pub mod policies;
 pub mod registry;
 pub mod rig;
@@ -24,6 +26,7 @@ macro_rules! suite {
                 triggers::one_shots_fire_once_and_leave_their_job
                 triggers::a_fixed_delay_counts_from_the_end_of_each_run
                 triggers::missed_ticks_follow_the_misfire_policy
+                triggers::ticks_in_a_pause_are_skipped_unless_all_are_asked_for
                 triggers::every_scope_pauses_and_resumes
                 triggers::rescheduling_changes_the_next_time_only_if_the_schedule_changes
                 triggers::setting_a_trigger_adds_or_replaces_it
@@ -40,6 +43,20 @@ macro_rules! suite {
                 runs::runs_that_are_going_are_listed
                 runs::requests_wait_for_the_host_to_start
                 runs::events_tell_of_a_run
+                holding::a_delayed_run_starts_no_sooner_than_its_time
+                holding::a_finished_run_keeps_its_data_and_attempts
+                holding::an_id_that_the_store_never_had_is_unknown
+                holding::a_cancel_ends_a_waiting_run_and_interrupts_a_running_one
+                holding::a_run_that_waits_for_its_throttle_can_be_cancelled
+                holding::cancelling_a_queued_tick_lets_the_next_one_go
+                holding::a_waiting_run_can_be_moved_and_a_running_one_cannot
+                holding::a_pause_holds_runs_and_only_force_passes_for_one_attempt
+                holding::a_query_finds_runs_to_list_retry_discard_and_cancel
+                admission::jobs_that_wait_for_a_throttle_hold_up_no_other
+                admission::jobs_at_their_limits_hold_up_no_less_urgent_run
+                admission::requested_runs_have_a_bound_by_default
+                admission::parents_that_await_their_children_lend_out_their_places
+                admission::awaiting_a_run_that_its_own_limit_blocks_is_an_error
                 policies::overlapping_ticks_are_skipped_by_default
                 policies::queued_ticks_run_one_after_another
                 policies::allowed_ticks_run_side_by_side

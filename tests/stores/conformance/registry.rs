@@ -175,7 +175,7 @@ pub async fn replacing_a_job_keeps_its_triggers_pause_and_saved_data(rig: &mut R
                 .trigger(Trigger::every(HOUR).name("more")),
         )
         .await?;
-    scheduler.enqueue("a").await?;
+    scheduler.force(scheduler.enqueue("a").await?.id()).await?;
     assert_eq!(runs.pass().await.data(), [("cursor", 7), ("new", 1)].into());
     assert_eq!(scheduler.trigger("a", "default").await?, trigger);
     let job = rig.until("a", |job| job.counts.succeeded == 2).await?;

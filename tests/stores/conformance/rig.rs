@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use hostling::scheduler::{JobContext, JobInfo, JobSpec, Scheduler, Store};
+use hostling::scheduler::{
+    JobContext, JobInfo, JobSpec, RunId, RunInfo, RunState, Scheduler, Store,
+};
 use hostling::{Cancelled, Host, Result};
 use tokio::sync::{mpsc, oneshot};
 
@@ -32,6 +34,17 @@ impl Rig {
             self.scheduler.add_job(job).await?;
         }
         Ok(self.host.start().await?)
+    }
+
+    pub async fn run(&self, id: RunId) -> Result<RunInfo> {
+        Ok(self.scheduler.run(id).await?.expect("the run is kept"))
+    }
+
+    pub async fn until_run(&self, id: RunId, state: RunState) -> Result {
+        while self.run(id).await?.state != state {
+            tokio::time::sleep(ms(10)).await;
+        }
+        Ok(())
     }
 
     /// Waits until the job is as `wanted`.

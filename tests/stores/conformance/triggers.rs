@@ -1,6 +1,7 @@
+use futures_util::future::BoxFuture;
 use hostling::jiff::{SignedDuration, Timestamp};
-use hostling::scheduler::{JobSpec, Misfire, Query, Scope, Trigger};
-use hostling::{CronService, Result};
+use hostling::scheduler::{JobInfo, JobSpec, Misfire, Query, RunRecord, Scheduler, Scope, Trigger};
+use hostling::{CancellationToken, CronService, HostedService, Result, async_trait};
 
 use super::rig::{HOUR, Rig, idle, ms, watched};
 
@@ -89,42 +90,71 @@ pub async fn a_fixed_delay_counts_from_the_end_of_each_run(rig: &mut Rig) -> Res
     Ok(())
 }
 
-pub async fn missed_ticks_follow_the_misfire_policy(rig: &mut Rig) -> Result {
-    rig.scheduler.pause(Scope::All).await?;
+/// Five ticks, 10 ms apart, which come while the jobs are starting or paused. Gives the ticks that
+/// ran of a job with each misfire policy, and then those of a one-shot that would rather be skipped.
+async fn five_ticks_that_wait(rig: &mut Rig, is_paused: bool) -> Result<Vec<Vec<i128>>> {
     let start = Timestamp::from_second(Timestamp::now().as_second() + 3)?;
-    let five_ticks = || {
-        Trigger::every(ms(10))
-            .starts_at(start)
-            .ends_at(start + ms(40))
-    };
-    rig.start([
-        idle("once").trigger(five_ticks()),
-        idle("all")
-            .misfire(Misfire::RunAll { cap: 3 })
-            .trigger(five_ticks()),
-        idle("skip")
-            .misfire(Misfire::Skip)
-            .trigger(Trigger::at(Timestamp::UNIX_EPOCH)),
-    ])
-    .await?;
-    rig.host
-        .context()
-        .clock()
-        .sleep_until(start + ms(100))
-        .await;
-    rig.scheduler.resume(Scope::All).await?;
-
-    for (job, expected) in [("once", &[40][..]), ("all", &[40, 30, 20]), ("skip", &[])] {
-        rig.until(job, |job| {
-            job.triggers == 0 && job.running + job.waiting == 0
-        })
-        .await?;
-        let history = rig.scheduler.history(job).await?;
-        let ticks = history
-            .iter()
-            .map(|run| start.duration_until(run.scheduled_at).as_millis());
-        assert_eq!(ticks.collect::<Vec<_>>(), expected, "{job}");
+    let five_ticks = Trigger::every(ms(10)).starts_at(start);
+    let five_ticks = five_ticks.ends_at(start + ms(40));
+    let jobs = [
+        ("once", Misfire::RunOnce, five_ticks.clone()),
+        ("all", Misfire::RunAll { cap: 3 }, five_ticks),
+        ("skip", Misfire::Skip, Trigger::at(start - HOUR)),
+    ];
+    let keys = jobs.each_ref().map(|job| job.0);
+    let clock = rig.host.context().clock();
+    let until_they_are_past = async move { clock.sleep_until(start + ms(100)).await };
+    let jobs = jobs.map(|(key, misfire, trigger)| idle(key).misfire(misfire).trigger(trigger));
+    if is_paused {
+        rig.scheduler.pause(Scope::All).await?;
+        rig.start(jobs).await?;
+        until_they_are_past.await;
+        rig.scheduler.resume(Scope::All).await?;
+    } else {
+        let slow = SlowToFinishStarting(Some(Box::pin(until_they_are_past)), rig.scheduler.clone());
+        rig.host.add_hosted_service(slow);
+        rig.start(jobs).await?;
     }
+    let mut ticks = Vec::new();
+    for job in keys {
+        let is_done = |job: &JobInfo| job.triggers == 0 && job.running + job.waiting == 0;
+        rig.until(job, is_done).await?;
+        let history = rig.scheduler.history(job).await?;
+        let offset = |run: &RunRecord| start.duration_until(run.scheduled_at).as_millis();
+        ticks.push(history.iter().map(offset).collect());
+    }
+    Ok(ticks)
+}
+
+/// Holds up the host after its triggers have been set going.
+struct SlowToFinishStarting(Option<BoxFuture<'static, ()>>, Scheduler);
+
+#[async_trait]
+impl HostedService for SlowToFinishStarting {
+    async fn start(&mut self, _: CancellationToken) -> Result {
+        Ok(())
+    }
+
+    async fn started(&mut self, _: CancellationToken) -> Result {
+        self.1.overview().await?;
+        self.0.take().unwrap().await;
+        Ok(())
+    }
+
+    async fn stop(&mut self, _: CancellationToken) -> Result {
+        Ok(())
+    }
+}
+
+pub async fn missed_ticks_follow_the_misfire_policy(rig: &mut Rig) -> Result {
+    let ticks = five_ticks_that_wait(rig, false).await?;
+    assert_eq!(ticks, [&[40][..], &[40, 30, 20], &[]]);
+    Ok(())
+}
+
+pub async fn ticks_in_a_pause_are_skipped_unless_all_are_asked_for(rig: &mut Rig) -> Result {
+    let ticks = five_ticks_that_wait(rig, true).await?;
+    assert_eq!(ticks, [&[][..], &[40, 30, 20], &[-3_600_000]]);
     Ok(())
 }
 
@@ -153,9 +183,10 @@ pub async fn every_scope_pauses_and_resumes(rig: &mut Rig) -> Result {
             scope == Scope::group("group")
         );
 
-        // A request is not held.
-        scheduler.enqueue("group/a").await?;
-        assert_eq!(runs.pass().await.trigger(), None);
+        if matches!(scope, Scope::Trigger(..)) {
+            scheduler.enqueue("group/a").await?;
+            assert_eq!(runs.pass().await.trigger(), None);
+        }
         scheduler.resume(scope).await?;
         assert_eq!(runs.pass().await.trigger(), Some("default"));
     }

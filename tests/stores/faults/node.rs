@@ -54,7 +54,7 @@ pub async fn serve_if_asked() -> Result {
     let path = format!("{folder}/{}.notes", std::process::id());
     let notes = Arc::new(File::options().create(true).append(true).open(path)?);
     let job = |key: &str| JobSpec::new(key, with_state(notes.clone(), work));
-    let each_second = Trigger::cron("* * * * * *")?;
+    let each_second = Trigger::cron("* * * * * *")?.name("clock");
 
     let mut host = Host::new();
     host.store(Store::open(&url)?.lease(LEASE)?)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hostling::Result;
 use hostling::jiff::Timestamp;
-use hostling::scheduler::{RunRequest, Scheduler, Scope};
+use hostling::scheduler::{RunRequest, Scheduler};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::{sleep, timeout};
 
@@ -66,7 +66,9 @@ impl Trial<'_> {
         let allowed = Cell::new(0);
         let sabotage = self.sabotage(&mut nodes, random, count, &allowed);
         let (faults, ()) = tokio::try_join!(sabotage, feed(&client, &allowed))?;
-        while client.pause(Scope::group("tick")).await.is_err() {}
+        for job in ["tick/every", "tick/usual"] {
+            while client.pause((job, "clock")).await.is_err() {}
+        }
         eventually(async || {
             self.revive(&mut nodes)?;
             let overview = client.overview().await?;

@@ -42,10 +42,6 @@ fn main() {
     for (rows, herd) in [
         (["herd-p99", "herd-cpu"], herd(SCHEDULES, Work::None)),
         (
-            ["herd-await-p99", "herd-await-cpu"],
-            herd(SCHEDULES, Work::OneAwait),
-        ),
-        (
             ["herd-sleep-p99", "herd-sleep-cpu"],
             herd(SCHEDULES, Work::Sleep),
         ),

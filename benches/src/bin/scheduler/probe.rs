@@ -14,8 +14,6 @@ const TICKS: usize = 3;
 #[derive(Clone, Copy)]
 pub enum Work {
     None,
-    /// An await that is pending once.
-    OneAwait,
     /// A real wait, of 1 ms.
     Sleep,
 }
@@ -50,7 +48,6 @@ impl Herd {
     pub async fn fire(&self, schedule: usize, tick: i64) {
         match self.work {
             Work::None => {}
-            Work::OneAwait => tokio::task::yield_now().await,
             Work::Sleep => tokio::time::sleep(Duration::from_millis(1)).await,
         }
         let late = since_1970()

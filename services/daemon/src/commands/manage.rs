@@ -102,9 +102,13 @@ async fn trigger(
     json: bool,
     out: &mut impl Write,
 ) -> Result {
-    let is_orphaned = find(scheduler, &job).await?.orphaned;
+    let found = find(scheduler, &job).await?;
     let run = scheduler.enqueue(RunRequest::new(&job).data(data)).await?;
-    if is_orphaned {
+    if found.paused {
+        let note = "the job is paused, so the run waits until it is resumed";
+        let _ = writeln!(io::stderr(), "note: {note}");
+    }
+    if found.orphaned {
         let note = "no daemon has this job now, so the run waits for one that does";
         let _ = writeln!(io::stderr(), "note: {note}");
     }

@@ -75,7 +75,7 @@ impl Declaration {
 }
 
 async fn request_run(job: Arc<JobSettings>, context: JobContext, scheduler: Scheduler) -> Result {
-    // A pause holds triggers but not requests, and this one stands for a trigger.
+    // Or each start during a pause would leave one more held run.
     if scheduler.job(&job.name).await?.is_some_and(|it| it.paused) {
         tracing::info!("the job is paused; not running it");
         return Ok(());

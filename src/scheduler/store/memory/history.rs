@@ -1,23 +1,20 @@
-//! What has happened: each job's last attempts, the runs that failed for good, and counts by the
-//! minute. All of it is bounded, and one job's runs never push out another's last attempt.
+//! What has happened: each job's last attempts, and counts by the minute. All of it is bounded, and
+//! one job's runs never push out another's last attempt.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::failed::FailedRuns;
 use super::time::Micros;
-use crate::scheduler::info::{ACTIVITY_MINUTES, Counts, HISTORY, Minute};
-use crate::scheduler::job::key::JobKey;
-use crate::scheduler::run::id::RunId;
-use crate::scheduler::run::live::{Ending, Ticket};
-use crate::scheduler::run::record::{Outcome, RunRecord};
-use crate::scheduler::trigger::settings::TriggerName;
+use crate::scheduler::model::{
+    ACTIVITY_MINUTES, Counts, Ending, HISTORY, JobKey, Minute, Outcome, Run, RunId, RunRecord,
+    TriggerName,
+};
 
 const MAX_BYTES: usize = 32 << 20;
 
-pub(super) struct Entry {
+pub(super) struct HistoryEntry {
     id: RunId,
     trigger: Option<TriggerName>,
     scheduled_at: Micros,
@@ -28,16 +25,16 @@ pub(super) struct Entry {
     details: Option<Box<(Outcome, String)>>,
 }
 
-impl Entry {
-    fn new(ticket: &Ticket, ending: Ending) -> Self {
+impl HistoryEntry {
+    fn new(run: &Run, ending: Ending) -> Self {
         let is_plain = ending.outcome.is_success() && ending.output.is_empty();
         Self {
-            id: ticket.id,
-            trigger: ticket.trigger.clone(),
-            scheduled_at: ticket.scheduled_at.into(),
+            id: run.id,
+            trigger: run.tick.as_ref().map(|tick| tick.trigger.clone()),
+            scheduled_at: run.scheduled_at.into(),
             started_at: ending.started_at.into(),
             nanos: ending.duration.as_nanos().try_into().unwrap_or(u64::MAX),
-            attempt: ticket.attempt,
+            attempt: run.attempt,
             details: (!is_plain).then(|| Box::new((ending.outcome, ending.output))),
         }
     }
@@ -72,12 +69,7 @@ impl Entry {
 
     fn bytes(&self) -> usize {
         let details = self.details.as_deref().map_or(0, |details| {
-            let error = if let Outcome::Failed(error) = &details.0 {
-                error.len()
-            } else {
-                0
-            };
-            size_of_val(details) + error + details.1.len()
+            size_of_val(details) + details.0.bytes() + details.1.len()
         });
         size_of::<Self>() + details
     }
@@ -88,7 +80,7 @@ impl Entry {
 pub(super) struct JobHistory {
     pub(super) counts: Counts,
     /// Newest first.
-    pub(super) entries: VecDeque<Entry>,
+    pub(super) entries: VecDeque<HistoryEntry>,
 }
 
 impl JobHistory {
@@ -109,7 +101,6 @@ pub(super) struct Archive {
     per_job: usize,
     /// By the minute's number since 1970, oldest first.
     activity: VecDeque<(i64, Counts)>,
-    pub(super) failed: FailedRuns,
 }
 
 impl Default for Archive {
@@ -118,19 +109,12 @@ impl Default for Archive {
             bytes: 0,
             per_job: HISTORY,
             activity: VecDeque::new(),
-            failed: FailedRuns::default(),
         }
     }
 }
 
 impl Archive {
-    pub(super) fn add(
-        &mut self,
-        history: &mut JobHistory,
-        ticket: &Ticket,
-        ending: Ending,
-        jobs: usize,
-    ) {
+    pub(super) fn add(&mut self, history: &mut JobHistory, run: &Run, ending: Ending, jobs: usize) {
         history.counts.count(&ending.outcome);
         let ended = ending
             .started_at
@@ -141,13 +125,13 @@ impl Archive {
             self.per_job = HISTORY.min(self.per_job * 2);
         }
         // An even share from the start spares a host with many jobs the cost of shrinking later.
-        let keep = (MAX_BYTES / size_of::<Entry>() / jobs).clamp(1, self.per_job);
+        let keep = (MAX_BYTES / size_of::<HistoryEntry>() / jobs).clamp(1, self.per_job);
         self.bytes -= history.trim(keep - 1);
         let entries = &mut history.entries;
         if entries.len() == entries.capacity() {
             entries.reserve_exact(entries.len().max(8).min(keep - entries.len()));
         }
-        let entry = Entry::new(ticket, ending);
+        let entry = HistoryEntry::new(run, ending);
         self.bytes += entry.bytes();
         entries.push_front(entry);
     }
@@ -170,9 +154,8 @@ impl Archive {
         }
     }
 
-    pub(super) fn forget(&mut self, job: &JobKey, mut history: JobHistory) {
+    pub(super) fn forget(&mut self, mut history: JobHistory) {
         self.bytes -= history.trim(0);
-        self.failed.forget(job);
     }
 
     pub(super) fn activity(&self, now: Timestamp) -> Vec<Minute> {

@@ -1,59 +1,54 @@
-//! Snapshots of the registry in memory.
+//! Snapshots of what is in memory.
+
+use std::ops::Bound::{Excluded, Unbounded};
 
 use jiff::Timestamp;
 
-use super::book::Book;
-use super::history::Entry;
+use super::history::HistoryEntry;
+use super::jobs::{JobEntry, JobId};
+use super::state::{MemoryState, Position};
 use super::time::{Line, Now};
-use super::timetable::{Standing, TriggerId};
-use super::waiting::JobId;
-use crate::scheduler::error::Result;
-use crate::scheduler::info::{JobInfo, Overview, RECENT, TriggerInfo};
-use crate::scheduler::job::key::JobKey;
-use crate::scheduler::query::Query;
-use crate::scheduler::run::id::RunId;
-use crate::scheduler::run::record::{FailedRun, RunRecord};
+use super::timetable::{TriggerId, TriggerState};
+use crate::scheduler::model::{
+    JobData, JobInfo, JobKey, Overview, Query, RECENT, Result, Run, RunId, RunInfo, RunRecord,
+    TriggerInfo,
+};
+use crate::scheduler::rules::limits::wait_reason;
+use crate::scheduler::store::backend::Detail;
 
-/// The book cannot tell the runs that are going from those that wait, so these count all as
-/// waiting.
-impl Book {
+impl MemoryState {
     pub(super) fn jobs(&self, query: &Query, now: Now) -> Vec<JobInfo> {
-        let prefix = query
-            .group
-            .as_ref()
-            .map(|group| format!("{group}/"))
-            .unwrap_or_default();
-        let jobs = self
-            .slots
-            .range(&prefix, query.after.as_deref().unwrap_or_default());
-        let found = jobs
-            .filter(|(key, _)| query.finds_job(key))
-            .take(query.max_items());
+        let prefix = query.group.as_ref().map(|group| format!("{group}/"));
+        let prefix = prefix.unwrap_or_default();
+        let jobs = (self.jobs).range(&prefix, query.after.as_deref().unwrap_or_default());
+        let found = jobs.filter(|(key, _)| query.finds_job(key));
+        let found = found.take(query.max_items());
         found.map(|(_, id)| self.job_info(id, now)).collect()
     }
 
     pub(super) fn job_info(&self, id: JobId, now: Now) -> JobInfo {
-        let job = self.slots.job(id);
+        let job = &self.jobs.by_id[id];
         let entries = job.history.iter().flat_map(|history| &history.entries);
         let next_trigger = job.triggers.ids().min_by_key(|&id| {
-            (
-                self.slots.trigger(id).paused,
-                self.next_run(id, now).unwrap_or(Timestamp::MAX),
-            )
+            let next_run = self.next_run(id, now).unwrap_or(Timestamp::MAX);
+            (self.jobs.triggers[id].is_paused, next_run)
         });
         JobInfo {
-            paused: self.slots.is_paused(job),
-            orphaned: job.is_orphaned,
             triggers: job.triggers.len(),
             next_trigger: next_trigger.map(|id| self.trigger_info(id, now)),
-            last_run: entries.clone().next().map(Entry::started_at),
-            waiting: job.unfinished.into(),
-            counts: job
-                .history
-                .as_ref()
-                .map(|history| history.counts)
-                .unwrap_or_default(),
-            recent: entries.take(RECENT).map(Entry::outcome).collect(),
+            last_run: entries.clone().next().map(HistoryEntry::started_at),
+            counts: job.history.as_ref().map(|it| it.counts).unwrap_or_default(),
+            recent: entries.take(RECENT).map(HistoryEntry::outcome).collect(),
+            ..self.job_summary(job)
+        }
+    }
+
+    fn job_summary(&self, job: &JobEntry) -> JobInfo {
+        JobInfo {
+            paused: self.jobs.is_paused(job),
+            orphaned: job.is_orphaned,
+            running: job.running.into(),
+            waiting: (job.unfinished - job.running).into(),
             ..JobInfo::of(&job.definition)
         }
     }
@@ -64,69 +59,110 @@ impl Book {
         query: &Query,
         now: Now,
     ) -> Result<Vec<TriggerInfo>> {
-        let job = self.slots.job(self.slots.find_job(key)?);
-        let triggers = job
-            .triggers
-            .after(query.after.as_deref().unwrap_or_default());
-        let found = triggers
-            .filter(|(name, _)| query.finds(name))
-            .take(query.max_items());
+        let job = &self.jobs.by_id[self.jobs.find(key)?];
+        let triggers = (job.triggers).after(query.after.as_deref().unwrap_or_default());
+        let found = triggers.filter(|(name, _)| query.finds(name));
+        let found = found.take(query.max_items());
         Ok(found.map(|(_, id)| self.trigger_info(id, now)).collect())
     }
 
     pub(super) fn trigger_info(&self, id: TriggerId, now: Now) -> TriggerInfo {
-        let trigger = self.slots.trigger(id);
-        let job = self.slots.job(trigger.job);
+        let trigger = &self.jobs.triggers[id];
+        let (job, progress) = (&self.jobs.by_id[trigger.job], trigger.progress());
         TriggerInfo {
-            paused: trigger.paused || self.slots.is_paused(job),
+            paused: trigger.is_paused || self.jobs.is_paused(job),
             orphaned: job.is_orphaned,
             next_run: self.next_run(id, now),
-            last_run: trigger.previous.get(),
-            remaining: trigger.remaining(),
-            ..TriggerInfo::of(&self.slots.timetable.of(id).timing, &trigger.settings)
+            last_run: progress.previous,
+            remaining: progress.remaining(trigger.settings.times),
+            ..TriggerInfo::of(&self.jobs.timetable.of(id).timing, &trigger.settings)
         }
     }
 
     fn next_run(&self, id: TriggerId, now: Now) -> Option<Timestamp> {
-        let cohort = self.slots.timetable.of(id);
-        let line = Line::of(&cohort.timing);
-        let cursor = match cohort.standing {
-            Standing::Unarmed => cohort.timing.arm(now.on(line))?,
-            Standing::Queued(cursor) | Standing::Parked(cursor) => cursor,
-            Standing::AwaitingRun => return None,
+        let group = self.jobs.timetable.of(id);
+        let line = Line::of(&group.timing);
+        let cursor = match group.state {
+            TriggerState::Unarmed => group.timing.arm(now.on(line))?,
+            TriggerState::Queued(cursor) | TriggerState::Parked(cursor) => cursor,
+            TriggerState::AwaitingRun => return None,
         };
         Some(now.to_wall(line, cursor.next))
     }
 
     pub(super) fn history(&self, key: &JobKey) -> Result<Vec<RunRecord>> {
-        let job = self.slots.job(self.slots.find_job(key)?);
+        let job = &self.jobs.by_id[self.jobs.find(key)?];
         let entries = job.history.iter().flat_map(|history| &history.entries);
         Ok(entries.map(|entry| entry.record(key)).collect())
     }
 
-    pub(super) fn failed_runs(&self, query: &Query, before: Option<RunId>) -> Vec<FailedRun> {
-        let failed = self.runs.archive.failed.newest_first();
-        failed
-            .filter(|(ticket, _)| before.is_none_or(|before| ticket.id < before))
-            .filter(|(ticket, _)| query.finds_job(&ticket.job.key))
-            .take(query.max_items())
-            .map(|(ticket, record)| FailedRun {
-                last_attempt: record.clone(),
-                data: ticket.data.clone(),
-            })
-            .collect()
+    pub(super) fn find_runs(&self, query: &Query, before: Option<RunId>) -> Vec<RunId> {
+        let earlier = (Unbounded, before.map_or(Unbounded, Excluded));
+        let found = |&(run, job): &(&Run, JobId)| {
+            let job = self.jobs.by_id.get(job);
+            query.state.is_none_or(|state| state == run.state)
+                && job.is_some_and(|job| query.finds_job(&job.definition.key))
+        };
+        let unfinished = self.unfinished.range(earlier).rev();
+        let unfinished = unfinished.map(|(_, it)| (&it.run, it.job)).filter(found);
+        let finished = self.finished.by_id.range(earlier).rev();
+        let finished = finished.map(|(_, it)| (&it.run, it.job)).filter(found);
+        let most = |is_finished| match query.state {
+            Some(state) if state.is_finished() != is_finished => 0,
+            _ => query.max_items(),
+        };
+        let runs = unfinished
+            .take(most(false))
+            .chain(finished.take(most(true)));
+        let mut ids = Vec::from_iter(runs.map(|(run, _)| run.id));
+        ids.sort_by(|a, b| b.cmp(a));
+        ids.truncate(query.max_items());
+        ids
+    }
+
+    pub(super) fn run_info(&self, id: RunId, detail: Detail, now: Now) -> Option<RunInfo> {
+        if let Some(finished) = self.finished.by_id.get(&id) {
+            let job = &self.jobs.by_id[finished.job].definition.key;
+            let data = finished.data.as_deref().filter(|_| detail == Detail::Full);
+            return Some(RunInfo {
+                data: JobData::decode(data).ok()?,
+                attempts: finished.attempts.clone().into(),
+                outcome: Some(finished.outcome.clone()),
+                ended_at: Some(finished.ended_at),
+                ..RunInfo::of(job, &finished.run)
+            });
+        }
+        let entry = self.unfinished.get(&id)?;
+        let job = self.jobs.by_id.get(entry.job)?;
+        let mut info = RunInfo {
+            waiting_for: wait_reason(&entry.run, &self.job_summary(job)),
+            data: entry.data.clone(),
+            attempts: entry.attempts.clone().into(),
+            ..RunInfo::of(&job.definition.key, &entry.run)
+        };
+        match entry.position {
+            Position::Timer(line, time) => info.due_at = Some(now.to_wall(line, time)),
+            Position::Running { attempt, .. } => {
+                info.started_at = self.attempts[attempt].started_at().or(Some(now.wall));
+            }
+            _ => {}
+        }
+        Some(info)
     }
 
     pub(super) fn overview(&self, now: Now) -> Overview {
+        let jobs = &self.jobs;
+        let orphans = jobs.orphans.iter().filter_map(|&id| jobs.by_id.get(id));
         Overview {
-            jobs: self.slots.jobs.len() as u64,
-            triggers: self.slots.triggers.len() as u64,
-            running: 0,
-            waiting: self.runs.unfinished,
-            failed_runs: self.runs.archive.failed.len() as u64,
-            paused: self.slots.all_paused,
-            paused_groups: self.slots.paused_groups.iter().cloned().collect(),
-            activity: self.runs.archive.activity(now.wall),
+            jobs: jobs.by_id.len() as u64,
+            triggers: jobs.triggers.len() as u64,
+            running: self.attempts.len() as u64,
+            waiting: self.waiting.len() as u64,
+            orphaned_runs: orphans.map(|job| self.job_summary(job).waiting).sum(),
+            failed_runs: self.finished.failed() as u64,
+            paused: jobs.all_paused,
+            paused_groups: jobs.paused_groups.iter().cloned().collect(),
+            activity: self.archive.activity(now.wall),
             nodes: Vec::new(),
         }
     }

@@ -1,18 +1,18 @@
 //! The store of a process's own jobs: all of them, unless the host is given a database.
 //!
-//! `Book` is the whole state, as plain data and functions of a `Now`. `MemoryLedger` puts it
-//! behind a lock for the runner, and `MemoryStore` adds the timer task and the scheduler's calls.
+//! `MemoryState` is plain data, which `registry`, `runs` and `ticks` change at a `Now` that is passed
+//! in. `MemoryStore` puts it behind a lock, and adds the timer task.
 
-mod book;
-mod failed;
+mod by_name;
+mod finished;
 mod history;
-mod ledger;
+mod jobs;
 mod listing;
-mod roster;
+mod registry;
 mod runs;
-pub(crate) mod shell;
-mod slots;
+mod series;
+mod state;
+pub(crate) mod store;
 mod ticks;
 mod time;
 mod timetable;
-mod waiting;

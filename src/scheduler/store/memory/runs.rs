@@ -1,331 +1,366 @@
-//! The life of runs in memory: from a request or a tick, through waits and retries, to history.
+//! Moving runs in memory as the rules say.
+//!
+//! A run is taken out of its position, given to a rule, and put where the rule's effect says.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use jiff::Timestamp;
+use slotmap::KeyData;
 
-use super::history::Archive;
-use super::slots::Slots;
+use super::finished::Finished;
+use super::jobs::JobId;
+use super::state::{Entry, MemoryState, Order, Position};
 use super::time::{Line, Now};
-use super::timetable::{Standing, TriggerId};
-use super::waiting::{Delayed, JobId, Requests};
+use super::timetable::{TriggerId, TriggerState};
 use crate::clock::wall::later;
-use crate::scheduler::error::{Result, SchedulerError};
-use crate::scheduler::job::handler::Handler;
-use crate::scheduler::job::key::JobKey;
-use crate::scheduler::report::Reporter;
-use crate::scheduler::run::id::RunId;
-use crate::scheduler::run::live::{Ending, Flag, Run, StopReason, Ticket};
-use crate::scheduler::run::record::Outcome;
-use crate::scheduler::run::request::{RunHandle, RunRequest};
-use crate::scheduler::run::verdict::Verdict;
-use crate::scheduler::runner::ledger::Dispatch;
-use crate::scheduler::trigger::timing::Cursor;
+use crate::scheduler::executor::attempt::Attempt;
+use crate::scheduler::executor::source::Start;
+use crate::scheduler::model::{
+    ATTEMPTS_KEPT, AttemptResult, Cursor, Due, Effect, Ending, JobData, Outcome, Result, Run,
+    RunId, RunRequest, RunState, SchedulerError, StopReason,
+};
+use crate::scheduler::rules::admit::{Candidate, Pool};
+use crate::scheduler::rules::command::{self, Command};
+use crate::scheduler::rules::finish::{self, FollowUp};
+use crate::scheduler::rules::limits::is_held_by_pause;
+use crate::scheduler::rules::request;
+use crate::scheduler::store::backend::{Receipt, Verdict};
 
 /// About 3 GB of requests. A backlog like that belongs in a database.
-const MAX_REQUESTS: usize = 10_000_000;
-const NO_TRIGGER: TriggerId = TriggerId::MAX;
+const MAX_UNFINISHED: usize = 10_000_000;
 
-pub(super) struct Runs {
-    pub(super) delayed: Delayed,
-    pub(super) archive: Archive,
-    /// Runs for the runner, which the shell passes on when it lets go of the lock.
-    pub(super) outbox: Vec<Dispatch>,
-    pub(super) unfinished: u64,
-    /// Set once the host is stopping: no run waits any more.
-    pub(super) is_closing: bool,
-    /// How many runs of each job shutdown has thrown away.
-    pub(super) discarded: BTreeMap<JobKey, u64>,
-    /// The ticks of a trigger that wait for its current run, under that run's id.
-    pub(super) behind: HashMap<RunId, VecDeque<Arc<Run>>>,
-    requests: Requests,
-    last_number: u64,
-    pub(super) reporter: Arc<Reporter>,
-}
-
-pub(super) fn stub(job: JobId, trigger: TriggerId) -> u64 {
-    u64::from(job) << 32 | u64::from(trigger)
-}
-
-/// The run's job, unless that has been removed.
-fn job_of(slots: &Slots, ticket: &Ticket) -> Option<JobId> {
-    let id = (ticket.stub >> 32) as JobId;
-    (slots.jobs.get(id as usize)?.first_run <= ticket.id).then_some(id)
-}
-
-/// The trigger whose current run this is.
-fn trigger_behind(slots: &Slots, ticket: &Ticket) -> Option<TriggerId> {
-    let id = ticket.stub as TriggerId;
-    (slots.triggers.get(id as usize)?.current.as_ref()?.ticket.id == ticket.id).then_some(id)
-}
-
-pub(super) fn refresh(slots: &Slots, run: &Run) -> Option<Handler> {
-    let job = slots.job(job_of(slots, &run.ticket)?);
-    run.refresh(job.definition.clone());
-    job.handler.clone().filter(|_| !job.is_orphaned)
-}
-
-impl Runs {
-    pub(super) fn new(reporter: Arc<Reporter>) -> Self {
+impl Entry {
+    fn new(run: Run, job: JobId, data: JobData) -> Self {
         Self {
-            delayed: Delayed::default(),
-            archive: Archive::default(),
-            outbox: Vec::new(),
-            unfinished: 0,
-            is_closing: false,
-            discarded: BTreeMap::new(),
-            behind: HashMap::default(),
-            requests: Requests::default(),
-            last_number: 0,
-            reporter,
+            run,
+            job,
+            data,
+            position: Position::Held,
+            outcome: None,
+            attempts: VecDeque::new(),
         }
     }
 
-    pub(super) fn next_id(&self) -> RunId {
-        RunId::in_memory(self.last_number + 1)
+    pub(super) fn receipt(&mut self) -> Receipt {
+        Receipt {
+            id: self.run.id,
+            is_duplicate: false,
+            outcome: Some(self.outcome.get_or_insert_default().clone()),
+        }
     }
+}
 
-    pub(super) fn enqueue(
-        &mut self,
-        slots: &mut Slots,
-        requests: Vec<RunRequest>,
-        now: Now,
-    ) -> Result<Vec<RunHandle>> {
-        let jobs: Vec<_> = requests
-            .iter()
-            .map(|request| slots.find_job(&request.job))
-            .collect::<Result<_>>()?;
-        if self.requests.len() + requests.len() > MAX_REQUESTS {
-            let problem = format!("the memory store holds at most {MAX_REQUESTS} requested runs");
+impl MemoryState {
+    pub(super) fn enqueue(&mut self, requests: Vec<RunRequest>, now: Now) -> Result<Vec<Receipt>> {
+        let jobs = requests.iter().map(|request| self.jobs.find(&request.job));
+        let jobs: Vec<_> = jobs.collect::<Result<_>>()?;
+        if self.unfinished.len() + requests.len() > MAX_UNFINISHED {
+            let problem = format!("the memory store holds at most {MAX_UNFINISHED} waiting runs");
             return Err(SchedulerError::invalid(&requests[0].job, problem));
         }
-        let enqueue = |(request, job): (RunRequest, JobId)| {
-            let first_run = slots.job(job).first_run;
-            let key = request
-                .idempotency_key
-                .map(|key| (request.job, first_run, key));
-            if let Some(first) = key
-                .as_ref()
-                .and_then(|key| self.requests.find(key, now.steady))
-            {
-                return first;
+        let has_expired = |(expiry, _): &mut (_, _)| !request::is_remembered(*expiry, now.steady);
+        while let Some((_, key)) = self.key_expiries.pop_front_if(has_expired) {
+            self.keys.remove(&key);
+        }
+        let accept = |(mut request, job): (RunRequest, JobId)| {
+            let key = request.idempotency_key.take().map(|key| (job, key));
+            if let Some(first) = key.as_ref().and_then(|key| self.keys.get(key)) {
+                return Receipt {
+                    is_duplicate: true,
+                    ..first.clone()
+                };
             }
-            let ticket = Ticket {
-                id: self.take_id(),
-                job: slots.job(job).definition.clone(),
-                trigger: None,
-                data: request.data,
-                scheduled_at: now.wall,
-                attempt: 1,
-                priority: request.priority,
-                stub: stub(job, NO_TRIGGER),
-            };
-            let handle = self.request(slots, job, ticket, now);
+            let (run, effect) = request::accept(&request, self.take_id(), now.wall);
+            (self.reporter).scheduled(&request.job, None, run.scheduled_at);
+            let mut entry = Entry::new(run, job, request.data);
+            let receipt = entry.receipt();
+            self.add(entry, effect, now);
             if let Some(key) = key {
-                self.requests.remember(key, handle.clone(), now.steady);
+                (self.key_expiries).push_back((request::key_expiry(now.steady), key.clone()));
+                self.keys.insert(key, receipt.clone());
             }
-            handle
+            receipt
         };
-        Ok(requests.into_iter().zip(jobs).map(enqueue).collect())
+        Ok(requests.into_iter().zip(jobs).map(accept).collect())
     }
 
-    pub(super) fn retry(&mut self, slots: &mut Slots, id: RunId, now: Now) -> Result<RunHandle> {
-        let unknown = || SchedulerError::UnknownRun(id);
-        let (ticket, _) = self.archive.failed.remove(&id).ok_or_else(unknown)?;
-        let job = job_of(slots, &ticket).ok_or_else(unknown)?;
-        let ticket = Ticket {
-            job: slots.job(job).definition.clone(),
-            attempt: 1,
-            ..ticket
-        };
-        Ok(self.request(slots, job, ticket, now))
-    }
-
-    fn request(&mut self, slots: &mut Slots, id: JobId, ticket: Ticket, now: Now) -> RunHandle {
-        let handle = self.requests.open(ticket.id);
-        let run = Run::new(ticket);
-        self.reporter
-            .scheduled(&run.job().key, run.trigger(), now.wall);
-        slots.job_mut(id).unfinished += 1;
-        self.unfinished += 1;
-        let job = slots.job(id);
-        if slots.may_run(job) {
-            self.outbox.push(Dispatch::after_wait(run));
-        } else {
-            self.delayed.insert(id, run, None);
+    pub(super) fn add_tick(&mut self, id: TriggerId, mut run: Run, effect: Effect, now: Now) {
+        run.id = self.take_id();
+        if let Some(series) = run.series() {
+            self.series.push(series, run.id);
         }
-        handle
+        let trigger = &self.jobs.triggers[id];
+        let mut entry = Entry::new(run, trigger.job, trigger.settings.data.clone());
+        let job = &mut self.jobs.by_id[trigger.job];
+        let settings = &job.definition.settings;
+        let has_limit = settings.max_concurrency.is_some() || settings.throttle.is_some();
+        if effect != Effect::Queue || has_limit || self.is_limited {
+            return self.add(entry, effect, now);
+        }
+        // No limit applies, so admission would only cost time.
+        job.unfinished += 1;
+        let start = self.begin(&mut entry, true);
+        self.outbox.extend(start.map(Order::Start));
+        self.unfinished.insert(entry.run.id, entry);
     }
 
-    /// As `Ledger::settle`. Few endings need the time, so it is read on demand.
-    pub(super) fn settle(
-        &mut self,
-        slots: &mut Slots,
-        run: &Run,
-        ending: Option<Ending>,
-        now: impl Fn() -> Now,
-    ) -> Option<Dispatch> {
-        let ticket = &run.ticket;
-        let Some(ending) = ending else {
-            let outcome = match run.stop() {
-                Some(stop) if stop.reason == StopReason::Interrupt => Outcome::Interrupted,
-                _ => Outcome::Cancelled,
-            };
-            if outcome == Outcome::Cancelled && self.keep_for_restart(slots, ticket, &now) {
-                return None;
-            }
-            self.note_loss(ticket);
-            return self.finish(slots, ticket, || outcome, now);
+    fn add(&mut self, entry: Entry, effect: Effect, now: Now) {
+        self.jobs.by_id[entry.job].unfinished += 1;
+        self.put(entry, effect, now);
+    }
+
+    /// As `RunSource::start`.
+    pub(super) fn start(&mut self, id: RunId, now: Now) -> Option<Start> {
+        let Position::Offered(_) = self.unfinished.get(&id)?.position else {
+            return None;
         };
-        let outcome = ending.outcome.clone();
-        let Some(job) = job_of(slots, ticket) else {
-            return self.finish(slots, ticket, || outcome, now);
-        };
-        let verdict = Verdict::after(ticket.attempt, &ending, !run.is(Flag::Replaced));
-        if verdict == Verdict::Fails {
-            (self.archive.failed).insert(ticket.clone(), run.record(&ending));
-        }
-        self.record(slots, job, run, ending);
-        let may_repeat = outcome == Outcome::Cancelled && !ticket.job.settings.at_most_once;
-        if may_repeat && self.keep_for_restart(slots, ticket, &now) {
+        let mut entry = self.unfinished.remove(&id)?;
+        if !self.may_start(&entry) {
+            self.put(entry, Effect::Queue, now);
             return None;
         }
-        match verdict {
-            Verdict::Again { attempt, delay } if !self.is_closing => {
-                let again = Ticket {
-                    job: slots.job(job).definition.clone(),
-                    attempt,
-                    ..ticket.clone()
-                };
-                self.delay(slots, job, again, Some(later(now().steady, delay)));
-                None
-            }
-            _ => {
-                if matches!(verdict, Verdict::Again { .. }) || outcome == Outcome::Cancelled {
-                    self.note_loss(ticket);
-                }
-                self.finish(slots, ticket, || outcome, now)
-            }
-        }
+        self.waiting.remove(&(entry.job, id));
+        let start = self.begin(&mut entry, false);
+        self.unfinished.insert(id, entry);
+        start
     }
 
-    /// Keeps a run that its service's stop has put off, and says whether this is one.
-    fn keep_for_restart(
-        &mut self,
-        slots: &mut Slots,
-        ticket: &Ticket,
-        now: impl Fn() -> Now,
-    ) -> bool {
-        let is_kept = ticket.job.has_service && !self.is_closing;
-        let Some(job) = job_of(slots, ticket).filter(|_| is_kept) else {
-            return false;
+    pub(super) fn may_start(&self, entry: &Entry) -> bool {
+        let job = self.jobs.by_id.get(entry.job).filter(|_| !self.is_closing);
+        job.is_some_and(|job| {
+            let is_held = is_held_by_pause(entry.run.is_forced, self.jobs.is_paused(job));
+            !is_held && self.jobs.is_served(job)
+        })
+    }
+
+    fn begin(&mut self, entry: &mut Entry, is_unlimited: bool) -> Option<Start> {
+        let job = &mut self.jobs.by_id[entry.job];
+        let handler = job.handler.clone()?;
+        job.running += 1;
+        job.unlimited += u32::from(is_unlimited);
+        entry.run.state = RunState::Running;
+        let (definition, data) = (job.definition.clone(), entry.data.clone());
+        let attempt = Attempt::new(entry.run.clone(), definition, data);
+        entry.position = Position::Running {
+            attempt: self.attempts.insert(attempt.clone()),
+            is_unlimited,
         };
-        // The service may be back already.
-        let until = (!slots.job(job).is_orphaned).then(|| now().steady);
-        self.delay(slots, job, ticket.clone(), until);
-        true
+        Some(Start { attempt, handler })
     }
 
-    /// Has a run that the runner gave back wait for another turn.
-    fn delay(&mut self, slots: &mut Slots, job: JobId, ticket: Ticket, until: Option<Timestamp>) {
-        let again = Run::new(ticket);
-        if let Some(trigger) = trigger_behind(slots, &again.ticket) {
-            slots.trigger_mut(trigger).current = Some(again.clone());
+    pub(super) fn settle(&mut self, attempt: &Attempt, result: AttemptResult, now: Now) {
+        let Some(mut entry) = self.take(attempt.run.id) else {
+            return;
+        };
+        let has_job = self.jobs.by_id.contains_key(entry.job);
+        let job = has_job.then_some(&*attempt.job.settings);
+        let effect = finish::finish(&mut entry.run, job, &result, || now.wall);
+        if let (AttemptResult::Ended(ending), true) = (result, has_job) {
+            if finish::is_kept(&entry.run, has_job) {
+                if entry.attempts.len() == ATTEMPTS_KEPT {
+                    entry.attempts.pop_front();
+                }
+                entry.attempts.reserve_exact(1);
+                (entry.attempts).push_back(ending.record(&attempt.job.key, &attempt.run));
+            }
+            self.record(entry.job, &attempt.run, ending);
         }
-        self.delayed.insert(job, again, until);
+        self.put(entry, effect, now);
     }
 
-    fn record(&mut self, slots: &mut Slots, id: JobId, run: &Run, ending: Ending) {
-        let jobs = slots.jobs.len();
-        let job = slots.job_mut(id);
+    fn record(&mut self, id: JobId, run: &Run, ending: Ending) {
+        let jobs = self.jobs.by_id.len();
+        let job = &mut self.jobs.by_id[id];
         if !ending.saved.is_empty() {
-            Arc::make_mut(&mut job.definition)
-                .saved
-                .overlay(&ending.saved);
+            (Arc::make_mut(&mut job.definition).saved).overlay(&ending.saved);
         }
-        self.archive.add(
-            job.history.get_or_insert_default(),
-            &run.ticket,
-            ending,
-            jobs,
-        );
+        (self.archive).add(job.history.get_or_insert_default(), run, ending, jobs);
         while self.archive.is_too_big() {
-            self.archive.shrink(
-                slots
-                    .jobs
-                    .iter_mut()
-                    .filter_map(|(_, job)| job.history.as_deref_mut()),
-            );
+            let jobs = self.jobs.by_id.values_mut();
+            (self.archive).shrink(jobs.filter_map(|job| job.history.as_deref_mut()));
         }
+    }
+
+    pub(super) fn command(
+        &mut self,
+        id: RunId,
+        command: Command,
+        only: Option<RunState>,
+        now: Now,
+    ) -> Verdict {
+        let finished = || self.finished.by_id.get(&id).map(|it| &it.run);
+        let Some(run) = (self.unfinished.get(&id).map(|it| &it.run)).or_else(finished) else {
+            return Verdict::Unknown;
+        };
+        let (mut run, state) = (run.clone(), run.state);
+        let effect = command::apply(&mut run, command, now.wall);
+        let Some(effect) = effect.filter(|_| only.is_none_or(|only| only == state)) else {
+            return Verdict::Refused(state);
+        };
+        let entry = match effect {
+            Effect::Interrupt => self.unfinished.remove(&id),
+            _ => self.take(id).or_else(|| self.revive(id)),
+        };
+        let Some(mut entry) = entry else {
+            return Verdict::Unknown;
+        };
+        if command == Command::Retry {
+            let job = &self.jobs.by_id[entry.job].definition.key;
+            self.reporter.scheduled(job, run.trigger(), now.wall);
+        }
+        entry.run = run;
+        let receipt = entry.receipt();
+        self.put(entry, effect, now);
+        Verdict::Done(receipt)
+    }
+
+    /// Has a finished run count as unfinished again.
+    fn revive(&mut self, id: RunId) -> Option<Entry> {
+        let finished = self.finished.remove(id)?;
+        self.jobs.by_id[finished.job].unfinished += 1;
+        let data = JobData::decode(finished.data.as_deref()).expect("it was encoded here");
+        Some(Entry {
+            attempts: finished.attempts,
+            ..Entry::new(finished.run, finished.job, data)
+        })
+    }
+
+    /// Makes a run ready if it waits, or looks again at one that is ready.
+    pub(super) fn requeue(&mut self, id: RunId, now: Now) {
+        if let Some(mut entry) = self.take(id) {
+            let effect = entry.run.queue();
+            self.put(entry, effect, now);
+        }
+    }
+
+    /// Takes an unfinished run out of wherever it is listed.
+    fn take(&mut self, id: RunId) -> Option<Entry> {
+        let mut entry = self.unfinished.remove(&id)?;
+        let job = self.jobs.by_id.get_mut(entry.job);
+        match std::mem::replace(&mut entry.position, Position::Held) {
+            Position::Running {
+                attempt,
+                is_unlimited,
+            } => {
+                self.attempts.remove(attempt);
+                if let Some(job) = job {
+                    job.running -= 1;
+                    job.unlimited -= u32::from(is_unlimited);
+                    if is_unlimited && job.definition.settings.max_concurrency.is_some() {
+                        self.outbox.push(Order::Offer(entry.job, None));
+                    }
+                }
+                return Some(entry);
+            }
+            Position::Offered(candidate) => {
+                let key = job.map(|job| job.definition.key.clone());
+                (self.outbox).extend(key.map(|key| Order::Withdraw(key, candidate)));
+            }
+            Position::Timer(line, time) => _ = self.timers[line as usize].remove(&(time, id)),
+            Position::Held => {}
+        }
+        self.waiting.remove(&(entry.job, id));
+        Some(entry)
+    }
+
+    fn put(&mut self, mut entry: Entry, effect: Effect, now: Now) {
+        let id = entry.run.id;
+        entry.position = match effect {
+            Effect::End(outcome) => return self.end(entry, Some(outcome), now),
+            Effect::Delete => return self.end(entry, None, now),
+            Effect::Interrupt => {
+                if let Position::Running { attempt, .. } = entry.position {
+                    self.attempts[attempt].interrupt(StopReason::Interrupt);
+                }
+                self.unfinished.insert(id, entry);
+                return;
+            }
+            _ if self.is_closing => return self.discard(entry, now),
+            Effect::Queue if self.may_start(&entry) => self.offer(&entry),
+            Effect::Queue | Effect::Block => Position::Held,
+            Effect::Schedule(due) => {
+                let (line, time) = match due {
+                    Due::After(delay) => (Line::Steady, later(now.steady, delay)),
+                    Due::At(time) => (Line::Wall, time),
+                };
+                self.timers[line as usize].insert((time, id));
+                Position::Timer(line, time)
+            }
+        };
+        self.waiting.insert((entry.job, id));
+        self.unfinished.insert(id, entry);
+    }
+
+    fn offer(&mut self, Entry { run, job, .. }: &Entry) -> Position {
+        let candidate = Candidate {
+            id: run.id,
+            priority: run.urgency(),
+            pool: match run.tick {
+                Some(_) => Pool::Unbounded,
+                None => Pool::Bounded,
+            },
+        };
+        self.outbox.push(Order::Offer(*job, Some(candidate)));
+        Position::Offered(candidate)
+    }
+
+    /// Ends a run that would have waited, were the host not stopping.
+    fn discard(&mut self, mut entry: Entry, now: Now) {
+        if let Some(job) = self.jobs.by_id.get(entry.job) {
+            *(self.discarded.entry(job.definition.key.clone())).or_default() += 1;
+        }
+        let effect = entry.run.end(RunState::Cancelled, Outcome::Cancelled);
+        self.put(entry, effect, now);
     }
 
     /// The one way out for every run, so none can leave its trigger blocked.
-    pub(super) fn finish(
-        &mut self,
-        slots: &mut Slots,
-        ticket: &Ticket,
-        outcome: impl FnOnce() -> Outcome,
-        now: impl Fn() -> Now,
-    ) -> Option<Dispatch> {
-        self.unfinished -= 1;
-        if let Some(job) = job_of(slots, ticket) {
-            slots.job_mut(job).unfinished -= 1;
+    fn end(&mut self, entry: Entry, outcome: Option<Outcome>, now: Now) {
+        let job = self.jobs.by_id.get_mut(entry.job);
+        let is_kept = finish::is_kept(&entry.run, job.is_some());
+        job.into_iter().for_each(|job| job.unfinished -= 1);
+        let Some(outcome) = outcome else { return };
+        if let Some(cell) = &entry.outcome {
+            _ = cell.set(outcome.clone());
         }
-        self.requests.finish(ticket.id, outcome);
-        let successor = self.take_successor(ticket.id);
-        if let Some(trigger) = trigger_behind(slots, ticket) {
-            slots.trigger_mut(trigger).current.clone_from(&successor);
-            let cohort = slots.timetable.of(trigger);
-            if successor.is_none() && cohort.standing == Standing::AwaitingRun {
-                match cohort
-                    .timing
-                    .tick_after_run(now().on(Line::of(&cohort.timing)))
-                {
-                    Some(next) => {
-                        let cursor = Cursor { anchor: next, next };
-                        slots
-                            .timetable
-                            .move_trigger(trigger, Standing::Queued(cursor));
-                    }
-                    None => slots.remove_trigger(trigger),
+        if let Some(series) = entry.run.series() {
+            self.follow_up(series, entry.run.id, now);
+        }
+        if is_kept {
+            self.finished.insert(Finished {
+                run: entry.run,
+                job: entry.job,
+                data: entry.data.encode(),
+                attempts: entry.attempts,
+                outcome,
+                ended_at: now.wall,
+                kept_since: now.steady,
+            });
+        }
+    }
+
+    fn follow_up(&mut self, series: u64, ended: RunId, now: Now) {
+        let oldest = self.series.remove(series, ended);
+        let state = oldest.map(|id| self.unfinished[&id].run.state);
+        match (finish::follow_up(state), oldest) {
+            (FollowUp::Unblock, Some(oldest)) => self.requeue(oldest, now),
+            (FollowUp::Rearm, _) => self.rearm(KeyData::from_ffi(series).into(), now),
+            _ => {}
+        }
+    }
+
+    fn rearm(&mut self, id: TriggerId, now: Now) {
+        if !self.jobs.triggers.contains_key(id) {
+            return;
+        }
+        let group = self.jobs.timetable.of(id);
+        if group.state == TriggerState::AwaitingRun {
+            match group.timing.tick_after_run(now.on(Line::of(&group.timing))) {
+                Some(next) => {
+                    let queued = TriggerState::Queued(Cursor { anchor: next, next });
+                    self.jobs.timetable.move_trigger(id, queued);
                 }
+                None => self.jobs.remove_trigger(id),
             }
         }
-        successor.map(Dispatch::after_wait)
-    }
-
-    fn take_successor(&mut self, id: RunId) -> Option<Arc<Run>> {
-        if self.behind.is_empty() {
-            return None;
-        }
-        let mut line = self.behind.remove(&id)?;
-        let first = line.pop_front()?;
-        if !line.is_empty() {
-            self.behind.insert(first.ticket.id, line);
-        }
-        Some(first)
-    }
-
-    /// Ends a delayed run, and those behind it, without starting them.
-    pub(super) fn cancel(&mut self, slots: &mut Slots, run: Arc<Run>, now: Now) {
-        let mut next = Some(run);
-        while let Some(run) = next {
-            next = self
-                .settle(slots, &run, None, || now)
-                .map(|dispatch| dispatch.run);
-        }
-    }
-
-    fn note_loss(&mut self, ticket: &Ticket) {
-        if self.is_closing {
-            *self.discarded.entry(ticket.job.key.clone()).or_default() += 1;
-        }
-    }
-
-    pub(super) fn take_id(&mut self) -> RunId {
-        self.last_number += 1;
-        RunId::in_memory(self.last_number)
     }
 }

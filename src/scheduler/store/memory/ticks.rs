@@ -1,211 +1,134 @@
-//! Turning the triggers that are due into runs.
-
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Duration;
+//! Firing the triggers that are due, and making scheduled runs ready.
 
 use jiff::Timestamp;
+use slotmap::Key;
 
-use super::runs::{Runs, stub};
-use super::slots::Slots;
+use super::state::MemoryState;
 use super::time::{Line, Now};
-use super::timetable::{CohortId, Standing, TriggerId};
-use super::waiting::JobId;
-use crate::clock::wall::later;
-use crate::scheduler::job::policy::Misfire;
-use crate::scheduler::run::live::{Flag, Run, StopReason, Ticket};
-use crate::scheduler::run::record::Outcome;
-use crate::scheduler::runner::batch::BATCH;
-use crate::scheduler::runner::ledger::Dispatch;
-use crate::scheduler::trigger::firing::{self, Backlog, Due, Placement, Then};
-use crate::scheduler::trigger::timing::{Cursor, Timing};
+use super::timetable::{GroupId, MAX_GROUP, TriggerId, TriggerState};
+use crate::scheduler::model::{Cancellation, Cursor, Misfire, Timing};
+use crate::scheduler::rules::command::Command;
+use crate::scheduler::rules::fire::{self, DueTrigger, Fired};
+use crate::scheduler::rules::ticks::{self, Then, Ticks};
 
-/// A due cohort's ticks, under the misfire policy of the member last looked at.
-struct Firing {
-    timing: Arc<Timing>,
-    cursor: Cursor,
-    misfire: Misfire,
-    due: Due,
-}
+/// What the ticks of a group's member depend on, besides what the group shares.
+type Policy = (Misfire, Option<Timestamp>);
 
-impl Runs {
-    /// Lets go of runs whose delay is over and fires triggers that are due, until the outbox has
-    /// about a batch. Says whether it left some.
-    pub(super) fn fire_due(&mut self, slots: &mut Slots, now: Now) -> bool {
+impl MemoryState {
+    /// Does a batch of what is due, and says whether it left some.
+    pub(super) fn fire_due(&mut self, now: Now) -> bool {
         // Work is counted, not runs, so that skipped and paused ticks do not hold the lock either.
         let mut work = 0;
-        while work < BATCH
-            && let Some(run) = self.delayed.pop_due(now.steady)
-        {
-            self.outbox.push(Dispatch::after_wait(run));
-            work += 1;
+        for line in [Line::Wall, Line::Steady] {
+            while let Some(&(time, run)) = self.timers[line as usize].first()
+                && time <= now.on(line)
+            {
+                if work == MAX_GROUP {
+                    return true;
+                }
+                self.requeue(run, now);
+                work += 1;
+            }
         }
-        while let Some((cohort, cursor)) = slots.timetable.most_due(now) {
-            let members = slots.timetable.cohort(cohort).members.len();
-            work += members;
-            if work > BATCH {
+        while let Some((group, cursor)) = self.jobs.timetable.most_due(now) {
+            work += self.jobs.timetable.group(group).members.len();
+            if work > MAX_GROUP {
                 return true;
             }
-            self.outbox.reserve(members);
-            self.fire_cohort(slots, cohort, cursor, now);
+            self.fire_group(group, cursor, now);
         }
-        self.delayed
-            .first_due()
-            .is_some_and(|until| until <= now.steady)
+        false
     }
 
-    fn fire_cohort(&mut self, slots: &mut Slots, id: CohortId, cursor: Cursor, now: Now) {
-        let timing = slots.timetable.cohort(id).timing.clone();
+    fn fire_group(&mut self, id: GroupId, cursor: Cursor, now: Now) {
+        let group = self.jobs.timetable.group(id);
+        let (timing, members) = (group.timing.clone(), group.members.clone());
         let line = Line::of(&timing);
-        let misfire = Misfire::default();
-        let due = firing::due(&timing, cursor, misfire, now.on(line));
-        let usual = due.then;
-        let mut firing = Firing {
-            timing,
-            cursor,
-            misfire,
-            due,
+        let ticks_under = |policy @ (misfire, resumed_at): Policy| {
+            let mut ticks = ticks::due(&timing, cursor, misfire, resumed_at, now.on(line));
+            for tick in ticks.to_run.iter_mut().chain(&mut ticks.missed_since) {
+                *tick = now.to_wall(line, *tick);
+            }
+            (policy, ticks)
         };
-        let standing = |then| match then {
-            Then::TicksAt(next) => Some(Standing::Queued(Cursor { next, ..cursor })),
-            Then::WaitsForRun => Some(Standing::AwaitingRun),
+        let state_after = |then| match then {
+            Then::TicksAt(next) => Some(TriggerState::Queued(Cursor { next, ..cursor })),
+            Then::WaitsForRun => Some(TriggerState::AwaitingRun),
             Then::Ends => None,
         };
-        // Members leave only afterwards, so that the cohort stays as it is meanwhile.
-        let mut leaving = Vec::new();
-        for index in 0..slots.timetable.cohort(id).members.len() {
-            let trigger = slots.timetable.cohort(id).members[index];
-            if !slots.may_fire(slots.trigger(trigger)) {
-                leaving.push((trigger, Some(Standing::Parked(cursor))));
-                continue;
-            }
-            let then = self.fire_trigger(slots, trigger, &mut firing, now);
-            if then != usual || then == Then::Ends {
-                leaving.push((trigger, standing(then)));
-            }
+        let mut last = ticks_under(Policy::default());
+        let usual = state_after(last.1.then);
+        if let Some(state) = usual {
+            self.jobs.timetable.move_group(id, state);
         }
-        if let Some(standing) = standing(usual) {
-            slots.timetable.move_cohort(id, standing);
-        }
-        for (trigger, standing) in leaving {
-            match standing {
-                Some(standing) => slots.timetable.move_trigger(trigger, standing),
-                None => slots.remove_trigger(trigger),
+        let mut effects = Vec::new();
+        for member in members {
+            let trigger = &self.jobs.triggers[member];
+            let mut state = Some(TriggerState::Parked(cursor));
+            if self.jobs.may_fire(trigger) {
+                let misfire = self.jobs.by_id[trigger.job].definition.settings.misfire;
+                let resumed_at = trigger.resumed_at.get().filter(|&it| it >= cursor.next);
+                if last.0 != (misfire, resumed_at) {
+                    last = ticks_under((misfire, resumed_at));
+                }
+                state = state_after(self.fire_trigger(member, &timing, &last.1, &mut effects));
+                (effects.drain(..)).for_each(|fired| self.apply(member, fired, now));
+            }
+            match state {
+                None => self.jobs.remove_trigger(member),
+                Some(_) if state == usual => {}
+                Some(state) => self.jobs.timetable.move_trigger(member, state),
             }
         }
     }
 
     fn fire_trigger(
         &mut self,
-        slots: &mut Slots,
         id: TriggerId,
-        firing: &mut Firing,
-        now: Now,
+        timing: &Timing,
+        ticks: &Ticks,
+        effects: &mut Vec<Fired>,
     ) -> Then {
-        let line = Line::of(&firing.timing);
-        let trigger = slots.trigger(id);
-        let job = &slots.job(trigger.job).definition;
-        if let Some(since) = firing.due.missed_since {
-            if firing.misfire != job.settings.misfire {
-                firing.misfire = job.settings.misfire;
-                firing.due =
-                    firing::due(&firing.timing, firing.cursor, firing.misfire, now.on(line));
-            }
-            let (name, runs) = (trigger.settings.name.as_str(), firing.due.ticks.len());
-            self.reporter
-                .misfired(&job.key, name, now.to_wall(line, since), runs);
-        }
-        let backlog = Backlog {
-            overlap: job.settings.overlap,
-            unfinished: trigger.current.as_ref().map_or(0, |run| {
-                1 + self.behind.get(&run.ticket.id).map_or(0, VecDeque::len)
-            }),
-            remaining: trigger.remaining(),
+        let (trigger, series) = (&mut self.jobs.triggers[id], id.data().as_ffi());
+        let due = DueTrigger {
+            id: series,
+            timing,
+            settings: &trigger.settings,
+            overlap: self.jobs.by_id[trigger.job].definition.settings.overlap,
+            unfinished: self.series.count(series),
         };
-        firing
-            .due
-            .place(&firing.timing, backlog, |tick, placement| {
-                self.fire_tick(slots, id, now.to_wall(line, tick), placement, now);
-            })
+        let mut progress = trigger.progress();
+        let then = fire::fire(&due, &mut progress, ticks, |fired| effects.push(fired));
+        trigger.set_progress(progress);
+        then
     }
 
-    fn fire_tick(
-        &mut self,
-        slots: &mut Slots,
-        id: TriggerId,
-        tick: Timestamp,
-        placement: Placement,
-        now: Now,
-    ) {
-        let trigger = &mut slots.triggers[id as usize];
-        let job = &mut slots.jobs[trigger.job as usize];
-        let ahead = trigger.current.clone();
-        if placement == Placement::Skipped {
-            let is_first = ahead.is_some_and(|run| run.mark(Flag::Overran));
-            self.reporter.skipped(
-                &job.definition.key,
-                trigger.settings.name.as_str(),
-                tick,
-                is_first,
-            );
-            self.archive
-                .add_skip(job.history.get_or_insert_default(), now.wall);
-            return;
-        }
-        let run = Run::new(Ticket {
-            id: self.take_id(),
-            job: job.definition.clone(),
-            trigger: Some(trigger.settings.name.clone()),
-            data: trigger.settings.data.clone(),
-            scheduled_at: tick,
-            attempt: 1,
-            priority: trigger.settings.priority,
-            stub: stub(trigger.job, id),
-        });
-        job.unfinished += 1;
-        self.unfinished += 1;
-        trigger.fired = trigger.fired.saturating_add(1);
-        trigger.previous = tick.into();
-        match (placement, ahead) {
-            (Placement::Behind, Some(ahead)) => {
-                self.behind
-                    .entry(ahead.ticket.id)
-                    .or_default()
-                    .push_back(run);
-            }
-            (Placement::Instead, Some(ahead)) => self.supersede(slots, &ahead, run, now),
-            _ => {
-                if placement == Placement::First {
-                    trigger.current = Some(run.clone());
-                }
-                match trigger.settings.draw_jitter() {
-                    Duration::ZERO => self.outbox.push(Dispatch {
-                        run,
-                        handler: job.handler.clone(),
-                    }),
-                    jitter => {
-                        self.delayed
-                            .insert(trigger.job, run, Some(later(now.steady, jitter)))
-                    }
+    fn apply(&mut self, id: TriggerId, fired: Fired, now: Now) {
+        let trigger = &self.jobs.triggers[id];
+        let (job, name) = (
+            &mut self.jobs.by_id[trigger.job],
+            trigger.settings.name.as_str(),
+        );
+        match fired {
+            Fired::Run(run, effect) => self.add_tick(id, run, effect, now),
+            Fired::ReplaceEarlier => {
+                for run in self
+                    .series
+                    .runs(id.data().as_ffi())
+                    .into_iter()
+                    .rev()
+                    .skip(1)
+                {
+                    self.command(run, Command::Cancel(Cancellation::NextTick), None, now);
                 }
             }
-        }
-    }
-
-    fn supersede(&mut self, slots: &mut Slots, ahead: &Run, run: Arc<Run>, now: Now) {
-        let job = (run.ticket.stub >> 32) as JobId;
-        for dropped in self
-            .behind
-            .insert(ahead.ticket.id, [run].into())
-            .unwrap_or_default()
-        {
-            self.finish(slots, &dropped.ticket, || Outcome::Interrupted, || now);
-        }
-        ahead.mark(Flag::Replaced);
-        ahead.interrupt(StopReason::Interrupt);
-        if self.delayed.remove(job, ahead.ticket.id).is_some() {
-            let successor = self.settle(slots, ahead, None, || now);
-            self.outbox.extend(successor);
+            Fired::Skipped { tick, is_first } => {
+                (self.reporter).skipped(&job.definition.key, name, tick, is_first);
+                (self.archive).add_skip(job.history.get_or_insert_default(), now.wall);
+            }
+            Fired::Misfired { since, runs } => {
+                (self.reporter).misfired(&job.definition.key, name, since, runs);
+            }
         }
     }
 }

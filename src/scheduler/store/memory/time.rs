@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::clock::alarm;
-use crate::scheduler::trigger::timing::Timing;
+use crate::scheduler::model::Timing;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Line {

@@ -1,8 +1,8 @@
 //! When each trigger is due.
 //!
-//! Triggers of equal timing and priority that stand at the same tick form a cohort, which has one
-//! copy of the timing, one entry in the queue and one next-time computation. A cohort fires as a
-//! whole, so it is no bigger than a drainer's batch.
+//! Triggers of equal timing and priority that stand at the same tick form a group, which has one
+//! copy of the timing, one entry in the queue and one next-time computation. A group fires as a
+//! whole, so it is no bigger than a batch.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -12,17 +12,22 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use jiff::Timestamp;
 use slab::Slab;
+use slotmap::SecondaryMap;
 
 use super::time::{Line, Now};
-use crate::scheduler::runner::batch::BATCH;
-use crate::scheduler::trigger::timing::{Cursor, Timing};
+use crate::scheduler::model::{Cursor, Timing};
 use crate::throttle::priority::Priority;
 
-pub(super) type TriggerId = u32;
-pub(super) type CohortId = u32;
+slotmap::new_key_type! {
+    pub(super) struct TriggerId;
+}
+
+pub(super) const MAX_GROUP: usize = 128;
+
+pub(super) type GroupId = u32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Standing {
+pub(super) enum TriggerState {
     /// The host has not started, so its delays have nothing to count from.
     Unarmed,
     Queued(Cursor),
@@ -31,65 +36,63 @@ pub(super) enum Standing {
     AwaitingRun,
 }
 
-pub(super) struct Cohort {
+pub(super) struct TriggerGroup {
     pub(super) timing: Arc<Timing>,
-    pub(super) standing: Standing,
+    pub(super) state: TriggerState,
     pub(super) members: Vec<TriggerId>,
     priority: Priority,
     timing_hash: u64,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Place {
-    cohort: CohortId,
+    group: GroupId,
     index: u32,
 }
 
 #[derive(Default)]
 pub(super) struct Timetable {
-    cohorts: Slab<Cohort>,
-    /// Cohorts that have room, at most one of each kind.
-    open: HashTable<CohortId>,
+    groups: Slab<TriggerGroup>,
+    /// Groups that have room, at most one of each kind.
+    open: HashTable<GroupId>,
     hasher: RandomState,
-    /// By trigger id.
-    places: Vec<Place>,
-    /// The queued cohorts of each [`Line`].
-    queues: [BTreeSet<(Timestamp, Priority, CohortId)>; 2],
+    places: SecondaryMap<TriggerId, Place>,
+    /// The queued groups of each [`Line`].
+    queues: [BTreeSet<(Timestamp, Priority, GroupId)>; 2],
 }
 
-impl Cohort {
+impl TriggerGroup {
     fn hash(&self, hasher: &RandomState) -> u64 {
-        hasher.hash_one((self.timing_hash, self.priority, self.standing))
+        hasher.hash_one((self.timing_hash, self.priority, self.state))
     }
 
     fn is_like(&self, other: &Self) -> bool {
-        (self.standing, self.priority) == (other.standing, other.priority)
-            && self.timing == other.timing
+        (self.state, self.priority) == (other.state, other.priority) && self.timing == other.timing
     }
 }
 
 impl Timetable {
-    pub(super) fn cohort(&self, id: CohortId) -> &Cohort {
-        &self.cohorts[id as usize]
+    pub(super) fn group(&self, id: GroupId) -> &TriggerGroup {
+        &self.groups[id as usize]
     }
 
-    pub(super) fn of(&self, trigger: TriggerId) -> &Cohort {
-        self.cohort(self.places[trigger as usize].cohort)
+    pub(super) fn of(&self, trigger: TriggerId) -> &TriggerGroup {
+        self.group(self.places[trigger].group)
     }
 
     pub(super) fn first_due(&self, line: Line) -> Option<Timestamp> {
         Some(self.queues[line as usize].first()?.0)
     }
 
-    /// The cohort that has been due the longest, or the most urgent of several.
-    pub(super) fn most_due(&self, now: Now) -> Option<(CohortId, Cursor)> {
+    /// The group that has been due the longest, or the most urgent of several.
+    pub(super) fn most_due(&self, now: Now) -> Option<(GroupId, Cursor)> {
         let firsts = [Line::Wall, Line::Steady].into_iter().filter_map(|line| {
             let &(time, priority, id) = self.queues[line as usize].first()?;
             (time <= now.on(line)).then(|| (now.on(line).duration_until(time), priority, id))
         });
         let (.., id) = firsts.min()?;
-        match self.cohort(id).standing {
-            Standing::Queued(cursor) => Some((id, cursor)),
+        match self.group(id).state {
+            TriggerState::Queued(cursor) => Some((id, cursor)),
             _ => None,
         }
     }
@@ -99,107 +102,100 @@ impl Timetable {
         trigger: TriggerId,
         timing: Arc<Timing>,
         priority: Priority,
-        standing: Standing,
+        state: TriggerState,
     ) {
         let timing_hash = self.hasher.hash_one(&timing);
-        let new = Cohort {
+        let new = TriggerGroup {
             timing,
-            standing,
+            state,
             members: Vec::new(),
             priority,
             timing_hash,
         };
-        let cohort = self.find_open(&new).unwrap_or_else(|| {
-            let id = self.cohorts.insert(new) as CohortId;
+        let group = self.find_open(&new).unwrap_or_else(|| {
+            let id = self.groups.insert(new) as GroupId;
             self.list(id);
             id
         });
-        let members = &mut self.cohorts[cohort as usize].members;
+        let members = &mut self.groups[group as usize].members;
         let index = members.len() as u32;
         members.push(trigger);
-        if members.len() == BATCH {
-            self.close(cohort);
+        if members.len() == MAX_GROUP {
+            self.close(group);
         }
-        if self.places.len() <= trigger as usize {
-            self.places.resize(trigger as usize + 1, Place::default());
-        }
-        self.places[trigger as usize] = Place { cohort, index };
+        self.places.insert(trigger, Place { group, index });
     }
 
     pub(super) fn remove(&mut self, trigger: TriggerId) -> Arc<Timing> {
-        let place = self.places[trigger as usize];
-        let cohort = &mut self.cohorts[place.cohort as usize];
-        cohort.members.swap_remove(place.index as usize);
-        if let Some(&moved) = cohort.members.get(place.index as usize) {
-            self.places[moved as usize] = place;
+        let place = self.places[trigger];
+        let group = &mut self.groups[place.group as usize];
+        group.members.swap_remove(place.index as usize);
+        if let Some(&moved) = group.members.get(place.index as usize) {
+            self.places[moved] = place;
         }
-        if !cohort.members.is_empty() {
-            return cohort.timing.clone();
+        if !group.members.is_empty() {
+            return group.timing.clone();
         }
-        self.unlist(place.cohort);
-        self.cohorts.remove(place.cohort as usize).timing
+        self.unlist(place.group);
+        self.groups.remove(place.group as usize).timing
     }
 
-    /// Moves one trigger out of its cohort.
-    pub(super) fn move_trigger(&mut self, trigger: TriggerId, standing: Standing) {
+    /// Moves one trigger out of its group.
+    pub(super) fn move_trigger(&mut self, trigger: TriggerId, state: TriggerState) {
         let priority = self.of(trigger).priority;
         let timing = self.remove(trigger);
-        self.insert(trigger, timing, priority, standing);
+        self.insert(trigger, timing, priority, state);
     }
 
     pub(super) fn set_priority(&mut self, trigger: TriggerId, priority: Priority) {
-        let standing = self.of(trigger).standing;
+        let state = self.of(trigger).state;
         let timing = self.remove(trigger);
-        self.insert(trigger, timing, priority, standing);
+        self.insert(trigger, timing, priority, state);
     }
 
-    pub(super) fn move_cohort(&mut self, id: CohortId, standing: Standing) {
+    pub(super) fn move_group(&mut self, id: GroupId, state: TriggerState) {
         self.unlist(id);
-        self.cohorts[id as usize].standing = standing;
+        self.groups[id as usize].state = state;
         self.list(id);
     }
 
-    pub(super) fn standings(&self) -> impl Iterator<Item = (CohortId, Standing)> {
-        self.cohorts
+    pub(super) fn states(&self) -> impl Iterator<Item = (GroupId, TriggerState)> {
+        self.groups
             .iter()
-            .map(|(id, cohort)| (id as CohortId, cohort.standing))
+            .map(|(id, group)| (id as GroupId, group.state))
     }
 
-    fn find_open(&self, like: &Cohort) -> Option<CohortId> {
+    fn find_open(&self, like: &TriggerGroup) -> Option<GroupId> {
         self.open
-            .find(like.hash(&self.hasher), |&id| self.cohort(id).is_like(like))
+            .find(like.hash(&self.hasher), |&id| self.group(id).is_like(like))
             .copied()
     }
 
-    fn list(&mut self, id: CohortId) {
-        let cohort = &self.cohorts[id as usize];
-        if cohort.members.len() < BATCH && self.find_open(cohort).is_none() {
-            let hash_of = |&id: &CohortId| self.cohorts[id as usize].hash(&self.hasher);
+    fn list(&mut self, id: GroupId) {
+        let group = &self.groups[id as usize];
+        if group.members.len() < MAX_GROUP && self.find_open(group).is_none() {
+            let hash_of = |&id: &GroupId| self.groups[id as usize].hash(&self.hasher);
             self.open.insert_unique(hash_of(&id), id, hash_of);
         }
-        if let Standing::Queued(cursor) = cohort.standing {
-            self.queues[Line::of(&cohort.timing) as usize].insert((
-                cursor.next,
-                cohort.priority,
-                id,
-            ));
+        if let TriggerState::Queued(cursor) = group.state {
+            self.queues[Line::of(&group.timing) as usize].insert((cursor.next, group.priority, id));
         }
     }
 
-    fn unlist(&mut self, id: CohortId) {
+    fn unlist(&mut self, id: GroupId) {
         self.close(id);
-        let cohort = &self.cohorts[id as usize];
-        if let Standing::Queued(cursor) = cohort.standing {
-            self.queues[Line::of(&cohort.timing) as usize].remove(&(
+        let group = &self.groups[id as usize];
+        if let TriggerState::Queued(cursor) = group.state {
+            self.queues[Line::of(&group.timing) as usize].remove(&(
                 cursor.next,
-                cohort.priority,
+                group.priority,
                 id,
             ));
         }
     }
 
-    fn close(&mut self, id: CohortId) {
-        let hash = self.cohort(id).hash(&self.hasher);
+    fn close(&mut self, id: GroupId) {
+        let hash = self.group(id).hash(&self.hasher);
         if let Ok(entry) = self.open.find_entry(hash, |&other| other == id) {
             entry.remove();
         }

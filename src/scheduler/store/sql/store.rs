@@ -9,28 +9,28 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::calls::{declarations, gates, listing, overview, registry, runs};
+use super::calls::{
+    commands, declarations, enqueue, gates, job_listing, overview, registry, run_listing,
+};
+use super::db::database::Database;
 use super::db::link::{Link, Source, failure};
+use super::local::shared::Shared;
+use super::local::signals::Want;
 use super::node::heartbeat::Heartbeat;
-use super::node::signals::Want;
 use super::node::worker::Worker;
-use super::shared::Shared;
-use crate::host::context::HostContext;
+use super::tables::outcome;
 use crate::host::health::Health;
 use crate::host::health_check::CheckOutcome;
-use crate::scheduler::error::Result;
-use crate::scheduler::info::{JobInfo, Overview, TriggerInfo};
-use crate::scheduler::job::key::JobKey;
-use crate::scheduler::job::spec::JobSpec;
-use crate::scheduler::query::{Query, Scope};
-use crate::scheduler::run::id::RunId;
-use crate::scheduler::run::record::{FailedRun, RunRecord, RunningRun};
-use crate::scheduler::run::request::{RunHandle, RunRequest};
-use crate::scheduler::runner::pool::Runner;
-use crate::scheduler::store::backend::{Backend, Put, Stage, Target};
-use crate::scheduler::store::gate::{Passage, Rule};
-use crate::scheduler::store::settings::{Opener, Settings};
-use crate::scheduler::trigger::builder::Trigger;
+use crate::scheduler::executor::attempt::Attempt;
+use crate::scheduler::executor::gate::{Passage, Rule};
+use crate::scheduler::model::{
+    JobInfo, JobKey, Outcome, Overview, Query, Result, Retention, RunId, RunInfo, RunRecord,
+    RunRequest, RunState, SchedulerError, Scope, Trigger, TriggerInfo,
+};
+use crate::scheduler::rules::command::Command;
+use crate::scheduler::rules::declare::Put;
+use crate::scheduler::store::backend::{Backend, Detail, NewJob, Receipt, Stage, Verdict};
+use crate::scheduler::store::settings::{Opener, Settings, Surroundings};
 
 /// How long shutdown waits for a database that does not answer.
 const CLOSE_WAIT: Duration = Duration::from_secs(5);
@@ -47,18 +47,18 @@ struct Tasks {
     closing: CancellationToken,
 }
 
+#[async_trait]
 impl<S: Source + 'static> Opener for S {
-    fn open(
-        self: Arc<Self>,
-        settings: Settings,
-        runner: &Arc<Runner>,
-        context: &HostContext,
-    ) -> Arc<dyn Backend> {
+    fn open(self: Arc<Self>, settings: Settings, around: Surroundings) -> Arc<dyn Backend> {
         Arc::new(SqlStore {
-            shared: Arc::new(Shared::new(self, settings, runner)),
-            health: context.health(),
+            shared: Arc::new(Shared::new(self, settings, around.executor, around.mirror)),
+            health: around.health,
             tasks: Mutex::default(),
         })
+    }
+
+    async fn migrate(self: Arc<Self>, settings: Settings) -> Result {
+        Database::new(self, settings).open().await.map(drop)
     }
 }
 
@@ -67,6 +67,18 @@ impl SqlStore {
     async fn current(&self) -> Result<&Shared> {
         declarations::flush(&self.shared, &self.shared.pool).await?;
         Ok(&self.shared)
+    }
+
+    /// Makes a change in a task of its own. What this process must do after the commit is then done
+    /// even if the caller has gone.
+    async fn whole<F>(&self, change: impl FnOnce(Arc<Shared>) -> F) -> Result
+    where
+        F: Future<Output = Result> + Send + 'static,
+    {
+        self.current().await?;
+        tokio::spawn(change(self.shared.clone()))
+            .await
+            .map_err(failure)?
     }
 
     fn report_health(&self) {
@@ -86,11 +98,12 @@ impl SqlStore {
 #[async_trait]
 impl Backend for SqlStore {
     async fn start(&self) -> Result {
-        let (shared, runtime) = (&self.shared, self.shared.runner.runtime());
+        let (shared, runtime) = (&self.shared, self.shared.executor.runtime());
         let heartbeat = Heartbeat::join(shared).await?;
         let heartbeat = AbortOnDropHandle::new(runtime.spawn(heartbeat.run()));
         self.current().await?;
         while declarations::review(shared, &shared.pool).await? {}
+        registry::mirror_pauses(shared, &shared.pool).await?;
         let closing = CancellationToken::new();
         let worker = runtime.spawn(Worker::new(shared).run(closing.clone()));
         *self.tasks.lock() = Some(Tasks {
@@ -106,7 +119,7 @@ impl Backend for SqlStore {
         self.shared.catalog.advance(stage);
         self.shared.signals.raise(Want::Anything);
         if stage == Stage::Stopping {
-            self.shared.holdings.return_prefetched();
+            self.shared.claimed.give_back(|_, _| true);
         }
     }
 
@@ -116,7 +129,7 @@ impl Backend for SqlStore {
         };
         drop(tasks.heartbeat);
         tasks.closing.cancel();
-        let left = self.shared.runner.lifetime.stop_deadline() - Instant::now();
+        let left = self.shared.executor.lifetime.stop_deadline() - Instant::now();
         let wait = left.clamp(Duration::from_secs(1), CLOSE_WAIT);
         let closed = match tokio::time::timeout(wait, tasks.worker).await {
             Ok(joined) => joined.unwrap_or_else(|error| Err(failure(error))),
@@ -138,36 +151,55 @@ impl Backend for SqlStore {
         self.tasks.lock().take();
         self.shared.lease.give_up();
         self.shared.catalog.clear();
-        self.shared.holdings.clear();
+        self.shared.claimed.give_back(|_, _| true);
         self.shared.pool.forget();
     }
 
-    async fn put_job(&self, job: JobSpec, put: Put) -> Result {
-        registry::put_job(&self.shared, job, put).await
+    fn attempts(&self) -> Vec<Arc<Attempt>> {
+        self.shared.claimed.attempts()
+    }
+
+    fn set_retention(&self, retention: Retention) {
+        *self.shared.retention.lock() = retention;
+    }
+
+    async fn put_job(&self, job: NewJob, put: Put) -> Result {
+        let Some(draft) = registry::defer_job(&self.shared, job, put)? else {
+            return Ok(());
+        };
+        (self.whole(|shared| async move { registry::put_job(&shared, draft, put).await })).await
     }
 
     async fn remove_job(&self, job: &JobKey) -> Result {
-        registry::remove_job(self.current().await?, job).await
+        let job = job.clone();
+        (self.whole(|shared| async move { registry::remove_job(&shared, &job).await })).await
     }
 
     fn withdraw(&self, job: &JobKey) {
         self.shared.catalog.withdraw(job);
+        self.shared.claimed.give_back(|_, it| it.key == *job);
     }
 
     async fn put_trigger(&self, job: &JobKey, trigger: Trigger, put: Put) -> Result {
-        registry::put_trigger(self.current().await?, job, trigger, put).await
+        let job = job.clone();
+        self.whole(|shared| async move { registry::put_trigger(&shared, &job, trigger, put).await })
+            .await
     }
 
     async fn remove_trigger(&self, job: &JobKey, name: &str) -> Result {
-        registry::remove_trigger(self.current().await?, job, name).await
+        let (job, name) = (job.clone(), name.to_owned());
+        self.whole(|shared| async move { registry::remove_trigger(&shared, &job, &name).await })
+            .await
     }
 
     async fn set_paused(&self, scope: &Scope, paused: bool) -> Result {
-        registry::set_paused(self.current().await?, scope, paused).await
+        let scope = scope.clone();
+        self.whole(|shared| async move { registry::set_paused(&shared, &scope, paused).await })
+            .await
     }
 
-    async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<RunHandle>> {
-        runs::enqueue(self.current().await?, &requests).await
+    async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<Receipt>> {
+        enqueue::enqueue(self.current().await?, &requests).await
     }
 
     async fn enqueue_in(&self, link: &mut dyn Link, requests: &[RunRequest]) -> Result<Vec<RunId>> {
@@ -175,51 +207,60 @@ impl Backend for SqlStore {
         if (requests.iter()).any(|request| self.shared.catalog.is_unwritten(&request.job)) {
             self.current().await?;
         }
-        runs::enqueue_in(&self.shared, link, requests).await
+        enqueue::enqueue_in(&self.shared, link, requests).await
     }
 
     async fn try_gate(&self, gate: &str, rule: Rule, retry_in: Duration) -> Result<Passage> {
         gates::try_gate(&self.shared, gate, rule, retry_in).await
     }
 
-    async fn interrupt(&self, target: Target) -> Result<usize> {
-        runs::interrupt(self.current().await?, target).await
+    async fn command(
+        &self,
+        runs: &[RunId],
+        command: Command,
+        only: Option<RunState>,
+    ) -> Result<Vec<Verdict>> {
+        commands::command(self.current().await?, runs, command, only).await
     }
 
-    async fn retry(&self, run: RunId) -> Result<RunHandle> {
-        runs::retry(self.current().await?, run).await
+    async fn outcome(&self, run: RunId) -> Result<Outcome> {
+        self.shared.database.open().await?;
+        let outcome = self.shared.outcomes.wait(run.number() as i64).await;
+        outcome.ok_or(SchedulerError::UnknownRun(run))
     }
 
-    async fn discard(&self, run: RunId) -> Result {
-        runs::discard(self.current().await?, run).await
+    async fn peek_outcome(&self, run: RunId) -> Option<Outcome> {
+        let mut tx = self.shared.pool.work().await.ok()?;
+        let mut found = outcome::find(&mut *tx, &[run.number() as i64]).await.ok()?;
+        found.pop()?.1
     }
 
     async fn jobs(&self, query: &Query) -> Result<Vec<JobInfo>> {
-        listing::jobs(self.current().await?, query).await
+        job_listing::jobs(self.current().await?, query).await
     }
 
     async fn job(&self, job: &JobKey) -> Result<Option<JobInfo>> {
-        listing::job(self.current().await?, job).await
+        job_listing::job(self.current().await?, job).await
     }
 
     async fn triggers(&self, job: &JobKey, query: &Query) -> Result<Vec<TriggerInfo>> {
-        listing::triggers(self.current().await?, job, query).await
+        job_listing::triggers(self.current().await?, job, query).await
     }
 
     async fn trigger(&self, job: &JobKey, name: &str) -> Result<Option<TriggerInfo>> {
-        listing::trigger(self.current().await?, job, name).await
+        job_listing::trigger(self.current().await?, job, name).await
     }
 
     async fn history(&self, job: &JobKey) -> Result<Vec<RunRecord>> {
-        listing::history(self.current().await?, job).await
+        job_listing::history(self.current().await?, job).await
     }
 
-    async fn failed_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<FailedRun>> {
-        listing::failed_runs(self.current().await?, query, before).await
+    async fn find_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<RunId>> {
+        run_listing::find(self.current().await?, query, before).await
     }
 
-    async fn running_elsewhere(&self) -> Result<Vec<RunningRun>> {
-        overview::running_elsewhere(&self.shared).await
+    async fn runs(&self, runs: &[RunId], detail: Detail) -> Result<Vec<RunInfo>> {
+        run_listing::describe(self.current().await?, runs, detail).await
     }
 
     async fn overview(&self) -> Result<Overview> {

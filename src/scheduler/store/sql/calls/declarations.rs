@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use super::jobs::{self, Intent};
 use super::triggers::{announce, arm_again};
-use crate::scheduler::error::Result;
-use crate::scheduler::job::key::JobKey;
+use crate::scheduler::model::JobKey;
+use crate::scheduler::model::Result;
 use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::db::statement::{insert, sql};
-use crate::scheduler::store::sql::node::catalog::Draft;
-use crate::scheduler::store::sql::shared::Shared;
+use crate::scheduler::store::sql::local::catalog::Draft;
+use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::encode;
-use crate::scheduler::store::sql::tables::versions::NOTE_DEPARTURE;
+
+/// Has every node review its declarations, since one that was in force may have lost its last node.
+pub(crate) const NOTE_DEPARTURE: &str =
+    "UPDATE hostling_meta SET value = value + 1 WHERE name = 'departures'";
 
 const BATCH: usize = 1000;
 
@@ -89,5 +92,5 @@ pub(super) async fn list(tx: &mut Tx, node: Option<i64>, drafts: &[Arc<Draft>]) 
             "ON CONFLICT (node_id, job_key) DO UPDATE SET digests = excluded.digests
             WHERE hostling_declaration.digests <> excluded.digests",
         );
-    tx.insert(rows).await.map(drop)
+    tx.send(rows).await
 }

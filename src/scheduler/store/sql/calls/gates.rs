@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use crate::clock::wall::later;
-use crate::scheduler::error::Result;
-use crate::scheduler::store::gate::{Hold, Passage, Rule};
+use crate::scheduler::executor::gate::{Hold, Passage, Rule};
+use crate::scheduler::model::Result;
 use crate::scheduler::store::sql::db::link::failure;
 use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::db::statement::sql;
-use crate::scheduler::store::sql::node::releases::Place;
-use crate::scheduler::store::sql::shared::Shared;
+use crate::scheduler::store::sql::local::releases::Place;
+use crate::scheduler::store::sql::local::shared::Shared;
 
 /// How late a node may be for the turn that is kept for it.
 const LEEWAY: Duration = Duration::from_millis(100);
@@ -28,12 +30,12 @@ pub(crate) async fn try_gate(
     let lock = sql("INSERT INTO hostling_gate (name) VALUES ($1)
         ON CONFLICT (name) DO UPDATE SET token = hostling_gate.token
         RETURNING token, full_at, next_node, kept_until");
-    let state = tx.row(lock.bind(gate)).await?;
-    let mut state = state.ok_or_else(|| failure("the gate could not be locked"))?;
-    let (token, full_at): (i64, u64) = (state.int() + 1, state.count());
-    let (next_node, kept_until) = (state.maybe_int(), state.time());
+    let state: Option<(i64, u64, Option<i64>, Option<Timestamp>)> = tx.one(lock.bind(gate)).await?;
+    let (token, full_at, next_node, kept_until) =
+        state.ok_or_else(|| failure("the gate could not be locked"))?;
+    let token = token + 1;
     tx.read_clock().await?;
-    if next_node.is_some_and(|node| node != me.node) && tx.now < kept_until {
+    if next_node.is_some_and(|node| node != me.node) && Some(tx.now) < kept_until {
         return Ok(Passage::Wait(retry_in));
     }
 
@@ -94,7 +96,7 @@ async fn has_room(tx: &mut Tx, gate: &str, rule: Rule) -> Result<bool> {
     };
     let count = sql("SELECT count(*) FROM hostling_hold
         WHERE gate = $1 AND node_id IN (SELECT id FROM hostling_node)");
-    Ok(tx.ints(count.bind(gate)).await?.pop() < Some(limit.into()))
+    Ok(tx.one(count.bind(gate)).await? < Some(limit))
 }
 
 /// Deletes the holds that this node has given up.

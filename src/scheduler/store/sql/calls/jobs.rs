@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::live_nodes;
 use super::triggers::{self, Change};
-use crate::scheduler::error::Result;
-use crate::scheduler::job::key::JobKey;
+use crate::scheduler::model::{JobKey, Result};
+use crate::scheduler::rules::declare::Origin;
+use crate::scheduler::rules::versions::{Digests, JOB, Versions};
 use crate::scheduler::store::sql::db::database::Hint;
-use crate::scheduler::store::sql::db::link::{Counter, Link};
+use crate::scheduler::store::sql::db::link::Counter;
 use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::{Row, insert, sql};
-use crate::scheduler::store::sql::node::catalog::{Armed, Draft};
+use crate::scheduler::store::sql::db::row::{FromRow, Row};
+use crate::scheduler::store::sql::db::statement::{insert, sql};
+use crate::scheduler::store::sql::local::catalog::{Armed, Draft};
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
-use crate::scheduler::store::sql::tables::versions::{Digests, JOB, Versions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Intent {
@@ -37,6 +39,16 @@ struct Stored {
     id: i64,
     names_handler: bool,
     versions: Versions,
+}
+
+impl FromRow for Stored {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            id: row.get()?,
+            names_handler: row.get::<Option<String>>()?.is_some(),
+            versions: decode(&row.get::<String>()?).unwrap_or_default(),
+        })
+    }
 }
 
 /// The parts of a declaration. A job that names a handler has none.
@@ -70,7 +82,8 @@ pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) ->
 
     let for_update = tx.dialect().for_update;
     let mut locked = read(tx, others.iter().copied(), for_update).await?;
-    let live = live_declarations(&mut **tx, others.iter().map(|it| it.key.as_str())).await?;
+    let keys = others.iter().map(|it| it.key.as_str()).collect();
+    let live = live_nodes::declarations(&mut **tx, keys).await?;
     let (mut updates, mut changes) = (Vec::new(), Vec::new());
     for draft in others {
         let is_taken = |job: &Stored| {
@@ -114,6 +127,7 @@ fn changes_of(job_id: i64, draft: &Draft) -> impl Iterator<Item = Change<'_>> {
         job_id,
         job: &draft.key,
         draft: trigger,
+        origin: Origin::Job,
         is_declared: draft.code.is_some(),
     })
 }
@@ -131,17 +145,7 @@ async fn read(
         "SELECT key, id, handler, versions FROM hostling_job WHERE key IN $1
         ORDER BY id + 0 {locking}"
     ));
-    let by_key = |row: &mut Row| {
-        let key = row.text().into();
-        let job = Stored {
-            id: row.int(),
-            names_handler: row.maybe_text().is_some(),
-            versions: decode(&row.text()).unwrap_or_default(),
-        };
-        (key, job)
-    };
-    tx.read(select.list(drafts.map(|it| it.key.as_str())), by_key)
-        .await
+    tx.map(select.list(drafts.map(|it| it.key.as_str()))).await
 }
 
 /// Gives the ids of those that no other process has created first.
@@ -158,8 +162,7 @@ async fn create(
     };
     let jobs = Vec::from_iter(ids.into_iter().zip(drafts).map(new));
     let clauses = "ON CONFLICT (key) DO NOTHING RETURNING key, id";
-    let mut created = put_rows(tx, &jobs, clauses).await?;
-    Ok((created.iter_mut().map(|row| (row.text().into(), row.int()))).collect())
+    Ok(put_rows(tx, &jobs, clauses).await?.into_iter().collect())
 }
 
 /// Writes each job's versions, and if the flag says so, its settings.
@@ -181,7 +184,7 @@ async fn put_rows(
     tx: &mut Tx,
     jobs: &[(i64, Arc<Draft>, String)],
     clauses: &'static str,
-) -> Result<Vec<Row>> {
+) -> Result<Vec<(JobKey, i64)>> {
     let rows = insert("hostling_job", jobs)
         .column("id", |job| job.0)
         .column("key", |job| job.1.key.as_str())
@@ -189,24 +192,5 @@ async fn put_rows(
         .column("handler", |job| job.1.handler_name.as_deref())
         .column("settings", |job| job.1.settings.as_str())
         .column("versions", |job| job.2.as_str());
-    tx.insert(rows.ending(clauses)).await
-}
-
-/// What the live nodes declare of these jobs.
-pub(super) async fn live_declarations(
-    link: &mut dyn Link,
-    jobs: impl ExactSizeIterator<Item = &str>,
-) -> Result<HashMap<String, Vec<Digests>>> {
-    let mut declarations = HashMap::<_, Vec<_>>::default();
-    if jobs.len() > 0 {
-        let now = link.now().await?;
-        let nodes = sql("SELECT id FROM hostling_node WHERE expires_at >= $1");
-        let nodes = link.ints(nodes.bind(now)).await?;
-        let select = sql("SELECT job_key, digests FROM hostling_declaration
-            WHERE node_id IN $1 AND job_key IN $2");
-        for mut row in link.rows(select.list(nodes).list(jobs)).await? {
-            (declarations.entry(row.text()).or_default()).extend(decode(&row.text()));
-        }
-    }
-    Ok(declarations)
+    tx.send_returning(rows.ending(clauses)).await
 }

@@ -1,11 +1,13 @@
 //! The scheduler's API, on the database.
 
+pub(super) mod commands;
 pub(super) mod declarations;
+pub(super) mod enqueue;
 pub(super) mod gates;
-pub(super) mod jobs;
-pub(super) mod listing;
-pub(super) mod outcomes;
+pub(super) mod job_listing;
+mod jobs;
+pub(super) mod live_nodes;
 pub(super) mod overview;
 pub(super) mod registry;
-pub(super) mod runs;
-pub(super) mod triggers;
+pub(super) mod run_listing;
+mod triggers;

@@ -1,37 +1,41 @@
 //! The store as a whole.
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::listing::read_counts;
-use crate::scheduler::error::Result;
-use crate::scheduler::info::{ACTIVITY_MINUTES, Minute, NodeInfo, Overview};
-use crate::scheduler::run::id::RunId;
-use crate::scheduler::run::record::RunningRun;
+use super::live_nodes::LiveCode;
+use crate::scheduler::model::{ACTIVITY_MINUTES, Counts, Minute, NodeInfo, Overview, Result};
 use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::{Row, sql};
-use crate::scheduler::store::sql::shared::Shared;
-use crate::scheduler::store::sql::tables::lane;
+use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, Status, UNCLAIMED};
+use crate::scheduler::store::sql::tables::{job, pause};
 
 pub(crate) async fn overview(shared: &Shared) -> Result<Overview> {
     let mut tx = shared.pool.report().await?;
-    let claimed = sql("SELECT lane, count(*) FROM hostling_run WHERE lane > $1 GROUP BY lane");
-    let by_node = |row: &mut Row| (lane::owner(row.int()), row.count());
-    let claimed: HashMap<i64, u64> = tx.read(claimed.bind(lane::CLAIMED), by_node).await?;
-    let unbegun = shared.holdings.unbegun().values().sum::<usize>() as u64;
-    let running = claimed.values().sum::<u64>().saturating_sub(unbegun);
+    let claimed: Vec<RunRow> = tx.all(run::select(CLAIMED)).await?;
+    let starts = shared.claimed.starts();
+    let running = claimed.iter().filter_map(|row| starts.of(row)).count() as u64;
 
-    let groups = sql("SELECT job_group FROM hostling_pause ORDER BY job_group");
-    let mut paused_groups: Vec<_> = tx.read(groups, Row::text).await?;
-    let paused = paused_groups.extract_if(.., |it| it.is_empty()).count() > 0;
+    let by_job = sql(format!(
+        "SELECT job_id, count(*) FROM hostling_run WHERE {UNCLAIMED} GROUP BY state, job_id"
+    ));
+    let by_job: Vec<(i64, u64)> = tx.all(by_job).await?;
+    let jobs = job::load(&mut *tx, Vec::from_iter(by_job.iter().map(|&(job, _)| job))).await?;
+    let mut orphans = Vec::from_iter(jobs.into_values());
+    let live = LiveCode::find(shared, &mut tx, &orphans).await?;
+    orphans.retain(|job| !live.runs(job));
+    orphans.sort_by_key(|job| job.id);
+    let is_orphan = |id: &i64| orphans.binary_search_by_key(id, |job| job.id).is_ok();
+    let orphaned = by_job.iter().filter(|(job, _)| is_orphan(job));
+
+    let (paused, paused_groups) = pause::groups(&mut *tx).await?;
     let overview = Overview {
         jobs: count(&mut tx, "hostling_job").await?,
         triggers: count(&mut tx, "hostling_trigger").await?,
         running,
-        waiting: count(&mut tx, "hostling_run")
-            .await?
-            .saturating_sub(running),
-        failed_runs: count(&mut tx, "hostling_failed").await?,
+        waiting: by_job.iter().map(|(_, runs)| runs).sum::<u64>() + claimed.len() as u64 - running,
+        orphaned_runs: orphaned.map(|(_, runs)| runs).sum(),
+        failed_runs: count(&mut tx, &format!("hostling_run WHERE {}", Status::Failed)).await?,
         paused,
         paused_groups,
         activity: activity(&mut tx).await?,
@@ -41,59 +45,33 @@ pub(crate) async fn overview(shared: &Shared) -> Result<Overview> {
     Ok(overview)
 }
 
-pub(crate) async fn running_elsewhere(shared: &Shared) -> Result<Vec<RunningRun>> {
-    let select = sql(
-        "SELECT run.id, job.key, trigger_name, attempt, claimed_at, node.name
-        FROM hostling_node AS node CROSS JOIN hostling_run AS run CROSS JOIN hostling_job AS job
-        WHERE node.id <> $2 AND run.lane > $1 AND run.lane = $1 + node.id AND job.id = run.job_id",
-    );
-    let select = (select.bind(lane::CLAIMED)).bind(shared.lease.node().unwrap_or_default());
-    let read = |row: &mut Row| RunningRun {
-        id: RunId::stored(row.count()),
-        job: row.text().into(),
-        trigger: row.maybe_text(),
-        attempt: row.count(),
-        started_at: row.time(),
-        node: row.maybe_text(),
-    };
-    let mut tx = shared.pool.report().await?;
-    let runs = tx.read(select, read).await?;
-    tx.commit().await?;
-    Ok(runs)
-}
-
-async fn count(tx: &mut Tx, table: &str) -> Result<u64> {
-    let row = tx.row(sql(format!("SELECT count(*) FROM {table}"))).await?;
-    Ok(row.map_or(0, |mut row| row.count()))
+async fn count(tx: &mut Tx, rows: &str) -> Result<u64> {
+    let count = tx.one(sql(format!("SELECT count(*) FROM {rows}"))).await?;
+    Ok(count.unwrap_or(0))
 }
 
 async fn activity(tx: &mut Tx) -> Result<Vec<Minute>> {
     let select = sql(
-        "SELECT minute, CAST(sum(succeeded) AS BIGINT), CAST(sum(failed) AS BIGINT),
+        "SELECT minute * 60000000, CAST(sum(succeeded) AS BIGINT), CAST(sum(failed) AS BIGINT),
             CAST(sum(skipped) AS BIGINT)
         FROM hostling_activity WHERE minute > $1 GROUP BY minute ORDER BY minute",
     );
     let oldest = tx.now.as_second().div_euclid(60) - ACTIVITY_MINUTES;
-    let read = |row: &mut Row| Minute {
-        start: Timestamp::from_second(row.int().saturating_mul(60)).unwrap_or_default(),
-        counts: read_counts(row),
-    };
-    tx.read(select.bind(oldest), read).await
+    let minutes: Vec<(Timestamp, Counts)> = tx.all(select.bind(oldest)).await?;
+    let minute = |(start, counts)| Minute { start, counts };
+    Ok(minutes.into_iter().map(minute).collect())
 }
 
-async fn nodes(tx: &mut Tx, claimed: &HashMap<i64, u64>, me: Option<i64>) -> Result<Vec<NodeInfo>> {
-    let select = sql("SELECT id, name, started_at, seen_at FROM hostling_node
+async fn nodes(tx: &mut Tx, claimed: &[RunRow], me: Option<i64>) -> Result<Vec<NodeInfo>> {
+    let select = sql("SELECT id, name, started_at, renewed_at FROM hostling_node
         WHERE expires_at >= $1 ORDER BY id");
-    let read = |row: &mut Row| {
-        let id = row.int();
-        NodeInfo {
-            name: row.text(),
-            started_at: row.time(),
-            seen_at: row.time(),
-            runs: claimed.get(&id).copied().unwrap_or_default(),
-            is_this_process: me == Some(id),
-        }
-    };
     let select = select.bind(tx.now);
-    tx.read(select, read).await
+    let node = |(id, name, started_at, seen_at)| NodeInfo {
+        name,
+        started_at,
+        seen_at,
+        runs: claimed.iter().filter(|row| row.node() == Some(id)).count() as u64,
+        is_this_process: me == Some(id),
+    };
+    Ok(tx.all(select).await?.into_iter().map(node).collect())
 }

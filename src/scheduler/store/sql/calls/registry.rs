@@ -6,57 +6,56 @@ use std::sync::Arc;
 use super::declarations;
 use super::jobs::{self, Intent};
 use super::triggers::{self, Change, announce};
-use crate::scheduler::error::{Result, SchedulerError};
-use crate::scheduler::job::key::JobKey;
-use crate::scheduler::job::spec::JobSpec;
-use crate::scheduler::query::Scope;
-use crate::scheduler::store::backend::{Put, Stage};
+use crate::scheduler::model::{JobKey, Result, SchedulerError, Scope, Trigger};
+use crate::scheduler::rules::declare::{Origin, Put};
+use crate::scheduler::rules::versions::Versions;
+use crate::scheduler::store::backend::{NewJob, Stage};
 use crate::scheduler::store::sql::db::database::Hint;
-use crate::scheduler::store::sql::db::pool::Tx;
+use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::db::statement::sql;
-use crate::scheduler::store::sql::node::catalog::{Draft, TriggerDraft};
-use crate::scheduler::store::sql::node::signals::Want;
-use crate::scheduler::store::sql::shared::Shared;
+use crate::scheduler::store::sql::local::catalog::{Draft, TriggerDraft};
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::signals::Want;
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
-use crate::scheduler::store::sql::tables::versions::Versions;
-use crate::scheduler::store::sql::tables::{job, run};
-use crate::scheduler::trigger::builder::Trigger;
+use crate::scheduler::store::sql::tables::pause::{self, Pause};
+use crate::scheduler::store::sql::tables::run::UNCLAIMED_OR_FAILED;
+use crate::scheduler::store::sql::tables::{job, outcome, trigger};
 
 /// Beyond this many, declarations made before the host has started are written in batches, before
 /// anything else is done in the store. Nothing is risked by that: each start makes them anew.
 const WRITTEN_AT_ONCE: usize = 100;
 
-pub(crate) async fn put_job(shared: &Shared, spec: JobSpec, put: Put) -> Result {
-    let catalog = &shared.catalog;
-    let settings = spec.definition.settings.clone();
-    let draft = Arc::new(Draft::new(spec)?);
-    let key = &draft.key;
-    let is_new_declaration = put == Put::Add && draft.code.is_some();
-    if is_new_declaration && catalog.stage() == Stage::Starting && catalog.len() >= WRITTEN_AT_ONCE
-    {
-        catalog.put_unwritten(&draft)?;
-        shared.signals.raise(Want::Anything);
-        return Ok(());
+/// Takes a declaration that can be written later, and gives back any other job.
+pub(crate) fn defer_job(shared: &Shared, job: NewJob, put: Put) -> Result<Option<Arc<Draft>>> {
+    let (catalog, draft) = (&shared.catalog, Arc::new(Draft::new(job)?));
+    let is_declaration = put == Put::Add && draft.code.is_some();
+    if !is_declaration || catalog.stage() != Stage::Starting || catalog.len() < WRITTEN_AT_ONCE {
+        return Ok(Some(draft));
     }
+    catalog.put_unwritten(&draft)?;
+    shared.signals.raise(Want::Anything);
+    Ok(None)
+}
 
-    declarations::flush(shared, &shared.pool).await?;
+pub(crate) async fn put_job(shared: &Shared, draft: Arc<Draft>, put: Put) -> Result {
+    let (catalog, key) = (&shared.catalog, &draft.key);
     let _writing = catalog.writing.lock().await;
     let earlier = catalog.get(key);
     let mut tx = shared.pool.work().await?;
-    if is_new_declaration && earlier.is_some() {
+    if put == Put::Add && draft.code.is_some() && earlier.is_some() {
         // Unless another process has removed it.
         match job::find(&mut *tx, key).await {
             Err(SchedulerError::UnknownJob(_)) => {}
-            found => return found.and(Err(SchedulerError::DuplicateJob(key.clone()))),
+            found => return found.and(Err(put.refusal_of_job(key))),
         }
     }
-    let (intent, refusal): (_, fn(_) -> _) = match put {
-        Put::Add => (Intent::Add, SchedulerError::DuplicateJob),
-        Put::Replace => (Intent::Replace, SchedulerError::UnknownJob),
+    let intent = match put {
+        Put::Add => Intent::Add,
+        _ => Intent::Replace,
     };
-    let mut written = jobs::write(&mut tx, slice::from_ref(&draft), intent).await?;
-    if let Some(key) = written.refused.pop() {
-        return Err(refusal(key));
+    let written = jobs::write(&mut tx, slice::from_ref(&draft), intent).await?;
+    if !written.refused.is_empty() {
+        return Err(put.refusal_of_job(key));
     }
     let declared = draft.code.is_some().then(|| match earlier {
         Some(earlier) if put == Put::Replace => Arc::new(Draft::clone(&draft).on_top_of(&earlier)),
@@ -66,6 +65,7 @@ pub(crate) async fn put_job(shared: &Shared, spec: JobSpec, put: Put) -> Result 
     declarations::list(&mut tx, node, declared.as_slice()).await?;
     tx.commit().await?;
 
+    shared.claimed.give_back(|_, job| job.key == *key);
     match declared {
         Some(declared) => catalog.put(declared),
         None => catalog.withdraw(key),
@@ -73,9 +73,6 @@ pub(crate) async fn put_job(shared: &Shared, spec: JobSpec, put: Put) -> Result 
     if node != shared.lease.node() {
         catalog.review([key.clone()]);
     }
-    let handlers = &shared.runner.toolkit.handlers;
-    let handler = (settings.handler.as_ref()).and_then(|name| handlers.get(name));
-    shared.holdings.change_job(key, &settings, handler.as_ref());
     announce(shared, written.armed);
     Ok(())
 }
@@ -84,17 +81,28 @@ pub(crate) async fn remove_job(shared: &Shared, key: &JobKey) -> Result {
     let _writing = shared.catalog.writing.lock().await;
     let mut tx = shared.pool.work().await?;
     let id = job::lock_one(&mut tx, key).await?.id;
-    run::cancel_waiting(&mut tx, id).await?;
-    for table in ["trigger", "history", "tally", "failed", "key"] {
-        tx.run(sql(format!("DELETE FROM hostling_{table} WHERE job_id = $1")).bind(id))
-            .await?;
+    for table in ["trigger", "history", "tally", "key"] {
+        let delete = sql(format!("DELETE FROM hostling_{table} WHERE job_id = $1"));
+        tx.run(delete.bind(id)).await?;
     }
     tx.run(sql("DELETE FROM hostling_job WHERE id = $1").bind(id))
         .await?;
+    remove_runs(&mut tx, id).await?;
     tx.hint(Hint::Anything);
     tx.commit().await?;
     shared.catalog.withdraw(key);
-    shared.holdings.remove_job(key);
+    shared.claimed.give_back(|_, job| job.key == *key);
+    Ok(())
+}
+
+/// Deletes the waiting and failed runs of a job that is gone. The nodes end those that they have,
+/// and pruning takes the rest.
+pub(crate) async fn remove_runs(tx: &mut Tx, job: i64) -> Result {
+    const BATCH: usize = 100_000;
+    tx.write().await?;
+    let condition = format!("{UNCLAIMED_OR_FAILED} AND job_id = $2");
+    let first = (tx.dialect()).first_rows("hostling_run", &condition, "state, job_id, rank, id");
+    while outcome::delete(tx, outcome::deletion(&first).bind(BATCH).bind(job)).await? == BATCH {}
     Ok(())
 }
 
@@ -110,23 +118,12 @@ pub(crate) async fn put_trigger(
         job_id: job::lock_one(&mut tx, key).await?.id,
         job: key,
         draft: &draft,
+        origin: Origin::Call,
         is_declared: false,
     }];
-    let mut existing = triggers::existing(&mut tx, &changes).await?;
-    match (put, existing.is_empty()) {
-        (Put::Add, false) => Err(SchedulerError::DuplicateTrigger(
-            key.clone(),
-            draft.name().into(),
-        )),
-        (Put::Replace, true) => Err(SchedulerError::UnknownTrigger(
-            key.clone(),
-            draft.name().into(),
-        )),
-        _ => Ok(()),
-    }?;
-    if draft.trigger.timing.is_countdown() {
-        // With no timing to match, it starts afresh.
-        existing.iter_mut().for_each(|row| row.timing.clear());
+    let existing = triggers::existing(&mut tx, &changes).await?;
+    if !put.allows(!existing.is_empty()) {
+        return Err(put.refusal_of_trigger(key, draft.name()));
     }
     let armed = triggers::put(&mut tx, changes, existing).await?;
     tx.hint(Hint::Anything);
@@ -142,9 +139,8 @@ pub(crate) async fn remove_trigger(shared: &Shared, key: &JobKey, name: &str) ->
     let id = job::lock_one(&mut tx, key).await?.id;
     let delete =
         sql("DELETE FROM hostling_trigger WHERE job_id = $1 AND name = $2 RETURNING declared");
-    let deleted = tx.row(delete.bind(id).bind(name)).await?;
-    let unknown = || SchedulerError::UnknownTrigger(key.clone(), name.into());
-    if deleted.ok_or_else(unknown)?.flag() {
+    let was_declared = tx.one(delete.bind(id).bind(name)).await?;
+    if was_declared.ok_or_else(|| Put::Replace.refusal_of_trigger(key, name))? {
         forget_declaration(&mut tx, id, name).await?;
     }
     tx.commit().await?;
@@ -153,42 +149,73 @@ pub(crate) async fn remove_trigger(shared: &Shared, key: &JobKey, name: &str) ->
 }
 
 async fn forget_declaration(tx: &mut Tx, job: i64, trigger: &str) -> Result {
-    let stored = tx
-        .row(sql("SELECT versions FROM hostling_job WHERE id = $1").bind(job))
-        .await?;
-    let versions = stored.and_then(|mut row| decode(&row.text()).ok());
-    let mut versions: Versions = versions.unwrap_or_default();
+    let stored = sql("SELECT versions FROM hostling_job WHERE id = $1").bind(job);
+    let stored: Option<String> = tx.one(stored).await?;
+    let mut versions: Versions = stored.and_then(|it| decode(&it).ok()).unwrap_or_default();
     versions.forget(trigger);
     let save = sql("UPDATE hostling_job SET versions = $2 WHERE id = $1");
     tx.run(save.bind(job).bind(encode(&versions))).await
 }
 
 pub(crate) async fn set_paused(shared: &Shared, scope: &Scope, paused: bool) -> Result {
+    let mirror = shared.mirror.lock().await;
     let mut tx = shared.pool.write().await?;
-    let switch = sql(match paused {
-        true => "INSERT INTO hostling_pause (job_group) VALUES ($1) ON CONFLICT DO NOTHING",
-        false => "DELETE FROM hostling_pause WHERE job_group = $1",
-    });
-    match scope {
-        Scope::All => tx.run(switch.bind("")).await?,
-        Scope::Group(group) => tx.run(switch.bind(group.as_str())).await?,
+    let until = match paused {
+        true => Pause::ON.0,
+        false => tx.now.as_microsecond(),
+    };
+    // Resuming what is not paused must not skip a tick.
+    let flip = |table, row| {
+        let changes = format!("(paused_until = {0}) <> ($1 = {0})", Pause::ON.0);
+        sql(format!(
+            "UPDATE {table} SET paused_until = $1 WHERE {row} AND {changes}"
+        ))
+        .bind(until)
+    };
+    let flip = match scope {
+        Scope::All | Scope::Group(_) => {
+            let name = if let Scope::Group(name) = scope {
+                name
+            } else {
+                ""
+            };
+            let add = sql("INSERT INTO hostling_group VALUES ($1, 0) ON CONFLICT DO NOTHING");
+            tx.run(add.bind(name)).await?;
+            flip("hostling_group", "name = $2").bind(name)
+        }
         Scope::Job(key) => {
-            let id = job::lock_one(&mut tx, key).await?.id;
-            let set = sql("UPDATE hostling_job SET paused = $2 WHERE id = $1");
-            tx.run(set.bind(id).bind(paused)).await?;
+            flip("hostling_job", "id = $2").bind(job::lock_one(&mut tx, key).await?.id)
         }
         Scope::Trigger(key, name) => {
-            let id = job::lock_one(&mut tx, key).await?.id;
-            let set = sql("UPDATE hostling_trigger SET paused = $3
-                WHERE job_id = $1 AND name = $2 RETURNING id");
-            let found = tx
-                .row(set.bind(id).bind(name.as_str()).bind(paused))
-                .await?;
-            found.ok_or_else(|| SchedulerError::UnknownTrigger(key.clone(), name.clone()))?;
+            let job = job::lock_one(&mut tx, key).await?.id;
+            let trigger = trigger::find(&mut *tx, job, name).await?;
+            let trigger = trigger.ok_or_else(|| Put::Replace.refusal_of_trigger(key, name))?;
+            flip("hostling_trigger", "id = $2").bind(trigger.id)
         }
-    }
+    };
+    tx.run(flip).await?;
+    let (all, groups) = pause::groups(&mut *tx).await?;
     tx.hint(Hint::Anything);
     tx.commit().await?;
+    mirror(all, groups);
+    if paused {
+        shared
+            .claimed
+            .give_back(|_, job| scope.holds_runs_of(&job.key));
+    }
     shared.signals.raise(Want::Anything);
+    Ok(())
+}
+
+/// Has the jobs in memory follow the store's pauses.
+pub(crate) async fn mirror_pauses(shared: &Shared, pool: &Arc<Pool>) -> Result {
+    // A call that has the lock is about to do it.
+    let Ok(mirror) = shared.mirror.try_lock() else {
+        return Ok(());
+    };
+    let mut tx = pool.work().await?;
+    let (all, groups) = pause::groups(&mut *tx).await?;
+    tx.commit().await?;
+    mirror(all, groups);
     Ok(())
 }

@@ -5,18 +5,16 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use crate::scheduler::error::Result;
-use crate::scheduler::job::key::JobKey;
+use crate::scheduler::model::{JobKey, Pattern, Result, Timing, TriggerSettings};
+use crate::scheduler::rules::declare::{self, Origin};
 use crate::scheduler::store::sql::db::link::Counter;
 use crate::scheduler::store::sql::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::node::catalog::{Armed, TriggerDraft};
-use crate::scheduler::store::sql::node::signals::Want;
-use crate::scheduler::store::sql::shared::Shared;
+use crate::scheduler::store::sql::local::catalog::{Armed, TriggerDraft};
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::signals::Want;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
-use crate::scheduler::trigger::settings::TriggerSettings;
-use crate::scheduler::trigger::timing::{Pattern, Timing};
 
 const BATCH: usize = 1000;
 
@@ -25,6 +23,7 @@ pub(super) struct Change<'a> {
     pub(super) job_id: i64,
     pub(super) job: &'a JobKey,
     pub(super) draft: &'a TriggerDraft,
+    pub(super) origin: Origin,
     /// Without this, one that was declared stays so.
     pub(super) is_declared: bool,
 }
@@ -40,7 +39,7 @@ pub(super) async fn existing(tx: &mut Tx, changes: &[Change<'_>]) -> Result<Vec<
         }
         _ => trigger::select("job_id IN $1").list(jobs),
     };
-    trigger::load(&mut **tx, select).await
+    tx.all(select).await
 }
 
 /// Each keeps its pause, and starts afresh only if its schedule has changed.
@@ -63,7 +62,9 @@ pub(super) async fn put(
         let (draft, trigger) = (change.draft, &change.draft.trigger);
         let is_same = row.as_ref().is_some_and(|row| {
             let times = decode(&row.settings).map(|it: TriggerSettings| it.times);
-            row.timing == draft.timing && times == Ok(trigger.settings.times)
+            (decode(&row.timing).ok().zip(times.ok())).is_some_and(|(timing, times)| {
+                declare::keeps_its_time((&timing, times), trigger, change.origin)
+            })
         });
         let mut row = row.unwrap_or_else(|| TriggerRow {
             id: ids.next().unwrap_or_default(),
@@ -94,10 +95,10 @@ pub(super) async fn put(
 }
 
 fn arm(row: &mut TriggerRow, timing: &Timing, now: Timestamp) {
-    let cursor = timing.arm(timing.takes_over_at(row.previous, now));
+    let cursor = declare::arm(timing, row.progress.previous, now);
     row.anchor = cursor.map_or(now, |cursor| cursor.anchor);
     row.next = cursor.map(|cursor| cursor.next);
-    row.fired = 0;
+    row.progress.fired = 0;
 }
 
 /// Follows the commit of a change to triggers.
@@ -108,7 +109,7 @@ pub(super) fn announce(shared: &Shared, armed: Vec<Armed>) {
 
 fn tell(shared: &Shared, armed: &Armed) {
     let (reporter, name) = (
-        &shared.runner.reporter,
+        &shared.executor.reporter,
         armed.trigger.settings.name.as_str(),
     );
     match armed.next {
@@ -142,18 +143,20 @@ async fn move_to_now(tx: &mut Tx, early: &mut [Armed]) -> Result {
     if moving.is_empty() {
         return Ok(());
     }
-    job::lock(tx, moving.values().map(|armed| armed.job_id)).await?;
+    job::lock(
+        tx,
+        Vec::from_iter(moving.values().map(|armed| armed.job_id)),
+    )
+    .await?;
     let select = trigger::select("id IN $1").list(moving.keys().copied());
-    let mut rows = trigger::load(&mut **tx, select).await?;
+    let mut rows: Vec<TriggerRow> = tx.all(select).await?;
     // Others have fired, or been changed, since.
-    rows.retain(|row| row.fired == 0 && row.next == moving[&row.id].next);
+    rows.retain(|row| row.progress.fired == 0 && row.next == moving[&row.id].next);
     for row in &mut rows {
         moving.entry(row.id).and_modify(|armed| {
             arm(row, &armed.trigger.timing, tx.now);
             armed.next = row.next;
         });
     }
-    let ended = rows.extract_if(.., |row| row.next.is_none());
-    let ended = Vec::from_iter(ended.map(|row| row.id));
-    trigger::save(&mut **tx, &rows, &ended).await
+    trigger::save_or_end(&mut **tx, &mut rows).await
 }

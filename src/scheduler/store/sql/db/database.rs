@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
@@ -11,7 +12,7 @@ use super::dialer::Dialer;
 use super::link::{Dialect, Link, Purpose, Source, failure};
 use super::loan::{Loan, Place};
 use super::schema;
-use crate::scheduler::error::{Refusal, Result, SchedulerError};
+use crate::scheduler::model::{Refusal, Result, SchedulerError};
 use crate::scheduler::store::settings::Settings;
 
 /// A process sends a hint at most this often, since they slow every commit on the server. So a
@@ -23,6 +24,16 @@ pub(crate) const HINT_GAP: Duration = Duration::from_millis(5);
 pub(crate) enum Hint {
     Runs,
     Anything,
+}
+
+impl Hint {
+    /// For new runs, of which the first to be scheduled is due then. A later one is found in time.
+    pub(crate) fn of_runs(first_due: Option<Timestamp>, now: Timestamp) -> Self {
+        match first_due {
+            Some(due) if now.duration_until(due).as_secs() < 1 => Self::Anything,
+            _ => Self::Runs,
+        }
+    }
 }
 
 pub(crate) struct Database {
@@ -65,7 +76,7 @@ impl Database {
             let link = self.dialer.dial(may_create).await?;
             let mut loan = Loan::new(link, place, &self.dialer);
             let id = async {
-                let id = schema::open(&mut loan, self.work(), may_create).await?;
+                let id = schema::open(&mut loan, self.work(), &self.dialer.settings).await?;
                 self.catch_up_counters(&mut loan).await.map(|()| id)
             };
             let id = id.await;

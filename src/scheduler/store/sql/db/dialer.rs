@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::link::{Link, Site, Source, TxId};
-use crate::scheduler::error::Result;
+use crate::scheduler::model::Result;
 use crate::scheduler::store::settings::Settings;
 
 const CHECK_PERIOD: Duration = Duration::from_secs(1);

@@ -2,14 +2,17 @@
 
 use std::error::Error;
 use std::fmt;
+use std::hash::Hash;
 use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::statement::{Batch, Row, Statement};
-use crate::scheduler::error::{Refusal, Result, SchedulerError};
+use super::row::{FromRow, Row};
+use super::statement::{Batch, Statement};
+use crate::scheduler::model::{Refusal, Result, SchedulerError};
 
 /// A connection that is silent for this long is given up, since a cut network says nothing.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -20,11 +23,12 @@ pub(crate) struct Dialect {
     pub(super) has_one_writer: bool,
     /// Ends a `SELECT` that locks its rows.
     pub(crate) for_update: &'static str,
-    /// A condition on `{table}`: about `$2` rows that expired before `$1`. It leaves out locked ones,
-    /// since a user's transaction may hold a key for as long as it likes.
-    pub(crate) first_expired: &'static str,
-    /// A condition on `hostling_run`: the first `$3` runs of each lane in the list `$2`.
-    pub(crate) heads_of_lanes: &'static str,
+    /// A condition on `{table}`: the first `$1` rows by `{order}` for which `{condition}` holds. It
+    /// leaves out locked ones, since a user's transaction may hold a key for as long as it likes.
+    pub(super) first_rows: &'static str,
+    /// A condition on `hostling_run`: for each job in the list `$1`, the runs that `{head}` selects
+    /// for the job `wanted.value`. Those whose data would bring the total past `$2` are left out.
+    pub(crate) heads_of_queues: &'static str,
     /// Tells those who listen, when the transaction commits. Empty if the database cannot.
     pub(super) notify: &'static str,
     /// Gives a row if the store's tables are there.
@@ -32,8 +36,18 @@ pub(crate) struct Dialect {
     /// Keeps others from migrating until the transaction ends, and has new tables made beside the
     /// store's others.
     pub(super) lock_schema: &'static str,
+    /// Keeps nodes from joining until the transaction ends.
+    pub(super) lock_nodes: &'static str,
     /// What the schema's placeholders stand for.
-    pub(super) schema_words: [(&'static str, &'static str); 4],
+    pub(super) schema_words: [(&'static str, &'static str); 5],
+}
+
+impl Dialect {
+    pub(crate) fn first_rows(&self, table: &str, condition: &str, order: &str) -> String {
+        let text = self.first_rows.replace("{table}", table);
+        text.replace("{condition}", condition)
+            .replace("{order}", order)
+    }
 }
 
 /// What a transaction is for.
@@ -92,7 +106,7 @@ impl Counter {
 pub(crate) trait Link: Send {
     fn dialect(&self) -> &'static Dialect;
     async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>>;
-    /// Use `insert`, which spares an empty batch the round trip.
+    /// Use `send`, which spares an empty batch the round trip.
     async fn send_batch(&mut self, batch: Batch) -> Result<Vec<Row>>;
     /// Runs statements that have no parameters.
     async fn script(&mut self, text: &str) -> Result;
@@ -118,10 +132,14 @@ pub(crate) trait Link: Send {
 }
 
 impl dyn Link + '_ {
-    pub(crate) async fn insert(&mut self, batch: Batch) -> Result<Vec<Row>> {
+    pub(crate) async fn send(&mut self, batch: Batch) -> Result {
+        self.send_returning::<(i64,)>(batch).await.map(drop)
+    }
+
+    pub(crate) async fn send_returning<T: FromRow>(&mut self, batch: Batch) -> Result<Vec<T>> {
         match batch.len() {
             0 => Ok(Vec::new()),
-            _ => self.send_batch(batch).await,
+            _ => (self.send_batch(batch).await?.iter_mut().map(Row::get)).collect(),
         }
     }
 
@@ -147,24 +165,32 @@ impl dyn Link + '_ {
         Ok(())
     }
 
-    pub(crate) async fn row(&mut self, statement: Statement) -> Result<Option<Row>> {
-        Ok(self.rows(statement).await?.pop())
-    }
-
     pub(crate) async fn run(&mut self, statement: Statement) -> Result {
         self.rows(statement).await.map(drop)
     }
 
-    pub(crate) async fn ints(&mut self, statement: Statement) -> Result<Vec<i64>> {
-        self.read(statement, Row::int).await
+    pub(crate) async fn all<T: FromRow>(&mut self, statement: Statement) -> Result<Vec<T>> {
+        self.rows(statement)
+            .await?
+            .iter_mut()
+            .map(Row::get)
+            .collect()
     }
 
-    pub(crate) async fn read<T, C: FromIterator<T>>(
+    pub(crate) async fn one<T: FromRow>(&mut self, statement: Statement) -> Result<Option<T>> {
+        Ok(self.all(statement).await?.pop())
+    }
+
+    /// A map from each row's first columns to its others.
+    pub(crate) async fn map<K: FromRow + Eq + Hash, V: FromRow>(
         &mut self,
         statement: Statement,
-        read: impl FnMut(&mut Row) -> T,
-    ) -> Result<C> {
-        Ok(self.rows(statement).await?.iter_mut().map(read).collect())
+    ) -> Result<HashMap<K, V>> {
+        self.rows(statement)
+            .await?
+            .iter_mut()
+            .map(Row::get)
+            .collect()
     }
 }
 
@@ -202,7 +228,19 @@ pub(super) async fn connect_beside<DB: sqlx::Database>(
 }
 
 pub(super) async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    match tokio::time::timeout(PATIENCE, work).await {
+    answer_of(work, false).await
+}
+
+pub(super) async fn answer_of<T>(
+    work: impl Future<Output = sqlx::Result<T>>,
+    may_take_long: bool,
+) -> Result<T> {
+    let patience = if may_take_long {
+        Duration::MAX
+    } else {
+        PATIENCE
+    };
+    match tokio::time::timeout(patience, work).await {
         Ok(result) => result.map_err(describe),
         Err(_) => Err(failure(format!("no answer in {PATIENCE:?}"))),
     }

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::dialer::Dialer;
 use super::link::{Link, PATIENCE, Purpose, TxId, failure};
-use crate::scheduler::error::Result;
+use crate::scheduler::model::Result;
 
 /// A connection that cannot begin, roll back or close in this time is dropped.
 pub(super) const BRIEF: Duration = Duration::from_secs(2);

@@ -10,6 +10,7 @@ pub(crate) mod pool;
 pub(crate) mod postgres;
 #[cfg(feature = "postgres")]
 mod postgres_url;
+pub(crate) mod row;
 mod schema;
 #[cfg(feature = "postgres")]
 mod sequences;

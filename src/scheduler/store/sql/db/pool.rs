@@ -13,7 +13,7 @@ use super::database::{Database, Hint};
 use super::link::{Link, PATIENCE, Purpose, failure};
 use super::loan::{BRIEF, Idle, Loan, Place};
 use crate::clock::alarm;
-use crate::scheduler::error::Result;
+use crate::scheduler::model::Result;
 
 pub(crate) struct Pool {
     database: Arc<Database>,

@@ -15,24 +15,25 @@ use sqlx::{
 };
 
 use super::link::{
-    Began, Counter, Dialect, Link, PATIENCE, Purpose, Site, Source, TxId, connect_beside, failure,
-    patiently,
+    Began, Counter, Dialect, Link, PATIENCE, Purpose, Site, Source, TxId, answer_of,
+    connect_beside, failure, patiently,
 };
 use super::postgres_url::{self, Target};
+use super::row::{Row, Value};
 use super::sequences;
-use super::statement::{Batch, Cells, Parameter, Row, Statement, Value};
-use crate::scheduler::error::Result;
+use super::statement::{Batch, Cells, Parameter, Statement};
+use crate::scheduler::model::Result;
 
 static DIALECT: Dialect = Dialect {
     has_one_writer: false,
     for_update: "FOR UPDATE",
-    first_expired: "ctid = ANY(ARRAY(
-        SELECT ctid FROM {table} WHERE expires_at < $1 ORDER BY expires_at LIMIT $2
+    first_rows: "ctid = ANY(ARRAY(
+        SELECT ctid FROM {table} WHERE {condition} ORDER BY {order} LIMIT $1
         FOR UPDATE SKIP LOCKED))",
-    heads_of_lanes: "ctid = ANY(ARRAY(
-        SELECT head.ctid FROM unnest($2) AS wanted (lane), LATERAL (
-            SELECT ctid FROM hostling_run WHERE lane = wanted.lane ORDER BY id LIMIT $3
-        ) AS head))",
+    heads_of_queues: "ctid = ANY(ARRAY(SELECT place FROM (
+        SELECT place, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
+        FROM EACH $1 AS wanted, LATERAL (SELECT ctid AS place, size {head}) AS head
+        ) AS heads WHERE size IS NULL OR total <= $2))",
     notify: "NOTIFY {channel}, '{message}';",
     // Anywhere on the search path, as every other statement finds them. Its first schema changes
     // when someone creates one that is named after the user.
@@ -44,13 +45,15 @@ static DIALECT: Dialect = Dialect {
             SELECT schemaname FROM pg_tables
             WHERE schemaname = ANY(current_schemas(false)) AND tablename = 'hostling_meta'
             ORDER BY array_position(current_schemas(false), schemaname) LIMIT 1) AS store",
+    lock_nodes: "LOCK TABLE hostling_node",
     schema_words: [
         ("{int}", "BIGINT"),
         ("{name}", "TEXT COLLATE \"C\""),
         ("{keyed}", ""),
+        ("{numbered}", ""),
         (
             "{counters}",
-            "CREATE SEQUENCE hostling_run_ids; CREATE SEQUENCE hostling_other_ids;",
+            "CREATE SEQUENCE hostling_run_ids;\nCREATE SEQUENCE hostling_other_ids;",
         ),
     ],
 };
@@ -163,16 +166,21 @@ impl Link for PgConnection {
     }
 
     async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>> {
-        let text = statement.text(|number| format!("= ANY(${number})"));
-        let query = sqlx::query(AssertSqlSafe(text));
-        fetch(self, statement.parameters.into_iter().fold(query, bind)).await
+        let text = statement.text("= ANY($)", "(SELECT unnest($) AS value)");
+        fetch(self, text, statement).await
     }
 
     async fn send_batch(&mut self, batch: Batch) -> Result<Vec<Row>> {
-        let text = batch.text(|index| format!("unnest(${})", index + 1), "");
-        let query = sqlx::query(AssertSqlSafe(text));
-        let columns = batch.columns.into_iter().map(Parameter::List);
-        fetch(self, columns.fold(query, bind)).await
+        let first = batch.clauses.parameters.len() + 1;
+        // A join would be planned by statistics that a queue outruns, and could turn quadratic.
+        let by_id = |index| format!("(${})[width_bucket(id, ${first})]", first + index);
+        let text = match batch.is_update {
+            true => batch.text(by_id, &format!("WHERE id = ANY(${first})")),
+            false => batch.text(|index| format!("unnest(${})", first + index), ""),
+        };
+        let mut statement = batch.clauses;
+        (statement.parameters).extend(batch.columns.into_iter().map(Parameter::List));
+        fetch(self, text, statement).await
     }
 
     async fn script(&mut self, text: &str) -> Result {
@@ -298,7 +306,12 @@ fn bind(query: Query, parameter: Parameter) -> Query {
     }
 }
 
-async fn fetch(connection: &mut PgConnection, query: Query) -> Result<Vec<Row>> {
+async fn fetch(
+    connection: &mut PgConnection,
+    text: String,
+    statement: Statement,
+) -> Result<Vec<Row>> {
+    let query = (statement.parameters.into_iter()).fold(sqlx::query(AssertSqlSafe(text)), bind);
     let query = query.try_map(|row: PgRow| {
         let values = (0..row.len()).map(|index| {
             let value = row.try_get_raw(index)?;
@@ -308,7 +321,7 @@ async fn fetch(connection: &mut PgConnection, query: Query) -> Result<Vec<Row>> 
                 _ => row.try_get(index).map(Value::Text),
             }
         });
-        Ok(Row(values.collect::<sqlx::Result<Vec<_>>>()?.into_iter()))
+        values.collect::<sqlx::Result<_>>().map(Row::new)
     });
-    patiently(query.fetch_all(connection)).await
+    answer_of(query.fetch_all(connection), statement.may_take_long).await
 }

@@ -1,13 +1,16 @@
 //! Creating the tables, and bringing them up to this version.
 
+use jiff::Timestamp;
+use serde::Deserialize;
+
 use super::link::{Link, Purpose, failure};
 use super::loan::Loan;
-use super::statement::{insert, sql};
-use crate::scheduler::error::Result;
+use super::statement::{insert, sql, update};
+use crate::scheduler::model::Result;
+use crate::scheduler::store::settings::Settings;
 
-/// Each entry makes the next version. They may only add, so that nodes of the version before can
-/// go on working during a rolling deploy.
-const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
+/// Each entry makes the next version from the one before.
+const MIGRATIONS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
 /// What a store says of itself.
 struct Meta {
@@ -18,11 +21,21 @@ struct Meta {
 
 /// Sets up the first connection to a store, and gives the store's id. One that is missing or too
 /// new is refused before anything is written.
-pub(super) async fn open(loan: &mut Loan, work: Purpose, may_create: bool) -> Result<i64> {
+pub(super) async fn open(loan: &mut Loan, work: Purpose, settings: &Settings) -> Result<i64> {
     loan.begin(work).await?;
     let meta = read(loan.link_mut()).await?;
+    if (1..MIGRATIONS.len()).contains(&meta.version) {
+        if !settings.may_migrate {
+            return Err(failure(format!(
+                "it has schema version {}, and a client does not upgrade it; stop the old nodes \
+                and start a new one, or call `Store::migrate`",
+                meta.version
+            )));
+        }
+        refuse_live_nodes(loan.link_mut(), "").await?;
+    }
     loan.commit("").await?;
-    if meta.version == 0 && !may_create {
+    if meta.version == 0 && !settings.may_create {
         return Err(failure(
             "it has no job store; a host creates one at its start",
         ));
@@ -44,18 +57,76 @@ async fn migrate(link: &mut dyn Link) -> Result<i64> {
     let dialect = link.dialect();
     link.script(dialect.lock_schema).await?;
     let meta = read(link).await?;
+    if (1..MIGRATIONS.len()).contains(&meta.version) {
+        refuse_live_nodes(link, dialect.lock_nodes).await?;
+    }
     for migration in &MIGRATIONS[meta.version..] {
         let spell = |text: String, (word, meaning): &(&str, &str)| text.replace(word, meaning);
         let script = (dialect.schema_words.iter()).fold(migration.to_string(), spell);
-        link.script(&script).await?;
+        for statement in script.split(";\n").filter(|it| !it.trim().is_empty()) {
+            link.run(sql(statement.to_owned()).unhurried()).await?;
+        }
+    }
+    if meta.version == 1 {
+        complete_failed_runs(link).await?;
     }
     let entries = [("version", MIGRATIONS.len() as i64), ("id", meta.id)];
     let entries = insert("hostling_meta", &entries)
         .column("name", |entry| entry.0)
         .column("value", |entry| entry.1)
         .ending("ON CONFLICT (name) DO UPDATE SET value = excluded.value");
-    link.insert(entries).await?;
+    link.send(entries).await?;
     Ok(meta.id)
+}
+
+/// A node of the old version would go on with runs that it could no longer finish.
+async fn refuse_live_nodes(link: &mut dyn Link, lock: &str) -> Result {
+    if !lock.is_empty() {
+        link.script(lock).await?;
+    }
+    let live = sql("SELECT name FROM hostling_node WHERE expires_at >= $1").bind(link.now().await?);
+    let live: Vec<String> = link.all(live).await?;
+    match live.is_empty() {
+        true => Ok(()),
+        false => Err(failure(format!(
+            "it cannot be upgraded while nodes of the old version are live: {live:?}; stop them, \
+            and if one was killed, wait for its lease to end"
+        ))),
+    }
+}
+
+/// Copies what schema 1 had only in a failed run's record into its row.
+async fn complete_failed_runs(link: &mut dyn Link) -> Result {
+    #[derive(Deserialize)]
+    struct Record {
+        trigger: Option<String>,
+        attempt: u32,
+        scheduled_at: Timestamp,
+        started_at: Timestamp,
+        duration: std::time::Duration,
+        outcome: serde_json::Value,
+    }
+    let mut after = 0_i64;
+    loop {
+        let page = "SELECT run_id, record FROM hostling_attempt WHERE run_id > $1
+            ORDER BY run_id LIMIT 500";
+        let page: Vec<(i64, String)> = link.all(sql(page).bind(after)).await?;
+        let Some(last) = page.last() else {
+            return Ok(());
+        };
+        after = last.0;
+        let read = |(id, text): &(i64, String)| Some((*id, serde_json::from_str(text).ok()?));
+        let records: Vec<(i64, Record)> = page.iter().filter_map(read).collect();
+        let rows = update("hostling_run", &records, |(id, _)| *id)
+            .column("trigger_name", |(_, it)| it.trigger.as_deref())
+            .column("attempt", |(_, it)| it.attempt)
+            .column("scheduled_at", |(_, it)| it.scheduled_at)
+            .column("ended_at", |(_, it)| {
+                it.started_at.checked_add(it.duration).ok()
+            })
+            .column("outcome", |(_, it)| it.outcome.to_string());
+        link.send(rows.plain()).await?;
+    }
 }
 
 async fn read(link: &mut dyn Link) -> Result<Meta> {
@@ -63,14 +134,13 @@ async fn read(link: &mut dyn Link) -> Result<Meta> {
         version: 0,
         id: fastrand::i64(0..),
     };
-    if link.row(sql(link.dialect().find_store)).await?.is_some() {
-        for mut row in link
-            .rows(sql("SELECT name, value FROM hostling_meta"))
-            .await?
-        {
-            match row.text().as_str() {
-                "version" => meta.version = row.count(),
-                "id" => meta.id = row.int(),
+    let find_store = sql(link.dialect().find_store);
+    if link.one::<i64>(find_store).await?.is_some() {
+        let entries = sql("SELECT name, value FROM hostling_meta");
+        for (name, value) in link.all::<(String, i64)>(entries).await? {
+            match name.as_str() {
+                "version" => meta.version = value.try_into().map_err(failure)?,
+                "id" => meta.id = value,
                 _ => {}
             }
         }

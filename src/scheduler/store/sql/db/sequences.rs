@@ -4,7 +4,7 @@
 
 use super::link::{Counter, Link};
 use super::statement::sql;
-use crate::scheduler::error::Result;
+use crate::scheduler::model::Result;
 
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
@@ -13,15 +13,7 @@ fn highest_id(counter: Counter) -> &'static str {
     match counter {
         Counter::Runs => {
             "greatest(
-                (SELECT max(run_id) FROM hostling_failed),
-                (SELECT max(run_id) FROM hostling_outcome),
-                (WITH RECURSIVE tail AS (
-                    (SELECT lane, id FROM hostling_run ORDER BY lane DESC, id DESC LIMIT 1)
-                    UNION ALL
-                    SELECT below.lane, below.id FROM tail, LATERAL (
-                        SELECT lane, id FROM hostling_run WHERE lane < tail.lane
-                        ORDER BY lane DESC, id DESC LIMIT 1) AS below
-                ) SELECT max(id) FROM tail))"
+                (SELECT max(id) FROM hostling_run), (SELECT max(last_id) FROM hostling_outcome))"
         }
         Counter::Others => {
             "greatest(
@@ -37,7 +29,7 @@ fn safe_id(counter: Counter) -> String {
     let (name, highest) = (counter.name(), highest_id(counter));
     let past_the_tables = format!("greatest(nextval('{name}'), {highest}) + 1000000");
     match counter {
-        // Runs that succeeded leave no row, but there has been less than one a microsecond.
+        // Old runs leave no row, but there has been less than one a microsecond.
         Counter::Runs => {
             format!("greatest({past_the_tables}, (extract(epoch FROM now()) * 1000000)::bigint)")
         }
@@ -74,5 +66,5 @@ async fn is_behind(link: &mut dyn Link) -> Result<bool> {
         )
     });
     let ask = format!("SELECT 1::bigint WHERE {}", conditions.join(" OR "));
-    Ok(link.row(sql(ask)).await?.is_some())
+    Ok(link.one::<i64>(sql(ask)).await?.is_some())
 }

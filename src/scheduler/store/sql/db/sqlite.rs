@@ -14,28 +14,31 @@ use sqlx::{
 use tokio::time::Instant;
 
 use super::link::{
-    Began, Counter, Dialect, Link, PATIENCE, Purpose, Site, Source, connect_beside, failure,
-    patiently,
+    Began, Counter, Dialect, Link, PATIENCE, Purpose, Site, Source, answer_of, connect_beside,
+    failure, patiently,
 };
-use super::statement::{Batch, Cells, Parameter, Row, Statement, Value, sql};
-use crate::scheduler::error::Result;
+use super::row::{Row, Value};
+use super::statement::{Batch, Cells, Parameter, Statement, sql};
+use crate::scheduler::model::Result;
 
 static DIALECT: Dialect = Dialect {
     has_one_writer: true,
     for_update: "",
-    first_expired: "expires_at IN (
-        SELECT expires_at FROM {table} WHERE expires_at < $1 ORDER BY expires_at LIMIT $2)",
-    heads_of_lanes: "(lane, id) IN (
-        SELECT head.lane, head.id FROM json_each($2) AS wanted CROSS JOIN hostling_run AS head
-        WHERE head.lane = wanted.value AND head.id IN (
-            SELECT id FROM hostling_run WHERE lane = wanted.value ORDER BY id LIMIT $3))",
+    first_rows: "({order}) IN (
+        SELECT {order} FROM {table} WHERE {condition} ORDER BY {order} LIMIT $1)",
+    heads_of_queues: "id IN (SELECT place FROM (
+        SELECT head.id AS place, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
+        FROM EACH $1 AS wanted CROSS JOIN hostling_run AS head WHERE head.id IN (SELECT id {head})
+        ) WHERE size IS NULL OR total <= $2)",
     notify: "",
     find_store: "SELECT 1 FROM sqlite_schema WHERE name = 'hostling_meta'",
     lock_schema: "",
+    lock_nodes: "",
     schema_words: [
         ("{int}", "INTEGER"),
         ("{name}", "TEXT"),
         ("{keyed}", "STRICT, WITHOUT ROWID"),
+        ("{numbered}", "STRICT"),
         (
             "{counters}",
             "INSERT INTO hostling_meta VALUES ('hostling_run_ids', 0), ('hostling_other_ids', 0);",
@@ -110,18 +113,18 @@ impl Link for SqliteConnection {
     }
 
     async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>> {
-        let text = statement.text(|number| format!("IN (SELECT value FROM json_each(${number}))"));
-        let query = || {
-            let query = sqlx::query(AssertSqlSafe(text.as_str()));
-            statement.parameters.iter().fold(query, bind)
-        };
-        fetch(self, query).await
+        let text = statement.text("IN (SELECT value FROM json_each($))", "json_each($)");
+        fetch(self, &text, &statement).await
     }
 
     async fn send_batch(&mut self, batch: Batch) -> Result<Vec<Row>> {
-        // Without a `WHERE`, an `ON CONFLICT` would be read as a join's `ON`.
-        let source = "FROM jsonb_each($1) WHERE true";
-        let text = batch.text(|index| format!("value ->> {index}"), source);
+        let (table, rows) = (batch.table, batch.clauses.parameters.len() + 1);
+        let source = match batch.is_update {
+            true => format!("FROM jsonb_each(${rows}) WHERE {table}.id = value ->> 0"),
+            // Without a `WHERE`, an `ON CONFLICT` would be read as a join's `ON`.
+            false => format!("FROM jsonb_each(${rows}) WHERE true"),
+        };
+        let text = batch.text(|index| format!("value ->> {index}"), &source);
         let cell = |column: &Cells, row: usize| match column {
             Cells::Ints(cells) => serde_json::json!(cells[row]),
             Cells::Texts(cells) => serde_json::json!(cells[row]),
@@ -129,13 +132,11 @@ impl Link for SqliteConnection {
         let rows = (0..batch.len()).map(|row| batch.columns.iter().map(move |it| cell(it, row)));
         let rows = rows.map(Vec::from_iter);
         let json = serde_json::to_string(&Vec::from_iter(rows)).map_err(failure)?;
-        let query = || sqlx::query(AssertSqlSafe(text.as_str())).bind(json.as_str());
-        fetch(self, query).await
+        fetch(self, &text, &batch.clauses.bind(json)).await
     }
 
     async fn script(&mut self, text: &str) -> Result {
-        fetch(self, || sqlx::query(AssertSqlSafe(text))).await?;
-        Ok(())
+        fetch(self, text, &sql("")).await.map(drop)
     }
 
     async fn configure(&mut self) -> Result {
@@ -165,11 +166,9 @@ impl Link for SqliteConnection {
     async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
         let take =
             sql("UPDATE hostling_meta SET value = value + $2 WHERE name = $1 RETURNING value");
-        let mut taken = self.rows(take.bind(counter.name()).bind(count)).await?;
-        let last = taken
-            .pop()
-            .ok_or_else(|| failure("a counter is missing"))?
-            .int();
+        let link: &mut dyn Link = self;
+        let last: Option<i64> = link.one(take.bind(counter.name()).bind(count)).await?;
+        let last = last.ok_or_else(|| failure("a counter is missing"))?;
         Ok((last + 1 - count as i64..=last).collect())
     }
 
@@ -196,7 +195,12 @@ fn bind(query: Query, parameter: &Parameter) -> Query {
     }
 }
 
-async fn fetch(connection: &mut SqliteConnection, query: impl Fn() -> Query) -> Result<Vec<Row>> {
+async fn fetch(
+    connection: &mut SqliteConnection,
+    text: &str,
+    statement: &Statement,
+) -> Result<Vec<Row>> {
+    let query = || (statement.parameters.iter()).fold(sqlx::query(AssertSqlSafe(text)), bind);
     let give_up = Instant::now() + PATIENCE / 2;
     let fetch = async move {
         loop {
@@ -208,7 +212,7 @@ async fn fetch(connection: &mut SqliteConnection, query: impl Fn() -> Query) -> 
             }
         }
     };
-    patiently(fetch).await
+    answer_of(fetch, statement.may_take_long).await
 }
 
 /// `SQLITE_BUSY` and `SQLITE_BUSY_RECOVERY`, which waiting cures.
@@ -229,5 +233,5 @@ fn read(row: &SqliteRow) -> sqlx::Result<Row> {
             }
         }
     });
-    Ok(Row(values.collect::<sqlx::Result<Vec<_>>>()?.into_iter()))
+    values.collect::<sqlx::Result<_>>().map(Row::new)
 }

@@ -1,4 +1,4 @@
-//! Statements and rows, in a form that suits both databases: every value is an integer or text.
+//! Statements, in a form that suits both databases: every value is an integer or text.
 
 use std::borrow::Cow;
 
@@ -80,12 +80,14 @@ pub(super) enum Parameter {
 pub(crate) struct Statement {
     text: Cow<'static, str>,
     pub(super) parameters: Vec<Parameter>,
+    pub(super) may_take_long: bool,
 }
 
 pub(crate) fn sql(text: impl Into<Cow<'static, str>>) -> Statement {
     Statement {
         text: text.into(),
         parameters: Vec::new(),
+        may_take_long: false,
     }
 }
 
@@ -96,51 +98,78 @@ impl Statement {
         self
     }
 
-    /// Binds a parameter that is written `IN $n`.
+    /// Binds a parameter that is written `IN $n`, or `EACH $n` for a table of one column, `value`.
     pub(crate) fn list<T: Scalar>(mut self, values: impl IntoIterator<Item = T>) -> Self {
         let cells = T::cells(values.into_iter().map(Some));
         self.parameters.push(Parameter::List(cells));
         self
     }
 
-    /// The text, with each `IN $n` spelt as `in_list` does.
-    pub(super) fn text(&self, in_list: impl Fn(usize) -> String) -> String {
+    /// Waits for its answer however long that takes.
+    pub(super) fn unhurried(mut self) -> Self {
+        self.may_take_long = true;
+        self
+    }
+
+    /// The text, with lists spelt by these patterns, in which `$` stands for the parameter.
+    pub(super) fn text(&self, in_list: &str, each: &str) -> String {
         let mut text = self.text.to_string();
         for (parameter, number) in self.parameters.iter().zip(1..) {
             if let Parameter::List(_) = parameter {
-                text = text.replace(&format!("IN ${number}"), &in_list(number));
+                let name = format!("${number}");
+                text = text.replace(&format!("IN {name}"), &in_list.replace('$', &name));
+                text = text.replace(&format!("EACH {name}"), &each.replace('$', &name));
             }
         }
         text
     }
 }
 
-/// An insert of one row for each item.
-pub(crate) struct Insert<'a, T> {
+/// A statement with one row for each item, as it is being built.
+pub(crate) struct Rows<'a, T> {
     items: &'a [T],
     batch: Batch,
 }
 
-/// Rows to insert, column by column.
+/// Rows to insert or update, column by column.
 #[derive(Debug)]
 pub(crate) struct Batch {
-    table: &'static str,
-    names: Vec<&'static str>,
+    pub(super) table: &'static str,
+    /// If so, the first column has the rows' ids, in ascending order.
+    pub(super) is_update: bool,
+    pub(super) names: Vec<&'static str>,
     pub(super) columns: Vec<Cells>,
-    clauses: &'static str,
+    /// What ends the statement. Its parameters come before the columns'.
+    pub(super) clauses: Statement,
+    /// Assignments that are the same for every row, each followed by a comma.
+    pub(super) constants: &'static str,
 }
 
-pub(crate) fn insert<'a, T>(table: &'static str, items: &'a [T]) -> Insert<'a, T> {
+pub(crate) fn insert<'a, T>(table: &'static str, items: &'a [T]) -> Rows<'a, T> {
     let batch = Batch {
         table,
+        is_update: false,
         names: Vec::new(),
         columns: Vec::new(),
-        clauses: "",
+        clauses: sql(""),
+        constants: "",
     };
-    Insert { items, batch }
+    Rows { items, batch }
 }
 
-impl<'a, T> Insert<'a, T> {
+/// The items must be in ascending order of their ids. With text or nulls in a column, the cost is
+/// quadratic on PostgreSQL, so give it a few hundred at a time.
+pub(crate) fn update<'a, T>(
+    table: &'static str,
+    items: &'a [T],
+    id: impl FnMut(&'a T) -> i64,
+) -> Rows<'a, T> {
+    let mut rows = insert(table, items).column("id", id);
+    rows.batch.is_update = true;
+    rows
+}
+
+impl<'a, T> Rows<'a, T> {
     pub(crate) fn column<V: Scalar>(
         mut self,
         name: &'static str,
@@ -156,75 +185,38 @@ impl<'a, T> Insert<'a, T> {
         self.batch
     }
 
-    /// Ends the statement with its `ON CONFLICT` and `RETURNING` clauses.
+    /// Ends an insert with its `ON CONFLICT` and `RETURNING` clauses.
     pub(crate) fn ending(mut self, clauses: &'static str) -> Batch {
-        self.batch.clauses = clauses;
+        self.batch.clauses = sql(clauses);
+        self.batch
+    }
+
+    /// Gives an update more assignments, and what follows its `WHERE id = ...`.
+    pub(crate) fn also(mut self, constants: &'static str, clauses: Statement) -> Batch {
+        (self.batch.constants, self.batch.clauses) = (constants, clauses);
         self.batch
     }
 }
 
 impl Batch {
-    /// The statement. `value` spells the column of that index, and `source` what they come from.
+    /// The statement. `value` spells the column of that index. `source` is what an insert selects
+    /// from, or how an update finds its rows.
     pub(super) fn text(&self, value: impl Fn(usize) -> String, source: &str) -> String {
-        let Self { table, clauses, .. } = self;
+        let (table, constants, clauses) = (self.table, self.constants, &self.clauses.text);
+        let names = self.names.iter().enumerate();
+        if self.is_update {
+            let set = names
+                .skip(1)
+                .map(|(at, name)| format!("{name} = {}", value(at)));
+            let set = Vec::from_iter(set).join(", ");
+            return format!("UPDATE {table} SET {constants} {set} {source} {clauses}");
+        }
+        let values = Vec::from_iter(names.map(|(at, _)| value(at))).join(", ");
         let names = self.names.join(", ");
-        let values = Vec::from_iter((0..self.names.len()).map(value)).join(", ");
         format!("INSERT INTO {table} ({names}) SELECT {values} {source} {clauses}")
     }
 
     pub(super) fn len(&self) -> usize {
         self.columns.first().map_or(0, Cells::len)
-    }
-}
-
-#[derive(Debug)]
-pub(super) enum Value {
-    Null,
-    Int(i64),
-    Text(String),
-}
-
-/// A row, read from left to right. The schema vouches for the types.
-#[derive(Debug)]
-pub(crate) struct Row(pub(super) std::vec::IntoIter<Value>);
-
-impl Row {
-    pub(crate) fn maybe_int(&mut self) -> Option<i64> {
-        match self.0.next()? {
-            Value::Int(number) => Some(number),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn maybe_text(&mut self) -> Option<String> {
-        match self.0.next()? {
-            Value::Text(text) => Some(text),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn maybe_time(&mut self) -> Option<Timestamp> {
-        let micros = self.maybe_int()?;
-        Some(Timestamp::from_microsecond(micros).unwrap_or(Timestamp::MAX))
-    }
-
-    pub(crate) fn int(&mut self) -> i64 {
-        self.maybe_int().unwrap_or_default()
-    }
-
-    pub(crate) fn count<T: TryFrom<i64> + Default>(&mut self) -> T {
-        self.int().try_into().unwrap_or_default()
-    }
-
-    pub(crate) fn flag(&mut self) -> bool {
-        self.int() != 0
-    }
-
-    pub(crate) fn text(&mut self) -> String {
-        self.maybe_text().unwrap_or_default()
-    }
-
-    pub(crate) fn time(&mut self) -> Timestamp {
-        self.maybe_time().unwrap_or_default()
     }
 }

@@ -4,312 +4,273 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use tokio::time::Instant;
 
-use super::allotment::{Grant, Offer};
-use super::holdings::{Delivery, Ended, Fate};
-use super::set_aside::SetAside;
-use super::suspects::{self, Picks};
-use crate::scheduler::error::Result;
-use crate::scheduler::job::definition::JobDefinition;
-use crate::scheduler::job::policy::JobSettings;
-use crate::scheduler::run::id::RunId;
-use crate::scheduler::run::live::Ticket;
-use crate::scheduler::runner::toolkit::Toolkit;
+use super::backlog::{Backlog, Queue, runnable};
+use crate::scheduler::model::{
+    AttemptResult, Ending, JobData, JobDefinition, JobSettings, MAX_DATA_BYTES, Outcome, Result,
+};
+use crate::scheduler::rules::fetch::{Grant, Load, Offer, Rank};
+use crate::scheduler::rules::limits::{is_held_by_pause, job_room};
 use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::db::statement::sql;
-use crate::scheduler::store::sql::shared::Shared;
-use crate::scheduler::store::sql::tables::codec::{decode, decode_data};
+use crate::scheduler::store::sql::local::claimed::{Delivery, Ended};
+use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job::{self, JobRow};
-use crate::scheduler::store::sql::tables::lane;
-use crate::scheduler::store::sql::tables::run::{self, RunRow};
-
-/// How many lanes one claim chooses among.
-const WINDOW: usize = 512;
+use crate::scheduler::store::sql::tables::run::{self, RunRow, Status, rank_code};
 
 #[derive(Default)]
 pub(super) struct Claimer {
-    /// The lane that the last look stopped at, if there were more.
-    stopped_at: Option<i64>,
+    pub(super) backlog: Backlog,
+    pub(super) has_peers: bool,
     /// The claim that each job last had runs from, so that jobs take turns.
     served: HashMap<i64, u64>,
     claims: u64,
-    pub(super) has_peers: bool,
-    pub(super) set_aside: SetAside<i64>,
 }
 
+/// A claimed run, with its data unless that is in `hostling_data`.
+type Taken = (RunRow, Option<String>);
+
 impl Claimer {
-    /// Claims and starts what there is room for, and says whether another claim might find more.
+    /// Claims what there is room for, and says whether another claim might find more.
     pub(super) async fn claim(
         &mut self,
         shared: &Shared,
         pool: &Arc<Pool>,
         node: i64,
     ) -> Result<bool> {
-        let limit = shared.runner.limit();
-        let load = shared.holdings.take_load(limit, self.has_peers);
-        if load.is_full() {
-            return Ok(false);
+        let mut tx = None;
+        if (self.backlog.next_look()).is_none_or(|time| time <= Instant::now()) {
+            let tx = tx.insert(pool.work().await?);
+            self.backlog.look(shared, tx, node).await?;
         }
-        let mut tx = pool.work().await?;
-        let mut offers = self.offers(shared, &mut tx).await?;
-        let picks = pick_suspects(&mut tx, node, &mut offers).await?;
-        let grants = load.allot(&offers);
-        if grants.is_empty() {
-            tx.commit().await?;
-            return Ok(false);
-        }
-        let jobs = job::lock(&mut tx, grants.iter().map(|grant| grant.job)).await?;
-        let mut deliveries = HashMap::default();
-        for row in jobs.values() {
-            match open_delivery(shared, row) {
-                Ok(delivery) => _ = deliveries.insert(row.id, delivery),
-                Err(error) => self.set_aside.note(row.id, row.key.as_str(), None, &error),
-            }
-        }
-        let grants = within_limits(&mut tx, grants, &mut deliveries).await?;
-        let rows = take(&mut tx, &grants, &picks, node).await?;
+        let load = shared.claimed.take_load();
+        let budget = load.byte_budget();
+        let mut grants = self.plan(shared, load);
+        let mut tx = match tx {
+            Some(tx) if grants.is_empty() => return tx.commit().await.map(|()| false),
+            None if grants.is_empty() => return Ok(false),
+            Some(tx) => tx,
+            None => pool.work().await?,
+        };
+        let jobs = self.lock_jobs(shared, &mut tx, &mut grants).await?;
+        let (taken, is_all_small) = self.take(&mut tx, &grants, node, budget).await?;
         tx.commit().await?;
+        let has_more = is_all_small || !taken.is_empty();
+        self.note_served(&grants, &taken, is_all_small);
+        deliver(shared, pool, taken, jobs).await?;
+        Ok(has_more && !self.backlog.queues.is_empty())
+    }
 
-        let has_more = self.note_served(&grants, &rows);
-        for row in rows {
-            let Some(delivery) = deliveries.get_mut(&row.job) else {
-                continue;
+    fn plan(&mut self, shared: &Shared, mut load: Load) -> Vec<Grant> {
+        let Backlog {
+            queues, elsewhere, ..
+        } = &mut self.backlog;
+        queues.sort_by_cached_key(|queue| match queue.rank {
+            Rank::Suspect => (queue.rank, None, -queue.first),
+            _ => (
+                queue.rank,
+                self.served.get(&queue.job).copied(),
+                queue.first,
+            ),
+        });
+        let offers = shared.executor.inspect(|executor| {
+            let offer = |queue: &'_ Queue| {
+                let throttle = queue.settings.throttle.as_deref();
+                let refuses = |name| executor.admission.refuses(name, queue.rank.priority());
+                throttle.is_some_and(refuses)
             };
-            let (job, id) = (row.job, row.id);
-            match ticket(row, &delivery.definition) {
-                Ok(ticket) => delivery.tickets.push(ticket),
-                Err(error) => {
-                    let fate = Fate::Unreadable(error);
-                    shared.holdings.add_ended([Ended {
-                        node,
-                        job,
-                        id,
-                        fate,
-                    }]);
-                }
-            }
+            Vec::from_iter(queues.iter().map(|queue| Offer {
+                job: queue.job,
+                rank: queue.rank,
+                settings: &queue.settings,
+                elsewhere: elsewhere.get(&queue.job).copied().unwrap_or(0),
+                is_refused: offer(queue),
+            }))
+        });
+        load.has_peers = self.has_peers;
+        let plan = load.plan(&offers);
+        if let Some(rank) = plan.left_out {
+            shared.claimed.give_back(|fetched, job| {
+                job.settings.throttle.is_none() && Rank::of(&fetched.row.run) > rank
+            });
         }
-        let deliveries = deliveries.into_values().filter(|it| !it.tickets.is_empty());
-        let starting = shared.holdings.receive(node, limit, deliveries.collect());
-        shared.runner.submit(starting);
-        if shared.runner.lifetime.is_stopping() {
-            shared.runner.return_waiting();
-        }
-        Ok(has_more)
+        plan.grants
     }
 
-    /// The lanes that this node could take from, in order of rank and then of turn.
-    async fn offers(&mut self, shared: &Shared, tx: &mut Tx) -> Result<Vec<Offer>> {
-        let mut offers = Vec::new();
-        'look: for (mut after, before) in ranges(self.stopped_at.take()) {
-            loop {
-                let found = self.look(shared, tx, after, before, &mut offers).await?;
-                let Some(last) = found else { break };
-                after = last;
-                if offers.len() >= WINDOW {
-                    self.stopped_at = Some(last);
-                    break 'look;
-                }
-            }
-        }
-        offers.sort_by_key(|(oldest, it)| (it.rank, self.served.get(&it.job), *oldest));
-        let mut offers = Vec::from_iter(offers.into_iter().map(|(_, offer)| offer));
-        if offers
-            .iter()
-            .any(|it| it.settings.max_concurrency.is_some())
-        {
-            let claimed = run::count_claimed(&mut **tx).await?;
-            for offer in &mut offers {
-                offer.claimed = claimed.get(&offer.job).copied().unwrap_or_default();
-            }
-        }
-        Ok(offers)
-    }
-
-    /// Adds a page of lanes with their oldest runs, and gives the last lane if more may follow.
-    async fn look(
+    /// Cuts the grants to what the jobs allow. Only what is read under their locks can be trusted.
+    async fn lock_jobs(
         &mut self,
         shared: &Shared,
         tx: &mut Tx,
-        after: i64,
-        before: i64,
-        offers: &mut Vec<(i64, Offer)>,
-    ) -> Result<Option<i64>> {
-        let look = sql(format!(
-            "{} SELECT occupied.lane, job.key, job.handler, job.settings,
-                (SELECT id FROM hostling_run WHERE lane = occupied.lane ORDER BY id LIMIT 1)
-            FROM occupied LEFT JOIN hostling_job AS job ON job.id = occupied.lane % $4",
-            lane::OCCUPIED
-        ));
-        let look = look.bind(after).bind(before).bind(WINDOW).bind(lane::KIND);
-        let rows = tx.rows(look).await?;
-        let (is_full, mut last) = (rows.len() == WINDOW, after);
-        for mut row in rows {
-            let (lane, key, handler) = (row.int(), row.maybe_text(), row.maybe_text());
-            let (rank, job) = (lane / lane::KIND, lane::owner(lane));
-            last = last.max(lane);
-            let Some(key) = key else {
-                // They were enqueued while their job was being removed.
-                run::cancel_waiting(tx, job).await?;
-                continue;
-            };
-            let toolkit = &shared.runner.toolkit;
-            if self.set_aside.has(job)
-                || !(shared.catalog).may_run(toolkit, &key, handler.as_deref(), None)
-            {
-                continue;
-            }
-            match decode(&row.text()).and_then(|it| check_throttle(toolkit, &it).map(|()| it)) {
-                Ok(settings) => {
-                    let offer = Offer {
-                        rank,
-                        job,
-                        settings,
-                        claimed: 0,
-                        suspects: None,
-                    };
-                    offers.push((row.int(), offer));
-                }
-                Err(error) => self.set_aside.note(job, &key, None, &error),
+        grants: &mut [Grant],
+    ) -> Result<HashMap<i64, Arc<JobDefinition>>> {
+        let Backlog { queues, .. } = &self.backlog;
+        let rows = job::lock(
+            tx,
+            Vec::from_iter(grants.iter().map(|it| queues[it.offer].job)),
+        )
+        .await?;
+        let mut jobs = HashMap::default();
+        for row in rows.values() {
+            match definition(shared, row) {
+                Ok(job) => jobs.extend(job.map(|job| (row.id, Arc::new(job)))),
+                Err(error) => (self.backlog.set_aside).note(row.id, row.key.as_str(), None, &error),
             }
         }
-        Ok(is_full.then_some(last))
+        let limited = jobs
+            .iter()
+            .filter(|(_, job)| job.settings.max_concurrency.is_some());
+        let mut claimed =
+            run::count_claimed(&mut **tx, limited.map(|it| *it.0).collect(), None).await?;
+        for grant in grants {
+            let queue = &mut self.backlog.queues[grant.offer];
+            let is_paused = rows.get(&queue.job).is_some_and(|row| row.pause.is_on());
+            let is_held = is_held_by_pause(queue.rank == Rank::Forced, is_paused);
+            let job = jobs.get(&queue.job).filter(|_| !is_held);
+            // One that was planned by other settings is left for the next look.
+            let Some(job) = job.filter(|job| job.settings == queue.settings) else {
+                self.backlog.is_stale |= job.is_some();
+                grant.runs = 0;
+                continue;
+            };
+            let claimed = claimed.entry(queue.job).or_default();
+            grant.runs = grant
+                .runs
+                .min(job_room(job.settings.max_concurrency, *claimed));
+            *claimed += grant.runs;
+        }
+        Ok(jobs)
     }
 
-    /// Says whether any lane may have had more to give.
-    fn note_served(&mut self, grants: &[Grant], rows: &[RunRow]) -> bool {
-        if self.served.len() > 100 * WINDOW {
+    /// Claims the granted runs. Also says whether none was passed over for the size of its data.
+    async fn take(
+        &self,
+        tx: &mut Tx,
+        grants: &[Grant],
+        node: i64,
+        mut budget: usize,
+    ) -> Result<(Vec<Taken>, bool)> {
+        let mut alike = BTreeMap::<_, Vec<&Queue>>::new();
+        for grant in grants.iter().filter(|grant| grant.runs > 0) {
+            let queue = &self.backlog.queues[grant.offer];
+            let shape = (queue.rank, grant.runs, grant.starts_now);
+            alike.entry(shape).or_default().push(queue);
+        }
+        let head = format!(
+            "FROM hostling_run WHERE {} AND job_id = wanted.value
+                AND rank BETWEEN $3 AND $3 AND (rank, id) >= ($3, $4) ORDER BY rank, id LIMIT $5",
+            Status::Ready
+        );
+        let take = format!(
+            "UPDATE hostling_run SET state = $6, node_id = $7, started_at = $8 WHERE {}
+            RETURNING {}, data",
+            tx.dialect().heads_of_queues.replace("{head}", &head),
+            RunRow::COLUMNS,
+        );
+        let mut taken = Vec::<Taken>::new();
+        for ((rank, runs, starts_now), queues) in alike {
+            let status = if starts_now {
+                Status::Running
+            } else {
+                Status::Fetched
+            };
+            let first = queues.iter().map(|queue| queue.first).min();
+            let take = sql(take.clone()).list(queues.iter().map(|queue| queue.job));
+            let take = take
+                .bind(budget)
+                .bind(rank_code(rank))
+                .bind(first)
+                .bind(runs);
+            let take = take.bind(status as i64).bind(node).bind(tx.now);
+            let rows: Vec<Taken> = tx.all(take).await?;
+            budget -= rows.iter().map(|(row, _)| row.size).sum::<usize>();
+            taken.extend(rows);
+        }
+        Ok((taken, budget >= MAX_DATA_BYTES))
+    }
+
+    /// Drops the queues that gave less than was asked for, until the next look.
+    fn note_served(&mut self, grants: &[Grant], taken: &[Taken], is_all_small: bool) {
+        let backlog = &mut self.backlog;
+        if self.served.len() > 2 * backlog.queues.len() + 10_000 {
             self.served.clear();
         }
         self.claims += 1;
-        (self.served).extend(grants.iter().map(|grant| (grant.job, self.claims)));
-        let mut taken = HashMap::<_, usize>::default();
-        for row in rows {
-            *taken.entry((row.rank(), row.job)).or_default() += 1;
+        let mut counts = HashMap::<_, (usize, i64)>::default();
+        for (row, _) in taken {
+            let (count, last) = counts.entry((row.job, Rank::of(&row.run))).or_default();
+            (*count, *last) = (*count + 1, row.id().max(*last));
         }
-        // A lane that gave nothing was emptied by another node, and others may wait behind it.
-        let is_open = |it: &Grant| (taken.get(&(it.rank, it.job))).is_none_or(|&n| n == it.runs);
-        let has_shared_room = grants.len() > 1 || self.stopped_at.is_some();
-        grants.iter().any(is_open) || has_shared_room
+        for grant in grants.iter().rev() {
+            let queue = &mut backlog.queues[grant.offer];
+            let (count, last) = counts
+                .get(&(queue.job, queue.rank))
+                .copied()
+                .unwrap_or_default();
+            self.served
+                .extend((count > 0).then_some((queue.job, self.claims)));
+            backlog.is_stale |= queue.rank == Rank::Suspect && count > 0;
+            if grant.runs == 0 || (is_all_small && count < grant.runs) {
+                backlog.queues.swap_remove(grant.offer);
+            } else if is_all_small {
+                queue.first = last + 1;
+            }
+        }
     }
 }
 
-/// The order in which to look at lanes, as exclusive bounds. Where there are too many for one look,
-/// each goes on from the last within that rank, so that every job has its turn.
-fn ranges(stopped_at: Option<i64>) -> Vec<(i64, i64)> {
-    let Some(stop) = stopped_at else {
-        return vec![(0, lane::DELAYED)];
-    };
-    let start = stop - lane::owner(stop);
-    let end = start + lane::KIND;
-    vec![
-        (0, start),
-        (stop, end),
-        (start, stop + 1),
-        (end, lane::DELAYED),
-    ]
-}
-
-/// Cuts the offers of suspects to what the node may take.
-async fn pick_suspects(tx: &mut Tx, node: i64, offers: &mut [Offer]) -> Result<Picks> {
-    let end = offers.partition_point(|offer| offer.rank == lane::SUSPECT_RANK);
-    let jobs = Vec::from_iter(offers[..end].iter().map(|offer| offer.job));
-    let picks = suspects::pick(tx, node, &jobs).await?;
-    for offer in &mut offers[..end] {
-        offer.suspects = Some(picks.get(&offer.job).map_or(0, Vec::len));
+/// `None` if this node may not run it.
+fn definition(shared: &Shared, row: &JobRow) -> Result<Option<JobDefinition>, String> {
+    let registrations = &shared.executor.registrations;
+    if !shared.has_code(row) {
+        return Ok(None);
     }
-    Ok(picks)
+    let job = row.definition()?;
+    runnable(registrations, JobSettings::clone(&job.settings))?;
+    let has_service = shared
+        .catalog
+        .get(&row.key)
+        .is_some_and(|it| it.has_service);
+    Ok(Some(JobDefinition { has_service, ..job }))
 }
 
-/// A newer program may have given the job a throttle that this one does not register.
-fn check_throttle(toolkit: &Toolkit, settings: &JobSettings) -> Result<(), String> {
-    let require = |name| toolkit.throttles.require("throttle", name).map(drop);
-    settings.throttle.as_deref().map_or(Ok(()), require)
-}
-
-fn open_delivery(shared: &Shared, row: &JobRow) -> Result<Delivery, String> {
-    let declared = shared.catalog.get(&row.key);
-    let definition = JobDefinition {
-        has_service: declared.is_some_and(|draft| draft.has_service),
-        ..row.definition()?
-    };
-    check_throttle(&shared.runner.toolkit, &definition.settings)?;
-    let handlers = &shared.runner.toolkit.handlers;
-    Ok(Delivery {
-        job: row.id,
-        definition: Arc::new(definition),
-        handler: row.handler.as_ref().and_then(|name| handlers.get(name)),
-        is_prefetch: false,
-        tickets: Vec::new(),
-    })
-}
-
-/// Cuts the grants to the jobs' limits. Only a count made after the jobs are locked can be trusted.
-async fn within_limits(
-    tx: &mut Tx,
-    mut grants: Vec<Grant>,
-    deliveries: &mut HashMap<i64, Delivery>,
-) -> Result<Vec<Grant>> {
-    let limit = |delivery: &Delivery| delivery.definition.settings.max_concurrency;
-    let mut claimed = HashMap::default();
-    if deliveries.values().any(|it| limit(it).is_some()) {
-        claimed = run::count_claimed(&mut **tx).await?;
+/// Hands the runs over with their data, which is read outside the claim so that it holds no lock.
+async fn deliver(
+    shared: &Shared,
+    pool: &Arc<Pool>,
+    taken: Vec<Taken>,
+    jobs: HashMap<i64, Arc<JobDefinition>>,
+) -> Result {
+    let mut large = HashMap::default();
+    if taken.iter().any(|(row, _)| row.size > 0) {
+        let mut tx = pool.work().await?;
+        large = run::large_data(&mut *tx, taken.iter().map(|(row, _)| row).collect()).await?;
+        tx.commit().await?;
     }
-    grants.retain_mut(|grant| {
-        let Some(delivery) = deliveries.get_mut(&grant.job) else {
-            return false;
+    let mut deliveries = HashMap::default();
+    for (row, data) in taken {
+        let data = data.or_else(|| large.remove(&row.id()));
+        let data = match data {
+            None if row.size > 0 => Err("it is missing".into()),
+            data => JobData::decode(data.as_deref()).map_err(|error| error.to_string()),
         };
-        delivery.is_prefetch |= grant.is_prefetch;
-        if let Some(limit) = limit(delivery) {
-            let claimed = claimed.entry(grant.job).or_default();
-            grant.runs = grant.runs.min((limit as usize).saturating_sub(*claimed));
-            *claimed += grant.runs;
-        }
-        grant.runs > 0
-    });
-    Ok(grants)
-}
-
-/// Moves the granted runs to the node's lane, and gives them in the order in which they start.
-async fn take(tx: &mut Tx, grants: &[Grant], picks: &Picks, node: i64) -> Result<Vec<RunRow>> {
-    let (now, heads_of_lanes) = (tx.now, tx.dialect().heads_of_lanes);
-    let take = |condition: &str| {
-        let text = format!(
-            "UPDATE hostling_run SET lane = $1, claimed_at = $4 WHERE {condition} RETURNING {}",
-            RunRow::COLUMNS,
-        );
-        sql(text).bind(lane::CLAIMED + node)
-    };
-    let (mut takes, mut by_size) = (Vec::new(), BTreeMap::<usize, Vec<i64>>::new());
-    for grant in grants {
-        let lane = lane::ready(grant.rank, grant.job);
-        if grant.rank == lane::SUSPECT_RANK {
-            let ids = picks[&grant.job].iter().copied().take(grant.runs);
-            takes.push(take("lane = $2 AND id IN $3").bind(lane).list(ids));
-        } else {
-            by_size.entry(grant.runs).or_default().push(lane);
+        let job = &jobs[&row.job];
+        match data {
+            Ok(data) => (deliveries
+                .entry(row.job)
+                .or_insert_with(|| Delivery::of(job)))
+            .runs
+            .push((row, data)),
+            Err(error) => {
+                let failure = Outcome::Failed(format!("its data cannot be read: {error}"));
+                let ending = Ending::bare(failure, shared.executor.clock.now());
+                shared.executor.reporter.ended(&job.key, &row.run, &ending);
+                let result = AttemptResult::Ended(ending);
+                shared.claimed.add_ended([Ended { row, result }]);
+            }
         }
     }
-    for (size, lanes) in by_size {
-        takes.push(take(heads_of_lanes).list(lanes).bind(size));
-    }
-    let mut rows = Vec::new();
-    for take in takes {
-        rows.extend(tx.rows(take.bind(now)).await?.iter_mut().map(RunRow::read));
-    }
-    rows.sort_by_key(|row| (row.priority, row.id));
-    Ok(rows)
-}
-
-fn ticket(row: RunRow, job: &Arc<JobDefinition>) -> Result<Ticket, String> {
-    Ok(Ticket {
-        id: RunId::stored(row.id.unsigned_abs()),
-        job: job.clone(),
-        trigger: row.trigger_name.map(Into::into),
-        data: decode_data(row.data.as_deref())?,
-        scheduled_at: row.scheduled_at,
-        attempt: row.attempt,
-        priority: row.priority.try_into().unwrap_or_default(),
-        stub: row.data.map_or(0, |data| data.len() as u64),
-    })
+    shared.claimed.receive(deliveries.into_iter().collect());
+    Ok(())
 }

@@ -1,25 +1,30 @@
-//! Turning due triggers into runs, and making delayed runs ready.
+//! Turning due triggers into runs, and making scheduled runs ready.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::set_aside::SetAside;
-use super::volley::{DueTrigger, Unfinished, Volley};
+use super::steps::POLL;
+use super::tick_batch::{Parts, TickBatch};
 use crate::clock::wall::later;
-use crate::scheduler::error::Result;
+use crate::scheduler::model::Result;
+use crate::scheduler::store::sql::db::database::Hint;
 use crate::scheduler::store::sql::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::db::statement::{Row, sql};
-use crate::scheduler::store::sql::shared::Shared;
+use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::signals::Want;
+use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::codec::decode;
-use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs};
-use crate::scheduler::store::sql::tables::lane;
-use crate::scheduler::store::sql::tables::trigger::{self, Timings};
+use crate::scheduler::store::sql::tables::job::{self, Jobs};
+use crate::scheduler::store::sql::tables::pause::{self, Pause};
+use crate::scheduler::store::sql::tables::run::Status;
+use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};
 
-const BATCH: usize = 512;
+const TRIGGER_BATCH: usize = 512;
+const RUN_BATCH: usize = 4096;
 /// Paused and orphaned triggers stay overdue, and there may be many. So most looks go back only
 /// this far, and those that go all the way take at most one part in `THRIFT` of the time.
 const RECENT: Duration = Duration::from_secs(5);
@@ -31,66 +36,55 @@ const HINTED_THRIFT: u32 = 3;
 pub(super) struct Firer {
     /// When the last full look began, and how long it took.
     full_look: Option<(Instant, Duration)>,
-    is_hinted: bool,
+    pub(super) is_hinted: bool,
     /// With its next time, so that one which is rescheduled is tried at once.
     pub(super) set_aside: SetAside<(i64, Option<Timestamp>)>,
 }
 
-#[derive(Default)]
-pub(super) struct Fired {
-    /// When there is more to do, if that is known.
-    pub(super) next: Option<Instant>,
-    pub(super) has_replaced: bool,
-}
-
-/// Something that is due, or will be soon.
-struct Coming {
-    at: Timestamp,
-    job: i64,
-    /// `None` for a delayed run.
-    trigger: Option<i64>,
-}
+/// A trigger or a run that is due, or will be soon: its time, its id and its job.
+type Coming = (Timestamp, i64, i64);
 
 impl Firer {
-    pub(super) fn look_fully(&mut self) {
-        self.is_hinted = true;
-    }
-
-    /// Fires a batch of what is due, and looks `horizon` ahead for what is next.
+    /// Fires a batch of what is due, and gives when there is more to do, if that is soon.
     pub(super) async fn fire(
         &mut self,
         shared: &Shared,
         pool: &Arc<Pool>,
         node: i64,
-        horizon: Duration,
-    ) -> Result<Fired> {
+    ) -> Result<Option<Instant>> {
         let mut tx = pool.work().await?;
-        let (now, until) = (tx.now, later(tx.now, horizon));
-        let triggers = self.coming_triggers(shared, &mut tx, until).await?;
-        let delayed = coming_runs(&mut tx, until).await?;
-        let is_cut_short = |it: &[Coming]| it.len() >= BATCH && it[BATCH - 1].at <= now;
-        let backlog = (is_cut_short(&triggers) || is_cut_short(&delayed)).then_some(now);
-        let (due, soon): (Vec<_>, Vec<_>) =
-            (triggers.into_iter().chain(delayed)).partition(|it| it.at <= now);
+        let (now, until) = (tx.now, later(tx.now, POLL));
+        let mut triggers = self.coming_triggers(shared, &mut tx, until).await?;
+        let scheduled = "SELECT due_at, id, job_id FROM hostling_run WHERE due_at <= $1
+            ORDER BY due_at LIMIT $2";
+        let mut runs: Vec<Coming> = tx.all(sql(scheduled).bind(until).bind(RUN_BATCH)).await?;
+        let soon = (triggers.iter().chain(&runs)).filter_map(|it| (it.0 > now).then_some(it.0));
+        let mut next = soon.min();
+        triggers.retain(|it| it.0 <= now);
+        runs.retain(|it| it.0 <= now);
 
-        let mut volley = Volley::default();
-        let mut is_partial = false;
-        if !due.is_empty() {
-            let jobs = job::lock(&mut tx, due.iter().map(|it| it.job)).await?;
-            let ids = Vec::from_iter(due.iter().filter_map(|it| it.trigger));
-            is_partial = self.aim(&mut tx, &jobs, ids, &mut volley).await?;
-            volley.save(&mut tx, node).await?;
-            release(&mut tx, due.iter().filter(|it| it.trigger.is_none())).await?;
+        let (mut batch, mut changes) = (TickBatch::default(), Changes::default());
+        if !triggers.is_empty() || !runs.is_empty() {
+            let jobs = Vec::from_iter(triggers.iter().chain(&runs).map(|it| it.2));
+            let jobs = job::lock(&mut tx, jobs).await?;
+            make_ready(&mut tx, &runs).await?;
+            let is_whole = self
+                .add_triggers(&mut tx, &jobs, &triggers, &mut batch)
+                .await?;
+            changes = batch.save(&mut tx, &jobs, node).await?;
+            let has_more = !is_whole || triggers.len() >= TRIGGER_BATCH || runs.len() >= RUN_BATCH;
+            next = [next, batch.next(), has_more.then_some(now)]
+                .into_iter()
+                .flatten()
+                .min();
         }
-        let known = soon.iter().map(|it| it.at).chain(volley.next());
-        let next = known.chain(backlog).chain(is_partial.then_some(now)).min();
-        let fired = Fired {
-            next: next.map(|time| tx.instant(time)),
-            has_replaced: volley.has_replaced(),
-        };
-        tx.commit().await?;
-        volley.tell(&shared.runner.reporter);
-        Ok(fired)
+        let next = next.map(|time| tx.instant(time));
+        shared.commit(tx, changes).await?;
+        if batch.has_runs() || !runs.is_empty() {
+            shared.signals.raise(Want::NewRuns);
+        }
+        batch.tell(&shared.executor.reporter);
+        Ok(next)
     }
 
     /// The first triggers that this node may fire, earliest first.
@@ -112,29 +106,25 @@ impl Firer {
             _ => (Timestamp::MIN, 0),
         };
         let mut coming = Vec::new();
-        while coming.len() < BATCH {
+        while coming.len() < TRIGGER_BATCH {
             let look = sql(format!(
                 "SELECT due.next_at, due.id, due.job_id, due.name, due.declared, job.key, job.handler
                 FROM hostling_trigger AS due LEFT JOIN hostling_job AS job ON job.id = due.job_id
                 WHERE (due.next_at, due.id) > ($1, $2) AND due.next_at <= $3
-                    AND due.paused = 0 AND {} = 0
-                ORDER BY due.next_at, due.id LIMIT $4",
-                job::PAUSES
+                    AND due.paused_until < $4 AND {} < $4
+                ORDER BY due.next_at, due.id LIMIT $5",
+                pause::OF_JOB
             ));
-            let look = look.bind(after.0).bind(after.1).bind(until).bind(BATCH);
-            let rows = tx.rows(look).await?;
-            let is_last_page = rows.len() < BATCH;
-            for mut row in rows {
-                let (at, id, job, name) = (row.time(), row.int(), row.int(), row.text());
-                let declared = row.flag().then_some(name.as_str());
-                let (key, handler) = (row.text(), row.maybe_text());
-                let toolkit = &shared.runner.toolkit;
+            let look = look.bind(after.0).bind(after.1).bind(until);
+            let rows: Vec<(_, String, bool, Option<String>, Option<String>)> =
+                tx.all(look.bind(Pause::ON.0).bind(TRIGGER_BATCH)).await?;
+            let is_last_page = rows.len() < TRIGGER_BATCH;
+            for (trigger @ (at, id, _), name, is_declared, key, handler) in rows {
+                let declared = is_declared.then_some(name.as_str());
                 after = (at, id);
-                if !self.set_aside.has((id, Some(at)))
-                    && (shared.catalog).may_run(toolkit, &key, handler.as_deref(), declared)
-                {
-                    let trigger = Some(id);
-                    coming.push(Coming { at, job, trigger });
+                let may_run = |key| shared.may_run(key, handler.as_deref(), declared);
+                if !self.set_aside.has((id, Some(at))) && key.as_deref().is_some_and(may_run) {
+                    coming.push(trigger);
                 }
             }
             if is_last_page {
@@ -142,101 +132,76 @@ impl Firer {
             }
         }
         if is_full {
-            let has_backlog = coming.get(BATCH - 1).is_some_and(|it| it.at <= tx.now);
+            let has_backlog = coming
+                .get(TRIGGER_BATCH - 1)
+                .is_some_and(|it| it.0 <= tx.now);
             self.full_look = (!has_backlog).then(|| (began, began.elapsed()));
             self.is_hinted = false;
         }
         Ok(coming)
     }
 
-    /// Works out what the triggers do. Says whether it left any out, as when another node got to
-    /// them first, so that their next ticks are not known here.
-    async fn aim(
+    /// Works out what the triggers do. `false` if it left any out, as when another node got to them
+    /// first, so that their next ticks are not known here.
+    async fn add_triggers(
         &mut self,
         tx: &mut Tx,
         jobs: &Jobs,
-        ids: Vec<i64>,
-        volley: &mut Volley,
+        due: &[Coming],
+        batch: &mut TickBatch,
     ) -> Result<bool> {
-        if ids.is_empty() {
-            return Ok(false);
+        if due.is_empty() {
+            return Ok(true);
         }
-        let select = trigger::select("id IN $1").list(ids.iter().copied());
-        let mut rows = trigger::load(&mut **tx, select).await?;
-        let is_open = |job: &JobRow| !job.is_paused;
+        let ids = || due.iter().map(|it| it.1);
+        let mut rows: Vec<TriggerRow> = tx.all(trigger::select("id IN $1").list(ids())).await?;
         rows.retain(|row| {
-            let is_due = row.next.is_some_and(|next| next <= tx.now);
-            is_due && !row.is_paused && jobs.get(&row.job).is_some_and(is_open)
+            let is_open = jobs
+                .get(&row.job)
+                .is_some_and(|job| !row.pause.max(job.pause).is_on());
+            is_open && row.next.is_some_and(|next| next <= tx.now)
         });
         rows.sort_by_key(|row| (row.next, row.id));
-        let is_partial = rows.len() < ids.len();
+        let is_whole = rows.len() == due.len();
 
-        let count = sql("SELECT trigger_id, count(*), max(lane) FROM hostling_run
-            WHERE trigger_id IN $1 GROUP BY trigger_id");
-        let by_trigger = |row: &mut Row| {
-            let (id, count) = (row.int(), row.count());
-            let is_claimed = row.int() > lane::CLAIMED;
-            (id, Unfinished { count, is_claimed })
-        };
-        let unfinished: HashMap<_, _> = tx.read(count.list(ids), by_trigger).await?;
+        let count = "SELECT series, count(*) FROM hostling_run WHERE series IN $1 GROUP BY series";
+        let unfinished = tx.map::<i64, usize>(sql(count).list(ids())).await?;
         let mut timings = Timings::default();
         for row in rows {
-            if volley.is_full() {
-                return Ok(true);
+            if batch.is_full() {
+                return Ok(false);
             }
-            let job = &jobs[&row.job];
-            let mut read = || {
-                Ok((
-                    job.definition()?,
-                    timings.read(&row)?,
-                    decode(&row.settings)?,
-                ))
-            };
-            let read: Result<_, String> = read();
-            match read {
-                Ok((job, timing, settings)) => {
-                    let trigger = DueTrigger {
-                        job: &job,
-                        timing: &timing,
-                        settings: &settings,
-                        unfinished: unfinished.get(&row.id).copied().unwrap_or_default(),
-                    };
-                    volley.add(row, &trigger, tx.now);
+            let (job, timing) = (&jobs[&row.job], timings.read(&row));
+            let parts = timing.as_deref().map_err(String::clone).and_then(|timing| {
+                Ok(Parts {
+                    job: job.settings()?,
+                    timing,
+                    settings: decode(&row.settings)?,
+                    unfinished: unfinished.get(&row.id).copied().unwrap_or(0),
+                })
+            });
+            match parts {
+                Ok(parts) => batch.add(row, job, &parts, tx.now),
+                Err(error) => {
+                    let (id, job) = ((row.id, row.next), job.key.as_str());
+                    self.set_aside.note(id, job, Some(&row.name), &error);
                 }
-                Err(error) => (self.set_aside).note(
-                    (row.id, row.next),
-                    job.key.as_str(),
-                    Some(&row.name),
-                    &error,
-                ),
             }
         }
-        Ok(is_partial)
+        Ok(is_whole)
     }
 }
 
-async fn coming_runs(tx: &mut Tx, until: Timestamp) -> Result<Vec<Coming>> {
-    let look = sql(
-        "SELECT not_before, job_id FROM hostling_run WHERE not_before <= $1
-        ORDER BY not_before LIMIT $2",
-    );
-    let coming = |row: &mut Row| Coming {
-        at: row.time(),
-        job: row.int(),
-        trigger: None,
-    };
-    tx.read(look.bind(until).bind(BATCH), coming).await
-}
-
-/// Makes the delayed runs ready.
-async fn release(tx: &mut Tx, due: impl Iterator<Item = &Coming>) -> Result {
-    let (times, jobs): (Vec<_>, Vec<_>) = due.map(|it| (it.at, it.job)).unzip();
-    let Some(&latest) = times.last() else {
+async fn make_ready(tx: &mut Tx, runs: &[Coming]) -> Result {
+    if runs.is_empty() {
         return Ok(());
-    };
-    let release = sql(format!(
-        "UPDATE hostling_run SET {} WHERE not_before <= $1 AND job_id IN $2",
-        lane::MAKE_READY
-    ));
-    tx.run(release.bind(latest).list(jobs)).await
+    }
+    // The sum keeps the planner to the ids.
+    let ready =
+        "UPDATE hostling_run SET state = $1, due_at = NULL WHERE id IN $2 AND due_at + 0 <= $3";
+    let ready = sql(ready).bind(Status::Ready as i64);
+    let ready = ready.list(runs.iter().map(|it| it.1)).bind(tx.now);
+    // This node may not have their code.
+    tx.hint(Hint::Runs);
+    tx.run(ready).await
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::signals::{Task, Want};
 use crate::clock::wall::later;
-use crate::scheduler::error::Result;
+use crate::scheduler::model::Result;
 use crate::scheduler::store::sql::db::link::{Counter, failure};
 use crate::scheduler::store::sql::db::pool::Pool;
 use crate::scheduler::store::sql::db::statement::sql;
-use crate::scheduler::store::sql::shared::Shared;
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::signals::{Task, Want};
 use crate::scheduler::store::sql::tables::codec::encode;
 
 pub(crate) struct Heartbeat {
@@ -48,13 +48,13 @@ impl Heartbeat {
         let (node, sent) = (lease.node(), Instant::now());
         let mut tx = self.pool.write().await?;
         let renew = sql(
-            "UPDATE hostling_node SET seen_at = $2, expires_at = $3, handlers = $4
+            "UPDATE hostling_node SET renewed_at = $2, expires_at = $3, handlers = $4
             WHERE id = $1 RETURNING id",
         );
         let renew = (renew.bind(node).bind(tx.now))
             .bind(later(tx.now, lease.length))
             .bind(self.handlers());
-        let renewed = tx.ints(renew).await?.pop();
+        let renewed = tx.one::<i64>(renew).await?;
         tx.commit().await?;
         if let Some(node) = renewed {
             lease.renew(node, sent);
@@ -62,7 +62,7 @@ impl Heartbeat {
         }
         tracing::warn!("this node was taken for dead, and joins again");
         lease.give_up();
-        let runs = self.shared.holdings.cut_off(Instant::now());
+        let runs = self.shared.claimed.cut_off(Instant::now());
         runs.iter().for_each(|run| run.abort());
         self.enrol().await
     }
@@ -73,7 +73,7 @@ impl Heartbeat {
         let mut tx = self.pool.write().await?;
         let node = tx.new_ids(Counter::Others, 1).await?[0];
         let enrol = sql(
-            "INSERT INTO hostling_node (id, name, started_at, seen_at, expires_at,
+            "INSERT INTO hostling_node (id, name, started_at, renewed_at, expires_at,
             handlers) VALUES ($1, $2, $3, $3, $4, $5)",
         );
         let enrol = (enrol.bind(node).bind(process_name()).bind(tx.now))
@@ -88,7 +88,7 @@ impl Heartbeat {
     }
 
     fn handlers(&self) -> String {
-        let handlers = self.shared.runner.toolkit.handlers.all();
+        let handlers = self.shared.executor.registrations.handlers.all();
         encode(&Vec::from_iter(handlers.keys()))
     }
 
@@ -96,11 +96,11 @@ impl Heartbeat {
     async fn guard(&self) {
         let Shared { lease, .. } = &*self.shared;
         loop {
-            if let Some(tenure) = lease.current() {
-                sleep_until(tenure.safe_until).await;
+            if let Some(term) = lease.current() {
+                sleep_until(term.safe_until).await;
             } else if lease.give_up() {
                 let deadline = Instant::now() + lease.notice();
-                let runs = self.shared.holdings.cut_off(deadline);
+                let runs = self.shared.claimed.cut_off(deadline);
                 tracing::warn!(
                     runs = runs.len(),
                     "the lease could not be renewed; stopping work"
@@ -119,7 +119,7 @@ impl Heartbeat {
         loop {
             let heard = self.shared.database.listen(|hint| {
                 signals.raise(Want::from(hint));
-                signals.raise(Want::Encore);
+                signals.raise(Want::Recheck);
             });
             _ = heard.await;
             sleep(lease.heartbeat()).await;

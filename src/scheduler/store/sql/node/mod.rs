@@ -1,17 +1,15 @@
 //! A started host as a member of the cluster.
 
-mod allotment;
-pub(super) mod catalog;
+mod backlog;
+mod census;
 mod claim;
 mod fire;
 pub(super) mod heartbeat;
-pub(super) mod holdings;
-pub(super) mod lease;
-pub(super) mod releases;
+mod prune;
 mod set_aside;
 mod settle;
-pub(super) mod signals;
-mod suspects;
-mod sweep;
-mod volley;
+mod steps;
+mod tick_batch;
+mod watch;
 pub(super) mod worker;
+mod zones;

@@ -1,276 +1,190 @@
-//! Writing down what became of claimed runs. Every run leaves a node's lane through here, so none
-//! can leave its trigger blocked.
+//! Writing down what became of claimed runs.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use jiff::Timestamp;
-use tokio::time::Instant;
 
-use super::holdings::{Ended, Fate};
-use super::suspects::{self, MAX_CRASHES};
-use crate::scheduler::data::map::JobData;
-use crate::scheduler::error::Result;
-use crate::scheduler::event::EventKind;
-use crate::scheduler::report::Reporter;
-use crate::scheduler::run::live::Ending;
-use crate::scheduler::run::record::Outcome;
-use crate::scheduler::run::verdict::Verdict;
-use crate::scheduler::store::sql::db::database::Hint;
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::sql;
-use crate::scheduler::store::sql::shared::Shared;
+use crate::scheduler::model::{
+    AttemptResult, Effect, Ending, JobData, JobSettings, Outcome, Result, Run, RunState,
+};
+use crate::scheduler::rules::fetch::Rank;
+use crate::scheduler::rules::finish;
+use crate::scheduler::store::sql::db::pool::{Pool, Tx};
+use crate::scheduler::store::sql::db::statement::{sql, update};
+use crate::scheduler::store::sql::local::claimed::Ended;
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
-use crate::scheduler::store::sql::tables::history::{Additions, Attempt};
+use crate::scheduler::store::sql::tables::history::Additions;
 use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs};
-use crate::scheduler::store::sql::tables::lane;
-use crate::scheduler::store::sql::tables::run::{self, RunRow, Wait};
-use crate::scheduler::store::sql::tables::trigger::{self, Timings};
+use crate::scheduler::store::sql::tables::run::{self, RunRow, Status, rank_code};
 
-/// What is to be written of a run.
-struct Ruling<'a> {
-    run: RunRow,
-    fate: &'a Fate,
-    verdict: Verdict,
-    /// The run's outcome, unless it is queued again.
-    outcome: Outcome,
-    /// What history says of a run that fails though its code was not seen to.
-    unseen: Option<Ending>,
-}
+/// Settles the runs that their nodes still have, and commits. One that has been taken over is left
+/// alone: what this node has to say of it no longer counts.
+pub(super) async fn settle(shared: &Shared, pool: &Arc<Pool>, ended: &[Ended]) -> Result {
+    let mut tx = pool.work().await?;
+    let jobs = job::lock(&mut tx, Vec::from_iter(ended.iter().map(|it| it.row.job))).await?;
+    let mut written = write_plain_successes(&mut tx, ended).await?;
+    let mut current = reload_others(&mut tx, ended).await?;
+    let settings = HashMap::from_iter(jobs.values().map(|job| (job.id, settings_of(job))));
 
-impl<'a> Ruling<'a> {
-    /// `at_most_once` says what the job asks for, or is `None` if the job is gone.
-    fn new(run: RunRow, fate: &'a Fate, at_most_once: Option<bool>, now: Timestamp) -> Self {
-        let (verdict, outcome) = judge(&run, fate, at_most_once);
-        let is_unseen = verdict == Verdict::Fails && !matches!(fate, Fate::Ran(_));
-        let unseen = is_unseen.then(|| Ending {
-            outcome: outcome.clone(),
-            started_at: now,
-            duration: Duration::ZERO,
-            retry_in: None,
-            saved: JobData::new(),
-            output: String::new(),
-        });
-        Self {
-            run,
-            fate,
-            verdict,
-            outcome,
-            unseen,
-        }
-    }
-
-    fn attempt(&self) -> Option<Attempt<'_>> {
-        let ending = match self.fate {
-            Fate::Ran(ending) => ending,
-            _ => self.unseen.as_ref()?,
-        };
-        let run = &self.run;
-        Some(Attempt { run, ending })
-    }
-
-    fn requeued(&self, now: Timestamp) -> Option<RunRow> {
-        let Verdict::Again { attempt, delay } = self.verdict else {
-            return None;
-        };
-        let crashes = match self.fate {
-            _ if attempt != self.run.attempt => 0,
-            Fate::Lost => self.run.crashes + 1,
-            _ => self.run.crashes,
-        };
-        Some(RunRow {
-            attempt,
-            crashes,
-            wait: Wait::delay(now, delay),
-            ..self.run.clone()
-        })
-    }
-
-    fn is_given_up(&self) -> bool {
-        matches!(self.fate, Fate::Lost) && self.run.crashes + 1 >= MAX_CRASHES
-    }
-
-    /// The runner has told of every other ending.
-    fn tell_if_unseen(&self, jobs: &Jobs, reporter: &Reporter) {
-        let (run, job) = (&self.run, jobs.get(&self.run.job));
-        let (Some(ending), Some(job)) = (&self.unseen, job) else {
-            return;
-        };
-        let error = self.outcome.to_string();
-        tracing::error!(job = job.key.as_str(), id = run.id, error, "gave up a run");
-        let failed = || EventKind::Failed {
-            record: Attempt { run, ending }.as_shown(&job.key),
-            retry_in: None,
-        };
-        (reporter.listeners).emit(&job.key, run.trigger_name.as_deref(), failed);
-    }
-}
-
-fn judge(run: &RunRow, fate: &Fate, at_most_once: Option<bool>) -> (Verdict, Outcome) {
-    if let Fate::Ran(ending) = fate
-        && ending.outcome != Outcome::Cancelled
-    {
-        let is_wanted = !run.is_replaced && at_most_once.is_some();
-        let verdict = Verdict::after(run.attempt, ending, is_wanted);
-        return (verdict, ending.outcome.clone());
-    }
-    let failure = |why: String| (Verdict::Fails, Outcome::Failed(why));
-    match (fate, at_most_once) {
-        (_, None) => (Verdict::Ends, Outcome::Cancelled),
-        _ if run.is_replaced => (Verdict::Ends, Outcome::Interrupted),
-        (Fate::Unreadable(error), _) => failure(format!("its data cannot be read: {error}")),
-        (Fate::Ran(_), Some(true)) => (Verdict::Fails, Outcome::Cancelled),
-        (Fate::Lost, Some(true)) => failure("its node died, and it runs at most once".into()),
-        (Fate::Lost, _) if run.crashes + 1 >= MAX_CRASHES => {
-            failure(format!("its node died {MAX_CRASHES} times while it had it"))
-        }
-        _ => {
-            let (attempt, delay) = (run.attempt, Duration::ZERO);
-            (Verdict::Again { attempt, delay }, Outcome::Cancelled)
-        }
-    }
-}
-
-/// Settles the runs that are still in the lanes that they were claimed into, and commits. Gives
-/// when the first of their retries or fixed delays is due.
-pub(super) async fn settle(
-    shared: &Shared,
-    mut tx: Tx,
-    ended: &[Ended],
-) -> Result<Option<Instant>> {
-    let mut jobs = Vec::from_iter(ended.iter().map(|it| it.job));
-    if ended.iter().any(|it| matches!(it.fate, Fate::Lost)) {
-        jobs.append(&mut suspects::jobs_to_pardon(&mut tx).await?);
-    }
-    let jobs = job::lock(&mut tx, jobs).await?;
-    let rulings = rule(&mut tx, &jobs, ended).await?;
-
-    let mut outcomes = Vec::with_capacity(rulings.len());
-    let mut history = Additions::default();
-    let mut saved = BTreeMap::<i64, JobData>::new();
-    let (mut requeued, mut freed_triggers) = (Vec::new(), Vec::new());
-    for ruling in &rulings {
-        let run = &ruling.run;
-        if let Some(attempt) = ruling.attempt().filter(|_| jobs.contains_key(&run.job)) {
-            history.attempt(attempt);
-            if ruling.verdict == Verdict::Fails {
-                history.failed_run(attempt);
-            }
-            if !attempt.ending.saved.is_empty() {
-                saved
-                    .entry(run.job)
-                    .or_default()
-                    .overlay(&attempt.ending.saved);
-            }
-        }
-        match ruling.requeued(tx.now) {
-            Some(again) => requeued.push(again),
-            None => {
-                outcomes.push((run.id, ruling.outcome.clone()));
-                freed_triggers.extend(run.trigger_id);
-            }
-        }
-    }
-
-    run::add(&mut *tx, &requeued).await?;
-    if rulings.iter().any(Ruling::is_given_up) {
-        suspects::pardon(&mut tx, &jobs).await?;
-    }
-    run::note_outcomes(&mut tx, &outcomes).await?;
-    save_data(&mut tx, &jobs, saved).await?;
-    let next_tick = move_on(&mut tx, freed_triggers).await?;
-    let node = shared.lease.node().unwrap_or_default();
-    history.save(&mut tx, node).await?;
-    if requeued.iter().any(|run| run.wait == Wait::Nothing) {
-        tx.hint(Hint::Runs);
-    }
-    let retries = requeued.iter().filter_map(|run| run.wait.until());
-    let due = retries.chain(next_tick).min().map(|time| tx.instant(time));
-    tx.commit().await?;
-
-    for ruling in &rulings {
-        ruling.tell_if_unseen(&jobs, &shared.runner.reporter);
-    }
-    shared.outcomes.announce(&outcomes);
-    Ok(due)
-}
-
-async fn rule<'a>(tx: &mut Tx, jobs: &Jobs, ended: &'a [Ended]) -> Result<Vec<Ruling<'a>>> {
-    let mut rows = take_out(tx, ended).await?;
-    let policy = |job: &JobRow| job.settings().is_ok_and(|it| it.at_most_once);
-    let policies = HashMap::from_iter(jobs.values().map(|job| (job.id, policy(job))));
-    let rule = |ended: &'a Ended| {
+    let (mut changes, mut attempts, mut given_up) = (Changes::default(), Vec::new(), Vec::new());
+    for Ended { row, result } in ended {
         // A node that has joined again may both find a run lost and see it end. The first counts.
-        let run = rows.remove(&(ended.node, ended.id))?;
-        let at_most_once = policies.get(&ended.job).copied();
-        Some(Ruling::new(run, &ended.fate, at_most_once, tx.now))
-    };
-    Ok(ended.iter().filter_map(rule).collect())
-}
-
-/// Deletes the runs from their nodes' lanes. One that is not there has been taken over, and what
-/// this node has to say of it no longer counts.
-async fn take_out(tx: &mut Tx, ended: &[Ended]) -> Result<HashMap<(i64, i64), RunRow>> {
-    let mut by_node = BTreeMap::<i64, Vec<i64>>::new();
-    for ended in ended {
-        by_node.entry(ended.node).or_default().push(ended.id);
-    }
-    let mut rows = HashMap::default();
-    rows.reserve(ended.len());
-    for (node, ids) in by_node {
-        let delete = sql(format!(
-            "DELETE FROM hostling_run WHERE lane = $1 AND id IN $2 RETURNING {}",
-            RunRow::COLUMNS
-        ));
-        for mut row in tx.rows(delete.bind(lane::CLAIMED + node).list(ids)).await? {
-            let run = RunRow::read(&mut row);
-            rows.insert((node, run.id), run);
+        let is_written = written.remove(&(row.id(), row.node()));
+        let now_row = is_written.then(|| row.clone());
+        let Some(mut row) = now_row.or_else(|| current.remove(&(row.id(), row.node()))) else {
+            continue;
+        };
+        let (before, job) = (row.run.clone(), settings.get(&row.job));
+        let effect = finish::finish(&mut row.run, job, result, || tx.now);
+        match (result, &effect) {
+            (AttemptResult::Ended(ending), _) if job.is_some() => {
+                if !is_written {
+                    changes.record(&mut row, &before, ending);
+                }
+                attempts.push((row.job, before, ending));
+            }
+            (AttemptResult::Lost, Effect::End(outcome)) if row.run.state == RunState::Failed => {
+                let began = row.claim.map_or(tx.now, |claim| claim.since);
+                let ending = Ending::bare(outcome.clone(), began);
+                changes.record(&mut row, &before, &ending);
+                given_up.push((row.job, row.run.clone(), ending));
+            }
+            _ => {}
+        }
+        match is_written {
+            true => changes.note_end(&row, Outcome::Succeeded, &jobs),
+            false => changes.apply(row, effect, &jobs),
         }
     }
-    Ok(rows)
-}
+    attempts.extend(
+        given_up
+            .iter()
+            .map(|(job, run, it)| (*job, run.clone(), it)),
+    );
+    record(
+        &mut tx,
+        &jobs,
+        attempts,
+        shared.lease.node().unwrap_or_default(),
+    )
+    .await?;
+    shared.commit(tx, changes).await?;
 
-async fn save_data(tx: &mut Tx, jobs: &Jobs, saved: BTreeMap<i64, JobData>) -> Result {
-    for (id, newly_saved) in saved {
-        let mut data: JobData = decode(&jobs[&id].saved).unwrap_or_default();
-        data.overlay(&newly_saved);
-        let save = sql("UPDATE hostling_job SET saved = $2 WHERE id = $1");
-        tx.run(save.bind(id).bind(encode(&data))).await?;
+    // The executor has told of every other ending.
+    for (job, run, ending) in &given_up {
+        shared.executor.reporter.ended(&jobs[job].key, run, ending);
+    }
+    if given_up
+        .iter()
+        .any(|(_, run, _)| finish::clears_suspects(run))
+    {
+        clear_suspects(shared, pool).await?;
     }
     Ok(())
 }
 
-/// For triggers whose current run has ended: lets the next run go, or else sets a fixed delay
-/// going. Gives the first tick that it has set.
-async fn move_on(tx: &mut Tx, mut triggers: Vec<i64>) -> Result<Option<Timestamp>> {
-    if triggers.is_empty() {
-        return Ok(None);
-    }
-    let release = sql(format!(
-        "UPDATE hostling_run SET {} WHERE trigger_id IN $1 AND id = (
-            SELECT first.id FROM hostling_run AS first
-            WHERE first.trigger_id = hostling_run.trigger_id ORDER BY first.id LIMIT 1
-        ) RETURNING trigger_id",
-        lane::MAKE_READY
-    ));
-    let release = release.list(triggers.iter().copied());
-    let busy: HashSet<_> = tx.read(release, |row| row.int()).await?;
-    triggers.retain(|id| !busy.contains(id));
+/// A run of a job that this node cannot read might be one that must not be repeated.
+fn settings_of(job: &JobRow) -> JobSettings {
+    job.settings().unwrap_or_else(|_| JobSettings {
+        at_most_once: true,
+        ..JobSettings::default()
+    })
+}
 
-    // The sum keeps the planner from reading every waiting trigger by the index on `next_at`.
-    let waiting = trigger::select("id IN $1 AND next_at + 0 IS NULL").list(triggers);
-    let mut rows = trigger::load(&mut **tx, waiting).await?;
-    let mut timings = Timings::default();
-    for row in &mut rows {
-        // One that cannot be read here is made due, which leaves it to a node that can.
-        let timing = timings.read(row);
-        row.next = timing.map_or(Some(tx.now), |timing| timing.tick_after_run(tx.now));
+/// The ending of a success with no output, which is all that most runs leave.
+fn plain_success(ended: &Ended) -> Option<&Ending> {
+    match &ended.result {
+        AttemptResult::Ended(it) if it.outcome.is_success() && it.output.is_empty() => Some(it),
+        _ => None,
     }
-    let ended = Vec::from_iter(
-        rows.extract_if(.., |row| row.next.is_none())
-            .map(|row| row.id),
-    );
-    trigger::save(&mut **tx, &rows, &ended).await?;
-    Ok(rows.iter().filter_map(|row| row.next).min())
+}
+
+/// Gives those that were still their nodes'.
+async fn write_plain_successes(
+    tx: &mut Tx,
+    ended: &[Ended],
+) -> Result<HashSet<(i64, Option<i64>)>> {
+    let successes = ended
+        .iter()
+        .filter_map(|it| Some((it.row.node(), it.row.id(), plain_success(it)?)));
+    let mut successes = Vec::from_iter(successes);
+    successes.sort_unstable_by_key(|&(node, id, _)| (node, id));
+    let mut written = HashSet::default();
+    for runs in successes.chunk_by(|a, b| a.0 == b.0) {
+        let (node, still_ours) = (runs[0].0, sql("AND node_id = $3 RETURNING id"));
+        let still_ours = still_ours
+            .bind(Status::Succeeded as i64)
+            .bind(tx.now)
+            .bind(node);
+        let rows = update("hostling_run", runs, |run| run.1)
+            .column("started_at", |run| run.2.started_at)
+            .column("took", |run| {
+                i64::try_from(run.2.duration.as_nanos()).unwrap_or(i64::MAX)
+            })
+            .also(
+                "state = $1, ended_at = $2, node_id = NULL, series = NULL,",
+                still_ours,
+            );
+        let ids: Vec<i64> = tx.send_returning(rows).await?;
+        written.extend(ids.into_iter().map(|id| (id, node)));
+    }
+    Ok(written)
+}
+
+/// Reads the other runs again, since they may have been cancelled.
+async fn reload_others(
+    tx: &mut Tx,
+    ended: &[Ended],
+) -> Result<HashMap<(i64, Option<i64>), RunRow>> {
+    let others = ended.iter().filter(|it| plain_success(it).is_none());
+    let ids = Vec::from_iter(others.map(|it| it.row.id()));
+    if ids.is_empty() {
+        return Ok(HashMap::default());
+    }
+    let rows: Vec<RunRow> = tx.all(run::select("id IN $1").list(ids)).await?;
+    Ok(rows
+        .into_iter()
+        .map(|row| ((row.id(), row.node()), row))
+        .collect())
+}
+
+/// Adds the attempts to their jobs' history, and keeps what they saved.
+async fn record(tx: &mut Tx, jobs: &Jobs, attempts: Vec<(i64, Run, &Ending)>, node: i64) -> Result {
+    let (mut history, mut saved) = (Additions::default(), BTreeMap::<i64, JobData>::new());
+    for (job, run, ending) in attempts {
+        if !ending.saved.is_empty() {
+            let stored = || decode(&jobs[&job].saved).unwrap_or_default();
+            saved
+                .entry(job)
+                .or_insert_with(stored)
+                .overlay(&ending.saved);
+        }
+        history.attempt(job, run, ending);
+    }
+    for (job, data) in saved {
+        let save = sql("UPDATE hostling_job SET saved = $2 WHERE id = $1");
+        tx.run(save.bind(job).bind(encode(&data))).await?;
+    }
+    history.save(tx, node).await
+}
+
+async fn clear_suspects(shared: &Shared, pool: &Arc<Pool>) -> Result {
+    let mut tx = pool.work().await?;
+    let suspects = || {
+        let suspects = run::select(&format!("{} AND rank = $1", run::DUE));
+        suspects.bind(rank_code(Rank::Suspect))
+    };
+    let found: Vec<RunRow> = tx.all(suspects()).await?;
+    let jobs = job::lock(&mut tx, Vec::from_iter(found.iter().map(|row| row.job))).await?;
+    let mut changes = Changes::default();
+    for mut row in tx.all::<RunRow>(suspects()).await? {
+        if jobs.contains_key(&row.job) {
+            row.run.crashes = 0;
+            changes.apply(row, Effect::Queue, &jobs);
+        }
+    }
+    shared.commit(tx, changes).await
 }

@@ -13,79 +13,65 @@ use tokio_util::sync::CancellationToken;
 
 use super::claim::Claimer;
 use super::fire::Firer;
-use super::holdings::Ended;
-use super::lease::Tenure;
-use super::signals::{Task, Want};
-use super::{settle, sweep};
-use crate::clock::alarm;
+use super::prune::Pruner;
+use super::steps::{POLL, Step, Steps};
+use super::{census, settle, watch, zones};
+use crate::clock::alarm::{self, or_never};
 use crate::host::error::panic_message;
 use crate::retry::Backoff;
-use crate::scheduler::error::Result;
-use crate::scheduler::store::sql::calls::{declarations, gates};
+use crate::scheduler::model::Result;
+use crate::scheduler::store::sql::calls::{declarations, gates, registry};
 use crate::scheduler::store::sql::db::database::HINT_GAP;
 use crate::scheduler::store::sql::db::link::failure;
 use crate::scheduler::store::sql::db::pool::Pool;
-use crate::scheduler::store::sql::shared::Shared;
+use crate::scheduler::store::sql::local::claimed::Ended;
+use crate::scheduler::store::sql::local::lease::LeaseTerm;
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::signals::{Task, Want};
 
-const POLL: Duration = Duration::from_millis(250);
 const PRUNE: Duration = Duration::from_secs(30);
+const ORPHAN_CHECK: Duration = Duration::from_secs(5);
 /// The pause between batches from one backlog, in which other processes have their turn.
 const COURTESY: Duration = Duration::from_millis(10);
 const RETRY: Backoff =
     Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1)).jitter();
 const SETTLE_BATCH: usize = 10_000;
 
-/// When a step is next to be taken.
-struct Next(Instant);
-
-impl Next {
-    /// Says whether it is time, and if so, moves on by `period`.
-    fn is_due(&mut self, period: Duration) -> bool {
-        let now = Instant::now();
-        let is_due = self.0 <= now;
-        if is_due {
-            self.0 = now + period;
-        }
-        is_due
-    }
-
-    fn no_later_than(&mut self, time: impl Into<Option<Instant>>) {
-        self.0 = time.into().map_or(self.0, |time| time.min(self.0));
-    }
-}
-
 pub(crate) struct Worker {
     shared: Arc<Shared>,
     pool: Arc<Pool>,
+    steps: Steps,
     claimer: Claimer,
     firer: Firer,
+    pruner: Pruner,
     /// Taken up, and not yet committed.
     ended: Vec<Ended>,
+    /// How many runs it has settled since it last pruned.
+    unpruned: usize,
     departures: Option<i64>,
-    census: Next,
-    prune: Next,
-    watch: Next,
-    fire: Next,
-    claim: Next,
-    encore: Option<(Instant, Want)>,
+    /// The trigger up to which the next times have been checked, until all have.
+    zones_checked: Option<i64>,
+    /// What to look for again at [`Step::Recheck`].
+    recheck: Option<Want>,
+    /// Whether a step has failed since the last watch, and so may have claimed runs unawares.
+    is_unsure: bool,
 }
 
 impl Worker {
     pub(crate) fn new(shared: &Arc<Shared>) -> Self {
-        let now = Instant::now();
         Self {
             shared: shared.clone(),
             pool: Pool::new(&shared.database, 1),
+            steps: Steps::all_due_at(Instant::now()),
             claimer: Claimer::default(),
             firer: Firer::default(),
+            pruner: Pruner::default(),
             ended: Vec::new(),
+            unpruned: 0,
             departures: None,
-            census: Next(now),
-            prune: Next(now),
-            watch: Next(now),
-            fire: Next(now),
-            claim: Next(now),
-            encore: None,
+            zones_checked: Some(0),
+            recheck: None,
+            is_unsure: false,
         }
     }
 
@@ -96,6 +82,7 @@ impl Worker {
             let result = self.guarded_turn().await;
             self.shared.signals.report(Task::Worker, &result);
             failures = if result.is_ok() { 0 } else { failures + 1 };
+            self.is_unsure |= result.is_err();
             closing.run_until_cancelled(self.rest(failures)).await;
         }
         let mut result = self.leave().await;
@@ -111,11 +98,12 @@ impl Worker {
         let Some(node) = self.shared.lease.node() else {
             return Ok(());
         };
+        self.shared.claimed.give_back(|_, _| true);
         self.settle().await?;
-        self.watch(node).await?;
+        watch::watch(&self.shared, &self.pool, node, true).await?;
         self.settle().await?;
         self.shared.lease.give_up();
-        sweep::leave(&self.pool, node).await
+        census::leave(&self.pool, node).await
     }
 
     async fn rest(&mut self, failures: u32) {
@@ -123,27 +111,21 @@ impl Worker {
             tokio::time::sleep(RETRY.delay(failures)).await;
             return self.shared.signals.raise(Want::Anything);
         }
-        let steps = [&self.census, &self.watch, &self.fire, &self.claim].map(|next| next.0);
-        let encore = self.encore.map(|(time, _)| time);
-        let next = steps
-            .into_iter()
-            .chain(encore)
-            .fold(self.prune.0, Instant::min);
         let next = match self.shared.lease.current() {
-            Some(_) => next,
-            None => Instant::now() + self.shared.lease.heartbeat(),
+            Some(_) => self.steps.first(),
+            None => Some(Instant::now() + self.shared.lease.heartbeat()),
         };
         tokio::select! {
             biased;
             () = self.shared.signals.raised() => {}
-            () = alarm::sleep_until(next) => {}
+            () = or_never(next.map(alarm::sleep_until)) => {}
         }
     }
 
     /// If this task died or hung, the heartbeat would keep its runs from being taken over.
     async fn guarded_turn(&mut self) -> Result {
-        let tenure = self.shared.lease.current();
-        let lost = tenure.map(|tenure| tenure.lost).unwrap_or_default();
+        let term = self.shared.lease.current();
+        let lost = term.map(|term| term.lost).unwrap_or_default();
         let turn = AssertUnwindSafe(self.turn()).catch_unwind();
         let problem = match lost.run_until_cancelled(turn).await {
             Some(Ok(result)) => return result,
@@ -156,120 +138,124 @@ impl Worker {
     }
 
     async fn turn(&mut self) -> Result {
+        let (shared, pool) = (self.shared.clone(), self.pool.clone());
         self.heed_signals();
-        gates::release(&self.shared, &self.pool).await?;
-        let Some(me) = self.shared.lease.current() else {
+        gates::release(&shared, &pool).await?;
+        let Some(me) = shared.lease.current() else {
             return self.settle().await;
         };
-        if self.census.is_due(self.shared.lease.heartbeat()) {
+        if self.is_due(Step::Census, shared.lease.heartbeat()) {
             self.take_census(&me).await?;
         }
+        shared.claimed.give_back_stale();
         self.settle().await?;
-        if self.watch.is_due(POLL) {
-            self.watch(me.node).await?;
+        if self.is_due(Step::Watch, POLL) {
+            watch::watch(&shared, &pool, me.node, self.is_unsure).await?;
+            self.is_unsure = false;
+            registry::mirror_pauses(&shared, &pool).await?;
         }
-        let (fires, prunes) = (self.fire.is_due(POLL), self.prune.is_due(PRUNE));
-        if self.shared.runner.lifetime.is_stopping() {
-            self.claim.is_due(POLL);
-            return Ok(());
-        }
-        if fires {
-            self.declare().await?;
+        let is_open = !shared.executor.lifetime.is_stopping();
+        if self.is_due(Step::Fire, POLL) && is_open {
             self.fire(me.node).await?;
         }
-        if self.claim.is_due(POLL) || fires {
+        self.heed_signals();
+        if self.is_due(Step::Claim, POLL) && is_open {
             self.claim(me.node).await?;
         }
-        if prunes && sweep::prune(&self.pool).await? {
-            self.prune.no_later_than(Instant::now() + COURTESY);
+        if self.is_due(Step::Orphans, ORPHAN_CHECK) && is_open {
+            self.claimer.backlog.warn_of_orphans(&shared, &pool).await?;
+        }
+        if self.is_due(Step::Prune, PRUNE) && is_open {
+            let retention = *shared.retention.lock();
+            let has_more = self.pruner.prune(&pool, retention).await?;
+            self.unpruned = 0;
+            (self.steps).no_later_than(Step::Prune, has_more.then(|| Instant::now() + COURTESY));
         }
         Ok(())
+    }
+
+    fn is_due(&mut self, step: Step, period: Duration) -> bool {
+        self.steps.take(step, Instant::now(), Some(period))
     }
 
     fn heed_signals(&mut self) {
         let (signals, now) = (&self.shared.signals, Instant::now());
-        if let Some((_, want)) = self.encore.take_if(|(time, _)| *time <= now) {
-            signals.raise(want);
+        if self.steps.take(Step::Recheck, now, None) {
+            self.recheck
+                .take()
+                .into_iter()
+                .for_each(|want| signals.raise(want));
         }
-        let wants = signals.take();
-        let is_broad = wants.has(Want::Anything);
-        if is_broad || wants.has(Want::Runs) {
-            self.claim.no_later_than(now);
+        let (wants, due) = signals.take();
+        self.steps.no_later_than(Step::Fire, due);
+        if wants.has(Want::Anything) {
+            self.steps.no_later_than(Step::Fire, now);
+            self.steps.no_later_than(Step::Watch, now);
+            self.firer.is_hinted = true;
         }
-        if is_broad {
-            self.fire.no_later_than(now);
-            self.watch.no_later_than(now);
-            self.firer.look_fully();
+        let news = [Want::Anything, Want::NewRuns]
+            .into_iter()
+            .find(|&it| wants.has(it));
+        self.claimer.backlog.is_stale |= news.is_some();
+        if news.is_some() || wants.has(Want::Room) {
+            self.steps.no_later_than(Step::Claim, now);
         }
-        if wants.has(Want::Encore) {
-            let is_broad = is_broad || matches!(self.encore, Some((_, Want::Anything)));
-            let want = if is_broad { Want::Anything } else { Want::Runs };
-            self.encore = Some((now + 2 * HINT_GAP, want));
+        if wants.has(Want::Recheck) {
+            self.recheck = self.recheck.max(news);
+            self.steps.no_later_than(Step::Recheck, now + 2 * HINT_GAP);
         }
     }
 
-    async fn take_census(&mut self, me: &Tenure) -> Result {
+    async fn take_census(&mut self, me: &LeaseTerm) -> Result {
         // Runs that an earlier census found must be settled first, or they would be found twice.
         self.settle().await?;
-        let census = sweep::take_census(&self.shared, &self.pool, me).await?;
+        let census = census::take(&self.shared, &self.pool, me).await?;
         self.claimer.has_peers = census.has_peers;
-        self.claimer.set_aside.age();
+        self.claimer.backlog.set_aside.age();
         self.firer.set_aside.age();
-        let before = self.departures.replace(census.departures);
-        if before.is_some_and(|before| before != census.departures) {
+        let before = std::mem::replace(&mut self.departures, census.departures);
+        if before.is_some() && before != census.departures {
             self.shared.catalog.review_all();
         }
-        if !census.lost.is_empty() {
-            self.shared.holdings.add_ended(census.lost);
-        }
+        self.ended.extend(census.lost);
         Ok(())
     }
 
     async fn settle(&mut self) -> Result {
-        self.ended.append(&mut self.shared.holdings.take_ended());
+        self.ended.append(&mut self.shared.claimed.take_ended());
         while !self.ended.is_empty() {
             let batch = ..self.ended.len().min(SETTLE_BATCH);
-            let tx = self.pool.work().await?;
-            let due = settle::settle(&self.shared, tx, &self.ended[batch]).await?;
-            self.ended.drain(batch);
-            self.fire.no_later_than(due);
+            settle::settle(&self.shared, &self.pool, &self.ended[batch]).await?;
+            self.unpruned += self.ended.drain(batch).len();
+        }
+        if self.unpruned > self.shared.retention.lock().max_runs.max(SETTLE_BATCH) {
+            self.steps.no_later_than(Step::Prune, Instant::now());
         }
         Ok(())
     }
 
-    async fn watch(&self, node: i64) -> Result {
-        let mut tx = self.pool.work().await?;
-        let claims = sweep::claims(&mut tx, node).await?;
-        tx.commit().await?;
-        self.shared.holdings.reconcile(node, claims);
-        Ok(())
-    }
-
-    /// Brings the database up to date with what this process declares.
-    async fn declare(&mut self) -> Result {
-        declarations::flush(&self.shared, &self.pool).await?;
-        if declarations::review(&self.shared, &self.pool).await? {
-            self.fire.no_later_than(Instant::now());
-        }
-        Ok(())
-    }
-
+    /// Brings the database up to date with what this process declares, and fires what is due.
     async fn fire(&mut self, node: i64) -> Result {
-        let fired = self
-            .firer
-            .fire(&self.shared, &self.pool, node, POLL)
-            .await?;
-        self.fire.no_later_than(fired.next);
-        self.watch
-            .no_later_than(fired.has_replaced.then(Instant::now));
+        let (shared, pool) = (&self.shared, &self.pool);
+        declarations::flush(shared, pool).await?;
+        let mut has_more = declarations::review(shared, pool).await?;
+        if let Some(after) = self.zones_checked.filter(|_| shared.catalog.is_open()) {
+            self.zones_checked = zones::recheck(shared, pool, after).await?;
+            has_more |= self.zones_checked.is_some();
+        }
+        let next = self.firer.fire(shared, pool, node).await?;
+        self.steps.no_later_than(Step::Fire, next);
+        (self.steps).no_later_than(Step::Fire, has_more.then(Instant::now));
         Ok(())
     }
 
     async fn claim(&mut self, node: i64) -> Result {
         if self.claimer.claim(&self.shared, &self.pool, node).await? {
             let pause = COURTESY * u32::from(self.claimer.has_peers);
-            self.claim.no_later_than(Instant::now() + pause);
+            self.steps
+                .no_later_than(Step::Claim, Instant::now() + pause);
         }
+        (self.steps).no_later_than(Step::Claim, self.claimer.backlog.next_look());
         Ok(())
     }
 }

@@ -4,10 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::scheduler::data::map::JobData;
-use crate::scheduler::error::{Result, SchedulerError};
-use crate::scheduler::job::key::JobKey;
-use crate::scheduler::trigger::timing::Timing;
+use crate::scheduler::model::{JobKey, Outcome, Result, SchedulerError, Timing};
 
 /// For values that JSON can always hold.
 pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> String {
@@ -37,10 +34,12 @@ pub(crate) fn encode_timing(job: &JobKey, timing: &Timing) -> Result<String> {
     serde_json::to_string(timing).map_err(|error| SchedulerError::invalid(job, error))
 }
 
-pub(crate) fn encode_data(data: &JobData) -> Option<String> {
-    (!data.is_empty()).then(|| encode(data))
+pub(crate) fn encode_outcome(outcome: &Outcome) -> Option<String> {
+    (!outcome.is_success()).then(|| encode(outcome))
 }
 
-pub(crate) fn decode_data(text: Option<&str>) -> Result<JobData, String> {
-    text.map_or(Ok(JobData::new()), decode)
+pub(crate) fn decode_outcome(text: Option<&str>) -> Outcome {
+    let unreadable = |error| Outcome::Failed(format!("its outcome cannot be read: {error}"));
+    text.map_or(Ok(Outcome::Succeeded), decode)
+        .unwrap_or_else(unreadable)
 }

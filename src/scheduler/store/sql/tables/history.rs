@@ -1,4 +1,4 @@
-//! What has happened: each job's last attempts and totals, failed runs, and counts by the minute.
+//! What has happened: each job's last attempts and totals, and counts by the minute.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,28 +7,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{decode, encode};
-use super::run::RunRow;
-use crate::clock::wall::later;
-use crate::scheduler::error::Result;
-use crate::scheduler::info::Counts;
-use crate::scheduler::info::HISTORY;
-use crate::scheduler::job::key::JobKey;
-use crate::scheduler::run::id::RunId;
-use crate::scheduler::run::live::Ending;
-use crate::scheduler::run::record::{Outcome, RunRecord};
+use crate::scheduler::model::{
+    Counts, Ending, HISTORY, JobKey, Outcome, Result, Run, RunId, RunRecord,
+};
 use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::{Row, insert};
-
-const SLOTS: usize = HISTORY;
-/// A broken job on a short interval would otherwise fill the disk with failed runs.
-const FAILED_TICK_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
-
-/// An attempt that has ended.
-#[derive(Clone, Copy)]
-pub(crate) struct Attempt<'a> {
-    pub(crate) run: &'a RunRow,
-    pub(crate) ending: &'a Ending,
-}
+use crate::scheduler::store::sql::db::row::{FromRow, Row};
+use crate::scheduler::store::sql::db::statement::insert;
 
 /// An attempt as it is stored, without its output.
 #[derive(Serialize, Deserialize)]
@@ -42,63 +26,61 @@ pub(crate) struct Record {
     pub(crate) outcome: Outcome,
 }
 
-impl Attempt<'_> {
-    fn record(&self) -> Record {
-        Record {
-            run: self.run.id.unsigned_abs(),
-            trigger: self.run.trigger_name.clone(),
-            attempt: self.run.attempt,
-            scheduled_at: self.run.scheduled_at,
-            started_at: self.ending.started_at,
-            duration: self.ending.duration,
-            outcome: self.ending.outcome.clone(),
-        }
-    }
-
-    pub(crate) fn as_shown(&self, job: &JobKey) -> RunRecord {
-        self.record().shown(job, self.ending.output.clone())
-    }
+/// The columns `record` and `output`.
+pub(crate) fn encode_attempt(run: &Run, ending: &Ending) -> (String, String) {
+    let record = Record {
+        run: run.id.number(),
+        trigger: run.trigger().map(Into::into),
+        attempt: run.attempt,
+        scheduled_at: run.scheduled_at,
+        started_at: ending.started_at,
+        duration: ending.duration,
+        outcome: ending.outcome.clone(),
+    };
+    (encode(&record), encode(&ending.output))
 }
 
-impl Record {
-    fn shown(self, job: &JobKey, output: String) -> RunRecord {
-        RunRecord {
-            id: RunId::stored(self.run),
-            job: job.clone(),
-            trigger: self.trigger,
-            attempt: self.attempt,
-            scheduled_at: self.scheduled_at,
-            started_at: self.started_at,
-            duration: self.duration,
-            outcome: self.outcome,
-            output,
-        }
-    }
+pub(crate) fn decode_attempt(
+    job: &JobKey,
+    (record, output): &(String, String),
+) -> Option<RunRecord> {
+    let record: Record = decode(record).ok()?;
+    Some(RunRecord {
+        id: RunId::stored(record.run),
+        job: job.clone(),
+        trigger: record.trigger,
+        attempt: record.attempt,
+        scheduled_at: record.scheduled_at,
+        started_at: record.started_at,
+        duration: record.duration,
+        outcome: record.outcome,
+        output: decode(output).ok()?,
+    })
 }
 
-/// Reads the columns `record` and `output`.
-pub(crate) fn read_record(job: &JobKey, row: &mut Row) -> Option<RunRecord> {
-    let (record, output) = (row.text(), row.text());
-    let record: Record = decode(&record).ok()?;
-    Some(record.shown(job, decode(&output).unwrap_or_default()))
+impl FromRow for Counts {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            succeeded: row.get()?,
+            failed: row.get()?,
+            skipped: row.get()?,
+        })
+    }
 }
 
 /// What one transaction adds to the history of the jobs that it has locked.
 #[derive(Default)]
 pub(crate) struct Additions<'a> {
-    by_job: BTreeMap<i64, (Counts, Vec<Attempt<'a>>)>,
-    failed: Vec<Attempt<'a>>,
+    by_job: BTreeMap<i64, (Counts, Attempts<'a>)>,
 }
 
-impl<'a> Additions<'a> {
-    pub(crate) fn attempt(&mut self, attempt: Attempt<'a>) {
-        let (counts, attempts) = self.by_job.entry(attempt.run.job).or_default();
-        counts.count(&attempt.ending.outcome);
-        attempts.push(attempt);
-    }
+type Attempts<'a> = Vec<(Run, &'a Ending)>;
 
-    pub(crate) fn failed_run(&mut self, last_attempt: Attempt<'a>) {
-        self.failed.push(last_attempt);
+impl<'a> Additions<'a> {
+    pub(crate) fn attempt(&mut self, job: i64, run: Run, ending: &'a Ending) {
+        let (counts, attempts) = self.by_job.entry(job).or_default();
+        counts.count(&ending.outcome);
+        attempts.push((run, ending));
     }
 
     pub(crate) fn skip(&mut self, job: i64) {
@@ -110,7 +92,6 @@ impl<'a> Additions<'a> {
             return Ok(());
         }
         self.save_attempts(tx).await?;
-        self.save_failed(tx).await?;
         let mut total = Counts::default();
         (self.by_job.values()).for_each(|(counts, _)| total.add(*counts));
         let minute = insert("hostling_activity", std::slice::from_ref(&total))
@@ -125,7 +106,7 @@ impl<'a> Additions<'a> {
                     failed = hostling_activity.failed + excluded.failed,
                     skipped = hostling_activity.skipped + excluded.skipped",
             );
-        tx.insert(minute).await.map(drop)
+        tx.send(minute).await
     }
 
     async fn save_attempts(&self, tx: &mut Tx) -> Result {
@@ -145,35 +126,23 @@ impl<'a> Additions<'a> {
                 RETURNING job_id, attempts",
             );
         let mut numbered = Vec::new();
-        for mut tally in tx.insert(tallies).await? {
-            let (attempts, total) = (&self.by_job[&tally.int()].1, tally.int());
+        for (job, total) in tx.send_returning::<(i64, i64)>(tallies).await? {
             // Earlier ones would be overwritten by this same batch.
-            numbered.extend((1..=total).rev().zip(attempts.iter().rev().take(SLOTS)));
+            let latest = self.by_job[&job].1.iter().rev().take(HISTORY);
+            for (number, (run, ending)) in (1..=total).rev().zip(latest) {
+                numbered.push((job, number, encode_attempt(run, ending)));
+            }
         }
         let entries = insert("hostling_history", &numbered)
-            .column("job_id", |(_, attempt)| attempt.run.job)
-            .column("slot", |(number, _)| number % SLOTS as i64)
-            .column("number", |(number, _)| *number)
-            .column("record", |(_, attempt)| encode(&attempt.record()))
-            .column("output", |(_, attempt)| encode(&attempt.ending.output))
+            .column("job_id", |(job, ..)| *job)
+            .column("slot", |(_, number, _)| number % HISTORY as i64)
+            .column("number", |(_, number, _)| *number)
+            .column("record", |(.., attempt)| attempt.0.as_str())
+            .column("output", |(.., attempt)| attempt.1.as_str())
             .ending(
                 "ON CONFLICT (job_id, slot) DO UPDATE SET
                     number = excluded.number, record = excluded.record, output = excluded.output",
             );
-        tx.insert(entries).await.map(drop)
-    }
-
-    async fn save_failed(&self, tx: &mut Tx) -> Result {
-        let tick_expiry = later(tx.now, FAILED_TICK_LIFETIME);
-        let failed = insert("hostling_failed", &self.failed)
-            .column("run_id", |it| it.run.id)
-            .column("job_id", |it| it.run.job)
-            .column("priority", |it| it.run.priority)
-            .column("expires_at", |it| it.run.recurs.then_some(tick_expiry))
-            .column("record", |it| encode(&it.record()))
-            .column("output", |it| encode(&it.ending.output))
-            .column("data", |it| it.run.data.as_deref())
-            .ending("ON CONFLICT (run_id) DO NOTHING");
-        tx.insert(failed).await.map(drop)
+        tx.send(entries).await
     }
 }

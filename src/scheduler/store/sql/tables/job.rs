@@ -1,48 +1,48 @@
 //! Rows of `hostling_job`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::codec::decode;
-use crate::scheduler::error::{Result, SchedulerError};
-use crate::scheduler::job::definition::JobDefinition;
-use crate::scheduler::job::key::JobKey;
-use crate::scheduler::job::policy::JobSettings;
+use super::pause::{self, Pause};
+use crate::scheduler::model::{JobDefinition, JobKey, JobSettings, Result, SchedulerError};
 use crate::scheduler::store::sql::db::link::Link;
 use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::{Row, sql};
-
-/// Above 0 if `job` is paused by name, by group or with everything. It allows for an outer join.
-pub(crate) const PAUSES: &str = "(coalesce(job.paused, 0) +
-    (SELECT count(*) FROM hostling_pause WHERE job_group IN ('', job.job_group)))";
+use crate::scheduler::store::sql::db::row::{FromRow, Row};
+use crate::scheduler::store::sql::db::statement::sql;
 
 pub(crate) struct JobRow {
     pub(crate) id: i64,
     pub(crate) key: JobKey,
     pub(crate) handler: Option<String>,
-    pub(crate) is_paused: bool,
+    /// Its own, its group's or everything's.
+    pub(crate) pause: Pause,
     settings: String,
     pub(crate) saved: String,
 }
 
 pub(crate) type Jobs = HashMap<i64, JobRow>;
 
-impl JobRow {
-    /// The start of a statement whose rows [`read`](Self::read) understands.
-    pub(crate) fn select() -> String {
-        format!("SELECT id, key, handler, {PAUSES}, settings, saved FROM hostling_job AS job")
+impl FromRow for JobRow {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            id: row.get()?,
+            key: row.get()?,
+            handler: row.get()?,
+            pause: row.get()?,
+            settings: row.get()?,
+            saved: row.get()?,
+        })
     }
+}
 
-    pub(crate) fn read(row: &mut Row) -> Self {
-        Self {
-            id: row.int(),
-            key: row.text().into(),
-            handler: row.maybe_text(),
-            is_paused: row.flag(),
-            settings: row.text(),
-            saved: row.text(),
-        }
+impl JobRow {
+    /// The start of a statement that gives these.
+    pub(crate) fn select() -> String {
+        let pause = pause::OF_JOB;
+        format!("SELECT id, key, handler, {pause}, settings, saved FROM hostling_job AS job")
     }
 
     pub(crate) fn settings(&self) -> Result<JobSettings, String> {
@@ -61,13 +61,24 @@ impl JobRow {
 
 /// Locks those of the jobs that exist.
 pub(crate) async fn lock(tx: &mut Tx, ids: impl IntoIterator<Item = i64>) -> Result<Jobs> {
-    let mut ids = Vec::from_iter(ids);
-    ids.sort_unstable();
-    ids.dedup();
+    let (ids, for_update) = (ids.into_iter().collect(), tx.dialect().for_update);
     tx.write().await?;
-    let (select, for_update) = (JobRow::select(), tx.dialect().for_update);
-    let lock = sql(format!("{select} WHERE id IN $1 ORDER BY id {for_update}"));
-    let jobs: Vec<_> = tx.read(lock.list(ids), JobRow::read).await?;
+    by_id(&mut **tx, ids, for_update).await
+}
+
+pub(crate) async fn load(link: &mut dyn Link, ids: impl IntoIterator<Item = i64>) -> Result<Jobs> {
+    by_id(link, ids.into_iter().collect(), "").await
+}
+
+async fn by_id(link: &mut dyn Link, ids: BTreeSet<i64>, locking: &str) -> Result<Jobs> {
+    if ids.is_empty() {
+        return Ok(Jobs::default());
+    }
+    let select = sql(format!(
+        "{} WHERE id IN $1 ORDER BY id {locking}",
+        JobRow::select()
+    ));
+    let jobs: Vec<JobRow> = link.all(select.list(ids)).await?;
     Ok(jobs.into_iter().map(|job| (job.id, job)).collect())
 }
 
@@ -83,8 +94,6 @@ pub(crate) async fn find(link: &mut dyn Link, key: &JobKey) -> Result<JobRow> {
 
 async fn require(link: &mut dyn Link, key: &JobKey, locking: &str) -> Result<JobRow> {
     let find = sql(format!("{} WHERE key = $1 {locking}", JobRow::select()));
-    match link.row(find.bind(key.as_str())).await? {
-        Some(mut row) => Ok(JobRow::read(&mut row)),
-        None => Err(SchedulerError::UnknownJob(key.clone())),
-    }
+    let job = link.one(find.bind(key.as_str())).await?;
+    job.ok_or_else(|| SchedulerError::UnknownJob(key.clone()))
 }

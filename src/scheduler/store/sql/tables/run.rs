@@ -1,146 +1,266 @@
-//! Rows of `hostling_run`, and the outcomes of runs that have left it.
+//! Rows of `hostling_run`.
 
-use std::time::Duration;
+use std::fmt;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::codec::encode;
-use super::lane;
-use crate::clock::wall::later;
-use crate::scheduler::error::Result;
-use crate::scheduler::run::record::Outcome;
+use crate::scheduler::model::{Cancellation, Effect, Result, Run, RunId, RunState, Tick};
+use crate::scheduler::rules::fetch::Rank;
+use crate::scheduler::rules::request::time_of;
 use crate::scheduler::store::sql::db::link::Link;
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::{Row, insert, sql};
+use crate::scheduler::store::sql::db::row::{FromRow, Row};
+use crate::scheduler::store::sql::db::statement::{Statement, insert, sql};
+use crate::throttle::priority::Priority;
 
-/// How long after a run's end its outcome can still be asked for.
-pub(crate) const OUTCOME_LIFETIME: Duration = Duration::from_secs(7 * 86_400);
+/// Longer data goes in `hostling_data`.
+const MAX_INLINE: usize = 512;
 
-/// In the column `interrupted`: the run is to stop if it is going.
-pub(crate) const INTERRUPTED: i64 = 1;
-/// In the column `interrupted`: the next tick takes the run's place, even if it has not begun.
-pub(crate) const REPLACED: i64 = 2;
+/// The column `state`. It displays as a condition that follows the index `hostling_run_queue`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    Scheduled,
+    Blocked,
+    Ready,
+    /// A node has it, and has not said that it has begun.
+    Fetched,
+    Running,
+    Failed,
+    Succeeded,
+    Cancelled,
+}
 
-/// A run that this many nodes have died with is suspected of killing them.
-pub(crate) const SUSPECT_CRASHES: u32 = 2;
+/// Fetched or running.
+pub(crate) const CLAIMED: &str = "state IN (3, 4) AND state < 6";
+/// Scheduled, blocked or ready.
+pub(crate) const UNCLAIMED: &str = "state IN (0, 1, 2) AND state < 6";
+/// Ready, fetched or running.
+pub(crate) const DUE: &str = "state IN (2, 3, 4) AND state < 6";
+/// What no node and no retention would ever delete.
+pub(crate) const UNCLAIMED_OR_FAILED: &str = "state IN (0, 1, 2, 5) AND state < 6";
+/// In the index `hostling_run_ended`: what retention bounds.
+pub(crate) const RETAINED: &str = "state >= 6";
 
-#[derive(Clone, Debug, Default)]
+impl Status {
+    const ALL: [(Self, RunState); 8] = [
+        (Self::Scheduled, RunState::Scheduled),
+        (Self::Blocked, RunState::Blocked),
+        (Self::Ready, RunState::Ready),
+        (Self::Running, RunState::Running),
+        (Self::Fetched, RunState::Running),
+        (Self::Failed, RunState::Failed),
+        (Self::Succeeded, RunState::Succeeded),
+        (Self::Cancelled, RunState::Cancelled),
+    ];
+
+    pub(crate) fn of(state: RunState) -> Self {
+        let found = Self::ALL.into_iter().find(|&(_, it)| it == state);
+        found.expect("every state is listed").0
+    }
+
+    /// As the rules see it.
+    pub(crate) fn state(self) -> RunState {
+        let found = Self::ALL.into_iter().find(|&(it, _)| it == self);
+        found.expect("every status is listed").1
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // SQLite uses a partial index only for a statement that repeats its condition.
+        match *self as i64 {
+            code @ ..6 => write!(f, "state = {code} AND state < 6"),
+            code => write!(f, "state = {code}"),
+        }
+    }
+}
+
+impl FromRow for Status {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let mut all = Self::ALL.into_iter().map(|(status, _)| status);
+        row.coded("a state", |code| all.find(|&it| it as i64 == code))
+    }
+}
+
+pub(crate) fn rank_code(rank: Rank) -> i64 {
+    match rank {
+        Rank::Forced => 0,
+        Rank::Suspect => 1,
+        Rank::Priority(priority) => i64::from(priority) + 2,
+    }
+}
+
+impl FromRow for Rank {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        row.coded("a rank", |code| match code {
+            0 => Some(Self::Forced),
+            1 => Some(Self::Suspect),
+            _ => Priority::try_from(code - 2).ok().map(Self::Priority),
+        })
+    }
+}
+
+pub(super) fn cancellation_code(cancellation: Cancellation) -> i64 {
+    match cancellation {
+        Cancellation::Caller => 1,
+        Cancellation::NextTick => 2,
+    }
+}
+
+impl FromRow for Cancellation {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let mut all = [Self::Caller, Self::NextTick].into_iter();
+        row.coded("a cancellation", |code| {
+            all.find(|&it| cancellation_code(it) == code)
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct RunRow {
-    pub(crate) id: i64,
+    pub(crate) run: Run,
     pub(crate) job: i64,
-    pub(crate) priority: i64,
-    pub(crate) scheduled_at: Timestamp,
-    pub(crate) attempt: u32,
-    /// How many nodes died during this attempt.
-    pub(crate) crashes: u32,
-    pub(crate) is_replaced: bool,
-    /// The trigger whose later ticks mind this run.
-    pub(crate) trigger_id: Option<i64>,
-    pub(crate) trigger_name: Option<String>,
-    /// Whether it is a tick of a trigger that recurs.
-    pub(crate) recurs: bool,
-    pub(crate) data: Option<String>,
-    pub(crate) wait: Wait,
+    pub(crate) claim: Option<Claim>,
+    /// How many of its attempts have had rows in `hostling_attempt`, and their bytes.
+    pub(crate) recorded: (u32, usize),
+    /// The bytes of its data in `hostling_data`.
+    pub(crate) size: usize,
 }
 
-/// What a run waits for when it is inserted, besides a node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Wait {
-    #[default]
-    Nothing,
-    Until(Timestamp),
-    EarlierRun,
-}
-
-impl Wait {
-    pub(crate) fn delay(now: Timestamp, delay: Duration) -> Self {
-        match delay {
-            Duration::ZERO => Self::Nothing,
-            delay => Self::Until(later(now, delay)),
-        }
-    }
-
-    pub(crate) fn until(self) -> Option<Timestamp> {
-        match self {
-            Self::Until(time) => Some(time),
-            _ => None,
-        }
-    }
+/// A node's hold on a run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Claim {
+    pub(crate) node: i64,
+    /// When the attempt began or, until the node says so, when it was claimed.
+    pub(crate) since: Timestamp,
+    pub(crate) has_begun: bool,
 }
 
 impl RunRow {
-    /// What [`read`](Self::read) understands.
-    pub(crate) const COLUMNS: &str = "id, job_id, priority, scheduled_at, attempt, crashes,
-        interrupted, trigger_id, trigger_name, recurs, data";
+    pub(crate) const COLUMNS: &str = "id, state, rank, priority, scheduled_at, attempt, crashes,
+        cancellation, trigger_name, recurs, series, job_id, node_id, started_at, recorded,
+        recorded_size, size";
 
-    pub(crate) fn read(row: &mut Row) -> Self {
-        Self {
-            id: row.int(),
-            job: row.int(),
-            priority: row.int(),
-            scheduled_at: row.time(),
-            attempt: row.count(),
-            crashes: row.count(),
-            is_replaced: row.int() == REPLACED,
-            trigger_id: row.maybe_int(),
-            trigger_name: row.maybe_text(),
-            recurs: row.flag(),
-            data: row.maybe_text(),
-            wait: Wait::Nothing,
-        }
+    pub(crate) fn id(&self) -> i64 {
+        self.run.id.number() as i64
     }
 
-    /// Of the lane that it is claimed from.
-    pub(crate) fn rank(&self) -> i64 {
-        match self.crashes {
-            SUSPECT_CRASHES.. => lane::SUSPECT_RANK,
-            _ => lane::rank(self.priority),
-        }
+    pub(crate) fn node(&self) -> Option<i64> {
+        Some(self.claim?.node)
     }
 
-    fn lane(&self) -> i64 {
-        match self.wait {
-            Wait::Nothing => lane::ready(self.rank(), self.job),
-            Wait::Until(_) => lane::DELAYED + self.job,
-            Wait::EarlierRun => lane::BEHIND + self.job,
+    pub(super) fn status(&self) -> Status {
+        match self.claim {
+            Some(claim) if !claim.has_begun => Status::Fetched,
+            _ => Status::of(self.run.state),
         }
-    }
-
-    /// Whether the columns after `scheduled_at`, other than `data`, have their defaults.
-    fn is_plain(&self) -> bool {
-        let is_first = self.attempt == 1 && self.crashes == 0;
-        is_first && self.wait == Wait::Nothing && self.trigger_name.is_none()
     }
 }
 
-pub(crate) async fn add(link: &mut dyn Link, runs: &[RunRow]) -> Result {
+impl FromRow for RunRow {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let (id, status, rank): (u64, Status, Rank) = row.get()?;
+        let priority = row.coded("a priority", |level| level.try_into().ok())?;
+        let (scheduled_at, attempt, crashes, cancellation): (_, _, Option<_>, _) = row.get()?;
+        let (trigger, recurs, series): (Option<String>, Option<bool>, _) = row.get()?;
+        let (job, node, since): (_, Option<i64>, Option<Timestamp>) = row.get()?;
+        let (recorded, recorded_size, size): (Option<_>, Option<_>, Option<_>) = row.get()?;
+        let run = Run {
+            id: RunId::stored(id),
+            state: status.state(),
+            priority,
+            scheduled_at,
+            attempt,
+            crashes: crashes.unwrap_or(0),
+            is_forced: rank == Rank::Forced,
+            cancellation,
+            tick: trigger.map(|name| Tick {
+                trigger: name.into(),
+                recurs: recurs == Some(true),
+                series,
+            }),
+        };
+        Ok(Self {
+            run,
+            job,
+            claim: node.zip(since).map(|(node, since)| Claim {
+                node,
+                since,
+                has_begun: status == Status::Running,
+            }),
+            recorded: (recorded.unwrap_or(0), recorded_size.unwrap_or(0)),
+            size: size.unwrap_or(0),
+        })
+    }
+}
+
+/// A statement that gives [`RunRow`]s.
+pub(crate) fn select(condition: &str) -> Statement {
+    let columns = RunRow::COLUMNS;
+    sql(format!(
+        "SELECT {columns} FROM hostling_run WHERE {condition}"
+    ))
+}
+
+/// A run to insert.
+pub(crate) struct NewRun {
+    pub(crate) run: Run,
+    pub(crate) job: i64,
+    pub(crate) due_at: Option<Timestamp>,
+    pub(crate) data: Option<String>,
+}
+
+/// The column `due_at` of a run that a rule has moved.
+pub(crate) fn due_at(effect: &Effect, now: Timestamp) -> Option<Timestamp> {
+    match *effect {
+        Effect::Schedule(due) => Some(time_of(due, now)),
+        _ => None,
+    }
+}
+
+impl NewRun {
+    fn large_data(&self) -> Option<&str> {
+        self.data.as_deref().filter(|data| data.len() > MAX_INLINE)
+    }
+}
+
+pub(crate) async fn add(link: &mut dyn Link, runs: &[NewRun]) -> Result {
     for runs in chunks(runs) {
+        let large = Vec::from_iter(runs.iter().filter(|new| new.large_data().is_some()));
         let mut rows = insert("hostling_run", runs)
-            .column("lane", RunRow::lane)
-            .column("id", |run| run.id)
-            .column("job_id", |run| run.job)
-            .column("priority", |run| run.priority)
-            .column("scheduled_at", |run| run.scheduled_at)
-            .column("data", |run| run.data.as_deref());
-        if !runs.iter().all(RunRow::is_plain) {
+            .column("id", |new| new.run.id.number() as i64)
+            .column("job_id", |new| new.job)
+            .column("state", |new| Status::of(new.run.state) as i64)
+            .column("rank", |new| rank_code(Rank::of(&new.run)))
+            .column("priority", |new| i64::from(new.run.priority))
+            .column("scheduled_at", |new| new.run.scheduled_at)
+            .column("data", |new| {
+                new.data.as_deref().filter(|it| it.len() <= MAX_INLINE)
+            });
+        let is_plain = |new: &NewRun| new.due_at.is_none() && new.run.tick.is_none();
+        if !large.is_empty() || !runs.iter().all(is_plain) {
             rows = rows
-                .column("attempt", |run| run.attempt)
-                .column("crashes", |run| run.crashes)
-                .column("not_before", |run| run.wait.until())
-                .column("trigger_id", |run| run.trigger_id)
-                .column("trigger_name", |run| run.trigger_name.as_deref())
-                .column("recurs", |run| run.recurs);
+                .column("due_at", |new| new.due_at)
+                .column("trigger_name", |new| new.run.trigger())
+                .column("recurs", |new| {
+                    new.run.tick.as_ref().map(|tick| tick.recurs)
+                })
+                .column("series", |new| new.run.series().map(|id| id as i64))
+                .column("size", |new| new.large_data().map(str::len));
         }
-        link.insert(rows.plain()).await?;
+        link.send(rows.plain()).await?;
+        let data = insert("hostling_data", &large)
+            .column("run_id", |new| new.run.id.number() as i64)
+            .column("data", |new| new.large_data());
+        link.send(data.plain()).await?;
     }
     Ok(())
 }
 
 /// Pieces of about a megabyte, so that no statement is long in coming or too large to send.
-fn chunks(runs: &[RunRow]) -> Vec<&[RunRow]> {
+fn chunks(runs: &[NewRun]) -> Vec<&[NewRun]> {
     let mut bytes = 0;
-    let is_full = |run: &RunRow| {
+    let is_full = |run: &NewRun| {
         bytes += 100 + run.data.as_ref().map_or(0, String::len);
         let is_full = bytes >= 1 << 20;
         if is_full {
@@ -151,38 +271,42 @@ fn chunks(runs: &[RunRow]) -> Vec<&[RunRow]> {
     runs.split_inclusive(is_full).collect()
 }
 
-/// How many runs of each job the cluster's nodes have.
-pub(crate) async fn count_claimed(link: &mut dyn Link) -> Result<HashMap<i64, usize>> {
-    let count = sql("SELECT job_id, count(*) FROM hostling_run WHERE lane > $1 GROUP BY job_id");
-    let by_job = |row: &mut Row| (row.int(), row.count());
-    link.read(count.bind(lane::CLAIMED), by_job).await
-}
-
-/// Notes how runs ended for good. Success is what no note means, so most runs cost nothing here.
-pub(crate) async fn note_outcomes(tx: &mut Tx, outcomes: &[(i64, Outcome)]) -> Result {
-    let notes = Vec::from_iter(outcomes.iter().filter(|(_, it)| !it.is_success()));
-    let rows = insert("hostling_outcome", &notes)
-        .column("run_id", |note| note.0)
-        .column("outcome", |note| encode(&note.1))
-        .column("expires_at", |_| later(tx.now, OUTCOME_LIFETIME))
-        .ending("ON CONFLICT (run_id) DO NOTHING");
-    tx.insert(rows).await.map(drop)
-}
-
-/// Ends the waiting runs of a job that is gone.
-pub(crate) async fn cancel_waiting(tx: &mut Tx, job: i64) -> Result {
-    tx.write().await?;
-    loop {
-        let delete = sql(format!(
-            "DELETE FROM hostling_run WHERE job_id = $1 AND {} RETURNING id",
-            tx.dialect().heads_of_lanes
-        ));
-        let delete = delete.bind(job).list(lane::waiting(job)).bind(250_000_i64);
-        let cancelled = |row: &mut Row| (row.int(), Outcome::Cancelled);
-        let outcomes: Vec<_> = tx.read(delete, cancelled).await?;
-        if outcomes.is_empty() {
-            return Ok(());
-        }
-        note_outcomes(tx, &outcomes).await?;
+/// The data of those runs that have theirs in `hostling_data`, read a few megabytes at a time.
+pub(crate) async fn large_data(
+    link: &mut dyn Link,
+    mut large: Vec<&RunRow>,
+) -> Result<HashMap<i64, String>> {
+    large.retain(|row| row.size > 0);
+    let mut bytes = 0;
+    let is_full = |row: &&RunRow| {
+        let before = bytes >> 22;
+        bytes += row.size;
+        bytes >> 22 > before
+    };
+    let mut data = HashMap::default();
+    for rows in Vec::from_iter(large.split_inclusive(is_full)) {
+        let select = sql("SELECT run_id, data FROM hostling_data WHERE run_id IN $1");
+        data.extend(
+            link.map::<i64, String>(select.list(rows.iter().map(|row| row.id())))
+                .await?,
+        );
     }
+    Ok(data)
+}
+
+/// How many runs of each of these jobs the nodes have, other than `except`.
+pub(crate) async fn count_claimed(
+    link: &mut dyn Link,
+    jobs: Vec<i64>,
+    except: Option<i64>,
+) -> Result<HashMap<i64, usize>> {
+    if jobs.is_empty() {
+        return Ok(HashMap::default());
+    }
+    let count = sql(format!(
+        "SELECT wanted.value, (SELECT count(*) FROM hostling_run
+            WHERE {CLAIMED} AND job_id = wanted.value AND node_id <> coalesce($2, 0))
+        FROM EACH $1 AS wanted"
+    ));
+    link.map(count.list(jobs).bind(except)).await
 }

@@ -6,10 +6,12 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::codec::decode;
-use crate::scheduler::error::Result;
+use super::pause::Pause;
+use crate::scheduler::model::{Cursor, Result, Timing};
+use crate::scheduler::rules::fire::Progress;
 use crate::scheduler::store::sql::db::link::Link;
-use crate::scheduler::store::sql::db::statement::{Row, Statement, insert, sql};
-use crate::scheduler::trigger::timing::Timing;
+use crate::scheduler::store::sql::db::row::{FromRow, Row};
+use crate::scheduler::store::sql::db::statement::{Statement, insert, sql};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TriggerRow {
@@ -20,48 +22,51 @@ pub(crate) struct TriggerRow {
     pub(crate) settings: String,
     /// Whether it came with its job's declaration, and so fires only on nodes that declare it.
     pub(crate) is_declared: bool,
-    pub(crate) is_paused: bool,
+    pub(crate) pause: Pause,
     pub(crate) anchor: Timestamp,
     pub(crate) next: Option<Timestamp>,
-    pub(crate) previous: Option<Timestamp>,
-    pub(crate) fired: u32,
-    pub(crate) is_skipping: bool,
+    pub(crate) progress: Progress,
 }
 
 impl TriggerRow {
-    fn read(row: &mut Row) -> Self {
-        Self {
-            id: row.int(),
-            job: row.int(),
-            name: row.text(),
-            timing: row.text(),
-            settings: row.text(),
-            is_declared: row.flag(),
-            is_paused: row.flag(),
-            anchor: row.time(),
-            next: row.maybe_time(),
-            previous: row.maybe_time(),
-            fired: row.count(),
-            is_skipping: row.flag(),
-        }
+    pub(crate) fn cursor(&self) -> Option<Cursor> {
+        let (anchor, next) = (self.anchor, self.next?);
+        Some(Cursor { anchor, next })
     }
 }
 
-/// A statement for [`load`].
-pub(crate) fn select(condition: &str) -> Statement {
-    sql(format!(
-        "SELECT id, job_id, name, timing, settings, declared, paused, anchor, next_at, previous_at,
-            fired, skipping FROM hostling_trigger WHERE {condition}"
-    ))
+impl FromRow for TriggerRow {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            id: row.get()?,
+            job: row.get()?,
+            name: row.get()?,
+            timing: row.get()?,
+            settings: row.get()?,
+            is_declared: row.get()?,
+            pause: row.get()?,
+            anchor: row.get()?,
+            next: row.get()?,
+            progress: Progress {
+                previous: row.get()?,
+                fired: row.get()?,
+                is_skipping: row.get()?,
+            },
+        })
+    }
 }
 
-pub(crate) async fn load(link: &mut dyn Link, select: Statement) -> Result<Vec<TriggerRow>> {
-    link.read(select, TriggerRow::read).await
+/// A statement that gives [`TriggerRow`]s.
+pub(crate) fn select(condition: &str) -> Statement {
+    sql(format!(
+        "SELECT id, job_id, name, timing, settings, declared, paused_until, anchor, next_at,
+            previous_at, fired, skipping FROM hostling_trigger WHERE {condition}"
+    ))
 }
 
 pub(crate) async fn find(link: &mut dyn Link, job: i64, name: &str) -> Result<Option<TriggerRow>> {
     let find = select("job_id = $1 AND name = $2").bind(job).bind(name);
-    Ok(load(link, find).await?.pop())
+    link.one(find).await
 }
 
 /// Writes the triggers that go on, and deletes those that have ended.
@@ -77,19 +82,26 @@ pub(crate) async fn save(link: &mut dyn Link, rows: &[TriggerRow], ended: &[i64]
         .column("timing", |row| row.timing.as_str())
         .column("settings", |row| row.settings.as_str())
         .column("declared", |row| row.is_declared)
-        .column("paused", |row| row.is_paused)
+        .column("paused_until", |row| row.pause.0)
         .column("anchor", |row| row.anchor)
         .column("next_at", |row| row.next)
-        .column("previous_at", |row| row.previous)
-        .column("fired", |row| row.fired)
-        .column("skipping", |row| row.is_skipping)
+        .column("previous_at", |row| row.progress.previous)
+        .column("fired", |row| row.progress.fired)
+        .column("skipping", |row| row.progress.is_skipping)
         .ending(
             "ON CONFLICT (id) DO UPDATE SET timing = excluded.timing, settings = excluded.settings,
-                declared = excluded.declared, paused = excluded.paused, anchor = excluded.anchor,
+                declared = excluded.declared, anchor = excluded.anchor,
                 next_at = excluded.next_at, previous_at = excluded.previous_at,
                 fired = excluded.fired, skipping = excluded.skipping",
         );
-    link.insert(rows).await.map(drop)
+    link.send(rows).await
+}
+
+/// Writes the triggers that have a next time, and deletes the others and takes them off the list.
+pub(crate) async fn save_or_end(link: &mut dyn Link, rows: &mut Vec<TriggerRow>) -> Result {
+    let ended = rows.extract_if(.., |row| row.next.is_none());
+    let ended = Vec::from_iter(ended.map(|row| row.id));
+    save(link, rows, &ended).await
 }
 
 /// Reads stored timings. Many triggers tend to share one, which is then parsed once.

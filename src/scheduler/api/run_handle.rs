@@ -1,0 +1,134 @@
+//! Waiting for a run to finish.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::scheduler::engine::Engine;
+use crate::scheduler::executor::lending::Current;
+use crate::scheduler::executor::shared::Blocks;
+use crate::scheduler::model::{Outcome, Result, RunId, SchedulerError, WaitReason};
+use crate::scheduler::store::backend::{Detail, Receipt};
+
+/// Time for the ending of a run that has just returned to be committed.
+const COMMIT_GRACE: Duration = Duration::from_secs(1);
+/// How often a job that waits looks at whether its own limits are in the way.
+const DEADLOCK_CHECK: Duration = Duration::from_secs(1);
+
+/// A run that was requested. Dropping the handle leaves the run as it is.
+#[derive(Clone)]
+pub struct RunHandle {
+    pub(super) engine: Arc<Engine>,
+    pub(super) receipt: Receipt,
+}
+
+impl RunHandle {
+    /// The run.
+    pub fn id(&self) -> RunId {
+        self.receipt.id
+    }
+
+    /// Whether the request's idempotency key was known, so that this is an earlier request's run.
+    pub fn is_duplicate(&self) -> bool {
+        self.receipt.is_duplicate
+    }
+
+    /// Waits for the run to finish, on whichever node it runs.
+    ///
+    /// If this host shuts down first, a run in memory ends as [`Outcome::Cancelled`]. A run in a
+    /// database stays there, and the wait ends with [`SchedulerError::ShutDown`].
+    ///
+    /// A job that waits lends out its place under the process's limit, and keeps its other limits.
+    /// If those keep the run from starting, the error is [`SchedulerError::WouldDeadlock`]. Its
+    /// wait ends with `ShutDown` when its token fires.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future only ends the wait.
+    pub async fn outcome(&self) -> Result<Outcome, SchedulerError> {
+        if let Some(outcome) = self.receipt.outcome.as_ref().and_then(|it| it.get()) {
+            return Ok(outcome.clone());
+        }
+        let Some(waiter) = Current::get() else {
+            return self.wait().await;
+        };
+        let wait = async {
+            tokio::select! {
+                biased;
+                outcome = self.wait() => outcome,
+                () = Box::pin(self.deadlocked(&waiter)) => Err(SchedulerError::WouldDeadlock(self.id())),
+            }
+        };
+        let outcome = Box::pin(waiter.lend_during(wait)).await;
+        outcome.unwrap_or(Err(SchedulerError::ShutDown))
+    }
+
+    async fn wait(&self) -> Result<Outcome> {
+        if let Some(outcome) = &self.receipt.outcome {
+            return Ok(outcome.wait().await.clone());
+        }
+        tokio::select! {
+            biased;
+            outcome = self.engine.store_of_run(self.id()).outcome(self.id()) => outcome,
+            last_look = Box::pin(self.left_behind()) => last_look.ok_or(SchedulerError::ShutDown),
+        }
+    }
+
+    /// Ends when this host will do no more for the run. A request handler that went on waiting would
+    /// keep its server from stopping until the deadline.
+    async fn left_behind(&self) -> Option<Outcome> {
+        let (id, store) = (self.id(), self.engine.store_of_run(self.id()));
+        // All waits count from one moment, or those made in turn would each take the grace.
+        let mut over_at = *self.engine.drained.wait().await;
+        // A built-in service's run has until that service's turn to stop.
+        let mut here = self.engine.attempts(|attempt| attempt.run.id == id);
+        if !here.is_empty() {
+            self.engine.executor.wait_for(&mut here).await;
+            over_at = Instant::now();
+        }
+        sleep_until(over_at + COMMIT_GRACE).await;
+        timeout(COMMIT_GRACE, store.peek_outcome(id)).await.ok()?
+    }
+
+    /// Ends if the run cannot start until `waiter` has ended.
+    async fn deadlocked(&self, waiter: &Current) {
+        let own = &waiter.attempt.job.settings;
+        if waiter.attempt.run.id == self.id() {
+            return;
+        }
+        if own.max_concurrency.is_none() && own.throttle.is_none() && waiter.has_lent() {
+            std::future::pending().await
+        }
+        loop {
+            sleep(DEADLOCK_CHECK).await;
+            if waiter.is_deadlocked(self.blocked_by(waiter).await.unwrap_or_default()) {
+                return;
+            }
+        }
+    }
+
+    /// Which of the waiter's limits the run has yet to pass. If it lacks a place, it gets the waiter's.
+    async fn blocked_by(&self, waiter: &Current) -> Option<Blocks> {
+        let (store, own) = (self.engine.store_of_run(self.id()), &waiter.attempt.job);
+        let run = store.runs(&[self.id()], Detail::Summary).await.ok()?.pop();
+        let (reason, job) = run.and_then(|run| Some((run.waiting_for?, run.job)))?;
+        if reason == WaitReason::FreePlace {
+            waiter.lend_now();
+        }
+        let throttle = store.job(&job).await.ok()??.throttle;
+        Some(Blocks {
+            job: job == own.key,
+            throttle: throttle.is_some() && throttle == own.settings.throttle,
+        })
+    }
+}
+
+impl fmt::Debug for RunHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunHandle")
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,301 @@
+//! Requesting, changing and looking up runs.
+
+use super::run_handle::RunHandle;
+use super::setup::Scheduler;
+use crate::scheduler::model::{
+    Cancellation, FailedRun, JobKey, Outcome, Query, RunId, RunInfo, RunRequest, RunState,
+    RunningRun, SchedulerError,
+};
+use crate::scheduler::rules::command::Command;
+use crate::scheduler::store::backend::{Backend, Detail, Receipt, Verdict};
+
+const CANCEL: Command = Command::Cancel(Cancellation::Caller);
+/// How many runs one transaction changes or reads, when a query finds more.
+const BATCH: usize = 1000;
+
+/// Requesting runs.
+impl Scheduler {
+    /// Requests a run, which starts once it is due and the host has started. It is never skipped.
+    ///
+    /// Once shutdown has begun, a job in memory is refused, since its run would be lost.
+    pub async fn enqueue(
+        &self,
+        request: impl Into<RunRequest>,
+    ) -> Result<RunHandle, SchedulerError> {
+        Ok(self.enqueue_many([request]).await?.remove(0))
+    }
+
+    /// Enqueues all the requests or none, and gives their handles in order. Their jobs must be all
+    /// in the database store or all in memory.
+    pub async fn enqueue_many(
+        &self,
+        requests: impl IntoIterator<Item: Into<RunRequest>>,
+    ) -> Result<Vec<RunHandle>, SchedulerError> {
+        let requests: Vec<RunRequest> = requests.into_iter().map(Into::into).collect();
+        let Some(store) = self.store_for(&requests)? else {
+            return Ok(Vec::new());
+        };
+        let receipts = store.enqueue(requests).await?;
+        Ok(receipts.into_iter().map(|it| self.handle(it)).collect())
+    }
+
+    /// Enqueues as part of a transaction of your own on the store's database, and gives the runs'
+    /// ids in order. They exist if and when it commits. A plain connection will do, if it is inside
+    /// a transaction. [`SchedulerError::sqlstate`] tells whether to try the transaction again.
+    ///
+    /// ```
+    /// use hostling::{scheduler::Scheduler, sqlx};
+    ///
+    /// async fn order(pool: &sqlx::PgPool, jobs: &Scheduler) -> hostling::Result {
+    ///     let mut tx = pool.begin().await?;
+    ///     sqlx::query("INSERT INTO orders DEFAULT VALUES").execute(&mut *tx).await?;
+    ///     jobs.enqueue_in(&mut tx, ["confirm-order"]).await?;
+    ///     Ok(tx.commit().await?)
+    /// }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped or the database fails, roll the transaction back.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub async fn enqueue_in(
+        &self,
+        transaction: &mut impl crate::scheduler::store::transaction::StoreTransaction,
+        requests: impl IntoIterator<Item: Into<RunRequest>>,
+    ) -> Result<Vec<RunId>, SchedulerError> {
+        let requests: Vec<RunRequest> = requests.into_iter().map(Into::into).collect();
+        match self.store_for(&requests)? {
+            Some(store) => store.enqueue_in(transaction.link(), &requests).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Checks the requests, and gives the one store of their jobs if there are any.
+    fn store_for(&self, requests: &[RunRequest]) -> Result<Option<&dyn Backend>, SchedulerError> {
+        let Some(first) = requests.first() else {
+            return Ok(None);
+        };
+        let store = self.engine.store_of(&first.job);
+        for request in requests {
+            request.check()?;
+            if request.job != first.job
+                && !std::ptr::addr_eq(store, self.engine.store_of(&request.job))
+            {
+                let problem = format!("it is not in the same store as job {:?}", first.job);
+                return Err(SchedulerError::invalid(&request.job, problem));
+            }
+        }
+        Ok(Some(store))
+    }
+
+    fn handle(&self, receipt: Receipt) -> RunHandle {
+        let engine = self.engine.clone();
+        RunHandle { engine, receipt }
+    }
+}
+
+/// Holding one run.
+impl Scheduler {
+    /// One run, for as long as the store [keeps](crate::scheduler::Retention) it. A tick that has
+    /// succeeded is only in its job's [history](Self::history).
+    ///
+    /// ```
+    /// use hostling::scheduler::{RunRequest, RunState, Scheduler};
+    /// use std::time::Duration;
+    ///
+    /// async fn remind(scheduler: &Scheduler) -> hostling::Result {
+    ///     let request = RunRequest::new("remind").delay(Duration::from_secs(3600));
+    ///     let id = scheduler.enqueue(request).await?.id();
+    ///     assert_eq!(scheduler.run(id).await?.unwrap().state, RunState::Scheduled);
+    ///     scheduler.cancel(id).await?;
+    ///     Ok(())
+    /// }
+    /// ```
+    pub async fn run(&self, run: RunId) -> Result<Option<RunInfo>, SchedulerError> {
+        Ok(self.describe(&[run], Detail::Full).await?.pop())
+    }
+
+    /// Waits for any run to finish, as [`RunHandle::outcome`] does. A database knows how a run ended
+    /// for at least 3 days; an id that the store does not know is an error.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future only ends the wait.
+    pub async fn outcome(&self, run: RunId) -> Result<Outcome, SchedulerError> {
+        self.handle(Receipt::of(run)).outcome().await
+    }
+
+    /// Cancels a run, and says whether it had yet to finish.
+    ///
+    /// A waiting run ends at once. A running one is interrupted wherever it is, and is not retried
+    /// or repeated, even if its node dies first.
+    pub async fn cancel(&self, run: RunId) -> Result<bool, SchedulerError> {
+        match self.command(run, CANCEL, None).await? {
+            Verdict::Unknown => Err(SchedulerError::UnknownRun(run)),
+            verdict => Ok(matches!(verdict, Verdict::Done(_))),
+        }
+    }
+
+    /// Moves a run that is scheduled or ready to `time`, or to now if that has passed.
+    pub async fn reschedule(
+        &self,
+        run: RunId,
+        time: impl Into<jiff::Timestamp>,
+    ) -> Result<(), SchedulerError> {
+        self.move_run(run, Command::Reschedule(time.into())).await
+    }
+
+    /// Starts a run that is scheduled or ready now, ahead of others and past a pause. That holds for
+    /// one attempt, which still keeps to every limit.
+    pub async fn force(&self, run: RunId) -> Result<(), SchedulerError> {
+        self.move_run(run, Command::Force).await
+    }
+
+    /// [Cancels](Self::cancel) a run if it is running, and says whether it was.
+    pub async fn interrupt_run(&self, run: RunId) -> Result<bool, SchedulerError> {
+        let verdict = self.command(run, CANCEL, Some(RunState::Running)).await?;
+        Ok(matches!(verdict, Verdict::Done(_)))
+    }
+
+    /// Queues a failed run again, with the same id and all its retries.
+    pub async fn retry_failed(&self, run: RunId) -> Result<RunHandle, SchedulerError> {
+        match self.command(run, Command::Retry, None).await? {
+            Verdict::Done(receipt) => Ok(self.handle(receipt)),
+            _ => Err(SchedulerError::UnknownRun(run)),
+        }
+    }
+
+    /// Deletes a failed run.
+    pub async fn discard_failed(&self, run: RunId) -> Result<(), SchedulerError> {
+        match self.command(run, Command::Discard, None).await? {
+            Verdict::Done(_) => Ok(()),
+            _ => Err(SchedulerError::UnknownRun(run)),
+        }
+    }
+
+    async fn move_run(&self, run: RunId, command: Command) -> Result<(), SchedulerError> {
+        match self.command(run, command, None).await? {
+            Verdict::Done(_) => Ok(()),
+            Verdict::Refused(state) => Err(SchedulerError::NotMovable(run, state)),
+            Verdict::Unknown => Err(SchedulerError::UnknownRun(run)),
+        }
+    }
+
+    async fn command(
+        &self,
+        run: RunId,
+        command: Command,
+        only: Option<RunState>,
+    ) -> Result<Verdict, SchedulerError> {
+        let store = self.engine.store_of_run(run);
+        let verdict = store.command(&[run], command, only).await?.pop();
+        Ok(verdict.unwrap_or(Verdict::Unknown))
+    }
+}
+
+/// All the runs that a query finds.
+///
+/// Those that change runs count the ones that they changed. They work in batches of 1,000, so if one
+/// fails or is dropped, some may have been changed.
+impl Scheduler {
+    /// Runs, highest id first.
+    pub async fn runs(&self, query: Query) -> Result<Vec<RunInfo>, SchedulerError> {
+        self.describe(&self.find(&query).await?, Detail::Full).await
+    }
+
+    /// [Cancels](Self::cancel) those that have not finished.
+    pub async fn cancel_all(&self, query: Query) -> Result<usize, SchedulerError> {
+        self.command_all(Some(query), CANCEL).await
+    }
+
+    /// [Retries](Self::retry_failed) those that have failed.
+    pub async fn retry_all(&self, query: Query) -> Result<usize, SchedulerError> {
+        (self.command_all(query.within(RunState::Failed), Command::Retry)).await
+    }
+
+    /// [Discards](Self::discard_failed) those that have failed.
+    pub async fn discard_all(&self, query: Query) -> Result<usize, SchedulerError> {
+        (self.command_all(query.within(RunState::Failed), Command::Discard)).await
+    }
+
+    /// [Cancels](Self::cancel) a job's runs that are running.
+    pub async fn interrupt_job(&self, job: impl Into<JobKey>) -> Result<usize, SchedulerError> {
+        let job = job.into();
+        let running = Query::all().job(&job).state(RunState::Running);
+        match self.cancel_all(running).await? {
+            0 if self.job(&job).await?.is_none() => Err(SchedulerError::UnknownJob(job)),
+            count => Ok(count),
+        }
+    }
+
+    /// Runs that are running, here and on other nodes, lowest id first.
+    pub async fn running_runs(&self, query: Query) -> Result<Vec<RunningRun>, SchedulerError> {
+        let (after, most) = (query.after_run()?, query.max_items());
+        let Some(mut all) = query.within(RunState::Running) else {
+            return Ok(Vec::new());
+        };
+        (all.after, all.limit) = (None, None);
+        let ids = self.find(&all).await?.into_iter().rev();
+        let ids = Vec::from_iter(ids.filter(|&id| Some(id) > after).take(most));
+        let runs = self.describe(&ids, Detail::Summary).await?;
+        Ok(runs.into_iter().filter_map(RunInfo::into_running).collect())
+    }
+
+    /// Runs that failed and have no retries left, highest id first.
+    pub async fn failed_runs(&self, query: Query) -> Result<Vec<FailedRun>, SchedulerError> {
+        let Some(query) = query.within(RunState::Failed) else {
+            return Ok(Vec::new());
+        };
+        let runs = self.runs(query).await?;
+        Ok(runs.into_iter().filter_map(RunInfo::into_failed).collect())
+    }
+
+    /// Highest first, which puts those in memory first.
+    async fn find(&self, query: &Query) -> Result<Vec<RunId>, SchedulerError> {
+        let (before, mut ids) = (query.after_run()?, Vec::new());
+        for store in self.engine.stores().rev() {
+            ids.extend(store.find_runs(query, before).await?);
+        }
+        ids.truncate(query.max_items());
+        Ok(ids)
+    }
+
+    async fn describe(
+        &self,
+        ids: &[RunId],
+        detail: Detail,
+    ) -> Result<Vec<RunInfo>, SchedulerError> {
+        let mut runs = Vec::with_capacity(ids.len());
+        for batch in batches(ids) {
+            let store = self.engine.store_of_run(batch[0]);
+            runs.extend(store.runs(batch, detail).await?);
+        }
+        Ok(runs)
+    }
+
+    async fn command_all(
+        &self,
+        query: Option<Query>,
+        command: Command,
+    ) -> Result<usize, SchedulerError> {
+        let Some(query) = query else { return Ok(0) };
+        let (mut ids, mut count) = (self.find(&query).await?, 0);
+        // Runs start oldest first, and so must be queued. Cancelling the newest first makes no room
+        // for one that is still to be cancelled.
+        if command == Command::Retry {
+            ids.reverse();
+        }
+        for batch in batches(&ids) {
+            let store = self.engine.store_of_run(batch[0]);
+            let verdicts = store.command(batch, command, query.state).await?;
+            count += (verdicts.iter().filter(|it| matches!(it, Verdict::Done(_)))).count();
+        }
+        Ok(count)
+    }
+}
+
+/// Each is of one store.
+fn batches(ids: &[RunId]) -> Vec<&[RunId]> {
+    let by_store = ids.chunk_by(|a, b| a.is_in_memory() == b.is_in_memory());
+    by_store.flat_map(|ids| ids.chunks(BATCH)).collect()
+}

@@ -1,0 +1,204 @@
+//! An attempt at a run: what the job, the executor and the store share while it lasts.
+//!
+//! A herd makes one of these for every schedule on every tick, so what few runs need (a token,
+//! saved data, output) is allocated on first use.
+
+use std::sync::atomic::{AtomicI64, AtomicU8, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use futures_util::task::AtomicWaker;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::clock::alarm;
+use crate::scheduler::model::{DataError, JobData, JobDefinition, Run, StopReason};
+
+const MAX_OUTPUT: usize = 16 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Attempt {
+    pub(crate) run: Run,
+    pub(crate) job: Arc<JobDefinition>,
+    /// The data of the trigger or request.
+    pub(crate) data: JobData,
+    phase: AtomicU8,
+    /// In microseconds since 1970, once it has begun.
+    started_at: AtomicI64,
+    task: AtomicWaker,
+    extras: OnceLock<Box<Extras>>,
+}
+
+/// How far an attempt has come.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(crate) enum Phase {
+    Begun = 1,
+    Ended,
+    /// Its store knows how it ended, and it holds no place.
+    Released,
+}
+
+#[derive(Debug, Default)]
+struct Extras {
+    token: CancellationToken,
+    stop_changed: Notify,
+    notes: Mutex<Notes>,
+}
+
+#[derive(Debug, Default)]
+struct Notes {
+    stop: Option<Stop>,
+    /// It runs on a thread of its own, which dropping its future would not stop.
+    is_blocking: bool,
+    saved: JobData,
+    output: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stop {
+    pub(crate) reason: StopReason,
+    pub(crate) deadline: Instant,
+    /// Its future is to be dropped now.
+    pub(super) is_abort: bool,
+}
+
+impl Attempt {
+    pub(crate) fn new(run: Run, job: Arc<JobDefinition>, data: JobData) -> Arc<Self> {
+        Arc::new(Self {
+            run,
+            job,
+            data,
+            phase: AtomicU8::new(0),
+            started_at: AtomicI64::new(i64::MIN),
+            task: AtomicWaker::new(),
+            extras: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn has(&self, phase: Phase) -> bool {
+        self.phase.load(Ordering::Acquire) >= phase as u8
+    }
+
+    pub(super) fn reach(&self, phase: Phase) {
+        self.phase.store(phase as u8, Ordering::Release);
+    }
+
+    pub(super) fn begin(&self, now: Timestamp) {
+        (self.started_at).store(now.as_microsecond(), Ordering::Relaxed);
+        self.reach(Phase::Begun);
+    }
+
+    pub(crate) fn started_at(&self) -> Option<Timestamp> {
+        Timestamp::from_microsecond(self.started_at.load(Ordering::Relaxed)).ok()
+    }
+
+    pub(super) fn token(&self) -> &CancellationToken {
+        &self.extras().token
+    }
+
+    pub(super) fn stop(&self) -> Option<Stop> {
+        self.extras.get()?.notes.lock().stop
+    }
+
+    /// Fires the token. The earliest deadline stands, and the first reason other than shutdown.
+    pub(crate) fn ask_to_stop(&self, reason: StopReason, deadline: Instant) {
+        self.signal(reason, deadline, false);
+    }
+
+    /// Fires the token, and allows the job's grace period.
+    pub(crate) fn interrupt(&self, reason: StopReason) {
+        let deadline = alarm::deadline(Instant::now(), self.job.settings.grace);
+        self.ask_to_stop(reason, deadline);
+    }
+
+    /// Has it dropped at its next await. It counts as cut off by shutdown, unless it had been
+    /// stopped for another reason.
+    pub(crate) fn abort(&self) {
+        self.signal(StopReason::Shutdown, Instant::now(), true);
+    }
+
+    fn signal(&self, reason: StopReason, deadline: Instant, is_abort: bool) {
+        let extras = self.extras();
+        let mut notes = extras.notes.lock();
+        let stop = notes.stop.get_or_insert(Stop {
+            reason,
+            deadline,
+            is_abort,
+        });
+        stop.deadline = stop.deadline.min(deadline);
+        stop.is_abort |= is_abort;
+        if stop.reason == StopReason::Shutdown {
+            stop.reason = reason;
+        }
+        drop(notes);
+        extras.token.cancel();
+        extras.stop_changed.notify_waiters();
+        self.task.wake();
+    }
+
+    pub(super) async fn interrupted(&self) {
+        loop {
+            let changed = self.extras().stop_changed.notified();
+            if (self.stop()).is_some_and(|stop| stop.reason != StopReason::Shutdown) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Names the task to wake when it is asked to stop.
+    pub(super) fn watch(&self, task: &Waker) {
+        self.task.register(task);
+    }
+
+    pub(crate) fn mark_blocking(&self) {
+        self.extras().notes.lock().is_blocking = true;
+    }
+
+    pub(super) fn is_blocking(&self) -> bool {
+        self.extras().notes.lock().is_blocking
+    }
+
+    pub(super) fn save(&self, key: String, value: serde_json::Value) -> Result<(), DataError> {
+        let mut notes = self.extras().notes.lock();
+        let saved = notes.saved.clone().with(key, value);
+        let mut whole = self.job.saved.clone();
+        whole.overlay(&saved);
+        whole.check()?;
+        notes.saved = saved;
+        Ok(())
+    }
+
+    pub(super) fn write_output(&self, text: &str) {
+        let output = &mut self.extras().notes.lock().output;
+        output.push_str(tail(text));
+        // Trimming only at twice the limit keeps the cost for each byte constant.
+        if output.len() > 2 * MAX_OUTPUT {
+            *output = tail(output).into();
+        }
+    }
+
+    /// What the job saved and wrote.
+    pub(crate) fn take_notes(&self) -> (JobData, String) {
+        let Some(extras) = self.extras.get() else {
+            return Default::default();
+        };
+        let mut notes = extras.notes.lock();
+        (
+            std::mem::take(&mut notes.saved),
+            tail(&std::mem::take(&mut notes.output)).into(),
+        )
+    }
+
+    fn extras(&self) -> &Extras {
+        self.extras.get_or_init(Box::default)
+    }
+}
+
+fn tail(text: &str) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_OUTPUT))..]
+}

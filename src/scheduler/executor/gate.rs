@@ -1,0 +1,49 @@
+//! Limits that hold across a cluster. Singletons and cluster-wide throttles are built on them.
+
+use std::any::Any;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::throttle::rate::Bucket;
+
+/// What a gate enforces. Each caller brings it, so a deploy can change it.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(
+    not(any(feature = "sqlite", feature = "postgres")),
+    expect(dead_code, reason = "only a database reads it")
+)]
+pub(crate) struct Rule {
+    /// How many holds there may be at once.
+    pub(crate) limit: Option<u32>,
+    pub(crate) rate: Option<Bucket>,
+}
+
+pub(crate) enum Passage {
+    Through(Hold),
+    /// Come back after this long.
+    Wait(Duration),
+}
+
+/// A place beyond a gate, given back when it is dropped.
+pub(crate) struct Hold {
+    /// Greater than that of every earlier hold of the gate.
+    pub(crate) token: u64,
+    /// Fires when the node can no longer be sure of keeping the place.
+    pub(crate) lost: CancellationToken,
+    /// How long after that the place is still not given to another.
+    pub(crate) notice: Duration,
+    pub(crate) _place: Option<Box<dyn Any + Send + Sync>>,
+}
+
+impl Hold {
+    /// For a process that shares nothing.
+    pub(crate) fn alone() -> Self {
+        Self {
+            token: 1,
+            lost: CancellationToken::new(),
+            notice: Duration::ZERO,
+            _place: None,
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Carries out the runs that stores offer: admits them, calls their code, times it out, and reports
+//! how it ended.
+//!
+//! 1. A run's state is its store's. The executor holds only the ids of ready runs, and asks the
+//!    store at the last moment, so one that was cancelled or paused meanwhile does not start.
+//! 2. A store's lock comes before the executor's, and users' code runs under neither.
+//! 3. Each attempt that a store starts is settled once, and its place is released after that.
+
+pub(crate) mod attempt;
+mod call;
+pub(crate) mod context;
+pub(crate) mod event;
+pub(crate) mod gate;
+pub(crate) mod lending;
+pub(crate) mod registrations;
+pub(crate) mod report;
+pub(crate) mod shared;
+pub(crate) mod source;
+mod throttles;
+mod worker;

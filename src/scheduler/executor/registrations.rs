@@ -1,0 +1,95 @@
+//! The code and throttles that jobs refer to by name, and the veto hook.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::future::BoxFuture;
+use parking_lot::RwLock;
+
+use super::context::{Handler, JobContext};
+use super::gate::Passage;
+use crate::scheduler::model::{Result, SchedulerError, check_name};
+use crate::throttle::handle::Throttle;
+
+pub(crate) type Veto = Arc<dyn Fn(&JobContext) -> bool + Send + Sync>;
+
+/// Asks the cluster once. It is told which try this is, counted from 1.
+pub(crate) type Gate = Arc<dyn Fn(u32) -> BoxFuture<'static, Passage> + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Registrations {
+    pub(crate) handlers: Named<Handler>,
+    pub(crate) throttles: Named<Throttle>,
+    /// What the throttles that are cluster-wide have to pass as well.
+    pub(crate) gates: Named<Gate>,
+    vetoes: RwLock<Vec<Veto>>,
+    /// Spares the firing path the lock.
+    has_veto: AtomicBool,
+}
+
+impl Registrations {
+    pub(crate) fn add_veto(&self, veto: Veto) {
+        self.vetoes.write().push(veto);
+        self.has_veto.store(true, Ordering::Release);
+    }
+
+    pub(super) fn vetoes(&self, context: &JobContext) -> bool {
+        if !self.has_veto.load(Ordering::Acquire) {
+            return false;
+        }
+        let vetoes = self.vetoes.read().clone();
+        vetoes.iter().any(|veto| veto(context))
+    }
+
+    /// Drops users' closures, which may hold a handle to the scheduler that holds them.
+    pub(crate) fn clear(&self) {
+        let _handlers = std::mem::take(&mut *self.handlers.0.write());
+        let _vetoes = std::mem::take(&mut *self.vetoes.write());
+    }
+}
+
+pub(crate) struct Named<T>(RwLock<BTreeMap<String, T>>);
+
+impl<T: Clone> Named<T> {
+    pub(crate) fn add(&self, what: &str, name: String, item: T) -> Result {
+        check_name(&format!("{what} name"), &name).map_err(SchedulerError::InvalidSetup)?;
+        // A refused item is dropped after the lock is.
+        let mut items = self.0.write();
+        match items.entry(name) {
+            Entry::Vacant(entry) => _ = entry.insert(item),
+            Entry::Occupied(entry) => {
+                let problem = format!("a {what} {:?} is registered already", entry.key());
+                return Err(SchedulerError::InvalidSetup(problem));
+            }
+        }
+        Ok(())
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.0.read().contains_key(name)
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<T> {
+        self.0.read().get(name).cloned()
+    }
+
+    pub(crate) fn require(&self, what: &str, name: &str) -> std::result::Result<T, String> {
+        self.get(name).ok_or_else(|| {
+            let known: Vec<_> = self.0.read().keys().take(20).cloned().collect();
+            format!("no {what} {name:?} is registered; the {what}s are {known:?}")
+        })
+    }
+
+    pub(crate) fn all(&self) -> BTreeMap<String, T> {
+        self.0.read().clone()
+    }
+}
+
+impl<T> Default for Named<T> {
+    fn default() -> Self {
+        Self(RwLock::default())
+    }
+}

@@ -1,0 +1,95 @@
+//! Tells the log and the listeners what happened, in the same words for every store.
+//!
+//! Errors are logged as string fields, which subscribers quote, so no text can forge a line.
+
+use jiff::Timestamp;
+
+use super::attempt::Attempt;
+use super::event::{EventKind, Listeners};
+use crate::scheduler::model::{Ending, JobKey, Outcome, Run};
+
+const TARGET: &str = "hostling::run";
+
+#[derive(Debug, Default)]
+pub(crate) struct Reporter {
+    pub(crate) listeners: Listeners,
+}
+
+impl Reporter {
+    pub(crate) fn scheduled(&self, job: &JobKey, trigger: Option<&str>, at: Timestamp) {
+        self.listeners
+            .emit(job, trigger, || EventKind::Scheduled { at });
+    }
+
+    pub(crate) fn has_no_ticks(&self, job: &JobKey, trigger: &str) {
+        let job = job.as_str();
+        tracing::warn!(target: TARGET, job, trigger, "the trigger has no tick left, and is dropped");
+    }
+
+    /// Only the first tick that a run makes its trigger skip is a warning, or a short interval
+    /// would flood the log.
+    pub(crate) fn skipped(&self, job: &JobKey, trigger: &str, tick: Timestamp, is_first: bool) {
+        self.listeners
+            .emit(job, Some(trigger), || EventKind::Skipped { tick });
+        let job = job.as_str();
+        if is_first {
+            tracing::warn!(target: TARGET, job, trigger, %tick, "skipping ticks until the previous run ends");
+        } else {
+            tracing::debug!(target: TARGET, job, trigger, %tick, "skipped a tick");
+        }
+    }
+
+    pub(crate) fn misfired(&self, job: &JobKey, trigger: &str, since: Timestamp, runs: usize) {
+        self.listeners
+            .emit(job, Some(trigger), || EventKind::Misfired { since });
+        let job = job.as_str();
+        tracing::warn!(target: TARGET, job, trigger, %since, runs, "missed ticks");
+    }
+
+    /// Its level is `error` so that whichever lines of a job are shown name the job.
+    pub(super) fn span(&self, attempt: &Attempt) -> tracing::Span {
+        let (job, id) = (attempt.job.key.as_str(), attempt.run.id);
+        tracing::error_span!(target: TARGET, parent: None, "run", job, %id)
+    }
+
+    pub(super) fn started(&self, Attempt { job, run, .. }: &Attempt) {
+        self.listeners
+            .emit(&job.key, run.trigger(), || EventKind::Started {
+                run: run.id,
+                attempt: run.attempt,
+                scheduled_at: run.scheduled_at,
+            });
+    }
+
+    /// Its outcome will say why it was stopped, and may leave the error out.
+    pub(super) fn erred_while_stopping(&self, error: &str) {
+        tracing::info!(target: TARGET, error, "returned an error after it was asked to stop");
+    }
+
+    pub(crate) fn ended(&self, job: &JobKey, run: &Run, ending: &Ending) {
+        log_ending(job.as_str(), run.attempt, ending);
+        self.listeners.emit(job, run.trigger(), || {
+            let (record, retry_in) = (ending.record(job, run), ending.retry_in);
+            match &record.outcome {
+                Outcome::Succeeded => EventKind::Succeeded(record),
+                outcome if outcome.is_failure() => EventKind::Failed { record, retry_in },
+                _ => EventKind::Stopped(record),
+            }
+        });
+    }
+}
+
+/// Names the job itself, for subscribers that show no spans.
+fn log_ending(job: &str, attempt: u32, ending: &Ending) {
+    let took = ending.duration;
+    let error = match &ending.outcome {
+        Outcome::Succeeded => return tracing::debug!(target: TARGET, job, ?took, "succeeded"),
+        Outcome::Failed(error) => error.as_str(),
+        Outcome::TimedOut => "timed out",
+        outcome => return tracing::info!(target: TARGET, job, ?took, "{outcome}"),
+    };
+    match ending.retry_in {
+        Some(retry_in) => tracing::warn!(target: TARGET, job, attempt, ?retry_in, error, "failed"),
+        None => tracing::error!(target: TARGET, job, attempt, error, "failed"),
+    }
+}

@@ -1,0 +1,214 @@
+//! The executor's state, and the lock that stores and workers reach it through.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use foldhash::HashMap;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::attempt::{Attempt, Phase};
+use super::registrations::Registrations;
+use super::report::Reporter;
+use super::source::{RunSource, Start};
+use crate::clock::wall::Clock;
+use crate::host::lifetime::Lifetime;
+use crate::scheduler::model::{AttemptResult, RunId};
+use crate::scheduler::rules::admit::{Admission, Admitted, Place};
+use crate::scheduler::rules::limits::ProcessLimit;
+use crate::throttle::error::ThrottleError;
+use crate::throttle::permit::Permit;
+use crate::throttle::priority::Priority;
+
+pub(crate) struct Executor {
+    pub(crate) clock: Clock,
+    pub(crate) lifetime: Lifetime,
+    pub(crate) reporter: Arc<Reporter>,
+    pub(crate) registrations: Registrations,
+    /// The database store, and the one in memory.
+    sources: [OnceLock<Weak<dyn RunSource>>; 2],
+    runtime: OnceLock<Handle>,
+    /// A copy of admission's, which is 0 for none.
+    limit: AtomicU32,
+    pub(super) state: Mutex<State>,
+    /// By throttle. Lock it before `state`.
+    pub(super) throttle_waits: Mutex<HashMap<Arc<str>, ThrottleWait>>,
+    pub(super) released: Notify,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) admission: Admission,
+    /// Has a place, and waits for a worker.
+    pub(super) starting: VecDeque<Work>,
+    /// Has ended, and waits to be settled with others.
+    pub(super) ended: Vec<Ended>,
+    /// Workers that tokio is about to run, and that hold no run.
+    pub(super) spare_workers: usize,
+    /// The runs that wait for other runs.
+    pub(super) lenders: HashMap<RunId, Lender>,
+    /// Lenders whose waits are over, and who go before any new run.
+    pub(super) returning: VecDeque<(RunId, oneshot::Sender<()>)>,
+}
+
+pub(super) enum Work {
+    Admitted(Admitted),
+    Unlimited(Start, Place),
+}
+
+pub(super) struct Ended {
+    pub(super) attempt: Arc<Attempt>,
+    pub(super) place: Place,
+    pub(super) result: AttemptResult,
+}
+
+pub(super) struct Lender {
+    pub(super) attempt: Arc<Attempt>,
+    pub(super) place: Place,
+    pub(super) waits: usize,
+    pub(super) has_lent: bool,
+    /// Which of its own limits a run that it waits for needs.
+    pub(super) blocks: Blocks,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Blocks {
+    pub(crate) job: bool,
+    pub(crate) throttle: bool,
+}
+
+/// The executor's one place in a throttle's line, which all the runs that name it share.
+pub(super) struct ThrottleWait {
+    pub(super) permit: BoxFuture<'static, Result<Permit, ThrottleError>>,
+    pub(super) priority: Priority,
+    /// How often the cluster has refused since the last start.
+    pub(super) refusals: u32,
+    pub(super) _reopener: Option<AbortOnDropHandle<()>>,
+}
+
+impl Executor {
+    pub(crate) fn new(clock: Clock, lifetime: Lifetime) -> Arc<Self> {
+        Arc::new(Self {
+            clock,
+            lifetime,
+            reporter: Arc::default(),
+            registrations: Registrations::default(),
+            sources: Default::default(),
+            runtime: OnceLock::new(),
+            limit: AtomicU32::new(0),
+            state: Mutex::default(),
+            throttle_waits: Mutex::default(),
+            released: Notify::new(),
+        })
+    }
+
+    pub(crate) fn add_source(&self, is_in_memory: bool, source: Weak<dyn RunSource>) {
+        self.sources[usize::from(is_in_memory)].get_or_init(|| source);
+    }
+
+    pub(super) fn source(&self, is_in_memory: bool) -> Option<Arc<dyn RunSource>> {
+        self.sources[usize::from(is_in_memory)].get()?.upgrade()
+    }
+
+    /// Tells the store that fetches its runs that what may start has changed.
+    pub(super) fn reconsider(&self) {
+        if let Some(source) = self.source(false) {
+            source.reconsider();
+        }
+    }
+
+    /// The host's runtime. The first call must come from inside it.
+    pub(crate) fn runtime(&self) -> &Handle {
+        self.runtime.get_or_init(Handle::current)
+    }
+
+    pub(crate) fn limit(&self) -> ProcessLimit {
+        ProcessLimit(Some(self.limit.load(Ordering::Relaxed)).filter(|&limit| limit > 0))
+    }
+
+    pub(crate) fn set_limit(self: &Arc<Self>, limit: ProcessLimit) {
+        self.change(|state| {
+            (self.limit).store(limit.0.unwrap_or(0), Ordering::Relaxed);
+            state.admission.set_limit(limit);
+        });
+        self.reconsider();
+    }
+
+    /// Makes the change, and then starts whatever may start.
+    pub(crate) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let before = state.starting.len();
+        let result = change(&mut state);
+        state.admit();
+        let new_work = state.starting.len() - before;
+        self.add_workers(state, new_work);
+        result
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn inspect<T>(&self, read: impl FnOnce(&State) -> T) -> T {
+        read(&self.state.lock())
+    }
+
+    /// How many runs have their places and wait for a worker.
+    pub(crate) fn backlog(&self) -> usize {
+        self.state.lock().starting.len()
+    }
+
+    /// Waits for these attempts to end and be settled, and leaves those that have not if dropped.
+    pub(crate) async fn wait_for(&self, attempts: &mut Vec<Arc<Attempt>>) {
+        loop {
+            let released = self.released.notified();
+            while attempts.pop_if(|it| it.has(Phase::Released)).is_some() {}
+            if attempts.is_empty() {
+                return;
+            }
+            released.await;
+        }
+    }
+
+    /// Leaves the throttles' lines, and drops users' closures.
+    pub(crate) fn close(&self) {
+        let _waits = std::mem::take(&mut *self.throttle_waits.lock());
+        self.registrations.clear();
+        self.reporter.listeners.close();
+    }
+}
+
+impl State {
+    /// Starts a tick that no limit applies to.
+    pub(crate) fn start_unlimited(&mut self, start: Start) {
+        let place = self.admission.admit_unlimited();
+        self.starting.push_back(Work::Unlimited(start, place));
+    }
+
+    pub(crate) fn has_lent(&self, run: RunId) -> bool {
+        self.lenders.get(&run).is_some_and(|it| it.has_lent)
+    }
+
+    /// Has a run that waited hold its place again.
+    pub(super) fn end_loan(&mut self, run: RunId) {
+        if let Some(lender) = self.lenders.remove(&run).filter(|it| it.has_lent) {
+            self.admission.retake(lender.place);
+        }
+    }
+
+    fn admit(&mut self) {
+        while let Some(&(run, _)) = self.returning.front() {
+            match self.lenders.get(&run).filter(|lender| lender.waits == 0) {
+                Some(it) if it.has_lent && !self.admission.has_room_for(it.place) => break,
+                Some(_) => self.end_loan(run),
+                None => {}
+            }
+            // Dropping the sender is the answer.
+            self.returning.pop_front();
+        }
+        while let Some(admitted) = self.admission.pop() {
+            self.starting.push_back(Work::Admitted(admitted));
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! What the executor needs from a store.
+
+use std::sync::Arc;
+
+use super::attempt::Attempt;
+use super::context::Handler;
+use crate::scheduler::model::{AttemptResult, RunId};
+
+/// An attempt that may begin.
+pub(crate) struct Start {
+    pub(crate) attempt: Arc<Attempt>,
+    pub(crate) handler: Handler,
+}
+
+/// Its methods are called on the firing path, and must not wait for I/O.
+pub(crate) trait RunSource: Send + Sync {
+    /// Makes an admitted run running, with its job as it is now. `None` if it is not to start.
+    fn start(&self, run: RunId) -> Option<Start>;
+
+    /// Takes in what became of attempts. With `wants_more`, the executor is about to run out of
+    /// work, so this is the cheapest moment to offer some.
+    fn settle(&self, results: &mut dyn Iterator<Item = Settlement<'_>>, wants_more: bool);
+
+    /// What may start has changed, though no run has ended.
+    fn reconsider(&self) {}
+}
+
+pub(crate) type Settlement<'a> = (&'a Attempt, AttemptResult);

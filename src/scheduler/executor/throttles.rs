@@ -1,0 +1,131 @@
+//! Asking a throttle on behalf of all the runs that name it.
+//!
+//! A throttle charges a call when it is polled. The executor polls only for a run that has a place,
+//! so the rate holds for real starts, and no run holds a place while it waits.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::gate::{Hold, Passage};
+use super::shared::{Executor, ThrottleWait};
+use crate::clock::alarm;
+use crate::scheduler::rules::admit::Admitted;
+use crate::throttle::permit::Permit;
+
+/// How long the executor keeps a turn that has come while it has no run, or no place, to use it
+/// for. The throttle's other callers wait meanwhile.
+const KEEP_TURN: Duration = Duration::from_millis(250);
+
+/// A run's places under its throttle: in this process, and in the cluster.
+pub(super) struct Pass {
+    pub(super) hold: Option<Hold>,
+    _permit: Permit,
+}
+
+/// An error fails the attempt.
+pub(super) type Answer = anyhow::Result<Pass>;
+
+/// `None` if the run has to wait, in which case it has given up its place.
+pub(super) async fn ask(
+    executor: &Arc<Executor>,
+    name: &Arc<str>,
+    admitted: &Admitted,
+) -> Option<Answer> {
+    let answer = match executor.registrations.throttles.require("throttle", name) {
+        Ok(throttle) => {
+            let priority = admitted.run.priority;
+            let earlier = executor.throttle_waits.lock().remove(name);
+            let wait = earlier.filter(|wait| wait.priority <= priority);
+            let wait = wait.unwrap_or_else(|| ThrottleWait {
+                permit: Box::pin(async move { throttle.acquire_with(priority).await }),
+                priority,
+                refusals: 0,
+                _reopener: None,
+            });
+            try_pass(executor, name, admitted, wait).await?
+        }
+        Err(problem) => Err(anyhow!(problem)),
+    };
+    executor.change(|state| state.admission.pass(admitted));
+    Some(answer)
+}
+
+async fn try_pass(
+    executor: &Arc<Executor>,
+    name: &Arc<str>,
+    admitted: &Admitted,
+    mut wait: ThrottleWait,
+) -> Option<Answer> {
+    wait._reopener = None;
+    let turn = Arc::new(TurnSignal::default());
+    let waker = Waker::from(turn.clone());
+    let permit = match wait.permit.as_mut().poll(&mut Context::from_waker(&waker)) {
+        Poll::Ready(Ok(permit)) => permit,
+        Poll::Ready(Err(error)) => {
+            return Some(Err(anyhow!("throttle {name:?} refused the run: {error}")));
+        }
+        Poll::Pending => {
+            let turn_comes = async move { turn.0.notified().await };
+            return put_back(executor, name, admitted, wait, turn_comes);
+        }
+    };
+    let mut hold = None;
+    if let Some(gate) = executor.registrations.gates.get(name) {
+        wait.refusals = wait.refusals.saturating_add(1);
+        match gate(wait.refusals).await {
+            Passage::Through(held) => hold = Some(held),
+            Passage::Wait(pause) => {
+                wait.permit = Box::pin(std::future::ready(Ok(permit)));
+                let pause = alarm::sleep_until(alarm::deadline(Instant::now(), pause));
+                return put_back(executor, name, admitted, wait, pause);
+            }
+        }
+    }
+    let _permit = permit;
+    Some(Ok(Pass { hold, _permit }))
+}
+
+/// Has the throttle's runs wait, with no place, until `reopens`.
+fn put_back(
+    executor: &Arc<Executor>,
+    name: &Arc<str>,
+    admitted: &Admitted,
+    mut wait: ThrottleWait,
+    reopens: impl Future<Output = ()> + Send + 'static,
+) -> Option<Answer> {
+    let mut waits = executor.throttle_waits.lock();
+    executor.change(|state| state.admission.refuse(admitted));
+    let (shared, throttle) = (executor.clone(), name.clone());
+    let reopen = move || {
+        shared.change(|state| state.admission.reopen(&throttle));
+        shared.reconsider();
+    };
+    let (shared, throttle) = (executor.clone(), name.clone());
+    wait._reopener = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+        reopens.await;
+        reopen();
+        sleep(KEEP_TURN).await;
+        let _unused = shared.throttle_waits.lock().remove(&throttle);
+        // In case that was a later wait, whose own task has now gone with it.
+        reopen();
+    })));
+    let _superseded = waits.insert(name.clone(), wait);
+    drop(waits);
+    executor.reconsider();
+    None
+}
+
+#[derive(Default)]
+struct TurnSignal(Notify);
+
+impl Wake for TurnSignal {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}

@@ -1,0 +1,225 @@
+//! The tasks that call jobs.
+//!
+//! A worker runs one attempt at a time and then takes the next, since a task for each would cost
+//! more than all else in a fire. While work waits, some workers are always spare, so a job that
+//! waits or blocks its thread holds up no other. A worker ends when it finds nothing to do.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::MutexGuard;
+use tokio::time::Instant;
+
+use super::attempt::Phase;
+use super::call::{Call, exit_of};
+use super::lending::Current;
+use super::shared::{Ended, Executor, State, Work};
+use super::source::Start;
+use super::throttles::{self, Answer, Pass};
+use crate::clock::alarm;
+use crate::host::error::drop_contained;
+use crate::scheduler::model::{AttemptResult, StopReason};
+use crate::scheduler::rules::admit::Place;
+
+/// So many can start on each of tokio's rounds, however busy the runtime is with other tasks.
+const SPARE_WORKERS_A_THREAD: usize = 8;
+/// Endings are settled together, to keep workers off the stores' locks.
+const SETTLE_BATCH: usize = 64;
+/// A worker lets other tasks have its thread after this many runs, or this long.
+const TURN_RUNS: u32 = 256;
+const TURN: Duration = Duration::from_micros(500);
+
+impl Executor {
+    /// Makes up to `wanted` more workers spare.
+    pub(super) fn add_workers(self: &Arc<Self>, mut state: MutexGuard<'_, State>, wanted: usize) {
+        if wanted == 0 {
+            return;
+        }
+        let runtime = self.runtime();
+        let most = SPARE_WORKERS_A_THREAD * runtime.metrics().num_workers();
+        let new = wanted.min(most.saturating_sub(state.spare_workers));
+        state.spare_workers += new;
+        drop(state);
+        for _ in 0..new {
+            runtime.spawn(Current::scope(self.clone(), work(self.clone())));
+        }
+    }
+}
+
+enum Step {
+    Run(Work),
+    Settle { wants_more: bool },
+    Stop,
+}
+
+async fn work(executor: Arc<Executor>) {
+    let (mut ended, mut batch) = (None, Vec::new());
+    let mut turn = Turn::begin();
+    let mut was_spare = true;
+    loop {
+        if turn.is_over() {
+            {
+                let mut state = executor.state.lock();
+                state.ended.extend(ended.take());
+                state.spare_workers += 1;
+            }
+            tokio::task::yield_now().await;
+            (turn, was_spare) = (Turn::begin(), true);
+        }
+        match next_step(&executor, ended.take(), was_spare, &mut batch) {
+            Step::Run(work) => ended = run(&executor, work, &mut turn).await,
+            Step::Settle { wants_more } => {
+                settle(&executor, &mut batch, wants_more);
+                turn.now = Instant::now();
+            }
+            Step::Stop => return,
+        }
+        was_spare = false;
+    }
+}
+
+fn next_step(
+    executor: &Arc<Executor>,
+    ended: Option<Ended>,
+    was_spare: bool,
+    batch: &mut Vec<Ended>,
+) -> Step {
+    let mut state = executor.state.lock();
+    state.spare_workers -= usize::from(was_spare);
+    state.ended.extend(ended);
+    let backlog = state.starting.len();
+    // Before the last run too, which may take long and leave no worker to do it.
+    if state.ended.len() >= SETTLE_BATCH || (!state.ended.is_empty() && (was_spare || backlog < 2))
+    {
+        std::mem::swap(&mut state.ended, batch);
+        let wants_more = backlog < 2 * SETTLE_BATCH;
+        return Step::Settle { wants_more };
+    }
+    let Some(work) = state.starting.pop_front() else {
+        return Step::Stop;
+    };
+    let uncovered = (backlog - 1).saturating_sub(state.spare_workers);
+    executor.add_workers(state, uncovered);
+    Step::Run(work)
+}
+
+/// `None` if there is nothing to settle.
+async fn run(executor: &Arc<Executor>, work: Work, turn: &mut Turn) -> Option<Ended> {
+    turn.runs += 1;
+    let admitted = match work {
+        Work::Unlimited(start, place) => {
+            return Some(call(executor, start, place, None, turn).await);
+        }
+        Work::Admitted(admitted) => admitted,
+    };
+    let mut answer = None;
+    if let Some(throttle) = &admitted.throttle {
+        answer = Some(Box::pin(throttles::ask(executor, throttle, &admitted)).await?);
+        turn.now = Instant::now();
+    }
+    let id = admitted.run.id;
+    let source = executor.source(id.is_in_memory());
+    let Some(start) = source.and_then(|source| source.start(id)) else {
+        executor.change(|state| state.admission.release(admitted.place));
+        return None;
+    };
+    Some(call(executor, start, admitted.place, answer, turn).await)
+}
+
+async fn call(
+    executor: &Executor,
+    start: Start,
+    place: Place,
+    throttle: Option<Answer>,
+    turn: &mut Turn,
+) -> Ended {
+    let mut result = AttemptResult::NotBegun;
+    // Its store lists the attempt by now, so shutdown either finds it there or is seen here.
+    if !executor.lifetime.is_stopping() && start.attempt.stop().is_none() {
+        let _current = Current::enter(&start.attempt, place);
+        let mut call = Call::new(executor, &start, turn.now);
+        let exit = match &throttle {
+            None => poll_fn(|cx| call.poll(cx)).await,
+            Some(Err(refusal)) => exit_of(refusal),
+            Some(Ok(pass)) => tokio::select! {
+                biased;
+                exit = poll_fn(|cx| call.poll(cx)) => exit,
+                never = Box::pin(stop_if_lost(pass, &start)) => match never {},
+            },
+        };
+        match call.has_waited {
+            true => *turn = Turn::begin(),
+            false => turn.now = Instant::now(),
+        }
+        result = AttemptResult::Ended(call.end(exit, turn.now));
+    }
+    let Start { attempt, handler } = start;
+    drop_contained(handler);
+    Ended {
+        attempt,
+        place,
+        result,
+    }
+}
+
+/// Stops the attempt before its place under a cluster's throttle goes to another node.
+async fn stop_if_lost(pass: &Pass, start: &Start) -> std::convert::Infallible {
+    if let Some(hold) = &pass.hold {
+        hold.lost.cancelled().await;
+        let deadline = Instant::now() + hold.notice;
+        start.attempt.ask_to_stop(StopReason::Shutdown, deadline);
+        alarm::sleep_until(deadline).await;
+        start.attempt.abort();
+    }
+    std::future::pending().await
+}
+
+/// Tells the stores, and then gives back the places.
+fn settle(executor: &Arc<Executor>, batch: &mut Vec<Ended>, wants_more: bool) {
+    let is_in_memory = |ended: &Ended| ended.attempt.run.id.is_in_memory();
+    for group in batch.chunk_by_mut(|a, b| is_in_memory(a) == is_in_memory(b)) {
+        if let Some(source) = executor.source(is_in_memory(&group[0])) {
+            let mut results = group.iter_mut().map(|ended| {
+                let result = std::mem::replace(&mut ended.result, AttemptResult::NotBegun);
+                (&*ended.attempt, result)
+            });
+            source.settle(&mut results, wants_more);
+        }
+    }
+    executor.change(|state| {
+        for Ended { attempt, place, .. } in &*batch {
+            let lender = state.lenders.get(&attempt.run.id);
+            if lender.is_some_and(|lender| Arc::ptr_eq(&lender.attempt, attempt)) {
+                state.end_loan(attempt.run.id);
+            }
+            state.admission.release(*place);
+        }
+    });
+    (batch.drain(..)).for_each(|ended| ended.attempt.reach(Phase::Released));
+    executor.released.notify_waiters();
+}
+
+/// What a worker has done since it last let other tasks have its thread.
+struct Turn {
+    began: Instant,
+    /// A reading of the clock is a tenth of the cost of a fire, so one run's end is the next one's
+    /// start.
+    now: Instant,
+    runs: u32,
+}
+
+impl Turn {
+    fn begin() -> Self {
+        let now = Instant::now();
+        Self {
+            began: now,
+            now,
+            runs: 0,
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        self.runs >= TURN_RUNS || self.now > self.began + TURN
+    }
+}

@@ -1,0 +1,46 @@
+//! Jobs, triggers, runs and their data, as plain types. Nothing here imports the rest of the
+//! scheduler.
+
+mod data;
+mod error;
+mod info;
+mod job;
+mod name;
+mod query;
+mod run;
+mod seconds;
+mod trigger;
+
+pub use data::error::DataError;
+pub use data::into::IntoJobData;
+pub(crate) use data::into::deferring_errors;
+pub use data::map::JobData;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use data::map::MAX_DATA_BYTES;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use error::Refusal;
+pub(crate) use error::Result;
+pub use error::SchedulerError;
+pub(crate) use info::{ACTIVITY_MINUTES, HISTORY, RECENT};
+pub use info::{Counts, JobInfo, Minute, NodeInfo, Overview, TriggerInfo};
+pub(crate) use job::definition::JobDefinition;
+pub use job::key::JobKey;
+pub use job::no_retry::NoRetry;
+pub(crate) use job::policy::{JobSettings, MAX_BACKLOG};
+pub use job::policy::{Misfire, Overlap};
+pub(crate) use name::check_name;
+pub use query::{Query, Scope};
+pub use run::attempt::StopReason;
+pub(crate) use run::attempt::{AttemptResult, Ending};
+pub use run::id::RunId;
+pub(crate) use run::info::ATTEMPTS_KEPT;
+pub use run::info::{FailedRun, RunInfo, RunningRun, WaitReason};
+pub use run::record::{Outcome, RunRecord};
+pub use run::request::RunRequest;
+pub use run::retention::Retention;
+pub use run::state::RunState;
+pub(crate) use run::state::{Cancellation, Due, Effect, Run, Tick};
+pub use trigger::builder::Trigger;
+pub(crate) use trigger::settings::{DEFAULT_NAME, TriggerName, TriggerSettings};
+pub use trigger::timing::CalendarUnit;
+pub(crate) use trigger::timing::{Cursor, MICROSECOND, Pattern, Timing};

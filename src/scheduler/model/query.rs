@@ -1,0 +1,146 @@
+//! Which part of the registry a call is about.
+
+use super::error::{Result, SchedulerError};
+use super::job::key::JobKey;
+use super::run::id::RunId;
+use super::run::state::RunState;
+
+/// Narrows a listing. The default lists everything.
+///
+/// ```
+/// use hostling::scheduler::{Query, RunState};
+///
+/// let second_page = Query::all().group("reports").after("reports/daily").limit(50);
+/// let failed_mail = Query::all().job("mail").state(RunState::Failed);
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Query {
+    pub(crate) job: Option<JobKey>,
+    pub(crate) state: Option<RunState>,
+    pub(crate) group: Option<String>,
+    /// In ASCII lower case.
+    pub(crate) search: Option<String>,
+    pub(crate) after: Option<String>,
+    pub(crate) limit: Option<usize>,
+}
+
+impl Query {
+    /// Everything.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// Only this job, or its runs.
+    pub fn job(mut self, job: impl Into<JobKey>) -> Self {
+        self.job = Some(job.into());
+        self
+    }
+
+    /// Only runs in this state. It does not narrow a list of jobs or triggers.
+    pub fn state(mut self, state: RunState) -> Self {
+        self.state = Some(state);
+        self
+    }
+
+    /// Only jobs of this group, or their runs.
+    pub fn group(mut self, group: impl Into<String>) -> Self {
+        self.group = Some(group.into());
+        self
+    }
+
+    /// Only items whose job key (for triggers: name) has this text in it, in any ASCII case.
+    pub fn search(mut self, text: impl AsRef<str>) -> Self {
+        self.search = Some(text.as_ref().to_ascii_lowercase()).filter(|text| !text.is_empty());
+        self
+    }
+
+    /// Only what is listed after this job key, trigger name or run id: the last of the page before.
+    pub fn after(mut self, last: impl ToString) -> Self {
+        self.after = Some(last.to_string());
+        self
+    }
+
+    /// At most this many items.
+    pub fn limit(mut self, limit: usize) -> Self {
+        self.limit = Some(limit);
+        self
+    }
+
+    pub(crate) fn after_run(&self) -> Result<Option<RunId>> {
+        let problem = |id| SchedulerError::InvalidSetup(format!("{id:?} is not a run id"));
+        (self
+            .after
+            .as_deref()
+            .map(|id| id.parse().map_err(|_| problem(id))))
+        .transpose()
+    }
+
+    pub(crate) fn max_items(&self) -> usize {
+        self.limit.unwrap_or(usize::MAX)
+    }
+
+    pub(crate) fn finds(&self, name: &str) -> bool {
+        self.search.as_deref().is_none_or(|text| {
+            let mut windows = name.as_bytes().windows(text.len());
+            windows.any(|window| window.eq_ignore_ascii_case(text.as_bytes()))
+        })
+    }
+
+    pub(crate) fn finds_job(&self, key: &JobKey) -> bool {
+        self.job.as_ref().is_none_or(|job| job == key)
+            && (self.group.is_none() || key.group() == self.group.as_deref())
+            && self.finds(key.as_str())
+    }
+
+    /// The runs that it finds in that state: `None` if it asks for another.
+    pub(crate) fn within(self, state: RunState) -> Option<Self> {
+        (self.state.is_none_or(|asked| asked == state)).then(|| self.state(state))
+    }
+}
+
+/// What to pause or resume. A job's key converts into one, and so does a key and a trigger's name.
+///
+/// Each scope has a switch of its own, and a trigger fires or a run starts only while none that
+/// covers it is paused. So a job added to a paused group starts out held, and resuming everything does not
+/// resume a job that was paused by name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Every job.
+    All,
+    /// Every job in the group.
+    Group(String),
+    /// One job.
+    Job(JobKey),
+    /// One trigger of a job.
+    Trigger(JobKey, String),
+}
+
+impl Scope {
+    /// Every job in the group.
+    pub fn group(name: impl Into<String>) -> Self {
+        Self::Group(name.into())
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn holds_runs_of(&self, job: &JobKey) -> bool {
+        match self {
+            Self::All => true,
+            Self::Group(group) => job.group() == Some(group),
+            Self::Job(key) => key == job,
+            Self::Trigger(..) => false,
+        }
+    }
+}
+
+impl<K: Into<JobKey>> From<K> for Scope {
+    fn from(job: K) -> Self {
+        Self::Job(job.into())
+    }
+}
+
+impl<K: Into<JobKey>, N: Into<String>> From<(K, N)> for Scope {
+    fn from((job, trigger): (K, N)) -> Self {
+        Self::Trigger(job.into(), trigger.into())
+    }
+}

@@ -1,0 +1,9 @@
+//! Runs: single firings of a job.
+
+pub(super) mod attempt;
+pub(super) mod id;
+pub(super) mod info;
+pub(super) mod record;
+pub(super) mod request;
+pub(super) mod retention;
+pub(super) mod state;

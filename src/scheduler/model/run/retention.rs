@@ -1,0 +1,58 @@
+//! How much is kept of runs that have finished.
+
+use std::time::Duration;
+
+/// How much a store keeps of the runs that have succeeded or been cancelled, for
+/// [`Scheduler::run`](crate::scheduler::Scheduler::run). Past any bound, those that ended first go.
+///
+/// The default is a day, 100,000 runs and 64 MiB. Failed runs are kept apart from this.
+///
+/// ```
+/// use hostling::{Host, scheduler::Retention};
+/// use std::time::Duration;
+///
+/// let a_week = Retention::new().max_age(Duration::from_hours(7 * 24));
+/// Host::new().scheduler().retention(a_week.max_runs(1_000_000));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Retention {
+    pub(crate) max_age: Duration,
+    pub(crate) max_runs: usize,
+    pub(crate) max_bytes: usize,
+}
+
+impl Retention {
+    /// The default.
+    pub const fn new() -> Self {
+        Self {
+            max_age: Duration::from_hours(24),
+            max_runs: 100_000,
+            max_bytes: 64 << 20,
+        }
+    }
+
+    /// How long after its end a run is kept.
+    pub const fn max_age(mut self, age: Duration) -> Self {
+        self.max_age = age;
+        self
+    }
+
+    /// How many runs are kept, of all jobs together.
+    pub const fn max_runs(mut self, runs: usize) -> Self {
+        self.max_runs = runs;
+        self
+    }
+
+    /// How much room their data, errors and output may take together.
+    pub const fn max_bytes(mut self, bytes: usize) -> Self {
+        self.max_bytes = bytes;
+        self
+    }
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self::new()
+    }
+}

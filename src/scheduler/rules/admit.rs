@@ -1,0 +1,419 @@
+//! Which ready run starts next in this process.
+//!
+//! Runs go by priority, then in turns between jobs, then oldest first. What cannot start takes no
+//! place and costs no scan:
+//!
+//! 1. A job's queue is *listed* only while it has a run, and room under its limit and its share.
+//! 2. Queues are listed under their throttle, and a throttle is looked at only while it is open.
+//! 3. A throttle is asked for one run at a time. That run has a place only while it asks.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::limits::{ProcessLimit, job_room};
+use crate::scheduler::model::{JobKey, RunId};
+use crate::throttle::priority::Priority;
+
+/// The places that a run counts against. A limit for the process covers both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pool {
+    /// Requested and stored runs.
+    Bounded,
+    /// Ticks in memory.
+    Unbounded,
+}
+
+/// A job as admission sees it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct JobLimits<'a> {
+    pub(crate) key: &'a JobKey,
+    pub(crate) is_stored: bool,
+    pub(crate) max_concurrency: Option<u32>,
+    pub(crate) throttle: Option<&'a str>,
+}
+
+/// A ready run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Candidate {
+    pub(crate) id: RunId,
+    pub(crate) priority: Priority,
+    pub(crate) pool: Pool,
+}
+
+/// What an admitted run holds until it is released.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    queue: Option<usize>,
+    pool: Pool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Admitted {
+    pub(crate) run: Candidate,
+    pub(crate) place: Place,
+    /// The throttle to ask. Follow with [`Admission::pass`] or [`Admission::refuse`].
+    pub(crate) throttle: Option<Arc<str>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Admission {
+    limit: ProcessLimit,
+    /// For each pool.
+    taken: [usize; 2],
+    /// Jobs that have a run waiting or running.
+    queues: Slab<Queue>,
+    by_job: HashMap<(JobKey, bool), usize>,
+    /// The runs with no throttle have a line too.
+    lines: Vec<Line>,
+    by_throttle: HashMap<Option<Arc<str>>, usize>,
+    /// The lines that may be asked, and have a queue listed.
+    open: BTreeSet<usize>,
+    /// The queues that have their share, by how many places that is.
+    at_share: BTreeSet<(usize, usize)>,
+    turns: u64,
+}
+
+/// A queue's first priority, its turn, and its key in the slab.
+type Position = (Priority, u64, usize);
+
+struct Queue {
+    job: (JobKey, bool),
+    max_concurrency: Option<u32>,
+    line: usize,
+    /// For each pool.
+    waiting: [BTreeSet<(Priority, RunId)>; 2],
+    running: usize,
+    /// How many bounded places its runs have. One that has lent out its place is still running.
+    places: usize,
+    turn: u64,
+}
+
+struct Line {
+    throttle: Option<Arc<str>>,
+    /// For each pool.
+    listed: [BTreeSet<Position>; 2],
+    state: LineState,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LineState {
+    Open,
+    Asking,
+    /// The throttle has refused this priority, and may still allow a more urgent one.
+    Refused(Priority),
+}
+
+impl Admission {
+    pub(crate) fn set_limit(&mut self, limit: ProcessLimit) {
+        self.limit = limit;
+    }
+
+    /// A stored run has waited its turn in the database, so its job does not go to the back.
+    pub(crate) fn push(&mut self, job: JobLimits<'_>, runs: impl IntoIterator<Item = Candidate>) {
+        let line = self.line_of(job.throttle);
+        self.turns += 1;
+        let key = (job.key.clone(), job.is_stored);
+        let id = *self.by_job.entry(key).or_insert_with_key(|key| {
+            self.queues.insert(Queue {
+                job: key.clone(),
+                max_concurrency: None,
+                line,
+                waiting: Default::default(),
+                running: 0,
+                places: 0,
+                turn: if job.is_stored { 0 } else { self.turns },
+            })
+        });
+        self.change(id, |queue| {
+            (queue.max_concurrency, queue.line) = (job.max_concurrency, line);
+            for run in runs {
+                queue.waiting[run.pool as usize].insert((run.priority, run.id));
+            }
+        });
+    }
+
+    /// Takes out a run, unless it has been admitted.
+    pub(crate) fn remove(&mut self, job: &JobKey, run: Candidate) {
+        if let Some(&id) = self.by_job.get(&(job.clone(), !run.id.is_in_memory())) {
+            let entry = (run.priority, run.id);
+            self.change(id, |queue| {
+                _ = queue.waiting[run.pool as usize].remove(&entry)
+            });
+        }
+    }
+
+    /// Counts in a tick that no limit applies to, and so needs no queue.
+    pub(crate) fn admit_unlimited(&mut self) -> Place {
+        let pool = Pool::Unbounded;
+        self.taken[pool as usize] += 1;
+        Place { queue: None, pool }
+    }
+
+    /// Admits the next run, if any can start.
+    pub(crate) fn pop(&mut self) -> Option<Admitted> {
+        let (id, pool) = self.next_in_turn()?;
+        let line = &mut self.lines[self.queues[id].line];
+        let throttle = line.throttle.clone();
+        if throttle.is_some() {
+            line.state = LineState::Asking;
+        }
+        let queue = Some(id);
+        let place = Place { queue, pool };
+        self.retake(place);
+        self.turns += 1;
+        let turn = self.turns;
+        let (priority, id) = self.change(id, |queue| {
+            queue.running += 1;
+            if throttle.is_none() {
+                queue.turn = turn;
+            }
+            queue.waiting[pool as usize].pop_first()
+        })?;
+        let run = Candidate { id, priority, pool };
+        Some(Admitted {
+            run,
+            place,
+            throttle,
+        })
+    }
+
+    fn next_in_turn(&mut self) -> Option<(usize, Pool)> {
+        let free = self.free(Pool::Bounded);
+        while let Some(&(places, id)) = self.at_share.first()
+            && self.limit.share(free, places) > 0
+        {
+            self.change(id, |_| ());
+        }
+        loop {
+            let pools = [Pool::Bounded, Pool::Unbounded].into_iter();
+            let heads = pools.filter(|&pool| self.free(pool) > 0).flat_map(|pool| {
+                let lines = self.open.iter().map(|&line| &self.lines[line]);
+                lines.filter_map(move |line| Some((*line.listed[pool as usize].first()?, pool)))
+            });
+            let (position @ (.., id), pool) = heads.min_by_key(|&(position, _)| position)?;
+            let Queue { places, line, .. } = self.queues[id];
+            if pool == Pool::Unbounded || self.limit.share(free, places) > 0 {
+                return Some((id, pool));
+            }
+            self.lines[line].listed[pool as usize].remove(&position);
+            self.at_share.insert((places, id));
+            self.review(line);
+        }
+    }
+
+    /// The throttle has let the run through.
+    pub(crate) fn pass(&mut self, admitted: &Admitted) {
+        self.turns += 1;
+        let turn = self.turns;
+        if let Some(id) = admitted.place.queue {
+            self.change(id, |queue| queue.turn = turn);
+        }
+        self.set_line(admitted.throttle.as_deref(), LineState::Open);
+    }
+
+    /// The throttle has no allowance, so the run gives up its place and waits again.
+    pub(crate) fn refuse(&mut self, admitted: &Admitted) {
+        let Admitted { run, place, .. } = *admitted;
+        if let Some(id) = place.queue {
+            let entry = (run.priority, run.id);
+            self.change(id, |queue| queue.waiting[run.pool as usize].insert(entry));
+        }
+        self.release(place);
+        let refused = LineState::Refused(run.priority);
+        self.set_line(admitted.throttle.as_deref(), refused);
+    }
+
+    /// A throttle that has refused a run may have allowance again.
+    pub(crate) fn reopen(&mut self, throttle: &str) {
+        if self.refuses(throttle, Priority::LOWEST) {
+            self.set_line(Some(throttle), LineState::Open);
+        }
+    }
+
+    /// Whether the throttle is known to have no allowance for that priority.
+    pub(crate) fn refuses(&self, throttle: &str, priority: Priority) -> bool {
+        let line = self.by_throttle.get(&Some(throttle.into()));
+        let state = line.map(|&line| self.lines[line].state);
+        matches!(state, Some(LineState::Refused(refused)) if priority >= refused)
+    }
+
+    pub(crate) fn release(&mut self, place: Place) {
+        self.lend(place);
+        if let Some(id) = place.queue {
+            self.change(id, |queue| queue.running -= 1);
+        }
+    }
+
+    /// Frees the place under the process's limit, and keeps the one under the job's.
+    pub(crate) fn lend(&mut self, place: Place) {
+        self.taken[place.pool as usize] -= 1;
+        if let (Some(id), Pool::Bounded) = (place.queue, place.pool) {
+            self.change(id, |queue| queue.places -= 1);
+        }
+    }
+
+    /// Undoes [`lend`](Self::lend), whether or not a place is free.
+    pub(crate) fn retake(&mut self, place: Place) {
+        self.taken[place.pool as usize] += 1;
+        if let (Some(id), Pool::Bounded) = (place.queue, place.pool) {
+            self.change(id, |queue| queue.places += 1);
+        }
+    }
+
+    pub(crate) fn has_room_for(&self, place: Place) -> bool {
+        self.free(place.pool) > 0
+    }
+
+    fn free(&self, pool: Pool) -> usize {
+        let taken = match (self.limit.0, pool) {
+            (Some(_), _) => self.taken.iter().sum(),
+            (None, Pool::Bounded) => self.taken[pool as usize],
+            (None, Pool::Unbounded) => 0,
+        };
+        self.limit.places().saturating_sub(taken)
+    }
+
+    /// Every change to a queue goes through here, which keeps it listed in the right place.
+    fn change<T>(&mut self, id: usize, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let queue = &mut self.queues[id];
+        let old_line = queue.line;
+        self.at_share.remove(&(queue.places, id));
+        for (pool, position) in queue.positions(id) {
+            self.lines[old_line].listed[pool].remove(&position);
+        }
+        let result = change(queue);
+        let line = queue.line;
+        for (pool, position) in queue.positions(id) {
+            self.lines[line].listed[pool].insert(position);
+        }
+        if queue.running == 0 && queue.waiting.iter().all(BTreeSet::is_empty) {
+            self.by_job.remove(&self.queues.remove(id).job);
+        }
+        self.review(line);
+        if old_line != line {
+            self.review(old_line);
+        }
+        result
+    }
+
+    fn review(&mut self, id: usize) {
+        let line = &self.lines[id];
+        let first = line.listed.iter().filter_map(BTreeSet::first).min();
+        let is_open = first.is_some_and(|&(priority, ..)| match line.state {
+            LineState::Open => true,
+            LineState::Asking => false,
+            LineState::Refused(refused) => priority < refused,
+        });
+        _ = match is_open {
+            true => self.open.insert(id),
+            false => self.open.remove(&id),
+        };
+    }
+
+    fn set_line(&mut self, throttle: Option<&str>, state: LineState) {
+        let line = self.line_of(throttle);
+        self.lines[line].state = state;
+        self.review(line);
+    }
+
+    fn line_of(&mut self, throttle: Option<&str>) -> usize {
+        let known = self.by_throttle.entry(throttle.map(Into::into));
+        *known.or_insert_with_key(|throttle| {
+            self.lines.push(Line {
+                throttle: throttle.clone(),
+                listed: Default::default(),
+                state: LineState::Open,
+            });
+            self.lines.len() - 1
+        })
+    }
+}
+
+impl Queue {
+    /// Where it is listed, in each pool that it has a run for.
+    fn positions(&self, id: usize) -> impl Iterator<Item = (usize, Position)> {
+        let has_room = job_room(self.max_concurrency, self.running) > 0;
+        let pools = self.waiting.iter().enumerate().filter(move |_| has_room);
+        pools.filter_map(move |(pool, runs)| Some((pool, (runs.first()?.0, self.turn, id))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each run is its job's letter and a priority. `l` has a limit of 1, and `t` and `u` a throttle.
+    fn admission(limit: Option<u32>, runs: &str) -> Admission {
+        let mut admission = Admission::default();
+        admission.set_limit(ProcessLimit(limit));
+        for (number, run) in runs.split(' ').enumerate() {
+            let (name, priority) = run.split_at(1);
+            let job = JobLimits {
+                key: &name.into(),
+                is_stored: false,
+                max_concurrency: (name == "l").then_some(1),
+                throttle: matches!(name, "t" | "u").then_some("api"),
+            };
+            let run = Candidate {
+                id: RunId::in_memory(number as u64),
+                priority: Priority::new(priority.parse().unwrap()).unwrap(),
+                pool: Pool::Bounded,
+            };
+            admission.push(job, [run]);
+        }
+        admission
+    }
+
+    /// The runs that start, by their place in the list, while the throttle allows that many.
+    fn starts(admission: &mut Admission, mut allowance: u32) -> Vec<u64> {
+        let mut started = Vec::new();
+        while let Some(admitted) = admission.pop() {
+            if admitted.throttle.is_some() {
+                if allowance == 0 {
+                    admission.refuse(&admitted);
+                    continue;
+                }
+                allowance -= 1;
+                admission.pass(&admitted);
+            }
+            started.push(admitted.run.id.number());
+        }
+        started
+    }
+
+    #[test]
+    fn runs_go_by_priority_then_turn_then_age_around_those_that_cannot_start() {
+        for (limit, runs, allowance, expected) in [
+            (9, "a5 a5 b5 a0 b9", 0, &[3, 2, 0, 1, 4][..]),
+            (3, "a5 a5 a5 b5 b5", 0, &[0, 3, 1]),
+            (3, "l0 l0 l0 a9 a9", 0, &[0, 3, 4]),
+            (2, "t0 u0 t0 a9 a9", 0, &[3, 4]),
+            (9, "t5 t5 u5 u5 a9", 2, &[0, 2, 4]),
+        ] {
+            let mut admission = admission(Some(limit), runs);
+            assert_eq!(starts(&mut admission, allowance), expected, "{runs}");
+        }
+    }
+
+    #[test]
+    fn a_throttle_that_refused_is_not_asked_again_until_it_reopens() {
+        let mut admission = admission(None, "t5 u5");
+        assert_eq!(starts(&mut admission, 0), [0; 0]);
+        assert_eq!(starts(&mut admission, 9), [0; 0]);
+        admission.reopen("api");
+        assert_eq!(starts(&mut admission, 9), [0, 1]);
+    }
+
+    #[test]
+    fn a_jobs_share_grows_as_other_jobs_give_places_back() {
+        let runs = [vec!["a0"; 200], vec!["b5"; 600]].concat().join(" ");
+        let mut admission = admission(None, &runs);
+        let first = Vec::from_iter((0..200).map(|_| admission.pop().unwrap().place));
+        assert_eq!(starts(&mut admission, 0).len(), 156);
+        first.into_iter().for_each(|place| admission.release(place));
+        assert_eq!(starts(&mut admission, 0).len(), 100);
+    }
+}

@@ -1,0 +1,252 @@
+//! How many runs a node claims of each job in a database.
+//!
+//! It claims what admission would start, in admission's order. Only for quick jobs does it fetch
+//! ahead, and a run that kills its node is found by taking one suspect at a time.
+
+use foldhash::HashMap;
+
+use super::limits::{ProcessLimit, job_room};
+use crate::scheduler::model::{JobSettings, Run};
+use crate::throttle::priority::Priority;
+
+/// A run that this many nodes have died with is suspected of killing them.
+const SUSPECT_CRASHES: u32 = 3;
+/// The most runs that a node has fetched and not begun.
+const MAX_AHEAD: usize = 8192;
+/// A job is given this many times the runs that it quickly got through since the last claim.
+const GROWTH: usize = 4;
+/// The most data that a node holds, and that one claim brings.
+const MAX_BYTES: usize = 128 << 20;
+const MAX_CLAIM_BYTES: usize = 4 << 20;
+
+/// Where a ready run stands among those of all jobs, most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Rank {
+    Forced,
+    Suspect,
+    Priority(Priority),
+}
+
+impl Rank {
+    pub(crate) fn of(run: &Run) -> Self {
+        match run {
+            Run {
+                is_forced: true, ..
+            } => Self::Forced,
+            _ if run.crashes >= SUSPECT_CRASHES => Self::Suspect,
+            _ => Self::Priority(run.priority),
+        }
+    }
+
+    pub(crate) fn priority(self) -> Priority {
+        match self {
+            Self::Priority(priority) => priority,
+            _ => Priority::HIGHEST,
+        }
+    }
+}
+
+/// What a node has, and has done since its last claim.
+#[derive(Debug, Default)]
+pub(crate) struct Load {
+    pub(crate) limit: ProcessLimit,
+    pub(crate) has_peers: bool,
+    pub(crate) has_suspect: bool,
+    /// Of the data of its runs.
+    pub(crate) bytes: usize,
+    pub(crate) jobs: HashMap<i64, JobLoad>,
+    pub(crate) throttles: HashMap<String, ThrottleLoad>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct JobLoad {
+    /// Its runs that count against its own limit.
+    pub(crate) claimed: usize,
+    /// Those that have a place, or were claimed for one.
+    pub(crate) placed: usize,
+    /// Those that were fetched ahead, and have not begun.
+    pub(crate) ahead: usize,
+    pub(crate) ended: usize,
+    /// Those that ended quickly.
+    pub(crate) quick: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ThrottleLoad {
+    pub(crate) waiting: usize,
+    pub(crate) begun: usize,
+}
+
+/// A job's ready runs of one rank.
+#[derive(Debug)]
+pub(crate) struct Offer<'a> {
+    pub(crate) job: i64,
+    pub(crate) rank: Rank,
+    pub(crate) settings: &'a JobSettings,
+    /// How many runs of the job other nodes have.
+    pub(crate) elsewhere: usize,
+    /// Whether its throttle is known to have no allowance.
+    pub(crate) is_refused: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Grant {
+    /// Its place in the list of offers.
+    pub(crate) offer: usize,
+    pub(crate) runs: usize,
+    /// Whether they all begin at once.
+    pub(crate) starts_now: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub(crate) grants: Vec<Grant>,
+    /// The first rank that found no room. Less urgent runs that were fetched ahead are to go back.
+    pub(crate) left_out: Option<Rank>,
+}
+
+impl Load {
+    /// How much data the next claim may bring.
+    pub(crate) fn byte_budget(&self) -> usize {
+        MAX_BYTES.saturating_sub(self.bytes).min(MAX_CLAIM_BYTES)
+    }
+
+    /// Shares out this node's room. The offers are in order of rank, and then of turn.
+    pub(crate) fn plan(mut self, offers: &[Offer<'_>]) -> Plan {
+        let sum = |part: fn(&JobLoad) -> usize| self.jobs.values().map(part).sum();
+        let mut room = self.limit.places().saturating_sub(sum(|job| job.placed));
+        let mut room_ahead = MAX_AHEAD.saturating_sub(sum(|job| job.ahead));
+        let usable = offers.iter().enumerate();
+        let usable = Vec::from_iter(usable.filter(|(_, offer)| self.allowance(offer) > 0));
+        let mut plan = Plan::default();
+        for (place, &(index, offer)) in usable.iter().enumerate() {
+            let allowance = self.allowance(offer);
+            let job = self.jobs.entry(offer.job).or_default();
+            let ahead = wanted_ahead(offer, *job).min(room_ahead);
+            let wants_place = allowance > 0 && self.limit.share(1, job.placed) > 0;
+            if room == 0 && ahead == 0 && wants_place {
+                // Fetching ahead for later offers would keep this one from ever finding room.
+                plan.left_out = Some(offer.rank);
+                break;
+            }
+            let equals = usable[place..].partition_point(|(_, it)| it.rank == offer.rank);
+            let mut starting = (self.limit.share(room, job.placed).saturating_sub(job.ahead))
+                .min(allowance)
+                .min(room.div_ceil(equals));
+            if self.has_peers {
+                // Growing step by step lets the other nodes take their share.
+                starting = starting.min(job.ended + (job.placed / 2).max(1));
+            }
+            let runs = starting.max(ahead);
+            if runs == 0 {
+                continue;
+            }
+            (room, room_ahead) = (room - starting, room_ahead - (runs - starting));
+            (job.placed, job.ahead) = (job.placed + starting, job.ahead + runs - starting);
+            job.claimed += runs;
+            self.has_suspect |= offer.rank == Rank::Suspect;
+            if let Some(name) = &offer.settings.throttle {
+                self.throttles.entry(name.clone()).or_default().waiting += runs;
+            }
+            plan.grants.push(Grant {
+                offer: index,
+                runs,
+                starts_now: runs == starting && offer.settings.throttle.is_none(),
+            });
+        }
+        plan
+    }
+
+    /// How many runs the offer's own limits allow.
+    fn allowance(&self, offer: &Offer<'_>) -> usize {
+        let settings = offer.settings;
+        let here = self.jobs.get(&offer.job).map_or(0, |job| job.claimed);
+        let mut most = job_room(settings.max_concurrency, here + offer.elsewhere);
+        if offer.rank == Rank::Suspect {
+            most = most.min(usize::from(!self.has_suspect));
+        }
+        if let Some(name) = &settings.throttle {
+            // Runs that wait here for the throttle cannot be taken by another node.
+            let ThrottleLoad { waiting, begun } =
+                self.throttles.get(name).copied().unwrap_or_default();
+            let ahead = if settings.at_most_once { 0 } else { 2 * begun };
+            most = most.min(
+                ahead
+                    .max(usize::from(!offer.is_refused))
+                    .saturating_sub(waiting),
+            );
+        }
+        most
+    }
+}
+
+fn wanted_ahead(offer: &Offer<'_>, job: JobLoad) -> usize {
+    let settings = offer.settings;
+    let is_limited = settings.max_concurrency.is_some() || settings.throttle.is_some();
+    if is_limited || settings.at_most_once || offer.rank == Rank::Suspect {
+        return 0;
+    }
+    (GROWTH * job.quick).saturating_sub(job.placed + job.ahead)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each offer is a job of its own: a kind and a priority. `l` is at its limit, `t` has a throttle,
+    /// `r` one that refuses, `s` is a suspect, and `q` and `o` are quick, `o` at most once.
+    fn plan(limit: u32, placed: usize, offers: &str) -> Vec<usize> {
+        let mut load = Load {
+            limit: ProcessLimit(Some(limit)),
+            ..Load::default()
+        };
+        load.jobs.entry(-1).or_default().placed = placed;
+        let offers = Vec::from_iter(offers.split(' ').map(|offer| {
+            let (kind, priority) = offer.split_at(1);
+            let settings = JobSettings {
+                max_concurrency: (kind == "l").then_some(1),
+                throttle: matches!(kind, "t" | "r").then(|| kind.into()),
+                at_most_once: kind == "o",
+                ..JobSettings::default()
+            };
+            (kind, Priority::new(priority.parse().unwrap()), settings)
+        }));
+        let offer = |(job, (kind, priority, settings)): (i64, &'_ (&str, Result<_, _>, _))| {
+            load.jobs.entry(job).or_default().quick = 10 * usize::from(matches!(*kind, "q" | "o"));
+            let rank = match *kind {
+                "s" => Rank::Suspect,
+                _ => Rank::Priority(priority.unwrap()),
+            };
+            (job, rank, JobSettings::clone(settings), *kind == "r")
+        };
+        let offers = Vec::from_iter((0..).zip(&offers).map(offer));
+        let offers = Vec::from_iter(offers.iter().map(|(job, rank, settings, refused)| Offer {
+            job: *job,
+            rank: *rank,
+            settings,
+            elsewhere: 1,
+            is_refused: *refused,
+        }));
+        let mut runs = vec![0; offers.len()];
+        for grant in load.plan(&offers).grants {
+            runs[grant.offer] = grant.runs;
+        }
+        runs
+    }
+
+    #[test]
+    fn room_goes_to_what_can_start() {
+        for (limit, placed, offers, expected) in [
+            (10, 0, "a5 a5 a9", &[5, 5, 0][..]),
+            (10, 0, "l0 l0 a9", &[0, 0, 10]),
+            (10, 0, "t0 t0 r0 a9", &[1, 0, 0, 9]),
+            (10, 0, "s0 s0 a5", &[1, 0, 9]),
+            (10, 0, "q5", &[40]),
+            (10, 0, "o5", &[10]),
+            (10, 10, "q5 a5", &[40, 0]),
+            (10, 10, "a0 q5", &[0, 0]),
+        ] {
+            assert_eq!(plan(limit, placed, offers), expected, "{offers}");
+        }
+    }
+}

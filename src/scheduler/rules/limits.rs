@@ -1,0 +1,69 @@
+//! What may keep a ready run from starting.
+
+use crate::scheduler::model::{JobInfo, Run, RunState, WaitReason};
+
+/// How many requested or stored runs a process runs at once, unless it is given a limit.
+const DEFAULT_PLACES: usize = 512;
+
+/// The concurrency limit of a process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ProcessLimit(pub(crate) Option<u32>);
+
+impl ProcessLimit {
+    pub(crate) fn places(self) -> usize {
+        self.0.map_or(DEFAULT_PLACES, |limit| limit as usize)
+    }
+
+    /// How many of the free places go to a job that has `taken` some already. By default it gets
+    /// half of what other jobs leave, so that no backlog fills the process.
+    pub(crate) fn share(self, free: usize, taken: usize) -> usize {
+        match self.0 {
+            Some(_) => free,
+            None => free.min(free.midpoint(taken).max(1).saturating_sub(taken)),
+        }
+    }
+}
+
+/// How many more runs a job's own limit allows.
+pub(crate) fn job_room(max_concurrency: Option<u32>, running: usize) -> usize {
+    max_concurrency.map_or(usize::MAX, |limit| (limit as usize).saturating_sub(running))
+}
+
+pub(crate) fn is_held_by_pause(is_forced: bool, is_job_paused: bool) -> bool {
+    is_job_paused && !is_forced
+}
+
+/// `None` unless the run waits.
+pub(crate) fn wait_reason(run: &Run, job: &JobInfo) -> Option<WaitReason> {
+    Some(match run.state {
+        RunState::Scheduled => WaitReason::Time,
+        RunState::Blocked => WaitReason::OtherRuns,
+        RunState::Ready if is_held_by_pause(run.is_forced, job.paused) => WaitReason::Pause,
+        RunState::Ready if job.orphaned => WaitReason::NoNode,
+        RunState::Ready if job_room(job.max_concurrency, job.running as usize) == 0 => {
+            WaitReason::JobLimit
+        }
+        RunState::Ready if job.throttle.is_some() => WaitReason::Throttle,
+        RunState::Ready => WaitReason::FreePlace,
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_gets_half_of_what_others_leave_unless_there_is_a_limit() {
+        for (limit, free, taken, expected) in [
+            (None, 512, 0, 256),
+            (None, 256, 256, 0),
+            (None, 256, 0, 128),
+            (None, 1, 0, 1),
+            (None, 0, 0, 0),
+            (Some(10), 4, 6, 4),
+        ] {
+            assert_eq!(ProcessLimit(limit).share(free, taken), expected);
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Every decision of the scheduler, written once.
+//!
+//! A rule is a function of state and a `now` that is passed in. It changes a [`Run`] or a trigger's
+//! progress and names the [`Effect`]; the stores load, lock and apply, and decide nothing.
+//!
+//! [`Run`]: super::model::Run
+//! [`Effect`]: super::model::Effect
+
+pub(crate) mod admit;
+pub(crate) mod command;
+pub(crate) mod declare;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) mod fetch;
+pub(crate) mod finish;
+pub(crate) mod fire;
+pub(crate) mod limits;
+pub(crate) mod request;
+pub(crate) mod ticks;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) mod versions;

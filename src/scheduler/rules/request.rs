@@ -1,0 +1,66 @@
+//! From a request to its run.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::clock::wall::later;
+use crate::scheduler::model::{Due, Effect, Run, RunId, RunRequest};
+
+const KEY_LIFETIME: Duration = Duration::from_hours(24);
+
+pub(crate) fn accept(request: &RunRequest, id: RunId, now: Timestamp) -> (Run, Effect) {
+    let mut run = Run::new(id, request.priority, time_of(request.due, now));
+    let effect = run.wait(request.due, now);
+    (run, effect)
+}
+
+pub(crate) fn time_of(due: Due, now: Timestamp) -> Timestamp {
+    match due {
+        Due::After(Duration::ZERO) => now,
+        Due::After(delay) => later(now, delay),
+        Due::At(time) => time,
+    }
+}
+
+/// When an idempotency key that is first used now is forgotten. Using it again does not move that.
+pub(crate) fn key_expiry(now: Timestamp) -> Timestamp {
+    later(now, KEY_LIFETIME)
+}
+
+/// Whether a request with a key of that expiry is a duplicate.
+pub(crate) fn is_remembered(expiry: Timestamp, now: Timestamp) -> bool {
+    now < expiry
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scheduler::model::RunState::{Ready, Scheduled};
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::constant(second, 0)
+    }
+
+    #[test]
+    fn a_request_is_scheduled_only_for_a_time_to_come() {
+        let request = || RunRequest::new("a");
+        for (request, state, scheduled_at) in [
+            (request(), Ready, 100),
+            (request().delay(Duration::from_secs(5)), Scheduled, 105),
+            (request().at(at(101)), Scheduled, 101),
+            (request().at(at(100)), Ready, 100),
+            (request().delay(Duration::MAX).at(at(7)), Ready, 7),
+        ] {
+            let (run, _) = accept(&request, RunId::stored(1), at(100));
+            assert_eq!((run.state, run.scheduled_at), (state, at(scheduled_at)));
+        }
+    }
+
+    #[test]
+    fn a_key_is_remembered_for_a_day() {
+        for (now, expected) in [(0, true), (86_399, true), (86_400, false)] {
+            assert_eq!(is_remembered(key_expiry(at(0)), at(now)), expected);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! All that the memory store holds.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use slab::Slab;
+use tokio::sync::SetOnce;
+
+use super::finished::FinishedRuns;
+use super::history::Archive;
+use super::jobs::{JobId, Jobs};
+use super::series::Series;
+use super::time::Line;
+use crate::scheduler::executor::attempt::Attempt;
+use crate::scheduler::executor::context::Handler;
+use crate::scheduler::executor::report::Reporter;
+use crate::scheduler::executor::source::Start;
+use crate::scheduler::model::{JobData, JobKey, Outcome, Run, RunId, RunRecord};
+use crate::scheduler::rules::admit::Candidate;
+use crate::scheduler::store::backend::Receipt;
+
+#[derive(Default)]
+pub(super) struct MemoryState {
+    pub(super) jobs: Jobs,
+    pub(super) unfinished: BTreeMap<RunId, Entry>,
+    pub(super) finished: FinishedRuns,
+    pub(super) archive: Archive,
+    /// Every unfinished run that is not running.
+    pub(super) waiting: BTreeSet<(JobId, RunId)>,
+    /// The scheduled runs, for each [`Line`].
+    pub(super) timers: [BTreeSet<(Timestamp, RunId)>; 2],
+    pub(super) series: Series,
+    pub(super) attempts: Slab<Arc<Attempt>>,
+    /// Idempotency keys with their first runs, and their steady expiries, oldest first.
+    pub(super) keys: HashMap<(JobId, String), Receipt>,
+    pub(super) key_expiries: VecDeque<(Timestamp, (JobId, String))>,
+    pub(super) last_number: u64,
+    /// What the executor is to be told, in order, before the lock is let go.
+    pub(super) outbox: Vec<Order>,
+    /// Users' closures, to be dropped after the lock is let go.
+    pub(super) retired: Vec<Handler>,
+    /// Whether the process has a concurrency limit, so that ticks need admitting too.
+    pub(super) is_limited: bool,
+    /// Set once the host is stopping: no run waits any more.
+    pub(super) is_closing: bool,
+    /// How many runs of each job shutdown has thrown away.
+    pub(super) discarded: BTreeMap<JobKey, u64>,
+    pub(super) reporter: Arc<Reporter>,
+}
+
+/// An unfinished run.
+pub(super) struct Entry {
+    pub(super) run: Run,
+    pub(super) job: JobId,
+    pub(super) data: JobData,
+    pub(super) position: Position,
+    /// Made when someone first wants it.
+    pub(super) outcome: Option<Arc<SetOnce<Outcome>>>,
+    pub(super) attempts: VecDeque<RunRecord>,
+}
+
+/// Where an unfinished run is listed.
+#[derive(Clone, Copy)]
+pub(super) enum Position {
+    /// It is blocked, or it is ready and its job may not start it.
+    Held,
+    Timer(Line, Timestamp),
+    Offered(Candidate),
+    Running {
+        /// Its key in `attempts`.
+        attempt: usize,
+        /// Whether it went past admission, which then does not count it against its job.
+        is_unlimited: bool,
+    },
+}
+
+pub(super) enum Order {
+    /// Also brings admission up to date with the job's limits, which is all it does with no run.
+    Offer(JobId, Option<Candidate>),
+    Withdraw(JobKey, Candidate),
+    Start(Start),
+}
+
+impl MemoryState {
+    pub(super) fn new(reporter: Arc<Reporter>) -> Self {
+        // No process makes a run each nanosecond, so the next one starts beyond this one's last.
+        let last_number = Timestamp::now().as_nanosecond().try_into().unwrap_or(0);
+        Self {
+            last_number,
+            reporter,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn take_id(&mut self) -> RunId {
+        self.last_number += 1;
+        RunId::in_memory(self.last_number)
+    }
+
+    /// When something is due next, on each [`Line`].
+    pub(super) fn first_due(&self) -> [Option<Timestamp>; 2] {
+        [Line::Wall, Line::Steady].map(|line| {
+            let run = self.timers[line as usize].first().map(|&(time, _)| time);
+            let trigger = self.jobs.timetable.first_due(line);
+            trigger.into_iter().chain(run).min()
+        })
+    }
+}

@@ -1,0 +1,272 @@
+//! Snapshots of jobs, triggers and history.
+
+use foldhash::HashMap;
+
+use super::live_nodes::LiveCode;
+use crate::scheduler::model::{
+    Counts, JobData, JobDefinition, JobInfo, JobKey, JobSettings, Query, RECENT, Result, RunRecord,
+    SchedulerError, Trigger, TriggerInfo, TriggerSettings,
+};
+use crate::scheduler::store::sql::db::pool::Tx;
+use crate::scheduler::store::sql::db::statement::{Statement, sql};
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::tables::codec::decode;
+use crate::scheduler::store::sql::tables::history::{Record, decode_attempt};
+use crate::scheduler::store::sql::tables::job::{self, JobRow};
+use crate::scheduler::store::sql::tables::pause::Pause;
+use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, UNCLAIMED};
+use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
+
+const PAGE: usize = 1000;
+
+/// What `lower(column) LIKE $n ESCAPE '!'` needs to find what the query does.
+fn pattern(query: &Query) -> String {
+    let text = query.search.as_deref().unwrap_or_default();
+    let text = text.replace('!', "!!").replace('%', "!%");
+    format!("%{}%", text.replace('_', "!_"))
+}
+
+/// A condition on `hostling_job` for the jobs that a query finds, and what binds its `$1` to `$3`.
+pub(super) fn job_filter(query: &Query) -> (String, impl FnOnce(Statement) -> Statement) {
+    // The jobs without a group are stored with an empty one, which a query must not find them by.
+    let group = (query.group.as_deref()).map(|group| if group.is_empty() { "/" } else { group });
+    let key = query.job.as_ref().map(JobKey::as_str);
+    let by_key = key.map_or("key = coalesce($1, key)", |_| "key = $1");
+    let condition = format!(
+        "{by_key} AND job_group = coalesce($2, job_group) AND lower(key) LIKE $3 ESCAPE '!'"
+    );
+    let bind = move |statement: Statement| statement.bind(key).bind(group).bind(pattern(query));
+    (condition, bind)
+}
+
+pub(crate) async fn jobs(shared: &Shared, query: &Query) -> Result<Vec<JobInfo>> {
+    let mut tx = shared.pool.report().await?;
+    let first = query.group.as_ref().map(|group| format!("{group}/"));
+    let after = first.max(query.after.clone()).unwrap_or_default();
+    let (select, (found, bind)) = (JobRow::select(), job_filter(query));
+    let select = sql(format!(
+        "{select} WHERE {found} AND key > $4 ORDER BY key LIMIT $5"
+    ));
+    let select = bind(select).bind(after).bind(query.max_items());
+    let rows: Vec<JobRow> = tx.all(select).await?;
+    tx.commit().await?;
+    let mut jobs = Vec::with_capacity(rows.len());
+    for page in rows.chunks(PAGE) {
+        jobs.extend(describe(shared, shared.pool.report().await?, page).await?);
+    }
+    Ok(jobs)
+}
+
+pub(crate) async fn job(shared: &Shared, key: &JobKey) -> Result<Option<JobInfo>> {
+    let mut tx = shared.pool.report().await?;
+    match job::find(&mut *tx, key).await {
+        Err(SchedulerError::UnknownJob(_)) => Ok(None),
+        found => Ok(describe(shared, tx, &[found?]).await?.pop()),
+    }
+}
+
+/// The jobs with their settings, their pauses, and the runs that nodes have.
+pub(super) async fn summaries(
+    shared: &Shared,
+    tx: &mut Tx,
+    rows: &[JobRow],
+) -> Result<HashMap<i64, JobInfo>> {
+    let live = LiveCode::find(shared, tx, rows).await?;
+    summarise(shared, tx, rows, &live).await
+}
+
+async fn summarise(
+    shared: &Shared,
+    tx: &mut Tx,
+    rows: &[JobRow],
+    live: &LiveCode,
+) -> Result<HashMap<i64, JobInfo>> {
+    let mut jobs = HashMap::from_iter(rows.iter().map(|row| (row.id, bare_info(row, live))));
+    let claimed = run::select(&format!("{CLAIMED} AND job_id IN $1"));
+    let claimed: Vec<RunRow> = tx.all(claimed.list(jobs.keys().copied())).await?;
+    let starts = shared.claimed.starts();
+    for row in claimed {
+        jobs.entry(row.job).and_modify(|job| match starts.of(&row) {
+            Some(_) => job.running += 1,
+            None => job.waiting += 1,
+        });
+    }
+    Ok(jobs)
+}
+
+async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<JobInfo>> {
+    let ids = || rows.iter().map(|row| row.id);
+    let live = LiveCode::find(shared, &mut tx, rows).await?;
+    let mut jobs = summarise(shared, &mut tx, rows, &live).await?;
+
+    let totals = sql(format!(
+        "SELECT id, (SELECT count(*) FROM hostling_run WHERE {UNCLAIMED} AND job_id = job.id),
+            (SELECT count(*) FROM hostling_trigger WHERE job_id = job.id),
+            (SELECT id FROM hostling_trigger WHERE job_id = job.id {}),
+            coalesce(succeeded, 0), coalesce(failed, 0), coalesce(skipped, 0)
+        FROM hostling_job AS job LEFT JOIN hostling_tally AS tally ON tally.job_id = job.id
+        WHERE job.id IN $1",
+        first_due()
+    ));
+    let mut next_triggers = Vec::new();
+    let totals: Vec<(i64, u64, usize, Option<i64>, Counts)> = tx.all(totals.list(ids())).await?;
+    for (id, waiting, triggers, next_trigger, counts) in totals {
+        jobs.entry(id).and_modify(|job| {
+            (job.waiting, job.triggers, job.counts) = (job.waiting + waiting, triggers, counts);
+        });
+        next_triggers.extend(next_trigger);
+    }
+    let owners: HashMap<_, _> = rows.iter().map(|row| (row.id, row)).collect();
+    let next_triggers = trigger::select("id IN $1").list(next_triggers);
+    for row in tx.all::<TriggerRow>(next_triggers).await? {
+        let Some((owner, job)) = owners.get(&row.job).zip(jobs.get_mut(&row.job)) else {
+            continue;
+        };
+        let mut next = Some(trigger_info(owner, &row, &live));
+        if !job.orphaned && next.as_ref().is_some_and(|next| next.orphaned) {
+            let served = first_live_trigger(&mut tx, owner, &live).await?;
+            next = served.map(|row| trigger_info(owner, &row, &live));
+        }
+        job.next_trigger = next;
+    }
+
+    let recent = sql(
+        "SELECT job_id, record FROM hostling_history AS entry WHERE job_id IN $1
+        AND number > (SELECT attempts FROM hostling_tally WHERE job_id = entry.job_id) - $2
+        ORDER BY number DESC",
+    );
+    for (id, record) in tx
+        .all::<(i64, String)>(recent.list(ids()).bind(RECENT))
+        .await?
+    {
+        if let (Some(job), Ok(record)) = (jobs.get_mut(&id), decode::<Record>(&record)) {
+            job.last_run.get_or_insert(record.started_at);
+            job.recent.push(record.outcome);
+        }
+    }
+    tx.commit().await?;
+    Ok(ids().filter_map(|id| jobs.remove(&id)).collect())
+}
+
+/// Ends a statement that selects a job's trigger that is due first.
+fn first_due() -> String {
+    let paused = Pause::ON.0;
+    format!("ORDER BY paused_until = {paused}, next_at IS NULL, next_at, name LIMIT 1")
+}
+
+/// An orphaned trigger keeps its time, and so is soon the earliest, but it is never due.
+async fn first_live_trigger(
+    tx: &mut Tx,
+    job: &JobRow,
+    live: &LiveCode,
+) -> Result<Option<TriggerRow>> {
+    let declared = live
+        .of(job)
+        .iter()
+        .flat_map(|it| it.keys().map(String::as_str));
+    let served = format!(
+        "job_id = $1 AND (declared = 0 OR name IN $2) {}",
+        first_due()
+    );
+    let select = trigger::select(&served).bind(job.id).list(declared);
+    tx.one(select).await
+}
+
+fn bare_info(row: &JobRow, live: &LiveCode) -> JobInfo {
+    let definition = row.definition().unwrap_or_else(|error| {
+        let settings = JobSettings {
+            description: Some(format!("Unreadable: {error}")),
+            handler: row.handler.clone(),
+            ..JobSettings::default()
+        };
+        JobDefinition {
+            key: row.key.clone(),
+            settings: settings.into(),
+            saved: JobData::new(),
+            has_service: false,
+        }
+    });
+    JobInfo {
+        durable: true,
+        orphaned: !live.runs(row),
+        paused: row.pause.is_on(),
+        ..JobInfo::of(&definition)
+    }
+}
+
+fn trigger_info(job: &JobRow, row: &TriggerRow, live: &LiveCode) -> TriggerInfo {
+    let settings = decode(&row.settings).map(|settings: TriggerSettings| settings);
+    let read = settings.and_then(|settings| Ok(TriggerInfo::of(&decode(&row.timing)?, &settings)));
+    let info = read.unwrap_or_else(|error| {
+        let blank = Trigger::now().name(&row.name);
+        TriggerInfo {
+            schedule: format!("Unreadable: {error}"),
+            ..TriggerInfo::of(&blank.timing, &blank.settings)
+        }
+    });
+    TriggerInfo {
+        paused: row.pause.max(job.pause).is_on(),
+        orphaned: row.is_declared && job.handler.is_none() && !live.declares(job, &row.name),
+        next_run: row.next,
+        last_run: row.progress.previous,
+        remaining: row.progress.remaining(info.remaining),
+        ..info
+    }
+}
+
+pub(crate) async fn triggers(
+    shared: &Shared,
+    key: &JobKey,
+    query: &Query,
+) -> Result<Vec<TriggerInfo>> {
+    let mut tx = shared.pool.report().await?;
+    let job = job::find(&mut *tx, key).await?;
+    let page =
+        "job_id = $1 AND name > $2 AND lower(name) LIKE $3 ESCAPE '!' ORDER BY name LIMIT $4";
+    let after = query.after.as_deref().unwrap_or_default();
+    let select = trigger::select(page).bind(job.id).bind(after);
+    let rows = (tx.all(select.bind(pattern(query)).bind(query.max_items()))).await?;
+    describe_triggers(shared, tx, job, &rows).await
+}
+
+pub(crate) async fn trigger(
+    shared: &Shared,
+    key: &JobKey,
+    name: &str,
+) -> Result<Option<TriggerInfo>> {
+    let mut tx = shared.pool.report().await?;
+    let job = match job::find(&mut *tx, key).await {
+        Err(SchedulerError::UnknownJob(_)) => return Ok(None),
+        found => found?,
+    };
+    let row = trigger::find(&mut *tx, job.id, name).await?;
+    let mut found = describe_triggers(shared, tx, job, row.as_slice()).await?;
+    Ok(found.pop())
+}
+
+async fn describe_triggers(
+    shared: &Shared,
+    mut tx: Tx,
+    job: JobRow,
+    rows: &[TriggerRow],
+) -> Result<Vec<TriggerInfo>> {
+    let live = LiveCode::find(shared, &mut tx, std::slice::from_ref(&job)).await?;
+    tx.commit().await?;
+    Ok(rows
+        .iter()
+        .map(|row| trigger_info(&job, row, &live))
+        .collect())
+}
+
+pub(crate) async fn history(shared: &Shared, key: &JobKey) -> Result<Vec<RunRecord>> {
+    let mut tx = shared.pool.report().await?;
+    let job = job::find(&mut *tx, key).await?;
+    let select =
+        "SELECT record, output FROM hostling_history WHERE job_id = $1 ORDER BY number DESC";
+    let rows = tx.all(sql(select).bind(job.id)).await?;
+    tx.commit().await?;
+    Ok(rows
+        .iter()
+        .filter_map(|row| decode_attempt(key, row))
+        .collect())
+}

@@ -1,0 +1,119 @@
+-- Every run is one row with a state, from its request until it is pruned.
+--
+-- Each table that schema 1's code writes changes its name or columns, so a process of that version
+-- gets an error, even on a connection that it has open.
+
+DROP INDEX hostling_run_delayed;
+DROP INDEX hostling_run_of_trigger;
+DROP INDEX hostling_outcome_expiry;
+ALTER TABLE hostling_run RENAME TO hostling_run_1;
+ALTER TABLE hostling_outcome RENAME TO hostling_outcome_1;
+
+CREATE TABLE hostling_run (
+    id {int} PRIMARY KEY,
+    job_id {int} NOT NULL,
+    -- 0 scheduled, 1 blocked, 2 ready, 3 fetched, 4 running, 5 failed, 6 succeeded, 7 cancelled
+    state {int} NOT NULL,
+    rank {int} NOT NULL,        -- 0 forced, 1 suspected of killing nodes, or the priority plus 2
+    priority {int} NOT NULL,
+    scheduled_at {int} NOT NULL,
+    attempt {int} NOT NULL DEFAULT 1,
+    crashes {int},              -- how many nodes died during this attempt
+    cancellation {int},         -- 1 by a caller, 2 by the next tick
+    trigger_name {name},
+    recurs {int},               -- whether that trigger does
+    series {int},               -- that trigger's id, until the run ends, if its runs take turns
+    due_at {int},               -- while it is scheduled
+    node_id {int},              -- while it is fetched or running
+    started_at {int},
+    took {int},                 -- in nanoseconds, for a success that has no row in hostling_attempt
+    ended_at {int},
+    expires_at {int},           -- for a failed tick of a trigger that recurs
+    recorded {int},             -- how many of its attempts have had rows in hostling_attempt
+    recorded_size {int},        -- of their errors and output
+    size {int},                 -- of its data, if that is in hostling_data
+    outcome TEXT,               -- null for a success
+    data TEXT
+) {numbered};
+
+-- Data of over 512 bytes, which is then not written again each time its run moves.
+CREATE TABLE hostling_data (run_id {int} PRIMARY KEY, data TEXT NOT NULL) {numbered};
+
+-- A ring for each run.
+CREATE TABLE hostling_attempt (
+    run_id {int} NOT NULL,
+    slot {int} NOT NULL,
+    number {int} NOT NULL,
+    record TEXT NOT NULL,
+    output TEXT NOT NULL,
+    PRIMARY KEY (run_id, slot)
+) {keyed};
+
+-- How runs ended that have left hostling_run. Neighbours that ended alike share a row.
+CREATE TABLE hostling_outcome (
+    last_id {int} PRIMARY KEY,
+    first_id {int} NOT NULL,
+    outcome TEXT,               -- null for a success
+    expires_at {int} NOT NULL
+) {numbered};
+
+INSERT INTO hostling_run (id, job_id, state, rank, priority, scheduled_at, attempt, crashes,
+    cancellation, trigger_name, recurs, series, due_at, node_id, started_at, size, data)
+SELECT id, job_id,
+    CASE lane / 1000000000000000 WHEN 11 THEN 0 WHEN 12 THEN 1 WHEN 13 THEN 4 ELSE 2 END,
+    CASE WHEN crashes >= 3 THEN 1 ELSE priority + 2 END,
+    priority, scheduled_at, attempt, crashes, interrupted, trigger_name, recurs, trigger_id,
+    not_before, CASE WHEN lane >= 13000000000000000 THEN lane - 13000000000000000 END, claimed_at,
+    CASE WHEN octet_length(data) > 512 THEN octet_length(data) END,
+    CASE WHEN octet_length(data) <= 512 THEN data END
+FROM hostling_run_1;
+
+-- What only its record says of a failed run is filled in afterwards.
+INSERT INTO hostling_run (id, job_id, state, rank, priority, scheduled_at, recurs, expires_at,
+    recorded, outcome, size, data)
+SELECT run_id, job_id, 5, priority + 2, priority, 0, CASE WHEN expires_at > 0 THEN 1 ELSE 0 END,
+    expires_at, 1, '{"status":"failed","error":"its record cannot be read"}',
+    CASE WHEN octet_length(data) > 512 THEN octet_length(data) END,
+    CASE WHEN octet_length(data) <= 512 THEN data END
+FROM hostling_failed;
+
+INSERT INTO hostling_attempt SELECT run_id, 1, 1, record, output FROM hostling_failed;
+INSERT INTO hostling_data SELECT id, data FROM hostling_run_1 WHERE octet_length(data) > 512;
+INSERT INTO hostling_data SELECT run_id, data FROM hostling_failed WHERE octet_length(data) > 512;
+
+INSERT INTO hostling_outcome SELECT run_id, run_id, outcome, expires_at FROM hostling_outcome_1
+WHERE (SELECT id FROM hostling_run WHERE id = run_id) IS NULL;
+
+-- Schema 1 kept no trace of a success, but a duplicate request must still be told of one.
+INSERT INTO hostling_outcome (last_id, first_id, expires_at)
+SELECT run_id, run_id, expires_at + 259200000000 FROM hostling_key
+WHERE (SELECT id FROM hostling_run WHERE id = run_id) IS NULL
+ON CONFLICT DO NOTHING;
+
+DROP TABLE hostling_run_1;
+DROP TABLE hostling_outcome_1;
+DROP TABLE hostling_failed;
+
+CREATE INDEX hostling_run_queue ON hostling_run (state, job_id, rank, id) WHERE state < 6;
+CREATE INDEX hostling_run_due ON hostling_run (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX hostling_run_series ON hostling_run (series, id) WHERE series IS NOT NULL;
+CREATE INDEX hostling_run_ended ON hostling_run (ended_at, id) WHERE state >= 6;
+CREATE INDEX hostling_run_expiry ON hostling_run (expires_at) WHERE expires_at IS NOT NULL;
+CREATE INDEX hostling_outcome_expiry ON hostling_outcome (expires_at);
+
+-- `paused_until` is the greatest integer during a pause, and afterwards the time of its end.
+ALTER TABLE hostling_job RENAME COLUMN paused TO paused_until;
+ALTER TABLE hostling_trigger RENAME COLUMN paused TO paused_until;
+UPDATE hostling_job SET paused_until = 9223372036854775807 WHERE paused_until <> 0;
+UPDATE hostling_trigger SET paused_until = 9223372036854775807 WHERE paused_until <> 0;
+
+-- The groups that are or were paused. The empty one stands for everything.
+CREATE TABLE hostling_group (name {name} PRIMARY KEY, paused_until {int} NOT NULL) {keyed};
+INSERT INTO hostling_group SELECT job_group, 9223372036854775807 FROM hostling_pause;
+DROP TABLE hostling_pause;
+
+-- Every node is dead, and the runs that they had are taken over as usual.
+DELETE FROM hostling_node;
+DELETE FROM hostling_declaration;
+DELETE FROM hostling_hold;
+ALTER TABLE hostling_node RENAME COLUMN seen_at TO renewed_at;

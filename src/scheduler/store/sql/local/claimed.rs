@@ -1,0 +1,358 @@
+//! The runs that this node has claimed, from the claim until their endings are written.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::catalog::Catalog;
+use super::lease::Lease;
+use super::signals::{Signals, Want};
+use crate::scheduler::executor::attempt::Attempt;
+use crate::scheduler::executor::context::Handler;
+use crate::scheduler::executor::shared::Executor;
+use crate::scheduler::executor::source::{RunSource, Settlement, Start};
+use crate::scheduler::model::{AttemptResult, JobData, JobDefinition, RunId, RunState, StopReason};
+use crate::scheduler::rules::admit::{Candidate, JobLimits, Pool};
+use crate::scheduler::rules::fetch::{Load, Rank};
+use crate::scheduler::store::sql::tables::run::RunRow;
+
+/// A job whose runs take no longer than this is worth fetching ahead for.
+const QUICK: Duration = Duration::from_millis(5);
+/// A run that has not begun by then goes back, for other nodes to take.
+const MAX_WAIT: Duration = Duration::from_millis(250);
+
+/// A claimed run that this node is done with.
+pub(crate) struct Ended {
+    pub(crate) row: RunRow,
+    pub(crate) result: AttemptResult,
+}
+
+/// The runs of one job that a claim has brought.
+pub(crate) struct Delivery {
+    pub(crate) definition: Arc<JobDefinition>,
+    pub(crate) runs: Vec<(RunRow, JobData)>,
+}
+
+/// A run that has not begun.
+pub(crate) struct Fetched {
+    pub(crate) row: RunRow,
+    data: JobData,
+    since: Instant,
+}
+
+impl Delivery {
+    pub(crate) fn of(definition: &Arc<JobDefinition>) -> Self {
+        let (definition, runs) = (definition.clone(), Vec::new());
+        Self { definition, runs }
+    }
+}
+
+/// When each of this node's runs began, or `None` if it has not. The database hears of that late.
+pub(crate) struct Starts(HashMap<(i64, Option<i64>), Option<Timestamp>>);
+
+impl Starts {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn has(&self, row: &RunRow) -> bool {
+        self.0.contains_key(&(row.id(), row.node()))
+    }
+
+    /// When the attempt under way began, on whichever node.
+    pub(crate) fn of(&self, row: &RunRow) -> Option<Timestamp> {
+        let (claim, own) = (row.claim?, self.0.get(&(row.id(), row.node())));
+        own.map_or(claim.has_begun.then_some(claim.since), |&start| start)
+    }
+
+    /// The state that a run is listed in.
+    pub(crate) fn state(&self, row: &RunRow) -> RunState {
+        match row.claim {
+            Some(_) if self.of(row).is_none() => RunState::Ready,
+            _ => row.run.state,
+        }
+    }
+}
+
+pub(crate) struct ClaimedRuns {
+    state: Mutex<State>,
+    executor: Arc<Executor>,
+    catalog: Arc<Catalog>,
+    lease: Arc<Lease>,
+    signals: Arc<Signals>,
+}
+
+#[derive(Default)]
+struct State {
+    fetched: HashMap<i64, Fetched>,
+    /// By the attempt's address, since a node that has joined again may have a run twice.
+    running: HashMap<usize, (RunRow, Arc<Attempt>)>,
+    ended: Vec<Ended>,
+    /// The jobs of those runs, with what the runs that have ended here saved.
+    jobs: HashMap<i64, Arc<JobDefinition>>,
+    /// What the runs in `ended` saved, which a claim does not find in the database yet.
+    unsaved: HashMap<i64, JobData>,
+    /// What has happened since the last claim.
+    lately: Load,
+}
+
+fn address(attempt: &Attempt) -> usize {
+    std::ptr::from_ref(attempt).addr()
+}
+
+fn candidate(row: &RunRow) -> Candidate {
+    Candidate {
+        id: row.run.id,
+        priority: row.run.urgency(),
+        pool: Pool::Bounded,
+    }
+}
+
+impl ClaimedRuns {
+    pub(super) fn new(
+        executor: &Arc<Executor>,
+        catalog: &Arc<Catalog>,
+        lease: &Arc<Lease>,
+        signals: &Arc<Signals>,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|me: &Weak<Self>| {
+            executor.add_source(false, me.clone());
+            Self {
+                state: Mutex::default(),
+                executor: executor.clone(),
+                catalog: catalog.clone(),
+                lease: lease.clone(),
+                signals: signals.clone(),
+            }
+        })
+    }
+
+    /// The load, with what has happened since the last call.
+    pub(crate) fn take_load(&self) -> Load {
+        let state = &mut *self.state.lock();
+        let mut load = std::mem::take(&mut state.lately);
+        load.limit = self.executor.limit();
+        for Fetched { row, .. } in state.fetched.values() {
+            let job = load.jobs.entry(row.job).or_default();
+            match (&state.jobs[&row.job].settings.throttle, row.claim) {
+                (Some(name), _) => load.throttles.entry(name.clone()).or_default().waiting += 1,
+                (None, Some(claim)) if claim.has_begun => job.placed += 1,
+                (None, _) => job.ahead += 1,
+            }
+            load.bytes += row.size;
+        }
+        self.executor.inspect(|executor| {
+            for (row, _) in state.running.values() {
+                if !executor.has_lent(row.run.id) {
+                    load.jobs.entry(row.job).or_default().placed += 1;
+                    load.bytes += row.size;
+                }
+            }
+        });
+        (state.rows()).for_each(|row| load.jobs.entry(row.job).or_default().claimed += 1);
+        load.has_suspect = state.rows().any(|row| Rank::of(&row.run) == Rank::Suspect);
+        let in_use = HashSet::from_iter(state.rows().map(|row| row.job));
+        state.jobs.retain(|job, _| in_use.contains(job));
+        load
+    }
+
+    /// Takes in what a claim has brought, and offers it to the executor.
+    pub(crate) fn receive(&self, deliveries: Vec<(i64, Delivery)>) {
+        let (state, since) = (&mut *self.state.lock(), Instant::now());
+        self.executor.change(|executor| {
+            for (job, mut delivery) in deliveries {
+                if let Some(unsaved) = state.unsaved.get(&job) {
+                    Arc::make_mut(&mut delivery.definition)
+                        .saved
+                        .overlay(unsaved);
+                }
+                let JobDefinition { key, settings, .. } = &*delivery.definition;
+                let limits = JobLimits {
+                    key,
+                    is_stored: true,
+                    max_concurrency: settings.max_concurrency,
+                    throttle: settings.throttle.as_deref(),
+                };
+                let runs = delivery.runs.iter().map(|(row, _)| candidate(row));
+                executor.admission.push(limits, runs);
+                let fetched = |(row, data): (RunRow, _)| (row.id(), Fetched { row, data, since });
+                state.fetched.extend(delivery.runs.into_iter().map(fetched));
+                state.jobs.insert(job, delivery.definition);
+            }
+        });
+    }
+
+    pub(crate) fn add_ended(&self, ended: impl IntoIterator<Item = Ended>) {
+        self.state.lock().ended.extend(ended);
+        self.signals.raise(Want::Room);
+    }
+
+    /// They must be written before the next claim.
+    pub(crate) fn take_ended(&self) -> Vec<Ended> {
+        let mut state = self.state.lock();
+        state.unsaved.clear();
+        std::mem::take(&mut state.ended)
+    }
+
+    /// Gives back the runs that have not begun and that `wanted` picks.
+    pub(crate) fn give_back(&self, wanted: impl Fn(&Fetched, &JobDefinition) -> bool) {
+        let state = &mut *self.state.lock();
+        let picked = (state.fetched).extract_if(|_, it| wanted(it, &state.jobs[&it.row.job]));
+        let rows = Vec::from_iter(picked.map(|(_, fetched)| fetched.row));
+        if rows.is_empty() {
+            return;
+        }
+        self.executor.change(|executor| {
+            for row in rows {
+                (executor.admission).remove(&state.jobs[&row.job].key, candidate(&row));
+                let result = AttemptResult::NotBegun;
+                state.ended.push(Ended { row, result });
+            }
+        });
+        self.signals.raise(Want::Room);
+    }
+
+    /// Gives back what has waited too long. A run that may not be repeated does not wait at all for
+    /// a throttle, since it would be failed if the node died.
+    pub(crate) fn give_back_stale(&self) {
+        let now = Instant::now();
+        self.give_back(|fetched, job| {
+            let throttle = (job.settings.throttle.as_deref()).filter(|_| job.settings.at_most_once);
+            let priority = fetched.row.run.urgency();
+            let refuses = |name| {
+                self.executor
+                    .inspect(|it| it.admission.refuses(name, priority))
+            };
+            now > fetched.since + MAX_WAIT || throttle.is_some_and(refuses)
+        });
+    }
+
+    /// Stops those of the runs that are here.
+    pub(crate) fn interrupt(&self, runs: &[i64]) {
+        if runs.is_empty() {
+            return;
+        }
+        let runs = HashSet::from_iter(runs.iter().copied());
+        self.give_back(|fetched, _| runs.contains(&fetched.row.id()));
+        for attempt in self.attempts() {
+            if runs.contains(&(attempt.run.id.number() as i64)) {
+                attempt.interrupt(StopReason::Interrupt);
+            }
+        }
+    }
+
+    /// Asks every run to stop, as at shutdown, so that it is queued again.
+    pub(crate) fn cut_off(&self, deadline: Instant) -> Vec<Arc<Attempt>> {
+        self.give_back(|_, _| true);
+        let attempts = self.attempts();
+        (attempts.iter()).for_each(|it| it.ask_to_stop(StopReason::Shutdown, deadline));
+        attempts
+    }
+
+    pub(crate) fn attempts(&self) -> Vec<Arc<Attempt>> {
+        let state = self.state.lock();
+        state.running.values().map(|(_, it)| it.clone()).collect()
+    }
+
+    /// The jobs of the runs that have not begun.
+    pub(crate) fn fetched_jobs(&self) -> HashSet<i64> {
+        (self.state.lock().fetched.values().map(|it| it.row.job)).collect()
+    }
+
+    pub(crate) fn starts(&self) -> Starts {
+        let state = self.state.lock();
+        let since = |row: &RunRow| row.claim.map(|claim| claim.since);
+        let running = state.running.values();
+        let running = running.map(|(row, it)| (row, it.started_at().or(since(row))));
+        let ended = state
+            .ended
+            .iter()
+            .map(|Ended { row, result }| match result {
+                AttemptResult::Ended(ending) => (row, Some(ending.started_at)),
+                _ => (row, None),
+            });
+        let fetched = state.fetched.values().map(|it| (&it.row, None));
+        let all = ended.chain(running).chain(fetched);
+        Starts(
+            all.map(|(row, start)| ((row.id(), row.node()), start))
+                .collect(),
+        )
+    }
+
+    /// The runs that have begun though the database has them as fetched. Each is given once.
+    pub(crate) fn take_newly_begun(&self) -> Vec<RunRow> {
+        let mut state = self.state.lock();
+        let newly_begun = |(row, attempt): &mut (RunRow, Arc<Attempt>)| {
+            let claim = row.claim.as_mut().filter(|claim| !claim.has_begun)?;
+            (claim.since, claim.has_begun) = (attempt.started_at()?, true);
+            Some(row.clone())
+        };
+        state.running.values_mut().filter_map(newly_begun).collect()
+    }
+
+    fn handler(&self, job: &JobDefinition) -> Option<Handler> {
+        match &job.settings.handler {
+            Some(name) => self.executor.registrations.handlers.get(name),
+            None => self.catalog.get(&job.key)?.code.clone(),
+        }
+    }
+}
+
+impl State {
+    fn rows(&self) -> impl Iterator<Item = &RunRow> {
+        let running = self.running.values().map(|(row, _)| row);
+        running.chain(self.fetched.values().map(|it| &it.row))
+    }
+}
+
+impl RunSource for ClaimedRuns {
+    fn start(&self, run: RunId) -> Option<Start> {
+        let state = &mut *self.state.lock();
+        let Fetched { row, data, .. } = state.fetched.remove(&(run.number() as i64))?;
+        let job = state.jobs[&row.job].clone();
+        let has_lease = row.node().is_some_and(|node| self.lease.is_held_as(node));
+        let may_start = has_lease && !self.executor.lifetime.is_stopping();
+        let Some(handler) = may_start.then(|| self.handler(&job)).flatten() else {
+            let result = AttemptResult::NotBegun;
+            state.ended.push(Ended { row, result });
+            self.signals.raise(Want::Room);
+            return None;
+        };
+        if let Some(name) = &job.settings.throttle {
+            (state.lately.throttles.entry(name.clone()).or_default()).begun += 1;
+            self.signals.raise(Want::Room);
+        }
+        let attempt = Attempt::new(row.run.clone(), job, data);
+        (state.running).insert(address(&attempt), (row, attempt.clone()));
+        Some(Start { attempt, handler })
+    }
+
+    fn settle(&self, results: &mut dyn Iterator<Item = Settlement<'_>>, _: bool) {
+        let state = &mut *self.state.lock();
+        for (attempt, result) in results {
+            let Some((row, _)) = state.running.remove(&address(attempt)) else {
+                continue;
+            };
+            if let AttemptResult::Ended(ending) = &result {
+                let lately = state.lately.jobs.entry(row.job).or_default();
+                lately.ended += 1;
+                lately.quick += usize::from(ending.duration <= QUICK);
+                if !ending.saved.is_empty() {
+                    let job = state.jobs.entry(row.job);
+                    job.and_modify(|job| Arc::make_mut(job).saved.overlay(&ending.saved));
+                    (state.unsaved.entry(row.job).or_default()).overlay(&ending.saved);
+                }
+            }
+            state.ended.push(Ended { row, result });
+        }
+        self.signals.raise(Want::Room);
+    }
+
+    fn reconsider(&self) {
+        self.signals.raise(Want::Room);
+    }
+}

@@ -1,0 +1,88 @@
+//! This process's right to work as a node.
+//!
+//! The database grants a lease from when it sees a heartbeat. The node counts from when it sent
+//! that heartbeat and stops early, so it has let go before anyone else may take over.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) struct Lease {
+    pub(crate) length: Duration,
+    term: Mutex<Option<LeaseTerm>>,
+}
+
+/// An unbroken time as a node.
+#[derive(Clone)]
+pub(crate) struct LeaseTerm {
+    pub(crate) node: i64,
+    pub(crate) began: Instant,
+    /// From then on nothing starts, and what is going is asked to stop.
+    pub(crate) safe_until: Instant,
+    pub(crate) lost: CancellationToken,
+}
+
+impl Lease {
+    pub(crate) fn new(length: Duration) -> Self {
+        let term = Mutex::default();
+        Self { length, term }
+    }
+
+    pub(crate) fn heartbeat(&self) -> Duration {
+        self.length / 10
+    }
+
+    /// How long work has to stop after a term is lost.
+    pub(crate) fn notice(&self) -> Duration {
+        self.length / 5
+    }
+
+    /// The term, if it is safe to work under.
+    pub(crate) fn current(&self) -> Option<LeaseTerm> {
+        self.latest().filter(LeaseTerm::is_safe)
+    }
+
+    pub(crate) fn is_held_as(&self, node: i64) -> bool {
+        let term = self.term.lock();
+        (term.as_ref()).is_some_and(|term| term.node == node && term.is_safe())
+    }
+
+    pub(crate) fn latest(&self) -> Option<LeaseTerm> {
+        self.term.lock().clone()
+    }
+
+    /// The id that this process last had.
+    pub(crate) fn node(&self) -> Option<i64> {
+        Some(self.term.lock().as_ref()?.node)
+    }
+
+    /// Notes that the database accepted a heartbeat sent at `sent`.
+    pub(crate) fn renew(&self, node: i64, sent: Instant) {
+        let safe_until = sent + self.length - self.notice() - self.heartbeat();
+        match &mut *self.term.lock() {
+            Some(term) if !term.lost.is_cancelled() => term.safe_until = safe_until,
+            term => {
+                *term = Some(LeaseTerm {
+                    node,
+                    began: Instant::now(),
+                    safe_until,
+                    lost: CancellationToken::new(),
+                });
+            }
+        }
+    }
+
+    /// Ends the term, and says whether there was one.
+    pub(crate) fn give_up(&self) -> bool {
+        let term = self.latest().filter(|term| !term.lost.is_cancelled());
+        term.map(|term| term.lost.cancel()).is_some()
+    }
+}
+
+impl LeaseTerm {
+    fn is_safe(&self) -> bool {
+        Instant::now() < self.safe_until && !self.lost.is_cancelled()
+    }
+}

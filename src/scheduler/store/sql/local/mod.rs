@@ -1,0 +1,9 @@
+//! What this process holds of a database store, and its calls and background tasks share.
+
+pub(super) mod catalog;
+pub(super) mod claimed;
+pub(super) mod lease;
+pub(super) mod outcomes;
+pub(super) mod releases;
+pub(super) mod shared;
+pub(super) mod signals;

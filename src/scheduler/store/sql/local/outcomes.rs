@@ -1,0 +1,113 @@
+//! Waiting for runs to finish, on whichever node they run.
+//!
+//! However many callers wait, one of them at a time asks the database on behalf of all.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use crate::retry::Backoff;
+use crate::scheduler::model::{Outcome, Result};
+use crate::scheduler::store::sql::db::pool::Pool;
+use crate::scheduler::store::sql::tables::outcome;
+
+const POLL: Backoff = Backoff::exponential(Duration::from_millis(5), Duration::from_millis(250));
+
+pub(crate) struct Outcomes {
+    pool: Arc<Pool>,
+    waiters: Mutex<Waiters>,
+    asking: tokio::sync::Mutex<()>,
+    newly_awaited: Notify,
+}
+
+/// Orders waits against what is learnt of runs. An outcome answers only the waits that began before
+/// it was read, since a failed run may have been retried since.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(u64);
+
+#[derive(Default)]
+struct Waiters {
+    by_run: BTreeMap<(i64, Moment), oneshot::Sender<Option<Outcome>>>,
+    now: Moment,
+}
+
+impl Outcomes {
+    pub(crate) fn new(pool: &Arc<Pool>) -> Arc<Self> {
+        Arc::new(Self {
+            pool: pool.clone(),
+            waiters: Mutex::default(),
+            asking: tokio::sync::Mutex::new(()),
+            newly_awaited: Notify::new(),
+        })
+    }
+
+    /// `None` if the store does not know the run.
+    pub(crate) async fn wait(self: &Arc<Self>, run: i64) -> Option<Outcome> {
+        struct Wait<'a>(&'a Outcomes, (i64, Moment));
+        impl Drop for Wait<'_> {
+            fn drop(&mut self) {
+                self.0.waiters.lock().by_run.remove(&self.1);
+            }
+        }
+        let (tell, outcome) = oneshot::channel();
+        let _wait = {
+            let mut waiters = self.waiters.lock();
+            let key = (run, waiters.now);
+            waiters.now.0 += 1;
+            waiters.by_run.insert(key, tell);
+            Wait(self, key)
+        };
+        self.newly_awaited.notify_one();
+        tokio::select! {
+            biased;
+            outcome = outcome => outcome.ok()?,
+            never = self.keep_asking() => match never {},
+        }
+    }
+
+    pub(crate) fn moment(&self) -> Moment {
+        self.waiters.lock().now
+    }
+
+    pub(crate) fn announce(&self, outcomes: Vec<(i64, impl Into<Option<Outcome>>)>, read: Moment) {
+        let by_run = &mut self.waiters.lock().by_run;
+        for (run, outcome) in outcomes {
+            let outcome = outcome.into();
+            for (_, tell) in by_run.extract_if((run, Moment(0))..(run, read), |_, _| true) {
+                _ = tell.send(outcome.clone());
+            }
+        }
+    }
+
+    /// The runs go on while the database is away, so the wait does too.
+    async fn keep_asking(self: &Arc<Self>) -> std::convert::Infallible {
+        let _asking = self.asking.lock().await;
+        let mut rounds = 0;
+        loop {
+            let began = Instant::now();
+            // In a task, so that the caller's own outcome does not cut the round short for others.
+            _ = tokio::spawn(self.clone().ask()).await;
+            tokio::time::sleep(began.elapsed() * 4).await;
+            rounds += 1;
+            let pause = tokio::time::timeout(POLL.delay(rounds), self.newly_awaited.notified());
+            if pause.await.is_ok() {
+                rounds = 0;
+            }
+        }
+    }
+
+    async fn ask(self: Arc<Self>) -> Result {
+        let moment = self.moment();
+        let mut runs = Vec::from_iter(self.waiters.lock().by_run.keys().map(|&(run, _)| run));
+        runs.dedup();
+        let mut tx = self.pool.work().await?;
+        let outcomes = outcome::find(&mut *tx, &runs).await?;
+        tx.commit().await?;
+        self.announce(outcomes, moment);
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! Places beyond gates that this node has given up, and that the worker has yet to delete.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use parking_lot::Mutex;
+
+use super::signals::{Signals, Want};
+
+/// A row of `hostling_hold`.
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    pub(crate) gate: String,
+    pub(crate) node: i64,
+    pub(crate) number: i64,
+}
+
+pub(crate) struct Releases {
+    places: Mutex<Vec<Place>>,
+    numbers: AtomicI64,
+    signals: Arc<Signals>,
+}
+
+/// Releases its place when it is dropped.
+pub(crate) struct Guard {
+    pub(crate) place: Place,
+    releases: Arc<Releases>,
+}
+
+impl Releases {
+    pub(crate) fn new(signals: &Arc<Signals>) -> Self {
+        Self {
+            places: Mutex::default(),
+            numbers: AtomicI64::new(0),
+            signals: signals.clone(),
+        }
+    }
+
+    /// Made before the row is, so that a commit whose answer never comes is undone as well.
+    pub(crate) fn guard(self: &Arc<Self>, gate: &str, node: i64) -> Guard {
+        let place = Place {
+            gate: gate.into(),
+            node,
+            number: self.numbers.fetch_add(1, Ordering::Relaxed),
+        };
+        let releases = self.clone();
+        Guard { place, releases }
+    }
+
+    /// Oldest first.
+    pub(crate) fn pending(&self) -> Vec<Place> {
+        self.places.lock().clone()
+    }
+
+    pub(crate) fn mark_deleted(&self, count: usize) {
+        self.places.lock().drain(..count);
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.releases.places.lock().push(self.place.clone());
+        self.releases.signals.raise(Want::Room);
+    }
+}

@@ -1,0 +1,100 @@
+//! All of it, behind one handle.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::catalog::Catalog;
+use super::claimed::ClaimedRuns;
+use super::lease::Lease;
+use super::outcomes::Outcomes;
+use super::releases::Releases;
+use super::signals::{Signals, Want};
+use crate::scheduler::executor::shared::Executor;
+use crate::scheduler::model::{Result, Retention};
+use crate::scheduler::store::backend::PauseMirror;
+use crate::scheduler::store::settings::Settings;
+use crate::scheduler::store::sql::db::database::Database;
+use crate::scheduler::store::sql::db::link::Source;
+use crate::scheduler::store::sql::db::pool::{Pool, Tx};
+use crate::scheduler::store::sql::tables::changes::Changes;
+use crate::scheduler::store::sql::tables::job::JobRow;
+
+/// Connections for the scheduler's API. A node's own tasks have theirs.
+const CALL_CONNECTIONS: usize = 4;
+
+pub(crate) struct Shared {
+    pub(crate) database: Arc<Database>,
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) executor: Arc<Executor>,
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) claimed: Arc<ClaimedRuns>,
+    pub(crate) lease: Arc<Lease>,
+    pub(crate) releases: Arc<Releases>,
+    pub(crate) signals: Arc<Signals>,
+    pub(crate) outcomes: Arc<Outcomes>,
+    /// Held from reading the pauses until they are passed on, so that none is undone by an older
+    /// reading.
+    pub(crate) mirror: tokio::sync::Mutex<PauseMirror>,
+    pub(crate) retention: Mutex<Retention>,
+}
+
+impl Shared {
+    pub(crate) fn new(
+        source: Arc<dyn Source>,
+        settings: Settings,
+        executor: Arc<Executor>,
+        mirror: PauseMirror,
+    ) -> Self {
+        let lease = Arc::new(Lease::new(settings.lease));
+        let database = Arc::new(Database::new(source, settings));
+        let pool = Pool::new(&database, CALL_CONNECTIONS);
+        let (catalog, signals) = (Arc::default(), Arc::default());
+        Self {
+            claimed: ClaimedRuns::new(&executor, &catalog, &lease, &signals),
+            outcomes: Outcomes::new(&pool),
+            releases: Arc::new(Releases::new(&signals)),
+            mirror: tokio::sync::Mutex::new(mirror),
+            retention: Mutex::default(),
+            executor,
+            database,
+            pool,
+            catalog,
+            lease,
+            signals,
+        }
+    }
+
+    /// Whether this process may run the job now.
+    pub(crate) fn has_code(&self, job: &JobRow) -> bool {
+        self.may_run(job.key.as_str(), job.handler.as_deref(), None)
+    }
+
+    /// The same, and whether it may fire the job's trigger that was `declared` by that name.
+    pub(crate) fn may_run(&self, job: &str, handler: Option<&str>, declared: Option<&str>) -> bool {
+        match handler {
+            Some(name) => self.catalog.is_open() && self.executor.registrations.handlers.has(name),
+            None => self.catalog.may_run(job, declared),
+        }
+    }
+
+    /// Writes the changes and commits, and then tells this process what follows from them.
+    pub(crate) async fn commit(&self, mut tx: Tx, changes: Changes) -> Result {
+        let written = changes.write(&mut tx).await?;
+        let first_due = written.first_due.map(|time| tx.instant(time));
+        let moment = self.outcomes.moment();
+        tx.commit().await?;
+        self.claimed.interrupt(&written.interrupted);
+        self.outcomes.announce(written.finished, moment);
+        if let Some(time) = first_due {
+            self.signals.note_due(time);
+        }
+        if !written.interrupted.is_empty() {
+            // One of them may be on its way here.
+            self.signals.raise(Want::Anything);
+        } else if written.has_queued {
+            self.signals.raise(Want::NewRuns);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+//! When each of a node's steps is next due. It reads no clock.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub(super) const POLL: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    /// Take over from dead nodes.
+    Census,
+    /// Look for cancellations and pauses.
+    Watch,
+    /// Fire triggers, and make scheduled runs ready.
+    Fire,
+    Claim,
+    Prune,
+    /// Warn of runs that no node can run.
+    Orphans,
+    /// Look again, in case a hint was held back.
+    Recheck,
+}
+
+const STEPS: usize = Step::Recheck as usize + 1;
+
+pub(super) struct Steps([Option<Instant>; STEPS]);
+
+impl Steps {
+    pub(super) fn all_due_at(time: Instant) -> Self {
+        Self([Some(time); STEPS])
+    }
+
+    /// Says whether the step is due and, if so, has it come again at `then`.
+    pub(super) fn take(&mut self, step: Step, now: Instant, then: Option<Duration>) -> bool {
+        let due = &mut self.0[step as usize];
+        let is_due = due.is_some_and(|due| due <= now);
+        if is_due {
+            *due = then.map(|period| now + period);
+        }
+        is_due
+    }
+
+    pub(super) fn no_later_than(&mut self, step: Step, time: impl Into<Option<Instant>>) {
+        let due = &mut self.0[step as usize];
+        *due = due.iter().copied().chain(time.into()).min();
+    }
+
+    pub(super) fn first(&self) -> Option<Instant> {
+        self.0.into_iter().flatten().min()
+    }
+}

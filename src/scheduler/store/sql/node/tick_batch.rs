@@ -1,0 +1,142 @@
+//! What the due triggers of one transaction do.
+
+use jiff::Timestamp;
+
+use crate::scheduler::executor::report::Reporter;
+use crate::scheduler::model::{
+    Cancellation, Cursor, JobKey, JobSettings, Result, RunId, Timing, TriggerSettings,
+};
+use crate::scheduler::rules::fire::{self, DueTrigger, Fired};
+use crate::scheduler::rules::ticks::{self, Then};
+use crate::scheduler::store::sql::calls::commands;
+use crate::scheduler::store::sql::db::link::Counter;
+use crate::scheduler::store::sql::db::pool::Tx;
+use crate::scheduler::store::sql::tables::changes::Changes;
+use crate::scheduler::store::sql::tables::history::Additions;
+use crate::scheduler::store::sql::tables::job::{JobRow, Jobs};
+use crate::scheduler::store::sql::tables::run::{self, NewRun, RunRow};
+use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
+
+/// Triggers that make up for many ticks each must not make a transaction long.
+const MAX_RUNS: usize = 5000;
+
+#[derive(Default)]
+pub(super) struct TickBatch {
+    runs: Vec<NewRun>,
+    /// The series whose earlier runs give way.
+    replacing: Vec<i64>,
+    going_on: Vec<TriggerRow>,
+    ended: Vec<i64>,
+    /// Skips and misfires with their jobs and triggers, to tell of once they are committed.
+    news: Vec<(i64, JobKey, String, Fired)>,
+}
+
+/// A due trigger's stored parts, read.
+pub(super) struct Parts<'a> {
+    pub(super) job: JobSettings,
+    pub(super) timing: &'a Timing,
+    pub(super) settings: TriggerSettings,
+    pub(super) unfinished: usize,
+}
+
+impl TickBatch {
+    pub(super) fn is_full(&self) -> bool {
+        self.runs.len() >= MAX_RUNS
+    }
+
+    pub(super) fn has_runs(&self) -> bool {
+        !self.runs.is_empty()
+    }
+
+    /// The first of its triggers' next ticks and its runs' delays.
+    pub(super) fn next(&self) -> Option<Timestamp> {
+        let ticks = self.going_on.iter().filter_map(|row| row.next);
+        ticks
+            .chain(self.runs.iter().filter_map(|run| run.due_at))
+            .min()
+    }
+
+    pub(super) fn add(
+        &mut self,
+        mut row: TriggerRow,
+        job: &JobRow,
+        parts: &Parts<'_>,
+        now: Timestamp,
+    ) {
+        let recheck = |cursor| ticks::recheck(parts.timing, cursor, row.progress.previous);
+        let then = match row.cursor().and_then(recheck) {
+            Some(next) if next <= now => self.fire(&mut row, job, parts, next, now),
+            later => later.into(),
+        };
+        row.next = match then {
+            Then::TicksAt(next) => Some(next),
+            Then::WaitsForRun => None,
+            Then::Ends => return self.ended.push(row.id),
+        };
+        self.going_on.push(row);
+    }
+
+    fn fire(
+        &mut self,
+        row: &mut TriggerRow,
+        job: &JobRow,
+        parts: &Parts<'_>,
+        next: Timestamp,
+        now: Timestamp,
+    ) -> Then {
+        let (anchor, resumed_at) = (row.anchor, row.pause.max(job.pause).resumed_at());
+        let cursor = Cursor { anchor, next };
+        let ticks = ticks::due(parts.timing, cursor, parts.job.misfire, resumed_at, now);
+        let trigger = DueTrigger {
+            id: row.id.unsigned_abs(),
+            timing: parts.timing,
+            settings: &parts.settings,
+            overlap: parts.job.overlap,
+            unfinished: parts.unfinished,
+        };
+        fire::fire(&trigger, &mut row.progress, &ticks, |fired| match fired {
+            Fired::Run(run, effect) => self.runs.push(NewRun {
+                run,
+                job: job.id,
+                due_at: run::due_at(&effect, now),
+                data: parts.settings.data.encode(),
+            }),
+            Fired::ReplaceEarlier => self.replacing.push(row.id),
+            news => (self.news).push((job.id, job.key.clone(), row.name.clone(), news)),
+        })
+    }
+
+    /// Gives what is left to do to the runs that were there before.
+    pub(super) async fn save(&mut self, tx: &mut Tx, jobs: &Jobs, node: i64) -> Result<Changes> {
+        let mut changes = Changes::default();
+        if !self.replacing.is_empty() {
+            let earlier = run::select("series IN $1").list(self.replacing.iter().copied());
+            let earlier: Vec<RunRow> = tx.all(earlier).await?;
+            commands::cancel(&mut changes, earlier, Cancellation::NextTick, jobs);
+        }
+        let ids = tx.new_ids(Counter::Runs, self.runs.len()).await?;
+        for (new, id) in self.runs.iter_mut().zip(ids) {
+            new.run.id = RunId::stored(id.unsigned_abs());
+        }
+        run::add(&mut **tx, &self.runs).await?;
+        trigger::save(&mut **tx, &self.going_on, &self.ended).await?;
+        let mut history = Additions::default();
+        for (job, ..) in (self.news.iter()).filter(|it| matches!(it.3, Fired::Skipped { .. })) {
+            history.skip(*job);
+        }
+        history.save(tx, node).await?;
+        Ok(changes)
+    }
+
+    pub(super) fn tell(self, reporter: &Reporter) {
+        for (_, job, trigger, news) in self.news {
+            match news {
+                Fired::Misfired { since, runs } => reporter.misfired(&job, &trigger, since, runs),
+                Fired::Skipped { tick, is_first } => {
+                    reporter.skipped(&job, &trigger, tick, is_first)
+                }
+                Fired::Run(..) | Fired::ReplaceEarlier => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Checking the stored next times against this process's zone rules, once after it has started.
+//!
+//! A time that has become earlier would otherwise be noticed only when the old one came.
+
+use std::sync::Arc;
+
+use crate::scheduler::model::Result;
+use crate::scheduler::rules::ticks;
+use crate::scheduler::store::sql::db::pool::Pool;
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::tables::job;
+use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};
+
+const BATCH: usize = 1000;
+
+/// Checks a batch of the triggers after that id, and gives the last if there may be more.
+pub(super) async fn recheck(shared: &Shared, pool: &Arc<Pool>, after: i64) -> Result<Option<i64>> {
+    let mut timings = Timings::default();
+    let mut moves = |row: &mut TriggerRow| {
+        let (timing, cursor) = (timings.read(row).ok()?, row.cursor()?);
+        row.next = ticks::recheck(&timing, cursor, row.progress.previous);
+        (row.next != Some(cursor.next)).then_some(())
+    };
+    let mut tx = pool.work().await?;
+    let page = trigger::select("id > $1 ORDER BY id LIMIT $2");
+    let mut rows: Vec<TriggerRow> = tx.all(page.bind(after).bind(BATCH)).await?;
+    let last = rows.get(BATCH - 1).map(|row| row.id);
+    rows.retain_mut(|row| moves(row).is_some());
+    if !rows.is_empty() {
+        let jobs = job::lock(&mut tx, Vec::from_iter(rows.iter().map(|row| row.job))).await?;
+        let again = trigger::select("id IN $1").list(rows.iter().map(|row| row.id));
+        rows = tx.all(again).await?;
+        // Another program's triggers go by that program's zone.
+        let is_ours = |row: &TriggerRow| jobs.get(&row.job).is_some_and(|job| shared.has_code(job));
+        rows.retain_mut(|row| is_ours(row) && moves(row).is_some());
+        trigger::save_or_end(&mut *tx, &mut rows).await?;
+    }
+    tx.commit().await?;
+    Ok(last)
+}

@@ -1,0 +1,46 @@
+//! The column `paused_until` of jobs, triggers and groups.
+
+use jiff::Timestamp;
+
+use crate::scheduler::model::Result;
+use crate::scheduler::store::sql::db::link::Link;
+use crate::scheduler::store::sql::db::row::{FromRow, Row};
+use crate::scheduler::store::sql::db::statement::sql;
+
+/// The pause of `job`, by name, by group or with everything. It allows for an outer join.
+pub(crate) const OF_JOB: &str = "coalesce(
+    (SELECT max(paused_until) FROM hostling_group
+        WHERE name IN ('', job.job_group) AND paused_until > job.paused_until),
+    job.paused_until, 0)";
+
+/// Of several that cover a trigger, the greatest holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Pause(pub(crate) i64);
+
+impl Pause {
+    pub(crate) const ON: Self = Self(i64::MAX);
+
+    pub(crate) fn is_on(self) -> bool {
+        self == Self::ON
+    }
+
+    pub(crate) fn resumed_at(self) -> Option<Timestamp> {
+        Timestamp::from_microsecond(self.0)
+            .ok()
+            .filter(|_| self.0 > 0)
+    }
+}
+
+impl FromRow for Pause {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        row.get().map(Self)
+    }
+}
+
+/// Whether everything is paused, and which groups are, in order.
+pub(crate) async fn groups(link: &mut dyn Link) -> Result<(bool, Vec<String>)> {
+    let paused = sql("SELECT name FROM hostling_group WHERE paused_until = $1 ORDER BY name");
+    let mut groups: Vec<String> = link.all(paused.bind(Pause::ON.0)).await?;
+    let all = groups.extract_if(.., |name| name.is_empty()).count() > 0;
+    Ok((all, groups))
+}

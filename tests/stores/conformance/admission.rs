@@ -1,0 +1,115 @@
+//! What cannot start takes no place, and a run that waits for another lends out its own.
+
+use std::sync::Arc;
+
+use hostling::Result;
+use hostling::scheduler::{JobSpec, Outcome, RunRequest, Trigger, blocking, with_state};
+use hostling::throttle::{Limits, Priority, Rate, Throttle};
+
+use super::rig::{HOUR, Rig, idle, ms, watched};
+use crate::support::Gauge;
+
+pub async fn jobs_that_wait_for_a_throttle_hold_up_no_other(rig: &mut Rig) -> Result {
+    let hourly = Throttle::new(Limits::new().rate(Rate::new(1, HOUR)))?;
+    rig.scheduler.register_throttle("hourly", hourly)?;
+    rig.scheduler.max_concurrency(2)?;
+    let keys = Vec::from_iter((0..600).map(|number| format!("job-{number}")));
+    rig.start(keys.iter().map(|key| idle(key).throttle("hourly")))
+        .await?;
+    let urgent = |key| RunRequest::new(key).priority(Priority::HIGHEST);
+    rig.scheduler.enqueue_many(keys.iter().map(urgent)).await?;
+    let ticks = idle("ticks").trigger(Trigger::every(ms(10)));
+    rig.scheduler.add_job(ticks).await?;
+    rig.until("ticks", |job| job.counts.succeeded >= 5).await?;
+    assert!(rig.scheduler.overview().await?.waiting >= 599);
+    Ok(())
+}
+
+pub async fn jobs_at_their_limits_hold_up_no_less_urgent_run(rig: &mut Rig) -> Result {
+    rig.scheduler.max_concurrency(1536)?;
+    let keys = Vec::from_iter((0..600).map(|number| format!("job-{number}")));
+    let (jobs, mut runs): (Vec<_>, Vec<_>) = keys.iter().map(|key| watched(key)).unzip();
+    let jobs = jobs.into_iter().map(|job| job.max_concurrency(1));
+    rig.start(jobs.chain([idle("low")])).await?;
+    rig.scheduler.enqueue_many(keys.iter().chain(&keys)).await?;
+    let mut running = Vec::new();
+    for runs in &mut runs {
+        running.push(runs.next().await);
+    }
+    let low = RunRequest::new("low").priority(Priority::LOWEST);
+    let outcome = rig.scheduler.enqueue(low).await?.outcome().await?;
+    assert_eq!(outcome, Outcome::Succeeded);
+    Ok(())
+}
+
+pub async fn requested_runs_have_a_bound_by_default(rig: &mut Rig) -> Result {
+    let keys = ["a", "b", "c", "d"];
+    let (jobs, _runs): (Vec<_>, Vec<_>) = keys.map(watched).into_iter().unzip();
+    rig.start(jobs.into_iter().chain([idle("marker")])).await?;
+    for (key, share) in keys.into_iter().zip([256, 128, 64, 32]) {
+        rig.scheduler.enqueue_many(vec![key; 600]).await?;
+        rig.until(key, |job| job.running >= share).await?;
+    }
+    rig.scheduler.enqueue("marker").await?.outcome().await?;
+    assert_eq!(rig.scheduler.overview().await?.running, 480);
+    Ok(())
+}
+
+pub async fn parents_that_await_their_children_lend_out_their_places(rig: &mut Rig) -> Result {
+    let gauge = Gauge::default();
+    let parent = with_state(
+        (rig.scheduler.clone(), gauge.clone()),
+        |(scheduler, gauge), _| async move {
+            let children = scheduler.enqueue_many(["child"; 2]).await?;
+            tokio::try_join!(children[0].outcome(), children[1].outcome())?;
+            gauge.occupy(ms(5)).await;
+            Ok(())
+        },
+    );
+    let (scheduler, runtime) = (rig.scheduler.clone(), tokio::runtime::Handle::current());
+    let on_a_thread = blocking(move |_| {
+        runtime.block_on(async { scheduler.enqueue("child").await?.outcome().await })?;
+        Ok(())
+    });
+    rig.scheduler.max_concurrency(2)?;
+    let parents = [JobSpec::new("a", parent), JobSpec::new("b", on_a_thread)];
+    rig.start(parents.into_iter().chain([gauge.job("child", ms(5))]))
+        .await?;
+    for run in rig.scheduler.enqueue_many(["a", "b"].repeat(5)).await? {
+        assert_eq!(run.outcome().await?, Outcome::Succeeded);
+    }
+    assert!(gauge.peak() <= 2);
+    Ok(())
+}
+
+pub async fn awaiting_a_run_that_its_own_limit_blocks_is_an_error(rig: &mut Rig) -> Result {
+    let throttle = Throttle::new(Limits::new().max_concurrency(1))?;
+    rig.scheduler.register_throttle("api", throttle)?;
+    let scheduler = Arc::new(rig.scheduler.clone());
+    let job = |key: &str| {
+        let awaits = with_state(scheduler.clone(), |scheduler, ctx| async move {
+            match ctx.data().get::<String>("child")?.as_deref() {
+                Some("itself") => _ = scheduler.outcome(ctx.run_id()).await?,
+                Some(child) => _ = scheduler.enqueue(child).await?.outcome().await?,
+                None => {}
+            }
+            Ok(())
+        });
+        JobSpec::new(key, awaits)
+    };
+    let limited = [("one", 1), ("two", 2)].map(|(key, limit)| job(key).max_concurrency(limit));
+    let throttled = ["x", "y"].map(|key| job(key).throttle("api"));
+    rig.start(limited.into_iter().chain(throttled)).await?;
+    for (parent, child, is_stuck) in [
+        ("one", "one", true),
+        ("two", "two", false),
+        ("two", "itself", true),
+        ("x", "y", true),
+    ] {
+        let request = RunRequest::new(parent).data([("child", child)]);
+        let outcome = rig.scheduler.enqueue(request).await?.outcome().await?;
+        let says_so = outcome.to_string().contains("cannot start while");
+        assert_eq!((says_so, outcome.is_success()), (is_stuck, !is_stuck));
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! What a database keeps of finished runs, and large data.
+
+use hostling::Result;
+use hostling::scheduler::{
+    JobSpec, Outcome, Query, Retention, RunRequest, RunState, SchedulerError, Trigger,
+};
+
+use crate::conformance::rig::{Rig, idle, ms, watched};
+use crate::fixture::Fixture;
+use crate::support::{eventually, on_both_databases};
+
+on_both_databases!(
+    each_bound_prunes_the_oldest_and_their_outcomes_stay,
+    a_tick_that_succeeded_leaves_only_its_outcome,
+    a_node_holds_only_so_much_data,
+);
+
+async fn each_bound_prunes_the_oldest_and_their_outcomes_stay(fixture: &Fixture) -> Result {
+    let job = JobSpec::new("a", |ctx| async move {
+        anyhow::ensure!(ctx.data().require::<String>("text")?.len() > 1, "too short");
+        Ok(())
+    });
+    let (node, mut ids) = (fixture.node([job]).await?, Vec::new());
+    for length in [1].into_iter().chain([1000; 10]) {
+        let request = RunRequest::new("a").data([("text", "x".repeat(length))]);
+        ids.push(node.scheduler.enqueue(request).await?.id());
+        node.scheduler.outcome(ids[ids.len() - 1]).await?;
+    }
+    node.host.stop().await?;
+
+    let client = fixture.client();
+    for (retention, kept) in [
+        (Retention::new().max_runs(7), 7),
+        (Retention::new().max_bytes(3500), 3),
+        (Retention::new().max_age(ms(0)), 0),
+    ] {
+        let mut node = Rig::new(fixture.store());
+        node.scheduler.retention(retention);
+        node.start([]).await?;
+        let newest = Vec::from_iter(ids.iter().rev().take(kept).chain(&ids[..1]).copied());
+        let listed = async || -> Result<Vec<_>> {
+            Ok(client
+                .runs(Query::all())
+                .await?
+                .iter()
+                .map(|it| it.id)
+                .collect())
+        };
+        eventually(async || Ok(listed().await? == newest)).await?;
+        let data = fixture.number("SELECT count(*) FROM hostling_data").await;
+        assert_eq!(data, kept as i64);
+        node.host.stop().await?;
+    }
+    for &id in &ids[1..] {
+        assert_eq!(client.outcome(id).await?, Outcome::Succeeded);
+    }
+    client.discard_failed(ids[0]).await?;
+    assert!(client.outcome(ids[0]).await?.is_failure());
+    fixture.execute("DELETE FROM hostling_outcome").await;
+    let forgotten = client.outcome(ids[1]).await;
+    assert!(matches!(forgotten, Err(SchedulerError::UnknownRun(_))));
+    Ok(())
+}
+
+async fn a_tick_that_succeeded_leaves_only_its_outcome(fixture: &Fixture) -> Result {
+    let node = fixture.node([idle("a").trigger(Trigger::now())]).await?;
+    node.until("a", |job| job.counts.succeeded == 1).await?;
+    let id = node.scheduler.history("a").await?[0].id;
+    assert_eq!(node.scheduler.run(id).await?, None);
+    assert_eq!(node.scheduler.outcome(id).await?, Outcome::Succeeded);
+    Ok(())
+}
+
+async fn a_node_holds_only_so_much_data(fixture: &Fixture) -> Result {
+    let (job, mut runs) = watched("large");
+    let node = fixture.node([job, idle("small")]).await?;
+    let large = RunRequest::new("large").data([("text", "x".repeat(1_040_000))]);
+    for _ in 0..14 {
+        node.scheduler.enqueue_many(vec![large.clone(); 10]).await?;
+    }
+    let mut running = Vec::new();
+    for _ in 0..129 {
+        running.push(runs.next().await);
+    }
+    node.scheduler.enqueue("small").await?.outcome().await?;
+    let ready = Query::all().job("large").state(RunState::Ready);
+    assert_eq!(node.scheduler.runs(ready).await?.len(), 11);
+    drop((running, runs));
+    node.until("large", |job| job.counts.succeeded == 140)
+        .await?;
+    Ok(())
+}
