@@ -25,8 +25,8 @@ use hostling::scheduler::{
 };
 use hostling::throttle::{Limits, Rate};
 use hostling::{
-    BackgroundService, CancellationToken, CronService, Host, Restart, Result, async_trait,
-    service_fn,
+    BackgroundService, CancellationToken, Cancelled, CronService, Host, Restart, Result,
+    async_trait, service_fn,
 };
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
@@ -71,11 +71,14 @@ struct Poller {
 impl BackgroundService for Poller {
     async fn execute(&mut self, token: CancellationToken) -> Result {
         let mut ticks = tokio::time::interval(Duration::from_secs(10));
-        while token.run_until_cancelled(ticks.tick()).await.is_some() {
+        loop {
+            token
+                .run_until_cancelled(ticks.tick())
+                .await
+                .ok_or(Cancelled)?;
             let request = format!("poll for refunds, in term {}", self.fence);
             self.payments.call(request).await?;
         }
-        Ok(())
     }
 }
 

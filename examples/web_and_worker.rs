@@ -14,7 +14,9 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use hostling::{BackgroundService, CancellationToken, Host, Result, async_trait, service_fn};
+use hostling::{
+    BackgroundService, CancellationToken, Cancelled, Host, Result, async_trait, service_fn,
+};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -26,9 +28,17 @@ struct Mailer {
 #[async_trait]
 impl BackgroundService for Mailer {
     async fn execute(&mut self, token: CancellationToken) -> Result<()> {
-        while let Some(Some(address)) = token.run_until_cancelled(self.queue.recv()).await {
+        while let Some(address) = token
+            .run_until_cancelled(self.queue.recv())
+            .await
+            .ok_or(Cancelled)?
+        {
             send_welcome(&address).await;
         }
+        Ok(())
+    }
+
+    async fn stop(&mut self, _: CancellationToken) -> Result<()> {
         self.queue.close();
         while let Some(address) = self.queue.recv().await {
             send_welcome(&address).await;

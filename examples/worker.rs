@@ -2,21 +2,22 @@
 
 use std::time::Duration;
 
-use hostling::{BackgroundService, CancellationToken, Host, Result, async_trait};
-use tokio::time::sleep;
+use hostling::{BackgroundService, CancellationToken, Cancelled, Host, Result, async_trait};
+use tokio::time::interval;
 
 struct Worker;
 
 #[async_trait]
 impl BackgroundService for Worker {
     async fn execute(&mut self, token: CancellationToken) -> Result<()> {
-        while !token.is_cancelled() {
-            println!("working at {}", hostling::jiff::Timestamp::now());
+        let mut ticks = interval(Duration::from_secs(5));
+        loop {
             token
-                .run_until_cancelled(sleep(Duration::from_secs(5)))
-                .await;
+                .run_until_cancelled(ticks.tick())
+                .await
+                .ok_or(Cancelled)?;
+            println!("working at {}", hostling::jiff::Timestamp::now());
         }
-        Ok(())
     }
 }
 

@@ -227,16 +227,16 @@ impl Host {
     /// As [`run_blocking`](Self::run_blocking), after set-up that needs the runtime.
     ///
     /// ```no_run
-    /// use hostling::{Host, Result, service_fn};
+    /// use hostling::{Cancelled, Host, Result, service_fn};
     ///
     /// fn main() -> Result<()> {
     ///     Host::new().run_blocking_after(async |host| {
     ///         let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
     ///         host.add_hosted_service(service_fn("door", |token| async move {
-    ///             while let Some(accepted) = token.run_until_cancelled(listener.accept()).await {
-    ///                 println!("{} knocked", accepted?.1);
+    ///             loop {
+    ///                 let accepted = token.run_until_cancelled(listener.accept()).await;
+    ///                 println!("{} knocked", accepted.ok_or(Cancelled)??.1);
     ///             }
-    ///             Ok(())
     ///         }));
     ///         Ok(())
     ///     })?;

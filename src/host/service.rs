@@ -69,7 +69,7 @@ pub trait HostedService: Send + 'static {
 /// Work that runs in a task of its own for as long as the host does.
 ///
 /// ```
-/// use hostling::{BackgroundService, CancellationToken, Result, async_trait};
+/// use hostling::{BackgroundService, CancellationToken, Cancelled, Result, async_trait};
 /// use std::time::Duration;
 ///
 /// struct Poller;
@@ -78,10 +78,10 @@ pub trait HostedService: Send + 'static {
 /// impl BackgroundService for Poller {
 ///     async fn execute(&mut self, token: CancellationToken) -> Result<()> {
 ///         let mut ticks = tokio::time::interval(Duration::from_secs(5));
-///         while token.run_until_cancelled(ticks.tick()).await.is_some() {
+///         loop {
+///             token.run_until_cancelled(ticks.tick()).await.ok_or(Cancelled)?;
 ///             println!("polling");
 ///         }
-///         Ok(())
 ///     }
 /// }
 /// ```

@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use hostling::scheduler::{JobContext, JobSpec, Scheduler, Trigger};
 use hostling::throttle::{Limits, Rate, Throttle};
-use hostling::{CheckOutcome, Host, Restart, Result, factory, service_fn};
+use hostling::{Cancelled, CheckOutcome, Host, Restart, Result, factory, service_fn};
 use hostling_dashboard::Dashboard;
 use tokio::time::sleep;
 
@@ -33,9 +33,11 @@ fn add_services(host: &mut Host) {
     }));
     let price_feed = || {
         service_fn("price-feed", |token| async move {
-            let ran_for_a_while = token.run_until_cancelled(sleep(SECOND * 400)).await;
-            ensure!(ran_for_a_while.is_none(), "the exchange closed the stream");
-            Ok(())
+            token
+                .run_until_cancelled(sleep(SECOND * 400))
+                .await
+                .ok_or(Cancelled)?;
+            bail!("the exchange closed the stream")
         })
     };
     host.add_hosted_service(factory(price_feed))
@@ -83,7 +85,10 @@ fn region(name: &str, cron: &str) -> Result<Trigger> {
 }
 
 async fn work(ctx: JobContext, takes: Duration) -> Result {
-    ctx.token().run_until_cancelled(sleep(takes)).await;
+    ctx.token()
+        .run_until_cancelled(sleep(takes))
+        .await
+        .ok_or(Cancelled)?;
     Ok(())
 }
 
