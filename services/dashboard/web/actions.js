@@ -42,7 +42,7 @@ export function pauseButton(scope, isPaused, suffix = "") {
     if (isPaused || scope.job) return attempt(change);
     ask(
       `Pause ${what}?`,
-      h("p.muted", "Its triggers stop firing until you resume them. Runs that have begun go on."),
+      h("p.muted", "No run starts until you resume. Runs that have begun go on."),
       verb,
       change,
     );

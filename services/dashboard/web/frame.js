@@ -54,7 +54,7 @@ export const notices = ({ host, overview, problem }) => [
   problem && notice("bad", `${sentence(problem.message)} What is shown may be out of date.`),
   host && host.state !== "running" && notice("busy", `The host is ${host.state}.`),
   overview?.paused &&
-    notice("warn", "Everything is paused. No trigger fires.", pauseButton({ all: true }, true, " all")),
+    notice("warn", "Everything is paused. No run starts.", pauseButton({ all: true }, true, " all")),
 ];
 
 export const groupNotice = (group) =>

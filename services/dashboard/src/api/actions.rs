@@ -64,7 +64,7 @@ pub(crate) async fn pause(
 ) -> Result<StatusCode> {
     let scope = switch.scope()?;
     in_time(site.scheduler.pause(scope.clone())).await?;
-    info!(?scope, "an operator paused triggers");
+    info!(?scope, "an operator paused work");
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -74,7 +74,7 @@ pub(crate) async fn resume(
 ) -> Result<StatusCode> {
     let scope = switch.scope()?;
     in_time(site.scheduler.resume(scope.clone())).await?;
-    info!(?scope, "an operator resumed triggers");
+    info!(?scope, "an operator resumed work");
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -64,6 +64,7 @@ pub(crate) async fn overview(
         "triggers": overview.triggers,
         "running": overview.running,
         "waiting": overview.waiting,
+        "orphaned_runs": overview.orphaned_runs,
         "failed_runs": overview.failed_runs,
         "paused": overview.paused,
         "paused_groups": overview.paused_groups,

@@ -60,6 +60,11 @@ fn register_overview(registry: &mut Registry, overview: &Overview) {
     gauge("triggers", "Triggers", overview.triggers);
     gauge("running_runs", "Runs that are going", overview.running);
     gauge("waiting_runs", "Runs that are queued", overview.waiting);
+    gauge(
+        "orphaned_runs",
+        "Runs that no live node can run",
+        overview.orphaned_runs,
+    );
     gauge("failed_runs", "Failed runs kept", overview.failed_runs);
     gauge("paused", "Whether all is paused", overview.paused.into());
     gauge("nodes", "Live nodes", overview.nodes.len() as u64);

@@ -6,7 +6,7 @@ import { number, plural } from "../format.js";
 import { groupNotice, isTroubled } from "../frame.js";
 import { link } from "../route.js";
 import { runRow } from "../runs.js";
-import { card, empty, heading, tile } from "../widgets.js";
+import { card, empty, heading, notice, tile } from "../widgets.js";
 import { serviceTable } from "./services.js";
 
 const HOUR = { label: "Hour", minutes: 60, bars: 60 };
@@ -36,6 +36,8 @@ export function render({ span, totals, failed }, { host }) {
   return [
     heading("Overview", null, !totals.paused && pauseButton({ all: true }, false, " all")),
     totals.paused_groups.map(groupNotice),
+    totals.orphaned_runs > 0 &&
+      notice("warn", `No live node has the code for ${plural(totals.orphaned_runs, "waiting run")}.`),
     h(
       "div.tiles",
       tile("Jobs", number(totals.jobs), { note: plural(totals.triggers, "trigger"), href: link("jobs") }),
