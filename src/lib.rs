@@ -111,6 +111,8 @@ mod manual {
     mod job_policies {}
     #[doc = include_str!("../docs/mailbox.md")]
     mod mailbox {}
+    #[doc = include_str!("../docs/runs.md")]
+    mod runs {}
     #[doc = include_str!("../docs/scheduler.md")]
     mod scheduler {}
     #[cfg(feature = "postgres")]
