@@ -13,18 +13,22 @@ const FEWEST_RUNS: usize = 3;
 /// One area's benchmark, set up from the command line.
 pub struct Bench {
     json: bool,
-    runs: usize,
+    /// Unset means the fewest, or one when `quick`.
+    runs: Option<usize>,
+    /// Leaves out the peers.
+    quick: bool,
     /// The rows asked for; none means all.
     wanted: Vec<String>,
     declared: RefCell<Vec<&'static str>>,
 }
 
 impl Bench {
-    /// Reads `[--json] [--runs N] [ROW...]`, and exits with 2 on anything else.
+    /// Reads `[--json] [--runs N] [--quick] [ROW...]`, and exits with 2 on anything else.
     pub fn from_args() -> Self {
         let mut bench = Self {
             json: false,
-            runs: FEWEST_RUNS,
+            runs: None,
+            quick: false,
             wanted: Vec::new(),
             declared: RefCell::default(),
         };
@@ -32,8 +36,9 @@ impl Bench {
         while let Some(arg) = args.next() {
             match arg.as_str() {
                 "--json" => bench.json = true,
+                "--quick" => bench.quick = true,
                 "--runs" => match args.next().and_then(|runs| runs.parse().ok()) {
-                    Some(runs) if runs >= FEWEST_RUNS => bench.runs = runs,
+                    Some(runs) if runs >= FEWEST_RUNS => bench.runs = Some(runs),
                     _ => refuse(&format!("--runs needs a number, {FEWEST_RUNS} or more")),
                 },
                 _ if arg.starts_with('-') => refuse(&format!("unknown option {arg}")),
@@ -60,6 +65,11 @@ impl Bench {
         }
     }
 
+    fn runs(&self) -> usize {
+        let fewest = if self.quick { 1 } else { FEWEST_RUNS };
+        self.runs.unwrap_or(fewest)
+    }
+
     fn wants(&self, row: &Row) -> bool {
         self.wanted.is_empty() || self.wanted.iter().any(|name| name == row.name)
     }
@@ -83,7 +93,7 @@ impl Drop for Bench {
 }
 
 fn refuse(problem: &str) -> ! {
-    eprintln!("{problem}\nusage: benches/run AREA [--json] [--runs N] [ROW...]");
+    eprintln!("{problem}\nusage: benches/run AREA [--json] [--runs N] [--quick] [ROW...]");
     process::exit(2)
 }
 
@@ -169,9 +179,13 @@ impl<'a, const N: usize> Contest<'a, N> {
             return;
         }
 
+        if bench.quick {
+            contenders.truncate(1);
+        }
+
         // Taking turns spreads a noisy spell of the machine over all contenders.
         let mut samples = vec![Vec::new(); contenders.len()];
-        for _ in 0..bench.runs {
+        for _ in 0..bench.runs() {
             for ((name, _), samples) in contenders.iter().zip(&mut samples) {
                 samples.push(sample(&rows[0], name));
             }

@@ -18,11 +18,16 @@
 //! Every sample is taken in a fresh copy of the process, so that no contender inherits another's
 //! heap, threads or timers. That copy runs `main` again: keep all set-up inside the closures.
 //!
-//! The arguments are `[--json] [--runs N] [ROW...]`. To profile one contender, take a single
-//! sample in the foreground with `BENCH_SAMPLE=ROW/CONTENDER`, as in `BENCH_SAMPLE=herd-p99/ours`.
+//! The arguments are `[--json] [--runs N] [--quick] [ROW...]`. `--quick` takes one sample of ours
+//! and leaves out the peers. To profile one contender, take a single sample
+//! in the foreground with `BENCH_SAMPLE=ROW/CONTENDER`, as in `BENCH_SAMPLE=herd-p99/ours`.
 
 mod bench;
+pub mod database;
+pub mod jobs;
 mod measure;
+pub mod proxy;
+pub mod queue;
 mod report;
 
 pub use bench::{Bench, Contest, Figures};

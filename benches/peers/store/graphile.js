@@ -1,4 +1,4 @@
-// graphile-worker's side of the `store` benchmark. The workloads follow src/bin/store/workload.rs.
+// graphile-worker's side of the `store` benchmark. The workloads follow src/jobs.rs.
 import { setTimeout as sleep } from "node:timers/promises";
 import { Logger, makeWorkerUtils, run } from "graphile-worker";
 

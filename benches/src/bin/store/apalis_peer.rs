@@ -5,9 +5,10 @@ use std::time::Duration;
 use apalis::prelude::*;
 use apalis_postgres::{Config, PgPool, PostgresStorage};
 use hostling::sqlx;
+use hostling_benches::jobs::{drained, latency_p99, per_second, work};
 use serde::{Deserialize, Serialize};
 
-use crate::workload::{RUNS, drained, latency_p99, per_second, work};
+use crate::RUNS;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Noop {

@@ -6,13 +6,14 @@
 mod apalis_peer;
 mod graphile;
 mod ours;
-mod place;
 mod river;
-mod workload;
 
+use hostling_benches::database::{on_postgres, on_sqlite};
 use hostling_benches::{Bench, Row};
 use ours::Crowd;
-use place::{on_postgres, on_sqlite};
+
+/// Each carries its number as data.
+const RUNS: usize = 50_000;
 
 fn main() {
     let bench = Bench::from_args();

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use hostling::Host;
 use hostling::scheduler::{JobSpec, Query, RunRequest, Scheduler, Store, Trigger};
+use hostling_benches::jobs::{calls, drained, latency_p99, millis, per_second, work};
 use tokio::time::sleep;
 
-use crate::workload::{RUNS, calls, drained, latency_p99, millis, per_second, work};
+use crate::RUNS;
 
 fn job(key: &str) -> JobSpec {
     JobSpec::new(key, |_| async {

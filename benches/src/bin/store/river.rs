@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hostling_benches::jobs::{drained, per_second, work};
 use riverqueue::migrate::{PostgresMigrator, SqliteMigrator};
 use riverqueue::sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use riverqueue::sqlx::{self, PgPool, SqlitePool};
@@ -10,7 +11,7 @@ use riverqueue::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::workload::{RUNS, drained, per_second, work};
+use crate::RUNS;
 
 const UNFINISHED: &str = "SELECT count(*) FROM river_job WHERE state IN ('available', 'running')";
 

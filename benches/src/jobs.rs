@@ -1,14 +1,13 @@
-//! What every contender is asked to do, and how it is timed.
+//! The job that every durable queue runs, and how it is timed.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use hostling_benches::percentile;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-/// Each carries its number as data.
-pub const RUNS: usize = 50_000;
+use crate::percentile;
+
 const PROBES: usize = 300;
 const WARM_UP: usize = 20;
 
@@ -36,13 +35,30 @@ pub async fn per_second(items: usize, work: impl Future) -> f64 {
 }
 
 /// Waits until that many jobs have been called, and the database says that none is unfinished.
-pub async fn drained(runs: usize, unfinished: impl AsyncFn() -> i64) {
+///
+/// Returns when the question that got that answer was asked, which leaves out the cost of asking.
+pub async fn drained(runs: usize, unfinished: impl AsyncFn() -> i64) -> Instant {
     while calls() < runs {
         sleep(Duration::from_millis(1)).await;
     }
-    while unfinished().await > 0 {
+    loop {
+        let asked = Instant::now();
+        if unfinished().await == 0 {
+            return asked;
+        }
         sleep(Duration::from_millis(5)).await;
     }
+}
+
+/// The milliseconds until the job is called, and until `enqueue` returns. Nothing else may be running.
+pub async fn probe(enqueue: impl Future) -> (f64, f64) {
+    let before = calls();
+    let called = async {
+        while calls() == before {
+            CALLED.notified().await;
+        }
+    };
+    tokio::join!(millis(called), millis(enqueue))
 }
 
 /// The 99th percentile, in milliseconds, from the call to enqueue until the job is called.
@@ -50,13 +66,7 @@ pub async fn latency_p99(mut enqueue: impl AsyncFnMut(usize)) -> f64 {
     let mut latencies = Vec::new();
     for number in 0..WARM_UP + PROBES {
         sleep(Duration::from_millis(10)).await;
-        let began = Instant::now();
-        let called = async {
-            CALLED.notified().await;
-            began.elapsed()
-        };
-        let (latency, ()) = tokio::join!(called, enqueue(number));
-        latencies.push(latency.as_secs_f64() * 1e3);
+        latencies.push(probe(enqueue(number)).await.0);
     }
     percentile(&mut latencies[WARM_UP..], 99.0)
 }

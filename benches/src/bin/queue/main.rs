@@ -1,0 +1,137 @@
+//! PostgreSQL at a distance, under an old snapshot and with many nodes, beside other durable queues.
+//!
+//! Each sample gets a fresh server from `scripts/postgres`. A far one is behind a proxy that adds a
+//! round trip of 2 ms, or of `BENCH_RTT_MS`. `BENCH_PINNED_RUNS` sets how many runs pass through
+//! under the old snapshot.
+
+mod no_peer;
+mod ours;
+
+use hostling::sqlx::{self, Connection, PgConnection};
+use hostling::throttle::{Limits, Rate};
+use hostling_benches::database::on_sqlite;
+use hostling_benches::jobs::millis;
+use hostling_benches::queue::{Queue, Route, TAKE_SNAPSHOT, busy, far, idle, near, pinned, steady};
+use hostling_benches::{Bench, Row, percentile};
+use ours::Ours;
+
+const fn rate(name: &'static str) -> Row {
+    Row::higher(name, "/s")
+}
+
+const fn time(name: &'static str) -> Row {
+    Row::lower(name, "ms")
+}
+
+fn main() {
+    let bench = Bench::from_args();
+    against_peers(&bench);
+    without_peers(&bench);
+}
+
+fn against_peers(bench: &Bench) {
+    bench
+        .row(rate("far-steady"))
+        .ours(|| far(steady::<Ours>))
+        .run();
+    bench
+        .row(rate("near-steady"))
+        .ours(|| near(steady::<Ours>))
+        .run();
+    bench
+        .rows([time("far-start"), time("far-enqueue")])
+        .ours(|| far(idle::<Ours>))
+        .run();
+    bench
+        .row(Row::higher("far-busy", ""))
+        .ours(|| far(busy::<Ours>))
+        .run();
+    bench
+        .rows([
+            rate("pinned-drain"),
+            time("pinned-start"),
+            time("unpinned-start"),
+        ])
+        .ours(|| near(under_snapshot::<Ours>))
+        .run();
+}
+
+/// Where one of these has a peer, it is hostling in easier circumstances.
+fn without_peers(bench: &Bench) {
+    bench
+        .row(rate("sqlite-steady"))
+        .ours(|| on_sqlite(async |url| steady::<Ours>(&Route::without_proxy(url)).await))
+        .run();
+    bench
+        .row(time("ten-nodes"))
+        .ours(|| far(async |route| no_peer::burst(route, 10).await))
+        .peer("one node", || {
+            far(async |route| no_peer::burst(route, 1).await)
+        })
+        .run();
+    bench
+        .row(time("one-node"))
+        .ours(|| far(async |route| no_peer::burst(route, 1).await))
+        .run();
+    bench
+        .row(rate("limited-job"))
+        .ours(|| far(no_peer::limited_job))
+        .run();
+    for (name, limits) in [
+        (
+            "throttle-rate",
+            Limits::new().rate(Rate::per_second(1_000_000)),
+        ),
+        ("throttle-places", Limits::new().max_concurrency(100)),
+    ] {
+        let starts = async |route: &Route| no_peer::throttle_starts(route, limits).await;
+        bench.row(rate(name)).ours(|| far(starts)).run();
+    }
+    bench
+        .row(Row::lower("idle-statements", "/s"))
+        .ours(|| far(no_peer::idle_statements))
+        .run();
+    bench
+        .row(rate("beside-others"))
+        .ours(|| far(no_peer::beside_other_jobs))
+        .peer("alone", || far(steady::<Ours>))
+        .run();
+    bench
+        .rows([
+            time("runs-page-1m"),
+            time("jobs-page-1m"),
+            time("overview-1m"),
+        ])
+        .ours(|| far(no_peer::pages))
+        .run();
+    bench
+        .rows([time("await-jobs"), time("await-jobs-lag")])
+        .ours(|| far(no_peer::await_many_jobs))
+        .run();
+    bench
+        .row(time("round-trip"))
+        .ours(|| far(measured_round_trip))
+        .run();
+}
+
+async fn under_snapshot<Q: Queue>(route: &Route) -> [f64; 3] {
+    let pin = async {
+        let mut connection = PgConnection::connect(&route.direct).await.unwrap();
+        sqlx::raw_sql(TAKE_SNAPSHOT)
+            .execute(&mut connection)
+            .await
+            .unwrap();
+        connection
+    };
+    pinned::<Q>(route, pin).await
+}
+
+/// A check of the proxy: the median milliseconds of an exchange in which the server does nothing.
+async fn measured_round_trip(route: &Route) -> f64 {
+    let mut connection = PgConnection::connect(&route.url).await.unwrap();
+    let mut times = Vec::new();
+    for _ in 0..100 {
+        times.push(millis(async { connection.ping().await.unwrap() }).await);
+    }
+    percentile(&mut times, 50.0)
+}
