@@ -1,8 +1,8 @@
 //! Ends the daemon's commands if the daemon dies without doing so.
 //!
-//! Commands have their own process groups, so they would outlive `kill -9` or a second Ctrl-C, and
+//! Commands have their own sessions, so they would outlive `kill -9` or a second Ctrl-C, and
 //! then run beside the copies that the next daemon starts. The janitor is a small second process.
-//! It reads a pipe that lists the live groups, and ends them when that pipe closes.
+//! It reads a pipe that lists the live sessions, and ends them when that pipe closes.
 
 use std::collections::HashSet;
 use std::io::{self, BufRead, Write};
@@ -15,8 +15,9 @@ use anyhow::Context;
 use hostling::Result;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::group::{Group, POLL_PERIOD};
 use super::inherited;
+use super::members::Members;
+use super::session::{LIST_PERIOD, Session};
 
 /// The argument that makes this program the janitor. It is no part of the command line's help.
 pub const ARGUMENT: &str = "__janitor";
@@ -43,17 +44,17 @@ impl Janitor {
         Ok(Self(Arc::new(Process(Mutex::new(child)))))
     }
 
-    pub fn watch(&self, group: Group) {
-        self.tell('+', group);
+    pub fn watch(&self, session: Session) {
+        self.tell('+', session);
     }
 
-    pub fn forget(&self, group: Group) {
-        self.tell('-', group);
+    pub fn forget(&self, session: Session) {
+        self.tell('-', session);
     }
 
-    fn tell(&self, change: char, group: Group) {
-        // One write, so that a crash cannot leave half a number, which would name another group.
-        let line = format!("{change}{}\n", group.id());
+    fn tell(&self, change: char, session: Session) {
+        // One write, so that a crash cannot leave half a number, which would name another session.
+        let line = format!("{change}{}\n", session.id());
         if let Ok(mut child) = self.0.0.lock()
             && let Some(pipe) = &mut child.stdin
             && let Err(error) = pipe.write_all(line.as_bytes())
@@ -80,21 +81,23 @@ pub fn serve() -> Result {
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::default())?;
     }
-    let mut groups = HashSet::new();
+    let mut sessions = HashSet::new();
     for line in io::stdin().lock().lines().map_while(io::Result::ok) {
-        let group = |id: &str| id.parse().ok().and_then(Group::led_by);
-        if let Some(started) = line.strip_prefix('+').and_then(group) {
-            groups.insert(started);
-        } else if let Some(ended) = line.strip_prefix('-').and_then(group) {
-            groups.remove(&ended);
+        let session = |id: &str| id.parse().ok().and_then(Session::led_by);
+        if let Some(started) = line.strip_prefix('+').and_then(session) {
+            sessions.insert(started);
+        } else if let Some(ended) = line.strip_prefix('-').and_then(session) {
+            sessions.remove(&ended);
         }
     }
-    groups.iter().for_each(|group| group.terminate());
+    let members = Members::read(|_| !sessions.is_empty());
+    sessions.iter().for_each(|it| it.terminate(&members));
     let kill_at = Instant::now() + GRACE;
-    while !groups.is_empty() && Instant::now() < kill_at {
-        std::thread::sleep(POLL_PERIOD);
-        groups.retain(|group| !group.is_empty());
+    while !sessions.is_empty() && Instant::now() < kill_at {
+        std::thread::sleep(LIST_PERIOD);
+        let members = Members::read(|_| true);
+        sessions.retain(|it| !it.is_empty(&members));
     }
-    groups.into_iter().for_each(Group::kill);
+    Session::kill_all(&sessions);
     Ok(())
 }

@@ -1,9 +1,9 @@
-//! Child processes: their groups, their output, and what becomes of them if the daemon dies.
+//! Child processes: their sessions, their output, and what becomes of them if the daemon dies.
 
-pub mod group;
 pub mod inherited;
 pub mod janitor;
 mod members;
 pub mod output;
 pub mod pid_one;
 pub mod running;
+pub mod session;

@@ -9,9 +9,10 @@ use hostling::Result;
 use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
 use tracing::Instrument;
 
-use super::group::Group;
 use super::janitor::Janitor;
+use super::members::Members;
 use super::output::{Output, log_line};
+use super::session::Session;
 
 /// Which of a command's processes get TERM when.
 #[derive(Clone, Copy)]
@@ -22,16 +23,16 @@ pub enum TermOrder {
     ParentsFirst,
 }
 
-/// A command in a session, and so a process group, of its own. Dropping it kills that group.
+/// A command in a session of its own. Dropping it kills that session.
 pub struct Running {
     child: Box<dyn ChildWrapper>,
     output: Output,
     claim: Claim,
 }
 
-/// The duty to end a group.
+/// The duty to end a session.
 struct Claim {
-    group: Group,
+    session: Session,
     janitor: Janitor,
     kill_on_drop: bool,
 }
@@ -39,9 +40,9 @@ struct Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if self.kill_on_drop {
-            self.group.kill();
+            Session::kill_all(&[self.session].into());
         }
-        self.janitor.forget(self.group);
+        self.janitor.forget(self.session);
     }
 }
 
@@ -55,14 +56,14 @@ impl Running {
         let mut command = CommandWrap::from(tokio::process::Command::from(command));
         // In a mere group, a command that read from the daemon's terminal would be stopped for ever.
         let spawned = command.wrap(ProcessSession).spawn();
-        let session = spawned.map_err(|error| start_error(command.command().as_std(), error))?;
+        let wrapped = spawned.map_err(|error| start_error(command.command().as_std(), error))?;
         // The wrapper's own `wait` is for the whole group.
-        let child = session.into_inner();
-        let group = child.id().and_then(Group::led_by);
-        let group = group.context("the command has no process id")?;
-        janitor.watch(group);
+        let child = wrapped.into_inner();
+        let session = child.id().and_then(Session::led_by);
+        let session = session.context("the command has no process id")?;
+        janitor.watch(session);
         let claim = Claim {
-            group,
+            session,
             janitor: janitor.clone(),
             kill_on_drop: true,
         };
@@ -80,7 +81,7 @@ impl Running {
         status
     }
 
-    /// Sends TERM, and KILL to what is left of the group when `time_is_up`. Says whether TERM was
+    /// Sends TERM, and KILL to what is left of the session when `time_is_up`. Says whether TERM was
     /// enough.
     pub async fn end(
         mut self,
@@ -90,18 +91,20 @@ impl Running {
     ) -> bool {
         // A command that is stuck on its pipe could not act on TERM.
         self.output.stop_pacing();
-        let group = self.claim.group;
-        match order {
-            TermOrder::AllAtOnce => group.terminate(),
-            TermOrder::ParentsFirst if self.child.id().is_some() => group.terminate_leader(),
-            TermOrder::ParentsFirst => {}
-        }
+        let session = self.claim.session;
         let emptied = async {
+            match order {
+                TermOrder::AllAtOnce => session.terminate(&*Members::current().await),
+                TermOrder::ParentsFirst if self.child.id().is_some() => {
+                    session.terminate_leader().await
+                }
+                TermOrder::ParentsFirst => {}
+            }
             let _ = self.child.wait().await;
             tokio::select! {
                 biased;
-                () = group.ended() => {}
-                () = group.terminate_orphans(), if matches!(order, TermOrder::ParentsFirst) => {}
+                () = session.ended() => {}
+                () = session.terminate_orphans(), if matches!(order, TermOrder::ParentsFirst) => {}
             }
         };
         let in_time = async {
@@ -114,7 +117,7 @@ impl Running {
         let in_time = while_following(&mut self.output, on_line, in_time).await;
         if !in_time {
             tracing::warn!("the command is still running after TERM; sending KILL");
-            group.kill();
+            session.kill().await;
         }
         self.claim.kill_on_drop = false;
         let _ = self.wait(on_line).await;

@@ -87,7 +87,7 @@ fn a_service_that_ignores_term_is_killed_and_named() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_zombie_that_nobody_reaps_does_not_count_as_outlasting_term() {
-    // The zombie's parent leaves the group, and never waits.
+    // The zombie's parent leaves the session, and never waits.
     let site = Site::new("services.web.command = 'sh parent & exec sleep 600'");
     site.write(
         "parent",
@@ -136,6 +136,21 @@ fn the_main_process_gets_term_first_and_the_rest_once_it_has_gone() {
 #[cfg(target_os = "linux")]
 fn a_server_under_a_shell_still_gets_term_before_its_workers() {
     assert_stops_from_the_top("'sh server; true'");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_server_in_another_group_gets_term_and_is_waited_for() {
+    let site = Site::new("services.web.command = 'timeout 600 sh server; true'");
+    let (on_term, wait) = ("sleep 0.3; touch stopped; exit", until_exists("never"));
+    site.write(
+        "server",
+        &format!("trap 'trap \"\" TERM; {on_term}' TERM; echo is up; {wait}"),
+    );
+    let daemon = site.start();
+    daemon.wait_for("is up");
+    daemon.stop();
+    assert!(site.path("stopped").exists());
 }
 
 #[test]

@@ -104,3 +104,36 @@ fn commands_do_not_outlive_a_daemon_that_is_killed() {
     daemon.signal(Signal::KILL);
     processes.into_iter().for_each(|it| site.wait_for_end(it));
 }
+
+/// A stubborn job whose child is in a process group of its own.
+#[cfg(target_os = "linux")]
+fn job_with_two_groups(keys: &str) -> Site {
+    let site = stubborn_job(keys);
+    // Once the daemon is gone, the shell's "Terminated" would end it with SIGPIPE before its trap.
+    site.write("parent", "timeout 600 sh child 2> errors; echo end");
+    site
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_timeout_reaches_a_child_in_another_group() {
+    let site = job_with_two_groups("after = '0s'\ntimeout = '2s'\ngrace = '1s'");
+    let daemon = site.start();
+    let child = site.process("child.pid");
+    daemon.wait_for("timed out");
+    site.wait_for_end(child);
+    assert!(site.read("termed").contains("child"));
+    daemon.stop();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_child_in_another_group_does_not_outlive_a_daemon_that_is_killed() {
+    let site = job_with_two_groups("after = '0s'");
+    let daemon = site.start();
+    let child = site.process("child.pid");
+    daemon.wait_for("ready");
+    daemon.signal(Signal::KILL);
+    site.wait_for_end(child);
+    assert!(site.read("termed").contains("child"));
+}
