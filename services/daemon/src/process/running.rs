@@ -81,6 +81,11 @@ impl Running {
         status
     }
 
+    /// Whether its session is empty.
+    pub async fn is_all_gone(&self) -> bool {
+        self.claim.session.is_empty(&*Members::current().await)
+    }
+
     /// Sends TERM, and KILL to what is left of the session when `time_is_up`. Says whether TERM was
     /// enough.
     pub async fn end(

@@ -7,6 +7,7 @@ use hostling::cluster::FencingToken;
 use hostling::{BackgroundService, CancellationToken, HostContext, Lifetime, Result, async_trait};
 use tokio::time::sleep;
 
+use super::readiness::ExitFlag;
 use crate::process::janitor::Janitor;
 use crate::process::output::log_line;
 use crate::process::running::{Running, TermOrder, require_success};
@@ -17,6 +18,7 @@ pub struct CommandService {
     /// The term, if it is a singleton.
     fence: Option<FencingToken>,
     stop_timeout: Duration,
+    exited: ExitFlag,
     janitor: Janitor,
     lifetime: Option<Lifetime>,
     running: Option<Running>,
@@ -27,12 +29,14 @@ impl CommandService {
         command: &CommandSettings,
         fence: Option<FencingToken>,
         stop_timeout: Duration,
+        exited: ExitFlag,
         janitor: Janitor,
     ) -> Self {
         Self {
             command: command.clone(),
             fence,
             stop_timeout,
+            exited,
             janitor,
             lifetime: None,
             running: None,
@@ -63,9 +67,14 @@ impl BackgroundService for CommandService {
             self.running = Some(running);
             return Ok(());
         };
-        // Workers that it leaves behind would hold the ports and files that a restart needs.
+        let status = status?;
+        let _exited = self.exited.raise(status.success());
+        if !running.is_all_gone().await {
+            tracing::warn!(%status, "the command has exited; stopping the processes that it left");
+        }
+        // They would hold the ports and files that a restart needs.
         end(running, sleep(self.stop_timeout)).await;
-        require_success(status?)
+        require_success(status)
     }
 
     async fn stop(&mut self, time_is_up: CancellationToken) -> Result {

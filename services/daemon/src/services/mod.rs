@@ -9,24 +9,28 @@ use hostling::{BackgroundService, Host, factory};
 
 use self::command::CommandService;
 use self::heartbeat::Heartbeat;
+use self::readiness::ExitFlag;
 use crate::process::janitor::Janitor;
 use crate::settings::service::{OnExit, ServiceSettings, Work};
 
 pub fn add_all(host: &mut Host, services: &[ServiceSettings], janitor: &Janitor) {
-    for service in services {
-        add(host, service, janitor);
+    let flags = Vec::from_iter(services.iter().map(ExitFlag::new));
+    for (service, flag) in services.iter().zip(&flags) {
+        add(host, service, flag.clone(), janitor);
     }
-    readiness::add_check(&host.health(), services);
+    readiness::add_check(&host.health(), flags);
 }
 
-fn add(host: &mut Host, settings: &ServiceSettings, janitor: &Janitor) {
+fn add(host: &mut Host, settings: &ServiceSettings, flag: ExitFlag, janitor: &Janitor) {
     match settings.work.clone() {
         Work::Heartbeat(heartbeat) => {
             add_supervised(host, settings, move |_| Heartbeat(heartbeat.clone()));
         }
         Work::Command(command) => {
             let (janitor, timeout) = (janitor.clone(), settings.stop_timeout);
-            let make = move |fence| CommandService::new(&command, fence, timeout, janitor.clone());
+            let make = move |fence| {
+                CommandService::new(&command, fence, timeout, flag.clone(), janitor.clone())
+            };
             add_supervised(host, settings, make);
         }
     }
@@ -46,6 +50,6 @@ fn add_supervised<S: BackgroundService>(
     match settings.on_exit {
         OnExit::FailureStopsHost => options.escalate_failure(),
         OnExit::Ignore => options.ignore_failure(),
-        OnExit::Restart(restart) => options.restart(restart),
+        OnExit::Restart { policy, .. } => options.restart(policy),
     };
 }

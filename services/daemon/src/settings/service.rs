@@ -40,7 +40,21 @@ pub struct HeartbeatSettings {
 pub enum OnExit {
     FailureStopsHost,
     Ignore,
-    Restart(Restart),
+    Restart {
+        policy: Restart,
+        after_success: bool,
+    },
+}
+
+impl OnExit {
+    /// Whether the daemon is whole without a service that has exited so.
+    pub fn accepts(self, is_success: bool) -> bool {
+        match self {
+            Self::FailureStopsHost => is_success,
+            Self::Ignore => true,
+            Self::Restart { after_success, .. } => is_success && !after_success,
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -106,15 +120,19 @@ fn read_on_exit(table: &mut Table) -> OnExit {
     let limit = table.get("restart_limit");
     let window = table.get("restart_window").map(NonZeroDuration::get);
     let backoff = backoff::read(table);
-    let restart = |restart: Restart| {
+    let restart = |restart: Restart, after_success| {
         let window = window.unwrap_or(DEFAULT_RESTART_WINDOW);
         // Even with no limit, the window says how long a run must last to reset the back-off.
         let restart = restart.backoff(backoff).limit(limit.unwrap_or(0), window);
-        OnExit::Restart(limit.map_or(restart.unlimited(), |_| restart))
+        let policy = limit.map_or(restart.unlimited(), |_| restart);
+        OnExit::Restart {
+            policy,
+            after_success,
+        }
     };
     let on_exit = match table.get("restart").unwrap_or_default() {
-        RestartName::OnFailure => return restart(Restart::on_failure()),
-        RestartName::Always => return restart(Restart::always()),
+        RestartName::OnFailure => return restart(Restart::on_failure(), false),
+        RestartName::Always => return restart(Restart::always(), true),
         RestartName::Never => OnExit::FailureStopsHost,
         RestartName::Ignore => OnExit::Ignore,
     };

@@ -187,3 +187,34 @@ fn readiness_fails_while_a_service_waits_to_restart() {
     assert!(get("/healthz").starts_with("HTTP/1.0 200"));
     daemon.stop();
 }
+
+#[test]
+fn readiness_fails_and_the_log_says_why_while_leftovers_are_being_stopped() {
+    for (restart, code, answer) in [
+        ("always", 0, "503"),
+        ("on-failure", 1, "503"),
+        ("never", 1, "503"),
+        ("on-failure", 0, "200"),
+        ("ignore", 1, "200"),
+    ] {
+        let site = Site::new(&format!(
+            "dashboard = {{ listen = '127.0.0.1:0', token = '{TOKEN}' }}\n\
+             host.shutdown_timeout = '1h'\n\
+             services.web = {{ command = 'sh web', restart = '{restart}', stop_timeout = '1h' }}"
+        ));
+        let (go, never) = (until_exists("go"), until_exists("never"));
+        site.write(
+            "web",
+            &format!("trap '' TERM; ({never}) & {go}; exit {code}"),
+        );
+        let daemon = site.start();
+        daemon.wait_for("host started");
+        site.write("go", "");
+        daemon.wait_for("stopping the processes that it left");
+        let response = request(&daemon.log(), "/readyz", TOKEN);
+        assert!(
+            response.starts_with(&format!("HTTP/1.0 {answer}")),
+            "{restart} {code}: {response}"
+        );
+    }
+}
