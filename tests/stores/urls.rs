@@ -15,6 +15,13 @@ fn a_parameter_that_cannot_be_honoured_is_refused_by_name() {
         ("ssl-mode=VERIFY-CA", "use verify-full"),
         ("sslmode=require&sslrootcert=ca.pem", "`sslrootcert` to be"),
         ("sslmode=prefer&sslrootcert=system", "`sslrootcert` to be"),
+        ("sslmode=prefer&sslrootcert=ca.pem", "`sslrootcert` to be"),
+        ("sslrootcert=ca.pem", "`sslrootcert` to be"),
+        ("sslmode=allow", "`sslmode` cannot be allow"),
+        ("host=a,hunter2", "`host` must be one"),
+        ("host=a%2Cb", "`host` must be one"),
+        ("port=1,2", "`port` must be one"),
+        ("service=hunter2", "`service` cannot"),
         ("sslmode=hunter2", "`sslmode` is none of"),
         ("channel_binding=require", "`channel_binding` cannot"),
         ("gssencmode=require", "`gssencmode` cannot"),
@@ -32,17 +39,39 @@ fn a_parameter_that_cannot_be_honoured_is_refused_by_name() {
 }
 
 #[test]
+fn a_list_of_hosts_is_refused() {
+    for hosts in ["a,b", "a:1,b:2", "[::1],[::2]"] {
+        let refusal = message(Store::open(&format!("postgres://me@{hosts}/db")).unwrap_err());
+        assert!(refusal.contains("`host` must be one"), "{refusal}");
+    }
+    Store::open("postgres://me:a,b@[::1]:1/db?hostaddr=%3A%3A1").unwrap();
+}
+
+#[test]
 fn a_variable_that_cannot_be_honoured_is_refused_by_name() -> Result {
     if let Ok(name) = std::env::var("URL_TEST_VARIABLE") {
-        let refusal = message(Store::open(URL).unwrap_err());
+        let refusal = message(Store::open("postgres:///db").unwrap_err());
         assert!(refusal.contains(&format!("`{name}`")), "{refusal}");
-        Store::open(&format!("{URL}?sslmode=verify-full&channel_binding=prefer"))?;
+        let overridden = Store::open(
+            "postgres://127.0.0.1:1/db?sslmode=verify-full&channel_binding=prefer&hostaddr=::1\
+            &ssl_min_protocol_version=TLSv1.2&sslnegotiation=postgres&target_session_attrs=any",
+        );
+        assert_eq!(overridden.is_ok(), name != "PGSERVICE");
         return Ok(());
     }
     for (name, value) in [
         ("PGSSLMODE", "verify_full"),
         ("PGSSLMODE", "verify-ca"),
+        ("PGSSLMODE", "allow"),
         ("PGCHANNELBINDING", "require"),
+        ("PGSSLROOTCERT", "ca.pem"),
+        ("PGSERVICE", "production"),
+        ("PGSSLMINPROTOCOLVERSION", "TLSv1.3"),
+        ("PGSSLNEGOTIATION", "direct"),
+        ("PGTARGETSESSIONATTRS", "standby"),
+        ("PGPORT", "abc"),
+        ("PGHOST", "a,b"),
+        ("PGHOSTADDR", "abc"),
     ] {
         let test = "urls::a_variable_that_cannot_be_honoured_is_refused_by_name";
         run_alone(test, &[(name, value), ("URL_TEST_VARIABLE", name)])?;

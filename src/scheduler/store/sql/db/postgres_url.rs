@@ -3,6 +3,7 @@
 //! sqlx ignores what it does not know, and checks certificates less strictly than libpq does. Here
 //! a setting that would not do what it says is refused. No problem quotes a value.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use sqlx::ConnectOptions;
@@ -16,7 +17,7 @@ const FOR_SQLX: &str = "application_name dbname host hostaddr options password p
 
 /// Settings of libpq that sqlx lacks: the parameter, its variable, and the values that ask for no
 /// more than is done anyway.
-const FIXED: [(&str, Option<&str>, &[&str]); 16] = [
+const FIXED: [(&str, Option<&str>, &[&str]); 23] = [
     (
         "channel_binding",
         Some("PGCHANNELBINDING"),
@@ -28,17 +29,40 @@ const FIXED: [(&str, Option<&str>, &[&str]); 16] = [
     ("keepalives_count", None, &[]),
     ("keepalives_idle", None, &[]),
     ("keepalives_interval", None, &[]),
+    (
+        "load_balance_hosts",
+        Some("PGLOADBALANCEHOSTS"),
+        &["disable"],
+    ),
+    (
+        "min_protocol_version",
+        Some("PGMINPROTOCOLVERSION"),
+        &["3.0"],
+    ),
     ("passfile", None, &[]),
     ("require_auth", Some("PGREQUIREAUTH"), &[]),
     ("requirepeer", Some("PGREQUIREPEER"), &[]),
     ("requiressl", Some("PGREQUIRESSL"), &["0"]),
+    ("service", Some("PGSERVICE"), &[]),
+    (
+        "ssl_max_protocol_version",
+        Some("PGSSLMAXPROTOCOLVERSION"),
+        &["TLSv1.3"],
+    ),
+    (
+        "ssl_min_protocol_version",
+        Some("PGSSLMINPROTOCOLVERSION"),
+        &["TLSv1.2", "TLSv1.1", "TLSv1"],
+    ),
+    ("sslcertmode", Some("PGSSLCERTMODE"), &["allow"]),
+    ("sslcompression", Some("PGSSLCOMPRESSION"), &["0"]),
     ("sslcrl", Some("PGSSLCRL"), &[]),
     ("sslcrldir", Some("PGSSLCRLDIR"), &[]),
-    ("sslnegotiation", None, &["postgres"]),
-    ("sslsni", None, &["1"]),
+    ("sslnegotiation", Some("PGSSLNEGOTIATION"), &["postgres"]),
+    ("sslsni", Some("PGSSLSNI"), &["1"]),
     (
         "target_session_attrs",
-        None,
+        Some("PGTARGETSESSIONATTRS"),
         &["any", "read-write", "primary"],
     ),
 ];
@@ -77,6 +101,7 @@ pub(super) fn read(url: &str) -> Result<Target, String> {
     ));
     query.check_names()?;
     query.check_fixed()?;
+    query.check_address(authority.rsplit('@').next().unwrap_or_default())?;
     let (mode, timeout) = (query.ssl_mode()?, query.timeout()?);
 
     let url = format!("{base}?{}", query.for_sqlx());
@@ -132,8 +157,38 @@ impl<'a> Query<'a> {
         Ok(())
     }
 
+    /// sqlx takes a list for one name, and ignores a variable that it cannot read.
+    fn check_address(&self, address: &str) -> Result<(), String> {
+        let after_ipv6 = address.rsplit(']').next().unwrap_or_default();
+        let has_port = after_ipv6
+            .split_once(':')
+            .is_some_and(|it| !it.1.is_empty());
+        let is_list = |hosts: &str| hosts.contains(',') || hosts.to_uppercase().contains("%2C");
+        if is_list(address) {
+            return Err("`host` must be one host".into());
+        }
+        let check = |parameter, fallback, wanted, is_good: &dyn Fn(&str) -> bool| match self
+            .get(&[parameter], fallback)
+        {
+            Some(it) if !is_good(&it.value) => Err(format!("`{}` must be one {wanted}", it.name)),
+            _ => Ok(()),
+        };
+        let (host, port) = (
+            address.is_empty().then_some("PGHOST"),
+            (!has_port).then_some("PGPORT"),
+        );
+        check("host", host, "host", &|it| !is_list(it))?;
+        check("port", port, "port number", &|it| it.parse::<u16>().is_ok())?;
+        check("hostaddr", Some("PGHOSTADDR"), "IP address", &|it| {
+            it.replace("%3A", ":")
+                .replace("%3a", ":")
+                .parse::<IpAddr>()
+                .is_ok()
+        })
+    }
+
     fn root_cert(&self) -> Option<Setting<'a>> {
-        self.get(&ROOT_CERT, Some("PGSSLROOTCERT"))
+        (self.get(&ROOT_CERT, Some("PGSSLROOTCERT"))).filter(|it| !it.value.is_empty())
     }
 
     fn trusts_system(&self) -> bool {
@@ -141,21 +196,25 @@ impl<'a> Query<'a> {
     }
 
     fn ssl_mode(&self) -> Result<PgSslMode, String> {
-        let Some(Setting { name, value }) = self.get(&SSL_MODE, Some("PGSSLMODE")) else {
-            return Ok(match self.trusts_system() {
-                true => PgSslMode::VerifyFull,
-                false => PgSslMode::Prefer,
-            });
+        let default = match self.trusts_system() {
+            true => "verify-full",
+            false => "prefer",
         };
+        let written = self.get(&SSL_MODE, Some("PGSSLMODE"));
+        let (name, value) = written.map_or(("sslmode", default.into()), |it| (it.name, it.value));
         let problem = match (value.parse(), self.root_cert()) {
-            (Err(_), _) => "is none of: disable allow prefer require verify-full".into(),
+            (Err(_), _) => "is none of: disable prefer require verify-full".into(),
             (Ok(PgSslMode::VerifyFull), _) => return Ok(PgSslMode::VerifyFull),
             // sqlx always trusts the public authorities too, so only the name tells servers apart.
             (Ok(PgSslMode::VerifyCa), _) => "cannot be verify-ca, which would accept any publicly \
                 trusted certificate; use verify-full"
                 .into(),
+            (Ok(PgSslMode::Allow), _) => {
+                "cannot be allow, which would never try TLS; use prefer".into()
+            }
+            // libpq checks the server against that file whenever it uses TLS.
             (Ok(mode), Some(root))
-                if matches!(mode, PgSslMode::Require) || self.trusts_system() =>
+                if !matches!(mode, PgSslMode::Disable) || self.trusts_system() =>
             {
                 format!("must be verify-full for `{}` to be checked", root.name)
             }
