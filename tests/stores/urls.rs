@@ -101,3 +101,43 @@ async fn a_silent_server_is_given_the_connect_timeout() -> Result {
     assert!(failure.contains("`connect_timeout`, 1s"), "{failure}");
     Ok(())
 }
+
+#[tokio::test]
+#[cfg(unix)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn the_password_file_gives_its_first_match_if_it_is_private() -> Result {
+    use std::os::unix::fs::PermissionsExt;
+
+    let Ok(file) = std::env::var("URL_TEST_FILE") else {
+        let file = tempfile::NamedTempFile::new()?;
+        let file = file.path().to_str().unwrap();
+        let test = "urls::the_password_file_gives_its_first_match_if_it_is_private";
+        return run_alone(test, &[("URL_TEST_FILE", file), ("PGPASSFILE", file)]);
+    };
+    let (server, role) = (Fixture::postgres().await, crate::fixture::unique_name());
+    server
+        .execute(&format!(
+            r"CREATE ROLE {role} LOGIN SUPERUSER PASSWORD 'a:b\c'"
+        ))
+        .await;
+    let url = format!(
+        "postgres://{role}@{}",
+        server.url.rsplit('@').next().unwrap()
+    );
+    let others =
+        "#*:*:*:*:no\n*:*:no\nelsewhere:*:*:*:no\n*:1:*:*:no\n*:*:other:*:no\n*:*:*:other:no";
+    std::fs::write(
+        &file,
+        format!("{others}\n*:*:*:{role}:a\\:b\\\\c\r\n*:*:*:*:no\n"),
+    )?;
+    Store::open(&url)?.migrate().await?;
+
+    let refusal = async |url: &str| Store::open(url).unwrap().migrate().await.unwrap_err();
+    assert_eq!(
+        refusal(&url.replace('@', ":no@")).await.sqlstate(),
+        Some("28P01")
+    );
+    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o644))?;
+    assert_eq!(refusal(&url).await.sqlstate(), Some("28P01"));
+    Ok(())
+}

@@ -57,3 +57,27 @@ fn a_closed_log_pipe_does_not_stop_the_work() {
     daemon.kill().unwrap();
     daemon.wait().unwrap();
 }
+
+#[test]
+fn a_malformed_line_of_the_password_file_is_not_logged() {
+    use std::os::unix::fs::PermissionsExt;
+
+    // No server has its socket in this folder.
+    let site = Site::empty();
+    let url = format!("postgres:///db?user=me&host={}", site.path("").display());
+    site.write(
+        "hostling.toml",
+        &format!("store.url = '{url}'\nlog.level = 'trace'"),
+    );
+    site.write("pgpass", "*:*:hunter2\nhunter2\n*:*:*:hunter2\n");
+    std::fs::set_permissions(site.path("pgpass"), PermissionsExt::from_mode(0o600)).unwrap();
+    let mut command = site.command(crate::harness::BINARY);
+    command
+        .args(["-c", "hostling.toml"])
+        .env("PGPASSFILE", "pgpass");
+    let log = crate::harness::finish(command.env("HOME", site.path(""))).failure(1);
+    assert!(
+        log.contains("cannot open") && !log.contains("hunter2"),
+        "{log}"
+    );
+}

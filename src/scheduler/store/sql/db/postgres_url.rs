@@ -4,7 +4,9 @@
 //! a setting that would not do what it says is refused. No problem quotes a value.
 
 use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{env, fs, io};
 
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
@@ -104,8 +106,16 @@ pub(super) fn read(url: &str) -> Result<Target, String> {
     query.check_address(authority.rsplit('@').next().unwrap_or_default())?;
     let (mode, timeout) = (query.ssl_mode()?, query.timeout()?);
 
-    let url = format!("{base}?{}", query.for_sqlx());
+    let user = authority.rsplit_once('@').map_or("", |(user, _)| user);
+    let has_password = user.split_once(':').is_some_and(|it| !it.1.is_empty())
+        || query.get(&["password"], Some("PGPASSWORD")).is_some();
+    // Any password keeps sqlx from reading `.pgpass`, whose malformed lines it would log in full.
+    let blank = if has_password { "" } else { "password=&" };
+    let url = format!("{base}?{blank}{}", query.for_sqlx());
     let mut options: PgConnectOptions = url.parse().map_err(|error| format!("{error}"))?;
+    if !has_password && let Some(password) = stored_password(&options) {
+        options = options.password(&password);
+    }
     if query.trusts_system() && variable("PGSSLROOTCERT").is_some() {
         // sqlx has taken the variable for a file's name.
         options = options.ssl_root_cert_from_pem(Vec::new());
@@ -245,7 +255,60 @@ fn is_for_sqlx(name: &str) -> bool {
 }
 
 fn variable(name: &str) -> Option<Setting<'_>> {
-    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    let value = env::var_os(name).filter(|value| !value.is_empty())?;
     let value = value.to_string_lossy().into();
     Some(Setting { name, value })
+}
+
+/// The first match in `PGPASSFILE`, or else in the user's own password file.
+fn stored_password(options: &PgConnectOptions) -> Option<String> {
+    let own = match cfg!(windows) {
+        true => env::var_os("APPDATA").map(|it| Path::new(&it).join("postgresql/pgpass.conf")),
+        false => env::home_dir().map(|home| home.join(".pgpass")),
+    };
+    let named = env::var_os("PGPASSFILE").map(PathBuf::from);
+    (named.into_iter().chain(own)).find_map(|path| password_in(&path, options))
+}
+
+fn password_in(path: &Path, options: &PgConnectOptions) -> Option<String> {
+    let text = read_private(path).inspect_err(|error| {
+        if error.kind() != io::ErrorKind::NotFound {
+            tracing::warn!(path = %path.display(), %error, "ignoring a password file");
+        }
+    });
+    let socket = options.get_socket().and_then(|it| it.to_str());
+    let host = socket
+        .unwrap_or(options.get_host())
+        .trim_matches(['[', ']']);
+    let (port, user) = (options.get_port().to_string(), options.get_username());
+    let wanted = [host, &port, options.get_database().unwrap_or(user), user];
+    let matches = |(field, wanted): (&String, &str)| {
+        field == "*" || field == wanted || field == "localhost" && wanted.starts_with('/')
+    };
+    let text = text.ok()?;
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
+    let mut entries = lines.map(fields).filter(|fields| fields.len() == 5);
+    entries.find(|it| it.iter().zip(wanted).all(matches))?.pop()
+}
+
+fn read_private(path: &Path) -> io::Result<String> {
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::mode(&fs::metadata(path)?) & 0o77 != 0 {
+        return Err(io::Error::other("its mode must be 0600 or stricter"));
+    }
+    Ok(String::from_utf8_lossy(&fs::read(path)?).into())
+}
+
+/// Splits `HOST:PORT:DATABASE:USER:PASSWORD`, where a backslash escapes the next character.
+fn fields(line: &str) -> Vec<String> {
+    let (mut fields, mut field, mut chars) = (Vec::new(), String::new(), line.chars());
+    while let Some(next) = chars.next() {
+        match next {
+            ':' if fields.len() < 4 => fields.push(std::mem::take(&mut field)),
+            '\\' => field.push(chars.next().unwrap_or(next)),
+            _ => field.push(next),
+        }
+    }
+    fields.push(field);
+    fields
 }
