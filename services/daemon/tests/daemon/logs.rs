@@ -81,3 +81,14 @@ fn a_malformed_line_of_the_password_file_is_not_logged() {
         "{log}"
     );
 }
+
+#[test]
+fn the_log_says_when_a_store_is_new() {
+    let site = Site::new("store.url = 'sqlite:jobs.db'\njobs.a.log = 'a'");
+    let is_created = || {
+        site.start()
+            .stop()
+            .contains("created a new, empty job store")
+    };
+    assert_eq!([is_created(), is_created()], [true, false]);
+}

@@ -76,6 +76,16 @@ async fn migrate(link: &mut dyn Link) -> Result<i64> {
         .column("value", |entry| entry.1)
         .ending("ON CONFLICT (name) DO UPDATE SET value = excluded.value");
     link.send(entries).await?;
+    // A change of role can move the search path, and so start a second, empty store.
+    let schema: Option<String> = match dialect.has_one_writer {
+        true => None,
+        false => link.one(sql("SELECT current_schema()::text")).await?,
+    };
+    match (meta.version, MIGRATIONS.len()) {
+        (0, _) => tracing::info!(schema, "created a new, empty job store"),
+        (from, to) if from < to => tracing::info!(schema, from, to, "upgraded the job store"),
+        _ => {}
+    }
     Ok(meta.id)
 }
 
