@@ -52,6 +52,37 @@ async fn sequences_that_are_behind_after_a_reconnection_give_no_id_twice() -> Re
     tokio::time::timeout(PATIENCE, rewind_sequences(&fixture, &client, reconnect)).await?
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_role_that_cannot_move_the_sequences_on_is_told_what_it_needs() -> Result {
+    let (fixture, role) = (Fixture::postgres().await, unique_name());
+    let schema = fixture.url.rsplit('=').next().unwrap();
+    fixture
+        .client()
+        .add_job(JobSpec::for_handler("a", "a"))
+        .await?;
+    let script = format!(
+        "CREATE ROLE {role}; GRANT USAGE ON SCHEMA {schema} TO {role};
+        GRANT ALL ON ALL TABLES IN SCHEMA {schema} TO {role};
+        GRANT USAGE, SELECT ON ALL SEQUENCES IN SCHEMA {schema} TO {role};
+        SELECT setval('hostling_other_ids', 1, false)"
+    );
+    fixture.execute(&script).await;
+    let client = Fixture::at(format!("{}&options[role]={role}", fixture.url)).client();
+    let error = client.overview().await.unwrap_err();
+    assert_eq!(error.sqlstate(), Some("42501"));
+    let error = crate::support::message(error);
+    assert!(
+        error.contains("are behind") && error.contains("UPDATE"),
+        "{error}"
+    );
+
+    let grant = format!("GRANT UPDATE ON ALL SEQUENCES IN SCHEMA {schema} TO {role}");
+    fixture.execute(&grant).await;
+    assert_eq!(client.overview().await?.jobs, 1);
+    Ok(())
+}
+
 /// Leaves the sequences as logical replication does, between `before` and `after`.
 async fn rewind_sequences(
     fixture: &Fixture,

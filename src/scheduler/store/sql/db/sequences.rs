@@ -2,9 +2,9 @@
 //!
 //! Logical replication copies rows and not sequences, so a new row would take an old one's id.
 
-use super::link::{Counter, Link};
+use super::link::{Counter, Link, failure};
 use super::statement::sql;
-use crate::scheduler::model::Result;
+use crate::scheduler::model::{Refusal, Result, SchedulerError};
 
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
@@ -49,12 +49,26 @@ pub(super) async fn catch_up(link: &mut dyn Link) -> Result {
     if is_behind(link).await? {
         for counter in Counter::ALL {
             let (name, id) = (counter.name(), safe_id(counter));
-            link.script(&format!("SELECT setval('{name}', {id})"))
-                .await?;
+            let moved = link.script(&format!("SELECT setval('{name}', {id})")).await;
+            moved.map_err(explain_denial)?;
         }
         tracing::warn!("the job store's sequences were behind its tables, and have been moved on");
     }
     Ok(())
+}
+
+fn explain_denial(error: SchedulerError) -> SchedulerError {
+    if error.sqlstate() != Some(INSUFFICIENT_PRIVILEGE) {
+        return error;
+    }
+    let names = Counter::ALL.map(Counter::name).join(", ");
+    failure(Refusal {
+        message: format!(
+            "its sequences are behind its tables, and moving them on needs the UPDATE privilege; \
+            run `GRANT UPDATE ON SEQUENCE {names} TO` this role, or connect once as their owner"
+        ),
+        sqlstate: Some(INSUFFICIENT_PRIVILEGE.into()),
+    })
 }
 
 async fn is_behind(link: &mut dyn Link) -> Result<bool> {
