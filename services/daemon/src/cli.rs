@@ -39,6 +39,8 @@ pub enum Command {
     Next(Next),
     #[command(flatten)]
     Manage(Manage),
+    /// Create the store's tables, or upgrade them to this version
+    Migrate,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }

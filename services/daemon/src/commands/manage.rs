@@ -10,6 +10,7 @@ use hostling::scheduler::{
     JobData, JobInfo, Outcome, Query, RunRecord, RunRequest, Scheduler, SchedulerError, Store,
 };
 use serde_json::json;
+use tokio::runtime::{Builder, Runtime};
 
 use super::print;
 use crate::cli::{Manage, Switch};
@@ -17,7 +18,7 @@ use crate::cli::{Manage, Switch};
 const IN_USE: &str =
     "is still in use; take it out of each daemon's configuration, and reload them first";
 
-pub fn manage(command: Manage, config: &Config, out: &mut impl Write) -> Result {
+pub fn database(config: &Config) -> Result<Store> {
     // Only `[store]` is read, so that a mistake elsewhere does not keep anyone from pausing a job.
     let store = Store::from_config(config)?;
     if !store.is_durable() {
@@ -25,10 +26,16 @@ pub fn manage(command: Manage, config: &Config, out: &mut impl Write) -> Result 
                        reach; set `url = \"sqlite:hostling.db\"` under [store]";
         return Err(config.error("store", problem).into());
     }
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let result = runtime.block_on(async {
+    Ok(store)
+}
+
+pub fn runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
+}
+
+pub fn manage(command: Manage, config: &Config, out: &mut impl Write) -> Result {
+    let store = database(config)?;
+    let result = runtime()?.block_on(async {
         let scheduler = Scheduler::client(store.must_exist())?;
         execute(command, &scheduler, out).await
     });

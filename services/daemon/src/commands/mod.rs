@@ -3,6 +3,7 @@
 mod check;
 mod init;
 mod manage;
+mod migrate;
 mod next;
 mod print;
 mod run;
@@ -32,6 +33,7 @@ pub fn dispatch(cli: Cli) -> Result<ExitCode> {
         Command::Init => init::init(&cli.config, out),
         Command::Next(arguments) => next::next(arguments, out),
         Command::Manage(command) => manage::manage(command, &load(&cli.config)?, out),
+        Command::Migrate => migrate::migrate(&load(&cli.config)?, out),
         Command::Completions { shell } => {
             // `generate` panics if it cannot write, as into a closed pipe.
             let mut script = Vec::new();

@@ -7,6 +7,7 @@ mod dashboard;
 mod harness;
 mod inherited;
 mod logs;
+mod migrate;
 mod next;
 mod pid_one;
 mod policies;
