@@ -12,6 +12,7 @@ on_both_databases!(
     a_tool_does_not_create_a_missing_store,
     nodes_that_start_together_create_the_store_once,
     a_client_cannot_declare_a_job,
+    a_client_cannot_replace_a_declared_job,
     a_declared_delay_keeps_its_time_at_the_next_start,
 );
 
@@ -54,6 +55,20 @@ async fn nodes_that_start_together_create_the_store_once(fixture: &Fixture) -> R
     let overview = nodes[0].scheduler.overview().await?;
     assert_eq!((overview.jobs, overview.nodes.len()), (2, 4));
     Ok(())
+}
+
+async fn a_client_cannot_replace_a_declared_job(fixture: &Fixture) -> Result {
+    let (node, client) = (fixture.node([idle("a")]).await?, fixture.client());
+    let job = hostling::scheduler::JobSpec::for_handler;
+    let while_live = client.replace_job(job("a", "other")).await;
+    node.host.stop().await?;
+    for refused in [while_live, client.replace_job(job("a", "other")).await] {
+        assert!(message(refused.unwrap_err()).contains("a program declares it"));
+    }
+    assert_eq!(client.job("a").await?.unwrap().handler, None);
+
+    client.add_job(job("b", "one")).await?;
+    Ok(client.replace_job(job("b", "other")).await?)
 }
 
 async fn a_client_cannot_declare_a_job(fixture: &Fixture) -> Result {

@@ -30,13 +30,20 @@ impl Scheduler {
     ///
     /// It keeps its triggers, pause, history and saved data. Triggers that `job` has are added, or
     /// [replaced](Self::replace_trigger); one whose schedule is unchanged keeps its next time.
+    ///
+    /// A [client](Self::client) cannot replace a job that a program declares with its own code.
     pub async fn replace_job(&self, job: JobSpec) -> Result<(), SchedulerError> {
         self.check(&job)?;
         let (key, memory) = (job.key(), &self.engine.memory);
         let Some(durable) = self.engine.durable() else {
             return memory.put_job(job.job, Put::Replace).await;
         };
+        let is_declared = |job: Option<JobInfo>| job.is_some_and(|it| it.handler.is_none());
         let problem = match (job.durable, memory.has_job(key)) {
+            // Even if that program is down, since its next start would not undo this.
+            (true, false) if self.engine.is_client && is_declared(durable.job(key).await?) => {
+                "a program declares it with its own code; change it there, or remove it first"
+            }
             (true, false) => return durable.put_job(job.job, Put::Replace).await,
             (true, true) => "it is not durable; remove it and add it anew",
             (false, false) if durable.job(key).await?.is_some() => {
