@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::percentile;
 
@@ -55,7 +55,8 @@ pub async fn probe(enqueue: impl Future) -> (f64, f64) {
     let before = calls();
     let called = async {
         while calls() == before {
-            CALLED.notified().await;
+            let called = timeout(Duration::from_secs(60), CALLED.notified());
+            called.await.expect("the job is called");
         }
     };
     tokio::join!(millis(called), millis(enqueue))

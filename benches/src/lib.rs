@@ -24,6 +24,7 @@
 
 mod bench;
 pub mod database;
+pub mod external;
 pub mod jobs;
 mod measure;
 pub mod proxy;

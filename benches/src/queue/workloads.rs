@@ -67,10 +67,7 @@ async fn warm_up(queue: &impl Queue) {
 }
 
 async fn probe_medians(queue: &impl Queue, route: &Route) -> [f64; 2] {
-    let distance = route
-        .proxy
-        .as_ref()
-        .map_or(Duration::ZERO, |_| round_trip());
+    let distance = round_trip() * u32::from(route.url != route.direct);
     let (mut starts, mut enqueues) = (Vec::new(), Vec::new());
     for number in 0..PROBES {
         // Long enough to be idle again, and uneven so as not to fall in step with a poll.

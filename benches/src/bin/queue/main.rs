@@ -3,15 +3,23 @@
 //! Each sample gets a fresh server from `scripts/postgres`. A far one is behind a proxy that adds a
 //! round trip of 2 ms, or of `BENCH_RTT_MS`. `BENCH_PINNED_RUNS` sets how many runs pass through
 //! under the old snapshot.
+//!
+//! For graphile-worker, run `npm install` in `benches/peers/queue` first. It asks for Node.js 22.
 
+mod apalis_peer;
+mod contest;
 mod no_peer;
 mod ours;
+mod pool;
+mod programs;
+mod river;
 
-use hostling::sqlx::{self, Connection, PgConnection};
+use contest::{Busy, Idle, Pinned, Place, Steady, compare};
+use hostling::sqlx::{Connection, PgConnection};
 use hostling::throttle::{Limits, Rate};
 use hostling_benches::database::on_sqlite;
 use hostling_benches::jobs::millis;
-use hostling_benches::queue::{Queue, Route, TAKE_SNAPSHOT, busy, far, idle, near, pinned, steady};
+use hostling_benches::queue::{Route, far, steady};
 use hostling_benches::{Bench, Row, percentile};
 use ours::Ours;
 
@@ -30,30 +38,19 @@ fn main() {
 }
 
 fn against_peers(bench: &Bench) {
-    bench
-        .row(rate("far-steady"))
-        .ours(|| far(steady::<Ours>))
-        .run();
-    bench
-        .row(rate("near-steady"))
-        .ours(|| near(steady::<Ours>))
-        .run();
-    bench
-        .rows([time("far-start"), time("far-enqueue")])
-        .ours(|| far(idle::<Ours>))
-        .run();
-    bench
-        .row(Row::higher("far-busy", ""))
-        .ours(|| far(busy::<Ours>))
-        .run();
-    bench
-        .rows([
-            rate("pinned-drain"),
-            time("pinned-start"),
-            time("unpinned-start"),
-        ])
-        .ours(|| near(under_snapshot::<Ours>))
-        .run();
+    compare::<_, Steady>(bench.row(rate("far-steady")), Place::Far);
+    compare::<_, Steady>(bench.row(rate("near-steady")), Place::Near);
+    compare::<_, Idle>(
+        bench.rows([time("far-start"), time("far-enqueue")]),
+        Place::Far,
+    );
+    compare::<_, Busy>(bench.row(Row::higher("far-busy", "")), Place::Far);
+    let rows = [
+        rate("pinned-drain"),
+        time("pinned-start"),
+        time("unpinned-start"),
+    ];
+    compare::<_, Pinned>(bench.rows(rows), Place::Near);
 }
 
 /// Where one of these has a peer, it is hostling in easier circumstances.
@@ -112,18 +109,6 @@ fn without_peers(bench: &Bench) {
         .row(time("round-trip"))
         .ours(|| far(measured_round_trip))
         .run();
-}
-
-async fn under_snapshot<Q: Queue>(route: &Route) -> [f64; 3] {
-    let pin = async {
-        let mut connection = PgConnection::connect(&route.direct).await.unwrap();
-        sqlx::raw_sql(TAKE_SNAPSHOT)
-            .execute(&mut connection)
-            .await
-            .unwrap();
-        connection
-    };
-    pinned::<Q>(route, pin).await
 }
 
 /// A check of the proxy: the median milliseconds of an exchange in which the server does nothing.

@@ -1,24 +1,18 @@
 //! graphile-worker, which runs under Node.js.
 
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use hostling_benches::installed;
-
-const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers/store");
+use hostling_benches::external::{figures, folder, has_node_modules};
 
 pub fn is_ready() -> bool {
-    installed("node") && Path::new(FOLDER).join("node_modules").is_dir()
+    has_node_modules("store")
 }
 
 pub fn run<const N: usize>(url: &str, workload: &str) -> [f64; N] {
-    let output = Command::new("node")
-        .args(["graphile.js", workload])
-        .env("DATABASE_URL", url)
-        .current_dir(FOLDER)
-        .stderr(Stdio::inherit())
-        .output()
-        .expect("node starts");
-    let figures: Vec<f64> = serde_json::from_slice(&output.stdout).expect("a list of figures");
-    figures.try_into().expect("one figure a row")
+    figures(
+        Command::new("node")
+            .args(["graphile.js", workload])
+            .env("DATABASE_URL", url)
+            .current_dir(folder("store")),
+    )
 }
