@@ -7,6 +7,7 @@
 //! 3. Each attempt that a store starts is settled once, and its place is released after that.
 
 pub(crate) mod attempt;
+mod batch;
 mod call;
 pub(crate) mod context;
 pub(crate) mod event;
@@ -17,4 +18,5 @@ pub(crate) mod report;
 pub(crate) mod shared;
 pub(crate) mod source;
 mod throttles;
+mod work;
 mod worker;

@@ -12,13 +12,15 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::attempt::{Attempt, Phase};
+use super::batch::Batch;
 use super::registrations::Registrations;
 use super::report::Reporter;
 use super::source::{RunSource, Start};
+use super::work::{Ended, Work};
 use crate::clock::wall::Clock;
 use crate::host::lifetime::Lifetime;
-use crate::scheduler::model::{AttemptResult, RunId};
-use crate::scheduler::rules::admit::{Admission, Admitted, Place};
+use crate::scheduler::model::RunId;
+use crate::scheduler::rules::admit::{Admission, Place};
 use crate::scheduler::rules::limits::ProcessLimit;
 use crate::throttle::error::ThrottleError;
 use crate::throttle::permit::Permit;
@@ -47,23 +49,14 @@ pub(crate) struct State {
     pub(super) starting: VecDeque<Work>,
     /// Has ended, and waits to be settled with others.
     pub(super) ended: Vec<Ended>,
+    /// What workers have taken of those two.
+    pub(super) batches: Vec<Arc<Batch>>,
     /// Workers that tokio is about to run, and that hold no run.
     pub(super) spare_workers: usize,
     /// The runs that wait for other runs.
     pub(super) lenders: HashMap<RunId, Lender>,
     /// Lenders whose waits are over, and who go before any new run.
     pub(super) returning: VecDeque<(RunId, oneshot::Sender<()>)>,
-}
-
-pub(super) enum Work {
-    Admitted(Admitted),
-    Unlimited(Start, Place),
-}
-
-pub(super) struct Ended {
-    pub(super) attempt: Arc<Attempt>,
-    pub(super) place: Place,
-    pub(super) result: AttemptResult,
 }
 
 pub(super) struct Lender {

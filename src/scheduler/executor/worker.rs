@@ -12,11 +12,13 @@ use parking_lot::MutexGuard;
 use tokio::time::Instant;
 
 use super::attempt::Phase;
+use super::batch::Batch;
 use super::call::{Call, exit_of};
 use super::lending::Current;
-use super::shared::{Ended, Executor, State, Work};
+use super::shared::{Executor, State};
 use super::source::Start;
 use super::throttles::{self, Answer, Pass};
+use super::work::{Ended, Work};
 use crate::clock::alarm;
 use crate::host::error::drop_contained;
 use crate::scheduler::model::{AttemptResult, StopReason};
@@ -24,8 +26,12 @@ use crate::scheduler::rules::admit::Place;
 
 /// So many can start on each of tokio's rounds, however busy the runtime is with other tasks.
 const SPARE_WORKERS_A_THREAD: usize = 8;
+/// How often a new worker gives way to a busy runtime.
+const MAX_YIELDS: usize = 16;
 /// Endings are settled together, to keep workers off the stores' locks.
 const SETTLE_BATCH: usize = 64;
+/// A worker whose last run did not wait takes up to this many ticks at once.
+const TICK_BATCH: usize = 128;
 /// A worker lets other tasks have its thread after this many runs, or this long.
 const TURN_RUNS: u32 = 256;
 const TURN: Duration = Duration::from_micros(500);
@@ -49,59 +55,118 @@ impl Executor {
 
 enum Step {
     Run(Work),
-    Settle { wants_more: bool },
+    Settle {
+        endings: Vec<Ended>,
+        wants_more: bool,
+    },
+    Yield,
     Stop,
 }
 
+struct Worker {
+    executor: Arc<Executor>,
+    /// Its last run, until it has left that where it will be settled.
+    ended: Option<Ended>,
+    batch: Option<Arc<Batch>>,
+    turn: Turn,
+    is_spare: bool,
+}
+
 async fn work(executor: Arc<Executor>) {
-    let (mut ended, mut batch) = (None, Vec::new());
-    let mut turn = Turn::begin();
-    let mut was_spare = true;
-    loop {
-        if turn.is_over() {
-            {
-                let mut state = executor.state.lock();
-                state.ended.extend(ended.take());
-                state.spare_workers += 1;
-            }
-            tokio::task::yield_now().await;
-            (turn, was_spare) = (Turn::begin(), true);
+    // Runs that have been woken go first. Or a herd would all be under way at once, and none of it
+    // in the cache.
+    for _ in 0..MAX_YIELDS {
+        if executor.runtime().metrics().global_queue_depth() == 0 {
+            break;
         }
-        match next_step(&executor, ended.take(), was_spare, &mut batch) {
-            Step::Run(work) => ended = run(&executor, work, &mut turn).await,
-            Step::Settle { wants_more } => {
-                settle(&executor, &mut batch, wants_more);
-                turn.now = Instant::now();
+        tokio::task::yield_now().await;
+    }
+    let mut me = Worker {
+        executor,
+        ended: None,
+        batch: None,
+        turn: Turn::begin(),
+        is_spare: true,
+    };
+    loop {
+        let work = match me.next_step() {
+            Step::Run(work) => work,
+            Step::Settle {
+                endings,
+                wants_more,
+            } => {
+                settle(&me.executor, endings, wants_more);
+                me.turn.now = Instant::now();
+                continue;
+            }
+            Step::Yield => {
+                tokio::task::yield_now().await;
+                me.turn = Turn::begin();
+                continue;
             }
             Step::Stop => return,
-        }
-        was_spare = false;
+        };
+        me.ended = run(&me.executor, work, &mut me.turn).await;
     }
 }
 
-fn next_step(
-    executor: &Arc<Executor>,
-    ended: Option<Ended>,
-    was_spare: bool,
-    batch: &mut Vec<Ended>,
-) -> Step {
-    let mut state = executor.state.lock();
-    state.spare_workers -= usize::from(was_spare);
-    state.ended.extend(ended);
-    let backlog = state.starting.len();
-    // Before the last run too, which may take long and leave no worker to do it.
-    if state.ended.len() >= SETTLE_BATCH || (!state.ended.is_empty() && (was_spare || backlog < 2))
-    {
-        std::mem::swap(&mut state.ended, batch);
-        let wants_more = backlog < 2 * SETTLE_BATCH;
-        return Step::Settle { wants_more };
+impl Worker {
+    fn next_step(&mut self) -> Step {
+        let own = self.batch.as_ref().filter(|_| !self.turn.is_over());
+        if let Some(work) = own.and_then(|batch| batch.next(&mut self.ended)) {
+            return Step::Run(work);
+        }
+        let mut state = self.executor.state.lock();
+        if let Some(own) = self.batch.take() {
+            state.take_back(|batch| Arc::ptr_eq(batch, &own));
+        }
+        state.ended.extend(self.ended.take());
+        let was_spare = std::mem::replace(&mut self.is_spare, self.turn.is_over());
+        state.spare_workers =
+            state.spare_workers + usize::from(self.is_spare) - usize::from(was_spare);
+        if self.is_spare {
+            return Step::Yield;
+        }
+        let has_nothing = state.starting.is_empty() && state.ended.is_empty();
+        if has_nothing || was_spare {
+            state.take_back(|batch| has_nothing || batch.is_stalled());
+        }
+        let backlog = state.starting.len();
+        // Before the last run too, which may take long and leave no worker to do it.
+        if state.ended.len() >= SETTLE_BATCH
+            || (!state.ended.is_empty() && (was_spare || backlog < 2))
+        {
+            return Step::Settle {
+                endings: std::mem::take(&mut state.ended),
+                wants_more: backlog < TICK_BATCH,
+            };
+        }
+        let Some(work) = state.starting.pop_front() else {
+            return Step::Stop;
+        };
+        let is_tick = |work: &&Work| matches!(work, Work::Unlimited(..));
+        let most = if self.turn.runs > 0 {
+            TICK_BATCH - 1
+        } else {
+            0
+        };
+        let ticks = state.starting.iter().take(most).take_while(is_tick).count();
+        if ticks > 0 {
+            let batch = Arc::new(Batch::new(state.starting.drain(..ticks).collect()));
+            state.batches.push(self.batch.insert(batch).clone());
+        }
+        let uncovered = (backlog - 1 + state.batches.len()).saturating_sub(state.spare_workers);
+        self.executor.add_workers(state, uncovered);
+        Step::Run(work)
     }
-    let Some(work) = state.starting.pop_front() else {
-        return Step::Stop;
-    };
-    let uncovered = (backlog - 1).saturating_sub(state.spare_workers);
-    executor.add_workers(state, uncovered);
-    Step::Run(work)
+}
+
+impl State {
+    fn take_back(&mut self, is_wanted: impl Fn(&Arc<Batch>) -> bool) {
+        for batch in self.batches.extract_if(.., |batch| is_wanted(batch)) {
+            batch.empty_into(&mut self.starting, &mut self.ended);
+        }
+    }
 }
 
 /// `None` if there is nothing to settle.
@@ -176,7 +241,7 @@ async fn stop_if_lost(pass: &Pass, start: &Start) -> std::convert::Infallible {
 }
 
 /// Tells the stores, and then gives back the places.
-fn settle(executor: &Arc<Executor>, batch: &mut Vec<Ended>, wants_more: bool) {
+fn settle(executor: &Arc<Executor>, mut batch: Vec<Ended>, wants_more: bool) {
     let is_in_memory = |ended: &Ended| ended.attempt.run.id.is_in_memory();
     for group in batch.chunk_by_mut(|a, b| is_in_memory(a) == is_in_memory(b)) {
         if let Some(source) = executor.source(is_in_memory(&group[0])) {
@@ -188,7 +253,7 @@ fn settle(executor: &Arc<Executor>, batch: &mut Vec<Ended>, wants_more: bool) {
         }
     }
     executor.change(|state| {
-        for Ended { attempt, place, .. } in &*batch {
+        for Ended { attempt, place, .. } in &batch {
             let lender = state.lenders.get(&attempt.run.id);
             if lender.is_some_and(|lender| Arc::ptr_eq(&lender.attempt, attempt)) {
                 state.end_loan(attempt.run.id);
@@ -196,7 +261,9 @@ fn settle(executor: &Arc<Executor>, batch: &mut Vec<Ended>, wants_more: bool) {
             state.admission.release(*place);
         }
     });
-    (batch.drain(..)).for_each(|ended| ended.attempt.reach(Phase::Released));
+    batch
+        .into_iter()
+        .for_each(|ended| ended.attempt.reach(Phase::Released));
     executor.released.notify_waiters();
 }
 

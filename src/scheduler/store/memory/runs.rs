@@ -30,15 +30,15 @@ use crate::scheduler::store::backend::{Receipt, Verdict};
 const MAX_UNFINISHED: usize = 10_000_000;
 
 impl Entry {
-    fn new(run: Run, job: JobId, data: JobData) -> Self {
-        Self {
+    fn new(run: Run, job: JobId, data: JobData) -> Box<Self> {
+        Box::new(Self {
             run,
             job,
             data,
             position: Position::Held,
             outcome: None,
             attempts: VecDeque::new(),
-        }
+        })
     }
 
     pub(super) fn receipt(&mut self) -> Receipt {
@@ -104,7 +104,7 @@ impl MemoryState {
         self.unfinished.insert(entry.run.id, entry);
     }
 
-    fn add(&mut self, entry: Entry, effect: Effect, now: Now) {
+    fn add(&mut self, entry: Box<Entry>, effect: Effect, now: Now) {
         self.jobs.by_id[entry.job].unfinished += 1;
         self.put(entry, effect, now);
     }
@@ -215,14 +215,13 @@ impl MemoryState {
     }
 
     /// Has a finished run count as unfinished again.
-    fn revive(&mut self, id: RunId) -> Option<Entry> {
+    fn revive(&mut self, id: RunId) -> Option<Box<Entry>> {
         let finished = self.finished.remove(id)?;
         self.jobs.by_id[finished.job].unfinished += 1;
         let data = JobData::decode(finished.data.as_deref()).expect("it was encoded here");
-        Some(Entry {
-            attempts: finished.attempts,
-            ..Entry::new(finished.run, finished.job, data)
-        })
+        let mut entry = Entry::new(finished.run, finished.job, data);
+        entry.attempts = finished.attempts;
+        Some(entry)
     }
 
     /// Makes a run ready if it waits, or looks again at one that is ready.
@@ -234,7 +233,7 @@ impl MemoryState {
     }
 
     /// Takes an unfinished run out of wherever it is listed.
-    fn take(&mut self, id: RunId) -> Option<Entry> {
+    fn take(&mut self, id: RunId) -> Option<Box<Entry>> {
         let mut entry = self.unfinished.remove(&id)?;
         let job = self.jobs.by_id.get_mut(entry.job);
         match std::mem::replace(&mut entry.position, Position::Held) {
@@ -263,7 +262,7 @@ impl MemoryState {
         Some(entry)
     }
 
-    fn put(&mut self, mut entry: Entry, effect: Effect, now: Now) {
+    fn put(&mut self, mut entry: Box<Entry>, effect: Effect, now: Now) {
         let id = entry.run.id;
         entry.position = match effect {
             Effect::End(outcome) => return self.end(entry, Some(outcome), now),
@@ -305,7 +304,7 @@ impl MemoryState {
     }
 
     /// Ends a run that would have waited, were the host not stopping.
-    fn discard(&mut self, mut entry: Entry, now: Now) {
+    fn discard(&mut self, mut entry: Box<Entry>, now: Now) {
         if let Some(job) = self.jobs.by_id.get(entry.job) {
             *(self.discarded.entry(job.definition.key.clone())).or_default() += 1;
         }
@@ -314,7 +313,7 @@ impl MemoryState {
     }
 
     /// The one way out for every run, so none can leave its trigger blocked.
-    fn end(&mut self, entry: Entry, outcome: Option<Outcome>, now: Now) {
+    fn end(&mut self, entry: Box<Entry>, outcome: Option<Outcome>, now: Now) {
         let job = self.jobs.by_id.get_mut(entry.job);
         let is_kept = finish::is_kept(&entry.run, job.is_some());
         job.into_iter().for_each(|job| job.unfinished -= 1);

@@ -24,7 +24,7 @@ use crate::scheduler::store::backend::Receipt;
 #[derive(Default)]
 pub(super) struct MemoryState {
     pub(super) jobs: Jobs,
-    pub(super) unfinished: BTreeMap<RunId, Entry>,
+    pub(super) unfinished: BTreeMap<RunId, Box<Entry>>,
     pub(super) finished: FinishedRuns,
     pub(super) archive: Archive,
     /// Every unfinished run that is not running.

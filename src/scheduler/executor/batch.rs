@@ -1,0 +1,51 @@
+//! Ticks that one worker has taken together, and their endings.
+//!
+//! Cores that take turns at one queue spend a quarter of a herd's time passing it back and forth.
+//! The batch stays within other workers' reach, since any run may wait or block its thread.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+
+use super::work::{Ended, Work};
+
+pub(super) struct Batch(Mutex<Runs>);
+
+struct Runs {
+    starting: VecDeque<Work>,
+    ended: Vec<Ended>,
+    has_moved: bool,
+}
+
+impl Batch {
+    pub(super) fn new(starting: VecDeque<Work>) -> Self {
+        Self(Mutex::new(Runs {
+            ended: Vec::with_capacity(starting.len()),
+            starting,
+            has_moved: true,
+        }))
+    }
+
+    /// The next run. If there is one, `ended` is left here meanwhile.
+    pub(super) fn next(&self, ended: &mut Option<Ended>) -> Option<Work> {
+        let mut runs = self.0.lock();
+        let work = runs.starting.pop_front()?;
+        runs.ended.extend(ended.take());
+        runs.has_moved = true;
+        Some(work)
+    }
+
+    /// Whether its worker has taken no run since the last call.
+    pub(super) fn is_stalled(&self) -> bool {
+        !std::mem::take(&mut self.0.lock().has_moved)
+    }
+
+    pub(super) fn empty_into(&self, starting: &mut VecDeque<Work>, ended: &mut Vec<Ended>) {
+        let runs = &mut *self.0.lock();
+        (runs.starting.drain(..).rev()).for_each(|work| starting.push_front(work));
+        match ended.is_empty() {
+            true => std::mem::swap(ended, &mut runs.ended),
+            false => ended.append(&mut runs.ended),
+        }
+    }
+}

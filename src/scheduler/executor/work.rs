@@ -1,0 +1,19 @@
+//! A run on its way to a worker, and on its way back.
+
+use std::sync::Arc;
+
+use super::attempt::Attempt;
+use super::source::Start;
+use crate::scheduler::model::AttemptResult;
+use crate::scheduler::rules::admit::{Admitted, Place};
+
+pub(super) enum Work {
+    Admitted(Admitted),
+    Unlimited(Start, Place),
+}
+
+pub(super) struct Ended {
+    pub(super) attempt: Arc<Attempt>,
+    pub(super) place: Place,
+    pub(super) result: AttemptResult,
+}
