@@ -1,8 +1,10 @@
 //! Waiting at one of the store's gates.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::clock::alarm;
@@ -17,12 +19,43 @@ pub(super) struct Gate {
     engine: Weak<Engine>,
     name: String,
     rule: Rule,
+    line: Mutex<Line>,
+}
+
+/// This node's callers. One asks for all, and the others find their holds here.
+#[derive(Default)]
+struct Line {
+    callers: usize,
+    holds: VecDeque<Hold>,
+}
+
+/// A caller is in line until this is dropped.
+pub(super) struct InLine<'a>(&'a Gate);
+
+impl Drop for InLine<'_> {
+    fn drop(&mut self) {
+        let line = &mut *self.0.line.lock();
+        line.callers -= 1;
+        line.holds.truncate(line.callers);
+    }
 }
 
 impl Gate {
     pub(super) fn new(engine: &Arc<Engine>, name: String, rule: Rule) -> Self {
         let engine = Arc::downgrade(engine);
-        Self { engine, name, rule }
+        let line = Mutex::default();
+        Self {
+            engine,
+            name,
+            rule,
+            line,
+        }
+    }
+
+    /// Has whoever asks next ask for this caller too.
+    pub(super) fn join_line(&self) -> InLine<'_> {
+        self.line.lock().callers += 1;
+        InLine(self)
     }
 
     /// Waits for a place, also while the database is away. `None` once the host has stopped.
@@ -30,8 +63,18 @@ impl Gate {
         let mut tries = 0_u32;
         loop {
             tries = tries.saturating_add(1);
-            let wait = match self.try_pass(tries).await? {
-                Passage::Through(hold) => return Some(hold),
+            let callers = {
+                let mut line = self.line.lock();
+                if let Some(hold) = line.holds.pop_front() {
+                    return Some(hold);
+                }
+                line.callers.max(1)
+            };
+            let wait = match self.ask(callers, tries).await? {
+                Passage::Through(holds) => {
+                    self.line.lock().holds.extend(holds);
+                    continue;
+                }
                 Passage::Wait(wait) => wait,
             };
             alarm::sleep_until(Instant::now() + wait).await;
@@ -40,13 +83,22 @@ impl Gate {
 
     /// Asks once, as the try with that number.
     pub(super) async fn try_pass(&self, tries: u32) -> Option<Passage> {
+        Some(match self.ask(1, tries).await? {
+            Passage::Through(mut holds) => Passage::Through(holds.pop()?),
+            Passage::Wait(wait) => Passage::Wait(wait),
+        })
+    }
+
+    async fn ask(&self, callers: usize, tries: u32) -> Option<Passage<Vec<Hold>>> {
         let retry_in = POLL.delay(tries);
         let engine = self.engine.upgrade()?;
         if engine.executor.lifetime.is_stopped() {
             return None;
         }
         let store = engine.durable().unwrap_or(&*engine.memory);
-        let passage = store.try_gate(&self.name, self.rule, retry_in).await;
+        let passage = store
+            .try_gate(&self.name, self.rule, callers, retry_in)
+            .await;
         // The store's health check and log tell of an outage already.
         Some(passage.unwrap_or_else(|error| {
             tracing::debug!(gate = self.name, ?error, "could not ask the store");

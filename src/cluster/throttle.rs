@@ -26,7 +26,7 @@ use crate::throttle::priority::Priority;
 /// [`ThrottleError::TooHeavy`], and every other counts as 1. Priority orders the calls of one node,
 /// and nodes take turns.
 ///
-/// Each start costs a transaction. Calls wait while the database is away or not yet open, and get
+/// Callers that wait together share a transaction. Calls wait while the database is away or not yet open, and get
 /// [`ThrottleError::Stopped`] once the host has stopped.
 ///
 /// ```
@@ -207,6 +207,7 @@ async fn elapse(timeout: Timeout) {
 
 impl Entrance {
     async fn enter(self: Arc<Self>, priority: Priority) -> Result<Hold, ThrottleError> {
+        let _in_line = self.gate.join_line();
         let hold = self.turnstile.run_with(priority, self.gate.pass()).await?;
         hold.ok_or(ThrottleError::Stopped)
     }

@@ -160,3 +160,27 @@ async fn a_jobs_destructor_may_call_the_scheduler() -> Result {
     assert_eq!(scheduler.jobs(Query::all()).await?, []);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retried_run_has_the_same_data_and_a_new_outcome() -> Result {
+    const SEVENTH: f64 = 632.0 / 7.0;
+    let mut stage = Stage::new();
+    let job = JobSpec::new("a", |ctx| async move {
+        anyhow::ensure!(ctx.data().require::<f64>("x")? == SEVENTH);
+        let is_retry = ctx.data().get::<bool>("tried")?.is_some();
+        ctx.save("tried", true)?;
+        anyhow::ensure!(is_retry);
+        Ok(())
+    });
+    stage.start([job]).await?;
+    let request = RunRequest::new("a")
+        .data([("x", SEVENTH)])
+        .idempotency_key("key");
+    let first = stage.scheduler.enqueue(request.clone()).await?;
+    assert!(first.outcome().await?.is_failure());
+    stage.scheduler.retry_failed(first.id()).await?;
+    assert_eq!(first.outcome().await?, Outcome::Succeeded);
+    let duplicate = stage.scheduler.enqueue(request).await?;
+    assert_eq!(duplicate.outcome().await?, Outcome::Succeeded);
+    Ok(())
+}

@@ -18,6 +18,8 @@ on_both_databases!(
     a_pause_holds_jobs_in_memory_on_every_node_and_after_a_restart,
     an_error_at_shutdown_is_a_cut_off_unless_it_is_final,
     a_wait_inside_a_job_ends_at_shutdown,
+    parents_that_hold_their_jobs_limit_on_two_nodes_are_told,
+    a_run_can_be_cancelled_after_its_job_is_removed,
     a_lost_run_that_is_not_repeated_shows_when_it_began,
     a_next_time_from_other_zone_rules_is_put_right_at_the_start,
     runs_that_no_node_can_run_are_shown,
@@ -40,6 +42,42 @@ async fn a_cancel_outlives_the_node_that_had_the_run(fixture: &Fixture) -> Resul
         assert_eq!(handle.outcome().await?, Outcome::Interrupted);
     }
     assert!(runs.none_began());
+    Ok(())
+}
+
+async fn parents_that_hold_their_jobs_limit_on_two_nodes_are_told(fixture: &Fixture) -> Result {
+    let (client, parents, mut nodes) = (fixture.client(), Log::new(), Vec::new());
+    let state = (client.clone(), parents.clone());
+    let work = with_state(state, |(client, parents), ctx| async move {
+        if ctx.data().get::<bool>("is_child")?.is_none() {
+            parents.add(());
+            parents.reaches(2).await;
+            let child = RunRequest::new("a").data([("is_child", true)]);
+            client.enqueue(child).await?.outcome().await?;
+        }
+        Ok(())
+    });
+    let (job, mut runs) = (JobSpec::new("a", work).max_concurrency(2), Vec::new());
+    for count in 1..=2 {
+        let node = fixture.node([job.clone()]).await?;
+        node.scheduler.max_concurrency(1)?;
+        runs.push(client.enqueue("a").await?);
+        parents.reaches(count).await;
+        nodes.push(node);
+    }
+    let outcomes = format!("{:?}", [runs[0].outcome().await?, runs[1].outcome().await?]);
+    assert!(outcomes.contains("Failed"), "{outcomes}");
+    Ok(())
+}
+
+async fn a_run_can_be_cancelled_after_its_job_is_removed(fixture: &Fixture) -> Result {
+    let ((job, mut runs), client) = (watched("a"), fixture.client());
+    let _node = fixture.node([job]).await?;
+    let (run, running) = (client.enqueue("a").await?, runs.next().await);
+    client.remove_job("a").await?;
+    assert!(client.cancel(run.id()).await?);
+    running.ctx.token().cancelled().await;
+    assert_eq!(run.outcome().await?, Outcome::Interrupted);
     Ok(())
 }
 

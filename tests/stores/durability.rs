@@ -166,12 +166,9 @@ async fn an_outcome_outlasts_its_history(fixture: &Fixture) -> Result {
     node.until("a", |job| job.counts.succeeded == 1499).await?;
     client.discard_failed(runs[1].id()).await?;
 
-    assert_eq!(
-        fixture
-            .number("SELECT count(*) FROM hostling_history")
-            .await,
-        100
-    );
+    assert_eq!(client.history("a").await?.len(), 100);
+    let stale = "SELECT count(*) FROM hostling_batch WHERE attempts <= 1400";
+    assert_eq!(fixture.number(stale).await, 0);
     let outcomes = futures_util::future::try_join_all(runs.iter().map(|run| run.outcome())).await?;
     assert_eq!(outcomes[1], Outcome::Failed("one".into()));
     assert_eq!(outcomes.iter().filter(|it| it.is_success()).count(), 1499);

@@ -9,6 +9,8 @@ mod connections;
 mod crashes;
 mod damage;
 mod declarations;
+#[cfg(unix)]
+mod distance;
 mod durability;
 #[cfg(unix)]
 mod failover;
@@ -17,12 +19,16 @@ mod faults;
 mod fixture;
 mod full_disk;
 mod gates;
+#[cfg(target_os = "linux")]
+mod liveness;
 mod model;
 mod moved;
 mod opening;
 mod outages;
 #[cfg(unix)]
 mod pgbouncer;
+#[cfg(unix)]
+mod proxy;
 mod retention;
 #[cfg(unix)]
 mod server;

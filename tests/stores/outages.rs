@@ -58,6 +58,8 @@ async fn until_the_lease_is_over(node: &Rig) -> Result {
 async fn a_locked_database_is_waited_out() -> Result {
     let fixture = Fixture::sqlite().await;
     let outage = async |node: &Rig| {
+        // The only node would keep its lease.
+        let _other = fixture.node([]).await?;
         let mut intruder = SqliteConnection::connect(&fixture.url).await?;
         intruder.execute("BEGIN IMMEDIATE").await?;
         until_the_lease_is_over(node).await?;

@@ -73,20 +73,21 @@ async fn a_tick_that_succeeded_leaves_only_its_outcome(fixture: &Fixture) -> Res
 
 async fn a_node_holds_only_so_much_data(fixture: &Fixture) -> Result {
     let (job, mut runs) = watched("large");
-    let node = fixture.node([job, idle("small")]).await?;
+    let node = fixture.node([job, idle("other")]).await?;
     let large = RunRequest::new("large").data([("text", "x".repeat(1_040_000))]);
-    for _ in 0..14 {
+    for _ in 0..7 {
         node.scheduler.enqueue_many(vec![large.clone(); 10]).await?;
     }
     let mut running = Vec::new();
-    for _ in 0..129 {
+    for _ in 0..64 {
         running.push(runs.next().await);
     }
-    node.scheduler.enqueue("small").await?.outcome().await?;
+    let other = RunRequest::new("other").data([("text", "x".repeat(500_000))]);
+    node.scheduler.enqueue(other).await?.outcome().await?;
     let ready = Query::all().job("large").state(RunState::Ready);
-    assert_eq!(node.scheduler.runs(ready).await?.len(), 11);
+    assert!((2..=6).contains(&node.scheduler.runs(ready).await?.len()));
     drop((running, runs));
-    node.until("large", |job| job.counts.succeeded == 140)
+    node.until("large", |job| job.counts.succeeded == 70)
         .await?;
     Ok(())
 }

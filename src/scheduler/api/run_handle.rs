@@ -10,7 +10,7 @@ use crate::scheduler::engine::Engine;
 use crate::scheduler::executor::lending::Current;
 use crate::scheduler::executor::shared::Blocks;
 use crate::scheduler::model::{Outcome, Result, RunId, SchedulerError, WaitReason};
-use crate::scheduler::store::backend::{Detail, Receipt};
+use crate::scheduler::store::backend::{Backend, Detail, Receipt};
 
 /// Time for the ending of a run that has just returned to be committed.
 const COMMIT_GRACE: Duration = Duration::from_secs(1);
@@ -48,7 +48,7 @@ impl RunHandle {
     ///
     /// Dropping the future only ends the wait.
     pub async fn outcome(&self) -> Result<Outcome, SchedulerError> {
-        if let Some(outcome) = self.receipt.outcome.as_ref().and_then(|it| it.get()) {
+        if let Some(outcome) = self.first_outcome().filter(|it| !it.is_failure()) {
             return Ok(outcome.clone());
         }
         let Some(waiter) = Current::get() else {
@@ -65,7 +65,16 @@ impl RunHandle {
         outcome.unwrap_or(Err(SchedulerError::ShutDown))
     }
 
+    fn first_outcome(&self) -> Option<&Outcome> {
+        self.receipt.outcome.as_ref()?.get()
+    }
+
     async fn wait(&self) -> Result<Outcome> {
+        if let Some(first) = self.first_outcome() {
+            // It may have been retried since.
+            let latest = self.engine.memory.outcome(self.id()).await;
+            return Ok(latest.unwrap_or_else(|_| first.clone()));
+        }
         if let Some(outcome) = &self.receipt.outcome {
             return Ok(outcome.wait().await.clone());
         }
@@ -101,12 +110,25 @@ impl RunHandle {
         if own.max_concurrency.is_none() && own.throttle.is_none() && waiter.has_lent() {
             std::future::pending().await
         }
-        loop {
+        // Twice in a row, since another node may be just about to take a run that has become ready.
+        let mut findings = 0;
+        while findings < 2 {
             sleep(DEADLOCK_CHECK).await;
-            if waiter.is_deadlocked(self.blocked_by(waiter).await.unwrap_or_default()) {
-                return;
-            }
+            let blocks = self.blocked_by(waiter).await.unwrap_or_default();
+            let is_stuck = waiter.is_deadlocked(blocks)
+                || (blocks.job && self.is_limit_all_waiting(waiter).await);
+            findings = if is_stuck { findings + 1 } else { 0 };
         }
+    }
+
+    /// Whether its job's limit is all held by runs that wait like this one, counting other nodes'.
+    async fn is_limit_all_waiting(&self, waiter: &Current) -> bool {
+        let Some(limit) = waiter.attempt.job.settings.max_concurrency else {
+            return false;
+        };
+        let (store, own) = (self.engine.store_of_run(self.id()), waiter.attempt.run.id);
+        let count = store.count_self_blocked(own, self.id(), DEADLOCK_CHECK * 3 / 2);
+        count.await.is_ok_and(|count| count >= limit as usize)
     }
 
     /// Which of the waiter's limits the run has yet to pass. If it lacks a place, it gets the waiter's.
@@ -114,8 +136,10 @@ impl RunHandle {
         let (store, own) = (self.engine.store_of_run(self.id()), &waiter.attempt.job);
         let run = store.runs(&[self.id()], Detail::Summary).await.ok()?.pop();
         let (reason, job) = run.and_then(|run| Some((run.waiting_for?, run.job)))?;
-        if reason == WaitReason::FreePlace {
-            waiter.lend_now();
+        match reason {
+            WaitReason::Time => return None,
+            WaitReason::FreePlace => waiter.lend_now(),
+            _ => {}
         }
         let throttle = store.job(&job).await.ok()??.throttle;
         Some(Blocks {

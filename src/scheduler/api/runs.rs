@@ -65,7 +65,7 @@ impl Scheduler {
     ) -> Result<Vec<RunId>, SchedulerError> {
         let requests: Vec<RunRequest> = requests.into_iter().map(Into::into).collect();
         match self.store_for(&requests)? {
-            Some(store) => store.enqueue_in(transaction.link(), &requests).await,
+            Some(store) => store.enqueue_in(transaction.link(), requests).await,
             None => Ok(Vec::new()),
         }
     }

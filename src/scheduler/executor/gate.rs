@@ -19,8 +19,8 @@ pub(crate) struct Rule {
     pub(crate) rate: Option<Bucket>,
 }
 
-pub(crate) enum Passage {
-    Through(Hold),
+pub(crate) enum Passage<T = Hold> {
+    Through(T),
     /// Come back after this long.
     Wait(Duration),
 }

@@ -1,7 +1,9 @@
 //! How many runs a node claims of each job in a database.
 //!
-//! It claims what admission would start, in admission's order. Only for quick jobs does it fetch
+//! It claims what admission would start, in admission's order. For short runs it fetches a little
 //! ahead, and a run that kills its node is found by taking one suspect at a time.
+
+use std::time::Duration;
 
 use foldhash::HashMap;
 
@@ -13,8 +15,12 @@ use crate::throttle::priority::Priority;
 const SUSPECT_CRASHES: u32 = 3;
 /// The most runs that a node has fetched and not begun.
 const MAX_AHEAD: usize = 8192;
-/// A job is given this many times the runs that it quickly got through since the last claim.
+/// A job is fetched ahead by at most this many times the runs that it has ended since the last claim.
 const GROWTH: usize = 4;
+/// And by what it should begin within four round trips, or within these bounds.
+const HORIZON: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(150));
+/// Runs that last more horizons than this would gain too little.
+const MAX_HORIZONS: u32 = 5;
 /// The most data that a node holds, and that one claim brings.
 const MAX_BYTES: usize = 128 << 20;
 const MAX_CLAIM_BYTES: usize = 4 << 20;
@@ -50,10 +56,9 @@ impl Rank {
 #[derive(Debug, Default)]
 pub(crate) struct Load {
     pub(crate) limit: ProcessLimit,
-    pub(crate) has_peers: bool,
+    /// How long a claim takes.
+    pub(crate) round_trip: Duration,
     pub(crate) has_suspect: bool,
-    /// Of the data of its runs.
-    pub(crate) bytes: usize,
     pub(crate) jobs: HashMap<i64, JobLoad>,
     pub(crate) throttles: HashMap<String, ThrottleLoad>,
 }
@@ -66,9 +71,11 @@ pub(crate) struct JobLoad {
     pub(crate) placed: usize,
     /// Those that were fetched ahead, and have not begun.
     pub(crate) ahead: usize,
+    /// Of the data of its runs, other than those that wait for other runs.
+    pub(crate) bytes: usize,
     pub(crate) ended: usize,
-    /// Those that ended quickly.
-    pub(crate) quick: usize,
+    /// How long those took together.
+    pub(crate) busy: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -83,6 +90,8 @@ pub(crate) struct Offer<'a> {
     pub(crate) job: i64,
     pub(crate) rank: Rank,
     pub(crate) settings: &'a JobSettings,
+    /// This node's part of them. Other nodes have the time of one claim to take the rest.
+    pub(crate) share: usize,
     /// How many runs of the job other nodes have.
     pub(crate) elsewhere: usize,
     /// Whether its throttle is known to have no allowance.
@@ -108,7 +117,11 @@ pub(crate) struct Plan {
 impl Load {
     /// How much data the next claim may bring.
     pub(crate) fn byte_budget(&self) -> usize {
-        MAX_BYTES.saturating_sub(self.bytes).min(MAX_CLAIM_BYTES)
+        self.free_bytes().min(MAX_CLAIM_BYTES)
+    }
+
+    fn free_bytes(&self) -> usize {
+        MAX_BYTES.saturating_sub(self.jobs.values().map(|job| job.bytes).sum())
     }
 
     /// Shares out this node's room. The offers are in order of rank, and then of turn.
@@ -116,13 +129,20 @@ impl Load {
         let sum = |part: fn(&JobLoad) -> usize| self.jobs.values().map(part).sum();
         let mut room = self.limit.places().saturating_sub(sum(|job| job.placed));
         let mut room_ahead = MAX_AHEAD.saturating_sub(sum(|job| job.ahead));
-        let usable = offers.iter().enumerate();
+        // As with places, a job gets half of the bytes that other jobs leave.
+        let free_bytes = self.free_bytes();
+        let has_bytes = |job| self.jobs.get(job).is_none_or(|it| it.bytes <= free_bytes);
+        let usable = offers
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| has_bytes(&it.job));
         let usable = Vec::from_iter(usable.filter(|(_, offer)| self.allowance(offer) > 0));
         let mut plan = Plan::default();
         for (place, &(index, offer)) in usable.iter().enumerate() {
             let allowance = self.allowance(offer);
             let job = self.jobs.entry(offer.job).or_default();
-            let ahead = wanted_ahead(offer, *job).min(room_ahead);
+            let places = job.placed + self.limit.share(room, job.placed);
+            let ahead = wanted_ahead(offer, *job, places, self.round_trip).min(room_ahead);
             let wants_place = allowance > 0 && self.limit.share(1, job.placed) > 0;
             if room == 0 && ahead == 0 && wants_place {
                 // Fetching ahead for later offers would keep this one from ever finding room.
@@ -130,19 +150,15 @@ impl Load {
                 break;
             }
             let equals = usable[place..].partition_point(|(_, it)| it.rank == offer.rank);
-            let mut starting = (self.limit.share(room, job.placed).saturating_sub(job.ahead))
-                .min(allowance)
+            let starting = (places.saturating_sub(job.placed + job.ahead))
+                .min(allowance.min(offer.share))
                 .min(room.div_ceil(equals));
-            if self.has_peers {
-                // Growing step by step lets the other nodes take their share.
-                starting = starting.min(job.ended + (job.placed / 2).max(1));
-            }
-            let runs = starting.max(ahead);
+            let runs = starting + ahead;
             if runs == 0 {
                 continue;
             }
-            (room, room_ahead) = (room - starting, room_ahead - (runs - starting));
-            (job.placed, job.ahead) = (job.placed + starting, job.ahead + runs - starting);
+            (room, room_ahead) = (room - starting, room_ahead - ahead);
+            (job.placed, job.ahead) = (job.placed + starting, job.ahead + ahead);
             job.claimed += runs;
             self.has_suspect |= offer.rank == Rank::Suspect;
             if let Some(name) = &offer.settings.throttle {
@@ -151,7 +167,7 @@ impl Load {
             plan.grants.push(Grant {
                 offer: index,
                 runs,
-                starts_now: runs == starting && offer.settings.throttle.is_none(),
+                starts_now: ahead == 0 && offer.settings.throttle.is_none(),
             });
         }
         plan
@@ -180,13 +196,17 @@ impl Load {
     }
 }
 
-fn wanted_ahead(offer: &Offer<'_>, job: JobLoad) -> usize {
+fn wanted_ahead(offer: &Offer<'_>, job: JobLoad, places: usize, round_trip: Duration) -> usize {
     let settings = offer.settings;
     let is_limited = settings.max_concurrency.is_some() || settings.throttle.is_some();
-    if is_limited || settings.at_most_once || offer.rank == Rank::Suspect {
+    let horizon = (4 * round_trip).clamp(HORIZON.0, HORIZON.1);
+    let mean = job.busy / job.ended.max(1) as u32;
+    let is_long = mean > MAX_HORIZONS * horizon;
+    if is_long || is_limited || settings.at_most_once || offer.rank == Rank::Suspect {
         return 0;
     }
-    (GROWTH * job.quick).saturating_sub(job.placed + job.ahead)
+    let freed = places.max(1) as u128 * horizon.as_nanos() / mean.as_nanos().max(1);
+    (freed.min((GROWTH * job.ended) as u128) as usize).saturating_sub(job.ahead)
 }
 
 #[cfg(test)]
@@ -194,7 +214,7 @@ mod tests {
     use super::*;
 
     /// Each offer is a job of its own: a kind and a priority. `l` is at its limit, `t` has a throttle,
-    /// `r` one that refuses, `s` is a suspect, and `q` and `o` are quick, `o` at most once.
+    /// `r` one that refuses, `s` is a suspect, `m` takes 40 ms, and `q` and `o` no time, `o` at most once.
     fn plan(limit: u32, placed: usize, offers: &str) -> Vec<usize> {
         let mut load = Load {
             limit: ProcessLimit(Some(limit)),
@@ -212,7 +232,12 @@ mod tests {
             (kind, Priority::new(priority.parse().unwrap()), settings)
         }));
         let offer = |(job, (kind, priority, settings)): (i64, &'_ (&str, Result<_, _>, _))| {
-            load.jobs.entry(job).or_default().quick = 10 * usize::from(matches!(*kind, "q" | "o"));
+            let lately = load.jobs.entry(job).or_default();
+            (lately.ended, lately.busy) = match *kind {
+                "q" | "o" => (10, Duration::ZERO),
+                "m" => (10, Duration::from_millis(400)),
+                _ => (10, Duration::from_secs(10)),
+            };
             let rank = match *kind {
                 "s" => Rank::Suspect,
                 _ => Rank::Priority(priority.unwrap()),
@@ -224,6 +249,7 @@ mod tests {
             job: *job,
             rank: *rank,
             settings,
+            share: usize::MAX,
             elsewhere: 1,
             is_refused: *refused,
         }));
@@ -241,7 +267,8 @@ mod tests {
             (10, 0, "l0 l0 a9", &[0, 0, 10]),
             (10, 0, "t0 t0 r0 a9", &[1, 0, 0, 9]),
             (10, 0, "s0 s0 a5", &[1, 0, 9]),
-            (10, 0, "q5", &[40]),
+            (10, 0, "q5", &[50]),
+            (10, 0, "m5", &[15]),
             (10, 0, "o5", &[10]),
             (10, 10, "q5 a5", &[40, 0]),
             (10, 10, "a0 q5", &[0, 0]),

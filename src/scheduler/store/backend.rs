@@ -112,7 +112,7 @@ pub(crate) trait Backend: Send + Sync {
     async fn enqueue_in(
         &self,
         _link: &mut dyn super::sql::db::link::Link,
-        requests: &[RunRequest],
+        requests: Vec<RunRequest>,
     ) -> Result<Vec<RunId>> {
         let problem = "it is not in a database store, so no transaction can enqueue it";
         Err(crate::scheduler::model::SchedulerError::invalid(
@@ -133,10 +133,26 @@ pub(crate) trait Backend: Send + Sync {
     async fn peek_outcome(&self, _run: RunId) -> Option<Outcome> {
         None
     }
-    /// Tries to pass a gate that all nodes share. A caller that is refused keeps its place in line
-    /// until `retry_in`. A process on its own needs no gate.
-    async fn try_gate(&self, _gate: &str, _rule: Rule, _retry_in: Duration) -> Result<Passage> {
-        Ok(Passage::Through(Hold::alone()))
+    /// Notes for `fresh` that a run awaits another of its job, and counts that job's runs that do,
+    /// on all nodes. A process on its own knows that already.
+    async fn count_self_blocked(
+        &self,
+        _waiter: RunId,
+        _awaited: RunId,
+        _fresh: Duration,
+    ) -> Result<usize> {
+        Ok(0)
+    }
+    /// Tries to let up to that many callers pass a gate that all nodes share. If none may, the node
+    /// keeps its place in line until `retry_in`. A process on its own needs no gate.
+    async fn try_gate(
+        &self,
+        _gate: &str,
+        _rule: Rule,
+        _callers: usize,
+        _retry_in: Duration,
+    ) -> Result<Passage<Vec<Hold>>> {
+        Ok(Passage::Through(vec![Hold::alone()]))
     }
 
     /// In byte order of their keys.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::backend::Backend;
 use super::settings::{Opener, Settings, Surroundings};
 #[cfg(feature = "postgres")]
-use super::sql::db::postgres::Server;
+use super::sql::db::postgres::server::Server;
 #[cfg(feature = "sqlite")]
 use super::sql::db::sqlite::File;
 use crate::scheduler::model::SchedulerError;

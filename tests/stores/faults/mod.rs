@@ -10,7 +10,9 @@ mod saboteur;
 use hostling::Result;
 use saboteur::{Kind, Trial};
 
+use crate::conformance::rig::ms;
 use crate::fixture::Fixture;
+use crate::proxy::Proxy;
 use crate::server::Server;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -20,7 +22,7 @@ async fn three_nodes_on_postgres() -> Result {
     let server = Server::start()?;
     let trial = Trial {
         test: "faults::three_nodes_on_postgres",
-        fixture: Fixture::at(server.url()?),
+        fixture: Fixture::at(Proxy::before(&server.url()?, ms(1)).await?.url),
         nodes: 3,
         kinds: &[
             Kind::Kill,

@@ -77,10 +77,11 @@ fn a_pause_and_a_queued_run_wait_in_the_store_for_the_next_daemon() {
         .success();
 
     let daemon = site.start();
-    site.wait_until("the requested run", || site.read("runs").contains("asked"));
     assert_eq!(first_job(&site)["paused"], true);
+    assert!(!site.read("runs").contains("asked"));
     let before = site.lines("runs").len();
     assert_eq!(site.hostling(&["resume", "a"]).success(), "a is active.\n");
+    site.wait_until("the requested run", || site.read("runs").contains("asked"));
     site.wait_for_lines("runs", before + 3);
     daemon.stop();
 }

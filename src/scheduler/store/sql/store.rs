@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::calls::combine::Combiner;
 use super::calls::{
     commands, declarations, enqueue, gates, job_listing, overview, registry, run_listing,
 };
@@ -16,13 +17,14 @@ use super::db::database::Database;
 use super::db::link::{Link, Source, failure};
 use super::local::shared::Shared;
 use super::local::signals::Want;
-use super::node::heartbeat::Heartbeat;
+use super::node::heartbeat::{self, Membership};
 use super::node::worker::Worker;
+use super::node::{listener, prune};
 use super::tables::outcome;
 use crate::host::health::Health;
 use crate::host::health_check::CheckOutcome;
 use crate::scheduler::executor::attempt::Attempt;
-use crate::scheduler::executor::gate::{Passage, Rule};
+use crate::scheduler::executor::gate::{Hold, Passage, Rule};
 use crate::scheduler::model::{
     JobInfo, JobKey, Outcome, Overview, Query, Result, Retention, RunId, RunInfo, RunRecord,
     RunRequest, RunState, SchedulerError, Scope, Trigger, TriggerInfo,
@@ -37,12 +39,14 @@ const CLOSE_WAIT: Duration = Duration::from_secs(5);
 
 struct SqlStore {
     shared: Arc<Shared>,
+    enqueues: Combiner,
     health: Health,
     tasks: Mutex<Option<Tasks>>,
 }
 
 struct Tasks {
-    heartbeat: AbortOnDropHandle<()>,
+    membership: Membership,
+    helpers: [AbortOnDropHandle<()>; 2],
     worker: AbortOnDropHandle<Result>,
     closing: CancellationToken,
 }
@@ -52,6 +56,7 @@ impl<S: Source + 'static> Opener for S {
     fn open(self: Arc<Self>, settings: Settings, around: Surroundings) -> Arc<dyn Backend> {
         Arc::new(SqlStore {
             shared: Arc::new(Shared::new(self, settings, around.executor, around.mirror)),
+            enqueues: Combiner::default(),
             health: around.health,
             tasks: Mutex::default(),
         })
@@ -99,15 +104,17 @@ impl SqlStore {
 impl Backend for SqlStore {
     async fn start(&self) -> Result {
         let (shared, runtime) = (&self.shared, self.shared.executor.runtime());
-        let heartbeat = Heartbeat::join(shared).await?;
-        let heartbeat = AbortOnDropHandle::new(runtime.spawn(heartbeat.run()));
+        let membership = heartbeat::join(shared).await?;
+        let listener = AbortOnDropHandle::new(runtime.spawn(listener::listen(shared.clone())));
         self.current().await?;
         while declarations::review(shared, &shared.pool).await? {}
         registry::mirror_pauses(shared, &shared.pool).await?;
         let closing = CancellationToken::new();
         let worker = runtime.spawn(Worker::new(shared).run(closing.clone()));
+        let pruner = AbortOnDropHandle::new(runtime.spawn(prune::keep_pruning(shared.clone())));
         *self.tasks.lock() = Some(Tasks {
-            heartbeat,
+            membership,
+            helpers: [listener, pruner],
             worker: AbortOnDropHandle::new(worker),
             closing,
         });
@@ -127,7 +134,7 @@ impl Backend for SqlStore {
         let Some(tasks) = self.tasks.lock().take() else {
             return Ok(());
         };
-        drop(tasks.heartbeat);
+        drop((tasks.membership, tasks.helpers));
         tasks.closing.cancel();
         let left = self.shared.executor.lifetime.stop_deadline() - Instant::now();
         let wait = left.clamp(Duration::from_secs(1), CLOSE_WAIT);
@@ -160,7 +167,7 @@ impl Backend for SqlStore {
     }
 
     fn set_retention(&self, retention: Retention) {
-        *self.shared.retention.lock() = retention;
+        self.shared.pruning.set(retention);
     }
 
     async fn put_job(&self, job: NewJob, put: Put) -> Result {
@@ -199,10 +206,15 @@ impl Backend for SqlStore {
     }
 
     async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<Receipt>> {
-        enqueue::enqueue(self.current().await?, &requests).await
+        self.current().await?;
+        self.enqueues.enqueue(&self.shared, requests).await
     }
 
-    async fn enqueue_in(&self, link: &mut dyn Link, requests: &[RunRequest]) -> Result<Vec<RunId>> {
+    async fn enqueue_in(
+        &self,
+        link: &mut dyn Link,
+        requests: Vec<RunRequest>,
+    ) -> Result<Vec<RunId>> {
         // No sooner than it has to, since the user's transaction may be keeping other writers out.
         if (requests.iter()).any(|request| self.shared.catalog.is_unwritten(&request.job)) {
             self.current().await?;
@@ -210,8 +222,14 @@ impl Backend for SqlStore {
         enqueue::enqueue_in(&self.shared, link, requests).await
     }
 
-    async fn try_gate(&self, gate: &str, rule: Rule, retry_in: Duration) -> Result<Passage> {
-        gates::try_gate(&self.shared, gate, rule, retry_in).await
+    async fn try_gate(
+        &self,
+        gate: &str,
+        rule: Rule,
+        callers: usize,
+        retry_in: Duration,
+    ) -> Result<Passage<Vec<Hold>>> {
+        gates::try_gate(&self.shared, gate, rule, callers, retry_in).await
     }
 
     async fn command(
@@ -229,10 +247,20 @@ impl Backend for SqlStore {
         outcome.ok_or(SchedulerError::UnknownRun(run))
     }
 
+    async fn count_self_blocked(
+        &self,
+        waiter: RunId,
+        awaited: RunId,
+        fresh: Duration,
+    ) -> Result<usize> {
+        commands::count_self_blocked(&self.shared, waiter, awaited, fresh).await
+    }
+
     async fn peek_outcome(&self, run: RunId) -> Option<Outcome> {
         let mut tx = self.shared.pool.work().await.ok()?;
-        let mut found = outcome::find(&mut *tx, &[run.number() as i64]).await.ok()?;
-        found.pop()?.1
+        let found = tx.queue(outcome::find(&[run.number() as i64])).await.ok()?;
+        tx.commit().await.ok()?;
+        outcome::of(found).ok()?.pop()?.1
     }
 
     async fn jobs(&self, query: &Query) -> Result<Vec<JobInfo>> {

@@ -1,16 +1,18 @@
 //! Cancelling, moving, retrying and discarding runs.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 
+use crate::clock::wall::later;
 use crate::scheduler::model::{Cancellation, Result, RunId, RunState};
 use crate::scheduler::rules::command::{self, Command};
 use crate::scheduler::store::backend::{Receipt, Verdict};
-use crate::scheduler::store::sql::db::database::Hint;
 use crate::scheduler::store::sql::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::job::{self, Jobs};
-use crate::scheduler::store::sql::tables::run::{self, RunRow};
+use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, Status};
 
 pub(crate) async fn command(
     shared: &Shared,
@@ -28,7 +30,11 @@ pub(crate) async fn command(
 
     let starts = shared.claimed.starts();
     let (mut changes, mut verdicts, mut retried) = (Changes::default(), HashMap::default(), vec![]);
-    for mut row in rows.into_iter().filter(|row| jobs.contains_key(&row.job)) {
+    // A run outlives its job only while a node has it.
+    for mut row in rows
+        .into_iter()
+        .filter(|row| row.claim.is_some() || jobs.contains_key(&row.job))
+    {
         let (id, state) = (row.run.id, row.run.state);
         let is_wanted = only.is_none_or(|only| only == starts.state(&row));
         let effect = is_wanted.then(|| command::apply(&mut row.run, command, tx.now));
@@ -38,12 +44,9 @@ pub(crate) async fn command(
         };
         verdicts.insert(id, Verdict::Done(Receipt::of(id)));
         retried.extend((command == Command::Retry).then(|| (row.job, row.run.clone())));
-        changes.apply(row, effect, &jobs);
+        changes.apply(row, effect, true);
     }
     let now = tx.now;
-    if let Command::Reschedule(time) = command {
-        tx.hint(Hint::of_runs(Some(time), now));
-    }
     shared.commit(tx, changes).await?;
     for (job, run) in retried {
         (shared.executor.reporter).scheduled(&jobs[&job].key, run.trigger(), now);
@@ -52,11 +55,37 @@ pub(crate) async fn command(
     Ok(runs.iter().map(verdict).collect())
 }
 
+/// Notes that `waiter` awaits `awaited`, and counts the runs of its job that await a waiting run of
+/// that job, on all nodes. A note counts for `fresh`, since a wait may be dropped.
+pub(crate) async fn count_self_blocked(
+    shared: &Shared,
+    waiter: RunId,
+    awaited: RunId,
+    fresh: Duration,
+) -> Result<usize> {
+    let mut tx = shared.pool.write().await?;
+    let (waiter, now) = (waiter.number() as i64, tx.now);
+    let note = sql("UPDATE hostling_run SET awaits = $2, awaits_until = $3 WHERE id = $1");
+    let note = note.bind(waiter).bind(awaited.number() as i64);
+    tx.queue(note.bind(later(now, fresh))).await?;
+    let count = sql(format!(
+        "SELECT count(*) FROM hostling_run AS waiter
+        WHERE {CLAIMED} AND job_id = (SELECT job_id FROM hostling_run WHERE id = $1)
+            AND awaits_until > $2 AND (SELECT state FROM hostling_run WHERE id = waiter.awaits) = $3"
+    ));
+    let count = tx
+        .queue(count.bind(waiter).bind(now).bind(Status::Ready as i64))
+        .await?;
+    tx.commit().await?;
+    count.row()
+}
+
 /// Adds the cancellation of the runs to `changes`.
 pub(crate) fn cancel(changes: &mut Changes, rows: Vec<RunRow>, by: Cancellation, jobs: &Jobs) {
     for mut row in rows {
         if let Some(effect) = command::cancel(&mut row.run, by) {
-            changes.apply(row, effect, jobs);
+            let has_job = jobs.contains_key(&row.job);
+            changes.apply(row, effect, has_job);
         }
     }
 }

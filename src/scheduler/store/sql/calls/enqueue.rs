@@ -1,125 +1,116 @@
 //! Requesting runs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use crate::scheduler::model::{Result, RunId, RunRequest, SchedulerError};
+use super::call::{Accepted, Call, Drawn, Keys};
+use crate::scheduler::model::{Result, RunId, RunRequest};
 use crate::scheduler::rules::request;
 use crate::scheduler::store::backend::Receipt;
-use crate::scheduler::store::sql::db::database::Hint;
 use crate::scheduler::store::sql::db::link::{Counter, Link};
 use crate::scheduler::store::sql::db::statement::{insert, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::tables::run::{self, NewRun};
+use crate::scheduler::store::sql::tables::run;
 
-pub(crate) async fn enqueue(shared: &Shared, requests: &[RunRequest]) -> Result<Vec<Receipt>> {
-    // Before the transaction, which must not sit idle while a million requests are encoded.
-    let data = requests.iter().map(|it| it.data.encode()).collect();
+/// Each call's answer.
+type Answers = Vec<Result<Vec<Receipt>>>;
+
+/// Enqueues calls that are small together, and does not wait long for another transaction's keys.
+pub(super) async fn commit_shared(shared: &Shared, calls: &mut [Call]) -> Result<Answers> {
+    #[cfg(feature = "postgres")]
+    if !shared.database.has_one_writer() {
+        let accepted = super::enqueue_at_once::commit(shared, calls).await?;
+        return Ok(tell(shared, calls, accepted));
+    }
+    commit(shared, calls).await
+}
+
+pub(super) async fn commit(shared: &Shared, calls: &mut [Call]) -> Result<Answers> {
     let mut tx = shared.pool.write().await?;
     let now = tx.now;
-    let (receipts, hint) = add(&mut *tx, requests, data, now).await?;
-    tx.hint(hint);
+    let accepted = add(&mut *tx, calls, now).await?;
+    tx.news = accepted.news.clone();
     tx.commit().await?;
-    shared.signals.raise(hint.into());
-    for (request, _) in requests
-        .iter()
-        .zip(&receipts)
-        .filter(|it| !it.1.is_duplicate)
-    {
-        let at = request::time_of(request.due, now);
-        shared.executor.reporter.scheduled(&request.job, None, at);
+    Ok(tell(shared, calls, accepted))
+}
+
+fn tell(shared: &Shared, calls: &[Call], accepted: Accepted) -> Answers {
+    shared.signals.tell(accepted.news);
+    let answers = calls.iter().zip(&accepted.receipts);
+    let answered = answers.flat_map(|(call, it)| call.requests.iter().zip(it.iter().flatten()));
+    let new = answered.filter(|(_, receipt)| !receipt.is_duplicate);
+    for ((request, _), new) in new.zip(&accepted.runs) {
+        (shared.executor.reporter).scheduled(&request.job, None, new.run.scheduled_at);
     }
-    Ok(receipts)
+    accepted.receipts
 }
 
 /// Enqueues inside the transaction that the user has open on `link`.
 pub(crate) async fn enqueue_in(
     shared: &Shared,
     link: &mut dyn Link,
-    requests: &[RunRequest],
+    requests: Vec<RunRequest>,
 ) -> Result<Vec<RunId>> {
     shared.database.open().await?;
-    let now = link.now().await?;
     link.join_writers().await?;
-    let data = requests.iter().map(|it| it.data.encode()).collect();
-    let (receipts, hint) = add(link, requests, data, now).await?;
-    shared.database.hint(link, hint).await?;
+    let calls = &mut [Call::new(requests)];
+    let mut accepted = match calls[0].size {
+        #[cfg(feature = "postgres")]
+        ..=Call::MAX_SHARED if !shared.database.has_one_writer() => {
+            super::enqueue_at_once::add(shared, link, calls).await?
+        }
+        _ => {
+            let now = link.now().await?;
+            let accepted = add(link, calls, now).await?;
+            shared.database.publish(link, &accepted.news).await?;
+            accepted
+        }
+    };
+    let receipts = accepted.receipts.remove(0)?;
     Ok(receipts.iter().map(|receipt| receipt.id).collect())
 }
 
-async fn add(
-    link: &mut dyn Link,
-    requests: &[RunRequest],
-    data: Vec<Option<String>>,
-    now: Timestamp,
-) -> Result<(Vec<Receipt>, Hint)> {
-    let jobs = job_ids(link, requests).await?;
-    let ids = link.new_ids(Counter::Runs, requests.len()).await?;
-    let key = |index: usize| Some((jobs[index], requests[index].idempotency_key.clone()?));
-    // In order, so that two transactions with the same keys do not wait for each other.
-    let mut firsts = BTreeMap::new();
-    for (index, &id) in ids.iter().enumerate() {
-        key(index).map(|key| firsts.entry(key).or_insert(id));
-    }
-    remember_keys(link, &mut firsts, now).await?;
-    let (mut receipts, mut runs) = (Vec::with_capacity(ids.len()), Vec::new());
-    for (index, data) in data.into_iter().enumerate() {
-        let first = key(index).map_or(ids[index], |key| firsts[&key]);
-        let mut receipt = Receipt::of(RunId::stored(first.unsigned_abs()));
-        receipt.is_duplicate = first != ids[index];
-        if !receipt.is_duplicate {
-            let (run, effect) = request::accept(&requests[index], receipt.id, now);
-            runs.push(NewRun {
-                run,
-                job: jobs[index],
-                due_at: run::due_at(&effect, now),
-                data,
-            });
-        }
-        receipts.push(receipt);
-    }
-    run::add(link, &runs).await?;
-    let first_due = runs.iter().filter_map(|run| run.due_at).min();
-    Ok((receipts, Hint::of_runs(first_due, now)))
-}
-
-async fn job_ids(link: &mut dyn Link, requests: &[RunRequest]) -> Result<Vec<i64>> {
-    let keys = BTreeSet::from_iter(requests.iter().map(|request| request.job.as_str()));
+async fn add(link: &mut dyn Link, calls: &mut [Call], now: Timestamp) -> Result<Accepted> {
+    let requests = || calls.iter().flat_map(|call| &call.requests);
+    let keys = BTreeSet::from_iter(requests().map(|request| request.job.as_str()));
     let find = sql("SELECT key, id FROM hostling_job WHERE key IN $1").list(keys);
-    let ids = link.map::<String, i64>(find).await?;
-    let id = |request: &RunRequest| match ids.get(request.job.as_str()) {
-        Some(&id) => Ok(id),
-        None => Err(SchedulerError::UnknownJob(request.job.clone())),
+    let jobs = link.map::<String, i64>(find).await?;
+    let mut drawn = Drawn {
+        now,
+        jobs: requests()
+            .map(|it| jobs.get(it.job.as_str()).copied())
+            .collect(),
+        ids: Vec::new(),
+        keys: Keys::new(),
     };
-    requests.iter().map(id).collect()
+    let known = drawn.jobs_of(calls).into_iter().zip(&*calls);
+    let known = known.flat_map(|(jobs, call)| jobs.into_iter().flatten().zip(&call.requests));
+    let known = Vec::from_iter(known);
+    drawn.ids = link.new_ids(Counter::Runs, known.len()).await?;
+    for ((job, request), &id) in known.into_iter().zip(&drawn.ids) {
+        if let Some(key) = &request.idempotency_key {
+            drawn.keys.entry((job, key.clone())).or_insert(id);
+        }
+    }
+    remember_keys(link, &mut drawn.keys, now).await?;
+    let accepted = drawn.accept(calls);
+    run::add(link, &accepted.runs).await.map(|()| accepted)
 }
 
 /// Records idempotency keys with their runs, and points those that were known at the first runs.
-async fn remember_keys(
-    link: &mut dyn Link,
-    firsts: &mut BTreeMap<(i64, String), i64>,
-    now: Timestamp,
-) -> Result {
-    let rows = |keys: &[((i64, String), i64)], clauses| {
-        insert("hostling_key", keys)
-            .column("job_id", |(key, _)| key.0)
-            .column("key", |(key, _)| key.1.as_str())
-            .column("run_id", |(_, run)| *run)
-            .column("expires_at", |_| request::key_expiry(now))
-            .ending(clauses)
-    };
-    let lock = "ON CONFLICT (job_id, key) DO UPDATE SET run_id = hostling_key.run_id
-        RETURNING job_id, key, run_id, expires_at";
-    let lock = rows(&Vec::from_iter(firsts.clone()), lock);
-    let mut expired = Vec::new();
-    for (key, run, expiry) in link.send_returning::<((i64, String), i64, _)>(lock).await? {
-        match request::is_remembered(expiry, now) {
-            true => _ = firsts.insert(key, run),
-            false => expired.push((key.clone(), firsts[&key])),
-        }
-    }
-    let renew = "ON CONFLICT (job_id, key) DO UPDATE
-        SET run_id = excluded.run_id, expires_at = excluded.expires_at";
-    link.send(rows(&expired, renew)).await
+/// They go in order, so that two transactions with the same keys do not wait for each other.
+async fn remember_keys(link: &mut dyn Link, keys: &mut Keys, now: Timestamp) -> Result {
+    let new = Vec::from_iter(std::mem::take(keys));
+    let remember = insert("hostling_key", &new)
+        .column("job_id", |(key, _)| key.0)
+        .column("key", |(key, _)| key.1.as_str())
+        .column("run_id", |(_, run)| *run)
+        .column("expires_at", |_| request::key_expiry(now))
+        .within(sql(super::call::on_known_key("$1")).bind(now));
+    keys.extend(
+        link.send_returning::<((i64, String), i64)>(remember)
+            .await?,
+    );
+    Ok(())
 }

@@ -3,14 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use crate::clock::wall::later;
 use crate::scheduler::executor::gate::{Hold, Passage, Rule};
 use crate::scheduler::model::Result;
-use crate::scheduler::store::sql::db::link::failure;
-use crate::scheduler::store::sql::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::rules::limits::job_room;
+use crate::scheduler::store::sql::db::pool::Pool;
+use crate::scheduler::store::sql::db::statement::{insert, sql};
 use crate::scheduler::store::sql::local::releases::Place;
 use crate::scheduler::store::sql::local::shared::Shared;
 
@@ -21,20 +19,23 @@ pub(crate) async fn try_gate(
     shared: &Shared,
     gate: &str,
     rule: Rule,
+    callers: usize,
     retry_in: Duration,
-) -> Result<Passage> {
+) -> Result<Passage<Vec<Hold>>> {
     let Some(me) = shared.lease.current() else {
         return Ok(Passage::Wait(retry_in));
     };
-    let mut tx = shared.pool.write().await?;
+    let mut tx = shared.pool.quick().await?;
+    tx.write().await?;
     let lock = sql("INSERT INTO hostling_gate (name) VALUES ($1)
         ON CONFLICT (name) DO UPDATE SET token = hostling_gate.token
         RETURNING token, full_at, next_node, kept_until");
-    let state: Option<(i64, u64, Option<i64>, Option<Timestamp>)> = tx.one(lock.bind(gate)).await?;
-    let (token, full_at, next_node, kept_until) =
-        state.ok_or_else(|| failure("the gate could not be locked"))?;
-    let token = token + 1;
+    let count = sql("SELECT count(*) FROM hostling_hold
+        WHERE gate = $1 AND node_id IN (SELECT id FROM hostling_node)");
+    let state = tx.queue(lock.bind(gate)).await?;
+    let held = tx.queue(count.bind(rule.limit.map(|_| gate))).await?;
     tx.read_clock().await?;
+    let (token, full_at, next_node, kept_until): (u64, u64, Option<i64>, _) = state.row()?;
     if next_node.is_some_and(|node| node != me.node) && Some(tx.now) < kept_until {
         return Ok(Passage::Wait(retry_in));
     }
@@ -44,12 +45,16 @@ pub(crate) async fn try_gate(
     let full_at = rule
         .rate
         .map_or(full_at, |rate| rate.take_over(rate, full_at, now));
-    let ready_at = rule.rate.map_or(0, |rate| rate.ready_at(full_at, 1));
-    let wait = match Duration::from_nanos(ready_at.saturating_sub(now)) {
-        Duration::ZERO => (!has_room(&mut tx, gate, rule).await?).then_some(retry_in),
-        wait => Some(wait.min(retry_in)),
-    };
-    if let Some(wait) = wait {
+    let room = callers.min(job_room(rule.limit, held.row()?));
+    let ready_at = |count| rule.rate.map_or(0, |rate| rate.ready_at(full_at, count));
+    let passing = (1..=room as u64)
+        .take_while(|&count| ready_at(count) <= now)
+        .count() as u64;
+    if passing == 0 {
+        let wait = match Duration::from_nanos(ready_at(1).saturating_sub(now)) {
+            Duration::ZERO => retry_in,
+            wait => wait.min(retry_in),
+        };
         // Or a busy node would take each place again as soon as it had given it up.
         let keep = sql(
             "UPDATE hostling_gate SET next_node = $2, kept_until = $3, full_at = $4
@@ -57,46 +62,41 @@ pub(crate) async fn try_gate(
         );
         let until = later(tx.now, wait + LEEWAY);
         let keep = keep.bind(gate).bind(me.node).bind(until);
-        tx.run(keep.bind(full_at as i64)).await?;
+        tx.queue(keep.bind(full_at as i64)).await?;
         tx.commit().await?;
         return Ok(Passage::Wait(wait));
     }
 
-    let full_at = rule.rate.map_or(0, |rate| rate.charge(full_at, 1, now));
+    let full_at = rule
+        .rate
+        .map_or(0, |rate| rate.charge(full_at, passing, now));
     let pass = sql(
         "UPDATE hostling_gate SET token = $2, full_at = $3, next_node = NULL
         WHERE name = $1",
     );
-    tx.run(pass.bind(gate).bind(token).bind(full_at as i64))
-        .await?;
-    let guard = rule.limit.map(|_| shared.releases.guard(gate, me.node));
-    if let Some(Place { node, number, .. }) = guard.as_ref().map(|guard| &guard.place) {
-        let hold = sql("INSERT INTO hostling_hold (gate, node_id, number) VALUES ($1, $2, $3)");
-        tx.run(hold.bind(gate).bind(*node).bind(*number)).await?;
-    }
+    let pass = pass.bind(gate).bind((token + passing) as i64);
+    tx.queue(pass.bind(full_at as i64)).await?;
+    let guard = |_| rule.limit.map(|_| shared.releases.guard(gate, me.node));
+    let guards = Vec::from_iter((0..passing).map(guard));
+    let places = Vec::from_iter(guards.iter().flatten().map(|guard| &guard.place));
+    let holds = insert("hostling_hold", &places)
+        .column("gate", |_| gate)
+        .column("node_id", |place| place.node)
+        .column("number", |place| place.number);
+    tx.queue_batch(holds.plain()).await?;
     tx.commit().await?;
     if me.lost.is_cancelled() || !shared.lease.is_held_as(me.node) {
         return Ok(Passage::Wait(retry_in));
     }
-    Ok(Passage::Through(Hold {
-        token: token.unsigned_abs(),
-        lost: if guard.is_some() {
-            me.lost
-        } else {
-            Default::default()
-        },
+    let hold = |(token, guard): (u64, Option<_>)| Hold {
+        token,
+        lost: guard.as_ref().map(|_| me.lost.clone()).unwrap_or_default(),
         notice: shared.lease.notice(),
         _place: Some(Box::new(guard)),
-    }))
-}
-
-async fn has_room(tx: &mut Tx, gate: &str, rule: Rule) -> Result<bool> {
-    let Some(limit) = rule.limit else {
-        return Ok(true);
     };
-    let count = sql("SELECT count(*) FROM hostling_hold
-        WHERE gate = $1 AND node_id IN (SELECT id FROM hostling_node)");
-    Ok(tx.one(count.bind(gate)).await? < Some(limit))
+    Ok(Passage::Through(
+        (token + 1..).zip(guards).map(hold).collect(),
+    ))
 }
 
 /// Deletes the holds that this node has given up.
@@ -106,7 +106,8 @@ pub(crate) async fn release(shared: &Shared, pool: &Arc<Pool>) -> Result {
         return Ok(());
     }
     places.sort_by(|a, b| (&a.gate, a.node).cmp(&(&b.gate, b.node)));
-    let mut tx = pool.write().await?;
+    let mut tx = pool.quick().await?;
+    tx.write().await?;
     for places in places.chunk_by(|a, b| (&a.gate, a.node) == (&b.gate, b.node)) {
         let Place { gate, node, .. } = &places[0];
         // Waits for a hold that is still being committed.
@@ -114,11 +115,11 @@ pub(crate) async fn release(shared: &Shared, pool: &Arc<Pool>) -> Result {
         let lock = sql(format!(
             "SELECT token FROM hostling_gate WHERE name = $1 {for_update}"
         ));
-        tx.run(lock.bind(gate.as_str())).await?;
+        tx.queue(lock.bind(gate.as_str())).await?;
         let delete =
             sql("DELETE FROM hostling_hold WHERE gate = $1 AND node_id = $2 AND number IN $3");
         let numbers = places.iter().map(|place| place.number);
-        tx.run(delete.bind(gate.as_str()).bind(*node).list(numbers))
+        tx.queue(delete.bind(gate.as_str()).bind(*node).list(numbers))
             .await?;
     }
     tx.commit().await?;

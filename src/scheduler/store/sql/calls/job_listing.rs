@@ -4,14 +4,14 @@ use foldhash::HashMap;
 
 use super::live_nodes::LiveCode;
 use crate::scheduler::model::{
-    Counts, JobData, JobDefinition, JobInfo, JobKey, JobSettings, Query, RECENT, Result, RunRecord,
-    SchedulerError, Trigger, TriggerInfo, TriggerSettings,
+    Counts, HISTORY, JobData, JobDefinition, JobInfo, JobKey, JobSettings, Query, RECENT, Result,
+    RunRecord, SchedulerError, Trigger, TriggerInfo, TriggerSettings,
 };
 use crate::scheduler::store::sql::db::pool::Tx;
 use crate::scheduler::store::sql::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::decode;
-use crate::scheduler::store::sql::tables::history::{Record, decode_attempt};
+use crate::scheduler::store::sql::tables::history;
 use crate::scheduler::store::sql::tables::job::{self, JobRow};
 use crate::scheduler::store::sql::tables::pause::Pause;
 use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, UNCLAIMED};
@@ -103,10 +103,11 @@ async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<Jo
         "SELECT id, (SELECT count(*) FROM hostling_run WHERE {UNCLAIMED} AND job_id = job.id),
             (SELECT count(*) FROM hostling_trigger WHERE job_id = job.id),
             (SELECT id FROM hostling_trigger WHERE job_id = job.id {}),
-            coalesce(succeeded, 0), coalesce(failed, 0), coalesce(skipped, 0)
-        FROM hostling_job AS job LEFT JOIN hostling_tally AS tally ON tally.job_id = job.id
-        WHERE job.id IN $1",
-        first_due()
+            coalesce(last.succeeded, 0), coalesce(last.failed, 0),
+            coalesce((SELECT ticks FROM hostling_skipped WHERE job_id = job.id), 0)
+        FROM hostling_job AS job {} WHERE job.id IN $1",
+        first_due(),
+        history::join_last_batch("job.id")
     ));
     let mut next_triggers = Vec::new();
     let totals: Vec<(i64, u64, usize, Option<i64>, Counts)> = tx.all(totals.list(ids())).await?;
@@ -130,19 +131,11 @@ async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<Jo
         job.next_trigger = next;
     }
 
-    let recent = sql(
-        "SELECT job_id, record FROM hostling_history AS entry WHERE job_id IN $1
-        AND number > (SELECT attempts FROM hostling_tally WHERE job_id = entry.job_id) - $2
-        ORDER BY number DESC",
-    );
-    for (id, record) in tx
-        .all::<(i64, String)>(recent.list(ids()).bind(RECENT))
-        .await?
-    {
-        if let (Some(job), Ok(record)) = (jobs.get_mut(&id), decode::<Record>(&record)) {
-            job.last_run.get_or_insert(record.started_at);
-            job.recent.push(record.outcome);
-        }
+    for (id, recent) in history::last_attempts(&mut *tx, rows, RECENT, false).await? {
+        jobs.entry(id).and_modify(|job| {
+            job.last_run = recent.first().map(|record| record.started_at);
+            job.recent = recent.into_iter().map(|record| record.outcome).collect();
+        });
     }
     tx.commit().await?;
     Ok(ids().filter_map(|id| jobs.remove(&id)).collect())
@@ -261,12 +254,7 @@ async fn describe_triggers(
 pub(crate) async fn history(shared: &Shared, key: &JobKey) -> Result<Vec<RunRecord>> {
     let mut tx = shared.pool.report().await?;
     let job = job::find(&mut *tx, key).await?;
-    let select =
-        "SELECT record, output FROM hostling_history WHERE job_id = $1 ORDER BY number DESC";
-    let rows = tx.all(sql(select).bind(job.id)).await?;
+    let found = history::last_attempts(&mut *tx, &[job], HISTORY, true).await?;
     tx.commit().await?;
-    Ok(rows
-        .iter()
-        .filter_map(|row| decode_attempt(key, row))
-        .collect())
+    Ok(found.into_values().next().unwrap_or_default())
 }

@@ -9,7 +9,6 @@ use super::triggers::{self, Change};
 use crate::scheduler::model::{JobKey, Result};
 use crate::scheduler::rules::declare::Origin;
 use crate::scheduler::rules::versions::{Digests, JOB, Versions};
-use crate::scheduler::store::sql::db::database::Hint;
 use crate::scheduler::store::sql::db::link::Counter;
 use crate::scheduler::store::sql::db::pool::Tx;
 use crate::scheduler::store::sql::db::row::{FromRow, Row};
@@ -116,7 +115,7 @@ pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) ->
         changes.extend(id.into_iter().flat_map(|&id| changes_of(id, draft)));
     }
     if !changes.is_empty() || !updates.is_empty() {
-        tx.hint(Hint::Anything);
+        tx.news.anything();
     }
     written.armed = triggers::put(tx, changes, existing).await?;
     Ok(written)

@@ -1,8 +1,12 @@
 //! The scheduler's API, on the database.
 
+mod call;
+pub(super) mod combine;
 pub(super) mod commands;
 pub(super) mod declarations;
 pub(super) mod enqueue;
+#[cfg(feature = "postgres")]
+mod enqueue_at_once;
 pub(super) mod gates;
 pub(super) mod job_listing;
 mod jobs;

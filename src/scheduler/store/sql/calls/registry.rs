@@ -10,7 +10,6 @@ use crate::scheduler::model::{JobKey, Result, SchedulerError, Scope, Trigger};
 use crate::scheduler::rules::declare::{Origin, Put};
 use crate::scheduler::rules::versions::Versions;
 use crate::scheduler::store::backend::{NewJob, Stage};
-use crate::scheduler::store::sql::db::database::Hint;
 use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::db::statement::sql;
 use crate::scheduler::store::sql::local::catalog::{Draft, TriggerDraft};
@@ -81,14 +80,14 @@ pub(crate) async fn remove_job(shared: &Shared, key: &JobKey) -> Result {
     let _writing = shared.catalog.writing.lock().await;
     let mut tx = shared.pool.work().await?;
     let id = job::lock_one(&mut tx, key).await?.id;
-    for table in ["trigger", "history", "tally", "key"] {
+    for table in ["trigger", "batch", "skipped", "key"] {
         let delete = sql(format!("DELETE FROM hostling_{table} WHERE job_id = $1"));
         tx.run(delete.bind(id)).await?;
     }
     tx.run(sql("DELETE FROM hostling_job WHERE id = $1").bind(id))
         .await?;
     remove_runs(&mut tx, id).await?;
-    tx.hint(Hint::Anything);
+    tx.news.anything();
     tx.commit().await?;
     shared.catalog.withdraw(key);
     shared.claimed.give_back(|_, job| job.key == *key);
@@ -126,7 +125,7 @@ pub(crate) async fn put_trigger(
         return Err(put.refusal_of_trigger(key, draft.name()));
     }
     let armed = triggers::put(&mut tx, changes, existing).await?;
-    tx.hint(Hint::Anything);
+    tx.news.anything();
     tx.commit().await?;
     announce(shared, armed);
     Ok(())
@@ -195,7 +194,7 @@ pub(crate) async fn set_paused(shared: &Shared, scope: &Scope, paused: bool) -> 
     };
     tx.run(flip).await?;
     let (all, groups) = pause::groups(&mut *tx).await?;
-    tx.hint(Hint::Anything);
+    tx.news.anything();
     tx.commit().await?;
     mirror(all, groups);
     if paused {

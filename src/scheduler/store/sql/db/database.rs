@@ -1,40 +1,25 @@
-//! One store's database: making connections to it, and hints between its processes.
+//! One store's database: making connections to it, and news between its processes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 
 use super::dialer::Dialer;
-use super::link::{Dialect, Link, Purpose, Source, failure};
+use super::link::{Link, Purpose, Source, failure};
 use super::loan::{Loan, Place};
+use super::news::News;
 use super::schema;
+use super::statement::sql;
 use crate::scheduler::model::{Refusal, Result, SchedulerError};
 use crate::scheduler::store::settings::Settings;
 
-/// A process sends a hint at most this often, since they slow every commit on the server. So a
-/// node that hears one looks again a little later.
-pub(crate) const HINT_GAP: Duration = Duration::from_millis(5);
-
-/// What other processes should look at now, and would otherwise find at their next poll.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Hint {
-    Runs,
-    Anything,
-}
-
-impl Hint {
-    /// For new runs, of which the first to be scheduled is due then. A later one is found in time.
-    pub(crate) fn of_runs(first_due: Option<Timestamp>, now: Timestamp) -> Self {
-        match first_due {
-            Some(due) if now.duration_until(due).as_secs() < 1 => Self::Anything,
-            _ => Self::Runs,
-        }
-    }
-}
+/// A process notifies others at most this often, since that slows every commit on the server. So a
+/// node that is notified reads the news again a little later.
+pub(crate) const NOTIFY_GAP: Duration = Duration::from_millis(5);
 
 pub(crate) struct Database {
     pub(super) dialer: Arc<Dialer>,
@@ -44,10 +29,10 @@ pub(crate) struct Database {
     pub(super) writer: Arc<tokio::sync::Mutex<()>>,
     /// Set once the schema is known to be right.
     channel: OnceCell<String>,
-    /// Marks this process's hints.
+    /// Marks this process's notifications.
     signature: String,
-    /// For each kind.
-    last_hints: Mutex<[Option<Instant>; 2]>,
+    last_notified: Mutex<Option<Instant>>,
+    is_notified: AtomicBool,
 }
 
 impl Database {
@@ -58,14 +43,23 @@ impl Database {
             writer: Arc::default(),
             channel: OnceCell::new(),
             signature: format!("{:x}", fastrand::u64(..)),
-            last_hints: Mutex::default(),
+            last_notified: Mutex::default(),
+            is_notified: AtomicBool::new(false),
         }
     }
 
+    pub(crate) fn has_one_writer(&self) -> bool {
+        self.dialer.source.dialect().has_one_writer
+    }
+
     /// A stalled process loses its locks well before its lease.
-    pub(super) fn work(&self) -> Purpose {
+    pub(super) fn work(&self, is_quick: bool) -> Purpose {
         let stall_limit = (self.dialer.settings.lease / 3).max(Duration::from_secs(1));
-        Purpose::Work { stall_limit }
+        Purpose::Work {
+            stall_limit,
+            is_quick,
+            has_session: self.is_notified(),
+        }
     }
 
     /// Checks the schema and creates it if need be, the first time.
@@ -76,7 +70,7 @@ impl Database {
             let link = self.dialer.dial(may_create).await?;
             let mut loan = Loan::new(link, place, &self.dialer);
             let id = async {
-                let id = schema::open(&mut loan, self.work(), &self.dialer.settings).await?;
+                let id = schema::open(&mut loan, self.work(false), &self.dialer.settings).await?;
                 self.catch_up_counters(&mut loan).await.map(|()| id)
             };
             let id = id.await;
@@ -100,9 +94,9 @@ impl Database {
 
     /// For each connection, since any of them may be the first to reach a copy of the database.
     async fn catch_up_counters(&self, loan: &mut Loan) -> Result {
-        loan.begin(self.work()).await?;
+        loan.begin(self.work(false)).await?;
         loan.link_mut().catch_up_counters().await?;
-        loan.commit("").await
+        loan.commit().await
     }
 
     fn cannot_open(&self, error: SchedulerError) -> SchedulerError {
@@ -115,35 +109,52 @@ impl Database {
         })
     }
 
-    /// Sends the hint when a user's transaction commits.
-    pub(crate) async fn hint(&self, link: &mut dyn Link, hint: Hint) -> Result {
-        match self.notify(link.dialect(), hint).as_str() {
-            "" => Ok(()),
-            notify => link.script(notify).await,
-        }
-    }
-
-    /// The statement that sends the hint. It is empty if one like it has just been sent.
-    pub(super) fn notify(&self, dialect: &Dialect, hint: Hint) -> String {
-        let (last, now) = (&mut self.last_hints.lock()[hint as usize], Instant::now());
-        match self.channel.get() {
-            Some(channel) if last.is_none_or(|last| last + HINT_GAP <= now) => {
-                *last = Some(now);
-                let message = format!("{hint:?} {}", self.signature);
-                (dialect.notify.replace("{channel}", channel)).replace("{message}", &message)
-            }
-            _ => String::new(),
-        }
-    }
-
-    /// Passes on other processes' hints until the connection is lost.
-    pub(crate) async fn listen(&self, heard: impl Fn(Hint) + Sync) -> Result {
-        let heard = |message: &str| match message.split_once(' ') {
-            Some((_, signature)) if signature == self.signature => {}
-            Some(("Runs", _)) => heard(Hint::Runs),
-            _ => heard(Hint::Anything),
+    /// Has the news reach other processes when the transaction commits.
+    pub(crate) async fn publish(&self, link: &mut dyn Link, news: &News) -> Result {
+        let Some(headline) = news.headline() else {
+            return Ok(());
         };
-        let channel = self.open().await?;
-        self.dialer.listen(channel, &heard).await
+        link.queue(news.insertion(link.dialect())).await?;
+        self.notify(link, &headline).await
+    }
+
+    pub(crate) async fn notify(&self, link: &mut dyn Link, headline: &str) -> Result {
+        if let Some(notify) = link.dialect().notify
+            && let Some((channel, signature)) = self.turn_to_notify()
+        {
+            let message = format!("{signature} {headline}");
+            link.queue(sql(notify).bind(channel).bind(message)).await?;
+        }
+        Ok(())
+    }
+
+    /// The channel, and what a message starts with. `None` if one has just been sent.
+    pub(crate) fn turn_to_notify(&self) -> Option<(&str, &str)> {
+        let (mut last, now) = (self.last_notified.lock(), Instant::now());
+        if last.is_some_and(|last| now < last + NOTIFY_GAP) {
+            return None;
+        }
+        *last = Some(now);
+        Some((self.channel.get()?, &self.signature))
+    }
+
+    /// Whether notifications are known to reach this process. Then no pooler is handing its
+    /// sessions around.
+    pub(crate) fn is_notified(&self) -> bool {
+        self.is_notified.load(Ordering::Relaxed)
+    }
+
+    /// Passes on other processes' notifications until the connection is lost.
+    pub(crate) async fn listen(&self, heard: impl Fn(News) + Sync) -> Result {
+        let heard = |message: &str| {
+            self.is_notified.store(true, Ordering::Relaxed);
+            let (signature, headline) = message.split_once(' ').unwrap_or_default();
+            if signature != self.signature {
+                heard(News::of_headline(headline));
+            }
+        };
+        let lost = self.dialer.listen(self.open().await?, &heard).await;
+        self.is_notified.store(false, Ordering::Relaxed);
+        lost
     }
 }

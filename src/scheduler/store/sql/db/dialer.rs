@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::link::{Link, Site, Source, TxId};
+use super::link::{OwnLink, Site, Source, TxId};
 use crate::scheduler::model::Result;
 use crate::scheduler::store::settings::Settings;
 
@@ -50,7 +50,7 @@ impl Dialer {
         })
     }
 
-    pub(super) async fn dial(&self, may_create: bool) -> Result<Box<dyn Link>> {
+    pub(super) async fn dial(&self, may_create: bool) -> Result<Box<dyn OwnLink>> {
         let folder = &self.settings.folder;
         self.source.connect(Site { folder, may_create }).await
     }
@@ -114,7 +114,7 @@ impl Dialer {
             Some(check) => check,
             None => self.check().await,
         };
-        (last.insert(check).busy.as_ref()).is_none_or(|busy| busy.contains(&id))
+        (last.insert(check).busy.as_ref()).is_none_or(|busy| busy.iter().any(|&it| id.may_be(it)))
     }
 
     /// On a new connection each time, since the address may lead to another server by now.

@@ -10,12 +10,18 @@ use async_trait::async_trait;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
+use super::answer::Answer;
 use super::row::{FromRow, Row};
 use super::statement::{Batch, Statement};
 use crate::scheduler::model::{Refusal, Result, SchedulerError};
 
 /// A connection that is silent for this long is given up, since a cut network says nothing.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Under `PATIENCE`, so that the error names the cause. It also ends the waits of a process that
+/// has exited.
+#[cfg(feature = "postgres")]
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// The pieces of SQL that differ.
 pub(crate) struct Dialect {
@@ -26,11 +32,20 @@ pub(crate) struct Dialect {
     /// A condition on `{table}`: the first `$1` rows by `{order}` for which `{condition}` holds. It
     /// leaves out locked ones, since a user's transaction may hold a key for as long as it likes.
     pub(super) first_rows: &'static str,
-    /// A condition on `hostling_run`: for each job in the list `$1`, the runs that `{head}` selects
-    /// for the job `wanted.value`. Those whose data would bring the total past `$2` are left out.
+    /// A condition on `hostling_run`: for each row of `{wanted}`, the first runs that `{head}` selects.
+    /// That is up to its `runs`, which is at most `{most}`, and its `room` unless that is null.
+    /// Those whose data would bring the total past `$1` are left out.
     pub(crate) heads_of_queues: &'static str,
-    /// Tells those who listen, when the transaction commits. Empty if the database cannot.
-    pub(super) notify: &'static str,
+    /// Ends a `SELECT` that keeps its rows from being deleted.
+    pub(crate) for_key_share: &'static str,
+    /// For the log of news: this transaction's id, the first that has not ended, and as JSON those
+    /// before that which have not ended either.
+    pub(super) transaction_id: &'static str,
+    pub(super) next_transaction: &'static str,
+    pub(super) open_transactions: &'static str,
+    /// Sends `$2` to those who listen on the channel `$1`, when the transaction commits.
+    pub(super) notify: Option<&'static str>,
+    pub(super) spell: fn(Batch) -> Statement,
     /// Gives a row if the store's tables are there.
     pub(super) find_store: &'static str,
     /// Keeps others from migrating until the transaction ends, and has new tables made beside the
@@ -43,6 +58,10 @@ pub(crate) struct Dialect {
 }
 
 impl Dialect {
+    pub(crate) fn spell(&self, batch: Batch) -> Statement {
+        (self.spell)(batch)
+    }
+
     pub(crate) fn first_rows(&self, table: &str, condition: &str, order: &str) -> String {
         let text = self.first_rows.replace("{table}", table);
         text.replace("{condition}", condition)
@@ -57,13 +76,21 @@ pub(crate) enum Purpose {
     Report,
     /// Reading and changing rows by their keys. If the process stalls for `stall_limit`, the
     /// database may take its locks away.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     Work {
-        #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
         stall_limit: Duration,
+        /// Whether it may begin along with its first statements. Its time is then an estimate.
+        is_quick: bool,
+        /// Whether the connection is known to keep one session of the server's.
+        has_session: bool,
     },
+    /// One statement, which the database commits by itself.
+    #[cfg(feature = "postgres")]
+    OneStatement,
 }
 
 /// A transaction that has begun.
+#[derive(Clone, Copy)]
 pub(crate) struct Began {
     /// The database's time.
     pub(super) now: Timestamp,
@@ -78,7 +105,14 @@ pub(crate) struct TxId {
     /// When its server started, which tells servers apart.
     pub(super) server: i64,
     pub(super) process: i64,
+    /// For a quick one, this is when the connection's last one began.
     pub(super) began_at: i64,
+}
+
+impl TxId {
+    pub(super) fn may_be(self, seen: Self) -> bool {
+        (self.server, self.process) == (seen.server, seen.process) && self.began_at <= seen.began_at
+    }
 }
 
 /// A source of ids, none of which is ever given twice.
@@ -106,17 +140,33 @@ impl Counter {
 pub(crate) trait Link: Send {
     fn dialect(&self) -> &'static Dialect;
     async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>>;
-    /// Use `send`, which spares an empty batch the round trip.
-    async fn send_batch(&mut self, batch: Batch) -> Result<Vec<Row>>;
+    /// Sends the statement along with the next that is waited for, where that saves a round trip.
+    async fn queue(&mut self, statement: Statement) -> Result<Answer> {
+        self.rows(statement).await.map(Answer::of)
+    }
     /// Runs statements that have no parameters.
     async fn script(&mut self, text: &str) -> Result;
+    /// Whether a user has a transaction open on it.
+    async fn has_transaction(&mut self) -> Result<bool>;
+    async fn now(&mut self) -> Result<Timestamp>;
+    /// Use `new_ids`, which spares the round trip for none.
+    async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>>;
+}
+
+/// A connection that the store has made, and so may begin transactions on.
+#[async_trait]
+pub(crate) trait OwnLink: Link {
     /// Sets up a new connection, once the store is known to be one that may be touched.
     async fn configure(&mut self) -> Result;
     /// Begins a transaction, and fails if the server is read-only. Where there is one writer, work
     /// goes without one until it writes.
     async fn begin(&mut self, purpose: Purpose) -> Result<Began>;
-    /// Whether a user has a transaction open on it.
-    async fn has_transaction(&mut self) -> Result<bool>;
+    async fn commit(&mut self) -> Result {
+        self.script("COMMIT").await
+    }
+    async fn roll_back(&mut self) -> Result {
+        self.script("ROLLBACK").await
+    }
     /// The transactions that the server is working on, or that wait for anything but their client.
     async fn busy_transactions(&mut self) -> Result<Vec<TxId>> {
         Ok(Vec::new())
@@ -125,9 +175,6 @@ pub(crate) trait Link: Send {
     async fn catch_up_counters(&mut self) -> Result {
         Ok(())
     }
-    async fn now(&mut self) -> Result<Timestamp>;
-    /// Use `new_ids`, likewise.
-    async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>>;
     async fn close(self: Box<Self>);
 }
 
@@ -139,7 +186,14 @@ impl dyn Link + '_ {
     pub(crate) async fn send_returning<T: FromRow>(&mut self, batch: Batch) -> Result<Vec<T>> {
         match batch.len() {
             0 => Ok(Vec::new()),
-            _ => (self.send_batch(batch).await?.iter_mut().map(Row::get)).collect(),
+            _ => self.all(self.dialect().spell(batch)).await,
+        }
+    }
+
+    pub(crate) async fn queue_batch(&mut self, batch: Batch) -> Result<Answer> {
+        match batch.len() {
+            0 => Ok(Answer::of(Vec::new())),
+            _ => self.queue(self.dialect().spell(batch)).await,
         }
     }
 
@@ -197,7 +251,8 @@ impl dyn Link + '_ {
 /// Where connections come from. Its `Debug` shows no password.
 #[async_trait]
 pub(crate) trait Source: fmt::Debug + Send + Sync {
-    async fn connect(&self, site: Site<'_>) -> Result<Box<dyn Link>>;
+    fn dialect(&self) -> &'static Dialect;
+    async fn connect(&self, site: Site<'_>) -> Result<Box<dyn OwnLink>>;
 
     /// Calls `heard` with each message on the channel, until the connection is lost.
     async fn listen(&self, channel: &str, heard: &(dyn for<'a> Fn(&'a str) + Sync)) -> Result;
@@ -213,6 +268,26 @@ pub(crate) struct Site<'a> {
 
 pub(crate) fn failure(cause: impl Into<Box<dyn Error + Send + Sync>>) -> SchedulerError {
     SchedulerError::Store(cause.into())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a statement did not find the rows that it expected")]
+struct Unexpected;
+
+pub(super) fn unexpected() -> SchedulerError {
+    failure(Unexpected)
+}
+
+/// Whether the error is that of a statement that was [expecting](Statement::expecting) other rows.
+pub(crate) fn is_unexpected(error: &SchedulerError) -> bool {
+    matches!(error, SchedulerError::Store(cause) if cause.is::<Unexpected>())
+}
+
+pub(super) fn as_expected(rows: Vec<Row>, expected: Option<usize>) -> Result<Vec<Row>> {
+    match expected {
+        Some(count) if count != rows.len() => Err(unexpected()),
+        _ => Ok(rows),
+    }
 }
 
 /// A connection as the user's pool would make it, `after_connect` included. It takes none of the

@@ -13,13 +13,13 @@ use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::dialer::Dialer;
-use super::link::{Link, PATIENCE, Purpose, TxId, failure};
+use super::link::{OwnLink, PATIENCE, Purpose, TxId, failure};
 use crate::scheduler::model::Result;
 
 /// A connection that cannot begin, roll back or close in this time is dropped.
 pub(super) const BRIEF: Duration = Duration::from_secs(2);
 
-pub(super) type Idle = Mutex<Vec<Box<dyn Link>>>;
+pub(super) type Idle = Mutex<Vec<Box<dyn OwnLink>>>;
 
 /// The right to one of the server's connections.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl Place {
 /// Rolls back its transaction if it is dropped.
 pub(super) struct Loan {
     /// Taken only when the loan ends.
-    link: Option<Box<dyn Link>>,
+    link: Option<Box<dyn OwnLink>>,
     is_open: bool,
     id: Option<TxId>,
     writer: Option<OwnedMutexGuard<()>>,
@@ -51,7 +51,7 @@ pub(super) struct Loan {
 }
 
 impl Loan {
-    pub(super) fn new(link: Box<dyn Link>, place: Place, dialer: &Arc<Dialer>) -> Self {
+    pub(super) fn new(link: Box<dyn OwnLink>, place: Place, dialer: &Arc<Dialer>) -> Self {
         Self {
             link: Some(link),
             is_open: false,
@@ -69,11 +69,11 @@ impl Loan {
         self
     }
 
-    pub(super) fn link(&self) -> &(dyn Link + 'static) {
+    pub(super) fn link(&self) -> &(dyn OwnLink + 'static) {
         self.link.as_deref().expect("the loan has not ended")
     }
 
-    pub(super) fn link_mut(&mut self) -> &mut (dyn Link + 'static) {
+    pub(super) fn link_mut(&mut self) -> &mut (dyn OwnLink + 'static) {
         self.link.as_deref_mut().expect("the loan has not ended")
     }
 
@@ -101,13 +101,11 @@ impl Loan {
         self.link_mut().script("BEGIN IMMEDIATE").await
     }
 
-    /// Sends `last_statements` along with the commit.
-    pub(super) async fn commit(&mut self, last_statements: &str) -> Result {
+    pub(super) async fn commit(&mut self) -> Result {
         if self.is_open {
-            let script = format!("{last_statements}COMMIT");
-            self.link_mut().script(&script).await?;
-            (self.is_open, self.id) = (false, None);
+            self.link_mut().commit().await?;
         }
+        (self.is_open, self.id, self.writer) = (false, None, None);
         Ok(())
     }
 
@@ -139,7 +137,7 @@ impl Drop for Loan {
         let held = (self.writer.take(), self.place.clone());
         runtime.spawn(async move {
             let _held = held;
-            if let Ok(Ok(())) = timeout(BRIEF, link.script("ROLLBACK")).await {
+            if let Ok(Ok(())) = timeout(BRIEF, link.roll_back()).await {
                 return put_back(link, &idle);
             }
             drop(link);
@@ -153,7 +151,7 @@ impl Drop for Loan {
     }
 }
 
-fn put_back(link: Box<dyn Link>, idle: &Weak<Idle>) {
+fn put_back(link: Box<dyn OwnLink>, idle: &Weak<Idle>) {
     if let Some(idle) = idle.upgrade() {
         idle.lock().push(link);
     }

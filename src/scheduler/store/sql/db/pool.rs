@@ -9,9 +9,10 @@ use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::database::{Database, Hint};
-use super::link::{Link, PATIENCE, Purpose, failure};
+use super::database::Database;
+use super::link::{Link, OwnLink, PATIENCE, Purpose, failure};
 use super::loan::{BRIEF, Idle, Loan, Place};
+use super::news::News;
 use crate::clock::alarm;
 use crate::scheduler::model::Result;
 
@@ -37,7 +38,25 @@ impl Pool {
 
     /// A transaction that reads, and may go on to [write](Tx::write).
     pub(crate) async fn work(self: &Arc<Self>) -> Result<Tx> {
-        self.begin(self.database.work()).await
+        self.begin(self.database.work(false)).await
+    }
+
+    /// The same, for work that is to take one round trip: statements that are all
+    /// [queued](Link::queue), and the commit. Its `now` may be out by the network's jitter.
+    pub(crate) async fn quick(self: &Arc<Self>) -> Result<Tx> {
+        self.begin(self.database.work(true)).await
+    }
+
+    /// Runs a statement that is a transaction by itself, and has no settings but its own.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn alone<T: super::row::FromRow>(
+        &self,
+        statement: super::statement::Statement,
+    ) -> Result<Vec<T>> {
+        let (mut loan, _) = self.begin_on_any(Purpose::OneStatement).await?;
+        let link: &mut dyn Link = loan.link_mut();
+        let rows = link.all(statement).await?;
+        loan.commit().await.map(|()| rows)
     }
 
     pub(crate) async fn write(self: &Arc<Self>) -> Result<Tx> {
@@ -53,7 +72,7 @@ impl Pool {
             loan,
             now,
             read_at: Instant::now(),
-            hint: None,
+            news: News::default(),
         })
     }
 
@@ -90,7 +109,7 @@ impl Pool {
         self.take_idle();
     }
 
-    fn take_idle(&self) -> Vec<Box<dyn Link>> {
+    fn take_idle(&self) -> Vec<Box<dyn OwnLink>> {
         std::mem::take(&mut self.idle.lock())
     }
 }
@@ -101,8 +120,9 @@ pub(crate) struct Tx {
     loan: Loan,
     /// The database's time when the transaction began, or began to write.
     pub(crate) now: Timestamp,
-    read_at: Instant,
-    hint: Option<Hint>,
+    pub(crate) read_at: Instant,
+    /// What its commit publishes.
+    pub(crate) news: News,
 }
 
 impl Tx {
@@ -125,21 +145,20 @@ impl Tx {
         Ok(())
     }
 
+    /// Tells the servers apart that the store's address has led to.
+    pub(crate) fn server(&self) -> Option<i64> {
+        self.loan.server()
+    }
+
     /// When the database's clock will show `time`, or just after.
     pub(crate) fn instant(&self, time: Timestamp) -> Instant {
         let left = self.now.duration_until(time).try_into();
         alarm::deadline(self.read_at, left.unwrap_or_default())
     }
 
-    /// Has the commit carry the hint.
-    pub(crate) fn hint(&mut self, hint: Hint) {
-        self.hint = self.hint.max(Some(hint));
-    }
-
     pub(crate) async fn commit(mut self) -> Result {
-        let hint = self.hint.filter(|_| self.loan.is_open());
-        let notify = hint.map(|hint| self.database.notify(self.dialect(), hint));
-        self.loan.commit(&notify.unwrap_or_default()).await
+        (self.database.publish(self.loan.link_mut(), &self.news)).await?;
+        self.loan.commit().await
     }
 }
 

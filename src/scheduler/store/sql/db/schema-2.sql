@@ -27,6 +27,8 @@ CREATE TABLE hostling_run (
     node_id {int},              -- while it is fetched or running
     started_at {int},
     took {int},                 -- in nanoseconds, for a success that has no row in hostling_attempt
+    awaits {int},               -- a run of the same job that its code waits for
+    awaits_until {int},         -- when that is no longer known to be so
     ended_at {int},
     expires_at {int},           -- for a failed tick of a trigger that recurs
     recorded {int},             -- how many of its attempts have had rows in hostling_attempt
@@ -97,9 +99,41 @@ DROP TABLE hostling_failed;
 CREATE INDEX hostling_run_queue ON hostling_run (state, job_id, rank, id) WHERE state < 6;
 CREATE INDEX hostling_run_due ON hostling_run (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX hostling_run_series ON hostling_run (series, id) WHERE series IS NOT NULL;
+CREATE INDEX hostling_run_cancelled ON hostling_run (node_id)
+    WHERE cancellation IS NOT NULL AND node_id IS NOT NULL;
 CREATE INDEX hostling_run_ended ON hostling_run (ended_at, id) WHERE state >= 6;
 CREATE INDEX hostling_run_expiry ON hostling_run (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX hostling_outcome_expiry ON hostling_outcome (expires_at);
+
+-- What each transaction has left for the nodes to act on. See `news.rs`.
+CREATE TABLE hostling_news (
+    tx {int} NOT NULL,
+    job_id {int} NOT NULL,
+    rank {int} NOT NULL,
+    first {int} NOT NULL,
+    runs {int} NOT NULL
+) {numbered};
+CREATE INDEX hostling_news_order ON hostling_news (tx);
+
+-- A row for each batch of a job's attempts. No row is ever updated, so the last is quick to find
+-- even while an old snapshot keeps every dead one.
+CREATE TABLE hostling_batch (
+    job_id {int} NOT NULL,
+    attempts {int} NOT NULL,    -- these three are the job's totals, up to and with the batch
+    succeeded {int} NOT NULL,
+    failed {int} NOT NULL,
+    records TEXT NOT NULL,      -- of its last 100 attempts, newest first
+    outputs TEXT NOT NULL,
+    PRIMARY KEY (job_id, attempts)
+) {keyed};
+INSERT INTO hostling_batch
+SELECT entry.job_id, number, succeeded, failed, '[' || record || ']', '[' || output || ']'
+FROM hostling_history AS entry JOIN hostling_tally AS tally ON tally.job_id = entry.job_id;
+
+CREATE TABLE hostling_skipped (job_id {int} PRIMARY KEY, ticks {int} NOT NULL) {keyed};
+INSERT INTO hostling_skipped SELECT job_id, skipped FROM hostling_tally WHERE skipped > 0;
+DROP TABLE hostling_history;
+DROP TABLE hostling_tally;
 
 -- `paused_until` is the greatest integer during a pause, and afterwards the time of its end.
 ALTER TABLE hostling_job RENAME COLUMN paused TO paused_until;

@@ -34,7 +34,7 @@ pub(super) async fn open(loan: &mut Loan, work: Purpose, settings: &Settings) ->
         }
         refuse_live_nodes(loan.link_mut(), "").await?;
     }
-    loan.commit("").await?;
+    loan.commit().await?;
     if meta.version == 0 && !settings.may_create {
         return Err(failure(
             "it has no job store; a host creates one at its start",
@@ -49,7 +49,7 @@ pub(super) async fn open(loan: &mut Loan, work: Purpose, settings: &Settings) ->
         loan.begin_writing(None).await?;
     }
     let id = migrate(loan.link_mut()).await?;
-    loan.commit("").await?;
+    loan.commit().await?;
     Ok(id)
 }
 

@@ -14,12 +14,15 @@ use sqlx::{
 use tokio::time::Instant;
 
 use super::link::{
-    Began, Counter, Dialect, Link, PATIENCE, Purpose, Site, Source, answer_of, connect_beside,
-    failure, patiently,
+    Began, Counter, Dialect, Link, OwnLink, PATIENCE, Purpose, Site, Source, answer_of,
+    as_expected, connect_beside, failure, patiently,
 };
 use super::row::{Row, Value};
-use super::statement::{Batch, Cells, Parameter, Statement, sql};
+use super::statement::{Batch, Cells, Parameter, Statement, Use, sql};
 use crate::scheduler::model::Result;
+
+/// Pruning always leaves the log's last row.
+const NEXT_TRANSACTION: &str = "(SELECT coalesce(max(tx), 0) + 1 FROM hostling_news)";
 
 static DIALECT: Dialect = Dialect {
     has_one_writer: true,
@@ -27,10 +30,18 @@ static DIALECT: Dialect = Dialect {
     first_rows: "({order}) IN (
         SELECT {order} FROM {table} WHERE {condition} ORDER BY {order} LIMIT $1)",
     heads_of_queues: "id IN (SELECT place FROM (
-        SELECT head.id AS place, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
-        FROM EACH $1 AS wanted CROSS JOIN hostling_run AS head WHERE head.id IN (SELECT id {head})
-        ) WHERE size IS NULL OR total <= $2)",
-    notify: "",
+        SELECT place, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM (
+            SELECT head.id AS place, size, min(runs, coalesce(room, runs)) AS most,
+                row_number() OVER (PARTITION BY wanted.job ORDER BY head.id) AS number
+            FROM {wanted} CROSS JOIN hostling_run AS head
+            WHERE head.id IN (SELECT id {head} LIMIT {most})
+        ) WHERE number <= most) WHERE size IS NULL OR total <= $1)",
+    for_key_share: "",
+    transaction_id: NEXT_TRANSACTION,
+    next_transaction: NEXT_TRANSACTION,
+    open_transactions: "'[]'",
+    notify: None,
+    spell,
     find_store: "SELECT 1 FROM sqlite_schema WHERE name = 'hostling_meta'",
     lock_schema: "",
     lock_nodes: "",
@@ -80,7 +91,11 @@ impl fmt::Debug for File {
 
 #[async_trait]
 impl Source for File {
-    async fn connect(&self, site: Site<'_>) -> Result<Box<dyn Link>> {
+    fn dialect(&self) -> &'static Dialect {
+        &DIALECT
+    }
+
+    async fn connect(&self, site: Site<'_>) -> Result<Box<dyn OwnLink>> {
         let options = match self {
             Self::At(options) => SqliteConnectOptions::clone(options),
             Self::Behind(pool) => {
@@ -114,41 +129,14 @@ impl Link for SqliteConnection {
 
     async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>> {
         let text = statement.text("IN (SELECT value FROM json_each($))", "json_each($)");
-        fetch(self, &text, &statement).await
-    }
-
-    async fn send_batch(&mut self, batch: Batch) -> Result<Vec<Row>> {
-        let (table, rows) = (batch.table, batch.clauses.parameters.len() + 1);
-        let source = match batch.is_update {
-            true => format!("FROM jsonb_each(${rows}) WHERE {table}.id = value ->> 0"),
-            // Without a `WHERE`, an `ON CONFLICT` would be read as a join's `ON`.
-            false => format!("FROM jsonb_each(${rows}) WHERE true"),
-        };
-        let text = batch.text(|index| format!("value ->> {index}"), &source);
-        let cell = |column: &Cells, row: usize| match column {
-            Cells::Ints(cells) => serde_json::json!(cells[row]),
-            Cells::Texts(cells) => serde_json::json!(cells[row]),
-        };
-        let rows = (0..batch.len()).map(|row| batch.columns.iter().map(move |it| cell(it, row)));
-        let rows = rows.map(Vec::from_iter);
-        let json = serde_json::to_string(&Vec::from_iter(rows)).map_err(failure)?;
-        fetch(self, &text, &batch.clauses.bind(json)).await
+        as_expected(
+            fetch(self, &text, &statement).await?,
+            statement.expected_rows,
+        )
     }
 
     async fn script(&mut self, text: &str) -> Result {
         fetch(self, text, &sql("")).await.map(drop)
-    }
-
-    async fn configure(&mut self) -> Result {
-        self.script(PRAGMAS).await
-    }
-
-    async fn begin(&mut self, purpose: Purpose) -> Result<Began> {
-        if let Purpose::Report = purpose {
-            self.script("BEGIN").await?;
-        }
-        let now = self.now().await?;
-        Ok(Began { now, id: None })
     }
 
     async fn has_transaction(&mut self) -> Result<bool> {
@@ -171,10 +159,44 @@ impl Link for SqliteConnection {
         let last = last.ok_or_else(|| failure("a counter is missing"))?;
         Ok((last + 1 - count as i64..=last).collect())
     }
+}
+
+#[async_trait]
+impl OwnLink for SqliteConnection {
+    async fn configure(&mut self) -> Result {
+        self.script(PRAGMAS).await
+    }
+
+    async fn begin(&mut self, purpose: Purpose) -> Result<Began> {
+        if let Purpose::Report = purpose {
+            self.script("BEGIN").await?;
+        }
+        let now = self.now().await?;
+        Ok(Began { now, id: None })
+    }
 
     async fn close(self: Box<Self>) {
         _ = Connection::close(*self).await;
     }
+}
+
+fn spell(batch: Batch) -> Statement {
+    let rows = format!("FROM jsonb_each(${})", batch.clauses.parameters.len() + 1);
+    let source = match batch.used_for {
+        Use::Update(table) => format!("{rows} WHERE {table}.id = value ->> 0"),
+        // Without a `WHERE`, an `ON CONFLICT` would be read as a join's `ON`.
+        Use::Insert(_) => format!("{rows} WHERE true"),
+        // The limit has it worked out once, and not merged into the statement around it.
+        Use::Subquery => format!("{rows} LIMIT -1"),
+    };
+    let text = batch.text(|index| format!("value ->> {index}"), &source);
+    let cell = |column: &Cells, row: usize| match column {
+        Cells::Ints(cells) => serde_json::json!(cells[row]),
+        Cells::Texts(cells) => serde_json::json!(cells[row]),
+    };
+    let rows = (0..batch.len()).map(|row| batch.columns.iter().map(move |it| cell(it, row)));
+    let json = serde_json::Value::from_iter(rows.map(serde_json::Value::from_iter));
+    batch.clauses.with_text(text).bind(json.to_string())
 }
 
 /// Jobs' data and output may hold secrets. SQLite gives its side files the mode of this one.

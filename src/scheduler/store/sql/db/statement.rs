@@ -20,6 +20,14 @@ impl Cells {
             Self::Texts(cells) => cells.len(),
         }
     }
+
+    #[cfg(feature = "postgres")]
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::Ints(cells) => 8 * cells.len(),
+            Self::Texts(cells) => cells.iter().flatten().map(String::len).sum(),
+        }
+    }
 }
 
 /// What can be a parameter.
@@ -75,12 +83,22 @@ pub(super) enum Parameter {
     List(Cells),
 }
 
+#[cfg(feature = "postgres")]
+impl Parameter {
+    pub(super) fn cells(&self) -> &Cells {
+        let (Self::One(cells) | Self::List(cells)) = self;
+        cells
+    }
+}
+
 /// SQL with up to nine parameters, `$1` to `$9`.
 #[derive(Debug)]
 pub(crate) struct Statement {
     text: Cow<'static, str>,
     pub(super) parameters: Vec<Parameter>,
     pub(super) may_take_long: bool,
+    pub(super) expected_rows: Option<usize>,
+    pub(super) is_private: bool,
 }
 
 pub(crate) fn sql(text: impl Into<Cow<'static, str>>) -> Statement {
@@ -88,6 +106,8 @@ pub(crate) fn sql(text: impl Into<Cow<'static, str>>) -> Statement {
         text: text.into(),
         parameters: Vec::new(),
         may_take_long: false,
+        expected_rows: None,
+        is_private: false,
     }
 }
 
@@ -111,6 +131,24 @@ impl Statement {
         self
     }
 
+    /// Fails the transaction unless it gives that many rows. Statements can then be queued behind
+    /// it that are right only if it does.
+    pub(crate) fn expecting(mut self, rows: usize) -> Self {
+        self.expected_rows = Some(rows);
+        self
+    }
+
+    /// Says whether its values include what a job has written, which must stay out of logs.
+    pub(crate) fn private(mut self, is_private: bool) -> Self {
+        self.is_private = is_private;
+        self
+    }
+
+    pub(super) fn with_text(mut self, text: String) -> Self {
+        self.text = text.into();
+        self
+    }
+
     /// The text, with lists spelt by these patterns, in which `$` stands for the parameter.
     pub(super) fn text(&self, in_list: &str, each: &str) -> String {
         let mut text = self.text.to_string();
@@ -131,12 +169,19 @@ pub(crate) struct Rows<'a, T> {
     batch: Batch,
 }
 
-/// Rows to insert or update, column by column.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Use {
+    Insert(&'static str),
+    /// The first column has the rows' ids, in ascending order.
+    Update(&'static str),
+    /// They stand for `{rows}` in the clauses.
+    Subquery,
+}
+
+/// Rows for one statement, column by column.
 #[derive(Debug)]
 pub(crate) struct Batch {
-    pub(super) table: &'static str,
-    /// If so, the first column has the rows' ids, in ascending order.
-    pub(super) is_update: bool,
+    pub(super) used_for: Use,
     pub(super) names: Vec<&'static str>,
     pub(super) columns: Vec<Cells>,
     /// What ends the statement. Its parameters come before the columns'.
@@ -146,9 +191,15 @@ pub(crate) struct Batch {
 }
 
 pub(crate) fn insert<'a, T>(table: &'static str, items: &'a [T]) -> Rows<'a, T> {
+    let mut rows = rows(items);
+    rows.batch.used_for = Use::Insert(table);
+    rows
+}
+
+/// Rows to use [within](Rows::within) a statement.
+pub(crate) fn rows<T>(items: &[T]) -> Rows<'_, T> {
     let batch = Batch {
-        table,
-        is_update: false,
+        used_for: Use::Subquery,
         names: Vec::new(),
         columns: Vec::new(),
         clauses: sql(""),
@@ -164,8 +215,8 @@ pub(crate) fn update<'a, T>(
     items: &'a [T],
     id: impl FnMut(&'a T) -> i64,
 ) -> Rows<'a, T> {
-    let mut rows = insert(table, items).column("id", id);
-    rows.batch.is_update = true;
+    let mut rows = rows(items).column("id", id);
+    rows.batch.used_for = Use::Update(table);
     rows
 }
 
@@ -185,10 +236,15 @@ impl<'a, T> Rows<'a, T> {
         self.batch
     }
 
-    /// Ends an insert with its `ON CONFLICT` and `RETURNING` clauses.
-    pub(crate) fn ending(mut self, clauses: &'static str) -> Batch {
-        self.batch.clauses = sql(clauses);
+    /// The statement, in which they are the subquery `{rows}`, or what ends an insert.
+    pub(crate) fn within(mut self, statement: Statement) -> Batch {
+        self.batch.clauses = statement;
         self.batch
+    }
+
+    /// Ends an insert with its `ON CONFLICT` and `RETURNING` clauses.
+    pub(crate) fn ending(self, clauses: &'static str) -> Batch {
+        self.within(sql(clauses))
     }
 
     /// Gives an update more assignments, and what follows its `WHERE id = ...`.
@@ -202,18 +258,28 @@ impl Batch {
     /// The statement. `value` spells the column of that index. `source` is what an insert selects
     /// from, or how an update finds its rows.
     pub(super) fn text(&self, value: impl Fn(usize) -> String, source: &str) -> String {
-        let (table, constants, clauses) = (self.table, self.constants, &self.clauses.text);
-        let names = self.names.iter().enumerate();
-        if self.is_update {
-            let set = names
-                .skip(1)
-                .map(|(at, name)| format!("{name} = {}", value(at)));
-            let set = Vec::from_iter(set).join(", ");
-            return format!("UPDATE {table} SET {constants} {set} {source} {clauses}");
+        let (constants, clauses) = (self.constants, &self.clauses.text);
+        let list = |skip, item: fn(&str, String) -> String| {
+            let names = self.names.iter().enumerate().skip(skip);
+            Vec::from_iter(names.map(|(at, name)| item(name, value(at)))).join(", ")
+        };
+        let values = list(0, |name, value| format!("{value} AS {name}"));
+        match self.used_for {
+            Use::Update(table) => {
+                let set = list(1, |name, value| format!("{name} = {value}"));
+                format!("UPDATE {table} SET {constants} {set} {source} {clauses}")
+            }
+            Use::Insert(table) => {
+                let names = self.names.join(", ");
+                format!("INSERT INTO {table} ({names}) SELECT {values} {source} {clauses}")
+            }
+            Use::Subquery => clauses.replace("{rows}", &format!("(SELECT {values} {source})")),
         }
-        let values = Vec::from_iter(names.map(|(at, _)| value(at))).join(", ");
-        let names = self.names.join(", ");
-        format!("INSERT INTO {table} ({names}) SELECT {values} {source} {clauses}")
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(super) fn is_update(&self) -> bool {
+        matches!(self.used_for, Use::Update(_))
     }
 
     pub(super) fn len(&self) -> usize {

@@ -20,8 +20,6 @@ use crate::scheduler::rules::admit::{Candidate, JobLimits, Pool};
 use crate::scheduler::rules::fetch::{Load, Rank};
 use crate::scheduler::store::sql::tables::run::RunRow;
 
-/// A job whose runs take no longer than this is worth fetching ahead for.
-const QUICK: Duration = Duration::from_millis(5);
 /// A run that has not begun by then goes back, for other nodes to take.
 const MAX_WAIT: Duration = Duration::from_millis(250);
 
@@ -138,18 +136,18 @@ impl ClaimedRuns {
         load.limit = self.executor.limit();
         for Fetched { row, .. } in state.fetched.values() {
             let job = load.jobs.entry(row.job).or_default();
+            job.bytes += row.size;
             match (&state.jobs[&row.job].settings.throttle, row.claim) {
                 (Some(name), _) => load.throttles.entry(name.clone()).or_default().waiting += 1,
                 (None, Some(claim)) if claim.has_begun => job.placed += 1,
                 (None, _) => job.ahead += 1,
             }
-            load.bytes += row.size;
         }
         self.executor.inspect(|executor| {
             for (row, _) in state.running.values() {
                 if !executor.has_lent(row.run.id) {
-                    load.jobs.entry(row.job).or_default().placed += 1;
-                    load.bytes += row.size;
+                    let job = load.jobs.entry(row.job).or_default();
+                    (job.placed, job.bytes) = (job.placed + 1, job.bytes + row.size);
                 }
             }
         });
@@ -258,6 +256,10 @@ impl ClaimedRuns {
         state.running.values().map(|(_, it)| it.clone()).collect()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.state.lock().rows().next().is_none()
+    }
+
     /// The jobs of the runs that have not begun.
     pub(crate) fn fetched_jobs(&self) -> HashSet<i64> {
         (self.state.lock().fetched.values().map(|it| it.row.job)).collect()
@@ -340,7 +342,7 @@ impl RunSource for ClaimedRuns {
             if let AttemptResult::Ended(ending) = &result {
                 let lately = state.lately.jobs.entry(row.job).or_default();
                 lately.ended += 1;
-                lately.quick += usize::from(ending.duration <= QUICK);
+                lately.busy += ending.duration;
                 if !ending.saved.is_empty() {
                     let job = state.jobs.entry(row.job);
                     job.and_modify(|job| Arc::make_mut(job).saved.overlay(&ending.saved));

@@ -18,7 +18,8 @@ pub(crate) struct Lease {
 #[derive(Clone)]
 pub(crate) struct LeaseTerm {
     pub(crate) node: i64,
-    pub(crate) began: Instant,
+    /// When its last renewal was answered, and the first of those that came without a gap.
+    renewed: (Instant, Instant),
     /// From then on nothing starts, and what is going is asked to stop.
     pub(crate) safe_until: Instant,
     pub(crate) lost: CancellationToken,
@@ -61,17 +62,37 @@ impl Lease {
     /// Notes that the database accepted a heartbeat sent at `sent`.
     pub(crate) fn renew(&self, node: i64, sent: Instant) {
         let safe_until = sent + self.length - self.notice() - self.heartbeat();
+        let now = Instant::now();
         match &mut *self.term.lock() {
-            Some(term) if !term.lost.is_cancelled() => term.safe_until = safe_until,
+            Some(term) if !term.lost.is_cancelled() => {
+                let (last, first) = term.renewed;
+                let is_unbroken = now < last + 3 * self.heartbeat();
+                term.renewed = (now, if is_unbroken { first } else { now });
+                term.safe_until = term.safe_until.max(safe_until);
+            }
             term => {
                 *term = Some(LeaseTerm {
                     node,
-                    began: Instant::now(),
+                    renewed: (now, now),
                     safe_until,
                     lost: CancellationToken::new(),
                 });
             }
         }
+    }
+
+    /// Notes that no other node can take over before the notice that follows `safe_until`.
+    pub(crate) fn extend(&self, safe_until: Instant) {
+        if let Some(term) = &mut *self.term.lock() {
+            term.safe_until = term.safe_until.max(safe_until);
+        }
+    }
+
+    /// Whether this node has been renewing for three heartbeats, so that others could have too.
+    pub(crate) fn is_steady(&self) -> bool {
+        let (now, grace) = (Instant::now(), 3 * self.heartbeat());
+        let renewed = self.current().map(|term| term.renewed);
+        renewed.is_some_and(|(last, first)| first + grace <= now && now < last + grace)
     }
 
     /// Ends the term, and says whether there was one.

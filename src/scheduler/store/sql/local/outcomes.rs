@@ -1,6 +1,6 @@
 //! Waiting for runs to finish, on whichever node they run.
 //!
-//! However many callers wait, one of them at a time asks the database on behalf of all.
+//! However many callers wait, one task asks the database on behalf of all.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::retry::Backoff;
@@ -20,7 +21,6 @@ const POLL: Backoff = Backoff::exponential(Duration::from_millis(5), Duration::f
 pub(crate) struct Outcomes {
     pool: Arc<Pool>,
     waiters: Mutex<Waiters>,
-    asking: tokio::sync::Mutex<()>,
     newly_awaited: Notify,
 }
 
@@ -33,6 +33,8 @@ pub(crate) struct Moment(u64);
 struct Waiters {
     by_run: BTreeMap<(i64, Moment), oneshot::Sender<Option<Outcome>>>,
     now: Moment,
+    /// It ends when nobody waits.
+    asker: Option<JoinHandle<()>>,
 }
 
 impl Outcomes {
@@ -40,7 +42,6 @@ impl Outcomes {
         Arc::new(Self {
             pool: pool.clone(),
             waiters: Mutex::default(),
-            asking: tokio::sync::Mutex::new(()),
             newly_awaited: Notify::new(),
         })
     }
@@ -59,14 +60,13 @@ impl Outcomes {
             let key = (run, waiters.now);
             waiters.now.0 += 1;
             waiters.by_run.insert(key, tell);
+            if waiters.asker.as_ref().is_none_or(JoinHandle::is_finished) {
+                waiters.asker = Some(tokio::spawn(self.clone().keep_asking()));
+            }
             Wait(self, key)
         };
         self.newly_awaited.notify_one();
-        tokio::select! {
-            biased;
-            outcome = outcome => outcome.ok()?,
-            never = self.keep_asking() => match never {},
-        }
+        outcome.await.ok()?
     }
 
     pub(crate) fn moment(&self) -> Moment {
@@ -84,13 +84,11 @@ impl Outcomes {
     }
 
     /// The runs go on while the database is away, so the wait does too.
-    async fn keep_asking(self: &Arc<Self>) -> std::convert::Infallible {
-        let _asking = self.asking.lock().await;
+    async fn keep_asking(self: Arc<Self>) {
         let mut rounds = 0;
-        loop {
+        while self.is_awaited() {
             let began = Instant::now();
-            // In a task, so that the caller's own outcome does not cut the round short for others.
-            _ = tokio::spawn(self.clone().ask()).await;
+            _ = self.ask().await;
             tokio::time::sleep(began.elapsed() * 4).await;
             rounds += 1;
             let pause = tokio::time::timeout(POLL.delay(rounds), self.newly_awaited.notified());
@@ -100,14 +98,19 @@ impl Outcomes {
         }
     }
 
-    async fn ask(self: Arc<Self>) -> Result {
+    fn is_awaited(&self) -> bool {
+        let Waiters { by_run, asker, .. } = &mut *self.waiters.lock();
+        asker.take_if(|_| by_run.is_empty()).is_none()
+    }
+
+    async fn ask(&self) -> Result {
         let moment = self.moment();
         let mut runs = Vec::from_iter(self.waiters.lock().by_run.keys().map(|&(run, _)| run));
         runs.dedup();
-        let mut tx = self.pool.work().await?;
-        let outcomes = outcome::find(&mut *tx, &runs).await?;
+        let mut tx = self.pool.quick().await?;
+        let found = tx.queue(outcome::find(&runs)).await?;
         tx.commit().await?;
-        self.announce(outcomes, moment);
+        self.announce(outcome::of(found)?, moment);
         Ok(())
     }
 }

@@ -8,19 +8,21 @@ use super::catalog::Catalog;
 use super::claimed::ClaimedRuns;
 use super::lease::Lease;
 use super::outcomes::Outcomes;
+use super::pruning::Pruning;
 use super::releases::Releases;
-use super::signals::{Signals, Want};
+use super::roll::Roll;
+use super::signals::Signals;
 use crate::scheduler::executor::shared::Executor;
-use crate::scheduler::model::{Result, Retention};
+use crate::scheduler::model::Result;
 use crate::scheduler::store::backend::PauseMirror;
 use crate::scheduler::store::settings::Settings;
 use crate::scheduler::store::sql::db::database::Database;
 use crate::scheduler::store::sql::db::link::Source;
 use crate::scheduler::store::sql::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::tables::changes::Changes;
+use crate::scheduler::store::sql::tables::changes::{Changes, Written};
 use crate::scheduler::store::sql::tables::job::JobRow;
 
-/// Connections for the scheduler's API. A node's own tasks have theirs.
+/// Connections for the scheduler's API, and for pruning. A node's other tasks have their own.
 const CALL_CONNECTIONS: usize = 4;
 
 pub(crate) struct Shared {
@@ -36,7 +38,8 @@ pub(crate) struct Shared {
     /// Held from reading the pauses until they are passed on, so that none is undone by an older
     /// reading.
     pub(crate) mirror: tokio::sync::Mutex<PauseMirror>,
-    pub(crate) retention: Mutex<Retention>,
+    pub(crate) pruning: Pruning,
+    pub(crate) roll: Mutex<Roll>,
 }
 
 impl Shared {
@@ -55,7 +58,8 @@ impl Shared {
             outcomes: Outcomes::new(&pool),
             releases: Arc::new(Releases::new(&signals)),
             mirror: tokio::sync::Mutex::new(mirror),
-            retention: Mutex::default(),
+            pruning: Pruning::default(),
+            roll: Mutex::default(),
             executor,
             database,
             pool,
@@ -81,20 +85,15 @@ impl Shared {
     /// Writes the changes and commits, and then tells this process what follows from them.
     pub(crate) async fn commit(&self, mut tx: Tx, changes: Changes) -> Result {
         let written = changes.write(&mut tx).await?;
-        let first_due = written.first_due.map(|time| tx.instant(time));
-        let moment = self.outcomes.moment();
+        self.commit_written(tx, written).await
+    }
+
+    pub(crate) async fn commit_written(&self, tx: Tx, written: Written) -> Result {
+        let (news, moment) = (tx.news.clone(), self.outcomes.moment());
         tx.commit().await?;
         self.claimed.interrupt(&written.interrupted);
         self.outcomes.announce(written.finished, moment);
-        if let Some(time) = first_due {
-            self.signals.note_due(time);
-        }
-        if !written.interrupted.is_empty() {
-            // One of them may be on its way here.
-            self.signals.raise(Want::Anything);
-        } else if written.has_queued {
-            self.signals.raise(Want::NewRuns);
-        }
+        self.signals.tell(news);
         Ok(())
     }
 }

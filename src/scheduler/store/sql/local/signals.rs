@@ -5,31 +5,19 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::Instant;
 
 use crate::scheduler::model::{Result, SchedulerError};
-use crate::scheduler::store::sql::db::database::Hint;
+use crate::scheduler::store::sql::db::news::News;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 #[repr(u8)]
 pub(crate) enum Want {
     /// Settle the runs that have ended, and claim what there is room for.
     Room = 1,
-    /// That, and look for the runs that have become ready.
-    NewRuns = 2,
-    /// That, and look at the triggers and for cancellations.
+    /// Read the news, now and when the next notification could have been held back.
+    Read = 2,
+    /// Look at jobs, triggers, pauses and cancellations.
     Anything = 4,
-    /// Look again when the next hint could have been held back.
-    Recheck = 8,
-}
-
-impl From<Hint> for Want {
-    fn from(hint: Hint) -> Self {
-        match hint {
-            Hint::Runs => Self::NewRuns,
-            Hint::Anything => Self::Anything,
-        }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -52,8 +40,8 @@ pub(crate) enum Task {
 pub(crate) struct Signals {
     wants: AtomicU8,
     raised: Notify,
-    /// The first time that a run or a trigger has been given since the worker last looked.
-    due: Mutex<Option<Instant>>,
+    /// What has been heard since the worker last looked.
+    news: Mutex<News>,
     /// Why each task's last try failed.
     troubles: Mutex<[Option<String>; 2]>,
 }
@@ -65,15 +53,16 @@ impl Signals {
         }
     }
 
-    pub(crate) fn note_due(&self, time: Instant) {
-        let mut due = self.due.lock();
-        *due = Some(due.map_or(time, |due| due.min(time)));
-        self.raise(Want::Room);
+    pub(crate) fn tell(&self, news: News) {
+        if !news.is_empty() {
+            self.news.lock().merge(news);
+            self.raise(Want::Room);
+        }
     }
 
-    pub(crate) fn take(&self) -> (Wants, Option<Instant>) {
+    pub(crate) fn take(&self) -> (Wants, News) {
         let wants = Wants(self.wants.swap(0, Ordering::AcqRel));
-        (wants, self.due.lock().take())
+        (wants, std::mem::take(&mut self.news.lock()))
     }
 
     pub(crate) async fn raised(&self) {

@@ -1,161 +1,198 @@
-//! Which jobs have ready runs, as this node last saw it.
-//!
-//! A look steps through the index from one job and rank to the next, however long their queues are.
-//! Claims then go by what it found, so a job that cannot start costs them nothing.
+//! What this node knows of the queues that have runs, so that it can claim without looking first.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
-use tokio::time::Instant;
+use foldhash::HashMap;
 
 use super::set_aside::SetAside;
-use super::steps::POLL;
-use crate::scheduler::executor::registrations::Registrations;
 use crate::scheduler::model::{JobSettings, Result};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::limits::is_held_by_pause;
-use crate::scheduler::store::sql::calls::live_nodes::LiveCode;
-use crate::scheduler::store::sql::calls::registry::remove_runs;
-use crate::scheduler::store::sql::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::sql::db::answer::Answer;
+use crate::scheduler::store::sql::db::news::News;
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::tables::job;
-use crate::scheduler::store::sql::tables::run::{self, Status};
+use crate::scheduler::store::sql::tables::job::JobRow;
+use crate::scheduler::store::sql::tables::queue::{Head, QueueId};
+use crate::scheduler::store::sql::tables::run::rank_of_code;
+use crate::throttle::priority::Priority;
 
-/// After a look, the next waits this long for each queue that it found, or ten times that if nothing
-/// says that there are new runs.
-const REST_A_QUEUE: Duration = Duration::from_micros(20);
-const MAX_REST: Duration = Duration::from_secs(5);
-
-/// A job's ready runs of one rank, which this node could run.
-pub(super) struct Queue {
-    pub(super) job: i64,
-    pub(super) rank: Rank,
-    pub(super) settings: Arc<JobSettings>,
-    /// No run before this one is ready.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
     pub(super) first: i64,
+    /// This node's part of the runs that have just arrived, until it has claimed that.
+    pub(super) share: usize,
+}
+
+/// A queue that this node may claim from.
+pub(super) struct Queue {
+    pub(super) cursor: Cursor,
+    pub(super) settings: Arc<JobSettings>,
+}
+
+impl Queue {
+    pub(super) fn head(&self, queue: QueueId) -> Head {
+        Head {
+            queue,
+            first: self.cursor.first,
+            limit: self.settings.max_concurrency,
+        }
+    }
+}
+
+fn queues_of(job: i64) -> RangeInclusive<QueueId> {
+    (job, Rank::Forced)..=(job, Rank::Priority(Priority::LOWEST))
+}
+
+/// What a job's row said when it was last read.
+struct Standing {
+    /// `None` if this node cannot run it.
+    settings: Option<Arc<JobSettings>>,
+    is_paused: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Backlog {
-    pub(super) queues: Vec<Queue>,
+    pub(super) open: BTreeMap<QueueId, Queue>,
+    /// Those of jobs that are paused, unknown or another program's. They cost a claim nothing.
+    held: BTreeMap<QueueId, Cursor>,
+    jobs: HashMap<i64, Standing>,
+    /// The jobs whose rows are to be read before the next claim.
+    pub(super) unknown: BTreeSet<i64>,
     /// How many runs other nodes have, of the jobs with a limit.
     pub(super) elsewhere: HashMap<i64, usize>,
     pub(super) set_aside: SetAside<i64>,
-    /// Whether runs may have become ready since the last look.
-    pub(super) is_stale: bool,
-    /// When the last look ended, and how long to rest after it.
-    last_look: Option<(Instant, Duration)>,
-    /// The jobs with ready runs that this node has no code for, and how many checks in a row have
-    /// found that no other has.
-    foreign: HashMap<i64, u32>,
 }
 
 impl Backlog {
-    pub(super) fn next_look(&self) -> Option<Instant> {
-        let (last, rest) = self.last_look?;
-        Some(match self.is_stale {
-            true => last + rest.min(MAX_REST),
-            false => last + (rest * 10).clamp(POLL, MAX_REST),
-        })
+    /// Takes in the runs that have become ready, except where `is_seen` says that it knows. Says
+    /// whether there are suspects among them, of which the news does not name the newest.
+    pub(super) fn hear(
+        &mut self,
+        news: &News,
+        nodes: usize,
+        is_seen: impl Fn(QueueId, i64) -> bool,
+    ) -> bool {
+        let mut has_suspects = false;
+        for ((job, code), arrival) in news.arrivals() {
+            let queue = rank_of_code(code).map(|rank| (job, rank));
+            if let Some(queue) = queue.filter(|&queue| !is_seen(queue, arrival.first)) {
+                let share = match nodes {
+                    1 => usize::MAX,
+                    _ => arrival.runs.div_ceil(nodes),
+                };
+                self.place(queue, arrival.first, share);
+            }
+            has_suspects |= matches!(queue, Some((_, Rank::Suspect)));
+        }
+        has_suspects
     }
 
-    pub(super) async fn look(&mut self, shared: &Shared, tx: &mut Tx, node: i64) -> Result {
-        self.is_stale = false;
-        let found = heads(tx).await?;
-        let jobs = job::load(&mut **tx, Vec::from_iter(found.iter().map(|it| it.0))).await?;
-        let rest = REST_A_QUEUE * found.len().saturating_sub(50) as u32;
-        let (mut queues, mut foreign) = (Vec::new(), HashMap::default());
-        let registrations = &shared.executor.registrations;
-        for (id, rank, first) in found {
-            let Some(job) = jobs.get(&id) else {
-                // They were enqueued while their job was being removed.
-                remove_runs(tx, id).await?;
-                continue;
+    pub(super) fn place(&mut self, id @ (job, rank): QueueId, first: i64, share: usize) {
+        let open = self.open.get_mut(&id).map(|queue| &mut queue.cursor);
+        if let Some(cursor) = open.or(self.held.get_mut(&id)) {
+            cursor.first = cursor.first.min(first);
+            return;
+        }
+        let (cursor, standing) = (Cursor { first, share }, self.jobs.get(&job));
+        self.unknown.extend(standing.is_none().then_some(job));
+        let standing = standing.filter(|it| !is_held_by_pause(rank == Rank::Forced, it.is_paused));
+        match standing.and_then(|it| it.settings.clone()) {
+            Some(settings) => _ = self.open.insert(id, Queue { cursor, settings }),
+            None => _ = self.held.insert(id, cursor),
+        }
+    }
+
+    /// Takes in a job's row, or that it has none. Gives its settings, if this node may run it.
+    pub(super) fn learn(
+        &mut self,
+        shared: &Shared,
+        id: i64,
+        row: Option<&JobRow>,
+    ) -> Option<Arc<JobSettings>> {
+        let ours = row.filter(|row| shared.has_code(row) && !self.set_aside.has(id));
+        let settings = ours.and_then(|row| {
+            let settings = runnable(shared, row);
+            settings
+                .map_err(|error| self.set_aside.note(id, row.key.as_str(), None, &error))
+                .ok()
+        });
+        let standing = Standing {
+            settings: settings.map(Arc::new),
+            is_paused: row.is_some_and(|row| row.pause.is_on()),
+        };
+        let settings = standing.settings.clone();
+        self.jobs.insert(id, standing);
+        self.unknown.remove(&id);
+        let ranks = queues_of(id);
+        let open = self.open.extract_if(ranks.clone(), |_, _| true);
+        let mut queues = Vec::from_iter(open.map(|(id, queue)| (id, queue.cursor)));
+        queues.extend(self.held.extract_if(ranks, |_, _| true));
+        for (queue, Cursor { first, share }) in queues {
+            self.place(queue, first, share);
+        }
+        settings
+    }
+
+    /// Has every job with a queue read again, and forgets the others.
+    pub(super) fn forget_jobs(&mut self) {
+        self.jobs.clear();
+        (self.elsewhere).retain(|&job, _| self.open.range(queues_of(job)).next().is_some());
+        let queues = self.open.keys().chain(self.held.keys());
+        self.unknown.extend(queues.map(|&(job, _)| job));
+    }
+
+    pub(super) fn clear_queues(&mut self) {
+        self.open.clear();
+        self.held.clear();
+    }
+
+    /// The queues that are claimed from, and those for which other nodes may have left room.
+    pub(super) fn heads_to_check(&self, claimed: impl Iterator<Item = Head>) -> Vec<Head> {
+        let limited = self
+            .elsewhere
+            .keys()
+            .flat_map(|&job| self.open.range(queues_of(job)));
+        let limited = limited.map(|(&id, queue)| queue.head(id));
+        let heads = BTreeMap::from_iter(limited.chain(claimed).map(|head| (head.queue, head)));
+        heads.into_values().collect()
+    }
+
+    pub(super) fn held_heads(&self) -> Vec<Head> {
+        let head = |(&queue, cursor): (_, &Cursor)| Head {
+            queue,
+            first: cursor.first,
+            limit: None,
+        };
+        self.held.iter().map(head).collect()
+    }
+
+    /// Takes in what [`check`](crate::scheduler::store::sql::tables::queue::check) has found, and
+    /// says whether other nodes have left room.
+    pub(super) fn move_on(&mut self, checked: Answer) -> Result<bool> {
+        let mut has_room = false;
+        for (id, next, elsewhere) in checked.rows::<(QueueId, Option<i64>, usize)>()? {
+            let before = match elsewhere {
+                0 => self.elsewhere.remove(&id.0),
+                _ => self.elsewhere.insert(id.0, elsewhere),
             };
-            if is_held_by_pause(rank == Rank::Forced, job.pause.is_on()) || self.set_aside.has(id) {
-                continue;
-            } else if !shared.has_code(job) {
-                foreign.insert(id, self.foreign.get(&id).copied().unwrap_or(0));
-                continue;
-            }
-            match job.settings().and_then(|it| runnable(registrations, it)) {
-                Ok(settings) => queues.push(Queue {
-                    job: id,
-                    rank,
-                    settings: Arc::new(settings),
-                    first,
-                }),
-                Err(error) => self.set_aside.note(id, job.key.as_str(), None, &error),
+            has_room |= before > Some(elsewhere);
+            let open = self.open.get_mut(&id).map(|queue| &mut queue.cursor);
+            match (open.or(self.held.get_mut(&id)), next) {
+                (Some(cursor), Some(first)) => cursor.first = first,
+                _ => _ = (self.open.remove(&id), self.held.remove(&id)),
             }
         }
-        let limited = queues
-            .iter()
-            .filter(|it| it.settings.max_concurrency.is_some());
-        let limited = limited.map(|queue| queue.job).collect();
-        self.elsewhere = run::count_claimed(&mut **tx, limited, Some(node)).await?;
-        (self.queues, self.foreign) = (queues, foreign);
-        self.last_look = Some((Instant::now(), rest));
-        Ok(())
-    }
-
-    /// Warns once of each job that has runs and no node, when two checks in a row find that.
-    pub(super) async fn warn_of_orphans(&mut self, shared: &Shared, pool: &Arc<Pool>) -> Result {
-        if self.foreign.is_empty() {
-            return Ok(());
-        }
-        let mut tx = pool.work().await?;
-        let jobs = job::load(&mut *tx, Vec::from_iter(self.foreign.keys().copied())).await?;
-        let jobs = Vec::from_iter(jobs.into_values());
-        let live = LiveCode::find(shared, &mut tx, &jobs).await?;
-        tx.commit().await?;
-        let mut served = HashSet::default();
-        for job in &jobs {
-            let checks = self.foreign.entry(job.id).or_default();
-            *checks += 1;
-            if live.runs(job) {
-                served.insert(job.id);
-            } else if *checks == 2 {
-                let job = job.key.as_str();
-                tracing::warn!(
-                    job,
-                    "runs are waiting, and no live node has this job's code"
-                );
-            }
-        }
-        self.foreign.retain(|job, _| !served.contains(job));
-        Ok(())
+        Ok(has_room)
     }
 }
 
 /// A newer program may have given the job a throttle that this one does not register.
-pub(super) fn runnable(
-    registrations: &Registrations,
-    settings: JobSettings,
-) -> Result<JobSettings, String> {
+fn runnable(shared: &Shared, row: &JobRow) -> Result<JobSettings, String> {
+    let settings = row.settings()?;
     if let Some(name) = &settings.throttle {
-        registrations.throttles.require("throttle", name)?;
+        (shared.executor.registrations.throttles).require("throttle", name)?;
     }
     Ok(settings)
-}
-
-/// Each job and rank that has ready runs, with the oldest. For suspects it is the newest, which is
-/// the likeliest to be what has begun to kill nodes.
-async fn heads(tx: &mut Tx) -> Result<Vec<(i64, Rank, i64)>> {
-    let ready = format!("FROM hostling_run WHERE {}", Status::Ready);
-    let queue = format!("{ready} AND job_id = head / 16 AND rank BETWEEN head % 16 AND head % 16");
-    // A job and a rank travel as one number, since a subquery gives only one.
-    let heads = sql(format!(
-        "WITH RECURSIVE step (head) AS (
-            SELECT CAST(0 AS BIGINT) UNION ALL
-            SELECT (SELECT job_id * 16 + rank {ready} AND (job_id, rank) >= (head / 16, head % 16 + 1)
-                ORDER BY job_id, rank LIMIT 1)
-            FROM step WHERE head IS NOT NULL
-        ) SELECT head / 16, head % 16, CASE WHEN head % 16 = $1
-            THEN (SELECT id {queue} ORDER BY rank DESC, id DESC LIMIT 1)
-            ELSE (SELECT id {queue} ORDER BY rank, id LIMIT 1) END
-        FROM step WHERE head > 0"
-    ));
-    tx.all(heads.bind(run::rank_code(Rank::Suspect))).await
 }

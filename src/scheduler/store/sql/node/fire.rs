@@ -11,22 +11,20 @@ use super::steps::POLL;
 use super::tick_batch::{Parts, TickBatch};
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
-use crate::scheduler::store::sql::db::database::Hint;
 use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::local::signals::Want;
 use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, Jobs};
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
-use crate::scheduler::store::sql::tables::run::Status;
+use crate::scheduler::store::sql::tables::run::{self, Status};
 use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};
 
 const TRIGGER_BATCH: usize = 512;
 const RUN_BATCH: usize = 4096;
-/// Paused and orphaned triggers stay overdue, and there may be many. So most looks go back only
-/// this far, and those that go all the way take at most one part in `THRIFT` of the time.
+/// Paused and orphaned triggers stay overdue, as do dead rows, and there may be many. So a look may
+/// go back only this far, and those that go all the way take at most one part in `THRIFT` of the time.
 const RECENT: Duration = Duration::from_secs(5);
 const THRIFT: u32 = 50;
 /// The same, after a change such as a resume.
@@ -45,7 +43,7 @@ pub(super) struct Firer {
 type Coming = (Timestamp, i64, i64);
 
 impl Firer {
-    /// Fires a batch of what is due, and gives when there is more to do, if that is soon.
+    /// Fires a batch of what is due, and gives when there may be more to do.
     pub(super) async fn fire(
         &mut self,
         shared: &Shared,
@@ -54,12 +52,31 @@ impl Firer {
     ) -> Result<Option<Instant>> {
         let mut tx = pool.work().await?;
         let (now, until) = (tx.now, later(tx.now, POLL));
-        let mut triggers = self.coming_triggers(shared, &mut tx, until).await?;
-        let scheduled = "SELECT due_at, id, job_id FROM hostling_run WHERE due_at <= $1
-            ORDER BY due_at LIMIT $2";
-        let mut runs: Vec<Coming> = tx.all(sql(scheduled).bind(until).bind(RUN_BATCH)).await?;
+        let (began, since) = (Instant::now(), self.since(now));
+        let scheduled = sql("SELECT due_at, id, job_id FROM hostling_run
+            WHERE due_at >= $1 AND due_at <= $2 ORDER BY due_at LIMIT $3");
+        let scheduled = scheduled.bind(since).bind(until).bind(RUN_BATCH);
+        let beyond = sql(
+            "SELECT (SELECT min(next_at) FROM hostling_trigger WHERE next_at > $1),
+            (SELECT min(due_at) FROM hostling_run WHERE due_at > $1)",
+        );
+        let (runs, beyond) = (
+            tx.queue(scheduled).await?,
+            tx.queue(beyond.bind(until)).await?,
+        );
+        let mut triggers = self.coming_triggers(shared, &mut tx, since, until).await?;
+        let mut runs: Vec<Coming> = runs.rows()?;
+        let (next_tick, next_run): (Option<_>, Option<_>) = beyond.row()?;
+        let is_full = since == Timestamp::MIN;
+        if is_full {
+            let last = [triggers.get(TRIGGER_BATCH - 1), runs.get(RUN_BATCH - 1)];
+            let has_backlog = last.into_iter().flatten().any(|it| it.0 <= now);
+            self.full_look = (!has_backlog).then(|| (began, began.elapsed()));
+            self.is_hinted = false;
+        }
         let soon = (triggers.iter().chain(&runs)).filter_map(|it| (it.0 > now).then_some(it.0));
-        let mut next = soon.min();
+        let later = [next_tick, next_run, (!is_full).then_some(until)];
+        let mut next = soon.chain(later.into_iter().flatten()).min();
         triggers.retain(|it| it.0 <= now);
         runs.retain(|it| it.0 <= now);
 
@@ -67,7 +84,8 @@ impl Firer {
         if !triggers.is_empty() || !runs.is_empty() {
             let jobs = Vec::from_iter(triggers.iter().chain(&runs).map(|it| it.2));
             let jobs = job::lock(&mut tx, jobs).await?;
-            make_ready(&mut tx, &runs).await?;
+            let ids = runs.iter().map(|it| it.1).collect();
+            run::make_ready(&mut tx, ids, Status::Scheduled).await?;
             let is_whole = self
                 .add_triggers(&mut tx, &jobs, &triggers, &mut batch)
                 .await?;
@@ -80,11 +98,20 @@ impl Firer {
         }
         let next = next.map(|time| tx.instant(time));
         shared.commit(tx, changes).await?;
-        if batch.has_runs() || !runs.is_empty() {
-            shared.signals.raise(Want::NewRuns);
-        }
         batch.tell(&shared.executor.reporter);
         Ok(next)
+    }
+
+    /// How far back this look goes.
+    fn since(&self, now: Timestamp) -> Timestamp {
+        let thrift = if self.is_hinted {
+            HINTED_THRIFT
+        } else {
+            THRIFT
+        };
+        let is_full = (self.full_look).is_none_or(|(last, took)| took * thrift <= last.elapsed());
+        let recently = now.checked_sub(RECENT).ok().filter(|_| !is_full);
+        recently.unwrap_or(Timestamp::MIN)
     }
 
     /// The first triggers that this node may fire, earliest first.
@@ -92,20 +119,10 @@ impl Firer {
         &mut self,
         shared: &Shared,
         tx: &mut Tx,
+        since: Timestamp,
         until: Timestamp,
     ) -> Result<Vec<Coming>> {
-        let began = Instant::now();
-        let thrift = if self.is_hinted {
-            HINTED_THRIFT
-        } else {
-            THRIFT
-        };
-        let is_full = (self.full_look).is_none_or(|(last, took)| last + took * thrift <= began);
-        let mut after = match tx.now.checked_sub(RECENT) {
-            Ok(recently) if !is_full => (recently, 0),
-            _ => (Timestamp::MIN, 0),
-        };
-        let mut coming = Vec::new();
+        let (mut after, mut coming) = ((since, 0), Vec::new());
         while coming.len() < TRIGGER_BATCH {
             let look = sql(format!(
                 "SELECT due.next_at, due.id, due.job_id, due.name, due.declared, job.key, job.handler
@@ -130,13 +147,6 @@ impl Firer {
             if is_last_page {
                 break;
             }
-        }
-        if is_full {
-            let has_backlog = coming
-                .get(TRIGGER_BATCH - 1)
-                .is_some_and(|it| it.0 <= tx.now);
-            self.full_look = (!has_backlog).then(|| (began, began.elapsed()));
-            self.is_hinted = false;
         }
         Ok(coming)
     }
@@ -190,18 +200,4 @@ impl Firer {
         }
         Ok(is_whole)
     }
-}
-
-async fn make_ready(tx: &mut Tx, runs: &[Coming]) -> Result {
-    if runs.is_empty() {
-        return Ok(());
-    }
-    // The sum keeps the planner to the ids.
-    let ready =
-        "UPDATE hostling_run SET state = $1, due_at = NULL WHERE id IN $2 AND due_at + 0 <= $3";
-    let ready = sql(ready).bind(Status::Ready as i64);
-    let ready = ready.list(runs.iter().map(|it| it.1)).bind(tx.now);
-    // This node may not have their code.
-    tx.hint(Hint::Runs);
-    tx.run(ready).await
 }

@@ -1,62 +1,126 @@
 //! Joining the cluster, staying in it, and stopping work when that fails.
+//!
+//! It has a thread and a connection of its own, so that no amount of work can hold it up.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::sql::db::link::{Counter, failure};
-use crate::scheduler::store::sql::db::pool::Pool;
+use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::sql::local::lease::LeaseTerm;
+use crate::scheduler::store::sql::local::roll::NodeRow;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::local::signals::{Task, Want};
 use crate::scheduler::store::sql::tables::codec::encode;
 
-pub(crate) struct Heartbeat {
+/// Six leases. A node whose runtime is stuck for longer must not keep its runs for ever.
+const MAX_UNANSWERED_BEATS: u32 = 60;
+
+/// The node's lease is renewed until this is dropped.
+pub(crate) struct Membership {
+    _thread: DropGuard,
+    _pulse: AbortOnDropHandle<()>,
+}
+
+pub(crate) async fn join(shared: &Arc<Shared>) -> Result<Membership> {
+    let (unanswered, stop) = (Arc::<AtomicU32>::default(), CancellationToken::new());
+    let (answer, period) = (unanswered.clone(), shared.lease.heartbeat());
+    let pulse = shared.executor.runtime().spawn(async move {
+        loop {
+            answer.store(0, Ordering::Relaxed);
+            sleep(period).await;
+        }
+    });
+    let membership = Membership {
+        _thread: stop.clone().drop_guard(),
+        _pulse: AbortOnDropHandle::new(pulse),
+    };
+    let heartbeat = Heartbeat {
+        shared: shared.clone(),
+        pool: Pool::new(&shared.database, 1),
+        unanswered,
+    };
+    let (tell, joined) = oneshot::channel();
+    let log = tracing::dispatcher::get_default(Clone::clone);
+    let work = move || {
+        let _log = tracing::dispatcher::set_default(&log);
+        match tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+        {
+            Ok(runtime) => _ = runtime.block_on(stop.run_until_cancelled(heartbeat.run(tell))),
+            Err(error) => _ = tell.send(Err(failure(error))),
+        }
+    };
+    let thread = std::thread::Builder::new().name("hostling-heartbeat".into());
+    thread.spawn(work).map_err(failure)?;
+    joined.await.map_err(failure)?.map(|()| membership)
+}
+
+struct Heartbeat {
     shared: Arc<Shared>,
-    /// A connection of its own, so that no amount of work can hold it up.
     pool: Arc<Pool>,
+    /// How many beats have passed since the host's runtime last ran a task of ours.
+    unanswered: Arc<AtomicU32>,
 }
 
 impl Heartbeat {
-    pub(crate) async fn join(shared: &Arc<Shared>) -> Result<Self> {
-        let heartbeat = Self {
-            shared: shared.clone(),
-            pool: Pool::new(&shared.database, 1),
-        };
-        heartbeat.enrol().await?;
-        Ok(heartbeat)
-    }
-
-    pub(crate) async fn run(self) {
-        tokio::join!(self.keep_beating(), self.guard(), self.listen());
+    async fn run(self, joined: oneshot::Sender<Result>) {
+        let result = self.enrol().await;
+        let has_joined = result.is_ok();
+        if joined.send(result).is_ok() && has_joined {
+            tokio::join!(self.keep_beating(), self.guard());
+        }
     }
 
     async fn keep_beating(&self) {
         let Shared { lease, signals, .. } = &*self.shared;
+        let (mut last, mut handlers) = (Instant::now(), self.handlers());
         loop {
-            sleep(lease.heartbeat()).await;
+            sleep_until(last + lease.heartbeat()).await;
+            last = Instant::now();
+            if self.unanswered.fetch_add(1, Ordering::Relaxed) == MAX_UNANSWERED_BEATS {
+                tracing::error!(
+                    "the runtime has been blocked for six leases; letting other nodes take this one's work"
+                );
+            }
+            if self.is_runtime_stuck() {
+                continue;
+            }
+            if std::mem::replace(&mut handlers, self.handlers()) != handlers {
+                signals.raise(Want::Anything);
+            }
             let result = timeout(lease.length / 2, self.beat()).await;
             let result = result.unwrap_or_else(|_| Err(failure("a heartbeat had no answer")));
             signals.report(Task::Heartbeat, &result);
         }
     }
 
+    fn is_runtime_stuck(&self) -> bool {
+        self.unanswered.load(Ordering::Relaxed) > MAX_UNANSWERED_BEATS
+    }
+
     async fn beat(&self) -> Result {
         let Shared { lease, .. } = &*self.shared;
-        let (node, sent) = (lease.node(), Instant::now());
+        let node = lease.node().unwrap_or_default();
         let mut tx = self.pool.write().await?;
+        let sent = Instant::now();
         let renew = sql(
-            "UPDATE hostling_node SET renewed_at = $2, expires_at = $3, handlers = $4
-            WHERE id = $1 RETURNING id",
+            "UPDATE hostling_node SET renewed_at = $2, expires_at = $3, handlers = $4 WHERE id = $1",
         );
         let renew = (renew.bind(node).bind(tx.now))
             .bind(later(tx.now, lease.length))
             .bind(self.handlers());
-        let renewed = tx.one::<i64>(renew).await?;
-        tx.commit().await?;
-        if let Some(node) = renewed {
+        tx.queue(renew).await?;
+        if self.commit_and_count(tx, node).await? {
             lease.renew(node, sent);
             return Ok(());
         }
@@ -69,9 +133,9 @@ impl Heartbeat {
 
     async fn enrol(&self) -> Result {
         let Shared { lease, .. } = &*self.shared;
-        let sent = Instant::now();
         let mut tx = self.pool.write().await?;
         let node = tx.new_ids(Counter::Others, 1).await?[0];
+        let sent = Instant::now();
         let enrol = sql(
             "INSERT INTO hostling_node (id, name, started_at, renewed_at, expires_at,
             handlers) VALUES ($1, $2, $3, $3, $4, $5)",
@@ -79,12 +143,31 @@ impl Heartbeat {
         let enrol = (enrol.bind(node).bind(process_name()).bind(tx.now))
             .bind(later(tx.now, lease.length))
             .bind(self.handlers());
-        tx.run(enrol).await?;
-        tx.commit().await?;
+        tx.queue(enrol).await?;
+        self.commit_and_count(tx, node).await?;
         lease.renew(node, sent);
         self.shared.catalog.review_all();
         self.shared.signals.raise(Want::Anything);
         Ok(())
+    }
+
+    /// Brings the roll up to date, and says whether this node is on it.
+    async fn commit_and_count(&self, mut tx: Tx, node: i64) -> Result<bool> {
+        let nodes = sql("SELECT id, renewed_at, expires_at,
+            (SELECT value FROM hostling_meta WHERE name = 'departures') FROM hostling_node");
+        let (nodes, now) = (tx.queue(nodes).await?, tx.now);
+        if !self.shared.database.is_notified() {
+            // Behind a pooler it may never arrive.
+            self.shared.database.notify(&mut *tx, "").await?;
+        }
+        tx.commit().await?;
+        let rows: Vec<(NodeRow, Option<i64>)> = nodes.rows()?;
+        let (mut nodes, departures): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+        let is_listed = nodes.extract_if(.., |it| it.0 == node).count() > 0;
+        let mut roll = self.shared.roll.lock();
+        roll.update(nodes, now, Instant::now());
+        roll.departures = departures.into_iter().next().flatten();
+        Ok(is_listed)
     }
 
     fn handlers(&self) -> String {
@@ -95,10 +178,29 @@ impl Heartbeat {
     /// Stops this node's runs before its lease can end.
     async fn guard(&self) {
         let Shared { lease, .. } = &*self.shared;
+        let reader = Pool::new(&self.shared.database, 1);
         loop {
-            if let Some(term) = lease.current() {
-                sleep_until(term.safe_until).await;
-            } else if lease.give_up() {
+            let Some(term) = lease.latest().filter(|term| !term.lost.is_cancelled()) else {
+                sleep(lease.heartbeat()).await;
+                continue;
+            };
+            // A process that has been frozen wakes late here, and still has this long to ask.
+            let asking = lease.heartbeat() * 3 / 4;
+            sleep_until(term.safe_until - asking).await;
+            let is_extended = || {
+                lease
+                    .latest()
+                    .is_some_and(|it| it.safe_until > term.safe_until)
+            };
+            if is_extended() {
+                continue;
+            }
+            let until = Instant::now() + asking;
+            _ = timeout(asking, self.extend_if_alone(&reader, &term)).await;
+            while !is_extended() && Instant::now() < until {
+                sleep_until(until.min(Instant::now() + asking / 10)).await;
+            }
+            if !is_extended() && lease.give_up() {
                 let deadline = Instant::now() + lease.notice();
                 let runs = self.shared.claimed.cut_off(deadline);
                 tracing::warn!(
@@ -107,23 +209,23 @@ impl Heartbeat {
                 );
                 sleep_until(deadline).await;
                 runs.iter().for_each(|run| run.abort());
-            } else {
-                sleep(lease.heartbeat()).await;
             }
         }
     }
 
-    /// Polling finds whatever is missed here, so a failure is only tried again.
-    async fn listen(&self) {
-        let Shared { lease, signals, .. } = &*self.shared;
-        loop {
-            let heard = self.shared.database.listen(|hint| {
-                signals.raise(Want::from(hint));
-                signals.raise(Want::Recheck);
-            });
-            _ = heard.await;
-            sleep(lease.heartbeat()).await;
+    /// Where there is one writer, a node that waits for it can still read. If it is the only node,
+    /// no other can take it for dead within three heartbeats.
+    async fn extend_if_alone(&self, reader: &Arc<Pool>, term: &LeaseTerm) -> Result {
+        if self.shared.database.has_one_writer() && !self.is_runtime_stuck() {
+            let asked = Instant::now();
+            let nodes = sql("SELECT id FROM hostling_node");
+            if reader.work().await?.all::<i64>(nodes).await? == [term.node] {
+                self.shared
+                    .lease
+                    .extend(asked + self.shared.lease.heartbeat());
+            }
         }
+        Ok(())
     }
 }
 

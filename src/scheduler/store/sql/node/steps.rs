@@ -8,17 +8,21 @@ pub(super) const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
 pub(super) enum Step {
-    /// Take over from dead nodes.
+    /// Take over from the nodes that have died.
     Census,
+    /// Find the queues and the lost runs from the tables.
+    Survey,
+    /// Read the jobs that have queues again.
+    Jobs,
+    /// Warn of runs that no node can run.
+    Orphans,
     /// Look for cancellations and pauses.
     Watch,
     /// Fire triggers, and make scheduled runs ready.
     Fire,
-    Claim,
-    Prune,
-    /// Warn of runs that no node can run.
-    Orphans,
-    /// Look again, in case a hint was held back.
+    /// Read the news.
+    Poll,
+    /// Read it again, in case a notification was held back.
     Recheck,
 }
 
@@ -44,6 +48,12 @@ impl Steps {
     pub(super) fn no_later_than(&mut self, step: Step, time: impl Into<Option<Instant>>) {
         let due = &mut self.0[step as usize];
         *due = due.iter().copied().chain(time.into()).min();
+    }
+
+    pub(super) fn cancel(&mut self, steps: impl IntoIterator<Item = Step>) {
+        steps
+            .into_iter()
+            .for_each(|step| self.0[step as usize] = None);
     }
 
     pub(super) fn first(&self) -> Option<Instant> {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::scheduler::executor::report::Reporter;
 use crate::scheduler::model::{
-    Cancellation, Cursor, JobKey, JobSettings, Result, RunId, Timing, TriggerSettings,
+    Cancellation, Cursor, Effect, JobKey, JobSettings, Result, RunId, Timing, TriggerSettings,
 };
 use crate::scheduler::rules::fire::{self, DueTrigger, Fired};
 use crate::scheduler::rules::ticks::{self, Then};
@@ -23,6 +23,8 @@ const MAX_RUNS: usize = 5000;
 #[derive(Default)]
 pub(super) struct TickBatch {
     runs: Vec<NewRun>,
+    /// For each of those.
+    effects: Vec<Effect>,
     /// The series whose earlier runs give way.
     replacing: Vec<i64>,
     going_on: Vec<TriggerRow>,
@@ -42,10 +44,6 @@ pub(super) struct Parts<'a> {
 impl TickBatch {
     pub(super) fn is_full(&self) -> bool {
         self.runs.len() >= MAX_RUNS
-    }
-
-    pub(super) fn has_runs(&self) -> bool {
-        !self.runs.is_empty()
     }
 
     /// The first of its triggers' next ticks and its runs' delays.
@@ -95,12 +93,15 @@ impl TickBatch {
             unfinished: parts.unfinished,
         };
         fire::fire(&trigger, &mut row.progress, &ticks, |fired| match fired {
-            Fired::Run(run, effect) => self.runs.push(NewRun {
-                run,
-                job: job.id,
-                due_at: run::due_at(&effect, now),
-                data: parts.settings.data.encode(),
-            }),
+            Fired::Run(run, effect) => {
+                self.runs.push(NewRun {
+                    run,
+                    job: job.id,
+                    due_at: run::due_at(&effect, now),
+                    data: parts.settings.data.encode(),
+                });
+                self.effects.push(effect);
+            }
             Fired::ReplaceEarlier => self.replacing.push(row.id),
             news => (self.news).push((job.id, job.key.clone(), row.name.clone(), news)),
         })
@@ -115,8 +116,9 @@ impl TickBatch {
             commands::cancel(&mut changes, earlier, Cancellation::NextTick, jobs);
         }
         let ids = tx.new_ids(Counter::Runs, self.runs.len()).await?;
-        for (new, id) in self.runs.iter_mut().zip(ids) {
+        for ((new, effect), id) in self.runs.iter_mut().zip(&self.effects).zip(ids) {
             new.run.id = RunId::stored(id.unsigned_abs());
+            run::announce(&mut tx.news, new.job, &new.run, effect, tx.now);
         }
         run::add(&mut **tx, &self.runs).await?;
         trigger::save(&mut **tx, &self.going_on, &self.ended).await?;

@@ -11,66 +11,64 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::claim::Claimer;
+use super::exchange::{Errand, Exchange};
 use super::fire::Firer;
-use super::prune::Pruner;
 use super::steps::{POLL, Step, Steps};
-use super::{census, settle, watch, zones};
+use super::survey::{self, Orphans};
+use super::{census, watch, zones};
 use crate::clock::alarm::{self, or_never};
 use crate::host::error::panic_message;
 use crate::retry::Backoff;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::sql::calls::{declarations, gates, registry};
-use crate::scheduler::store::sql::db::database::HINT_GAP;
+use crate::scheduler::store::sql::db::database::NOTIFY_GAP;
 use crate::scheduler::store::sql::db::link::failure;
+use crate::scheduler::store::sql::db::news::{News, SOON};
 use crate::scheduler::store::sql::db::pool::Pool;
-use crate::scheduler::store::sql::local::claimed::Ended;
-use crate::scheduler::store::sql::local::lease::LeaseTerm;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::local::signals::{Task, Want};
 
-const PRUNE: Duration = Duration::from_secs(30);
-const ORPHAN_CHECK: Duration = Duration::from_secs(5);
-/// The pause between batches from one backlog, in which other processes have their turn.
-const COURTESY: Duration = Duration::from_millis(10);
+/// How often a node looks at what the news would have told it of anyway.
+const ROUTINE: Duration = Duration::from_secs(SOON.as_secs() / 2);
+/// How often it polls once it has had no work and no news for that long, if notifications reach it.
+const QUIET_POLL: Duration = Duration::from_secs(1);
+const SURVEY: Duration = Duration::from_secs(60);
+const REST_A_JOB: Duration = Duration::from_micros(100);
 const RETRY: Backoff =
     Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1)).jitter();
-const SETTLE_BATCH: usize = 10_000;
 
 pub(crate) struct Worker {
     shared: Arc<Shared>,
     pool: Arc<Pool>,
     steps: Steps,
-    claimer: Claimer,
+    exchange: Exchange,
     firer: Firer,
-    pruner: Pruner,
-    /// Taken up, and not yet committed.
-    ended: Vec<Ended>,
-    /// How many runs it has settled since it last pruned.
-    unpruned: usize,
-    departures: Option<i64>,
+    orphans: Orphans,
+    /// The node that it worked as, and the count of departures, when it last looked for lost runs.
+    cluster: Option<(i64, Option<i64>)>,
     /// The trigger up to which the next times have been checked, until all have.
     zones_checked: Option<i64>,
-    /// What to look for again at [`Step::Recheck`].
-    recheck: Option<Want>,
+    /// When the jobs with queues may next be read again.
+    jobs_rest: Instant,
+    last_busy: Instant,
     /// Whether a step has failed since the last watch, and so may have claimed runs unawares.
     is_unsure: bool,
 }
 
 impl Worker {
     pub(crate) fn new(shared: &Arc<Shared>) -> Self {
+        let now = Instant::now();
         Self {
             shared: shared.clone(),
             pool: Pool::new(&shared.database, 1),
-            steps: Steps::all_due_at(Instant::now()),
-            claimer: Claimer::default(),
+            steps: Steps::all_due_at(now),
+            exchange: Exchange::default(),
             firer: Firer::default(),
-            pruner: Pruner::default(),
-            ended: Vec::new(),
-            unpruned: 0,
-            departures: None,
+            orphans: Orphans::default(),
+            cluster: None,
             zones_checked: Some(0),
-            recheck: None,
+            jobs_rest: now,
+            last_busy: now,
             is_unsure: false,
         }
     }
@@ -82,12 +80,16 @@ impl Worker {
             let result = self.guarded_turn().await;
             self.shared.signals.report(Task::Worker, &result);
             failures = if result.is_ok() { 0 } else { failures + 1 };
-            self.is_unsure |= result.is_err();
+            if result.is_err() {
+                (self.is_unsure, self.exchange.is_unsure) = (true, true);
+                (self.cluster, self.exchange.position) = (None, None);
+            }
             closing.run_until_cancelled(self.rest(failures)).await;
         }
         let mut result = self.leave().await;
         if result.is_err() {
             // The connection may merely have been a stale one.
+            self.exchange.is_unsure = true;
             result = self.leave().await;
         }
         self.pool.close().await;
@@ -139,103 +141,113 @@ impl Worker {
 
     async fn turn(&mut self) -> Result {
         let (shared, pool) = (self.shared.clone(), self.pool.clone());
-        self.heed_signals();
+        let mut errand = self.heed_signals();
         gates::release(&shared, &pool).await?;
-        let Some(me) = shared.lease.current() else {
+        let Some(node) = shared.lease.current().map(|term| term.node) else {
             return self.settle().await;
         };
-        if self.is_due(Step::Census, shared.lease.heartbeat()) {
-            self.take_census(&me).await?;
-        }
+        self.take_census(node).await?;
         shared.claimed.give_back_stale();
-        self.settle().await?;
-        if self.is_due(Step::Watch, POLL) {
-            watch::watch(&shared, &pool, me.node, self.is_unsure).await?;
+        if self.is_due(Step::Watch, ROUTINE) {
+            if self.is_unsure {
+                // Or the runs that have ended would look like claims that it knows nothing of.
+                self.settle().await?;
+            }
+            watch::watch(&shared, &pool, node, self.is_unsure).await?;
             self.is_unsure = false;
             registry::mirror_pauses(&shared, &pool).await?;
         }
-        let is_open = !shared.executor.lifetime.is_stopping();
-        if self.is_due(Step::Fire, POLL) && is_open {
-            self.fire(me.node).await?;
+        if shared.executor.lifetime.is_stopping() {
+            shared.claimed.give_back(|_, _| true);
+            self.exchange.backlog.clear_queues();
+            self.steps
+                .cancel([Step::Fire, Step::Survey, Step::Jobs, Step::Orphans]);
+        } else {
+            self.declare().await?;
+            if self.is_due(Step::Fire, ROUTINE) {
+                let next = self.firer.fire(&shared, &pool, node).await?;
+                self.steps.no_later_than(Step::Fire, next);
+            }
+            errand = errand.max(self.heed_signals());
+            self.survey().await?;
         }
-        self.heed_signals();
-        if self.is_due(Step::Claim, POLL) && is_open {
-            self.claim(me.node).await?;
-        }
-        if self.is_due(Step::Orphans, ORPHAN_CHECK) && is_open {
-            self.claimer.backlog.warn_of_orphans(&shared, &pool).await?;
-        }
-        if self.is_due(Step::Prune, PRUNE) && is_open {
-            let retention = *shared.retention.lock();
-            let has_more = self.pruner.prune(&pool, retention).await?;
-            self.unpruned = 0;
-            (self.steps).no_later_than(Step::Prune, has_more.then(|| Instant::now() + COURTESY));
-        }
-        Ok(())
+        self.exchange(errand).await
     }
 
     fn is_due(&mut self, step: Step, period: Duration) -> bool {
         self.steps.take(step, Instant::now(), Some(period))
     }
 
-    fn heed_signals(&mut self) {
-        let (signals, now) = (&self.shared.signals, Instant::now());
-        if self.steps.take(Step::Recheck, now, None) {
-            self.recheck
-                .take()
-                .into_iter()
-                .for_each(|want| signals.raise(want));
-        }
-        let (wants, due) = signals.take();
-        self.steps.no_later_than(Step::Fire, due);
+    fn heed_signals(&mut self) -> Errand {
+        let ((wants, mut news), now) = (self.shared.signals.take(), Instant::now());
         if wants.has(Want::Anything) {
-            self.steps.no_later_than(Step::Fire, now);
-            self.steps.no_later_than(Step::Watch, now);
-            self.firer.is_hinted = true;
+            news.anything();
         }
-        let news = [Want::Anything, Want::NewRuns]
-            .into_iter()
-            .find(|&it| wants.has(it));
-        self.claimer.backlog.is_stale |= news.is_some();
-        if news.is_some() || wants.has(Want::Room) {
-            self.steps.no_later_than(Step::Claim, now);
+        self.exchange.hear(&self.shared, &news, |_, _| false);
+        self.heed(&news);
+        let is_recheck = self.steps.take(Step::Recheck, now, None);
+        if wants.has(Want::Read) {
+            self.steps
+                .no_later_than(Step::Recheck, now + 2 * NOTIFY_GAP);
         }
-        if wants.has(Want::Recheck) {
-            self.recheck = self.recheck.max(news);
-            self.steps.no_later_than(Step::Recheck, now + 2 * HINT_GAP);
+        match wants.has(Want::Read) || is_recheck {
+            true => Errand::ReadNews,
+            false => Errand::None,
         }
     }
 
-    async fn take_census(&mut self, me: &LeaseTerm) -> Result {
-        // Runs that an earlier census found must be settled first, or they would be found twice.
-        self.settle().await?;
-        let census = census::take(&self.shared, &self.pool, me).await?;
-        self.claimer.has_peers = census.has_peers;
-        self.claimer.backlog.set_aside.age();
-        self.firer.set_aside.age();
-        let before = std::mem::replace(&mut self.departures, census.departures);
-        if before.is_some() && before != census.departures {
-            self.shared.catalog.review_all();
+    /// Acts on all but the runs that have arrived, which the backlog has heard of.
+    fn heed(&mut self, news: &News) {
+        let now = Instant::now();
+        if !news.is_empty() {
+            self.last_busy = now;
+            self.steps.no_later_than(Step::Poll, now + POLL);
         }
-        self.ended.extend(census.lost);
+        let due = news.first_due().map(|time| self.exchange.instant(time));
+        self.steps.no_later_than(Step::Fire, due);
+        if news.has_anything() {
+            self.steps.no_later_than(Step::Fire, now);
+            self.steps.no_later_than(Step::Watch, now);
+            self.steps.no_later_than(Step::Jobs, self.jobs_rest);
+            self.firer.is_hinted = true;
+        }
+    }
+
+    async fn take_census(&mut self, node: i64) -> Result {
+        let (shared, now) = (self.shared.clone(), Instant::now());
+        if self.steps.take(Step::Census, now, None)
+            && shared.lease.is_steady()
+            && census::remove_dead(&shared, &self.pool).await?
+        {
+            self.cluster = None;
+        }
+        let (first_death, departures) = {
+            let roll = shared.roll.lock();
+            (roll.first_death(), roll.departures)
+        };
+        let soonest = now + shared.lease.heartbeat() / 10;
+        (self.steps).no_later_than(Step::Census, first_death.map(|time| time.max(soonest)));
+        if self.cluster != Some((node, departures)) {
+            // Runs that were found earlier must be settled first, or they would be found twice.
+            self.settle().await?;
+            self.exchange.ended = census::lost_runs(&self.pool).await?;
+            // They may be its own, from before it joined again.
+            self.exchange.is_unsure |= !self.exchange.ended.is_empty();
+            if let Some((_, before)) = self.cluster.replace((node, departures))
+                && before != departures
+            {
+                shared.catalog.review_all();
+            }
+        }
         Ok(())
     }
 
     async fn settle(&mut self) -> Result {
-        self.ended.append(&mut self.shared.claimed.take_ended());
-        while !self.ended.is_empty() {
-            let batch = ..self.ended.len().min(SETTLE_BATCH);
-            settle::settle(&self.shared, &self.pool, &self.ended[batch]).await?;
-            self.unpruned += self.ended.drain(batch).len();
-        }
-        if self.unpruned > self.shared.retention.lock().max_runs.max(SETTLE_BATCH) {
-            self.steps.no_later_than(Step::Prune, Instant::now());
-        }
-        Ok(())
+        self.exchange.settle_all(&self.shared, &self.pool).await
     }
 
-    /// Brings the database up to date with what this process declares, and fires what is due.
-    async fn fire(&mut self, node: i64) -> Result {
+    /// Brings the database up to date with what this process declares.
+    async fn declare(&mut self) -> Result {
         let (shared, pool) = (&self.shared, &self.pool);
         declarations::flush(shared, pool).await?;
         let mut has_more = declarations::review(shared, pool).await?;
@@ -243,19 +255,66 @@ impl Worker {
             self.zones_checked = zones::recheck(shared, pool, after).await?;
             has_more |= self.zones_checked.is_some();
         }
-        let next = self.firer.fire(shared, pool, node).await?;
-        self.steps.no_later_than(Step::Fire, next);
-        (self.steps).no_later_than(Step::Fire, has_more.then(Instant::now));
+        if has_more {
+            shared.signals.raise(Want::Room);
+        }
         Ok(())
     }
 
-    async fn claim(&mut self, node: i64) -> Result {
-        if self.claimer.claim(&self.shared, &self.pool, node).await? {
-            let pause = COURTESY * u32::from(self.claimer.has_peers);
-            self.steps
-                .no_later_than(Step::Claim, Instant::now() + pause);
+    /// What reads every queue or job rests in proportion, so that a store full of other programs'
+    /// work, or of dead rows, costs this node little.
+    async fn survey(&mut self) -> Result {
+        let (shared, pool, began) = (&self.shared, &self.pool, Instant::now());
+        let Exchange {
+            backlog, position, ..
+        } = &mut self.exchange;
+        if self.steps.take(Step::Survey, began, None) || position.is_none() {
+            *position = Some(survey::find_queues(backlog, pool).await?);
+            (self.steps).no_later_than(Step::Survey, began + SURVEY.max(began.elapsed() * 1000));
+            // It may have passed over some news.
+            shared.signals.raise(Want::Anything);
         }
-        (self.steps).no_later_than(Step::Claim, self.claimer.backlog.next_look());
+        let (began, is_stale) = (
+            Instant::now(),
+            self.steps.take(Step::Jobs, Instant::now(), None),
+        );
+        if is_stale {
+            backlog.forget_jobs();
+        }
+        let count = backlog.unknown.len();
+        survey::read_jobs(backlog, shared, pool).await?;
+        if is_stale {
+            self.jobs_rest = began + REST_A_JOB * count.saturating_sub(100) as u32;
+        }
+        if self.steps.take(Step::Orphans, began, None) {
+            backlog.set_aside.age();
+            self.firer.set_aside.age();
+            self.orphans.check(backlog, shared, pool).await?;
+            (self.steps).no_later_than(Step::Orphans, began + ROUTINE.max(began.elapsed() * 50));
+        }
+        Ok(())
+    }
+
+    async fn exchange(&mut self, mut errand: Errand) -> Result {
+        let Shared {
+            claimed, signals, ..
+        } = &*self.shared;
+        let now = Instant::now();
+        if !self.exchange.backlog.open.is_empty() || !claimed.is_empty() {
+            self.last_busy = now;
+        }
+        let is_quiet = self.shared.database.is_notified() && self.last_busy + ROUTINE < now;
+        if self.steps.take(
+            Step::Poll,
+            now,
+            Some(if is_quiet { QUIET_POLL } else { POLL }),
+        ) {
+            errand = Errand::Poll;
+        }
+        if let Some(news) = self.exchange.run(&self.shared, &self.pool, errand).await? {
+            signals.raise(Want::Room);
+            self.heed(&news);
+        }
         Ok(())
     }
 }

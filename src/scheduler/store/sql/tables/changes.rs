@@ -3,11 +3,8 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
 use super::codec::encode_outcome;
 use super::history::encode_attempt;
-use super::job::Jobs;
 use super::outcome;
 use super::run::{self, RunRow, Status, cancellation_code, rank_code};
 use super::trigger::{self, Timings, TriggerRow};
@@ -15,7 +12,6 @@ use crate::clock::wall::later;
 use crate::scheduler::model::{ATTEMPTS_KEPT, Effect, Ending, Outcome, Result, Run, RunState};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::finish::{self, FollowUp};
-use crate::scheduler::store::sql::db::database::Hint;
 use crate::scheduler::store::sql::db::pool::Tx;
 use crate::scheduler::store::sql::db::statement::{insert, sql, update};
 
@@ -28,6 +24,7 @@ const UPDATE_BATCH: usize = 500;
 pub(crate) struct Changes {
     moved: Vec<(RunRow, Effect)>,
     attempts: Vec<(i64, u32, (String, String))>,
+    has_output: bool,
     deleted: Vec<i64>,
     /// The series in which a run has finished.
     series: Vec<i64>,
@@ -40,9 +37,6 @@ pub(crate) struct Written {
     pub(crate) finished: Vec<(i64, Outcome)>,
     /// The runs that nodes have, and are to stop.
     pub(crate) interrupted: Vec<i64>,
-    pub(crate) has_queued: bool,
-    /// The first of the runs and ticks that have been given a time.
-    pub(crate) first_due: Option<Timestamp>,
 }
 
 impl Changes {
@@ -50,25 +44,25 @@ impl Changes {
     pub(crate) fn record(&mut self, row: &mut RunRow, run: &Run, ending: &Ending) {
         let (count, bytes) = &mut row.recorded;
         *count += 1;
+        self.has_output |= !ending.output.is_empty();
         *bytes += ending.outcome.bytes() + ending.output.len();
         (self.attempts).push((row.id(), row.recorded.0, encode_attempt(run, ending)));
     }
 
-    pub(crate) fn apply(&mut self, mut row: RunRow, effect: Effect, jobs: &Jobs) {
+    pub(crate) fn apply(&mut self, mut row: RunRow, effect: Effect, has_job: bool) {
         match &effect {
             Effect::Delete => return self.deleted.push(row.id()),
             Effect::Interrupt => self.written.interrupted.push(row.id()),
-            Effect::End(outcome) => self.note_end(&row, outcome.clone(), jobs),
-            Effect::Queue => self.written.has_queued = true,
-            Effect::Schedule(_) | Effect::Block => {}
+            Effect::End(outcome) => self.note_end(&row, outcome.clone(), has_job),
+            Effect::Queue | Effect::Schedule(_) | Effect::Block => {}
         }
         row.claim = row.claim.filter(|_| row.run.state == RunState::Running);
         self.moved.push((row, effect));
     }
 
     /// For a finished run whose own row is written.
-    pub(crate) fn note_end(&mut self, row: &RunRow, outcome: Outcome, jobs: &Jobs) {
-        if !finish::is_kept(&row.run, jobs.contains_key(&row.job)) {
+    pub(crate) fn note_end(&mut self, row: &RunRow, outcome: Outcome, has_job: bool) {
+        if !finish::is_kept(&row.run, has_job) {
             self.deleted.push(row.id());
         }
         self.series.extend(row.run.series().map(|id| id as i64));
@@ -90,32 +84,23 @@ impl Changes {
                 "ON CONFLICT (run_id, slot) DO UPDATE SET
                     number = excluded.number, record = excluded.record, output = excluded.output",
             );
-        tx.send(attempts).await?;
+        if !self.attempts.is_empty() {
+            let attempts = tx.dialect().spell(attempts);
+            tx.queue(attempts.private(self.has_output)).await?;
+        }
         if !self.deleted.is_empty() {
             let ids = std::mem::take(&mut self.deleted);
             outcome::delete(tx, outcome::deletion("id IN $1").list(ids)).await?;
         }
-        let next_tick = self.follow_up(tx).await?;
-        let scheduled = self
-            .moved
-            .iter()
-            .filter_map(|(_, it)| run::due_at(it, tx.now));
-        let first_due = scheduled.chain(next_tick).min();
-        if !self.written.interrupted.is_empty() {
-            tx.hint(Hint::Anything);
-        } else if self.written.has_queued {
-            tx.hint(Hint::Runs);
+        for (row, effect) in &self.moved {
+            run::announce(&mut tx.news, row.job, &row.run, effect, tx.now);
         }
-        Ok(Written {
-            first_due,
-            ..self.written
-        })
+        self.follow_up(tx).await.map(|()| self.written)
     }
 
-    /// Gives the first tick that it has set.
-    async fn follow_up(&mut self, tx: &mut Tx) -> Result<Option<Timestamp>> {
+    async fn follow_up(&mut self, tx: &mut Tx) -> Result {
         if self.series.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
         let oldest = "FROM hostling_run WHERE series = wanted.value ORDER BY series, id LIMIT 1";
         let oldest = sql(format!(
@@ -131,12 +116,7 @@ impl Changes {
                 FollowUp::Nothing => {}
             }
         }
-        if !unblocked.is_empty() {
-            self.written.has_queued = true;
-            let unblock = sql("UPDATE hostling_run SET state = $1 WHERE id IN $2");
-            tx.run(unblock.bind(Status::Ready as i64).list(unblocked))
-                .await?;
-        }
+        run::make_ready(tx, unblocked, Status::Blocked).await?;
         rearm(tx, idle).await
     }
 }
@@ -173,13 +153,13 @@ async fn write_rows(tx: &mut Tx, moved: &[(RunRow, Effect)]) -> Result {
         .column("recorded", |(row, _)| unless_zero(row.recorded.0 as usize))
         .column("recorded_size", |(row, _)| unless_zero(row.recorded.1))
         .column("outcome", |(_, effect)| outcome(effect));
-    tx.send(rows.plain()).await
+    tx.queue_batch(rows.plain()).await.map(drop)
 }
 
-/// Gives those of the triggers that wait for their runs their next ticks, and gives the first.
-async fn rearm(tx: &mut Tx, triggers: Vec<i64>) -> Result<Option<Timestamp>> {
+/// Gives those of the triggers that wait for their runs their next ticks.
+async fn rearm(tx: &mut Tx, triggers: Vec<i64>) -> Result {
     if triggers.is_empty() {
-        return Ok(None);
+        return Ok(());
     }
     // The sum keeps the planner from reading every waiting trigger by the index on `next_at`.
     let waiting = trigger::select("id IN $1 AND next_at + 0 IS NULL").list(triggers);
@@ -190,6 +170,8 @@ async fn rearm(tx: &mut Tx, triggers: Vec<i64>) -> Result<Option<Timestamp>> {
         let timing = timings.read(row);
         row.next = timing.map_or(Some(tx.now), |timing| timing.tick_after_run(tx.now));
     }
-    trigger::save_or_end(&mut **tx, &mut rows).await?;
-    Ok(rows.iter().filter_map(|row| row.next).min())
+    if let Some(first) = rows.iter().filter_map(|row| row.next).min() {
+        tx.news.due(first, tx.now);
+    }
+    trigger::save_or_end(&mut **tx, &mut rows).await
 }

@@ -1,61 +1,73 @@
 //! What has happened: each job's last attempts and totals, and counts by the minute.
 
 use std::collections::BTreeMap;
+use std::iter::repeat;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{decode, encode};
+use super::job::JobRow;
 use crate::scheduler::model::{
     Counts, Ending, HISTORY, JobKey, Outcome, Result, Run, RunId, RunRecord,
 };
+use crate::scheduler::store::sql::db::link::Link;
 use crate::scheduler::store::sql::db::pool::Tx;
 use crate::scheduler::store::sql::db::row::{FromRow, Row};
-use crate::scheduler::store::sql::db::statement::insert;
+use crate::scheduler::store::sql::db::statement::{insert, rows, sql};
 
 /// An attempt as it is stored, without its output.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Record {
+struct Record {
     run: u64,
     trigger: Option<String>,
     attempt: u32,
     scheduled_at: Timestamp,
-    pub(crate) started_at: Timestamp,
+    started_at: Timestamp,
     duration: Duration,
-    pub(crate) outcome: Outcome,
+    outcome: Outcome,
 }
 
-/// The columns `record` and `output`.
+impl Record {
+    fn new(run: &Run, ending: &Ending) -> Self {
+        Self {
+            run: run.id.number(),
+            trigger: run.trigger().map(Into::into),
+            attempt: run.attempt,
+            scheduled_at: run.scheduled_at,
+            started_at: ending.started_at,
+            duration: ending.duration,
+            outcome: ending.outcome.clone(),
+        }
+    }
+
+    fn of(self, job: &JobKey, output: String) -> RunRecord {
+        RunRecord {
+            id: RunId::stored(self.run),
+            job: job.clone(),
+            trigger: self.trigger,
+            attempt: self.attempt,
+            scheduled_at: self.scheduled_at,
+            started_at: self.started_at,
+            duration: self.duration,
+            outcome: self.outcome,
+            output,
+        }
+    }
+}
+
+/// The columns `record` and `output` of `hostling_attempt`.
 pub(crate) fn encode_attempt(run: &Run, ending: &Ending) -> (String, String) {
-    let record = Record {
-        run: run.id.number(),
-        trigger: run.trigger().map(Into::into),
-        attempt: run.attempt,
-        scheduled_at: run.scheduled_at,
-        started_at: ending.started_at,
-        duration: ending.duration,
-        outcome: ending.outcome.clone(),
-    };
-    (encode(&record), encode(&ending.output))
+    (encode(&Record::new(run, ending)), encode(&ending.output))
 }
 
 pub(crate) fn decode_attempt(
     job: &JobKey,
     (record, output): &(String, String),
 ) -> Option<RunRecord> {
-    let record: Record = decode(record).ok()?;
-    Some(RunRecord {
-        id: RunId::stored(record.run),
-        job: job.clone(),
-        trigger: record.trigger,
-        attempt: record.attempt,
-        scheduled_at: record.scheduled_at,
-        started_at: record.started_at,
-        duration: record.duration,
-        outcome: record.outcome,
-        output: decode(output).ok()?,
-    })
+    Some(decode::<Record>(record).ok()?.of(job, decode(output).ok()?))
 }
 
 impl FromRow for Counts {
@@ -66,6 +78,48 @@ impl FromRow for Counts {
             skipped: row.get()?,
         })
     }
+}
+
+/// A job's last row in `hostling_batch`, as `last`, for the job whose id is in that column.
+pub(crate) fn join_last_batch(job: &str) -> String {
+    format!(
+        "LEFT JOIN hostling_batch AS last ON last.job_id = {job} AND last.attempts =
+            (SELECT max(attempts) FROM hostling_batch WHERE job_id = {job})"
+    )
+}
+
+/// The last `count` attempts of each of the jobs, newest first. Unreadable ones are left out.
+pub(crate) async fn last_attempts(
+    link: &mut dyn Link,
+    jobs: &[JobRow],
+    count: usize,
+    with_output: bool,
+) -> Result<HashMap<i64, Vec<RunRecord>>> {
+    let outputs = if with_output { "outputs" } else { "'[]'" };
+    let select = sql(format!(
+        "SELECT job_id, records, {outputs} FROM EACH $1 AS wanted CROSS JOIN hostling_batch
+        WHERE job_id = wanted.value
+            AND attempts > (SELECT max(attempts) FROM hostling_batch WHERE job_id = wanted.value) - $2
+        ORDER BY attempts DESC"
+    ));
+    let select = select.list(jobs.iter().map(|job| job.id)).bind(count);
+    let keys = HashMap::from_iter(jobs.iter().map(|job| (job.id, &job.key)));
+    let mut found = HashMap::<_, Vec<_>>::default();
+    for (job, records, outputs) in link.all::<(i64, String, String)>(select).await? {
+        let records: Vec<Record> = decode(&records).unwrap_or_default();
+        let outputs: Vec<String> = decode(&outputs).unwrap_or_default();
+        let attempts = records
+            .into_iter()
+            .zip(outputs.into_iter().chain(repeat(String::new())));
+        let list = found.entry(job).or_default();
+        let room = count.saturating_sub(list.len());
+        list.extend(
+            attempts
+                .take(room)
+                .map(|(it, output)| it.of(keys[&job], output)),
+        );
+    }
+    Ok(found)
 }
 
 /// What one transaction adds to the history of the jobs that it has locked.
@@ -87,62 +141,80 @@ impl<'a> Additions<'a> {
         self.by_job.entry(job).or_default().0.skipped += 1;
     }
 
+    /// Queues its statements, none of which needs an answer.
     pub(crate) async fn save(self, tx: &mut Tx, node: i64) -> Result {
         if self.by_job.is_empty() {
             return Ok(());
         }
         self.save_attempts(tx).await?;
+        let skipping = Vec::from_iter(self.by_job.iter().filter(|(_, it)| it.0.skipped > 0));
+        let skipped = insert("hostling_skipped", &skipping)
+            .column("job_id", |(job, _)| **job)
+            .column("ticks", |(_, (counts, _))| counts.skipped as i64)
+            .ending("ON CONFLICT (job_id) DO UPDATE SET ticks = hostling_skipped.ticks + excluded.ticks");
+        tx.queue_batch(skipped).await?;
+
         let mut total = Counts::default();
         (self.by_job.values()).for_each(|(counts, _)| total.add(*counts));
-        let minute = insert("hostling_activity", std::slice::from_ref(&total))
-            .column("minute", |_| tx.now.as_second().div_euclid(60))
-            .column("node_id", |_| node)
-            .column("succeeded", |total| total.succeeded as i64)
-            .column("failed", |total| total.failed as i64)
-            .column("skipped", |total| total.skipped as i64)
-            .ending(
-                "ON CONFLICT (minute, node_id) DO UPDATE SET
-                    succeeded = hostling_activity.succeeded + excluded.succeeded,
-                    failed = hostling_activity.failed + excluded.failed,
-                    skipped = hostling_activity.skipped + excluded.skipped",
-            );
-        tx.send(minute).await
+        let minute = sql(
+            "INSERT INTO hostling_activity (minute, node_id, succeeded, failed, skipped)
+            VALUES ($1, $2, $3, $4, $5) ON CONFLICT (minute, node_id) DO UPDATE SET
+                succeeded = hostling_activity.succeeded + excluded.succeeded,
+                failed = hostling_activity.failed + excluded.failed,
+                skipped = hostling_activity.skipped + excluded.skipped",
+        );
+        let minute = minute.bind(tx.now.as_second().div_euclid(60)).bind(node);
+        let counts = [total.succeeded, total.failed, total.skipped];
+        let minute = (counts.into_iter()).fold(minute, |minute, count| minute.bind(count as i64));
+        tx.queue(minute).await.map(drop)
     }
 
     async fn save_attempts(&self, tx: &mut Tx) -> Result {
-        let jobs = Vec::from_iter(&self.by_job);
-        let tallies = insert("hostling_tally", &jobs)
-            .column("job_id", |(job, _)| **job)
-            .column("attempts", |(_, (_, attempts))| attempts.len())
+        let jobs = Vec::from_iter(self.by_job.iter().filter(|(_, it)| !it.1.is_empty()));
+        let has_output = jobs
+            .iter()
+            .flat_map(|(_, it)| &it.1)
+            .any(|it| !it.1.output.is_empty());
+        let statement = sql(format!(
+            "INSERT INTO hostling_batch SELECT batch.job_id,
+                coalesce(last.attempts, 0) + batch.attempts, coalesce(last.succeeded, 0) + batch.succeeded,
+                coalesce(last.failed, 0) + batch.failed, batch.records, batch.outputs
+            FROM {{rows}} AS batch {} WHERE EXISTS (SELECT 1 FROM hostling_job WHERE id = batch.job_id)",
+            join_last_batch("batch.job_id")
+        ));
+        let sizes = || {
+            rows(&jobs)
+                .column("job_id", |(job, _)| **job)
+                .column("attempts", |(_, (_, attempts))| attempts.len())
+        };
+        let add = sizes()
             .column("succeeded", |(_, (counts, _))| counts.succeeded as i64)
             .column("failed", |(_, (counts, _))| counts.failed as i64)
-            .column("skipped", |(_, (counts, _))| counts.skipped as i64)
-            .ending(
-                "ON CONFLICT (job_id) DO UPDATE SET
-                    attempts = hostling_tally.attempts + excluded.attempts,
-                    succeeded = hostling_tally.succeeded + excluded.succeeded,
-                    failed = hostling_tally.failed + excluded.failed,
-                    skipped = hostling_tally.skipped + excluded.skipped
-                RETURNING job_id, attempts",
-            );
-        let mut numbered = Vec::new();
-        for (job, total) in tx.send_returning::<(i64, i64)>(tallies).await? {
-            // Earlier ones would be overwritten by this same batch.
-            let latest = self.by_job[&job].1.iter().rev().take(HISTORY);
-            for (number, (run, ending)) in (1..=total).rev().zip(latest) {
-                numbered.push((job, number, encode_attempt(run, ending)));
-            }
-        }
-        let entries = insert("hostling_history", &numbered)
-            .column("job_id", |(job, ..)| *job)
-            .column("slot", |(_, number, _)| number % HISTORY as i64)
-            .column("number", |(_, number, _)| *number)
-            .column("record", |(.., attempt)| attempt.0.as_str())
-            .column("output", |(.., attempt)| attempt.1.as_str())
-            .ending(
-                "ON CONFLICT (job_id, slot) DO UPDATE SET
-                    number = excluded.number, record = excluded.record, output = excluded.output",
-            );
-        tx.send(entries).await
+            .column("records", |(_, it)| {
+                encode_last(&it.1, |run, ending| Record::new(run, ending))
+            })
+            .column("outputs", |(_, it)| {
+                encode_last(&it.1, |_, ending| &ending.output)
+            });
+        tx.queue_batch(add.within(statement.private(has_output)))
+            .await?;
+
+        // Only those that this batch has pushed out, so that it walks over no dead rows.
+        let last = "(SELECT max(attempts) FROM hostling_batch WHERE job_id = batch.job_id)";
+        let trim = sql(format!(
+            "DELETE FROM hostling_batch WHERE (job_id, attempts) IN (
+                SELECT old.job_id, old.attempts FROM {{rows}} AS batch CROSS JOIN hostling_batch AS old
+                WHERE old.job_id = batch.job_id AND old.attempts <= {last} - {HISTORY}
+                    AND old.attempts > {last} - {HISTORY} - batch.attempts)"
+        ));
+        tx.queue_batch(sizes().within(trim)).await.map(drop)
     }
+}
+
+fn encode_last<'a, T: Serialize>(
+    attempts: &Attempts<'a>,
+    part: impl Fn(&Run, &'a Ending) -> T,
+) -> String {
+    let last = attempts.iter().rev().take(HISTORY);
+    encode(&Vec::from_iter(last.map(|(run, ending)| part(run, ending))))
 }

@@ -8,10 +8,11 @@ use foldhash::HashMap;
 use super::codec::decode;
 use super::pause::{self, Pause};
 use crate::scheduler::model::{JobDefinition, JobKey, JobSettings, Result, SchedulerError};
+use crate::scheduler::store::sql::db::answer::Answer;
 use crate::scheduler::store::sql::db::link::Link;
 use crate::scheduler::store::sql::db::pool::Tx;
 use crate::scheduler::store::sql::db::row::{FromRow, Row};
-use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::sql::db::statement::{Statement, sql};
 
 pub(crate) struct JobRow {
     pub(crate) id: i64,
@@ -50,9 +51,17 @@ impl JobRow {
     }
 
     pub(crate) fn definition(&self) -> Result<JobDefinition, String> {
+        self.definition_with(Arc::new(self.settings()?))
+    }
+
+    /// For one whose settings have been read already.
+    pub(crate) fn definition_with(
+        &self,
+        settings: Arc<JobSettings>,
+    ) -> Result<JobDefinition, String> {
         Ok(JobDefinition {
             key: self.key.clone(),
-            settings: Arc::new(self.settings()?),
+            settings,
             saved: decode(&self.saved)?,
             has_service: false,
         })
@@ -61,25 +70,36 @@ impl JobRow {
 
 /// Locks those of the jobs that exist.
 pub(crate) async fn lock(tx: &mut Tx, ids: impl IntoIterator<Item = i64>) -> Result<Jobs> {
-    let (ids, for_update) = (ids.into_iter().collect(), tx.dialect().for_update);
+    let lock = by_id(ids, tx.dialect().for_update);
     tx.write().await?;
-    by_id(&mut **tx, ids, for_update).await
+    Ok(by_ids(tx.all(lock).await?))
+}
+
+/// The same, with the rows [to come](of).
+pub(crate) async fn queue_lock(tx: &mut Tx, ids: Vec<i64>) -> Result<Answer> {
+    if ids.is_empty() {
+        return Ok(Answer::of(Vec::new()));
+    }
+    let lock = by_id(ids, tx.dialect().for_update);
+    tx.write().await?;
+    tx.queue(lock).await
 }
 
 pub(crate) async fn load(link: &mut dyn Link, ids: impl IntoIterator<Item = i64>) -> Result<Jobs> {
-    by_id(link, ids.into_iter().collect(), "").await
+    Ok(by_ids(link.all(by_id(ids, "")).await?))
 }
 
-async fn by_id(link: &mut dyn Link, ids: BTreeSet<i64>, locking: &str) -> Result<Jobs> {
-    if ids.is_empty() {
-        return Ok(Jobs::default());
-    }
-    let select = sql(format!(
-        "{} WHERE id IN $1 ORDER BY id {locking}",
-        JobRow::select()
-    ));
-    let jobs: Vec<JobRow> = link.all(select.list(ids)).await?;
-    Ok(jobs.into_iter().map(|job| (job.id, job)).collect())
+pub(crate) fn by_id(ids: impl IntoIterator<Item = i64>, locking: &str) -> Statement {
+    let select = JobRow::select();
+    sql(format!("{select} WHERE id IN $1 ORDER BY id {locking}")).list(BTreeSet::from_iter(ids))
+}
+
+pub(crate) fn of(answer: Answer) -> Result<Jobs> {
+    answer.rows().map(by_ids)
+}
+
+fn by_ids(jobs: Vec<JobRow>) -> Jobs {
+    jobs.into_iter().map(|job| (job.id, job)).collect()
 }
 
 pub(crate) async fn lock_one(tx: &mut Tx, key: &JobKey) -> Result<JobRow> {

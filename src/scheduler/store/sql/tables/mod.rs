@@ -6,5 +6,6 @@ pub(super) mod history;
 pub(super) mod job;
 pub(super) mod outcome;
 pub(super) mod pause;
+pub(super) mod queue;
 pub(super) mod run;
 pub(super) mod trigger;

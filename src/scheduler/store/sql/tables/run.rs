@@ -9,12 +9,14 @@ use crate::scheduler::model::{Cancellation, Effect, Result, Run, RunId, RunState
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::time_of;
 use crate::scheduler::store::sql::db::link::Link;
+use crate::scheduler::store::sql::db::news::News;
+use crate::scheduler::store::sql::db::pool::Tx;
 use crate::scheduler::store::sql::db::row::{FromRow, Row};
 use crate::scheduler::store::sql::db::statement::{Statement, insert, sql};
 use crate::throttle::priority::Priority;
 
 /// Longer data goes in `hostling_data`.
-const MAX_INLINE: usize = 512;
+pub(crate) const MAX_INLINE: usize = 512;
 
 /// The column `state`. It displays as a condition that follows the index `hostling_run_queue`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,13 +92,19 @@ pub(crate) fn rank_code(rank: Rank) -> i64 {
     }
 }
 
+pub(crate) fn rank_of_code(code: i64) -> Option<Rank> {
+    match code {
+        0 => Some(Rank::Forced),
+        1 => Some(Rank::Suspect),
+        _ => Priority::try_from(code.checked_sub(2)?)
+            .ok()
+            .map(Rank::Priority),
+    }
+}
+
 impl FromRow for Rank {
     fn from_row(row: &mut Row) -> Result<Self> {
-        row.coded("a rank", |code| match code {
-            0 => Some(Self::Forced),
-            1 => Some(Self::Suspect),
-            _ => Priority::try_from(code - 2).ok().map(Self::Priority),
-        })
+        row.coded("a rank", rank_of_code)
     }
 }
 
@@ -218,6 +226,32 @@ pub(crate) fn due_at(effect: &Effect, now: Timestamp) -> Option<Timestamp> {
     }
 }
 
+/// Adds what the nodes have to know of a run that a rule has moved.
+pub(crate) fn announce(news: &mut News, job: i64, run: &Run, effect: &Effect, now: Timestamp) {
+    match *effect {
+        Effect::Queue => news.ready((job, rank_code(Rank::of(run))), run.id.number() as i64),
+        Effect::Schedule(due) => news.due(time_of(due, now), now),
+        Effect::Interrupt => news.anything(),
+        Effect::Block | Effect::End(_) | Effect::Delete => {}
+    }
+}
+
+/// Makes those of the runs ready that wait for no time beyond now, and announces them.
+pub(crate) async fn make_ready(tx: &mut Tx, ids: Vec<i64>, from: Status) -> Result {
+    if !ids.is_empty() {
+        // The sums keep the planner to the ids.
+        let ready = sql("UPDATE hostling_run SET state = $1, due_at = NULL
+            WHERE id IN $2 AND state + 0 = $3 AND coalesce(due_at + 0, $4) <= $4
+            RETURNING job_id, rank, id");
+        let ready = ready.bind(Status::Ready as i64).list(ids);
+        let ready = ready.bind(from as i64).bind(tx.now);
+        for (topic, id) in tx.all(ready).await? {
+            tx.news.ready(topic, id);
+        }
+    }
+    Ok(())
+}
+
 impl NewRun {
     fn large_data(&self) -> Option<&str> {
         self.data.as_deref().filter(|data| data.len() > MAX_INLINE)
@@ -285,28 +319,13 @@ pub(crate) async fn large_data(
     };
     let mut data = HashMap::default();
     for rows in Vec::from_iter(large.split_inclusive(is_full)) {
-        let select = sql("SELECT run_id, data FROM hostling_data WHERE run_id IN $1");
-        data.extend(
-            link.map::<i64, String>(select.list(rows.iter().map(|row| row.id())))
-                .await?,
-        );
+        let select = select_large_data(rows.iter().copied());
+        data.extend(link.all::<(i64, String)>(select).await?);
     }
     Ok(data)
 }
 
-/// How many runs of each of these jobs the nodes have, other than `except`.
-pub(crate) async fn count_claimed(
-    link: &mut dyn Link,
-    jobs: Vec<i64>,
-    except: Option<i64>,
-) -> Result<HashMap<i64, usize>> {
-    if jobs.is_empty() {
-        return Ok(HashMap::default());
-    }
-    let count = sql(format!(
-        "SELECT wanted.value, (SELECT count(*) FROM hostling_run
-            WHERE {CLAIMED} AND job_id = wanted.value AND node_id <> coalesce($2, 0))
-        FROM EACH $1 AS wanted"
-    ));
-    link.map(count.list(jobs).bind(except)).await
+pub(crate) fn select_large_data<'a>(rows: impl Iterator<Item = &'a RunRow>) -> Statement {
+    let large = rows.filter(|row| row.size > 0).map(RunRow::id);
+    sql("SELECT run_id, data FROM hostling_data WHERE run_id IN $1").list(large)
 }

@@ -1,0 +1,145 @@
+//! An enqueue as one statement, which only PostgreSQL can do.
+//!
+//! Ids and the time are the database's to give, so the statement has to place each run itself. The
+//! conformance suite holds it to `rules::request`, which says the same.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::call::{Accepted, Call, Drawn, Keys, on_known_key};
+use crate::scheduler::model::{Due, Result, RunRequest};
+use crate::scheduler::rules::fetch::Rank;
+use crate::scheduler::rules::request::{key_expiry, time_of};
+use crate::scheduler::store::sql::db::link::{LOCK_TIMEOUT, Link};
+use crate::scheduler::store::sql::db::news::{DUE, SOON};
+use crate::scheduler::store::sql::db::postgres::link::{COMMIT_DURABLY, DIALECT, NOW};
+use crate::scheduler::store::sql::db::statement::{Statement, rows, sql};
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::tables::run::{MAX_INLINE, Status, rank_code};
+
+/// How long calls wait together for a key that another transaction has.
+const BRIEF_WAIT: Duration = Duration::from_millis(100);
+
+/// `$1` is the wait for a lock, or null in a user's transaction. `$2` and `$3` are the channel and
+/// the signature, if it is to notify.
+static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
+    let (scheduled, ready) = (Status::Scheduled as i64, Status::Ready as i64);
+    let (end_of_time, soon) = (Timestamp::MAX.as_microsecond(), SOON.as_micros());
+    let key_lifetime = key_expiry(Timestamp::UNIX_EPOCH).as_microsecond();
+    let (on_known_key, (no_job, due)) = (on_known_key("(SELECT now FROM clock)"), DUE);
+    format!(
+        r#"WITH clock AS MATERIALIZED (
+            SELECT {NOW} AS now, CASE WHEN $1 IS NOT NULL THEN {COMMIT_DURABLY} END AS durable,
+                CASE WHEN $1 IS NOT NULL THEN set_config('lock_timeout', $1, true) END AS patience
+        ), asked AS MATERIALIZED (
+            SELECT request.*, (SELECT id FROM hostling_job WHERE key = request.job) AS job_id, now,
+                coalesce(at, least(now + delay, {end_of_time})) AS time, octet_length(data) AS size
+            FROM clock, {{rows}} AS request
+        ), drawn AS MATERIALIZED (
+            SELECT *, CASE WHEN caller NOT IN (SELECT caller FROM asked WHERE job_id IS NULL)
+                THEN nextval('hostling_run_ids') END AS id FROM asked
+        ), keys AS (
+            INSERT INTO hostling_key (job_id, key, run_id, expires_at)
+            SELECT DISTINCT ON (job_id, key COLLATE "C") job_id, key, id, now + {key_lifetime}
+            FROM drawn WHERE id IS NOT NULL AND key IS NOT NULL ORDER BY job_id, key COLLATE "C", id
+            {on_known_key}
+        ), new AS (
+            SELECT * FROM drawn WHERE id IS NOT NULL AND (key IS NULL OR id IN (SELECT run_id FROM keys))
+        ), runs AS (
+            INSERT INTO hostling_run (id, job_id, state, rank, priority, scheduled_at, due_at, size, data)
+            SELECT id, job_id, CASE WHEN time > now THEN {scheduled} ELSE {ready} END, rank, priority,
+                time, CASE WHEN time > now THEN time END, CASE WHEN size > {MAX_INLINE} THEN size END,
+                CASE WHEN size <= {MAX_INLINE} THEN data END FROM new
+        ), large AS (
+            INSERT INTO hostling_data SELECT id, data FROM new WHERE size > {MAX_INLINE}
+        ), news AS (
+            INSERT INTO hostling_news SELECT txid_current(), job_id, rank, min(id), count(*)
+            FROM new WHERE time <= now GROUP BY job_id, rank
+            UNION ALL SELECT txid_current(), {no_job}, {due}, min(time), 0
+            FROM new WHERE time > now AND time < now + {soon} HAVING count(*) > 0
+            RETURNING concat_ws(' ', $3, job_id, rank, first, runs) AS message
+        )
+        SELECT place, job_id, id, now,
+            (SELECT pg_notify($2, message)::text FROM news WHERE $2 IS NOT NULL LIMIT 1) FROM drawn
+        UNION ALL SELECT NULL, job_id, run_id, NULL, key FROM keys"#
+    )
+});
+
+/// A request's place, job and id, with the time. Or, with no place, a key's job and run, and the key.
+type Found = (
+    Option<usize>,
+    Option<i64>,
+    Option<i64>,
+    Option<Timestamp>,
+    Option<String>,
+);
+
+pub(super) async fn commit(shared: &Shared, calls: &mut [Call]) -> Result<Accepted> {
+    let mut requests = calls.iter().flat_map(|call| &call.requests);
+    let has_keys = requests.any(|request| request.idempotency_key.is_some());
+    let wait = if has_keys { BRIEF_WAIT } else { LOCK_TIMEOUT };
+    shared.database.open().await?;
+    let found = shared
+        .pool
+        .alone(statement(shared, calls, Some(wait)))
+        .await?;
+    Ok(read(found).accept(calls))
+}
+
+/// Inside a user's transaction, whose settings it leaves alone.
+pub(super) async fn add(
+    shared: &Shared,
+    link: &mut dyn Link,
+    calls: &mut [Call],
+) -> Result<Accepted> {
+    let found = link.all(statement(shared, calls, None)).await?;
+    Ok(read(found).accept(calls))
+}
+
+fn statement(shared: &Shared, calls: &[Call], wait: Option<Duration>) -> Statement {
+    let mut items = Vec::<(usize, usize, &RunRequest, Option<&str>)>::new();
+    for (caller, call) in calls.iter().enumerate() {
+        for (request, data) in call.requests.iter().zip(&call.data) {
+            items.push((items.len(), caller, request, data.as_deref()));
+        }
+    }
+    let (channel, signature) = shared.database.turn_to_notify().unzip();
+    let enqueue = sql(ENQUEUE.as_str()).bind(wait.map(|wait| wait.as_millis().to_string()));
+    let requests = rows(&items)
+        .column("place", |it| it.0)
+        .column("caller", |it| it.1)
+        .column("job", |it| it.2.job.as_str())
+        .column("key", |it| it.2.idempotency_key.as_deref())
+        .column("priority", |it| i64::from(it.2.priority))
+        .column("rank", |it| rank_code(Rank::Priority(it.2.priority)))
+        .column("delay", |it| time_of(it.2.due, Timestamp::UNIX_EPOCH))
+        .column("at", |it| match it.2.due {
+            Due::At(time) => Some(time),
+            Due::After(_) => None,
+        })
+        .column("data", |it| it.3);
+    DIALECT.spell(requests.within(enqueue.bind(channel).bind(signature)))
+}
+
+fn read(mut found: Vec<Found>) -> Drawn {
+    found.sort_by_key(|row| row.0);
+    let mut drawn = Drawn {
+        now: Timestamp::UNIX_EPOCH,
+        jobs: Vec::new(),
+        ids: Vec::new(),
+        keys: Keys::new(),
+    };
+    for (_, job, id, now, key) in found {
+        match now {
+            Some(now) => {
+                drawn.now = now;
+                drawn.jobs.push(job);
+                drawn.ids.extend(id);
+            }
+            None => drawn.keys.extend(job.zip(key).zip(id)),
+        }
+    }
+    drawn
+}

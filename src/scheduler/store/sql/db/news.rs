@@ -1,0 +1,167 @@
+//! What a transaction leaves for the nodes to act on, and the log that they read it from.
+//!
+//! A node reads the log by transaction id. So it misses nothing that commits late, and it never
+//! walks over dead rows, as a look at the queue itself does while an old snapshot is open.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::answer::Answer;
+use super::link::{Dialect, failure};
+use super::statement::{Statement, rows, sql};
+use crate::clock::wall::later;
+use crate::scheduler::model::Result;
+
+/// A node looks at what is coming well within this time, so a later time is no news.
+pub(crate) const SOON: Duration = Duration::from_secs(10);
+
+/// The log keeps news for at least this long.
+pub(crate) const NEWS_LIFETIME: Duration = Duration::from_secs(30);
+
+/// A job and the code of a rank. Other news has the job 0.
+pub(crate) type Topic = (i64, i64);
+const ANYTHING: Topic = (0, 0);
+pub(crate) const DUE: Topic = (0, 1);
+
+/// Runs that have become ready.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Arrival {
+    /// The lowest id.
+    pub(crate) first: i64,
+    pub(crate) runs: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct News(BTreeMap<Topic, Arrival>);
+
+impl News {
+    /// Jobs, triggers, pauses, cancellations or nodes have changed.
+    pub(crate) fn anything(&mut self) {
+        self.add(ANYTHING, 0, 0);
+    }
+
+    /// A run or a trigger has been given that time.
+    pub(crate) fn due(&mut self, time: Timestamp, now: Timestamp) {
+        if time < later(now, SOON) {
+            self.add(DUE, time.as_microsecond(), 0);
+        }
+    }
+
+    pub(crate) fn ready(&mut self, topic: Topic, run: i64) {
+        self.add(topic, run, 1);
+    }
+
+    fn add(&mut self, topic: Topic, first: i64, runs: usize) {
+        let arrival = self.0.entry(topic).or_insert(Arrival { first, runs: 0 });
+        (arrival.first, arrival.runs) = (arrival.first.min(first), arrival.runs + runs);
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        (other.0.into_iter()).for_each(|(topic, it)| self.add(topic, it.first, it.runs));
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn has_anything(&self) -> bool {
+        self.0.contains_key(&ANYTHING)
+    }
+
+    pub(crate) fn first_due(&self) -> Option<Timestamp> {
+        Timestamp::from_microsecond(self.0.get(&DUE)?.first).ok()
+    }
+
+    pub(crate) fn arrivals(&self) -> impl Iterator<Item = (Topic, Arrival)> {
+        self.0.range((1, 0)..).map(|(topic, it)| (*topic, *it))
+    }
+
+    /// Its first item as a notification has it, which lets a node claim before it has read the log.
+    pub(super) fn headline(&self) -> Option<String> {
+        let ((job, rank), Arrival { first, runs }) = self.0.first_key_value()?;
+        Some(format!("{job} {rank} {first} {runs}"))
+    }
+
+    pub(super) fn of_headline(headline: &str) -> Self {
+        let numbers = Vec::from_iter(headline.split(' ').map_while(|it| it.parse().ok()));
+        let mut news = Self::default();
+        if let [job, rank, first, runs @ 0..=0xffff_ffff] = numbers[..] {
+            news.add((job, rank), first, runs as usize);
+        }
+        news
+    }
+
+    /// The statement that adds it to the log.
+    pub(super) fn insertion(&self, dialect: &Dialect) -> Statement {
+        let items = Vec::from_iter(&self.0);
+        let tx = dialect.transaction_id;
+        let insert = format!("INSERT INTO hostling_news SELECT {tx}, item.* FROM {{rows}} AS item");
+        let items = rows(&items)
+            .column("job_id", |(topic, _)| topic.0)
+            .column("rank", |(topic, _)| topic.1)
+            .column("first", |(_, arrival)| arrival.first)
+            .column("runs", |(_, arrival)| arrival.runs);
+        dialect.spell(items.within(sql(insert)))
+    }
+}
+
+/// How far a node has read the log.
+#[derive(Clone, Debug)]
+pub(crate) struct Position {
+    /// The first transaction that had not ended.
+    next: i64,
+    /// Those before it that had not ended either.
+    open: Vec<i64>,
+    /// Which server's transactions those are, and when it was read.
+    read: Option<(Option<i64>, Instant)>,
+}
+
+impl Position {
+    /// Reads nothing, and finds where the log ends.
+    pub(crate) const END: Self = Self {
+        next: i64::MAX,
+        open: Vec::new(),
+        read: None,
+    };
+
+    /// `None` if news may have been missed in between.
+    pub(crate) fn followed_by(self, next: Self) -> Option<Self> {
+        let (before, after) = self.read.zip(next.read)?;
+        (before.0 == after.0 && after.1 < before.1 + NEWS_LIFETIME / 2).then_some(next)
+    }
+
+    /// Nothing before this can be new to anyone who has read as far.
+    pub(crate) fn oldest_open(&self) -> i64 {
+        self.open.iter().copied().min().unwrap_or(self.next)
+    }
+
+    pub(crate) fn read_on(&self, dialect: &Dialect) -> Statement {
+        let (next, open) = (dialect.next_transaction, dialect.open_transactions);
+        let read = sql(format!(
+            "SELECT {next}, {open}, item.* FROM (SELECT 1) AS always LEFT JOIN (
+                SELECT job_id, rank, min(first), CAST(sum(runs) AS BIGINT) FROM (
+                    SELECT * FROM hostling_news WHERE tx >= $1 AND tx < {next}
+                    UNION ALL SELECT * FROM hostling_news WHERE tx IN $2
+                ) AS unread GROUP BY job_id, rank
+            ) AS item ON true"
+        ));
+        read.bind(self.next).list(self.open.iter().copied())
+    }
+
+    /// What [`read_on`](Self::read_on) has found, and where it has got to.
+    pub(crate) fn of(answer: Answer, server: Option<i64>) -> Result<(Self, News)> {
+        let (mut position, mut news) = (Self::END, News::default());
+        for (next, open, item) in answer.rows::<(i64, String, Option<(_, _, _)>)>()? {
+            let open = serde_json::from_str(&open).map_err(failure)?;
+            let read = Some((server, Instant::now()));
+            position = Self { next, open, read };
+            if let Some((topic, first, runs)) = item {
+                news.add(topic, first, runs);
+            }
+        }
+        Ok((position, news))
+    }
+}

@@ -1,0 +1,149 @@
+//! PostgreSQL's dialect, and one statement at a time on any connection, a user's too.
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::{
+    AssertSqlSafe, Connection, Executor, PgConnection, Postgres, Row as _, TypeInfo, ValueRef,
+};
+
+use crate::scheduler::model::Result;
+use crate::scheduler::store::sql::db::answer::Answer;
+use crate::scheduler::store::sql::db::link::{
+    Counter, Dialect, Link, answer_of, as_expected, patiently,
+};
+use crate::scheduler::store::sql::db::row::{Row, Value};
+use crate::scheduler::store::sql::db::statement::{Batch, Cells, Parameter, Statement, sql};
+
+pub(crate) static DIALECT: Dialect = Dialect {
+    has_one_writer: false,
+    for_update: "FOR UPDATE",
+    first_rows: "ctid = ANY(ARRAY(
+        SELECT ctid FROM {table} WHERE {condition} ORDER BY {order} LIMIT $1
+        FOR UPDATE SKIP LOCKED))",
+    heads_of_queues: "ctid = ANY(ARRAY(SELECT place FROM (
+        SELECT place, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM {wanted},
+            LATERAL (SELECT ctid AS place, size {head} LIMIT greatest(0, least(runs, room))) AS head
+        ) AS heads WHERE size IS NULL OR total <= $1))",
+    for_key_share: "FOR KEY SHARE",
+    transaction_id: "txid_current()",
+    next_transaction: "txid_snapshot_xmax(txid_current_snapshot())",
+    open_transactions: "to_json(ARRAY(SELECT txid_snapshot_xip(txid_current_snapshot())))::text",
+    notify: Some("SELECT pg_notify($1, $2)::text"),
+    spell,
+    // Anywhere on the search path, as every other statement finds them. Its first schema changes
+    // when someone creates one that is named after the user.
+    find_store: "SELECT 1::bigint FROM pg_tables
+        WHERE schemaname = ANY(current_schemas(false)) AND tablename = 'hostling_meta'",
+    // The number spells "hostling".
+    lock_schema: "SELECT pg_advisory_xact_lock(7525360446231637607);
+        SELECT set_config('search_path', quote_ident(schemaname), true) FROM (
+            SELECT schemaname FROM pg_tables
+            WHERE schemaname = ANY(current_schemas(false)) AND tablename = 'hostling_meta'
+            ORDER BY array_position(current_schemas(false), schemaname) LIMIT 1) AS store",
+    lock_nodes: "LOCK TABLE hostling_node",
+    schema_words: [
+        ("{int}", "BIGINT"),
+        ("{name}", "TEXT COLLATE \"C\""),
+        ("{keyed}", ""),
+        ("{numbered}", ""),
+        (
+            "{counters}",
+            "CREATE SEQUENCE hostling_run_ids;\nCREATE SEQUENCE hostling_other_ids;",
+        ),
+    ],
+};
+
+pub(crate) const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
+
+/// A column that makes the commit durable whatever the database's own setting, unless that is
+/// stricter still. A claim that a crash undid would have its run executed again.
+pub(crate) const COMMIT_DURABLY: &str =
+    "CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
+    THEN set_config('synchronous_commit', 'on', true) END";
+
+const NO_ACTIVE_TRANSACTION: &str = "25P01";
+
+#[async_trait]
+impl Link for PgConnection {
+    fn dialect(&self) -> &'static Dialect {
+        &DIALECT
+    }
+
+    async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>> {
+        let query = sqlx::query(AssertSqlSafe(text_of(&statement)));
+        let query = statement.parameters.into_iter().fold(query, bind);
+        let rows = query.try_map(read_row).fetch_all(self);
+        as_expected(
+            answer_of(rows, statement.may_take_long).await?,
+            statement.expected_rows,
+        )
+    }
+
+    async fn script(&mut self, text: &str) -> Result {
+        patiently(self.execute(AssertSqlSafe(text))).await.map(drop)
+    }
+
+    async fn has_transaction(&mut self) -> Result<bool> {
+        // sqlx knows only of those that it began.
+        if self.is_in_transaction() {
+            return Ok(true);
+        }
+        match self.script("SAVEPOINT hostling; RELEASE hostling").await {
+            Err(error) if error.sqlstate() == Some(NO_ACTIVE_TRANSACTION) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
+    async fn now(&mut self) -> Result<Timestamp> {
+        Answer::of(self.rows(sql(format!("SELECT {NOW}"))).await?).row()
+    }
+
+    async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
+        let name = counter.name();
+        let text = format!("SELECT ARRAY(SELECT nextval('{name}') FROM generate_series(1, $1))");
+        let query = sqlx::query_scalar(AssertSqlSafe(text)).bind(count as i64);
+        patiently(query.fetch_one(self)).await
+    }
+}
+
+pub(super) fn text_of(statement: &Statement) -> String {
+    statement.text("= ANY($)", "(SELECT unnest($) AS value)")
+}
+
+fn spell(batch: Batch) -> Statement {
+    let first = batch.clauses.parameters.len() + 1;
+    // A join would be planned by statistics that a queue outruns, and could turn quadratic.
+    let by_id = |index| format!("(${})[width_bucket(id, ${first})]", first + index);
+    let text = match batch.is_update() {
+        true => batch.text(by_id, &format!("WHERE id = ANY(${first})")),
+        // The subquery hides each list's length, or the statement would be planned anew every time.
+        false => batch.text(|index| format!("unnest((SELECT ${}))", first + index), ""),
+    };
+    let mut statement = batch.clauses.with_text(text);
+    (statement.parameters).extend(batch.columns.into_iter().map(Parameter::List));
+    statement
+}
+
+type Query = sqlx::query::Query<'static, Postgres, PgArguments>;
+
+fn bind(query: Query, parameter: Parameter) -> Query {
+    match parameter {
+        Parameter::One(Cells::Ints(mut cell)) => query.bind(cell.pop().flatten()),
+        Parameter::One(Cells::Texts(mut cell)) => query.bind(cell.pop().flatten()),
+        Parameter::List(Cells::Ints(cells)) => query.bind(cells),
+        Parameter::List(Cells::Texts(cells)) => query.bind(cells),
+    }
+}
+
+pub(super) fn read_row(row: PgRow) -> sqlx::Result<Row> {
+    let values = (0..row.len()).map(|index| {
+        let value = row.try_get_raw(index)?;
+        match value.type_info().name() {
+            _ if value.is_null() => Ok(Value::Null),
+            "INT8" => row.try_get_unchecked(index).map(Value::Int),
+            _ => row.try_get(index).map(Value::Text),
+        }
+    });
+    values.collect::<sqlx::Result<_>>().map(Row::new)
+}

@@ -1,0 +1,41 @@
+//! How much this node keeps of finished runs, and when it has settled enough to prune early.
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::scheduler::model::Retention;
+
+/// Fewer are not worth a pass before its time.
+const MIN_RUNS: usize = 10_000;
+
+#[derive(Default)]
+pub(crate) struct Pruning {
+    /// With how many runs have been settled since the last pass began.
+    state: Mutex<(Retention, usize)>,
+    due: Notify,
+}
+
+impl Pruning {
+    pub(crate) fn set(&self, retention: Retention) {
+        self.state.lock().0 = retention;
+    }
+
+    pub(crate) fn count(&self, runs: usize) {
+        let (retention, settled) = &mut *self.state.lock();
+        *settled += runs;
+        if *settled > retention.max_runs.max(MIN_RUNS) {
+            *settled = 0;
+            self.due.notify_one();
+        }
+    }
+
+    pub(crate) async fn is_due(&self) {
+        self.due.notified().await;
+    }
+
+    pub(crate) fn begin(&self) -> Retention {
+        let (retention, settled) = &mut *self.state.lock();
+        *settled = 0;
+        *retention
+    }
+}

@@ -1,0 +1,19 @@
+//! Hearing of other processes' news at once.
+
+use std::sync::Arc;
+
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::signals::Want;
+
+/// Polling finds whatever is missed here, so a failure is only tried again.
+pub(crate) async fn listen(shared: Arc<Shared>) {
+    let Shared { lease, signals, .. } = &*shared;
+    loop {
+        let heard = shared.database.listen(|news| {
+            signals.tell(news);
+            signals.raise(Want::Read);
+        });
+        _ = heard.await;
+        tokio::time::sleep(lease.heartbeat()).await;
+    }
+}

@@ -1,0 +1,100 @@
+//! Filling in the backlog from the tables, where the news does not say enough.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::backlog::Backlog;
+use crate::scheduler::model::Result;
+use crate::scheduler::store::sql::calls::live_nodes::LiveCode;
+use crate::scheduler::store::sql::calls::registry::remove_runs;
+use crate::scheduler::store::sql::db::news::Position;
+use crate::scheduler::store::sql::db::pool::Pool;
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::tables::job;
+use crate::scheduler::store::sql::tables::queue::{self, QueueId};
+
+/// Finds every queue that has runs, and gives the place in the news from which that is to be kept
+/// up to date.
+pub(super) async fn find_queues(backlog: &mut Backlog, pool: &Arc<Pool>) -> Result<Position> {
+    let mut tx = pool.quick().await?;
+    let end = Position::END.read_on(tx.dialect());
+    let (end, found) = (tx.queue(end).await?, tx.queue(queue::find_all()).await?);
+    let server = tx.server();
+    tx.commit().await?;
+    backlog.clear_queues();
+    for (queue, first) in found.rows::<(QueueId, i64)>()? {
+        backlog.place(queue, first, usize::MAX);
+    }
+    Ok(Position::of(end, server)?.0)
+}
+
+/// Reads the rows of the jobs that the backlog does not know.
+pub(super) async fn read_jobs(backlog: &mut Backlog, shared: &Shared, pool: &Arc<Pool>) -> Result {
+    if backlog.unknown.is_empty() {
+        return Ok(());
+    }
+    let ids = backlog.unknown.clone();
+    let mut tx = pool.quick().await?;
+    let jobs = tx.queue(job::by_id(ids.iter().copied(), "")).await?;
+    tx.commit().await?;
+    let jobs = job::of(jobs)?;
+    for id in ids {
+        if !jobs.contains_key(&id) {
+            // They may have been enqueued while their job was being removed.
+            let mut tx = pool.work().await?;
+            remove_runs(&mut tx, id).await?;
+            tx.commit().await?;
+        }
+        backlog.learn(shared, id, jobs.get(&id));
+    }
+    Ok(())
+}
+
+/// For each job that has runs and no node, how many checks in a row have found that.
+#[derive(Default)]
+pub(super) struct Orphans(HashMap<i64, u32>);
+
+impl Orphans {
+    /// Drops the held queues that are empty by now. Warns once of each job that no node can run,
+    /// when two checks in a row find that.
+    pub(super) async fn check(
+        &mut self,
+        backlog: &mut Backlog,
+        shared: &Shared,
+        pool: &Arc<Pool>,
+    ) -> Result {
+        let heads = backlog.held_heads();
+        if heads.is_empty() {
+            self.0.clear();
+            return Ok(());
+        }
+        let mut tx = pool.quick().await?;
+        let checked = tx.queue_batch(queue::check(&heads, 0)).await?;
+        let jobs = job::load(&mut *tx, Vec::from_iter(heads.iter().map(|it| it.queue.0))).await?;
+        let mut jobs = Vec::from_iter(jobs.into_values());
+        let live = LiveCode::find(shared, &mut tx, &jobs).await?;
+        tx.commit().await?;
+        backlog.move_on(checked)?;
+        let waiting = HashSet::from_iter(backlog.held_heads().iter().map(|it| it.queue.0));
+        for job in &jobs {
+            backlog.learn(shared, job.id, Some(job));
+        }
+        jobs.retain(|job| waiting.contains(&job.id) && !live.runs(job));
+        let before = std::mem::take(&mut self.0);
+        for job in jobs {
+            let checks = before
+                .get(&job.id)
+                .map_or(1, |checks| checks.saturating_add(1));
+            self.0.insert(job.id, checks);
+            if checks == 2 {
+                let job = job.key.as_str();
+                tracing::warn!(
+                    job,
+                    "runs are waiting, and no live node has this job's code"
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Queues: the ready runs of one job and rank, oldest first.
+//!
+//! Each is read on from a cursor, before which none of its runs is ready. Suspects go newest
+//! first, since the newest is the likeliest to be what has begun to kill nodes.
+
+use super::pause::{self, Pause};
+use super::run::{CLAIMED, RunRow, Status, rank_code};
+use crate::scheduler::rules::fetch::Rank;
+use crate::scheduler::store::sql::db::link::Dialect;
+use crate::scheduler::store::sql::db::statement::{Batch, Statement, rows, sql};
+
+/// A job and a rank.
+pub(crate) type QueueId = (i64, Rank);
+
+/// A queue and its cursor.
+#[derive(Clone, Copy)]
+pub(crate) struct Head {
+    pub(crate) queue: QueueId,
+    pub(crate) first: i64,
+    /// Its job's concurrency limit.
+    pub(crate) limit: Option<u32>,
+}
+
+/// The rest of a `SELECT` for a queue's runs. No other index could give a range of ranks.
+fn runs_of(job: &str, rank: &str) -> String {
+    let ready = Status::Ready;
+    format!("FROM hostling_run WHERE {ready} AND job_id = {job} AND rank BETWEEN {rank} AND {rank}")
+}
+
+fn runs_from(job: &str, rank: &str, first: &str) -> String {
+    let runs = runs_of(job, rank);
+    format!("{runs} AND (rank, id) >= ({rank}, {first}) ORDER BY rank, id")
+}
+
+/// The id of the run that is next in the queue.
+fn next_of(job: &str, rank: &str, first: &str) -> String {
+    format!(
+        "CASE WHEN {rank} = {} THEN (SELECT id {} ORDER BY rank DESC, id DESC LIMIT 1)
+        ELSE (SELECT id {} LIMIT 1) END",
+        rank_code(Rank::Suspect),
+        runs_of(job, rank),
+        runs_from(job, rank, first)
+    )
+}
+
+/// Gives each queue that has runs, with the next of them.
+pub(crate) fn find_all() -> Statement {
+    let (ready, next) = (Status::Ready, next_of("head / 16", "head % 16", "0"));
+    // A job and a rank travel as one number, since a subquery gives only one.
+    sql(format!(
+        "WITH RECURSIVE step (head) AS (
+            SELECT CAST(0 AS BIGINT) UNION ALL
+            SELECT (SELECT job_id * 16 + rank FROM hostling_run
+                WHERE {ready} AND (job_id, rank) >= (head / 16, head % 16 + 1)
+                ORDER BY job_id, rank LIMIT 1)
+            FROM step WHERE head IS NOT NULL
+        ) SELECT head / 16, head % 16, {next} FROM step WHERE head > 0"
+    ))
+}
+
+/// Gives each of the queues with its next run if it has one. For a job with a limit, it also counts
+/// the runs that other nodes have.
+pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
+    let next = next_of("asked.job", "asked.code", "asked.first");
+    let check = sql(format!(
+        "SELECT job, code, {next}, CASE WHEN most IS NULL THEN 0 ELSE (SELECT count(*)
+            FROM hostling_run WHERE {CLAIMED} AND job_id = asked.job AND node_id <> $1) END
+        FROM {{rows}} AS asked"
+    ));
+    rows(heads)
+        .column("job", |head| head.queue.0)
+        .column("code", |head| rank_code(head.queue.1))
+        .column("first", |head| head.first)
+        .column("most", |head| head.limit)
+        .within(check.bind(node))
+}
+
+/// What a node asks of queues of one rank.
+pub(crate) struct Taking<'a> {
+    pub(crate) rank: Rank,
+    /// Each with a number of runs.
+    pub(crate) heads: &'a [(Head, usize)],
+    pub(crate) node: i64,
+    pub(crate) status: Status,
+    pub(crate) now: jiff::Timestamp,
+    /// How much of the data in `hostling_data` the runs may have.
+    pub(crate) bytes: usize,
+}
+
+impl Taking<'_> {
+    /// Claims the runs, and gives each with its data unless that is in `hostling_data`.
+    ///
+    /// The jobs must be locked. The node has planned by what it knew, so this holds back whatever
+    /// another process has made wrong since: by a pause, by its own claims, or by removing the node.
+    pub(crate) fn statement(&self, dialect: &Dialect) -> Batch {
+        let (pause, paused, forced) = (pause::OF_JOB, Pause::ON.0, rank_code(Rank::Forced));
+        let wanted = format!(
+            "(SELECT asked.*, most - CASE WHEN most IS NULL THEN 0 ELSE (SELECT count(*)
+                FROM hostling_run WHERE {CLAIMED} AND job_id = asked.job) END AS room
+            FROM {{rows}} AS asked
+            WHERE (SELECT $2 = {forced} OR {pause} < {paused} FROM hostling_job AS job WHERE id = asked.job)
+                AND EXISTS (SELECT 1 FROM hostling_node WHERE id = $3 {})) AS wanted",
+            dialect.for_key_share
+        );
+        let most = self.heads.iter().map(|&(_, runs)| runs).max();
+        let chosen = (dialect.heads_of_queues.replace("{wanted}", &wanted))
+            .replace("{head}", &runs_from("wanted.job", "$2", "wanted.first"))
+            .replace("{most}", "$6");
+        let take = sql(format!(
+            "UPDATE hostling_run SET node_id = $3, state = $4, started_at = $5 WHERE {chosen}
+            RETURNING {}, data",
+            RunRow::COLUMNS,
+        ));
+        let take = take
+            .bind(self.bytes)
+            .bind(rank_code(self.rank))
+            .bind(self.node);
+        rows(self.heads)
+            .column("job", |(head, _)| head.queue.0)
+            .column("first", |(head, _)| head.first)
+            .column("most", |(head, _)| head.limit)
+            .column("runs", |(_, runs)| *runs)
+            .within(take.bind(self.status as i64).bind(self.now).bind(most))
+    }
+}

@@ -1,0 +1,202 @@
+//! Calls that share a transaction, and nodes that claim without looking first.
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use hostling::Result;
+use hostling::cluster::ClusterThrottle;
+use hostling::scheduler::{JobSpec, Outcome, Query, RunRequest, RunState, SchedulerError, Trigger};
+use hostling::sqlx::{Connection, Executor, PgConnection};
+use hostling::throttle::{Limits, Priority};
+
+use crate::conformance::rig::{Rig, idle, ms, watched};
+use crate::fixture::Fixture;
+use crate::proxy::Proxy;
+use crate::support::{Gauge, Log, eventually, on_both_databases};
+
+on_both_databases!(
+    a_bad_or_dropped_call_leaves_those_beside_it_alone,
+    text_that_looks_like_sql_stays_text,
+    a_freed_place_goes_to_the_most_urgent_job,
+    jobs_with_large_data_take_turns,
+    a_wait_that_is_not_polled_holds_up_no_other,
+);
+
+async fn a_bad_or_dropped_call_leaves_those_beside_it_alone(fixture: &Fixture) -> Result {
+    let (_node, client) = (fixture.node([idle("a")]).await?, fixture.client());
+    client.pause("a").await?;
+    let call = async |n: usize| {
+        let keyed = RunRequest::new("a").idempotency_key((n / 8).to_string());
+        match n % 4 {
+            0 => Some(client.enqueue_many(["a", "unknown"]).await),
+            1 => client
+                .enqueue_many([RunRequest::new("unknown")])
+                .now_or_never(),
+            _ => Some(client.enqueue_many([keyed]).await),
+        }
+    };
+    let mut new = 0;
+    for (n, answer) in join_all((0..200).map(call)).await.into_iter().enumerate() {
+        match n % 4 {
+            0 => assert!(matches!(answer, Some(Err(SchedulerError::UnknownJob(_))))),
+            1 => {}
+            _ => new += usize::from(!answer.unwrap()?[0].is_duplicate()),
+        }
+    }
+    assert_eq!((new, client.runs(Query::all()).await?.len()), (25, 25));
+    Ok(())
+}
+
+async fn text_that_looks_like_sql_stays_text(fixture: &Fixture) -> Result {
+    const TEXT: &str = r#"\'); DROP TABLE hostling_run; -- $1 {rows} "{NULL,\"}" é\"#;
+    let job = JobSpec::new(TEXT, |_| async { anyhow::bail!(TEXT) });
+    let node = fixture
+        .node([job.trigger(Trigger::every(ms(100)).name(TEXT))])
+        .await?;
+    // Long enough for both ways of sending them: before notifications are heard, and after.
+    node.until(TEXT, |job| job.counts.failed >= 25).await?;
+    for record in node.scheduler.history(TEXT).await? {
+        assert_eq!(record.trigger.as_deref(), Some(TEXT));
+        assert_eq!(record.outcome, Outcome::Failed(TEXT.into()));
+    }
+    Ok(())
+}
+
+async fn a_freed_place_goes_to_the_most_urgent_job(fixture: &Fixture) -> Result {
+    let (gauge, (low, mut lows)) = (Gauge::default(), watched("low"));
+    let keys = ["a", "b", "c"];
+    let mut node = Rig::new(fixture.store());
+    node.scheduler.max_concurrency(2)?;
+    for key in keys {
+        node.scheduler
+            .add_job(gauge.job(key, ms(5)).max_concurrency(1))
+            .await?;
+    }
+    let urgent = keys.repeat(30).into_iter();
+    let urgent = urgent.map(|key| RunRequest::new(key).priority(Priority::HIGHEST));
+    node.scheduler.enqueue_many(urgent).await?;
+    node.scheduler.add_job(low).await?;
+    node.scheduler.enqueue("low").await?;
+    node.start([]).await?;
+    let _low = lows.next().await;
+    let ready = node
+        .scheduler
+        .runs(Query::all().state(RunState::Ready))
+        .await?;
+    assert!(ready.iter().all(|run| run.job == ready[0].job), "{ready:?}");
+    Ok(())
+}
+
+async fn jobs_with_large_data_take_turns(fixture: &Fixture) -> Result {
+    let (mut node, order) = (Rig::new(fixture.store()), Log::new());
+    for key in ["a", "b"] {
+        let order = order.clone();
+        let job = JobSpec::new(key, move |_| {
+            order.add(key);
+            async { Ok(()) }
+        });
+        node.scheduler.add_job(job).await?;
+        let request = RunRequest::new(key).data([("text", "x".repeat(500_000))]);
+        node.scheduler.enqueue_many(vec![request; 24]).await?;
+    }
+    node.start([]).await?;
+    let first = &order.reaches(20).await[..20];
+    assert!(first.contains(&"a") && first.contains(&"b"), "{first:?}");
+    Ok(())
+}
+
+async fn a_wait_that_is_not_polled_holds_up_no_other(fixture: &Fixture) -> Result {
+    let ((job, _runs), client) = (watched("long"), fixture.client());
+    let _node = fixture.node([job, idle("short")]).await?;
+    let long = client.enqueue("long").await?;
+    let mut parked = Box::pin(long.outcome());
+    assert!(tokio::time::timeout(ms(50), &mut parked).await.is_err());
+    assert_eq!(
+        client.enqueue("short").await?.outcome().await?,
+        Outcome::Succeeded
+    );
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn callers_share_round_trips() -> Result {
+    let fixture = Fixture::postgres().await;
+    let _node = fixture.node([idle("a")]).await?;
+    let proxy = Proxy::before(&fixture.url, ms(5)).await?;
+    let far = Fixture::at(proxy.url.clone());
+    let client = far.client();
+    eventually(async || {
+        let before = proxy.requests();
+        client
+            .enqueue(RunRequest::new("a").idempotency_key("key"))
+            .await?;
+        Ok(proxy.requests() == before + 1)
+    })
+    .await?;
+
+    let before = proxy.requests();
+    for run in join_all((0..600).map(|_| client.enqueue("a"))).await {
+        run?;
+    }
+    assert!(proxy.requests() < before + 60);
+
+    let mut node = Rig::new(far.store());
+    let api =
+        ClusterThrottle::register(&node.scheduler, "api", Limits::new().max_concurrency(2000))?;
+    node.start([]).await?;
+    let before = proxy.requests();
+    let permits = join_all((0..2000).map(|_| api.acquire())).await;
+    assert!(permits.iter().all(Result::is_ok) && proxy.requests() < before + 500);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn an_open_transaction_holds_up_only_its_own_key_and_its_run_is_not_missed() -> Result {
+    let fixture = Fixture::postgres().await;
+    let (node, client) = (fixture.node([idle("a")]).await?, fixture.client());
+    let keyed = || RunRequest::new("a").idempotency_key("key");
+    let mut connection = PgConnection::connect(&fixture.url).await?;
+    let mut tx = connection.begin().await?;
+    let early = client.enqueue_in(&mut tx, [keyed()]).await?[0];
+    let others = async {
+        for run in join_all((0..50).map(|_| client.enqueue("a"))).await {
+            run?.outcome().await?;
+        }
+        anyhow::Ok(tx.commit().await?)
+    };
+    let (duplicate, committed) = tokio::join!(client.enqueue(keyed()), others);
+    committed?;
+    assert_eq!(duplicate?.id(), early);
+    // Well before the look at the tables that a node takes each minute.
+    tokio::time::timeout(ms(20_000), node.until_run(early, RunState::Succeeded)).await?
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_node_reads_no_dead_rows_again_under_an_old_snapshot() -> Result {
+    const RUNS: i64 = 20_000;
+    let server = crate::server::Server::start()?;
+    let fixture = server.fixture()?;
+    let node = fixture.node([idle("a")]).await?;
+    let mut pin = PgConnection::connect(&fixture.url).await?;
+    pin.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        .await?;
+    let runs = node
+        .scheduler
+        .enqueue_many(vec!["a"; RUNS as usize])
+        .await?;
+    runs[runs.len() - 1].outcome().await?;
+    for _ in 0..200 {
+        node.scheduler.enqueue("a").await?.outcome().await?;
+    }
+    node.host.stop().await?;
+    fixture
+        .until("(SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend') = 2")
+        .await?;
+    let read =
+        "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'hostling_run_queue'";
+    let read = fixture.number(read).await;
+    assert!((RUNS..20 * RUNS).contains(&read), "{read}");
+    Ok(())
+}
