@@ -16,7 +16,7 @@ use super::model::{JobKey, Result, Retention, RunId, SchedulerError, StopReason}
 use super::store::backend::{Backend, Stage};
 use super::store::choice::Store;
 use super::store::memory::store::MemoryStore;
-use super::store::settings::Surroundings;
+use super::store::opener::Surroundings;
 use crate::host::context::HostContext;
 use crate::host::error::Cancelled;
 use crate::host::service::HostedService;

@@ -18,6 +18,7 @@ on_both_databases!(
     text_that_looks_like_sql_stays_text,
     a_freed_place_goes_to_the_most_urgent_job,
     jobs_with_large_data_take_turns,
+    queues_that_others_have_emptied_hold_up_no_run,
     a_wait_that_is_not_polled_holds_up_no_other,
 );
 
@@ -86,6 +87,26 @@ async fn a_freed_place_goes_to_the_most_urgent_job(fixture: &Fixture) -> Result 
     Ok(())
 }
 
+async fn queues_that_others_have_emptied_hold_up_no_run(fixture: &Fixture) -> Result {
+    let ((job, mut runs), client) = (watched("a"), fixture.client());
+    let keys = Vec::from_iter((0..400).map(|number| format!("gone/{number}")));
+    let node = fixture
+        .node(keys.iter().map(|key| idle(key)).chain([job]))
+        .await?;
+    node.scheduler.max_concurrency(1)?;
+    client.enqueue("a").await?;
+    let running = runs.next().await;
+    node.scheduler
+        .enqueue_many(keys.iter().map(String::as_str))
+        .await?;
+    assert_eq!(client.cancel_all(Query::all().group("gone")).await?, 400);
+    client.enqueue("a").await?;
+    drop(running);
+    // At one empty queue a poll, it would take 100 s.
+    tokio::time::timeout(ms(30_000), runs.pass()).await?;
+    Ok(())
+}
+
 async fn jobs_with_large_data_take_turns(fixture: &Fixture) -> Result {
     let (mut node, order) = (Rig::new(fixture.store()), Log::new());
     for key in ["a", "b"] {
@@ -110,6 +131,10 @@ async fn a_wait_that_is_not_polled_holds_up_no_other(fixture: &Fixture) -> Resul
     let long = client.enqueue("long").await?;
     let mut parked = Box::pin(long.outcome());
     assert!(tokio::time::timeout(ms(50), &mut parked).await.is_err());
+    let mut enqueues = Vec::from_iter((0..10).map(|_| Box::pin(client.enqueue("short"))));
+    enqueues
+        .iter_mut()
+        .for_each(|enqueue| _ = enqueue.now_or_never());
     assert_eq!(
         client.enqueue("short").await?.outcome().await?,
         Outcome::Succeeded
@@ -165,9 +190,12 @@ async fn an_open_transaction_holds_up_only_its_own_key_and_its_run_is_not_missed
         }
         anyhow::Ok(tx.commit().await?)
     };
-    let (duplicate, committed) = tokio::join!(client.enqueue(keyed()), others);
+    let duplicates = join_all((0..8).map(|_| client.enqueue(keyed())));
+    let (duplicates, committed) = tokio::join!(duplicates, others);
     committed?;
-    assert_eq!(duplicate?.id(), early);
+    for duplicate in duplicates {
+        assert_eq!(duplicate?.id(), early);
+    }
     // Well before the look at the tables that a node takes each minute.
     tokio::time::timeout(ms(20_000), node.until_run(early, RunState::Succeeded)).await?
 }

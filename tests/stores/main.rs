@@ -29,6 +29,7 @@ mod outages;
 mod pgbouncer;
 #[cfg(unix)]
 mod proxy;
+#[cfg(unix)]
 mod retention;
 #[cfg(unix)]
 mod server;

@@ -298,6 +298,9 @@ impl System<'_> {
             starts.sort();
             let seen = (Vec::from_iter(runs), starts);
             if seen == expected {
+                let (overview, runs) = (self.node.scheduler.overview().await?, seen.0.iter());
+                let unfinished = runs.filter(|run| !run.1.is_finished()).count() as u64;
+                assert_eq!(overview.waiting + overview.running, unfinished);
                 return Ok(());
             }
             anyhow::ensure!(Instant::now() < give_up, "{seen:?}\nis not\n{expected:?}");

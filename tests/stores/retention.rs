@@ -7,12 +7,14 @@ use hostling::scheduler::{
 
 use crate::conformance::rig::{Rig, idle, ms, watched};
 use crate::fixture::Fixture;
+use crate::server::Server;
 use crate::support::{eventually, on_both_databases};
 
 on_both_databases!(
     each_bound_prunes_the_oldest_and_their_outcomes_stay,
     a_tick_that_succeeded_leaves_only_its_outcome,
     a_node_holds_only_so_much_data,
+    counts_outlast_the_log_of_news,
 );
 
 async fn each_bound_prunes_the_oldest_and_their_outcomes_stay(fixture: &Fixture) -> Result {
@@ -68,6 +70,24 @@ async fn a_tick_that_succeeded_leaves_only_its_outcome(fixture: &Fixture) -> Res
     let id = node.scheduler.history("a").await?[0].id;
     assert_eq!(node.scheduler.run(id).await?, None);
     assert_eq!(node.scheduler.outcome(id).await?, Outcome::Succeeded);
+    Ok(())
+}
+
+async fn counts_outlast_the_log_of_news(fixture: &Fixture) -> Result {
+    // Another test's open transaction would hold the log back.
+    let server = (!fixture.is_sqlite()).then(Server::start).transpose()?;
+    let own = server.as_ref().map(Server::fixture).transpose()?;
+    let fixture = own.as_ref().unwrap_or(fixture);
+    let node = fixture.node([idle("a")]).await?;
+    let later = RunRequest::new("a").delay(std::time::Duration::from_hours(1));
+    node.scheduler.enqueue_many(vec![later; 7]).await?;
+    node.scheduler.enqueue("a").await?.outcome().await?;
+    node.scheduler.pause("a").await?;
+    drop(node);
+    let node = fixture.node([idle("a")]).await?;
+    let moved = "SELECT count(*) FROM hostling_unfinished WHERE runs = 7";
+    crate::support::eventually(async || Ok(fixture.number(moved).await == 1)).await?;
+    assert_eq!(node.scheduler.job("a").await?.unwrap().waiting, 7);
     Ok(())
 }
 

@@ -77,7 +77,7 @@ impl Scheduler {
         };
         let store = self.engine.store_of(&first.job);
         for request in requests {
-            request.check()?;
+            (request.check()).map_err(|problem| SchedulerError::invalid(&request.job, problem))?;
             if request.job != first.job
                 && !std::ptr::addr_eq(store, self.engine.store_of(&request.job))
             {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::backend::Backend;
-use super::settings::{Opener, Settings, Surroundings};
 #[cfg(feature = "postgres")]
-use super::sql::db::postgres::server::Server;
+use super::db::postgres::server::Server;
 #[cfg(feature = "sqlite")]
-use super::sql::db::sqlite::File;
+use super::db::sqlite::File;
+use super::opener::{Opener, Surroundings};
+use super::settings::Settings;
 use crate::scheduler::model::SchedulerError;
 
 const MIN_LEASE: Duration = Duration::from_secs(1);

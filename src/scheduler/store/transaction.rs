@@ -1,6 +1,6 @@
 //! Enqueueing inside a transaction of the user's own.
 
-use super::sql::db::link::Link;
+use super::db::link::Link;
 
 /// An open `sqlx::Transaction` on the database that a store is in, or a connection that is inside
 /// one. See [`Scheduler::enqueue_in`](crate::scheduler::Scheduler::enqueue_in).

@@ -93,6 +93,8 @@ pub async fn a_fixed_delay_counts_from_the_end_of_each_run(rig: &mut Rig) -> Res
 /// Five ticks, 10 ms apart, which come while the jobs are starting or paused. Gives the ticks that
 /// ran of a job with each misfire policy, and then those of a one-shot that would rather be skipped.
 async fn five_ticks_that_wait(rig: &mut Rig, is_paused: bool) -> Result<Vec<Vec<i128>>> {
+    // Making the tables can take longer than the ticks are off.
+    rig.scheduler.overview().await?;
     let start = Timestamp::from_second(Timestamp::now().as_second() + 3)?;
     let five_ticks = Trigger::every(ms(10)).starts_at(start);
     let five_ticks = five_ticks.ends_at(start + ms(40));

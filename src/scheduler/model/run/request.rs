@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use super::state::Due;
 use crate::scheduler::model::data::into::{IntoJobData, deferring_errors};
 use crate::scheduler::model::data::map::JobData;
-use crate::scheduler::model::error::{Result, SchedulerError};
 use crate::scheduler::model::job::key::JobKey;
 use crate::scheduler::model::name::check_name;
 use crate::throttle::priority::Priority;
@@ -77,11 +76,10 @@ impl RunRequest {
         self
     }
 
-    pub(crate) fn check(&self) -> Result {
+    pub(crate) fn check(&self) -> Result<(), String> {
         let key = self.idempotency_key.as_deref();
         (key.map_or(Ok(()), |key| check_name("idempotency key", key)))
             .and_then(|()| self.data.check().map_err(|error| error.to_string()))
-            .map_err(|problem| SchedulerError::invalid(&self.job, problem))
     }
 }
 

@@ -265,8 +265,8 @@ impl MemoryState {
     fn put(&mut self, mut entry: Box<Entry>, effect: Effect, now: Now) {
         let id = entry.run.id;
         entry.position = match effect {
-            Effect::End(outcome) => return self.end(entry, Some(outcome), now),
-            Effect::Delete => return self.end(entry, None, now),
+            Effect::End(outcome) => return self.end(*entry, Some(outcome), now),
+            Effect::Delete => return self.end(*entry, None, now),
             Effect::Interrupt => {
                 if let Position::Running { attempt, .. } = entry.position {
                     self.attempts[attempt].interrupt(StopReason::Interrupt);
@@ -313,7 +313,7 @@ impl MemoryState {
     }
 
     /// The one way out for every run, so none can leave its trigger blocked.
-    fn end(&mut self, entry: Box<Entry>, outcome: Option<Outcome>, now: Now) {
+    fn end(&mut self, entry: Entry, outcome: Option<Outcome>, now: Now) {
         let job = self.jobs.by_id.get_mut(entry.job);
         let is_kept = finish::is_kept(&entry.run, job.is_some());
         job.into_iter().for_each(|job| job.unfinished -= 1);

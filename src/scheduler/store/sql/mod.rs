@@ -1,7 +1,7 @@
 //! One store over SQLite and PostgreSQL.
 //!
 //! Imports run one way: `node` (what a started host does in the background), `calls` (the
-//! scheduler's API), `local` (what this process holds), `tables` (rows), `db` (the two databases).
+//! scheduler's API), `local` (what this process holds), `tables` (rows).
 //!
 //! What keeps any number of processes right:
 //!
@@ -16,7 +16,6 @@
 //!    committed. So a step whose commit was cut off can safely be repeated.
 
 mod calls;
-pub(crate) mod db;
 mod local;
 mod node;
 mod store;

@@ -13,8 +13,6 @@ use super::calls::combine::Combiner;
 use super::calls::{
     commands, declarations, enqueue, gates, job_listing, overview, registry, run_listing,
 };
-use super::db::database::Database;
-use super::db::link::{Link, Source, failure};
 use super::local::shared::Shared;
 use super::local::signals::Want;
 use super::node::heartbeat::{self, Membership};
@@ -32,14 +30,17 @@ use crate::scheduler::model::{
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::declare::Put;
 use crate::scheduler::store::backend::{Backend, Detail, NewJob, Receipt, Stage, Verdict};
-use crate::scheduler::store::settings::{Opener, Settings, Surroundings};
+use crate::scheduler::store::db::database::Database;
+use crate::scheduler::store::db::link::{Link, Source, failure};
+use crate::scheduler::store::opener::{Opener, Surroundings};
+use crate::scheduler::store::settings::Settings;
 
 /// How long shutdown waits for a database that does not answer.
 const CLOSE_WAIT: Duration = Duration::from_secs(5);
 
 struct SqlStore {
     shared: Arc<Shared>,
-    enqueues: Combiner,
+    enqueues: Arc<Combiner>,
     health: Health,
     tasks: Mutex<Option<Tasks>>,
 }
@@ -56,7 +57,7 @@ impl<S: Source + 'static> Opener for S {
     fn open(self: Arc<Self>, settings: Settings, around: Surroundings) -> Arc<dyn Backend> {
         Arc::new(SqlStore {
             shared: Arc::new(Shared::new(self, settings, around.executor, around.mirror)),
-            enqueues: Combiner::default(),
+            enqueues: Arc::default(),
             health: around.health,
             tasks: Mutex::default(),
         })

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::scheduler::model::{Result, RunId, RunRequest, SchedulerError};
 use crate::scheduler::rules::request;
 use crate::scheduler::store::backend::Receipt;
-use crate::scheduler::store::sql::db::news::News;
+use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::sql::tables::run::{self, NewRun};
 
 /// Requests that are enqueued all or none.
@@ -86,6 +86,7 @@ impl Drawn {
                         receipt.is_duplicate = first != id;
                         if !receipt.is_duplicate {
                             let (run, effect) = request::accept(request, receipt.id, self.now);
+                            accepted.news.count_unfinished(job, 1);
                             run::announce(&mut accepted.news, job, &run, &effect, self.now);
                             accepted.runs.push(NewRun {
                                 run,

@@ -2,26 +2,34 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedMutexGuard, oneshot};
+use tokio::time::{Instant, sleep};
 
 use super::call::Call;
 use super::enqueue;
+use crate::retry::Backoff;
 use crate::scheduler::model::{Refusal, Result, RunRequest, SchedulerError};
 use crate::scheduler::store::backend::Receipt;
-use crate::scheduler::store::sql::db::link::failure;
+use crate::scheduler::store::db::link::{LOCK_TIMEOUT, failure};
 use crate::scheduler::store::sql::local::shared::Shared;
 
 /// With a second, a call seldom waits a whole round trip for its turn. The pool's other connections
 /// are left for other calls.
 const IN_FLIGHT: usize = 2;
-/// A lock that was not free, a deadlock, and a serialization failure. Each leaves nothing done.
-const CONFLICTS: [&str; 3] = ["55P03", "40P01", "40001"];
+/// A lock that was not free, and a deadlock. Each leaves nothing done.
+const CONFLICTS: [&str; 2] = ["55P03", "40P01"];
+/// The same, where the database's default isolation is stricter than a lone statement needs.
+const NOT_SERIALIZABLE: &str = "40001";
+const RETRY: Backoff = Backoff::exponential(Duration::from_millis(10), Duration::from_secs(1));
 
+#[derive(Default)]
 pub(crate) struct Combiner {
+    /// Locked to take or give back a turn too, so that no call is left without a task to send it.
     waiting: Mutex<VecDeque<(Call, oneshot::Sender<Reply>)>>,
-    turns: Arc<Semaphore>,
+    turns: [Arc<tokio::sync::Mutex<()>>; IN_FLIGHT],
 }
 
 enum Reply {
@@ -30,72 +38,72 @@ enum Reply {
     GoAlone(Call),
 }
 
-impl Default for Combiner {
-    fn default() -> Self {
-        Self {
-            waiting: Mutex::default(),
-            turns: Arc::new(Semaphore::new(IN_FLIGHT)),
-        }
-    }
-}
-
 impl Combiner {
     pub(crate) async fn enqueue(
-        &self,
+        self: &Arc<Self>,
         shared: &Arc<Shared>,
         requests: Vec<RunRequest>,
     ) -> Result<Vec<Receipt>> {
-        let mut call = Call::new(requests);
-        if call.size <= Call::MAX_SHARED {
-            match self.share(shared, call).await? {
-                Reply::Done(result) => return result,
-                Reply::GoAlone(again) => call = again,
+        let (call, give_up) = (Call::new(requests), Instant::now() + LOCK_TIMEOUT);
+        if call.size > Call::MAX_SHARED {
+            return enqueue::commit(shared, &mut [call]).await?.remove(0);
+        }
+        let (answer, reply) = oneshot::channel();
+        {
+            let mut waiting = self.waiting.lock();
+            waiting.push_back((call, answer));
+            // In a task, so that no caller depends on another's future.
+            if let Some(turn) = self
+                .turns
+                .iter()
+                .find_map(|it| it.clone().try_lock_owned().ok())
+            {
+                tokio::spawn(self.clone().keep_sending(shared.clone(), turn));
             }
         }
-        enqueue::commit(shared, &mut [call]).await?.remove(0)
-    }
-
-    async fn share(&self, shared: &Arc<Shared>, call: Call) -> Result<Reply> {
-        let (answer, mut reply) = oneshot::channel();
-        self.waiting.lock().push_back((call, answer));
-        loop {
-            let turn = tokio::select! {
-                biased;
-                reply = &mut reply => return reply.map_err(failure),
-                turn = self.turns.clone().acquire_owned() => turn,
-            };
-            let (calls, answers) = self.take_batch();
-            if calls.is_empty() {
-                drop(turn);
-                return reply.await.map_err(failure);
-            }
-            // In a task, so that this caller's going away does not affect the others.
-            let shared = shared.clone();
-            tokio::spawn(async move {
-                let _turn = turn;
-                for (answer, reply) in answers.into_iter().zip(send(&shared, calls).await) {
-                    _ = answer.send(reply);
-                }
-            });
+        match reply.await.map_err(failure)? {
+            Reply::Done(result) => result,
+            Reply::GoAlone(call) => go_alone(shared, call, give_up).await,
         }
     }
 
-    fn take_batch(&self) -> (Vec<Call>, Vec<oneshot::Sender<Reply>>) {
+    async fn keep_sending(self: Arc<Self>, shared: Arc<Shared>, turn: OwnedMutexGuard<()>) {
+        let mut turn = Some(turn);
+        while let Some((calls, answers)) = self.take_batch(&mut turn) {
+            for (answer, reply) in answers.into_iter().zip(send(&shared, calls).await) {
+                _ = answer.send(reply);
+            }
+            // Callers that come straight back then go together again.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Gives back the turn if no call waits.
+    fn take_batch(
+        &self,
+        turn: &mut Option<OwnedMutexGuard<()>>,
+    ) -> Option<(Vec<Call>, Vec<oneshot::Sender<Reply>>)> {
         let (mut waiting, mut room) = (self.waiting.lock(), Call::MAX_SHARED);
+        while waiting
+            .pop_front_if(|(_, answer)| answer.is_closed())
+            .is_some()
+        {}
         let fits = waiting.iter().map_while(|(call, _)| {
             room = room.checked_sub(call.size)?;
             Some(())
         });
-        let count = fits.count();
-        let batch = waiting.drain(..count);
-        batch.filter(|(_, answer)| !answer.is_closed()).unzip()
+        match fits.count() {
+            0 => turn.take().and(None),
+            count => Some(waiting.drain(..count).unzip()),
+        }
     }
 }
 
 async fn send(shared: &Shared, mut calls: Vec<Call>) -> Vec<Reply> {
+    let is_conflict = |code| CONFLICTS.contains(&code) || code == NOT_SERIALIZABLE;
     match enqueue::commit_shared(shared, &mut calls).await {
         Ok(results) => results.into_iter().map(Reply::Done).collect(),
-        Err(error) if error.sqlstate().is_some_and(|it| CONFLICTS.contains(&it)) => {
+        Err(error) if error.sqlstate().is_some_and(is_conflict) => {
             calls.into_iter().map(Reply::GoAlone).collect()
         }
         Err(error) => calls
@@ -103,6 +111,25 @@ async fn send(shared: &Shared, mut calls: Vec<Call>) -> Vec<Reply> {
             .map(|_| Reply::Done(Err(copy(&error))))
             .collect(),
     }
+}
+
+/// Waits between tries, where it holds no connection.
+async fn go_alone(shared: &Shared, call: Call, give_up: Instant) -> Result<Vec<Receipt>> {
+    let (calls, mut tries) = (&mut [call], 0);
+    while Instant::now() < give_up {
+        match enqueue::commit_shared(shared, calls).await {
+            Err(error) if error.sqlstate() == Some(NOT_SERIALIZABLE) => {
+                return enqueue::commit(shared, calls).await?.remove(0);
+            }
+            Err(error) if error.sqlstate().is_some_and(|it| CONFLICTS.contains(&it)) => tries += 1,
+            result => return result?.remove(0),
+        }
+        sleep(RETRY.delay(tries)).await;
+    }
+    Err(failure(Refusal {
+        message: format!("another transaction has held a lock for {LOCK_TIMEOUT:?}"),
+        sqlstate: Some(CONFLICTS[0].into()),
+    }))
 }
 
 fn copy(error: &SchedulerError) -> SchedulerError {

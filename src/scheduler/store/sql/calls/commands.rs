@@ -8,7 +8,7 @@ use crate::clock::wall::later;
 use crate::scheduler::model::{Cancellation, Result, RunId, RunState};
 use crate::scheduler::rules::command::{self, Command};
 use crate::scheduler::store::backend::{Receipt, Verdict};
-use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::job::{self, Jobs};
@@ -43,7 +43,10 @@ pub(crate) async fn command(
             continue;
         };
         verdicts.insert(id, Verdict::Done(Receipt::of(id)));
-        retried.extend((command == Command::Retry).then(|| (row.job, row.run.clone())));
+        if command == Command::Retry {
+            tx.news.count_unfinished(row.job, 1);
+            retried.push((row.job, row.run.clone()));
+        }
         changes.apply(row, effect, true);
     }
     let now = tx.now;

@@ -8,8 +8,8 @@ use super::call::{Accepted, Call, Drawn, Keys};
 use crate::scheduler::model::{Result, RunId, RunRequest};
 use crate::scheduler::rules::request;
 use crate::scheduler::store::backend::Receipt;
-use crate::scheduler::store::sql::db::link::{Counter, Link};
-use crate::scheduler::store::sql::db::statement::{insert, sql};
+use crate::scheduler::store::db::link::{Counter, Link};
+use crate::scheduler::store::db::statement::{insert, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::run;
 

@@ -12,10 +12,10 @@ use super::call::{Accepted, Call, Drawn, Keys, on_known_key};
 use crate::scheduler::model::{Due, Result, RunRequest};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::{key_expiry, time_of};
-use crate::scheduler::store::sql::db::link::{LOCK_TIMEOUT, Link};
-use crate::scheduler::store::sql::db::news::{DUE, SOON};
-use crate::scheduler::store::sql::db::postgres::link::{COMMIT_DURABLY, DIALECT, NOW};
-use crate::scheduler::store::sql::db::statement::{Statement, rows, sql};
+use crate::scheduler::store::db::link::{LOCK_TIMEOUT, Link};
+use crate::scheduler::store::db::news::{DUE, UNFINISHED};
+use crate::scheduler::store::db::postgres::link::{COMMIT_DURABLY, DIALECT, NOW};
+use crate::scheduler::store::db::statement::{Statement, rows, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::run::{MAX_INLINE, Status, rank_code};
 
@@ -23,10 +23,10 @@ use crate::scheduler::store::sql::tables::run::{MAX_INLINE, Status, rank_code};
 const BRIEF_WAIT: Duration = Duration::from_millis(100);
 
 /// `$1` is the wait for a lock, or null in a user's transaction. `$2` and `$3` are the channel and
-/// the signature, if it is to notify.
+/// the signature, if it is to notify. It does so even with no news, since calls just after it do not.
 static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
     let (scheduled, ready) = (Status::Scheduled as i64, Status::Ready as i64);
-    let (end_of_time, soon) = (Timestamp::MAX.as_microsecond(), SOON.as_micros());
+    let end_of_time = Timestamp::MAX.as_microsecond();
     let key_lifetime = key_expiry(Timestamp::UNIX_EPOCH).as_microsecond();
     let (on_known_key, (no_job, due)) = (on_known_key("(SELECT now FROM clock)"), DUE);
     format!(
@@ -58,11 +58,13 @@ static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
             INSERT INTO hostling_news SELECT txid_current(), job_id, rank, min(id), count(*)
             FROM new WHERE time <= now GROUP BY job_id, rank
             UNION ALL SELECT txid_current(), {no_job}, {due}, min(time), 0
-            FROM new WHERE time > now AND time < now + {soon} HAVING count(*) > 0
-            RETURNING concat_ws(' ', $3, job_id, rank, first, runs) AS message
+            FROM new WHERE time > now HAVING count(*) > 0
+            UNION ALL SELECT txid_current(), job_id, {UNFINISHED}, 0, count(*) FROM new GROUP BY job_id
+            RETURNING rank, concat_ws(' ', $3, job_id, rank, first, runs) AS message
         )
         SELECT place, job_id, id, now,
-            (SELECT pg_notify($2, message)::text FROM news WHERE $2 IS NOT NULL LIMIT 1) FROM drawn
+            (SELECT pg_notify($2, coalesce(min(message), $3))::text FROM news
+                WHERE rank <> {UNFINISHED} HAVING $2 IS NOT NULL) FROM drawn
         UNION ALL SELECT NULL, job_id, run_id, NULL, key FROM keys"#
     )
 });
@@ -105,7 +107,7 @@ fn statement(shared: &Shared, calls: &[Call], wait: Option<Duration>) -> Stateme
             items.push((items.len(), caller, request, data.as_deref()));
         }
     }
-    let (channel, signature) = shared.database.turn_to_notify().unzip();
+    let (channel, signature) = shared.database.turn_to_notify(wait.is_none()).unzip();
     let enqueue = sql(ENQUEUE.as_str()).bind(wait.map(|wait| wait.as_millis().to_string()));
     let requests = rows(&items)
         .column("place", |it| it.0)

@@ -7,8 +7,8 @@ use crate::clock::wall::later;
 use crate::scheduler::executor::gate::{Hold, Passage, Rule};
 use crate::scheduler::model::Result;
 use crate::scheduler::rules::limits::job_room;
-use crate::scheduler::store::sql::db::pool::Pool;
-use crate::scheduler::store::sql::db::statement::{insert, sql};
+use crate::scheduler::store::db::pool::Pool;
+use crate::scheduler::store::db::statement::{insert, sql};
 use crate::scheduler::store::sql::local::releases::Place;
 use crate::scheduler::store::sql::local::shared::Shared;
 

@@ -7,15 +7,15 @@ use crate::scheduler::model::{
     Counts, HISTORY, JobData, JobDefinition, JobInfo, JobKey, JobSettings, Query, RECENT, Result,
     RunRecord, SchedulerError, Trigger, TriggerInfo, TriggerSettings,
 };
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::{Statement, sql};
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::decode;
-use crate::scheduler::store::sql::tables::history;
 use crate::scheduler::store::sql::tables::job::{self, JobRow};
 use crate::scheduler::store::sql::tables::pause::Pause;
-use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, UNCLAIMED};
+use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
+use crate::scheduler::store::sql::tables::{history, unfinished};
 
 const PAGE: usize = 1000;
 
@@ -49,9 +49,9 @@ pub(crate) async fn jobs(shared: &Shared, query: &Query) -> Result<Vec<JobInfo>>
     ));
     let select = bind(select).bind(after).bind(query.max_items());
     let rows: Vec<JobRow> = tx.all(select).await?;
-    tx.commit().await?;
-    let mut jobs = Vec::with_capacity(rows.len());
-    for page in rows.chunks(PAGE) {
+    let mut pages = rows.chunks(PAGE);
+    let mut jobs = describe(shared, tx, pages.next().unwrap_or_default()).await?;
+    for page in pages {
         jobs.extend(describe(shared, shared.pool.report().await?, page).await?);
     }
     Ok(jobs)
@@ -65,7 +65,7 @@ pub(crate) async fn job(shared: &Shared, key: &JobKey) -> Result<Option<JobInfo>
     }
 }
 
-/// The jobs with their settings, their pauses, and the runs that nodes have.
+/// The jobs with their settings, their pauses, and how many of their runs are running.
 pub(super) async fn summaries(
     shared: &Shared,
     tx: &mut Tx,
@@ -85,23 +85,20 @@ async fn summarise(
     let claimed = run::select(&format!("{CLAIMED} AND job_id IN $1"));
     let claimed: Vec<RunRow> = tx.all(claimed.list(jobs.keys().copied())).await?;
     let starts = shared.claimed.starts();
-    for row in claimed {
-        jobs.entry(row.job).and_modify(|job| match starts.of(&row) {
-            Some(_) => job.running += 1,
-            None => job.waiting += 1,
-        });
+    for row in claimed.iter().filter(|row| starts.of(row).is_some()) {
+        jobs.entry(row.job).and_modify(|job| job.running += 1);
     }
     Ok(jobs)
 }
 
 async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<JobInfo>> {
     let ids = || rows.iter().map(|row| row.id);
+    let unfinished = tx.queue(unfinished::count(Some(ids().collect()))).await?;
     let live = LiveCode::find(shared, &mut tx, rows).await?;
     let mut jobs = summarise(shared, &mut tx, rows, &live).await?;
 
     let totals = sql(format!(
-        "SELECT id, (SELECT count(*) FROM hostling_run WHERE {UNCLAIMED} AND job_id = job.id),
-            (SELECT count(*) FROM hostling_trigger WHERE job_id = job.id),
+        "SELECT id, (SELECT count(*) FROM hostling_trigger WHERE job_id = job.id),
             (SELECT id FROM hostling_trigger WHERE job_id = job.id {}),
             coalesce(last.succeeded, 0), coalesce(last.failed, 0),
             coalesce((SELECT ticks FROM hostling_skipped WHERE job_id = job.id), 0)
@@ -110,10 +107,13 @@ async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<Jo
         history::join_last_batch("job.id")
     ));
     let mut next_triggers = Vec::new();
-    let totals: Vec<(i64, u64, usize, Option<i64>, Counts)> = tx.all(totals.list(ids())).await?;
-    for (id, waiting, triggers, next_trigger, counts) in totals {
+    let totals: Vec<(i64, usize, Option<i64>, Counts)> = tx.all(totals.list(ids())).await?;
+    let unfinished = unfinished::of(unfinished)?;
+    for (id, triggers, next_trigger, counts) in totals {
+        let unfinished = unfinished.get(&id).copied().unwrap_or(0);
         jobs.entry(id).and_modify(|job| {
-            (job.waiting, job.triggers, job.counts) = (job.waiting + waiting, triggers, counts);
+            (job.triggers, job.counts) = (triggers, counts);
+            job.waiting = unfinished.saturating_sub(job.running);
         });
         next_triggers.extend(next_trigger);
     }

@@ -9,10 +9,10 @@ use super::triggers::{self, Change};
 use crate::scheduler::model::{JobKey, Result};
 use crate::scheduler::rules::declare::Origin;
 use crate::scheduler::rules::versions::{Digests, JOB, Versions};
-use crate::scheduler::store::sql::db::link::Counter;
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::row::{FromRow, Row};
-use crate::scheduler::store::sql::db::statement::{insert, sql};
+use crate::scheduler::store::db::link::Counter;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::row::{FromRow, Row};
+use crate::scheduler::store::db::statement::{insert, sql};
 use crate::scheduler::store::sql::local::catalog::{Armed, Draft};
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
 
@@ -82,7 +82,7 @@ pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) ->
     let for_update = tx.dialect().for_update;
     let mut locked = read(tx, others.iter().copied(), for_update).await?;
     let keys = others.iter().map(|it| it.key.as_str()).collect();
-    let live = live_nodes::declarations(&mut **tx, keys).await?;
+    let live = live_nodes::declarations(tx, keys).await?;
     let (mut updates, mut changes) = (Vec::new(), Vec::new());
     for draft in others {
         let is_taken = |job: &Stored| {

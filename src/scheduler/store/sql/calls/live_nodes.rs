@@ -4,9 +4,8 @@ use foldhash::{HashMap, HashSet};
 
 use crate::scheduler::model::Result;
 use crate::scheduler::rules::versions::{Digests, JOB};
-use crate::scheduler::store::sql::db::link::Link;
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::JobRow;
@@ -14,19 +13,19 @@ use crate::scheduler::store::sql::tables::job::JobRow;
 /// What the live nodes, and this process if it is about to be one, can do with some jobs.
 pub(crate) struct LiveCode {
     handlers: HashSet<String>,
-    declarations: HashMap<String, Vec<Digests>>,
+    declarations: Declarations,
 }
 
 impl LiveCode {
     pub(crate) async fn find(shared: &Shared, tx: &mut Tx, jobs: &[JobRow]) -> Result<Self> {
         let own = shared.executor.registrations.handlers.all();
         let mut handlers = HashSet::from_iter(own.into_keys());
-        let live = sql("SELECT handlers FROM hostling_node WHERE expires_at >= $1").bind(tx.now);
-        for names in tx.all::<String>(live).await? {
-            handlers.extend(decode::<Vec<_>>(&names).unwrap_or_default());
+        let nodes = live_nodes(tx).await?;
+        for (_, names) in &nodes {
+            handlers.extend(decode::<Vec<_>>(names).unwrap_or_default());
         }
         let keys = jobs.iter().map(|job| job.key.as_str()).collect();
-        let mut declarations = declarations(&mut **tx, keys).await?;
+        let mut declarations = declared_by(tx, nodes, keys).await?;
         for draft in jobs.iter().filter_map(|job| shared.catalog.get(&job.key)) {
             (declarations.entry(draft.key.to_string()).or_default()).push(draft.digests());
         }
@@ -54,27 +53,35 @@ impl LiveCode {
     }
 }
 
+/// What is declared of each job, by its key.
+type Declarations = HashMap<String, Vec<Digests>>;
+
+/// Each one's id and handlers.
+async fn live_nodes(tx: &mut Tx) -> Result<Vec<(i64, String)>> {
+    let live = sql("SELECT id, handlers FROM hostling_node WHERE expires_at >= $1").bind(tx.now);
+    tx.all(live).await
+}
+
 /// What the live nodes declare of these jobs.
-pub(super) async fn declarations(
-    link: &mut dyn Link,
+pub(super) async fn declarations(tx: &mut Tx, jobs: Vec<&str>) -> Result<Declarations> {
+    if jobs.is_empty() {
+        return Ok(Declarations::default());
+    }
+    let nodes = live_nodes(tx).await?;
+    declared_by(tx, nodes, jobs).await
+}
+
+async fn declared_by(
+    tx: &mut Tx,
+    nodes: Vec<(i64, String)>,
     jobs: Vec<&str>,
-) -> Result<HashMap<String, Vec<Digests>>> {
-    let mut declarations = HashMap::<_, Vec<_>>::default();
-    if !jobs.is_empty() {
-        let nodes = sql("SELECT id FROM hostling_node WHERE expires_at >= $1");
-        let nodes = nodes.bind(link.now().await?);
-        let nodes: Vec<i64> = link.all(nodes).await?;
-        let select = sql("SELECT job_key, digests FROM hostling_declaration
-            WHERE node_id IN $1 AND job_key IN $2");
-        for (job, digests) in link
-            .all::<(_, String)>(select.list(nodes).list(jobs))
-            .await?
-        {
-            declarations
-                .entry(job)
-                .or_default()
-                .extend(decode(&digests));
-        }
+) -> Result<Declarations> {
+    let select = sql("SELECT job_key, digests FROM hostling_declaration
+        WHERE node_id IN $1 AND job_key IN $2");
+    let select = select.list(nodes.into_iter().map(|(id, _)| id)).list(jobs);
+    let mut declarations = Declarations::default();
+    for (job, digests) in tx.all::<(_, String)>(select).await? {
+        (declarations.entry(job).or_default()).extend(decode(&digests));
     }
     Ok(declarations)
 }

@@ -4,38 +4,46 @@ use jiff::Timestamp;
 
 use super::live_nodes::LiveCode;
 use crate::scheduler::model::{ACTIVITY_MINUTES, Counts, Minute, NodeInfo, Overview, Result};
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, Status, UNCLAIMED};
-use crate::scheduler::store::sql::tables::{job, pause};
+use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, Status};
+use crate::scheduler::store::sql::tables::{job, pause, unfinished};
 
 pub(crate) async fn overview(shared: &Shared) -> Result<Overview> {
     let mut tx = shared.pool.report().await?;
-    let claimed: Vec<RunRow> = tx.all(run::select(CLAIMED)).await?;
-    let starts = shared.claimed.starts();
-    let running = claimed.iter().filter_map(|row| starts.of(row)).count() as u64;
-
-    let by_job = sql(format!(
-        "SELECT job_id, count(*) FROM hostling_run WHERE {UNCLAIMED} GROUP BY state, job_id"
+    let totals = sql(format!(
+        "SELECT (SELECT count(*) FROM hostling_job), (SELECT count(*) FROM hostling_trigger),
+            (SELECT count(*) FROM hostling_run WHERE {})",
+        Status::Failed
     ));
-    let by_job: Vec<(i64, u64)> = tx.all(by_job).await?;
-    let jobs = job::load(&mut *tx, Vec::from_iter(by_job.iter().map(|&(job, _)| job))).await?;
-    let mut orphans = Vec::from_iter(jobs.into_values());
-    let live = LiveCode::find(shared, &mut tx, &orphans).await?;
-    orphans.retain(|job| !live.runs(job));
-    orphans.sort_by_key(|job| job.id);
-    let is_orphan = |id: &i64| orphans.binary_search_by_key(id, |job| job.id).is_ok();
-    let orphaned = by_job.iter().filter(|(job, _)| is_orphan(job));
+    let (totals, unfinished) = (
+        tx.queue(totals).await?,
+        tx.queue(unfinished::count(None)).await?,
+    );
+    let claimed: Vec<RunRow> = tx.all(run::select(CLAIMED)).await?;
+    let (starts, mut waiting, mut running) =
+        (shared.claimed.starts(), unfinished::of(unfinished)?, 0);
+    for row in claimed.iter().filter(|row| starts.of(row).is_some()) {
+        running += 1;
+        waiting
+            .entry(row.job)
+            .and_modify(|runs| *runs = runs.saturating_sub(1));
+    }
+    let busy = job::load(&mut *tx, Vec::from_iter(waiting.keys().copied())).await?;
+    let busy = Vec::from_iter(busy.into_values());
+    let live = LiveCode::find(shared, &mut tx, &busy).await?;
+    let orphans = busy.iter().filter(|job| !live.runs(job));
 
+    let (jobs, triggers, failed_runs) = totals.row()?;
     let (paused, paused_groups) = pause::groups(&mut *tx).await?;
     let overview = Overview {
-        jobs: count(&mut tx, "hostling_job").await?,
-        triggers: count(&mut tx, "hostling_trigger").await?,
+        jobs,
+        triggers,
         running,
-        waiting: by_job.iter().map(|(_, runs)| runs).sum::<u64>() + claimed.len() as u64 - running,
-        orphaned_runs: orphaned.map(|(_, runs)| runs).sum(),
-        failed_runs: count(&mut tx, &format!("hostling_run WHERE {}", Status::Failed)).await?,
+        waiting: busy.iter().map(|job| waiting[&job.id]).sum(),
+        orphaned_runs: orphans.map(|job| waiting[&job.id]).sum(),
+        failed_runs,
         paused,
         paused_groups,
         activity: activity(&mut tx).await?,
@@ -43,11 +51,6 @@ pub(crate) async fn overview(shared: &Shared) -> Result<Overview> {
     };
     tx.commit().await?;
     Ok(overview)
-}
-
-async fn count(tx: &mut Tx, rows: &str) -> Result<u64> {
-    let count = tx.one(sql(format!("SELECT count(*) FROM {rows}"))).await?;
-    Ok(count.unwrap_or(0))
 }
 
 async fn activity(tx: &mut Tx) -> Result<Vec<Minute>> {

@@ -10,8 +10,8 @@ use crate::scheduler::model::{JobKey, Result, SchedulerError, Scope, Trigger};
 use crate::scheduler::rules::declare::{Origin, Put};
 use crate::scheduler::rules::versions::Versions;
 use crate::scheduler::store::backend::{NewJob, Stage};
-use crate::scheduler::store::sql::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::db::pool::{Pool, Tx};
+use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::catalog::{Draft, TriggerDraft};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::local::signals::Want;
@@ -80,7 +80,7 @@ pub(crate) async fn remove_job(shared: &Shared, key: &JobKey) -> Result {
     let _writing = shared.catalog.writing.lock().await;
     let mut tx = shared.pool.work().await?;
     let id = job::lock_one(&mut tx, key).await?.id;
-    for table in ["trigger", "batch", "skipped", "key"] {
+    for table in ["trigger", "batch", "skipped", "unfinished", "key"] {
         let delete = sql(format!("DELETE FROM hostling_{table} WHERE job_id = $1"));
         tx.run(delete.bind(id)).await?;
     }

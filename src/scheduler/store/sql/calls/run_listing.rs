@@ -11,7 +11,7 @@ use crate::scheduler::model::{
 };
 use crate::scheduler::rules::limits::wait_reason;
 use crate::scheduler::store::backend::Detail;
-use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::decode_outcome;
 use crate::scheduler::store::sql::tables::history::decode_attempt;

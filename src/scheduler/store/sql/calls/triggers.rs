@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use crate::scheduler::model::{JobKey, Pattern, Result, Timing, TriggerSettings};
 use crate::scheduler::rules::declare::{self, Origin};
-use crate::scheduler::store::sql::db::link::Counter;
-use crate::scheduler::store::sql::db::pool::{Pool, Tx};
+use crate::scheduler::store::db::link::Counter;
+use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::local::catalog::{Armed, TriggerDraft};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::local::signals::Want;

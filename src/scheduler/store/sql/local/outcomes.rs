@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::retry::Backoff;
 use crate::scheduler::model::{Outcome, Result};
-use crate::scheduler::store::sql::db::pool::Pool;
+use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::tables::outcome;
 
 const POLL: Backoff = Backoff::exponential(Duration::from_millis(5), Duration::from_millis(250));

@@ -15,10 +15,10 @@ use super::signals::Signals;
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::backend::PauseMirror;
+use crate::scheduler::store::db::database::Database;
+use crate::scheduler::store::db::link::Source;
+use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::settings::Settings;
-use crate::scheduler::store::sql::db::database::Database;
-use crate::scheduler::store::sql::db::link::Source;
-use crate::scheduler::store::sql::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::tables::changes::{Changes, Written};
 use crate::scheduler::store::sql::tables::job::JobRow;
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::scheduler::model::{Result, SchedulerError};
-use crate::scheduler::store::sql::db::news::News;
+use crate::scheduler::store::db::news::News;
 
 #[derive(Clone, Copy)]
 #[repr(u8)]

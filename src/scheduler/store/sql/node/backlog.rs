@@ -10,8 +10,8 @@ use super::set_aside::SetAside;
 use crate::scheduler::model::{JobSettings, Result};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::limits::is_held_by_pause;
-use crate::scheduler::store::sql::db::answer::Answer;
-use crate::scheduler::store::sql::db::news::News;
+use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job::JobRow;
 use crate::scheduler::store::sql::tables::queue::{Head, QueueId};
@@ -80,7 +80,7 @@ impl Backlog {
             if let Some(queue) = queue.filter(|&queue| !is_seen(queue, arrival.first)) {
                 let share = match nodes {
                     1 => usize::MAX,
-                    _ => arrival.runs.div_ceil(nodes),
+                    _ => (arrival.runs as usize).div_ceil(nodes).max(1),
                 };
                 self.place(queue, arrival.first, share);
             }
@@ -169,15 +169,16 @@ impl Backlog {
     }
 
     /// Takes in what [`check`](crate::scheduler::store::sql::tables::queue::check) has found, and
-    /// says whether other nodes have left room.
+    /// says whether that leaves room: other nodes have fewer runs, or a queue is empty.
     pub(super) fn move_on(&mut self, checked: Answer) -> Result<bool> {
         let mut has_room = false;
         for (id, next, elsewhere) in checked.rows::<(QueueId, Option<i64>, usize)>()? {
-            let before = match elsewhere {
-                0 => self.elsewhere.remove(&id.0),
+            // With no queue to check, the count would go stale.
+            let before = match (elsewhere, next) {
+                (0, _) | (_, None) => self.elsewhere.remove(&id.0),
                 _ => self.elsewhere.insert(id.0, elsewhere),
             };
-            has_room |= before > Some(elsewhere);
+            has_room |= before > Some(elsewhere) || next.is_none();
             let open = self.open.get_mut(&id).map(|queue| &mut queue.cursor);
             match (open.or(self.held.get_mut(&id)), next) {
                 (Some(cursor), Some(first)) => cursor.first = first,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use crate::scheduler::model::{AttemptResult, Result};
+use crate::scheduler::store::db::pool::{Pool, Tx};
+use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::calls::declarations::NOTE_DEPARTURE;
-use crate::scheduler::store::sql::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::db::statement::sql;
 use crate::scheduler::store::sql::local::claimed::Ended;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};

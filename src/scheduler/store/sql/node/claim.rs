@@ -10,8 +10,8 @@ use crate::scheduler::model::{
     AttemptResult, Ending, JobData, JobDefinition, JobSettings, MAX_DATA_BYTES, Outcome, Result,
 };
 use crate::scheduler::rules::fetch::{Load, Offer, Rank};
-use crate::scheduler::store::sql::db::answer::Answer;
-use crate::scheduler::store::sql::db::pool::{Pool, Tx};
+use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::local::claimed::{Delivery, Ended};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job::{JobRow, Jobs};

@@ -11,11 +11,12 @@ use tokio::time::Instant;
 use super::backlog::Backlog;
 use super::claim::{Claim, Turns};
 use super::settle;
+use crate::clock::alarm;
 use crate::scheduler::model::{AttemptResult, Outcome, Result};
-use crate::scheduler::store::sql::db::link::is_unexpected;
-use crate::scheduler::store::sql::db::news::{News, Position};
-use crate::scheduler::store::sql::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::db::statement::{sql, update};
+use crate::scheduler::store::db::link::is_unexpected;
+use crate::scheduler::store::db::news::{News, Position};
+use crate::scheduler::store::db::pool::{Pool, Tx};
+use crate::scheduler::store::db::statement::{sql, update};
 use crate::scheduler::store::sql::local::claimed::Ended;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job;
@@ -54,7 +55,10 @@ impl Exchange {
     /// When the database's clock will show `time`.
     pub(super) fn instant(&self, time: Timestamp) -> Instant {
         self.clock.map_or_else(Instant::now, |(now, read_at)| {
-            read_at + Duration::try_from(now.duration_until(time)).unwrap_or_default()
+            alarm::deadline(
+                read_at,
+                now.duration_until(time).try_into().unwrap_or_default(),
+            )
         })
     }
 

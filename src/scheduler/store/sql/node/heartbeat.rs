@@ -12,9 +12,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
-use crate::scheduler::store::sql::db::link::{Counter, failure};
-use crate::scheduler::store::sql::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::db::link::{Counter, failure};
+use crate::scheduler::store::db::pool::{Pool, Tx};
+use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::lease::LeaseTerm;
 use crate::scheduler::store::sql::local::roll::NodeRow;
 use crate::scheduler::store::sql::local::shared::Shared;

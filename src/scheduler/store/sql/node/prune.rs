@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::scheduler::model::{ACTIVITY_MINUTES, Result, Retention};
-use crate::scheduler::store::sql::db::news::{NEWS_LIFETIME, Position};
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::db::news::{NEWS_LIFETIME, Position};
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::tables::outcome;
 use crate::scheduler::store::sql::tables::run::RETAINED;
+use crate::scheduler::store::sql::tables::{outcome, unfinished};
 
 /// Where there is one writer, runs and ticks wait while a batch is pruned.
 const BATCH: usize = 10_000;
@@ -83,8 +83,7 @@ impl Pruner {
         }
         let end = Position::END.read_on(tx.dialect());
         let end = tx.queue(end).await?;
-        let delete = sql("DELETE FROM hostling_news WHERE tx >= $1 AND tx < $2");
-        tx.run(delete.bind(deleted).bind(marked)).await?;
+        unfinished::prune_news(tx, deleted, marked).await?;
         // The last transaction's stays, since SQLite numbers the next by it.
         let mark = Position::of(end, None)?.0.oldest_open() - 1;
         Ok((marked, mark, Instant::now()))
@@ -115,7 +114,7 @@ async fn cutoff(tx: &mut Tx, retention: Retention, after: Key) -> Result<Key> {
 async fn delete_finished(tx: &mut Tx, after: Key, cutoff: Key) -> Result<Key> {
     let between =
         format!("{RETAINED} AND (ended_at, id) > ($2, $3) AND (ended_at, id) <= ($4, $5)");
-    let bind = |statement: crate::scheduler::store::sql::db::statement::Statement, last: Key| {
+    let bind = |statement: Statement, last: Key| {
         (statement.bind(BATCH).bind(after.0).bind(after.1))
             .bind(last.0)
             .bind(last.1)

@@ -11,9 +11,9 @@ use crate::scheduler::model::{
 };
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::finish;
-use crate::scheduler::store::sql::db::answer::Answer;
-use crate::scheduler::store::sql::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::db::statement::{sql, update};
+use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::pool::{Pool, Tx};
+use crate::scheduler::store::db::statement::{sql, update};
 use crate::scheduler::store::sql::local::claimed::Ended;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::changes::{Changes, Written};
@@ -46,27 +46,20 @@ pub(super) async fn settle(
     node: i64,
     is_unsure: bool,
 ) -> Result<Settled> {
-    let is_simple = |it| plain_success(it).is_some_and(|ending| ending.saved.is_empty());
+    let is_simple =
+        |it: &&Ended| !is_unsure && plain_success(it).is_some_and(|it| it.saved.is_empty());
+    let (simple, others): (Vec<_>, Vec<_>) = ended.iter().partition(is_simple);
     let (mut changes, mut attempts) = (Changes::default(), Vec::new());
     let mut settled = Settled::default();
-    if !is_unsure && ended.iter().all(is_simple) {
-        write_successes(tx, ended.iter(), &mut changes, &mut attempts).await?;
-    } else {
-        let current = tx.all(
-            run::select("id IN $1").list(
-                ended
-                    .iter()
-                    .filter(|it| is_unsure || !is_simple(it))
-                    .map(|it| it.row.id()),
-            ),
-        );
-        let current: Vec<RunRow> = current.await?;
+    write_successes(tx, simple, &mut changes, &mut attempts).await?;
+    if !others.is_empty() {
+        // They may have been cancelled or taken over.
+        let current = run::select("id IN $1").list(others.iter().map(|it| it.row.id()));
+        let current: Vec<RunRow> = tx.all(current).await?;
         let mut current = HashMap::from_iter(current.into_iter().map(|row| (row.id(), row)));
         let jobs = settled.jobs.insert(job::of(locks.clone())?);
         let settings = HashMap::from_iter(jobs.values().map(|job| (job.id, settings_of(job))));
-        let simple = ended.iter().filter(|it| !is_unsure && is_simple(it));
-        write_successes(tx, simple, &mut changes, &mut attempts).await?;
-        for Ended { row: known, result } in ended.iter().filter(|it| is_unsure || !is_simple(it)) {
+        for Ended { row: known, result } in others {
             // A node that has joined again may both find a run lost and see it end. The first counts.
             let mut row = match current.entry(known.id()) {
                 Entry::Occupied(it) if still_counts(known, result, it.get()) => it.remove(),
@@ -150,11 +143,15 @@ fn plain_success(ended: &Ended) -> Option<&Ending> {
 /// Fails the transaction unless they are all still their nodes'.
 async fn write_successes<'a>(
     tx: &mut Tx,
-    ended: impl Iterator<Item = &'a Ended>,
+    ended: Vec<&'a Ended>,
     changes: &mut Changes,
     attempts: &mut Attempts<'a>,
 ) -> Result {
-    let mut successes = Vec::from_iter(ended.filter_map(|it| Some((it, plain_success(it)?))));
+    let mut successes = Vec::from_iter(
+        ended
+            .into_iter()
+            .filter_map(|it| Some((it, plain_success(it)?))),
+    );
     for &(Ended { row, result }, ending) in &successes {
         attempts.push((row.job, row.run.clone(), ending));
         let mut row = row.clone();

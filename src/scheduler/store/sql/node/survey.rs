@@ -6,10 +6,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::backlog::Backlog;
 use crate::scheduler::model::Result;
+use crate::scheduler::store::db::news::Position;
+use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::calls::live_nodes::LiveCode;
 use crate::scheduler::store::sql::calls::registry::remove_runs;
-use crate::scheduler::store::sql::db::news::Position;
-use crate::scheduler::store::sql::db::pool::Pool;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::queue::{self, QueueId};

@@ -8,9 +8,9 @@ use crate::scheduler::model::{
 };
 use crate::scheduler::rules::fire::{self, DueTrigger, Fired};
 use crate::scheduler::rules::ticks::{self, Then};
+use crate::scheduler::store::db::link::Counter;
+use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::sql::calls::commands;
-use crate::scheduler::store::sql::db::link::Counter;
-use crate::scheduler::store::sql::db::pool::Tx;
 use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::history::Additions;
 use crate::scheduler::store::sql::tables::job::{JobRow, Jobs};
@@ -118,6 +118,7 @@ impl TickBatch {
         let ids = tx.new_ids(Counter::Runs, self.runs.len()).await?;
         for ((new, effect), id) in self.runs.iter_mut().zip(&self.effects).zip(ids) {
             new.run.id = RunId::stored(id.unsigned_abs());
+            tx.news.count_unfinished(new.job, 1);
             run::announce(&mut tx.news, new.job, &new.run, effect, tx.now);
         }
         run::add(&mut **tx, &self.runs).await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::scheduler::model::{AttemptResult, Result};
 use crate::scheduler::rules::limits::is_held_by_pause;
-use crate::scheduler::store::sql::db::pool::Pool;
+use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::local::claimed::Ended;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job;

@@ -20,16 +20,16 @@ use crate::clock::alarm::{self, or_never};
 use crate::host::error::panic_message;
 use crate::retry::Backoff;
 use crate::scheduler::model::Result;
+use crate::scheduler::store::db::database::NOTIFY_GAP;
+use crate::scheduler::store::db::link::failure;
+use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::calls::{declarations, gates, registry};
-use crate::scheduler::store::sql::db::database::NOTIFY_GAP;
-use crate::scheduler::store::sql::db::link::failure;
-use crate::scheduler::store::sql::db::news::{News, SOON};
-use crate::scheduler::store::sql::db::pool::Pool;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::local::signals::{Task, Want};
 
 /// How often a node looks at what the news would have told it of anyway.
-const ROUTINE: Duration = Duration::from_secs(SOON.as_secs() / 2);
+const ROUTINE: Duration = Duration::from_secs(5);
 /// How often it polls once it has had no work and no news for that long, if notifications reach it.
 const QUIET_POLL: Duration = Duration::from_secs(1);
 const SURVEY: Duration = Duration::from_secs(60);
@@ -141,7 +141,7 @@ impl Worker {
 
     async fn turn(&mut self) -> Result {
         let (shared, pool) = (self.shared.clone(), self.pool.clone());
-        let mut errand = self.heed_signals();
+        let errand = self.heed_signals();
         gates::release(&shared, &pool).await?;
         let Some(node) = shared.lease.current().map(|term| term.node) else {
             return self.settle().await;
@@ -168,7 +168,6 @@ impl Worker {
                 let next = self.firer.fire(&shared, &pool, node).await?;
                 self.steps.no_later_than(Step::Fire, next);
             }
-            errand = errand.max(self.heed_signals());
             self.survey().await?;
         }
         self.exchange(errand).await

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::scheduler::model::Result;
 use crate::scheduler::rules::ticks;
-use crate::scheduler::store::sql::db::pool::Pool;
+use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};

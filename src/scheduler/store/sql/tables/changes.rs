@@ -12,8 +12,9 @@ use crate::clock::wall::later;
 use crate::scheduler::model::{ATTEMPTS_KEPT, Effect, Ending, Outcome, Result, Run, RunState};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::finish::{self, FollowUp};
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::{insert, sql, update};
+use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::statement::{insert, sql, update};
 
 /// A broken job on a short interval would otherwise fill the disk with failed runs.
 const FAILED_TICK_LIFETIME: Duration = Duration::from_hours(30 * 24);
@@ -28,6 +29,7 @@ pub(crate) struct Changes {
     deleted: Vec<i64>,
     /// The series in which a run has finished.
     series: Vec<i64>,
+    news: News,
     written: Written,
 }
 
@@ -66,6 +68,7 @@ impl Changes {
             self.deleted.push(row.id());
         }
         self.series.extend(row.run.series().map(|id| id as i64));
+        self.news.count_unfinished(row.job, -1);
         self.written.finished.push((row.id(), outcome));
     }
 
@@ -95,6 +98,7 @@ impl Changes {
         for (row, effect) in &self.moved {
             run::announce(&mut tx.news, row.job, &row.run, effect, tx.now);
         }
+        tx.news.merge(std::mem::take(&mut self.news));
         self.follow_up(tx).await.map(|()| self.written)
     }
 
@@ -171,7 +175,7 @@ async fn rearm(tx: &mut Tx, triggers: Vec<i64>) -> Result {
         row.next = timing.map_or(Some(tx.now), |timing| timing.tick_after_run(tx.now));
     }
     if let Some(first) = rows.iter().filter_map(|row| row.next).min() {
-        tx.news.due(first, tx.now);
+        tx.news.due(first);
     }
     trigger::save_or_end(&mut **tx, &mut rows).await
 }

@@ -13,10 +13,10 @@ use super::job::JobRow;
 use crate::scheduler::model::{
     Counts, Ending, HISTORY, JobKey, Outcome, Result, Run, RunId, RunRecord,
 };
-use crate::scheduler::store::sql::db::link::Link;
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::row::{FromRow, Row};
-use crate::scheduler::store::sql::db::statement::{insert, rows, sql};
+use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::row::{FromRow, Row};
+use crate::scheduler::store::db::statement::{insert, rows, sql};
 
 /// An attempt as it is stored, without its output.
 #[derive(Serialize, Deserialize)]
@@ -190,9 +190,7 @@ impl<'a> Additions<'a> {
         let add = sizes()
             .column("succeeded", |(_, (counts, _))| counts.succeeded as i64)
             .column("failed", |(_, (counts, _))| counts.failed as i64)
-            .column("records", |(_, it)| {
-                encode_last(&it.1, |run, ending| Record::new(run, ending))
-            })
+            .column("records", |(_, it)| encode_last(&it.1, Record::new))
             .column("outputs", |(_, it)| {
                 encode_last(&it.1, |_, ending| &ending.output)
             });

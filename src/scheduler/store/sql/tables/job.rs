@@ -8,11 +8,11 @@ use foldhash::HashMap;
 use super::codec::decode;
 use super::pause::{self, Pause};
 use crate::scheduler::model::{JobDefinition, JobKey, JobSettings, Result, SchedulerError};
-use crate::scheduler::store::sql::db::answer::Answer;
-use crate::scheduler::store::sql::db::link::Link;
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::row::{FromRow, Row};
-use crate::scheduler::store::sql::db::statement::{Statement, sql};
+use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::row::{FromRow, Row};
+use crate::scheduler::store::db::statement::{Statement, sql};
 
 pub(crate) struct JobRow {
     pub(crate) id: i64,

@@ -9,3 +9,4 @@ pub(super) mod pause;
 pub(super) mod queue;
 pub(super) mod run;
 pub(super) mod trigger;
+pub(super) mod unfinished;

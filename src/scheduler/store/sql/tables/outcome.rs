@@ -6,9 +6,9 @@ use super::codec::{decode_outcome, encode};
 use super::run::Status;
 use crate::clock::wall::later;
 use crate::scheduler::model::{Outcome, Result};
-use crate::scheduler::store::sql::db::answer::Answer;
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::statement::{Statement, insert, sql};
+use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::statement::{Statement, insert, sql};
 
 /// Three days, after the day in which a duplicate request may still be given the run.
 const LIFETIME: Duration = Duration::from_hours(4 * 24);

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 
 use crate::scheduler::model::Result;
-use crate::scheduler::store::sql::db::link::Link;
-use crate::scheduler::store::sql::db::row::{FromRow, Row};
-use crate::scheduler::store::sql::db::statement::sql;
+use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::row::{FromRow, Row};
+use crate::scheduler::store::db::statement::sql;
 
 /// The pause of `job`, by name, by group or with everything. It allows for an outer join.
 pub(crate) const OF_JOB: &str = "coalesce(

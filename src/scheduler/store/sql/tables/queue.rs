@@ -6,8 +6,8 @@
 use super::pause::{self, Pause};
 use super::run::{CLAIMED, RunRow, Status, rank_code};
 use crate::scheduler::rules::fetch::Rank;
-use crate::scheduler::store::sql::db::link::Dialect;
-use crate::scheduler::store::sql::db::statement::{Batch, Statement, rows, sql};
+use crate::scheduler::store::db::link::Dialect;
+use crate::scheduler::store::db::statement::{Batch, Statement, rows, sql};
 
 /// A job and a rank.
 pub(crate) type QueueId = (i64, Rank);

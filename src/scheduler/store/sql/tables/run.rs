@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use crate::scheduler::model::{Cancellation, Effect, Result, Run, RunId, RunState, Tick};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::time_of;
-use crate::scheduler::store::sql::db::link::Link;
-use crate::scheduler::store::sql::db::news::News;
-use crate::scheduler::store::sql::db::pool::Tx;
-use crate::scheduler::store::sql::db::row::{FromRow, Row};
-use crate::scheduler::store::sql::db::statement::{Statement, insert, sql};
+use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::row::{FromRow, Row};
+use crate::scheduler::store::db::statement::{Statement, insert, sql};
 use crate::throttle::priority::Priority;
 
 /// Longer data goes in `hostling_data`.
@@ -34,8 +34,6 @@ pub(crate) enum Status {
 
 /// Fetched or running.
 pub(crate) const CLAIMED: &str = "state IN (3, 4) AND state < 6";
-/// Scheduled, blocked or ready.
-pub(crate) const UNCLAIMED: &str = "state IN (0, 1, 2) AND state < 6";
 /// Ready, fetched or running.
 pub(crate) const DUE: &str = "state IN (2, 3, 4) AND state < 6";
 /// What no node and no retention would ever delete.
@@ -230,7 +228,7 @@ pub(crate) fn due_at(effect: &Effect, now: Timestamp) -> Option<Timestamp> {
 pub(crate) fn announce(news: &mut News, job: i64, run: &Run, effect: &Effect, now: Timestamp) {
     match *effect {
         Effect::Queue => news.ready((job, rank_code(Rank::of(run))), run.id.number() as i64),
-        Effect::Schedule(due) => news.due(time_of(due, now), now),
+        Effect::Schedule(due) => news.due(time_of(due, now)),
         Effect::Interrupt => news.anything(),
         Effect::Block | Effect::End(_) | Effect::Delete => {}
     }

@@ -9,9 +9,9 @@ use super::codec::decode;
 use super::pause::Pause;
 use crate::scheduler::model::{Cursor, Result, Timing};
 use crate::scheduler::rules::fire::Progress;
-use crate::scheduler::store::sql::db::link::Link;
-use crate::scheduler::store::sql::db::row::{FromRow, Row};
-use crate::scheduler::store::sql::db::statement::{Statement, insert, sql};
+use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::row::{FromRow, Row};
+use crate::scheduler::store::db::statement::{Statement, insert, sql};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TriggerRow {

@@ -31,7 +31,8 @@ pub(crate) struct Database {
     channel: OnceCell<String>,
     /// Marks this process's notifications.
     signature: String,
-    last_notified: Mutex<Option<Instant>>,
+    /// From its own transactions, and from users', which may commit much later.
+    last_notified: Mutex<[Option<Instant>; 2]>,
     is_notified: AtomicBool,
 }
 
@@ -111,16 +112,16 @@ impl Database {
 
     /// Has the news reach other processes when the transaction commits.
     pub(crate) async fn publish(&self, link: &mut dyn Link, news: &News) -> Result {
-        let Some(headline) = news.headline() else {
-            return Ok(());
-        };
-        link.queue(news.insertion(link.dialect())).await?;
-        self.notify(link, &headline).await
+        link.queue_batch(news.insertion(link.dialect())).await?;
+        match news.headline() {
+            Some(headline) => self.notify(link, &headline).await,
+            None => Ok(()),
+        }
     }
 
     pub(crate) async fn notify(&self, link: &mut dyn Link, headline: &str) -> Result {
         if let Some(notify) = link.dialect().notify
-            && let Some((channel, signature)) = self.turn_to_notify()
+            && let Some((channel, signature)) = self.turn_to_notify(false)
         {
             let message = format!("{signature} {headline}");
             link.queue(sql(notify).bind(channel).bind(message)).await?;
@@ -129,8 +130,11 @@ impl Database {
     }
 
     /// The channel, and what a message starts with. `None` if one has just been sent.
-    pub(crate) fn turn_to_notify(&self) -> Option<(&str, &str)> {
-        let (mut last, now) = (self.last_notified.lock(), Instant::now());
+    pub(crate) fn turn_to_notify(&self, is_users: bool) -> Option<(&str, &str)> {
+        let (last, now) = (
+            &mut self.last_notified.lock()[usize::from(is_users)],
+            Instant::now(),
+        );
         if last.is_some_and(|last| now < last + NOTIFY_GAP) {
             return None;
         }

@@ -115,6 +115,10 @@ CREATE TABLE hostling_news (
 ) {numbered};
 CREATE INDEX hostling_news_order ON hostling_news (tx);
 
+-- With the changes that are still in hostling_news, how many runs of each job have not finished.
+CREATE TABLE hostling_unfinished (job_id {int} PRIMARY KEY, runs {int} NOT NULL) {keyed};
+INSERT INTO hostling_unfinished SELECT job_id, count(*) FROM hostling_run WHERE state < 5 GROUP BY job_id;
+
 -- A row for each batch of a job's attempts. No row is ever updated, so the last is quick to find
 -- even while an old snapshot keeps every dead one.
 CREATE TABLE hostling_batch (

@@ -12,13 +12,13 @@ use super::script::Script;
 use super::sequences;
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
-use crate::scheduler::store::sql::db::answer::Answer;
-use crate::scheduler::store::sql::db::link::{
+use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::link::{
     Began, Counter, Dialect, LOCK_TIMEOUT, Link, OwnLink, PATIENCE, Purpose, TxId, failure,
     patiently,
 };
-use crate::scheduler::store::sql::db::row::Row;
-use crate::scheduler::store::sql::db::statement::{Cells, Statement, sql};
+use crate::scheduler::store::db::row::Row;
+use crate::scheduler::store::db::statement::{Cells, Statement, sql};
 
 /// For this long after a check, a connection is taken to be alive and on the primary.
 const TRUST: Duration = Duration::from_secs(2);
@@ -206,19 +206,20 @@ impl OwnLink for Session {
     }
 
     async fn commit(&mut self) -> Result {
-        if std::mem::take(&mut self.is_open) {
+        if self.is_open {
             self.queued.push(&sql("COMMIT"));
         }
-        self.flush().await
+        self.flush().await.map(|()| self.is_open = false)
     }
 
     async fn roll_back(&mut self) -> Result {
         self.queued.clear();
-        self.is_open = false;
-        match self.check.take() {
+        match (self.check.take(), std::mem::take(&mut self.is_open)) {
             // It has not even begun.
-            Some(_) => Ok(()),
-            None => self.connection.script("ROLLBACK").await,
+            (Some(_), _) => Ok(()),
+            (None, true) => self.connection.script("ROLLBACK").await,
+            // A lone statement may still be under way.
+            (None, false) => patiently(self.connection.ping()).await,
         }
     }
 

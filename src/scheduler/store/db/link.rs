@@ -20,7 +20,6 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Under `PATIENCE`, so that the error names the cause. It also ends the waits of a process that
 /// has exited.
-#[cfg(feature = "postgres")]
 pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// The pieces of SQL that differ.

@@ -8,12 +8,12 @@ use sqlx::{
 };
 
 use crate::scheduler::model::Result;
-use crate::scheduler::store::sql::db::answer::Answer;
-use crate::scheduler::store::sql::db::link::{
+use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::link::{
     Counter, Dialect, Link, answer_of, as_expected, patiently,
 };
-use crate::scheduler::store::sql::db::row::{Row, Value};
-use crate::scheduler::store::sql::db::statement::{Batch, Cells, Parameter, Statement, sql};
+use crate::scheduler::store::db::row::{Row, Value};
+use crate::scheduler::store::db::statement::{Batch, Cells, Parameter, Statement, sql};
 
 pub(crate) static DIALECT: Dialect = Dialect {
     has_one_writer: false,

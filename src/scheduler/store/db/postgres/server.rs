@@ -10,7 +10,7 @@ use super::link::DIALECT;
 use super::session::Session;
 use super::url::{self, Target};
 use crate::scheduler::model::Result;
-use crate::scheduler::store::sql::db::link::{
+use crate::scheduler::store::db::link::{
     Dialect, OwnLink, PATIENCE, Site, Source, connect_beside, failure, patiently,
 };
 

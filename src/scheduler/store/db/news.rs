@@ -11,12 +11,8 @@ use tokio::time::Instant;
 
 use super::answer::Answer;
 use super::link::{Dialect, failure};
-use super::statement::{Statement, rows, sql};
-use crate::clock::wall::later;
+use super::statement::{Batch, Statement, rows, sql};
 use crate::scheduler::model::Result;
-
-/// A node looks at what is coming well within this time, so a later time is no news.
-pub(crate) const SOON: Duration = Duration::from_secs(10);
 
 /// The log keeps news for at least this long.
 pub(crate) const NEWS_LIFETIME: Duration = Duration::from_secs(30);
@@ -25,13 +21,15 @@ pub(crate) const NEWS_LIFETIME: Duration = Duration::from_secs(30);
 pub(crate) type Topic = (i64, i64);
 const ANYTHING: Topic = (0, 0);
 pub(crate) const DUE: Topic = (0, 1);
+/// In place of a rank, for a change in how many of a job's runs have not finished.
+pub(crate) const UNFINISHED: i64 = -1;
 
 /// Runs that have become ready.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
     /// The lowest id.
     pub(crate) first: i64,
-    pub(crate) runs: usize,
+    pub(crate) runs: i64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,17 +42,25 @@ impl News {
     }
 
     /// A run or a trigger has been given that time.
-    pub(crate) fn due(&mut self, time: Timestamp, now: Timestamp) {
-        if time < later(now, SOON) {
-            self.add(DUE, time.as_microsecond(), 0);
-        }
+    pub(crate) fn due(&mut self, time: Timestamp) {
+        self.add(DUE, time.as_microsecond(), 0);
     }
 
     pub(crate) fn ready(&mut self, topic: Topic, run: i64) {
         self.add(topic, run, 1);
     }
 
-    fn add(&mut self, topic: Topic, first: i64, runs: usize) {
+    pub(crate) fn count_unfinished(&mut self, job: i64, change: i64) {
+        self.add((job, UNFINISHED), 0, change);
+    }
+
+    /// What a node has to act on.
+    fn calls(&self) -> impl Iterator<Item = (Topic, Arrival)> {
+        let calls = self.0.iter().filter(|(topic, _)| topic.1 != UNFINISHED);
+        calls.map(|(topic, it)| (*topic, *it))
+    }
+
+    fn add(&mut self, topic: Topic, first: i64, runs: i64) {
         let arrival = self.0.entry(topic).or_insert(Arrival { first, runs: 0 });
         (arrival.first, arrival.runs) = (arrival.first.min(first), arrival.runs + runs);
     }
@@ -63,8 +69,9 @@ impl News {
         (other.0.into_iter()).for_each(|(topic, it)| self.add(topic, it.first, it.runs));
     }
 
+    /// Whether it leaves a node nothing to do.
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.calls().next().is_none()
     }
 
     pub(crate) fn has_anything(&self) -> bool {
@@ -76,12 +83,12 @@ impl News {
     }
 
     pub(crate) fn arrivals(&self) -> impl Iterator<Item = (Topic, Arrival)> {
-        self.0.range((1, 0)..).map(|(topic, it)| (*topic, *it))
+        self.calls().filter(|(topic, _)| topic.0 > 0)
     }
 
     /// Its first item as a notification has it, which lets a node claim before it has read the log.
     pub(super) fn headline(&self) -> Option<String> {
-        let ((job, rank), Arrival { first, runs }) = self.0.first_key_value()?;
+        let ((job, rank), Arrival { first, runs }) = self.calls().next()?;
         Some(format!("{job} {rank} {first} {runs}"))
     }
 
@@ -89,13 +96,13 @@ impl News {
         let numbers = Vec::from_iter(headline.split(' ').map_while(|it| it.parse().ok()));
         let mut news = Self::default();
         if let [job, rank, first, runs @ 0..=0xffff_ffff] = numbers[..] {
-            news.add((job, rank), first, runs as usize);
+            news.add((job, rank), first, runs);
         }
         news
     }
 
     /// The statement that adds it to the log.
-    pub(super) fn insertion(&self, dialect: &Dialect) -> Statement {
+    pub(super) fn insertion(&self, dialect: &Dialect) -> Batch {
         let items = Vec::from_iter(&self.0);
         let tx = dialect.transaction_id;
         let insert = format!("INSERT INTO hostling_news SELECT {tx}, item.* FROM {{rows}} AS item");
@@ -104,7 +111,7 @@ impl News {
             .column("rank", |(topic, _)| topic.1)
             .column("first", |(_, arrival)| arrival.first)
             .column("runs", |(_, arrival)| arrival.runs);
-        dialect.spell(items.within(sql(insert)))
+        items.within(sql(insert))
     }
 }
 
@@ -145,7 +152,7 @@ impl Position {
                 SELECT job_id, rank, min(first), CAST(sum(runs) AS BIGINT) FROM (
                     SELECT * FROM hostling_news WHERE tx >= $1 AND tx < {next}
                     UNION ALL SELECT * FROM hostling_news WHERE tx IN $2
-                ) AS unread GROUP BY job_id, rank
+                ) AS unread WHERE rank <> {UNFINISHED} GROUP BY job_id, rank
             ) AS item ON true"
         ));
         read.bind(self.next).list(self.open.iter().copied())

@@ -12,9 +12,9 @@ use sqlx::{AssertSqlSafe, Either, Executor, PgConnection};
 
 use super::link::{read_row, text_of};
 use crate::scheduler::model::Result;
-use crate::scheduler::store::sql::db::answer::Answer;
-use crate::scheduler::store::sql::db::link::{patiently, unexpected};
-use crate::scheduler::store::sql::db::statement::{Cells, Parameter, Statement};
+use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::link::{patiently, unexpected};
+use crate::scheduler::store::db::statement::{Cells, Parameter, Statement};
 
 /// A larger statement is cheaper with parameters, though it takes a round trip of its own.
 const MAX_VALUE_BYTES: usize = 128 << 10;
