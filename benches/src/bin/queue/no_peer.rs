@@ -77,7 +77,9 @@ pub async fn idle_statements(route: &Route) -> f64 {
     let mut host = node(&route.url, [spec(JOB)]).await;
     host.start().await.unwrap();
     let proxy = route.proxy.as_ref().expect("the proxy does the counting");
-    growth(Duration::from_secs(5), || proxy.statements()).await
+    // A node counts as idle 5 s after its own start.
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    growth(Duration::from_secs(30), || proxy.statements()).await
 }
 
 /// How much `count` grows in a second, once things have settled.

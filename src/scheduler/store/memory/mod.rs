@@ -4,6 +4,7 @@
 //! in. `MemoryStore` puts it behind a lock, and adds the timer task.
 
 mod by_name;
+mod entry;
 mod finished;
 mod history;
 mod jobs;
@@ -16,3 +17,4 @@ pub(crate) mod store;
 mod ticks;
 mod time;
 mod timetable;
+mod unfinished;
