@@ -1,7 +1,6 @@
 //! Two daemons on one store.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use rustix::process::Signal;
 
@@ -129,8 +128,10 @@ fn a_daemon_that_must_kill_a_lost_singleton_stays_up_and_stands_by() {
     let daemon = site.start();
     let first_term = site.process("pids");
     daemon.signal(Signal::STOP);
-    std::thread::sleep(Duration::from_secs(4));
-    daemon.signal(Signal::CONT);
+    let other = site.start();
     site.wait_for_lines("pids", 2);
+    daemon.signal(Signal::CONT);
+    other.signal(Signal::KILL);
+    site.wait_for_lines("pids", 3);
     assert!(!first_term.is_alive());
 }
