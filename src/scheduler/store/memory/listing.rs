@@ -4,10 +4,9 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use jiff::Timestamp;
 
-use super::entry::Position;
 use super::history::HistoryEntry;
 use super::jobs::{JobEntry, JobId};
-use super::state::MemoryState;
+use super::state::{MemoryState, Position};
 use super::time::{Line, Now};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::model::{
@@ -104,19 +103,16 @@ impl MemoryState {
             query.state.is_none_or(|state| state == run.state)
                 && job.is_some_and(|job| query.finds_job(&job.definition.key))
         };
-        let waiting = self.unfinished.waiting(before).rev();
-        let waiting = waiting.map(|it| (&it.run, it.job)).filter(found);
-        let running = self.unfinished.running().map(|it| (&it.run, it.job));
-        let running = running.filter(|it| found(it) && before.is_none_or(|id| it.0.id < id));
+        let unfinished = self.unfinished.range(earlier).rev();
+        let unfinished = unfinished.map(|(_, it)| (&it.run, it.job)).filter(found);
         let finished = self.finished.by_id.range(earlier).rev();
         let finished = finished.map(|(_, it)| (&it.run, it.job)).filter(found);
         let most = |is_finished| match query.state {
             Some(state) if state.is_finished() != is_finished => 0,
             _ => query.max_items(),
         };
-        let runs = waiting
+        let runs = unfinished
             .take(most(false))
-            .chain(running)
             .chain(finished.take(most(true)));
         let mut ids = Vec::from_iter(runs.map(|(run, _)| run.id));
         ids.sort_by(|a, b| b.cmp(a));

@@ -4,7 +4,6 @@
 //! in. `MemoryStore` puts it behind a lock, and adds the timer task.
 
 mod by_name;
-mod entry;
 mod finished;
 mod history;
 mod jobs;
@@ -17,4 +16,3 @@ pub(crate) mod store;
 mod ticks;
 mod time;
 mod timetable;
-mod unfinished;

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::by_name::TriggersByName;
-use super::entry::Position;
 use super::jobs::{JobEntry, JobId, TriggerEntry, runs_under};
-use super::state::{MemoryState, Order};
+use super::state::{MemoryState, Order, Position};
 use super::time::{Line, Now};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::model::{
@@ -221,10 +220,9 @@ impl MemoryState {
 
     fn review_runs(&mut self, mut runs: Vec<RunId>, now: Now) {
         runs.retain(|id| {
-            self.unfinished.get(id).is_some_and(|entry| {
-                let is_offered = matches!(entry.position, Position::Offered(_));
-                entry.run.state == RunState::Ready && is_offered != self.may_start(entry)
-            })
+            let entry = &self.unfinished[id];
+            let is_offered = matches!(entry.position, Position::Offered(_));
+            entry.run.state == RunState::Ready && is_offered != self.may_start(entry)
         });
         runs.into_iter().for_each(|run| self.requeue(run, now));
     }
@@ -249,8 +247,7 @@ impl MemoryState {
                 _ => {}
             }
         }
-        let waiting = self.unfinished.waiting(None).map(|entry| entry.run.id);
-        self.review_runs(waiting.collect(), now);
+        self.review_runs(self.unfinished.keys().copied().collect(), now);
     }
 
     /// Ends every run that waits, and has later ones end as they come.

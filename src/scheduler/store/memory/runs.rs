@@ -2,14 +2,14 @@
 //!
 //! A run is taken out of its position, given to a rule, and put where the rule's effect says.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use slotmap::KeyData;
 
-use super::entry::{Entry, Position};
 use super::finished::Finished;
 use super::jobs::JobId;
-use super::state::{MemoryState, Order};
+use super::state::{Entry, MemoryState, Order, Position};
 use super::time::{Line, Now};
 use super::timetable::{TriggerId, TriggerState};
 use crate::clock::wall::later;
@@ -28,6 +28,27 @@ use crate::scheduler::store::backend::{Receipt, Verdict};
 
 /// About 3 GB of requests. A backlog like that belongs in a database.
 const MAX_UNFINISHED: usize = 10_000_000;
+
+impl Entry {
+    fn new(run: Run, job: JobId, data: JobData) -> Box<Self> {
+        Box::new(Self {
+            run,
+            job,
+            data,
+            position: Position::Held,
+            outcome: None,
+            attempts: VecDeque::new(),
+        })
+    }
+
+    pub(super) fn receipt(&mut self) -> Receipt {
+        Receipt {
+            id: self.run.id,
+            is_duplicate: false,
+            outcome: Some(self.outcome.get_or_insert_default().clone()),
+        }
+    }
+}
 
 impl MemoryState {
     pub(super) fn enqueue(&mut self, requests: Vec<RunRequest>, now: Now) -> Result<Vec<Receipt>> {
@@ -80,7 +101,7 @@ impl MemoryState {
         job.unfinished += 1;
         let start = self.begin(&mut entry, true);
         self.outbox.extend(start.map(Order::Start));
-        self.unfinished.insert(entry);
+        self.unfinished.insert(entry.run.id, entry);
     }
 
     fn add(&mut self, entry: Box<Entry>, effect: Effect, now: Now) {
@@ -100,7 +121,7 @@ impl MemoryState {
         }
         self.waiting.remove(&(entry.job, id));
         let start = self.begin(&mut entry, false);
-        self.unfinished.insert(entry);
+        self.unfinished.insert(id, entry);
         start
     }
 
@@ -250,7 +271,7 @@ impl MemoryState {
                 if let Position::Running { attempt, .. } = entry.position {
                     self.attempts[attempt].interrupt(StopReason::Interrupt);
                 }
-                self.unfinished.insert(entry);
+                self.unfinished.insert(id, entry);
                 return;
             }
             _ if self.is_closing => return self.discard(entry, now),
@@ -266,7 +287,7 @@ impl MemoryState {
             }
         };
         self.waiting.insert((entry.job, id));
-        self.unfinished.insert(entry);
+        self.unfinished.insert(id, entry);
     }
 
     fn offer(&mut self, Entry { run, job, .. }: &Entry) -> Position {
@@ -318,7 +339,7 @@ impl MemoryState {
 
     fn follow_up(&mut self, series: u64, ended: RunId, now: Now) {
         let oldest = self.series.remove(series, ended);
-        let state = oldest.and_then(|id| Some(self.unfinished.get(&id)?.run.state));
+        let state = oldest.map(|id| self.unfinished[&id].run.state);
         match (finish::follow_up(state), oldest) {
             (FollowUp::Unblock, Some(oldest)) => self.requeue(oldest, now),
             (FollowUp::Rearm, _) => self.rearm(KeyData::from_ffi(series).into(), now),

@@ -6,25 +6,25 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use jiff::Timestamp;
 use slab::Slab;
+use tokio::sync::SetOnce;
 
 use super::finished::FinishedRuns;
 use super::history::Archive;
 use super::jobs::{JobId, Jobs};
 use super::series::Series;
 use super::time::Line;
-use super::unfinished::Unfinished;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
 use crate::scheduler::executor::report::Reporter;
 use crate::scheduler::executor::source::Start;
-use crate::scheduler::model::{JobKey, RunId};
+use crate::scheduler::model::{JobData, JobKey, Outcome, Run, RunId, RunRecord};
 use crate::scheduler::rules::admit::Candidate;
 use crate::scheduler::store::backend::Receipt;
 
 #[derive(Default)]
 pub(super) struct MemoryState {
     pub(super) jobs: Jobs,
-    pub(super) unfinished: Unfinished,
+    pub(super) unfinished: BTreeMap<RunId, Box<Entry>>,
     pub(super) finished: FinishedRuns,
     pub(super) archive: Archive,
     /// Every unfinished run that is not running.
@@ -48,6 +48,32 @@ pub(super) struct MemoryState {
     /// How many runs of each job shutdown has thrown away.
     pub(super) discarded: BTreeMap<JobKey, u64>,
     pub(super) reporter: Arc<Reporter>,
+}
+
+/// An unfinished run.
+pub(super) struct Entry {
+    pub(super) run: Run,
+    pub(super) job: JobId,
+    pub(super) data: JobData,
+    pub(super) position: Position,
+    /// Made when someone first wants it.
+    pub(super) outcome: Option<Arc<SetOnce<Outcome>>>,
+    pub(super) attempts: VecDeque<RunRecord>,
+}
+
+/// Where an unfinished run is listed.
+#[derive(Clone, Copy)]
+pub(super) enum Position {
+    /// It is blocked, or it is ready and its job may not start it.
+    Held,
+    Timer(Line, Timestamp),
+    Offered(Candidate),
+    Running {
+        /// Its key in `attempts`.
+        attempt: usize,
+        /// Whether it went past admission, which then does not count it against its job.
+        is_unlimited: bool,
+    },
 }
 
 pub(super) enum Order {
