@@ -77,7 +77,7 @@ impl ClusterThrottle {
         let refuse = |problem: &dyn fmt::Display| {
             SchedulerError::InvalidSetup(format!("cluster throttle {name:?}: {problem}"))
         };
-        if limits != (Limits::new().max_concurrency(limits.max_concurrency)).rate(limits.rate) {
+        if !limits.has_only_concurrency_and_rate() {
             return Err(refuse(
                 &"only `max_concurrency` and `rate` can be cluster-wide",
             ));

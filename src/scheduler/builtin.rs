@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::api::setup::Scheduler;
-use super::executor::context::JobContext;
+use super::job::JobFn;
 use super::model::{JobKey, Pattern, Trigger};
 use super::spec::JobSpec;
 use crate::cron::error::CronError;
@@ -73,7 +73,7 @@ impl CronService {
         job: F,
     ) -> Result<Self, CronError>
     where
-        F: Fn(JobContext) -> Fut + Send + Sync + 'static,
+        F: JobFn<Fut> + Send + Sync + 'static,
         Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         Ok(Self(JobService::new(
@@ -92,7 +92,7 @@ impl IntervalService {
     /// A service and job called `name`. A period under 1 ms is refused before any service starts.
     pub fn new<F, Fut>(name: impl Into<JobKey>, period: Duration, job: F) -> Self
     where
-        F: Fn(JobContext) -> Fut + Send + Sync + 'static,
+        F: JobFn<Fut> + Send + Sync + 'static,
         Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         Self(JobService::new(
@@ -120,7 +120,7 @@ impl TimeoutService {
     /// A service and job called `name`.
     pub fn new<F, Fut>(name: impl Into<JobKey>, delay: Duration, job: F) -> Self
     where
-        F: Fn(JobContext) -> Fut + Send + Sync + 'static,
+        F: JobFn<Fut> + Send + Sync + 'static,
         Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         Self(JobService::new(

@@ -1,6 +1,6 @@
 //! The stores and the executor of one scheduler, and how they start and stop with the host.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -41,18 +41,20 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    fn new(context: &HostContext, is_client: bool) -> Arc<Self> {
-        let executor = Executor::new(context.clock(), context.lifetime());
-        Arc::new(Self {
-            memory: MemoryStore::new(&executor),
-            executor,
-            durable: OnceLock::new(),
-            is_client,
-            retention: Mutex::default(),
-            context: context.clone(),
-            stage: Mutex::default(),
-            drain_deadline: OnceLock::new(),
-            drained: SetOnce::new(),
+    pub(crate) fn new(context: &HostContext, is_client: bool) -> Arc<Self> {
+        Arc::new_cyclic(|me: &Weak<Self>| {
+            let executor = Executor::new(context.clock(), context.lifetime(), me.clone());
+            Self {
+                memory: MemoryStore::new(&executor),
+                executor,
+                durable: OnceLock::new(),
+                is_client,
+                retention: Mutex::default(),
+                context: context.clone(),
+                stage: Mutex::default(),
+                drain_deadline: OnceLock::new(),
+                drained: SetOnce::new(),
+            }
         })
     }
 

@@ -7,6 +7,18 @@ use async_trait::async_trait;
 use super::executor::context::{JobContext, JobFuture};
 use super::executor::lending::Current;
 
+/// The code of a job: a closure or function that takes a [`JobContext`], and gives a future.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the code of a job",
+    label = "expected `|ctx| async move {{ Ok(()) }}`, or an `async fn(JobContext) -> hostling::Result`",
+    note = "for a type that implements `Job`, write `value.into_handler()`",
+    note = "for a job with typed arguments, write `JobSpec::typed(|args: Args, ctx| async move {{ .. }})`"
+)]
+pub trait JobFn<Fut>: Fn(JobContext) -> Fut {}
+
+#[diagnostic::do_not_recommend]
+impl<F: Fn(JobContext) -> Fut, Fut> JobFn<Fut> for F {}
+
 /// A job as a type, for code that has outgrown a closure. One value serves every run.
 ///
 /// ```

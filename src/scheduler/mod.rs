@@ -38,16 +38,18 @@ mod store_section;
 
 pub use api::run_handle::RunHandle;
 pub use api::setup::Scheduler;
+pub use api::testing::Trial;
 pub use executor::context::JobContext;
-pub use executor::event::{Event, EventKind, Events};
-pub use job::{Job, blocking, with_state};
+pub use executor::event::{Event, EventKind, Events, FailureDetails};
+pub use executor::middleware::{AttemptError, Next};
+pub use job::{Job, JobFn, blocking, with_state};
 pub use model::{
-    CalendarUnit, Counts, DataError, FailedRun, IntoJobData, JobData, JobInfo, JobKey, Minute,
-    Misfire, NoRetry, NodeInfo, Outcome, Overlap, Overview, Query, Retention, RunId, RunInfo,
-    RunRecord, RunRequest, RunState, RunningRun, SchedulerError, Scope, StopReason, Trigger,
-    TriggerInfo, WaitReason,
+    CalendarUnit, Counts, DataError, FailedRun, IntoJobData, JobArgs, JobData, JobInfo, JobKey,
+    Minute, Misfire, NoRetry, NodeInfo, Outcome, Overlap, Overview, Progress, Query, Retention,
+    RunId, RunInfo, RunRecord, RunRequest, RunState, RunningRun, SchedulerError, Scope, Snooze,
+    StopReason, Trigger, TriggerInfo, Unique, WaitReason,
 };
-pub use spec::{JobSpec, Trial};
+pub use spec::JobSpec;
 pub use store::choice::Store;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use store::transaction::StoreTransaction;

@@ -2,20 +2,20 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::executor::attempt::Attempt;
-use super::executor::context::{Handler, JobContext, erase};
+use super::executor::context::{Handler, JobContext, erase, erase_typed};
+use super::job::JobFn;
 use super::model::{
-    IntoJobData, JobData, JobDefinition, JobKey, JobSettings, Misfire, Overlap, Run, RunId,
-    SchedulerError, Trigger, check_name, deferring_errors,
+    IntoJobData, JobArgs, JobDefinition, JobKey, JobSettings, Misfire, Overlap, SchedulerError,
+    Trigger, deferring_errors,
 };
 use super::store::backend::NewJob;
 use crate::retry::Retry;
-use crate::throttle::priority::Priority;
+use crate::throttle::limits::Limits;
 
 /// A job to be added to a scheduler: its key, code, data, policies and first triggers.
 ///
@@ -45,10 +45,23 @@ impl JobSpec {
     /// database store then carries on from where it was.
     pub fn new<F, Fut>(key: impl Into<JobKey>, handler: F) -> Self
     where
-        F: Fn(JobContext) -> Fut + Send + Sync + 'static,
+        F: JobFn<Fut> + Send + Sync + 'static,
         Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         Self::of(key.into(), Some(erase(handler)))
+    }
+
+    /// The same for a job with typed arguments and a typed result. See [`JobArgs`].
+    ///
+    /// The arguments are read from the run's [data](JobContext::data). If they cannot be, the run
+    /// fails without retries, and is kept.
+    pub fn typed<A, F, Fut>(handler: F) -> Self
+    where
+        A: JobArgs,
+        F: Fn(A, JobContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = anyhow::Result<A::Output>> + Send + 'static,
+    {
+        Self::of(A::JOB.into(), Some(erase_typed(handler)))
     }
 
     /// A job that runs a handler registered by name. Add it once: in a database store it works
@@ -58,15 +71,8 @@ impl JobSpec {
     }
 
     fn of(key: JobKey, handler: Option<Handler>) -> Self {
-        static PLAIN: LazyLock<Arc<JobSettings>> = LazyLock::new(Arc::default);
-        let definition = JobDefinition {
-            key,
-            settings: PLAIN.clone(),
-            saved: JobData::new(),
-            has_service: false,
-        };
         let job = NewJob {
-            definition,
+            definition: JobDefinition::plain(key),
             handler,
             triggers: Vec::new(),
         };
@@ -109,6 +115,26 @@ impl JobSpec {
         self.set(|job| job.max_concurrency = Some(limit))
     }
 
+    /// Limits each [partition](crate::scheduler::RunRequest::partition) by itself, across all nodes.
+    /// `limits` may have a concurrency limit and a rate. Runs with no partition are not limited.
+    ///
+    /// ```
+    /// use hostling::scheduler::JobSpec;
+    /// use hostling::throttle::{Limits, Rate};
+    ///
+    /// let each_customer = Limits::new().max_concurrency(2).rate(Rate::per_second(5));
+    /// let job = JobSpec::new("deliver", |_| async { Ok(()) }).per_partition(each_customer);
+    /// ```
+    pub fn per_partition(self, limits: Limits) -> Self {
+        self.set(|job| job.per_partition = Some(Box::new(limits)))
+    }
+
+    /// Runs each partition's runs one at a time in the order enqueued, through delays, retries and
+    /// crashes. One that fails for good holds its partition until it is retried or discarded.
+    pub fn ordered_per_partition(self) -> Self {
+        self.set(|job| job.ordered_per_partition = true)
+    }
+
     /// Has each attempt wait for the throttle that the scheduler knows by this name.
     pub fn throttle(self, name: impl Into<String>) -> Self {
         self.set(|job| job.throttle = Some(name.into()))
@@ -145,50 +171,11 @@ impl JobSpec {
         self
     }
 
-    /// Runs the job's code once with `data` laid over its own, with no host, trigger or policy.
-    /// It is for tests.
-    ///
-    /// ```
-    /// # #[tokio::main] async fn main() -> hostling::Result {
-    /// use hostling::scheduler::JobSpec;
-    ///
-    /// let job = JobSpec::new("count", |ctx| async move {
-    ///     Ok(ctx.save("count", ctx.data().require::<u32>("count")? + 1)?)
-    /// });
-    /// let trial = job.run_alone([("count", 1)]).await?;
-    /// assert_eq!(trial.saved.require::<u32>("count")?, 2);
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future drops the job's.
-    pub async fn run_alone(&self, data: impl IntoJobData) -> anyhow::Result<Trial> {
-        let problem = "it names a handler, and has no code of its own to run";
-        let handler = self.job.handler.as_ref();
-        let handler = handler.ok_or_else(|| SchedulerError::invalid(self.key(), problem))?;
-        self.job.definition.settings.data.check()?;
-        let run = Run::new(RunId::in_memory(0), Priority::default(), Timestamp::now());
-        let attempt = Attempt::new(
-            run,
-            Arc::new(self.job.definition.clone()),
-            data.into_job_data()?,
-        );
-        handler(JobContext::of(&attempt)).await?;
-        let (saved, output) = attempt.take_notes();
-        Ok(Trial { saved, output })
-    }
-
     /// Checks the job and its triggers as adding it at `now` would, without a scheduler.
     pub fn check(&self, now: Timestamp) -> Result<(), SchedulerError> {
         let key = self.key();
         let invalid = |problem| SchedulerError::invalid(key, problem);
-        check_name("key", key.as_str())
-            .and_then(|()| check_name("name", key.name()))
-            .and_then(|()| {
-                key.group()
-                    .map_or(Ok(()), |group| check_name("group", group))
-            })
+        key.check()
             .and_then(|()| self.job.definition.settings.check())
             .map_err(invalid)?;
         let mut names = HashSet::new();
@@ -215,14 +202,4 @@ impl fmt::Debug for JobSpec {
             .field("triggers", &self.job.triggers)
             .finish_non_exhaustive()
     }
-}
-
-/// What a job left behind in [`JobSpec::run_alone`].
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Trial {
-    /// What it saved for later runs.
-    pub saved: JobData,
-    /// What it wrote for its history.
-    pub output: String,
 }

@@ -115,7 +115,7 @@ impl Limits {
     }
 
     /// Checks that a throttle would accept these limits, and names the first setting it would not.
-    pub(super) fn validate(&self) -> Result<(), LimitsError> {
+    pub(crate) fn validate(&self) -> Result<(), LimitsError> {
         if let Some(max) = self.max_concurrency {
             LimitsError::at_least_one("max_concurrency", max.into())?;
         }
@@ -136,6 +136,11 @@ impl Limits {
             LimitsError::at_least_one("reservoir.increase.max", increase.max.unwrap_or(1).into())?;
         }
         Ok(())
+    }
+
+    /// Whether a database can enforce them.
+    pub(crate) fn has_only_concurrency_and_rate(&self) -> bool {
+        *self == (Self::new().max_concurrency(self.max_concurrency)).rate(self.rate)
     }
 
     /// The greatest weight that could ever start. A reservoir sets none: it can be topped up.

@@ -9,6 +9,7 @@ mod connections;
 mod crashes;
 mod damage;
 mod declarations;
+mod dependent_runs;
 #[cfg(unix)]
 mod distance;
 mod durability;

@@ -10,6 +10,7 @@ pub(crate) fn outcome_name(outcome: &Outcome) -> &'static str {
         Outcome::Interrupted => "interrupted",
         Outcome::Vetoed => "vetoed",
         Outcome::Cancelled => "cancelled",
+        Outcome::Snoozed => "snoozed",
         _ => "other",
     }
 }

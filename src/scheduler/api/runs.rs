@@ -1,98 +1,19 @@
-//! Requesting, changing and looking up runs.
+//! Changing and looking up runs.
 
 use super::run_handle::RunHandle;
 use super::setup::Scheduler;
 use crate::scheduler::model::{
-    Cancellation, FailedRun, JobKey, Outcome, Query, RunId, RunInfo, RunRequest, RunState,
-    RunningRun, SchedulerError,
+    Cancellation, FailedRun, JobKey, Outcome, Query, RunId, RunInfo, RunState, RunningRun,
+    SchedulerError,
 };
 use crate::scheduler::rules::command::Command;
-use crate::scheduler::store::backend::{Backend, Detail, Receipt, Verdict};
+use crate::scheduler::store::backend::{Detail, Receipt, Verdict};
 
 const CANCEL: Command = Command::Cancel(Cancellation::Caller);
-/// How many runs one transaction changes or reads, when a query finds more.
+/// How many runs one transaction changes, when a query finds more.
 const BATCH: usize = 1000;
-
-/// Requesting runs.
-impl Scheduler {
-    /// Requests a run, which starts once it is due and the host has started. It is never skipped.
-    ///
-    /// Once shutdown has begun, a job in memory is refused, since its run would be lost.
-    pub async fn enqueue(
-        &self,
-        request: impl Into<RunRequest>,
-    ) -> Result<RunHandle, SchedulerError> {
-        Ok(self.enqueue_many([request]).await?.remove(0))
-    }
-
-    /// Enqueues all the requests or none, and gives their handles in order. Their jobs must be all
-    /// in the database store or all in memory.
-    pub async fn enqueue_many(
-        &self,
-        requests: impl IntoIterator<Item: Into<RunRequest>>,
-    ) -> Result<Vec<RunHandle>, SchedulerError> {
-        let requests: Vec<RunRequest> = requests.into_iter().map(Into::into).collect();
-        let Some(store) = self.store_for(&requests)? else {
-            return Ok(Vec::new());
-        };
-        let receipts = store.enqueue(requests).await?;
-        Ok(receipts.into_iter().map(|it| self.handle(it)).collect())
-    }
-
-    /// Enqueues as part of a transaction of your own on the store's database, and gives the runs'
-    /// ids in order. They exist if and when it commits. A plain connection will do, if it is inside
-    /// a transaction. [`SchedulerError::sqlstate`] tells whether to try the transaction again.
-    ///
-    /// ```
-    /// use hostling::{scheduler::Scheduler, sqlx};
-    ///
-    /// async fn order(pool: &sqlx::PgPool, jobs: &Scheduler) -> hostling::Result {
-    ///     let mut tx = pool.begin().await?;
-    ///     sqlx::query("INSERT INTO orders DEFAULT VALUES").execute(&mut *tx).await?;
-    ///     jobs.enqueue_in(&mut tx, ["confirm-order"]).await?;
-    ///     Ok(tx.commit().await?)
-    /// }
-    /// ```
-    ///
-    /// # Cancel safety
-    ///
-    /// If the future is dropped or the database fails, roll the transaction back.
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub async fn enqueue_in(
-        &self,
-        transaction: &mut impl crate::scheduler::store::transaction::StoreTransaction,
-        requests: impl IntoIterator<Item: Into<RunRequest>>,
-    ) -> Result<Vec<RunId>, SchedulerError> {
-        let requests: Vec<RunRequest> = requests.into_iter().map(Into::into).collect();
-        match self.store_for(&requests)? {
-            Some(store) => store.enqueue_in(transaction.link(), requests).await,
-            None => Ok(Vec::new()),
-        }
-    }
-
-    /// Checks the requests, and gives the one store of their jobs if there are any.
-    fn store_for(&self, requests: &[RunRequest]) -> Result<Option<&dyn Backend>, SchedulerError> {
-        let Some(first) = requests.first() else {
-            return Ok(None);
-        };
-        let store = self.engine.store_of(&first.job);
-        for request in requests {
-            (request.check()).map_err(|problem| SchedulerError::invalid(&request.job, problem))?;
-            if request.job != first.job
-                && !std::ptr::addr_eq(store, self.engine.store_of(&request.job))
-            {
-                let problem = format!("it is not in the same store as job {:?}", first.job);
-                return Err(SchedulerError::invalid(&request.job, problem));
-            }
-        }
-        Ok(Some(store))
-    }
-
-    fn handle(&self, receipt: Receipt) -> RunHandle {
-        let engine = self.engine.clone();
-        RunHandle { engine, receipt }
-    }
-}
+/// And how many it reads. Each may have megabytes.
+pub(super) const READ_BATCH: usize = 100;
 
 /// Holding one run.
 impl Scheduler {
@@ -251,7 +172,7 @@ impl Scheduler {
     }
 
     /// Highest first, which puts those in memory first.
-    async fn find(&self, query: &Query) -> Result<Vec<RunId>, SchedulerError> {
+    pub(super) async fn find(&self, query: &Query) -> Result<Vec<RunId>, SchedulerError> {
         let (before, mut ids) = (query.after_run()?, Vec::new());
         for store in self.engine.stores().rev() {
             ids.extend(store.find_runs(query, before).await?);
@@ -260,13 +181,13 @@ impl Scheduler {
         Ok(ids)
     }
 
-    async fn describe(
+    pub(super) async fn describe(
         &self,
         ids: &[RunId],
         detail: Detail,
     ) -> Result<Vec<RunInfo>, SchedulerError> {
         let mut runs = Vec::with_capacity(ids.len());
-        for batch in batches(ids) {
+        for batch in batches(ids, READ_BATCH) {
             let store = self.engine.store_of_run(batch[0]);
             runs.extend(store.runs(batch, detail).await?);
         }
@@ -285,7 +206,7 @@ impl Scheduler {
         if command == Command::Retry {
             ids.reverse();
         }
-        for batch in batches(&ids) {
+        for batch in batches(&ids, BATCH) {
             let store = self.engine.store_of_run(batch[0]);
             let verdicts = store.command(batch, command, query.state).await?;
             count += (verdicts.iter().filter(|it| matches!(it, Verdict::Done(_)))).count();
@@ -295,7 +216,7 @@ impl Scheduler {
 }
 
 /// Each is of one store.
-fn batches(ids: &[RunId]) -> Vec<&[RunId]> {
+fn batches(ids: &[RunId], size: usize) -> Vec<&[RunId]> {
     let by_store = ids.chunk_by(|a, b| a.is_in_memory() == b.is_in_memory());
-    by_store.flat_map(|ids| ids.chunks(BATCH)).collect()
+    by_store.flat_map(|ids| ids.chunks(size)).collect()
 }

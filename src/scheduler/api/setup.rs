@@ -9,7 +9,9 @@ use crate::host::entry::Host;
 use crate::scheduler::engine::Engine;
 use crate::scheduler::executor::context::{JobContext, erase};
 use crate::scheduler::executor::event::Events;
-use crate::scheduler::model::{Retention, SchedulerError};
+use crate::scheduler::executor::middleware::Next;
+use crate::scheduler::job::JobFn;
+use crate::scheduler::model::{Retention, RunRequest, SchedulerError};
 use crate::scheduler::rules::limits::ProcessLimit;
 use crate::scheduler::store::choice::Store;
 use crate::throttle::handle::Throttle;
@@ -64,6 +66,16 @@ impl HostContext {
     }
 }
 
+impl JobContext {
+    /// The scheduler that runs it, for enqueueing further runs.
+    pub fn scheduler(&self) -> Scheduler {
+        let engine = Arc::clone(&*self.owner).downcast();
+        Scheduler {
+            engine: engine.expect("only an engine makes an executor"),
+        }
+    }
+}
+
 /// Setting up.
 impl Scheduler {
     /// A handle to a database store for a process that runs no jobs. It enqueues and manages, and
@@ -84,7 +96,7 @@ impl Scheduler {
         handler: F,
     ) -> Result<(), SchedulerError>
     where
-        F: Fn(JobContext) -> Fut + Send + Sync + 'static,
+        F: JobFn<Fut> + Send + Sync + 'static,
         Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         self.engine
@@ -136,7 +148,49 @@ impl Scheduler {
     /// Adds a hook that is asked just before each attempt. If any says `true`, the run ends as
     /// [`Vetoed`](crate::scheduler::Outcome::Vetoed). It should be quick, and must not block.
     pub fn veto(&self, hook: impl Fn(&JobContext) -> bool + Send + Sync + 'static) {
-        self.engine.executor.registrations.add_veto(Arc::new(hook));
+        self.engine
+            .executor
+            .registrations
+            .vetoes
+            .add(Arc::new(hook));
+    }
+
+    /// Adds middleware around every attempt in this process. The first that is added is outermost.
+    ///
+    /// [`Next::run`] gives the job's result, with a panic, a timeout or an interrupt as an
+    /// [`AttemptError`](crate::scheduler::AttemptError). What the middleware returns stands for the
+    /// job's result, though it cannot undo a timeout or an interrupt. After those it has a second
+    /// more than the job's grace period.
+    ///
+    /// ```
+    /// # let scheduler = hostling::Host::new().scheduler();
+    /// scheduler.wrap(|ctx, next| async move {
+    ///     let result = next.run(ctx.clone()).await;
+    ///     if let (Err(error), true) = (&result, ctx.is_last_attempt()) {
+    ///         eprintln!("run {} of {}: {error:#}", ctx.run_id(), ctx.job());
+    ///     }
+    ///     result
+    /// });
+    /// ```
+    pub fn wrap<F, Fut>(&self, middleware: F)
+    where
+        F: Fn(JobContext, Next) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let all = &self.engine.executor.registrations.middleware;
+        all.add(Arc::new(move |context, next| {
+            Box::pin(middleware(context, next))
+        }));
+    }
+
+    /// Adds a hook that every request of this process goes through, in the task that enqueues it.
+    /// It is the place to set [meta](RunRequest::meta).
+    pub fn on_enqueue(&self, hook: impl Fn(RunRequest) -> RunRequest + Send + Sync + 'static) {
+        self.engine
+            .executor
+            .registrations
+            .on_enqueue
+            .add(Arc::new(hook));
     }
 
     /// Listens to what happens in this process from now on.

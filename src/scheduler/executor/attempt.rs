@@ -10,12 +10,16 @@ use std::task::Waker;
 use futures_util::task::AtomicWaker;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use serde_json::Value;
+use tokio::sync::{Notify, OnceCell};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::steps::StepLog;
 use crate::clock::alarm;
-use crate::scheduler::model::{DataError, JobData, JobDefinition, Run, StopReason};
+use crate::scheduler::model::{
+    DataError, Input, JobDefinition, Progress, Run, SavedChanges, StopReason,
+};
 
 const MAX_OUTPUT: usize = 16 << 10;
 
@@ -23,8 +27,7 @@ const MAX_OUTPUT: usize = 16 << 10;
 pub(crate) struct Attempt {
     pub(crate) run: Run,
     pub(crate) job: Arc<JobDefinition>,
-    /// The data of the trigger or request.
-    pub(crate) data: JobData,
+    pub(crate) input: Input,
     phase: AtomicU8,
     /// In microseconds since 1970, once it has begun.
     started_at: AtomicI64,
@@ -47,6 +50,7 @@ struct Extras {
     token: CancellationToken,
     stop_changed: Notify,
     notes: Mutex<Notes>,
+    steps: OnceCell<Mutex<StepLog>>,
 }
 
 #[derive(Debug, Default)]
@@ -54,8 +58,16 @@ struct Notes {
     stop: Option<Stop>,
     /// It runs on a thread of its own, which dropping its future would not stop.
     is_blocking: bool,
-    saved: JobData,
-    output: String,
+    progress: Option<Progress>,
+    left: Left,
+}
+
+/// What a job leaves behind.
+#[derive(Debug, Default)]
+pub(crate) struct Left {
+    pub(crate) saved: SavedChanges,
+    pub(crate) result: Option<Box<str>>,
+    pub(crate) output: String,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,11 +79,11 @@ pub(crate) struct Stop {
 }
 
 impl Attempt {
-    pub(crate) fn new(run: Run, job: Arc<JobDefinition>, data: JobData) -> Arc<Self> {
+    pub(crate) fn new(run: Run, job: Arc<JobDefinition>, input: Input) -> Arc<Self> {
         Arc::new(Self {
             run,
             job,
-            data,
+            input,
             phase: AtomicU8::new(0),
             started_at: AtomicI64::new(i64::MIN),
             task: AtomicWaker::new(),
@@ -163,18 +175,19 @@ impl Attempt {
         self.extras().notes.lock().is_blocking
     }
 
-    pub(super) fn save(&self, key: String, value: serde_json::Value) -> Result<(), DataError> {
-        let mut notes = self.extras().notes.lock();
-        let saved = notes.saved.clone().with(key, value);
-        let mut whole = self.job.saved.clone();
-        whole.overlay(&saved);
+    /// `None` deletes the key.
+    pub(super) fn save(&self, key: String, value: Option<Value>) -> Result<(), DataError> {
+        let left = &mut self.extras().notes.lock().left;
+        let (mut changes, mut whole) = (left.saved.clone(), self.job.saved.clone());
+        changes.set(key, value);
+        changes.apply_to(&mut whole);
         whole.check()?;
-        notes.saved = saved;
+        left.saved = changes;
         Ok(())
     }
 
     pub(super) fn write_output(&self, text: &str) {
-        let output = &mut self.extras().notes.lock().output;
+        let output = &mut self.extras().notes.lock().left.output;
         output.push_str(tail(text));
         // Trimming only at twice the limit keeps the cost for each byte constant.
         if output.len() > 2 * MAX_OUTPUT {
@@ -182,16 +195,30 @@ impl Attempt {
         }
     }
 
-    /// What the job saved and wrote.
-    pub(crate) fn take_notes(&self) -> (JobData, String) {
+    pub(super) fn set_result(&self, json: String) {
+        self.extras().notes.lock().left.result = Some(json.into());
+    }
+
+    pub(super) fn set_progress(&self, progress: Progress) {
+        self.extras().notes.lock().progress = Some(progress);
+    }
+
+    pub(crate) fn progress(&self) -> Option<Progress> {
+        self.extras.get()?.notes.lock().progress
+    }
+
+    /// Filled from the store on first use.
+    pub(crate) fn steps(&self) -> &OnceCell<Mutex<StepLog>> {
+        &self.extras().steps
+    }
+
+    pub(crate) fn take_left(&self) -> Left {
         let Some(extras) = self.extras.get() else {
-            return Default::default();
+            return Left::default();
         };
-        let mut notes = extras.notes.lock();
-        (
-            std::mem::take(&mut notes.saved),
-            tail(&std::mem::take(&mut notes.output)).into(),
-        )
+        let mut left = std::mem::take(&mut extras.notes.lock().left);
+        left.output = tail(&left.output).into();
+        left
     }
 
     fn extras(&self) -> &Extras {

@@ -2,28 +2,37 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::{Instant, Sleep};
 use tracing::Span;
 
 use super::attempt::{Attempt, Phase};
-use super::context::{JobContext, JobFuture};
+use super::context::{JobContext, JobFuture, Owner};
+use super::event::FailureDetails;
+use super::middleware::{AttemptError, Next};
 use super::shared::Executor;
 use super::source::Start;
 use crate::clock::alarm;
 use crate::host::error::{Cancelled, drop_contained, panic_message};
-use crate::scheduler::model::{Ending, NoRetry, StopReason};
+use crate::scheduler::model::{Ending, NoRetry, Outcome, Snooze, StopReason};
 use crate::scheduler::rules::finish::{self, ErrorKind, Exit};
 
 const MAX_ERROR: usize = 8 << 10;
+/// How long middleware has to finish, once it has dropped a job at the end of its grace period.
+const MIDDLEWARE_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Call<'a> {
     executor: &'a Executor,
+    owner: &'a Owner,
     start: &'a Start,
     /// Made at the first poll.
     future: Option<JobFuture>,
+    has_middleware: bool,
+    error: Option<anyhow::Error>,
     span: Span,
     started_at: Timestamp,
     started: Instant,
@@ -32,11 +41,19 @@ pub(super) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub(super) fn new(executor: &'a Executor, start: &'a Start, now: Instant) -> Self {
+    pub(super) fn new(
+        executor: &'a Executor,
+        owner: &'a Owner,
+        start: &'a Start,
+        now: Instant,
+    ) -> Self {
         Self {
             executor,
+            owner,
             start,
             future: None,
+            has_middleware: false,
+            error: None,
             span: executor.reporter.span(&start.attempt),
             started_at: executor.clock.now(),
             started: now,
@@ -56,10 +73,13 @@ impl<'a> Call<'a> {
         match (attempt.stop(), attempt.job.settings.timeout) {
             (Some(stop), _) if stop.is_abort => Poll::Ready(Exit::Dropped),
             // At shutdown, whoever waits for the run aborts it.
-            (Some(stop), _) if stop.reason != StopReason::Shutdown => match attempt.is_blocking() {
-                true => Poll::Pending,
-                false => self.wait_until(stop.deadline, cx).map(|()| Exit::Dropped),
-            },
+            (Some(stop), _) if stop.reason != StopReason::Shutdown => {
+                let more = MIDDLEWARE_GRACE * u32::from(self.has_middleware);
+                match attempt.is_blocking() {
+                    true => Poll::Pending,
+                    false => (self.wait_until(stop.deadline + more, cx)).map(|()| Exit::Dropped),
+                }
+            }
             (_, Some(timeout)) => {
                 ready!(self.wait_until(alarm::deadline(self.started, timeout), cx));
                 // This wakes the task, so the job sees its token even with no grace period.
@@ -79,19 +99,25 @@ impl<'a> Call<'a> {
         if let (Exit::Error(error, ErrorKind::Ordinary), Some(_)) = (&exit, stopped) {
             reporter.erred_while_stopping(error);
         }
+        let holds_partition = matches!(exit, Exit::Snoozed(it) if it.holds_partition);
         let (outcome, retry_in) =
             finish::judge(exit, stopped, &attempt.job.settings, attempt.run.attempt);
-        let (saved, output) = attempt.take_notes();
+        let left = attempt.take_left();
         let ending = Ending {
+            holds_partition: holds_partition && outcome == Outcome::Snoozed,
+            result: left.result.filter(|_| outcome.is_success()),
             outcome,
             started_at: self.started_at,
             duration: now - self.started,
             retry_in,
-            saved,
-            output,
+            saved: left.saved,
+            output: left.output,
         };
         attempt.reach(Phase::Ended);
-        reporter.ended(&attempt.job.key, &attempt.run, &ending);
+        let details = || Arc::new(FailureDetails::of(attempt, self.error.take()));
+        let details = ending.outcome.is_failure().then(details);
+        reporter.ended(&attempt.job.key, &attempt.run, &ending, details.as_ref());
+        drop_contained((details, self.error));
         ending
     }
 
@@ -102,21 +128,40 @@ impl<'a> Call<'a> {
                 Some(future) => future,
                 future => {
                     let Start { attempt, handler } = self.start;
-                    let context = JobContext::of(attempt);
-                    if self.executor.registrations.vetoes(&context) {
+                    let context = JobContext {
+                        attempt: attempt.clone(),
+                        owner: self.owner.clone(),
+                    };
+                    let hooks = &self.executor.registrations;
+                    if hooks.vetoes.all().iter().any(|veto| veto(&context)) {
                         return Poll::Ready(Exit::Vetoed);
                     }
                     attempt.begin(self.started_at);
                     self.executor.reporter.started(attempt);
-                    future.insert(handler(context))
+                    let mut middleware = hooks.middleware.all();
+                    middleware.reverse();
+                    self.has_middleware = !middleware.is_empty();
+                    future.insert(match middleware.pop() {
+                        None => handler(context),
+                        Some(outermost) => {
+                            let handler = handler.clone();
+                            outermost(
+                                context,
+                                Next {
+                                    middleware,
+                                    handler,
+                                },
+                            )
+                        }
+                    })
                 }
             };
-            let result = ready!(future.as_mut().poll(cx));
-            Poll::Ready(result.map_or_else(|error| exit_of(&error), |()| Exit::Ok))
+            self.error = ready!(future.as_mut().poll(cx)).err();
+            Poll::Ready(self.error.as_ref().map_or(Exit::Ok, exit_of))
         };
         catch_unwind(AssertUnwindSafe(users_code)).unwrap_or_else(|panic| {
-            let text = format!("panicked: {}", panic_message(&*panic));
-            Poll::Ready(Exit::Error(shorten(text), ErrorKind::Panic))
+            let error = AttemptError::Panicked(panic_message(&*panic).into());
+            Poll::Ready(exit_of(self.error.insert(error.into())))
         })
     }
 
@@ -136,8 +181,13 @@ impl<'a> Call<'a> {
 }
 
 pub(super) fn exit_of(error: &anyhow::Error) -> Exit {
+    if let Some(&snooze) = error.downcast_ref::<Snooze>() {
+        return Exit::Snoozed(snooze);
+    }
     let kind = if error.chain().any(|cause| cause.is::<NoRetry>()) {
         ErrorKind::NoRetry
+    } else if let Some(AttemptError::Panicked(_)) = error.downcast_ref() {
+        ErrorKind::Panic
     } else if Cancelled::caused(error) {
         ErrorKind::GaveUp
     } else {

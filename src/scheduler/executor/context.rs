@@ -1,7 +1,9 @@
 //! A job's code, and what it is given when it runs.
 
+use std::any::Any;
 use std::sync::Arc;
 
+use anyhow::Context;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -10,7 +12,9 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::Attempt;
-use crate::scheduler::model::{DataError, JobData, JobKey, RunId, StopReason};
+use crate::scheduler::model::{
+    DataError, JobArgs, JobData, JobKey, NoRetry, Progress, RunId, StopReason, encode_value,
+};
 
 pub(crate) type JobFuture = BoxFuture<'static, anyhow::Result<()>>;
 
@@ -24,18 +28,45 @@ where
     Arc::new(move |context| Box::pin(handler(context)))
 }
 
+/// Fails the run for good if its arguments cannot be read, or its result cannot be kept.
+pub(crate) fn erase_typed<A, F, Fut>(handler: F) -> Handler
+where
+    A: JobArgs,
+    F: Fn(A, JobContext) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = anyhow::Result<A::Output>> + Send + 'static,
+{
+    erase(move |context: JobContext| {
+        let (args, attempt) = (context.data().to_args(), context.attempt.clone());
+        let work = args.map(|args| handler(args, context));
+        async move {
+            let work = work.context("its arguments cannot be read");
+            let output = work.map_err(NoRetry::new)?.await?;
+            let json = encode_value(&output).map_err(|error| {
+                NoRetry::new(anyhow::anyhow!(
+                    "its result cannot be kept: {}",
+                    error.problem()
+                ))
+            })?;
+            if json != "null" {
+                attempt.set_result(json);
+            }
+            Ok(())
+        }
+    })
+}
+
+/// The scheduler's engine, which this layer cannot name. Each worker has an outer `Arc` of its own,
+/// so that cores do not fight over one count.
+pub(crate) type Owner = Arc<Arc<dyn Any + Send + Sync>>;
+
 /// One attempt at a run, as the job sees it. It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct JobContext {
     pub(crate) attempt: Arc<Attempt>,
+    pub(crate) owner: Owner,
 }
 
 impl JobContext {
-    pub(crate) fn of(attempt: &Arc<Attempt>) -> Self {
-        let attempt = attempt.clone();
-        Self { attempt }
-    }
-
     /// The job.
     pub fn job(&self) -> &JobKey {
         &self.attempt.job.key
@@ -61,22 +92,50 @@ impl JobContext {
         self.attempt.run.attempt
     }
 
+    /// Whether the run fails for good if this attempt fails.
+    pub fn is_last_attempt(&self) -> bool {
+        (self.attempt.job.settings.retry.delay_after(self.attempt())).is_none()
+    }
+
+    /// The [partition](crate::scheduler::RunRequest::partition) of its request.
+    pub fn partition(&self) -> Option<&str> {
+        self.attempt.run.partition()
+    }
+
+    /// One entry of its request's [meta](crate::scheduler::RunRequest::meta).
+    pub fn meta(&self, key: &str) -> Option<&str> {
+        self.attempt.input.meta.text(key)
+    }
+
     /// The job's data, then what earlier runs saved, then the trigger's or request's data, each
     /// laid over the one before, key by key.
     pub fn data(&self) -> JobData {
         let mut data = self.attempt.job.data();
-        data.overlay(&self.attempt.data);
+        data.overlay(&self.attempt.input.data);
         data
     }
 
-    /// Changes one key of the job's data for later runs.
+    /// Changes one key of the job's data for later runs. All the job's runs share it: for what
+    /// belongs to this one, use [`checkpoint`](Self::checkpoint) or [`step`](Self::step).
     ///
     /// The change is stored when this attempt ends, however it ends, and outlives a replacement
     /// of the job. Runs that overlap each see the data as it was when they began; give the job a
     /// concurrency limit of 1 if each builds on the last.
     pub fn save(&self, key: impl Into<String>, value: impl Serialize) -> Result<(), DataError> {
         let value = serde_json::to_value(value).map_err(DataError::custom)?;
-        self.attempt.save(key.into(), value)
+        self.attempt.save(key.into(), Some(value))
+    }
+
+    /// Deletes a key that was [saved](Self::save), when this attempt ends.
+    pub fn unsave(&self, key: impl Into<String>) {
+        _ = self.attempt.save(key.into(), None);
+    }
+
+    /// Says how far this attempt has come, for [`RunInfo::progress`](crate::scheduler::RunInfo).
+    /// Call it as often as you like: a database is told at most four times a second.
+    pub fn set_progress(&self, done: u64, total: u64) {
+        let [done, total] = [done, total].map(|count| count.min(i64::MAX as u64));
+        self.attempt.set_progress(Progress { done, total });
     }
 
     /// Adds text to the output that history keeps for this attempt: its last 16 KiB.

@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use parking_lot::RwLock;
 use tokio::sync::mpsc::{self, error::TrySendError};
 
-use crate::scheduler::model::{JobKey, RunId, RunRecord};
+use super::attempt::Attempt;
+use crate::scheduler::model::{JobData, JobKey, RunId, RunRecord};
 
 /// A listener's queue is allocated as it fills, so a generous bound costs nothing.
 const MAX_BEHIND: usize = 1 << 18;
@@ -26,7 +27,44 @@ pub struct Event {
     pub trigger: Option<String>,
     /// What happened.
     pub kind: EventKind,
+    /// With [`EventKind::Failed`], if the job's code was called in this process.
+    pub failure: Option<Arc<FailureDetails>>,
 }
+
+/// What an error reporter needs to know of a failed attempt, besides its record. It equals only
+/// itself.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct FailureDetails {
+    /// What the job returned, with its causes and backtrace. A panic is an
+    /// [`AttemptError`](crate::scheduler::AttemptError). After a timeout there may be none.
+    pub error: Option<anyhow::Error>,
+    /// The data of its trigger or request.
+    pub data: JobData,
+    /// The meta of its request.
+    pub meta: JobData,
+    /// The partition of its request.
+    pub partition: Option<String>,
+}
+
+impl FailureDetails {
+    pub(super) fn of(attempt: &Attempt, error: Option<anyhow::Error>) -> Self {
+        Self {
+            error,
+            data: attempt.input.data.clone(),
+            meta: attempt.input.meta.clone(),
+            partition: attempt.run.partition().map(Into::into),
+        }
+    }
+}
+
+impl PartialEq for FailureDetails {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for FailureDetails {}
 
 /// What happened to a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +92,13 @@ pub enum EventKind {
         record: RunRecord,
         /// The wait before the next one, if there is to be one.
         retry_in: Option<Duration>,
+    },
+    /// An attempt returned a [`Snooze`](crate::scheduler::Snooze).
+    Snoozed {
+        /// The attempt.
+        record: RunRecord,
+        /// The wait before it starts again.
+        wait: Duration,
     },
     /// An attempt was vetoed, interrupted, or cut off by shutdown.
     Stopped(RunRecord),
@@ -125,6 +170,16 @@ impl Listeners {
     }
 
     pub(crate) fn emit(&self, job: &JobKey, trigger: Option<&str>, kind: impl Fn() -> EventKind) {
+        self.emit_with(job, trigger, None, kind);
+    }
+
+    pub(crate) fn emit_with(
+        &self,
+        job: &JobKey,
+        trigger: Option<&str>,
+        failure: Option<&Arc<FailureDetails>>,
+        kind: impl Fn() -> EventKind,
+    ) {
         if !self.any.load(Ordering::Relaxed) {
             return;
         }
@@ -138,6 +193,7 @@ impl Listeners {
                     job: job.clone(),
                     trigger: trigger.map(Into::into),
                     kind: kind(),
+                    failure: failure.cloned(),
                 }),
                 Err(_) => _ = missed.fetch_add(1, Ordering::Relaxed),
             }

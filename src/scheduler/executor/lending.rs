@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::attempt::{Attempt, Phase};
 use super::shared::{Blocks, Executor, Lender};
 use crate::scheduler::rules::admit::Place;
+use crate::scheduler::rules::partition::PartitionPolicy;
 
 /// Beyond this many, a run that waits keeps its place, or every waiting parent of a backlog would
 /// be started. It still lends on finding that the run it waits for lacks only a place.
@@ -94,6 +95,10 @@ impl Current {
         self.executor.state.lock().has_lent(self.attempt.run.id)
     }
 
+    pub(crate) fn waiting_runs(&self) -> usize {
+        self.executor.state.lock().lenders.len()
+    }
+
     /// Lends the place of a run that has kept it while it waits.
     pub(crate) fn lend_now(&self) {
         self.executor.change(|state| {
@@ -126,10 +131,17 @@ impl Current {
             limit.is_some_and(|limit| holders.count() >= limit as usize)
         };
         let of_job = |it: &Lender| it.blocks.job && it.attempt.job.key == job.key;
+        let of_partition = |it: &Lender| {
+            it.blocks.partition
+                && of_job(it)
+                && it.attempt.run.partition == self.attempt.run.partition
+        };
+        let partition_limit = PartitionPolicy::of(&job.settings).max_concurrency;
         let of_throttle = |it: &Lender| {
             it.blocks.throttle && it.attempt.job.settings.throttle.as_deref() == throttle
         };
         (blocks.job && fill(job.settings.max_concurrency, &of_job))
+            || (blocks.partition && fill(partition_limit, &of_partition))
             || (blocks.throttle && fill(throttle_limit, &of_throttle))
     }
 }

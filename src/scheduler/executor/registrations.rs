@@ -1,4 +1,4 @@
-//! The code and throttles that jobs refer to by name, and the veto hook.
+//! The code and throttles that jobs refer to by name, and users' hooks.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -10,10 +10,13 @@ use parking_lot::RwLock;
 
 use super::context::{Handler, JobContext};
 use super::gate::Passage;
-use crate::scheduler::model::{Result, SchedulerError, check_name};
+use super::middleware::Middleware;
+use crate::scheduler::model::{Result, RunRequest, SchedulerError, check_name};
 use crate::throttle::handle::Throttle;
 
-pub(crate) type Veto = Arc<dyn Fn(&JobContext) -> bool + Send + Sync>;
+type EnqueueHook = Arc<dyn Fn(RunRequest) -> RunRequest + Send + Sync>;
+
+type Veto = Arc<dyn Fn(&JobContext) -> bool + Send + Sync>;
 
 /// Asks the cluster once. It is told which try this is, counted from 1.
 pub(crate) type Gate = Arc<dyn Fn(u32) -> BoxFuture<'static, Passage> + Send + Sync>;
@@ -24,29 +27,52 @@ pub(crate) struct Registrations {
     pub(crate) throttles: Named<Throttle>,
     /// What the throttles that are cluster-wide have to pass as well.
     pub(crate) gates: Named<Gate>,
-    vetoes: RwLock<Vec<Veto>>,
-    /// Spares the firing path the lock.
-    has_veto: AtomicBool,
+    pub(crate) vetoes: Hooks<Veto>,
+    pub(crate) middleware: Hooks<Middleware>,
+    pub(crate) on_enqueue: Hooks<EnqueueHook>,
 }
 
 impl Registrations {
-    pub(crate) fn add_veto(&self, veto: Veto) {
-        self.vetoes.write().push(veto);
-        self.has_veto.store(true, Ordering::Release);
-    }
-
-    pub(super) fn vetoes(&self, context: &JobContext) -> bool {
-        if !self.has_veto.load(Ordering::Acquire) {
-            return false;
-        }
-        let vetoes = self.vetoes.read().clone();
-        vetoes.iter().any(|veto| veto(context))
-    }
-
     /// Drops users' closures, which may hold a handle to the scheduler that holds them.
     pub(crate) fn clear(&self) {
         let _handlers = std::mem::take(&mut *self.handlers.0.write());
-        let _vetoes = std::mem::take(&mut *self.vetoes.write());
+        self.vetoes.clear();
+        self.middleware.clear();
+        self.on_enqueue.clear();
+    }
+}
+
+pub(crate) struct Hooks<T> {
+    items: RwLock<Vec<T>>,
+    /// Spares the firing path the lock.
+    has_any: AtomicBool,
+}
+
+impl<T: Clone> Hooks<T> {
+    pub(crate) fn add(&self, hook: T) {
+        self.items.write().push(hook);
+        self.has_any.store(true, Ordering::Release);
+    }
+
+    /// In the order that they were added.
+    pub(crate) fn all(&self) -> Vec<T> {
+        match self.has_any.load(Ordering::Acquire) {
+            true => self.items.read().clone(),
+            false => Vec::new(),
+        }
+    }
+
+    fn clear(&self) {
+        let _dropped_after_unlock = std::mem::take(&mut *self.items.write());
+    }
+}
+
+impl<T> Default for Hooks<T> {
+    fn default() -> Self {
+        Self {
+            items: RwLock::default(),
+            has_any: AtomicBool::new(false),
+        }
     }
 }
 

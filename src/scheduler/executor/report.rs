@@ -2,10 +2,12 @@
 //!
 //! Errors are logged as string fields, which subscribers quote, so no text can forge a line.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::attempt::Attempt;
-use super::event::{EventKind, Listeners};
+use super::event::{EventKind, FailureDetails, Listeners};
 use crate::scheduler::model::{Ending, JobKey, Outcome, Run};
 
 const TARGET: &str = "hostling::run";
@@ -66,12 +68,22 @@ impl Reporter {
         tracing::info!(target: TARGET, error, "returned an error after it was asked to stop");
     }
 
-    pub(crate) fn ended(&self, job: &JobKey, run: &Run, ending: &Ending) {
+    pub(crate) fn ended(
+        &self,
+        job: &JobKey,
+        run: &Run,
+        ending: &Ending,
+        failure: Option<&Arc<FailureDetails>>,
+    ) {
         log_ending(job.as_str(), run.attempt, ending);
-        self.listeners.emit(job, run.trigger(), || {
+        self.listeners.emit_with(job, run.trigger(), failure, || {
             let (record, retry_in) = (ending.record(job, run), ending.retry_in);
             match &record.outcome {
                 Outcome::Succeeded => EventKind::Succeeded(record),
+                Outcome::Snoozed => EventKind::Snoozed {
+                    record,
+                    wait: retry_in.unwrap_or_default(),
+                },
                 outcome if outcome.is_failure() => EventKind::Failed { record, retry_in },
                 _ => EventKind::Stopped(record),
             }
@@ -84,6 +96,9 @@ fn log_ending(job: &str, attempt: u32, ending: &Ending) {
     let took = ending.duration;
     let error = match &ending.outcome {
         Outcome::Succeeded => return tracing::debug!(target: TARGET, job, ?took, "succeeded"),
+        Outcome::Snoozed => {
+            return tracing::debug!(target: TARGET, job, wait = ?ending.retry_in, "snoozed");
+        }
         Outcome::Failed(error) => error.as_str(),
         Outcome::TimedOut => "timed out",
         outcome => return tracing::info!(target: TARGET, job, ?took, "{outcome}"),

@@ -1,5 +1,6 @@
 //! The executor's state, and the lock that stores and workers reach it through.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -31,6 +32,7 @@ pub(crate) struct Executor {
     pub(crate) lifetime: Lifetime,
     pub(crate) reporter: Arc<Reporter>,
     pub(crate) registrations: Registrations,
+    pub(super) owner: Weak<dyn Any + Send + Sync>,
     /// The database store, and the one in memory.
     sources: [OnceLock<Weak<dyn RunSource>>; 2],
     runtime: OnceLock<Handle>,
@@ -71,6 +73,7 @@ pub(super) struct Lender {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Blocks {
     pub(crate) job: bool,
+    pub(crate) partition: bool,
     pub(crate) throttle: bool,
 }
 
@@ -84,12 +87,17 @@ pub(super) struct ThrottleWait {
 }
 
 impl Executor {
-    pub(crate) fn new(clock: Clock, lifetime: Lifetime) -> Arc<Self> {
+    pub(crate) fn new(
+        clock: Clock,
+        lifetime: Lifetime,
+        owner: Weak<dyn Any + Send + Sync>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             clock,
             lifetime,
             reporter: Arc::default(),
             registrations: Registrations::default(),
+            owner,
             sources: Default::default(),
             runtime: OnceLock::new(),
             limit: AtomicU32::new(0),

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::attempt::Phase;
 use super::batch::Batch;
 use super::call::{Call, exit_of};
+use super::context::Owner;
 use super::lending::Current;
 use super::shared::{Executor, State};
 use super::source::Start;
@@ -81,6 +82,9 @@ async fn work(executor: Arc<Executor>) {
         }
         tokio::task::yield_now().await;
     }
+    let Some(owner) = executor.owner.upgrade().map(Owner::new) else {
+        return;
+    };
     let mut me = Worker {
         executor,
         ended: None,
@@ -106,7 +110,7 @@ async fn work(executor: Arc<Executor>) {
             }
             Step::Stop => return,
         };
-        me.ended = run(&me.executor, work, &mut me.turn).await;
+        me.ended = run(&me.executor, &owner, work, &mut me.turn).await;
     }
 }
 
@@ -170,11 +174,16 @@ impl State {
 }
 
 /// `None` if there is nothing to settle.
-async fn run(executor: &Arc<Executor>, work: Work, turn: &mut Turn) -> Option<Ended> {
+async fn run(
+    executor: &Arc<Executor>,
+    owner: &Owner,
+    work: Work,
+    turn: &mut Turn,
+) -> Option<Ended> {
     turn.runs += 1;
     let admitted = match work {
         Work::Unlimited(start, place) => {
-            return Some(call(executor, start, place, None, turn).await);
+            return Some(call(executor, owner, start, place, None, turn).await);
         }
         Work::Admitted(admitted) => admitted,
     };
@@ -189,11 +198,12 @@ async fn run(executor: &Arc<Executor>, work: Work, turn: &mut Turn) -> Option<En
         executor.change(|state| state.admission.release(admitted.place));
         return None;
     };
-    Some(call(executor, start, admitted.place, answer, turn).await)
+    Some(call(executor, owner, start, admitted.place, answer, turn).await)
 }
 
 async fn call(
     executor: &Executor,
+    owner: &Owner,
     start: Start,
     place: Place,
     throttle: Option<Answer>,
@@ -203,7 +213,7 @@ async fn call(
     // Its store lists the attempt by now, so shutdown either finds it there or is seen here.
     if !executor.lifetime.is_stopping() && start.attempt.stop().is_none() {
         let _current = Current::enter(&start.attempt, place);
-        let mut call = Call::new(executor, &start, turn.now);
+        let mut call = Call::new(executor, owner, &start, turn.now);
         let exit = match &throttle {
             None => poll_fn(|cx| call.poll(cx)).await,
             Some(Err(refusal)) => exit_of(refusal),

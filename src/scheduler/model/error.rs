@@ -2,6 +2,7 @@
 
 use super::job::key::JobKey;
 use super::run::id::RunId;
+use super::run::record::Outcome;
 use super::run::state::RunState;
 
 pub(crate) type Result<T = (), E = SchedulerError> = std::result::Result<T, E>;
@@ -31,10 +32,14 @@ pub enum SchedulerError {
     #[error("run {0} is {1}, so it cannot be moved")]
     NotMovable(RunId, RunState),
     /// A job waited for a run that cannot start while the job holds its own place under a
-    /// concurrency limit or a throttle.
-    #[error("run {0} cannot start while the run that waits for it holds its limit")]
+    /// concurrency limit or a throttle, or that comes after it.
+    #[error("run {0} cannot start while the run that waits for it is running")]
     WouldDeadlock(RunId),
-    /// A setting of a job, one of its triggers or a request to run it cannot work.
+    /// The run has no result, since this is how it ended.
+    #[error("run {0} has no result: {1}")]
+    NoResult(RunId, Outcome),
+    /// A setting of a job, one of its triggers or a request to run it cannot work, or a run does not
+    /// have the types that were asked for.
     #[error("job {job:?}: {problem}")]
     InvalidJob {
         /// The job.

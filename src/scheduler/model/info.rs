@@ -12,6 +12,7 @@ use super::job::policy::{Misfire, Overlap};
 use super::run::record::Outcome;
 use super::trigger::settings::TriggerSettings;
 use super::trigger::timing::{Pattern, Timing};
+use crate::throttle::limits::Limits;
 use crate::throttle::priority::Priority;
 
 /// How many attempts a job's history has at most.
@@ -39,6 +40,10 @@ pub struct JobInfo {
     pub misfire: Misfire,
     /// The most runs that may go at once.
     pub max_concurrency: Option<u32>,
+    /// The limits of each of its partitions.
+    pub per_partition: Option<Limits>,
+    /// Whether each partition's runs go one at a time, in the order enqueued.
+    pub ordered_per_partition: bool,
     /// The throttle that its attempts wait for.
     pub throttle: Option<String>,
     /// How long an attempt may take.
@@ -78,6 +83,8 @@ impl JobInfo {
             overlap: settings.overlap,
             misfire: settings.misfire,
             max_concurrency: settings.max_concurrency,
+            per_partition: settings.per_partition.as_deref().cloned(),
+            ordered_per_partition: settings.ordered_per_partition,
             throttle: settings.throttle.clone(),
             timeout: settings.timeout,
             durable: false,

@@ -18,6 +18,7 @@ use super::run::state::RunState;
 pub struct Query {
     pub(crate) job: Option<JobKey>,
     pub(crate) state: Option<RunState>,
+    pub(crate) partition: Option<String>,
     pub(crate) group: Option<String>,
     /// In ASCII lower case.
     pub(crate) search: Option<String>,
@@ -40,6 +41,12 @@ impl Query {
     /// Only runs in this state. It does not narrow a list of jobs or triggers.
     pub fn state(mut self, state: RunState) -> Self {
         self.state = Some(state);
+        self
+    }
+
+    /// Only runs of this partition. It does not narrow a list of jobs or triggers.
+    pub fn partition(mut self, key: impl ToString) -> Self {
+        self.partition = Some(key.to_string());
         self
     }
 
@@ -91,6 +98,10 @@ impl Query {
         self.job.as_ref().is_none_or(|job| job == key)
             && (self.group.is_none() || key.group() == self.group.as_deref())
             && self.finds(key.as_str())
+    }
+
+    pub(crate) fn finds_partition(&self, key: Option<&str>) -> bool {
+        self.partition.is_none() || self.partition.as_deref() == key
     }
 
     /// The runs that it finds in that state: `None` if it asks for another.

@@ -1,11 +1,13 @@
 //! Which ready run starts next in this process.
 //!
-//! Runs go by priority, then in turns between jobs, then oldest first. What cannot start takes no
+//! Runs go by priority, then in turns between jobs, then in turns between a job's partitions,
+//! then oldest first. What cannot start takes no
 //! place and costs no scan:
 //!
 //! 1. A job's queue is *listed* only while it has a run, and room under its limit and its share.
 //! 2. Queues are listed under their throttle, and a throttle is looked at only while it is open.
-//! 3. A throttle is asked for one run at a time. That run has a place only while it asks.
+//! 3. A store offers a partition's runs only as its limits allow.
+//! 4. A throttle is asked for one run at a time. That run has a place only while it asks.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -41,6 +43,8 @@ pub(crate) struct Candidate {
     pub(crate) id: RunId,
     pub(crate) priority: Priority,
     pub(crate) pool: Pool,
+    /// Its partition's place in line, unless the run has waited for that in a database.
+    pub(crate) turn: Option<u64>,
 }
 
 /// What an admitted run holds until it is released.
@@ -83,12 +87,20 @@ struct Queue {
     job: (JobKey, bool),
     max_concurrency: Option<u32>,
     line: usize,
-    /// For each pool.
-    waiting: [BTreeSet<(Priority, RunId)>; 2],
+    waiting: Waiting,
     running: usize,
     /// How many bounded places its runs have. One that has lent out its place is still running.
     places: usize,
     turn: u64,
+}
+
+/// A job's ready runs. Those in partitions and the other requests go by turns.
+#[derive(Default)]
+struct Waiting {
+    /// For each pool.
+    plain: [BTreeSet<(Priority, RunId)>; 2],
+    partitioned: BTreeSet<(Priority, u64, RunId)>,
+    is_partitions_turn: bool,
 }
 
 struct Line {
@@ -129,19 +141,14 @@ impl Admission {
         });
         self.change(id, |queue| {
             (queue.max_concurrency, queue.line) = (job.max_concurrency, line);
-            for run in runs {
-                queue.waiting[run.pool as usize].insert((run.priority, run.id));
-            }
+            runs.into_iter().for_each(|run| queue.waiting.insert(run));
         });
     }
 
     /// Takes out a run, unless it has been admitted.
     pub(crate) fn remove(&mut self, job: &JobKey, run: Candidate) {
         if let Some(&id) = self.by_job.get(&(job.clone(), !run.id.is_in_memory())) {
-            let entry = (run.priority, run.id);
-            self.change(id, |queue| {
-                _ = queue.waiting[run.pool as usize].remove(&entry)
-            });
+            self.change(id, |queue| queue.waiting.remove(run));
         }
     }
 
@@ -165,14 +172,13 @@ impl Admission {
         self.retake(place);
         self.turns += 1;
         let turn = self.turns;
-        let (priority, id) = self.change(id, |queue| {
+        let run = self.change(id, |queue| {
             queue.running += 1;
             if throttle.is_none() {
                 queue.turn = turn;
             }
-            queue.waiting[pool as usize].pop_first()
+            queue.waiting.pop(pool)
         })?;
-        let run = Candidate { id, priority, pool };
         Some(Admitted {
             run,
             place,
@@ -218,8 +224,7 @@ impl Admission {
     pub(crate) fn refuse(&mut self, admitted: &Admitted) {
         let Admitted { run, place, .. } = *admitted;
         if let Some(id) = place.queue {
-            let entry = (run.priority, run.id);
-            self.change(id, |queue| queue.waiting[run.pool as usize].insert(entry));
+            self.change(id, |queue| queue.waiting.put_back(run));
         }
         self.release(place);
         let refused = LineState::Refused(run.priority);
@@ -289,7 +294,7 @@ impl Admission {
         for (pool, position) in queue.positions(id) {
             self.lines[line].listed[pool].insert(position);
         }
-        if queue.running == 0 && queue.waiting.iter().all(BTreeSet::is_empty) {
+        if queue.running == 0 && queue.waiting.is_empty() {
             self.by_job.remove(&self.queues.remove(id).job);
         }
         self.review(line);
@@ -336,8 +341,60 @@ impl Queue {
     /// Where it is listed, in each pool that it has a run for.
     fn positions(&self, id: usize) -> impl Iterator<Item = (usize, Position)> {
         let has_room = job_room(self.max_concurrency, self.running) > 0;
-        let pools = self.waiting.iter().enumerate().filter(move |_| has_room);
-        pools.filter_map(move |(pool, runs)| Some((pool, (runs.first()?.0, self.turn, id))))
+        let pools = [Pool::Bounded, Pool::Unbounded].into_iter();
+        (pools.filter(move |_| has_room)).filter_map(move |pool| {
+            let priority = self.waiting.first(pool)?.priority;
+            Some((pool as usize, (priority, self.turn, id)))
+        })
+    }
+}
+
+impl Waiting {
+    fn is_empty(&self) -> bool {
+        self.partitioned.is_empty() && self.plain.iter().all(BTreeSet::is_empty)
+    }
+
+    fn insert(&mut self, run: Candidate) {
+        _ = match run.turn {
+            Some(turn) => self.partitioned.insert((run.priority, turn, run.id)),
+            None => self.plain[run.pool as usize].insert((run.priority, run.id)),
+        };
+    }
+
+    fn remove(&mut self, run: Candidate) {
+        _ = match run.turn {
+            Some(turn) => self.partitioned.remove(&(run.priority, turn, run.id)),
+            None => self.plain[run.pool as usize].remove(&(run.priority, run.id)),
+        };
+    }
+
+    fn first(&self, pool: Pool) -> Option<Candidate> {
+        let candidate = |priority, turn, id| Candidate {
+            id,
+            priority,
+            pool,
+            turn,
+        };
+        let plain = self.plain[pool as usize].first();
+        let plain = plain.map(|&(priority, id)| candidate(priority, None, id));
+        let partitioned = self.partitioned.first().filter(|_| pool == Pool::Bounded);
+        let partitioned =
+            partitioned.map(|&(priority, turn, id)| candidate(priority, Some(turn), id));
+        let order = |run: &Candidate| (run.priority, run.turn.is_some() != self.is_partitions_turn);
+        plain.into_iter().chain(partitioned).min_by_key(order)
+    }
+
+    fn pop(&mut self, pool: Pool) -> Option<Candidate> {
+        let run = self.first(pool)?;
+        self.remove(run);
+        self.is_partitions_turn = run.turn.is_none();
+        Some(run)
+    }
+
+    /// Undoes [`pop`](Self::pop).
+    fn put_back(&mut self, run: Candidate) {
+        self.insert(run);
+        self.is_partitions_turn = run.turn.is_some();
     }
 }
 
@@ -361,6 +418,7 @@ mod tests {
                 id: RunId::in_memory(number as u64),
                 priority: Priority::new(priority.parse().unwrap()).unwrap(),
                 pool: Pool::Bounded,
+                turn: None,
             };
             admission.push(job, [run]);
         }

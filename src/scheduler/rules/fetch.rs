@@ -8,6 +8,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::limits::{ProcessLimit, job_room};
+use super::partition::PartitionPolicy;
 use crate::scheduler::model::{JobSettings, Run};
 use crate::throttle::priority::Priority;
 
@@ -90,6 +91,8 @@ pub(crate) struct Offer<'a> {
     pub(crate) job: i64,
     pub(crate) rank: Rank,
     pub(crate) settings: &'a JobSettings,
+    /// Whether they are those that are in partitions.
+    pub(crate) is_partitioned: bool,
     /// This node's part of them. Other nodes have the time of one claim to take the rest.
     pub(crate) share: usize,
     /// How many runs of the job other nodes have.
@@ -198,7 +201,9 @@ impl Load {
 
 fn wanted_ahead(offer: &Offer<'_>, job: JobLoad, places: usize, round_trip: Duration) -> usize {
     let settings = offer.settings;
-    let is_limited = settings.max_concurrency.is_some() || settings.throttle.is_some();
+    // A partition's rate is charged at the claim.
+    let has_rate = offer.is_partitioned && PartitionPolicy::of(settings).has_rate();
+    let is_limited = settings.max_concurrency.is_some() || settings.throttle.is_some() || has_rate;
     let horizon = (4 * round_trip).clamp(HORIZON.0, HORIZON.1);
     let mean = job.busy / job.ended.max(1) as u32;
     let is_long = mean > MAX_HORIZONS * horizon;
@@ -249,6 +254,7 @@ mod tests {
             job: *job,
             rank: *rank,
             settings,
+            is_partitioned: false,
             share: usize::MAX,
             elsewhere: 1,
             is_refused: *refused,

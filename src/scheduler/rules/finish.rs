@@ -6,7 +6,8 @@ use jiff::Timestamp;
 
 use crate::scheduler::model::RunState::{Blocked, Cancelled, Failed, Succeeded};
 use crate::scheduler::model::{
-    AttemptResult, Cancellation, Due, Effect, JobSettings, Outcome, Run, RunState, StopReason,
+    AttemptResult, Cancellation, Due, Effect, JobSettings, Outcome, Run, RunState, Snooze,
+    StopReason,
 };
 
 /// A run whose node has died this often during one attempt is given up.
@@ -17,6 +18,7 @@ const MAX_CRASHES: u32 = 10;
 pub(crate) enum Exit {
     Ok,
     Error(String, ErrorKind),
+    Snoozed(Snooze),
     Vetoed,
     /// It was still pending at its deadline.
     Dropped,
@@ -45,6 +47,7 @@ pub(crate) fn judge(
         (_, Some(StopReason::Timeout)) => (Outcome::TimedOut, retry()),
         (_, Some(StopReason::Interrupt)) => (Outcome::Interrupted, None),
         (Exit::Ok, _) => (Outcome::Succeeded, None),
+        (Exit::Snoozed(snooze), _) => (Outcome::Snoozed, Some(snooze.wait)),
         (Exit::Dropped, _) | (Exit::Error(_, GaveUp), Some(_)) => (Outcome::Cancelled, None),
         // Shutdown closes pools and kills children, so such an error says nothing of the run.
         (Exit::Error(_, Ordinary), Some(_)) if !job.at_most_once => (Outcome::Cancelled, None),
@@ -68,6 +71,7 @@ pub(crate) fn finish(
         Some(_) => run.end(Cancelled, Outcome::Interrupted),
         None => run.end(Cancelled, Outcome::Cancelled),
     };
+    run.has_begun |= !matches!(result, AttemptResult::NotBegun);
     let ending = match result {
         AttemptResult::Ended(ending) => ending,
         _ if is_unwanted => return unwanted(run),
@@ -78,11 +82,12 @@ pub(crate) fn finish(
     match (ending.outcome.clone(), ending.retry_in) {
         (Outcome::Succeeded, _) => run.end(Succeeded, Outcome::Succeeded),
         (outcome @ (Outcome::Vetoed | Outcome::Interrupted), _) => run.end(Cancelled, outcome),
-        (Outcome::Cancelled, _) if is_unwanted => unwanted(run),
+        (Outcome::Cancelled | Outcome::Snoozed, _) if is_unwanted => unwanted(run),
         (Outcome::Cancelled, _) if !at_most_once => run.queue(),
         _ if run.cancellation == Some(Cancellation::Caller) => unwanted(run),
-        (_, Some(delay)) if !is_unwanted => {
-            (run.attempt, run.crashes) = (run.attempt.saturating_add(1), 0);
+        (outcome, Some(delay)) if !is_unwanted => {
+            let charge = u32::from(outcome != Outcome::Snoozed);
+            (run.attempt, run.crashes) = (run.attempt.saturating_add(charge), 0);
             run.wait(Due::After(delay), now())
         }
         (outcome, _) => run.end(Failed, outcome),
@@ -191,6 +196,7 @@ mod tests {
             (ended(Outcome::TimedOut, None), "FFCFF"),
             (ended(Outcome::Vetoed, None), "CCCCC"),
             (ended(Outcome::Cancelled, None), "rFCCC"),
+            (ended(Outcome::Snoozed, soon), "zzCCC"),
             (NotBegun, "rrCCC"),
             (Lost, "rFCCC"),
         ] {
@@ -198,13 +204,14 @@ mod tests {
                 let mut run = Run::new(RunId::stored(1), Default::default(), now);
                 run.cancellation = cancellation;
                 finish(&mut run, job, &result, || now);
-                assert_eq!(run.attempt == 2, run.state == RunState::Scheduled);
+                assert_eq!(run.has_begun, !matches!(result, NotBegun));
                 match run.state {
                     Succeeded => 'S',
                     Failed => 'F',
                     Cancelled => 'C',
                     RunState::Ready => 'r',
-                    _ => 'w',
+                    _ if run.attempt == 2 => 'w',
+                    _ => 'z',
                 }
             });
             assert_eq!(String::from_iter(states), expected, "{result:?}");

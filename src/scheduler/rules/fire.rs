@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::ticks::{Then, Ticks};
 use crate::scheduler::model::{
-    Due, Effect, MAX_BACKLOG, Overlap, Run, RunId, RunState, Tick, Timing, TriggerSettings,
+    Due, Effect, MAX_BACKLOG, Overlap, Run, RunId, Tick, Timing, TriggerSettings,
 };
 
 /// A trigger that is due.
@@ -20,7 +20,7 @@ pub(crate) struct DueTrigger<'a> {
 
 /// What a trigger has done so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Progress {
+pub(crate) struct TriggerProgress {
     /// The last tick that it made a run for.
     pub(crate) previous: Option<Timestamp>,
     /// How many runs it has made on its present schedule.
@@ -29,7 +29,7 @@ pub(crate) struct Progress {
     pub(crate) is_skipping: bool,
 }
 
-impl Progress {
+impl TriggerProgress {
     pub(crate) fn remaining(&self, times: Option<u32>) -> Option<u32> {
         Some(times?.saturating_sub(self.fired))
     }
@@ -55,7 +55,7 @@ pub(crate) enum Fired {
 /// Names the effects of the ticks in order, until the trigger has made its last run.
 pub(crate) fn fire(
     trigger: &DueTrigger<'_>,
-    progress: &mut Progress,
+    progress: &mut TriggerProgress,
     ticks: &Ticks,
     mut effects: impl FnMut(Fired),
 ) -> Then {
@@ -126,10 +126,7 @@ fn make_run(trigger: &DueTrigger<'_>, tick: Timestamp, placement: Placement) -> 
         Placement::Beside | Placement::First => {
             run.wait(Due::After(trigger.settings.draw_jitter()), tick)
         }
-        Placement::Behind | Placement::Instead => {
-            run.state = RunState::Blocked;
-            Effect::Block
-        }
+        Placement::Behind | Placement::Instead => run.block(),
     };
     Fired::Run(run, effect)
 }
@@ -174,7 +171,7 @@ mod tests {
                 then: Then::WaitsForRun,
             };
             let mut effects = Vec::new();
-            let then = fire(&due, &mut Progress::default(), &ticks, |fired| {
+            let then = fire(&due, &mut TriggerProgress::default(), &ticks, |fired| {
                 effects.push(match fired {
                     Fired::Run(run, _) => run.state.to_string(),
                     Fired::Skipped { is_first: true, .. } => "warn".into(),

@@ -1,6 +1,9 @@
 //! What may keep a ready run from starting.
 
-use crate::scheduler::model::{JobInfo, Run, RunState, WaitReason};
+use jiff::Timestamp;
+
+use super::partition::{PartitionLoad, PartitionPolicy, Turn};
+use crate::scheduler::model::{JobInfo, Run, RunId, RunInfo, RunState, WaitReason};
 
 /// How many requested or stored runs a process runs at once, unless it is given a limit.
 const DEFAULT_PLACES: usize = 512;
@@ -33,20 +36,44 @@ pub(crate) fn is_held_by_pause(is_forced: bool, is_job_paused: bool) -> bool {
     is_job_paused && !is_forced
 }
 
-/// `None` unless the run waits.
-pub(crate) fn wait_reason(run: &Run, job: &JobInfo) -> Option<WaitReason> {
-    Some(match run.state {
+/// Says why the run waits, if it does. `partition` is where its partition stands.
+pub(crate) fn explain_wait(
+    info: &mut RunInfo,
+    run: &Run,
+    job: &JobInfo,
+    partition: Option<&PartitionView>,
+) {
+    let policy = PartitionPolicy::new(job.per_partition.as_ref(), job.ordered_per_partition);
+    let before = partition.and_then(|it| it.oldest);
+    let before = before.filter(|&(oldest, _)| policy.is_ordered && oldest < run.id);
+    if let (RunState::Ready, Some((oldest, RunState::Failed))) = (run.state, before) {
+        info.held_by = Some(oldest);
+    }
+    let is_limited = |it: &PartitionView| policy.turn(&mut { it.load }, true, it.now) != Turn::Now;
+    info.waiting_for = Some(match run.state {
         RunState::Scheduled => WaitReason::Time,
+        RunState::Blocked | RunState::Ready if info.held_by.is_some() => WaitReason::FailedRun,
         RunState::Blocked => WaitReason::OtherRuns,
+        RunState::Ready if before.is_some() => WaitReason::OtherRuns,
         RunState::Ready if is_held_by_pause(run.is_forced, job.paused) => WaitReason::Pause,
         RunState::Ready if job.orphaned => WaitReason::NoNode,
         RunState::Ready if job_room(job.max_concurrency, job.running as usize) == 0 => {
             WaitReason::JobLimit
         }
+        RunState::Ready if partition.is_some_and(is_limited) => WaitReason::PartitionLimit,
         RunState::Ready if job.throttle.is_some() => WaitReason::Throttle,
         RunState::Ready => WaitReason::FreePlace,
-        _ => return None,
-    })
+        _ => return,
+    });
+}
+
+/// A partition, as a listing finds it.
+pub(crate) struct PartitionView {
+    pub(crate) load: PartitionLoad,
+    /// Its first run that has not succeeded or been cancelled.
+    pub(crate) oldest: Option<(RunId, RunState)>,
+    /// On the clock of its load.
+    pub(crate) now: Timestamp,
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@
 //! [`Effect`]: super::model::Effect
 
 pub(crate) mod admit;
+pub(crate) mod after;
 pub(crate) mod command;
 pub(crate) mod declare;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -14,7 +15,9 @@ pub(crate) mod fetch;
 pub(crate) mod finish;
 pub(crate) mod fire;
 pub(crate) mod limits;
+pub(crate) mod partition;
 pub(crate) mod request;
 pub(crate) mod ticks;
+pub(crate) mod unique;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) mod versions;

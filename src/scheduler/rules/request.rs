@@ -9,10 +9,29 @@ use crate::scheduler::model::{Due, Effect, Run, RunId, RunRequest};
 
 const KEY_LIFETIME: Duration = Duration::from_hours(24);
 
-pub(crate) fn accept(request: &RunRequest, id: RunId, now: Timestamp) -> (Run, Effect) {
-    let mut run = Run::new(id, request.priority, time_of(request.due, now));
-    let effect = run.wait(request.due, now);
+/// `is_blocked` says that it has to wait for a run that it comes after.
+pub(crate) fn accept(
+    request: &RunRequest,
+    id: RunId,
+    is_blocked: bool,
+    now: Timestamp,
+) -> (Run, Effect) {
+    let due = due(request, Duration::ZERO, now);
+    let mut run = Run::new(id, request.priority, time_of(due, now));
+    run.partition.clone_from(&request.partition);
+    let effect = match is_blocked {
+        true => run.block(),
+        false => run.wait(due, now),
+    };
     (run, effect)
+}
+
+/// When the request has its run start, if that has `waited` since its first request.
+pub(crate) fn due(request: &RunRequest, waited: Duration, now: Timestamp) -> Due {
+    match request.max_wait.map(|most| most.saturating_sub(waited)) {
+        Some(left) if later(now, left) < time_of(request.due, now) => Due::After(left),
+        _ => request.due,
+    }
 }
 
 pub(crate) fn time_of(due: Due, now: Timestamp) -> Timestamp {
@@ -48,11 +67,16 @@ mod tests {
         for (request, state, scheduled_at) in [
             (request(), Ready, 100),
             (request().delay(Duration::from_secs(5)), Scheduled, 105),
+            (
+                request().at(at(200)).max_wait(Duration::from_secs(9)),
+                Scheduled,
+                109,
+            ),
             (request().at(at(101)), Scheduled, 101),
             (request().at(at(100)), Ready, 100),
             (request().delay(Duration::MAX).at(at(7)), Ready, 7),
         ] {
-            let (run, _) = accept(&request, RunId::stored(1), at(100));
+            let (run, _) = accept(&request, RunId::stored(1), false, at(100));
             assert_eq!((run.state, run.scheduled_at), (state, at(scheduled_at)));
         }
     }

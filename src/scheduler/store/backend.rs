@@ -13,7 +13,7 @@ use crate::scheduler::executor::context::Handler;
 use crate::scheduler::executor::gate::{Hold, Passage, Rule};
 use crate::scheduler::model::{
     JobDefinition, JobInfo, JobKey, Outcome, Overview, Query, Result, Retention, RunId, RunInfo,
-    RunRecord, RunRequest, RunState, Scope, Trigger, TriggerInfo,
+    RunRecord, RunRequest, RunState, Scope, Slot, Trigger, TriggerInfo, Values,
 };
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::declare::Put;
@@ -69,8 +69,10 @@ pub(crate) enum Verdict {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Detail {
-    /// With no data or attempts.
+    /// With no data, attempts or values.
     Summary,
+    /// How it ended, and its result.
+    Result,
     Full,
 }
 
@@ -129,19 +131,23 @@ pub(crate) trait Backend: Send + Sync {
     ) -> Result<Vec<Verdict>>;
     /// Waits for the run to finish, also while a database is away.
     async fn outcome(&self, run: RunId) -> Result<Outcome>;
-    /// Looks once, for a run that shutdown has left in a database.
-    async fn peek_outcome(&self, _run: RunId) -> Option<Outcome> {
-        None
-    }
-    /// Notes for `fresh` that a run awaits another of its job, and counts that job's runs that do,
-    /// on all nodes. A process on its own knows that already.
+    /// Looks once. `None` if it has not finished, or the store cannot say.
+    async fn peek_outcome(&self, run: RunId) -> Option<Outcome>;
+    /// What earlier attempts have kept with the run. It waits while a database is away.
+    async fn values(&self, run: RunId) -> Values;
+    /// Commits a value, if the attempt still has its run. It waits while a database is away.
+    async fn keep(&self, attempt: &Attempt, slot: Slot, json: String) -> Result;
+    /// The runs that its request said that it comes after, lowest id first.
+    async fn earlier_runs(&self, run: RunId) -> Result<Vec<RunId>>;
+    /// Notes for `fresh` that a run awaits another of its job, and counts the runs that do, on all
+    /// nodes: of that job, and of its own partition. A process on its own knows that already.
     async fn count_self_blocked(
         &self,
         _waiter: RunId,
         _awaited: RunId,
         _fresh: Duration,
-    ) -> Result<usize> {
-        Ok(0)
+    ) -> Result<(usize, usize)> {
+        Ok((0, 0))
     }
     /// Tries to let up to that many callers pass a gate that all nodes share. If none may, the node
     /// keeps its place in line until `retry_in`. A process on its own needs no gate.

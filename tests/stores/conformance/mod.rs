@@ -1,12 +1,17 @@
 //! What a program sees the same on every store.
 
 pub mod admission;
+pub mod after;
 pub mod holding;
+pub mod partitions;
 pub mod policies;
 pub mod registry;
 pub mod rig;
 pub mod runs;
+pub mod steps;
 pub mod triggers;
+pub mod typed;
+pub mod unique;
 
 /// Makes a module of every case, each on a fresh fixture and with the attributes given.
 macro_rules! suite {
@@ -57,6 +62,43 @@ macro_rules! suite {
                 admission::requested_runs_have_a_bound_by_default
                 admission::parents_that_await_their_children_lend_out_their_places
                 admission::awaiting_a_run_that_its_own_limit_blocks_is_an_error
+                typed::a_typed_job_gives_its_result
+                typed::a_typed_request_waits_for_its_job_to_be_added
+                typed::arguments_that_do_not_parse_fail_their_run_and_are_kept
+                typed::a_trigger_carries_typed_arguments
+                typed::a_snooze_uses_up_no_attempt
+                typed::a_run_has_its_meta_and_shows_its_progress
+                typed::a_saved_key_can_be_deleted
+                partitions::a_saturated_partition_starves_no_other
+                partitions::runs_with_no_partition_are_not_limited_and_disturb_nobody
+                partitions::partitions_take_turns_within_a_priority
+                partitions::an_enqueue_that_races_a_release_is_not_stranded
+                partitions::each_partition_has_its_own_rate
+                partitions::a_raised_limit_applies_to_runs_that_wait
+                partitions::a_snooze_can_hold_its_whole_partition
+                partitions::an_ordered_partition_keeps_its_order_through_delays_and_retries
+                partitions::a_failed_run_holds_its_ordered_partition
+                partitions::a_pause_holds_partitions_and_force_keeps_to_their_limits
+                partitions::runs_are_listed_by_partition_in_any_state
+                partitions::awaiting_a_run_that_its_own_partition_blocks_is_an_error
+                partitions::bad_limits_and_keys_are_refused
+                unique::a_waiting_run_is_skipped_or_replaced_and_the_newest_wins
+                unique::a_change_during_a_run_makes_one_successor
+                unique::a_change_between_attempts_waits_for_the_last
+                unique::a_replaced_run_keeps_its_place_in_an_ordered_partition
+                unique::an_idempotency_key_remembers_the_run_that_it_was_merged_into
+                unique::keyed_batches_in_any_order_lose_no_change_while_runs_end
+                after::a_job_fans_out_and_a_last_run_gathers_the_results
+                after::a_run_waits_for_all_that_it_comes_after_and_then_for_its_time
+                after::runs_that_have_ended_already_count_and_so_do_none
+                after::a_failure_holds_its_dependents_and_a_repeat_counts_once
+                after::a_run_that_is_gone_takes_its_dependents_with_it
+                after::an_unknown_dependency_is_refused
+                after::awaiting_a_run_that_comes_after_the_waiter_is_an_error
+                steps::a_completed_step_is_not_run_again
+                steps::two_steps_cannot_share_a_name
+                steps::a_checkpoint_belongs_to_its_run
+                steps::a_value_is_refused_past_its_limit_or_after_its_attempt
                 policies::overlapping_ticks_are_skipped_by_default
                 policies::queued_ticks_run_one_after_another
                 policies::allowed_ticks_run_side_by_side

@@ -12,6 +12,7 @@ mod no_peer;
 mod ours;
 mod pool;
 mod programs;
+mod related;
 mod river;
 
 use contest::{Busy, Idle, Pinned, Place, Steady, compare};
@@ -35,6 +36,7 @@ fn main() {
     let bench = Bench::from_args();
     against_peers(&bench);
     without_peers(&bench);
+    related_runs(&bench);
 }
 
 fn against_peers(bench: &Bench) {
@@ -108,6 +110,36 @@ fn without_peers(bench: &Bench) {
     bench
         .row(time("round-trip"))
         .ours(|| far(measured_round_trip))
+        .run();
+}
+
+fn related_runs(bench: &Bench) {
+    let backlog =
+        |partitions| far(async |route| related::partitioned_backlog(route, partitions).await);
+    bench
+        .row(rate("partitions"))
+        .ours(|| backlog(Some(100_000)))
+        .peer("no partitions", || backlog(None))
+        .run();
+    let quiet = |backlog| far(async |route| related::quiet_partition(route, backlog).await);
+    bench
+        .row(time("quiet-partition"))
+        .ours(|| quiet(1_000_000))
+        .peer("idle", || quiet(0))
+        .run();
+    let fan_in = |runs| far(async |route| related::fan_in(route, runs).await);
+    bench
+        .row(Row::lower("fan-in", "µs"))
+        .ours(|| fan_in(100_000))
+        .peer("a tenth", || fan_in(10_000))
+        .run();
+    bench
+        .row(rate("debounce"))
+        .ours(|| far(related::debounce))
+        .run();
+    bench
+        .row(rate("three-steps"))
+        .ours(|| far(related::three_steps))
         .run();
 }
 

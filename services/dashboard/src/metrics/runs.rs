@@ -131,6 +131,7 @@ impl Tally {
         match &event.kind {
             EventKind::Succeeded(record)
             | EventKind::Failed { record, .. }
+            | EventKind::Snoozed { record, .. }
             | EventKind::Stopped(record) => series.count_attempt(record, &self.families),
             EventKind::Skipped { .. } => _ = series.skipped.inc(),
             EventKind::Misfired { .. } => _ = series.misfires.inc(),

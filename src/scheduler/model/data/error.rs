@@ -15,6 +15,11 @@ impl DataError {
         self.path.push(key.to_string());
         self
     }
+
+    /// What is wrong, for a value that is not job data.
+    pub(crate) fn problem(&self) -> &str {
+        &self.problem
+    }
 }
 
 impl fmt::Display for DataError {

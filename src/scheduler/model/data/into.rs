@@ -1,6 +1,7 @@
 //! What the builders accept as data.
 
 use serde::Serialize;
+use serde::de::Error;
 use serde_json::{Map, Value};
 
 use super::error::DataError;
@@ -38,9 +39,15 @@ impl IntoJobData for JobData {
     }
 }
 
-impl<K: Into<String>, V: Into<Value>, const N: usize> IntoJobData for [(K, V); N] {
+impl<K: Into<String>, V: Serialize, const N: usize> IntoJobData for [(K, V); N] {
     fn into_job_data(self) -> Result<JobData, DataError> {
-        Ok(self.into())
+        (self.into_iter()).try_fold(JobData::new(), |data, (key, value)| {
+            let key = key.into();
+            match serde_json::to_value(value) {
+                Ok(value) => Ok(data.with(key, value)),
+                Err(error) => Err(DataError::custom(error).under(key)),
+            }
+        })
     }
 }
 

@@ -116,6 +116,11 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         }
     }
 
+    /// So that a trigger with no data suits a job whose arguments are a unit struct.
+    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+        visitor.visit_unit()
+    }
+
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
         visitor.visit_newtype_struct(self)
     }
@@ -136,7 +141,7 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
     }
 
     serde::forward_to_deserialize_any! {
-        char bytes byte_buf unit unit_struct seq tuple tuple_struct map struct identifier ignored_any
+        char bytes byte_buf unit seq tuple tuple_struct map struct identifier ignored_any
     }
 }
 

@@ -12,6 +12,8 @@ use super::lenient::Lenient;
 
 pub(crate) const MAX_DATA_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 64;
+/// The key of typed arguments that are not a struct or a map.
+const SOLE_ARGUMENT: &str = "$";
 
 /// The named values that a job, a trigger or a run carries: a JSON object that is cheap to clone.
 ///
@@ -45,6 +47,21 @@ impl JobData {
     /// The fields of a struct, or the entries of a map or JSON object.
     pub fn from_value(value: impl Serialize) -> Result<Self, DataError> {
         Self::from_json(serde_json::to_value(value).map_err(DataError::custom)?)
+    }
+
+    pub(crate) fn of_args(args: &impl Serialize) -> Self {
+        match serde_json::to_value(args) {
+            Ok(Value::Object(entries)) => entries.into(),
+            Ok(other) => Self::new().with(SOLE_ARGUMENT, other),
+            Err(error) => Self::refused(DataError::custom(error)),
+        }
+    }
+
+    pub(crate) fn to_args<T: DeserializeOwned>(&self) -> Result<T, DataError> {
+        match self.entries().get(SOLE_ARGUMENT) {
+            Some(sole) => T::deserialize(Lenient::from(sole)),
+            None => self.parse(),
+        }
     }
 
     pub(super) fn from_json(value: Value) -> Result<Self, DataError> {
@@ -100,14 +117,20 @@ impl JobData {
         content.entries.insert(key, value);
     }
 
+    pub(super) fn remove(&mut self, key: &str) {
+        let mut entries = self.entries().clone();
+        entries.remove(key);
+        *self = entries.into();
+    }
+
+    pub(crate) fn text(&self, key: &str) -> Option<&str> {
+        self.entries().get(key)?.as_str()
+    }
+
     /// The data as JSON, unless there is none.
     pub(crate) fn encode(&self) -> Option<String> {
         let json = || serde_json::to_string(self).expect("its keys are text");
         (!self.is_empty()).then(json)
-    }
-
-    pub(crate) fn decode(json: Option<&str>) -> serde_json::Result<Self> {
-        json.map_or(Ok(Self::new()), serde_json::from_str)
     }
 
     /// Lays `top` over this data, key by key.
@@ -131,18 +154,34 @@ impl JobData {
             return Err(DataError::clone(error));
         }
         // Depth first, because writing JSON recurses.
-        if let Some((key, _)) = entries.iter().find(|(_, value)| exceeds(value, MAX_DEPTH)) {
-            let problem = format_args!("it nests more than {MAX_DEPTH} deep");
-            return Err(DataError::custom(problem).under(key));
+        for (key, value) in entries {
+            check_depth(value).map_err(|error| error.under(key))?;
         }
-        serde_json::to_writer(Budget(MAX_DATA_BYTES), entries)
-            .map_err(|_| DataError::custom("it takes more than 1 MiB as JSON"))
+        check_size(entries)
     }
 
     fn entries(&self) -> &Map<String, Value> {
         static EMPTY: LazyLock<Map<String, Value>> = LazyLock::new(Map::new);
         self.0.as_deref().map_or_else(|| &*EMPTY, |it| &it.entries)
     }
+}
+
+/// Holds a value to the limits of data.
+pub(crate) fn check_value(value: &Value) -> Result<(), DataError> {
+    check_depth(value).and_then(|()| check_size(value))
+}
+
+fn check_depth(value: &Value) -> Result<(), DataError> {
+    let problem = format_args!("it nests more than {MAX_DEPTH} deep");
+    match exceeds(value, MAX_DEPTH) {
+        true => Err(DataError::custom(problem)),
+        false => Ok(()),
+    }
+}
+
+fn check_size(value: &impl Serialize) -> Result<(), DataError> {
+    serde_json::to_writer(Budget(MAX_DATA_BYTES), value)
+        .map_err(|_| DataError::custom("it takes more than 1 MiB as JSON"))
 }
 
 fn exceeds(value: &Value, depth: usize) -> bool {

@@ -4,3 +4,4 @@ pub(crate) mod error;
 pub(crate) mod into;
 mod lenient;
 pub(crate) mod map;
+pub(crate) mod saved;

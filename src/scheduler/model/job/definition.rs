@@ -1,6 +1,6 @@
 //! A job as its runs see it.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::key::JobKey;
 use super::policy::JobSettings;
@@ -18,6 +18,17 @@ pub(crate) struct JobDefinition {
 }
 
 impl JobDefinition {
+    /// With the default settings.
+    pub(crate) fn plain(key: JobKey) -> Self {
+        static PLAIN: LazyLock<Arc<JobSettings>> = LazyLock::new(Arc::default);
+        Self {
+            key,
+            settings: PLAIN.clone(),
+            saved: JobData::new(),
+            has_service: false,
+        }
+    }
+
     pub(crate) fn data(&self) -> JobData {
         let mut data = self.settings.data.clone();
         data.overlay(&self.saved);

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::scheduler::model::name::check_name;
+
 /// A job's name, after its group and a slash if it has one.
 ///
 /// Whatever takes a key also takes its text. It may be 255 bytes long.
@@ -33,6 +35,12 @@ impl JobKey {
     /// The whole key.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        check_name("key", self.as_str())?;
+        check_name("name", self.name())?;
+        (self.group()).map_or(Ok(()), |group| check_name("group", group))
     }
 }
 

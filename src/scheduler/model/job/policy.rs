@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::retry::Retry;
 use crate::scheduler::model::data::map::JobData;
 use crate::scheduler::model::name::check_name;
+use crate::throttle::limits::Limits;
 
 /// The most ticks of one trigger that may wait their turn, or be made up for.
 pub(crate) const MAX_BACKLOG: u32 = 1000;
@@ -59,6 +60,8 @@ pub(crate) struct JobSettings {
     pub(crate) overlap: Overlap,
     pub(crate) misfire: Misfire,
     pub(crate) max_concurrency: Option<u32>,
+    pub(crate) per_partition: Option<Box<Limits>>,
+    pub(crate) ordered_per_partition: bool,
     pub(crate) throttle: Option<String>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) grace: Duration,
@@ -75,6 +78,8 @@ impl Default for JobSettings {
             overlap: Overlap::default(),
             misfire: Misfire::default(),
             max_concurrency: None,
+            per_partition: None,
+            ordered_per_partition: false,
             throttle: None,
             timeout: None,
             grace: Duration::from_secs(10),
@@ -107,6 +112,22 @@ impl JobSettings {
         {
             return Err(format!("the misfire cap is {cap}; use 1 to {MAX_BACKLOG}"));
         }
+        if let Some(limits) = &self.per_partition {
+            self.check_per_partition(limits)?;
+        }
         self.data.check().map_err(|error| error.to_string())
+    }
+
+    fn check_per_partition(&self, limits: &Limits) -> Result<(), String> {
+        (limits.validate()).map_err(|error| format!("per partition: {error}"))?;
+        match limits.max_concurrency {
+            _ if !limits.has_only_concurrency_and_rate() => Err(format!(
+                "a partition can have a concurrency limit and a rate, and nothing else: {limits}"
+            )),
+            Some(limit @ 2..) if self.ordered_per_partition => Err(format!(
+                "an ordered partition runs one at a time, so it cannot have a concurrency of {limit}"
+            )),
+            _ => Ok(()),
+        }
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::record::{Outcome, RunRecord};
 use super::state::Run;
-use crate::scheduler::model::data::map::JobData;
+use crate::scheduler::model::data::saved::SavedChanges;
 use crate::scheduler::model::job::key::JobKey;
 
 /// Why a run's token fired.
@@ -34,16 +34,28 @@ pub(crate) enum AttemptResult {
     Lost,
 }
 
+impl AttemptResult {
+    pub(crate) fn ending(&self) -> Option<&Ending> {
+        match self {
+            Self::Ended(ending) => Some(ending),
+            _ => None,
+        }
+    }
+}
+
 /// How an attempt that began has ended. The outcome `Cancelled` means that it was cut off.
 #[derive(Clone, Debug)]
 pub(crate) struct Ending {
     pub(crate) outcome: Outcome,
     pub(crate) started_at: Timestamp,
     pub(crate) duration: Duration,
-    /// The wait before the next attempt, if the job's policy allows one.
+    /// The wait before the next attempt, if the job's policy allows one or it has snoozed.
     pub(crate) retry_in: Option<Duration>,
-    /// To be laid over the job's saved data.
-    pub(crate) saved: JobData,
+    /// Whether the run's whole partition waits that long.
+    pub(crate) holds_partition: bool,
+    pub(crate) saved: SavedChanges,
+    /// As JSON. `None` stands for null.
+    pub(crate) result: Option<Box<str>>,
     pub(crate) output: String,
 }
 
@@ -56,9 +68,16 @@ impl Ending {
             started_at,
             duration: Duration::ZERO,
             retry_in: None,
-            saved: JobData::new(),
+            holds_partition: false,
+            saved: SavedChanges::default(),
+            result: None,
             output: String::new(),
         }
+    }
+
+    /// How long no run of its partition is to start.
+    pub(crate) fn partition_hold(&self) -> Option<Duration> {
+        self.retry_in.filter(|_| self.holds_partition)
     }
 
     pub(crate) fn record(&self, job: &JobKey, run: &Run) -> RunRecord {

@@ -4,16 +4,21 @@ use std::fmt;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::id::RunId;
+use super::input::Input;
 use super::record::{Outcome, RunRecord};
 use super::state::{Run, RunState};
+use super::values::{Progress, Slot};
 use crate::scheduler::model::data::map::JobData;
 use crate::scheduler::model::job::key::JobKey;
 use crate::throttle::priority::Priority;
 
 /// How many attempts [`RunInfo::attempts`] has at most.
 pub(crate) const ATTEMPTS_KEPT: usize = 20;
+/// How many runs [`RunInfo::after`] has at most.
+pub(crate) const EARLIER_LISTED: usize = 100;
 
 /// A run, as it was when it was looked up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -29,10 +34,19 @@ pub struct RunInfo {
     pub state: RunState,
     /// Why it has not started, while it is scheduled, blocked or ready.
     pub waiting_for: Option<WaitReason>,
+    /// Up to 100 of the runs that it comes after and still waits for, lowest id first.
+    pub after: Vec<RunId>,
+    /// A failed run that has to be retried or discarded first: one that it comes after, or the
+    /// oldest of its ordered partition.
+    pub held_by: Option<RunId>,
     /// Decides whose run goes first when several wait.
     pub priority: Priority,
+    /// The partition of its request.
+    pub partition: Option<String>,
     /// The data of its trigger or request.
     pub data: JobData,
+    /// The meta of its request.
+    pub meta: JobData,
     /// The tick, or the time that was requested.
     pub scheduled_at: Timestamp,
     /// When it becomes ready, while it is scheduled.
@@ -45,6 +59,12 @@ pub struct RunInfo {
     pub attempt: u32,
     /// Its last 20 attempts that have ended, oldest first.
     pub attempts: Vec<RunRecord>,
+    /// What its attempt last reported, while it is running.
+    pub progress: Option<Progress>,
+    /// The names of the steps that it has completed, in order of their names.
+    pub steps: Vec<String>,
+    /// What a typed job returned, unless that was `()` or null.
+    pub result: Option<Value>,
     /// How it ended, once it has finished.
     pub outcome: Option<Outcome>,
     /// When it finished.
@@ -58,7 +78,10 @@ pub struct RunInfo {
 pub enum WaitReason {
     /// Its [time](RunInfo::due_at) has not come.
     Time,
-    /// Other runs have to end first.
+    /// A [run that has failed](RunInfo::held_by) has to be retried or discarded first.
+    FailedRun,
+    /// Other runs have to end first: those that it comes after, or those before it in its trigger's
+    /// series or its ordered partition.
     OtherRuns,
     /// Its job, its group or everything is paused.
     Pause,
@@ -66,6 +89,8 @@ pub enum WaitReason {
     NoNode,
     /// Its job is at its concurrency limit.
     JobLimit,
+    /// Its partition is at its concurrency limit or its rate, or a snooze holds it.
+    PartitionLimit,
     /// Its job names a throttle, which has to let it through.
     Throttle,
     /// It starts when its turn comes on a node with a free place.
@@ -76,10 +101,12 @@ impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Time => "its time",
+            Self::FailedRun => "a failed run to be retried or discarded",
             Self::OtherRuns => "other runs",
             Self::Pause => "a pause to end",
             Self::NoNode => "a node that has its code",
             Self::JobLimit => "its job's limit",
+            Self::PartitionLimit => "its partition's limit",
             Self::Throttle => "its throttle",
             Self::FreePlace => "a free place",
         })
@@ -95,16 +122,35 @@ impl RunInfo {
             trigger: run.trigger().map(Into::into),
             state: run.state,
             waiting_for: None,
+            after: Vec::new(),
+            held_by: None,
             priority: run.priority,
+            partition: run.partition().map(Into::into),
             data: JobData::new(),
+            meta: JobData::new(),
             scheduled_at: run.scheduled_at,
             due_at: None,
             started_at: None,
             node: None,
             attempt: run.attempt,
             attempts: Vec::new(),
+            progress: None,
+            steps: Vec::new(),
+            result: None,
             outcome: None,
             ended_at: None,
+        }
+    }
+
+    pub(crate) fn add_input(&mut self, input: Input) {
+        (self.data, self.meta) = (input.data, input.meta);
+    }
+
+    pub(crate) fn add_value(&mut self, slot: &Slot, json: &str) {
+        match slot {
+            Slot::Step(name) => self.steps.push(name.clone()),
+            Slot::Result => self.result = serde_json::from_str(json).ok(),
+            Slot::Checkpoint => {}
         }
     }
 

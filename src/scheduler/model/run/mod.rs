@@ -3,7 +3,9 @@
 pub(super) mod attempt;
 pub(super) mod id;
 pub(super) mod info;
+pub(super) mod input;
 pub(super) mod record;
 pub(super) mod request;
 pub(super) mod retention;
 pub(super) mod state;
+pub(super) mod values;

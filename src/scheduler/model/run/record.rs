@@ -26,6 +26,8 @@ pub enum Outcome {
     Vetoed,
     /// Shutdown cut it off, or the run was cancelled or its job removed while it waited.
     Cancelled,
+    /// The job returned a [`Snooze`](crate::scheduler::Snooze). A run never finishes this way.
+    Snoozed,
 }
 
 impl Outcome {
@@ -56,6 +58,7 @@ impl fmt::Display for Outcome {
             Self::Interrupted => f.write_str("interrupted"),
             Self::Vetoed => f.write_str("vetoed"),
             Self::Cancelled => f.write_str("cancelled"),
+            Self::Snoozed => f.write_str("snoozed"),
         }
     }
 }

@@ -1,15 +1,24 @@
 //! Asking for a run.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-use super::state::Due;
+use super::id::RunId;
+use super::input::Input;
+use super::state::{Due, PartitionKey};
 use crate::scheduler::model::data::into::{IntoJobData, deferring_errors};
 use crate::scheduler::model::data::map::JobData;
+use crate::scheduler::model::job::args::JobArgs;
 use crate::scheduler::model::job::key::JobKey;
 use crate::scheduler::model::name::check_name;
 use crate::throttle::priority::Priority;
+
+/// The most runs that one may come after.
+const MAX_EARLIER: usize = 1_000_000;
 
 /// A request to run a job once, now or later. A job's key alone converts into one.
 ///
@@ -26,27 +35,85 @@ use crate::throttle::priority::Priority;
 #[must_use = "a request does nothing until it is enqueued"]
 pub struct RunRequest {
     pub(crate) job: JobKey,
-    pub(crate) data: JobData,
+    /// Whether it is accepted for a job that has not been added yet.
+    pub(crate) is_typed: bool,
+    pub(crate) input: Input,
     pub(crate) priority: Priority,
     pub(crate) due: Due,
     pub(crate) idempotency_key: Option<String>,
+    pub(crate) partition: Option<PartitionKey>,
+    pub(crate) unique: Option<Uniqueness>,
+    pub(crate) max_wait: Option<Duration>,
+    pub(crate) after: BTreeMap<RunId, Need>,
+}
+
+/// What a [unique](RunRequest::unique) request does to a run that has its key and has never begun.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unique {
+    /// Leaves it as it is.
+    Skip,
+    /// Gives it this request's data, meta and time. With a delay, that is a debounce.
+    Replace,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Uniqueness {
+    pub(crate) key: String,
+    pub(crate) mode: Unique,
+}
+
+/// What a run needs of one that it comes after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Need {
+    Success,
+    AnyEnding,
+    /// Any ending, of a run that has its unique key. It was not asked for, so its result is not given.
+    Vacancy,
 }
 
 impl RunRequest {
-    /// A request to run that job with its own data.
+    /// A request to run that job with its own data. The job must have been added.
     pub fn new(job: impl Into<JobKey>) -> Self {
         Self {
             job: job.into(),
-            data: JobData::new(),
+            is_typed: false,
+            input: Input::default(),
             priority: Priority::default(),
             due: Due::After(Duration::ZERO),
             idempotency_key: None,
+            partition: None,
+            unique: None,
+            max_wait: None,
+            after: BTreeMap::new(),
         }
+    }
+
+    /// A request to run a typed job with these arguments. If no program has added the job yet, the
+    /// run waits for one to.
+    pub fn of<A: JobArgs>(args: &A) -> Self {
+        Self {
+            is_typed: true,
+            input: JobData::of_args(args).into(),
+            ..Self::new(A::JOB)
+        }
+    }
+
+    /// The job that it is for.
+    pub fn job(&self) -> &JobKey {
+        &self.job
     }
 
     /// Adds data that the run sees in place of the job's, key by key.
     pub fn data(mut self, data: impl IntoJobData) -> Self {
-        self.data.overlay(&deferring_errors(data));
+        self.input.data.overlay(&deferring_errors(data));
+        self
+    }
+
+    /// Adds text that is kept apart from the data, such as a trace context: up to 8 KiB in all.
+    /// The run reads it with [`JobContext::meta`](crate::scheduler::JobContext::meta).
+    pub fn meta(mut self, key: impl Into<String>, text: impl Into<String>) -> Self {
+        self.input.meta.insert(key.into(), text.into().into());
         self
     }
 
@@ -76,10 +143,93 @@ impl RunRequest {
         self
     }
 
+    /// Puts it in one of its job's partitions, such as a customer's. Partitions take turns, and each
+    /// keeps to the job's [limits for one](crate::scheduler::JobSpec::per_partition).
+    pub fn partition(mut self, key: impl ToString) -> Self {
+        self.partition = Some(Arc::new(key.to_string()));
+        self
+    }
+
+    /// While the job has a run with this key that has never begun, gives that run and makes no
+    /// other. The run keeps its own priority, partition and dependencies.
+    ///
+    /// If the run with this key has begun, the new one starts once that has ended, however it ends.
+    /// So no change is lost.
+    ///
+    /// ```
+    /// use hostling::scheduler::{RunRequest, Unique};
+    /// use std::time::Duration;
+    ///
+    /// // Five seconds after the last edit, and at most a minute after the first.
+    /// let request = RunRequest::new("re-index")
+    ///     .unique("doc-7", Unique::Replace)
+    ///     .delay(Duration::from_secs(5))
+    ///     .max_wait(Duration::from_secs(60));
+    /// ```
+    pub fn unique(mut self, key: impl ToString, mode: Unique) -> Self {
+        let key = key.to_string();
+        self.unique = Some(Uniqueness { key, mode });
+        self
+    }
+
+    /// Has a [unique](Self::unique) run due at most this long after its first request, however
+    /// often it is replaced.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.max_wait = Some(wait);
+        self
+    }
+
+    /// Starts it once these runs have all succeeded: up to 1,000,000, in the same store.
+    ///
+    /// While one of them has failed, it stays blocked. If one is cancelled, discarded or removed
+    /// with its job, it is cancelled.
+    pub fn after(self, runs: impl IntoIterator<Item = RunId>) -> Self {
+        self.needing(Need::Success, runs)
+    }
+
+    /// Starts it once these runs have all finished, however they have.
+    pub fn after_any_ending(self, runs: impl IntoIterator<Item = RunId>) -> Self {
+        self.needing(Need::AnyEnding, runs)
+    }
+
+    /// Has it wait for the runs that have its unique key.
+    pub(crate) fn follow(&mut self, runs: Vec<RunId>) {
+        for run in runs {
+            self.after.entry(run).or_insert(Need::Vacancy);
+        }
+    }
+
+    fn needing(mut self, need: Need, runs: impl IntoIterator<Item = RunId>) -> Self {
+        for run in runs {
+            let known = self.after.entry(run).or_insert(need);
+            // Of the two needs, this one includes the other.
+            if need == Need::Success {
+                *known = need;
+            }
+        }
+        self
+    }
+
     pub(crate) fn check(&self) -> Result<(), String> {
-        let key = self.idempotency_key.as_deref();
-        (key.map_or(Ok(()), |key| check_name("idempotency key", key)))
-            .and_then(|()| self.data.check().map_err(|error| error.to_string()))
+        for (what, name) in [
+            ("idempotency key", self.idempotency_key.as_ref()),
+            ("partition", self.partition.as_deref()),
+            ("unique key", self.unique.as_ref().map(|it| &it.key)),
+        ] {
+            name.map_or(Ok(()), |name| check_name(what, name))?;
+        }
+        if self.is_typed {
+            self.job.check()?;
+        }
+        if self.max_wait.is_some() && self.unique.is_none() {
+            return Err("`max_wait` caps the wait of a unique run, and this is not one".into());
+        }
+        match self.after.len() {
+            ..=MAX_EARLIER => self.input.check(),
+            count => Err(format!(
+                "it comes after {count} runs; the limit is {MAX_EARLIER}"
+            )),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Where a run stands, and how it moves on.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -17,12 +18,12 @@ use crate::throttle::priority::Priority;
 /// Scheduled (until a time) --+
 ///                            +--> Ready --> Running --> Succeeded | Failed | Cancelled
 /// Blocked (by other runs) ---+                 |
-///                                              +--> Scheduled (retry), or Ready (cut off)
+///                                              +--> Scheduled (retry, snooze), or Ready (cut off)
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RunState {
-    /// It waits for a time: a delay, jitter or a retry.
+    /// It waits for a time: a delay, jitter, a retry or a snooze.
     Scheduled,
     /// It waits for other runs to end.
     Blocked,
@@ -59,6 +60,8 @@ impl fmt::Display for RunState {
     }
 }
 
+pub(crate) type PartitionKey = Arc<String>;
+
 /// All that the rules know of a run.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Run {
@@ -72,6 +75,9 @@ pub(crate) struct Run {
     pub(crate) crashes: u32,
     /// Whether its next attempt passes a pause.
     pub(crate) is_forced: bool,
+    /// Whether an attempt has ended that may have called the job.
+    pub(crate) has_begun: bool,
+    pub(crate) partition: Option<PartitionKey>,
     /// Set while it is running, and is not to run again.
     pub(crate) cancellation: Option<Cancellation>,
     /// `None` if it was requested.
@@ -95,7 +101,7 @@ pub(crate) enum Cancellation {
 }
 
 /// When a run may start. In memory, a delay follows the monotonic clock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Due {
     After(Duration),
     At(Timestamp),
@@ -108,7 +114,7 @@ pub(crate) enum Effect {
     Queue,
     /// Make it ready at that time.
     Schedule(Due),
-    /// Keep it until the earlier runs of its series have ended.
+    /// Keep it until the runs that it comes after have ended.
     Block,
     /// Stop its attempt, wherever that is.
     Interrupt,
@@ -127,6 +133,8 @@ impl Run {
             attempt: 1,
             crashes: 0,
             is_forced: false,
+            has_begun: false,
+            partition: None,
             cancellation: None,
             tick: None,
         }
@@ -134,6 +142,10 @@ impl Run {
 
     pub(crate) fn trigger(&self) -> Option<&str> {
         Some(self.tick.as_ref()?.trigger.as_str())
+    }
+
+    pub(crate) fn partition(&self) -> Option<&str> {
+        Some(self.partition.as_ref()?)
     }
 
     pub(crate) fn series(&self) -> Option<u64> {
@@ -162,6 +174,11 @@ impl Run {
                 Effect::Schedule(due)
             }
         }
+    }
+
+    pub(crate) fn block(&mut self) -> Effect {
+        self.state = RunState::Blocked;
+        Effect::Block
     }
 
     pub(crate) fn end(&mut self, state: RunState, outcome: Outcome) -> Effect {

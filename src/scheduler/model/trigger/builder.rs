@@ -14,6 +14,8 @@ use super::timing::{CalendarUnit, Pattern, Timing, Zone};
 use crate::cron::error::CronError;
 use crate::cron::into_cron::IntoCron;
 use crate::scheduler::model::data::into::{IntoJobData, deferring_errors};
+use crate::scheduler::model::data::map::JobData;
+use crate::scheduler::model::job::args::JobArgs;
 use crate::scheduler::model::name::check_name;
 use crate::throttle::priority::Priority;
 
@@ -100,6 +102,11 @@ impl Trigger {
     pub fn data(mut self, data: impl IntoJobData) -> Self {
         self.settings_mut().data.overlay(&deferring_errors(data));
         self
+    }
+
+    /// Gives the runs of a typed job their arguments, as its data.
+    pub fn args(self, args: &impl JobArgs) -> Self {
+        self.data(JobData::of_args(args))
     }
 
     /// Decides whose run goes first when several are due or wait for a limit.

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use super::answer::Answer;
 use super::row::{FromRow, Row};
-use super::statement::{Batch, Statement};
+use super::statement::{Batch, Statement, sql};
 use crate::scheduler::model::{Refusal, Result, SchedulerError};
 
 /// A connection that is silent for this long is given up, since a cut network says nothing.
@@ -22,10 +22,13 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 /// has exited.
 pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(25);
 
+/// How long calls that share a transaction wait for a key that another transaction has.
+pub(crate) const KEY_WAIT: Duration = Duration::from_millis(100);
+
 /// The pieces of SQL that differ.
 pub(crate) struct Dialect {
     /// Whether the database has one writer at a time, and no row locks.
-    pub(super) has_one_writer: bool,
+    pub(crate) has_one_writer: bool,
     /// Ends a `SELECT` that locks its rows.
     pub(crate) for_update: &'static str,
     /// A condition on `{table}`: the first `$1` rows by `{order}` for which `{condition}` holds. It
@@ -35,6 +38,18 @@ pub(crate) struct Dialect {
     /// That is up to its `runs`, which is at most `{most}`, and its `room` unless that is null.
     /// Those whose data would bring the total past `$1` are left out.
     pub(crate) heads_of_queues: &'static str,
+    /// A condition on `{table}`, whose key is `{key}`: the rows for which `{condition}` holds with any
+    /// of `{rows}`, which it calls `wanted`. Each of those costs one look at an index.
+    pub(super) rows_for_each: &'static str,
+    /// The tables of a `SELECT`: each row of `{outer}`, with the rows of `hostling_run` that the rest of
+    /// a `SELECT`, `{inner}`, finds for it. Those are called `head`.
+    pub(crate) runs_for_each: &'static str,
+    /// Follows a value, and says that `{query}` gives it. That is asked once, and first.
+    pub(crate) in_query: &'static str,
+    /// Ends a `SELECT` that locks the rows that nobody else has, and leaves out the rest.
+    pub(crate) skip_locked: &'static str,
+    /// Has the transaction wait `$1` milliseconds for each lock.
+    pub(super) set_lock_wait: Option<&'static str>,
     /// Ends a `SELECT` that keeps its rows from being deleted.
     pub(crate) for_key_share: &'static str,
     /// For the log of news: this transaction's id, the first that has not ended, and as JSON those
@@ -53,12 +68,17 @@ pub(crate) struct Dialect {
     /// Keeps nodes from joining until the transaction ends.
     pub(super) lock_nodes: &'static str,
     /// What the schema's placeholders stand for.
-    pub(super) schema_words: [(&'static str, &'static str); 5],
+    pub(super) schema_words: [(&'static str, &'static str); 6],
 }
 
 impl Dialect {
     pub(crate) fn spell(&self, batch: Batch) -> Statement {
         (self.spell)(batch)
+    }
+
+    pub(crate) fn rows_for_each(&self, table: &str, key: &str, condition: &str) -> String {
+        let text = self.rows_for_each.replace("{table}", table);
+        text.replace("{key}", key).replace("{condition}", condition)
     }
 
     pub(crate) fn first_rows(&self, table: &str, condition: &str, order: &str) -> String {
@@ -143,6 +163,10 @@ pub(crate) trait Link: Send {
     async fn queue(&mut self, statement: Statement) -> Result<Answer> {
         self.rows(statement).await.map(Answer::of)
     }
+    /// Sends the queued statements, and waits for their answers.
+    async fn flush(&mut self) -> Result {
+        Ok(())
+    }
     /// Runs statements that have no parameters.
     async fn script(&mut self, text: &str) -> Result;
     /// Whether a user has a transaction open on it.
@@ -214,6 +238,14 @@ impl dyn Link + '_ {
         }
         if self.dialect().has_one_writer {
             self.script("DELETE FROM hostling_meta WHERE false").await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn set_lock_wait(&mut self, wait: Duration) -> Result {
+        if let Some(set) = self.dialect().set_lock_wait {
+            self.queue(sql(set).bind(wait.as_millis().to_string()))
+                .await?;
         }
         Ok(())
     }

@@ -17,17 +17,18 @@ use crate::scheduler::model::Result;
 /// The log keeps news for at least this long.
 pub(crate) const NEWS_LIFETIME: Duration = Duration::from_secs(30);
 
-/// A job and the code of a rank. Other news has the job 0.
+/// A job and the code of one of its queues. Other news has the job 0.
 pub(crate) type Topic = (i64, i64);
 const ANYTHING: Topic = (0, 0);
 pub(crate) const DUE: Topic = (0, 1);
+const FOLLOW_UP: Topic = (0, 2);
 /// In place of a rank, for a change in how many of a job's runs have not finished.
 pub(crate) const UNFINISHED: i64 = -1;
 
 /// Runs that have become ready.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
-    /// The lowest id.
+    /// The lowest id or, for partitions, the earliest turn.
     pub(crate) first: i64,
     pub(crate) runs: i64,
 }
@@ -44,6 +45,11 @@ impl News {
     /// A run or a trigger has been given that time.
     pub(crate) fn due(&mut self, time: Timestamp) {
         self.add(DUE, time.as_microsecond(), 0);
+    }
+
+    /// Dependencies are to be judged, or requests to be applied.
+    pub(crate) fn follow_up(&mut self) {
+        self.add(FOLLOW_UP, 0, 0);
     }
 
     pub(crate) fn ready(&mut self, topic: Topic, run: i64) {
@@ -76,6 +82,10 @@ impl News {
 
     pub(crate) fn has_anything(&self) -> bool {
         self.0.contains_key(&ANYTHING)
+    }
+
+    pub(crate) fn has_follow_up(&self) -> bool {
+        self.0.contains_key(&FOLLOW_UP)
     }
 
     pub(crate) fn first_due(&self) -> Option<Timestamp> {

@@ -14,6 +14,7 @@ use super::link::{Link, OwnLink, PATIENCE, Purpose, failure};
 use super::loan::{BRIEF, Idle, Loan, Place};
 use super::news::News;
 use crate::clock::alarm;
+use crate::clock::wall::later;
 use crate::scheduler::model::Result;
 
 pub(crate) struct Pool {
@@ -114,13 +115,31 @@ impl Pool {
     }
 }
 
+/// The database's time, and when it was that.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading(Timestamp, Instant);
+
+impl Reading {
+    pub(crate) fn now(self) -> Timestamp {
+        later(self.0, self.1.elapsed())
+    }
+
+    /// When the database's clock will show `time`, or just after.
+    pub(crate) fn instant(self, time: Timestamp) -> Instant {
+        alarm::deadline(
+            self.1,
+            (self.0.duration_until(time).try_into()).unwrap_or_default(),
+        )
+    }
+}
+
 /// A transaction, which is rolled back if dropped.
 pub(crate) struct Tx {
     database: Arc<Database>,
     loan: Loan,
     /// The database's time when the transaction began, or began to write.
     pub(crate) now: Timestamp,
-    pub(crate) read_at: Instant,
+    read_at: Instant,
     /// What its commit publishes.
     pub(crate) news: News,
 }
@@ -150,10 +169,8 @@ impl Tx {
         self.loan.server()
     }
 
-    /// When the database's clock will show `time`, or just after.
-    pub(crate) fn instant(&self, time: Timestamp) -> Instant {
-        let left = self.now.duration_until(time).try_into();
-        alarm::deadline(self.read_at, left.unwrap_or_default())
+    pub(crate) fn reading(&self) -> Reading {
+        Reading(self.now, self.read_at)
     }
 
     pub(crate) async fn commit(mut self) -> Result {

@@ -1,4 +1,4 @@
--- Every run is one row with a state, from its request until it is pruned.
+-- Every run is one row with a state, from its request until it succeeds or is cancelled or discarded.
 --
 -- Each table that schema 1's code writes changes its name or columns, so a process of that version
 -- gets an error, even on a connection that it has open.
@@ -12,7 +12,7 @@ ALTER TABLE hostling_outcome RENAME TO hostling_outcome_1;
 CREATE TABLE hostling_run (
     id {int} PRIMARY KEY,
     job_id {int} NOT NULL,
-    -- 0 scheduled, 1 blocked, 2 ready, 3 fetched, 4 running, 5 failed, 6 succeeded, 7 cancelled
+    -- 0 scheduled, 1 blocked, 2 ready, 3 fetched, 4 running, 5 failed, 6 ready in a partition
     state {int} NOT NULL,
     rank {int} NOT NULL,        -- 0 forced, 1 suspected of killing nodes, or the priority plus 2
     priority {int} NOT NULL,
@@ -26,17 +26,78 @@ CREATE TABLE hostling_run (
     due_at {int},               -- while it is scheduled
     node_id {int},              -- while it is fetched or running
     started_at {int},
-    took {int},                 -- in nanoseconds, for a success that has no row in hostling_attempt
     awaits {int},               -- a run of the same job that its code waits for
     awaits_until {int},         -- when that is no longer known to be so
-    ended_at {int},
+    ended_at {int},             -- once it has failed
     expires_at {int},           -- for a failed tick of a trigger that recurs
     recorded {int},             -- how many of its attempts have had rows in hostling_attempt
     recorded_size {int},        -- of their errors and output
-    size {int},                 -- of its data, if that is in hostling_data
-    outcome TEXT,               -- null for a success
-    data TEXT
+    begun {int},                -- whether an attempt has ended
+    follows {int},              -- whether it has rows in hostling_dependency
+    done {int},                 -- with the next, what its attempt has reported; -1 for nothing
+    total {int},
+    requested_at {int},         -- of its first request, if it has a unique key
+    size {int},                 -- of its data, here or in hostling_data
+    partition_key {name},
+    unique_key {name},
+    outcome TEXT,               -- once it has failed
+    data TEXT                   -- an object, or an array of the data and the meta
 ) {numbered};
+
+-- The runs that have succeeded or been cancelled, while retention keeps them. Neighbours of one job
+-- that ended alike in one transaction share a row. Its lists end with the run `last_id`.
+CREATE TABLE hostling_finished (
+    last_id {int} PRIMARY KEY,
+    first_id {int} NOT NULL,
+    job_id {int} NOT NULL,
+    ended_at {int} NOT NULL,
+    bytes {int} NOT NULL,       -- of their data, errors, output and values
+    outcome TEXT,               -- null for a success
+    partitions TEXT,            -- a line for each run, unless none has one
+    records TEXT NOT NULL,
+    data TEXT                   -- a line for each run
+) {uncompressed};
+
+-- Steps, checkpoints and results.
+CREATE TABLE hostling_value (
+    run_id {int} NOT NULL,
+    kind {int} NOT NULL,        -- 0 a step, 1 the checkpoint, 2 the result
+    name {name} NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (run_id, kind, name)
+) {numbered};
+
+-- That one run comes after another. It keeps the earlier run until the later has left hostling_run.
+CREATE TABLE hostling_dependency (
+    earlier {int} NOT NULL,
+    later {int} NOT NULL,
+    need {int} NOT NULL,        -- 0 a success, 1 any ending, 2 the same for a unique key
+    state {int} NOT NULL,       -- 0 to be judged, 1 pending, 2 held by a failure, 3 met
+    PRIMARY KEY (earlier, later)
+) {keyed};
+CREATE INDEX hostling_dependency_state ON hostling_dependency (state, later, earlier);
+
+-- The line in which partitions wait for their turns. See `turn.rs`.
+CREATE TABLE hostling_turn (
+    job_id {int} NOT NULL,
+    rank {int} NOT NULL,
+    at {int},                   -- null until one of its runs ends or is moved
+    full_at {int},              -- in nanoseconds, as is the next
+    held_until {int},
+    partition_key {name} NOT NULL
+) {numbered};
+CREATE INDEX hostling_turn_line ON hostling_turn (job_id, rank, at) WHERE at IS NOT NULL;
+CREATE INDEX hostling_turn_owner ON hostling_turn (partition_key, job_id);
+
+-- Requests with one unique key take turns by locking its row.
+CREATE TABLE hostling_unique (
+    job_id {int} NOT NULL,
+    key {name} NOT NULL,
+    expires_at {int},           -- null while it has a request
+    request TEXT,               -- one that a user's transaction has left for a node to apply
+    PRIMARY KEY (job_id, key)
+) {keyed};
+CREATE INDEX hostling_unique_expiry ON hostling_unique (expires_at);
 
 -- Data of over 512 bytes, which is then not written again each time its run moves.
 CREATE TABLE hostling_data (run_id {int} PRIMARY KEY, data TEXT NOT NULL) {numbered};
@@ -51,7 +112,7 @@ CREATE TABLE hostling_attempt (
     PRIMARY KEY (run_id, slot)
 ) {keyed};
 
--- How runs ended that have left hostling_run. Neighbours that ended alike share a row.
+-- How runs ended that are no longer kept. Neighbours that ended alike share a row.
 CREATE TABLE hostling_outcome (
     last_id {int} PRIMARY KEY,
     first_id {int} NOT NULL,
@@ -66,7 +127,7 @@ SELECT id, job_id,
     CASE WHEN crashes >= 3 THEN 1 ELSE priority + 2 END,
     priority, scheduled_at, attempt, crashes, interrupted, trigger_name, recurs, trigger_id,
     not_before, CASE WHEN lane >= 13000000000000000 THEN lane - 13000000000000000 END, claimed_at,
-    CASE WHEN octet_length(data) > 512 THEN octet_length(data) END,
+    octet_length(data),
     CASE WHEN octet_length(data) <= 512 THEN data END
 FROM hostling_run_1;
 
@@ -75,7 +136,7 @@ INSERT INTO hostling_run (id, job_id, state, rank, priority, scheduled_at, recur
     recorded, outcome, size, data)
 SELECT run_id, job_id, 5, priority + 2, priority, 0, CASE WHEN expires_at > 0 THEN 1 ELSE 0 END,
     expires_at, 1, '{"status":"failed","error":"its record cannot be read"}',
-    CASE WHEN octet_length(data) > 512 THEN octet_length(data) END,
+    octet_length(data),
     CASE WHEN octet_length(data) <= 512 THEN data END
 FROM hostling_failed;
 
@@ -101,7 +162,11 @@ CREATE INDEX hostling_run_due ON hostling_run (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX hostling_run_series ON hostling_run (series, id) WHERE series IS NOT NULL;
 CREATE INDEX hostling_run_cancelled ON hostling_run (node_id)
     WHERE cancellation IS NOT NULL AND node_id IS NOT NULL;
-CREATE INDEX hostling_run_ended ON hostling_run (ended_at, id) WHERE state >= 6;
+CREATE INDEX hostling_run_turn ON hostling_run (job_id, partition_key, rank, id) WHERE state = 6;
+CREATE INDEX hostling_run_partition ON hostling_run (partition_key, job_id, id)
+    WHERE partition_key IS NOT NULL;
+CREATE INDEX hostling_run_unique ON hostling_run (unique_key, job_id) WHERE unique_key IS NOT NULL;
+CREATE INDEX hostling_finished_age ON hostling_finished (ended_at, last_id);
 CREATE INDEX hostling_run_expiry ON hostling_run (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX hostling_outcome_expiry ON hostling_outcome (expires_at);
 

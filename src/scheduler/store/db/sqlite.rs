@@ -36,6 +36,12 @@ static DIALECT: Dialect = Dialect {
             FROM {wanted} CROSS JOIN hostling_run AS head
             WHERE head.id IN (SELECT id {head} LIMIT {most})
         ) WHERE number <= most) WHERE size IS NULL OR total <= $1)",
+    rows_for_each: "({key}) IN (
+        SELECT {key} FROM {rows} AS wanted CROSS JOIN {table} WHERE {condition})",
+    runs_for_each: "{outer} CROSS JOIN hostling_run AS head ON head.id IN (SELECT id {inner})",
+    in_query: "IN ({query})",
+    skip_locked: "",
+    set_lock_wait: None,
     for_key_share: "",
     transaction_id: NEXT_TRANSACTION,
     next_transaction: NEXT_TRANSACTION,
@@ -50,6 +56,7 @@ static DIALECT: Dialect = Dialect {
         ("{name}", "TEXT"),
         ("{keyed}", "STRICT, WITHOUT ROWID"),
         ("{numbered}", "STRICT"),
+        ("{uncompressed}", "STRICT"),
         (
             "{counters}",
             "INSERT INTO hostling_meta VALUES ('hostling_run_ids', 0), ('hostling_other_ids', 0);",

@@ -54,6 +54,7 @@ macro_rules! integers {
 integers! {
     i64: i64::from,
     u32: i64::from,
+    u64: |count| i64::try_from(count).unwrap_or(i64::MAX),
     bool: i64::from,
     usize: |count| i64::try_from(count).unwrap_or(i64::MAX),
     Timestamp: Timestamp::as_microsecond,
@@ -132,7 +133,7 @@ impl Statement {
     }
 
     /// Fails the transaction unless it gives that many rows. Statements can then be queued behind
-    /// it that are right only if it does.
+    /// it that are right only if it does. The rows themselves may be left out of its answer.
     pub(crate) fn expecting(mut self, rows: usize) -> Self {
         self.expected_rows = Some(rows);
         self

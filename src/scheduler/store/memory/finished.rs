@@ -6,16 +6,20 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use foldhash::HashMap;
 use jiff::Timestamp;
 
+use super::extras::Extras;
 use super::jobs::{JobId, runs_under};
 use crate::scheduler::model::{Outcome, Retention, Run, RunId, RunRecord, RunState};
+use crate::scheduler::rules::after::Earlier;
 
 const MAX_FAILED: usize = 1000;
+const MAX_FORGOTTEN: usize = 100_000;
 
 pub(super) struct Finished {
     pub(super) run: Run,
     pub(super) job: JobId,
     /// As JSON, which takes a fraction of the room.
-    pub(super) data: Option<String>,
+    pub(super) input: Option<String>,
+    pub(super) extras: Option<Box<Extras>>,
     pub(super) attempts: VecDeque<RunRecord>,
     pub(super) outcome: Outcome,
     pub(super) ended_at: Timestamp,
@@ -26,7 +30,8 @@ pub(super) struct Finished {
 impl Finished {
     fn bytes(&self) -> usize {
         let attempts: usize = self.attempts.iter().map(RunRecord::bytes).sum();
-        attempts + self.data.as_ref().map_or(0, String::len)
+        let values = self.extras.iter().flat_map(|it| it.values.values());
+        attempts + values.chain(&self.input).map(String::len).sum::<usize>()
     }
 }
 
@@ -35,63 +40,138 @@ pub(super) struct FinishedRuns {
     pub(super) retention: Retention,
     pub(super) by_id: BTreeMap<RunId, Box<Finished>>,
     by_job: BTreeSet<(JobId, RunId)>,
+    /// How many have failed.
+    pub(super) failed_runs: usize,
+    /// How many reasons there are to keep a run, which may not have finished yet. One that has any
+    /// is outside the bounds.
+    pins: HashMap<RunId, usize>,
     /// Those that `retention` bounds, oldest first, and their bytes.
     retained: BTreeSet<(Timestamp, RunId)>,
     bytes: usize,
     /// When there are too many of these, the job that has the most gives up its oldest. So a job
     /// that fails every second does not push out the one failed payment.
     failed: HashMap<JobId, BTreeSet<RunId>>,
+    bounded_failed_runs: usize,
     /// Each job's count of failed runs, and its oldest. The last is the next to go.
     ranking: BTreeSet<(usize, Reverse<RunId>)>,
+    /// The runs that are no longer kept, and did not succeed. Every other that is not kept did, if it
+    /// is after `known_after`.
+    forgotten: BTreeSet<RunId>,
+    known_after: Option<RunId>,
 }
 
 impl FinishedRuns {
-    pub(super) fn failed(&self) -> usize {
-        self.by_id.len() - self.retained.len()
+    pub(super) fn after(last: RunId) -> Self {
+        Self {
+            known_after: Some(last),
+            ..Self::default()
+        }
+    }
+
+    /// For a run that has finished, whether or not it is kept.
+    pub(super) fn ending_of(&self, id: RunId) -> Option<Earlier> {
+        match self.by_id.get(&id) {
+            Some(finished) => Some(finished.run.state.into()),
+            None if self.forgotten.contains(&id) => Some(Earlier::Gone),
+            None => (Some(id) > self.known_after).then_some(Earlier::Succeeded),
+        }
     }
 
     pub(super) fn insert(&mut self, finished: Finished) {
         let (id, now) = (finished.run.id, finished.kept_since);
-        if finished.run.state == RunState::Failed {
-            self.change_failed(finished.job, |ids| ids.insert(id));
-        } else {
-            self.retained.insert((now, id));
-            self.bytes += finished.bytes();
-        }
+        self.failed_runs += usize::from(finished.run.state == RunState::Failed);
         self.by_job.insert((finished.job, id));
         self.by_id.insert(id, Box::new(finished));
-        if self.failed() > MAX_FAILED
-            && let Some(&(_, Reverse(oldest))) = self.ranking.last()
-        {
-            self.remove(oldest);
-        }
+        self.set_bounded(id, true);
         self.prune(now);
     }
 
     pub(super) fn prune(&mut self, now: Timestamp) {
+        while self.bounded_failed_runs > MAX_FAILED
+            && let Some(&(_, Reverse(oldest))) = self.ranking.last()
+        {
+            self.drop_run(oldest);
+        }
         while let Some(&(since, id)) = self.retained.first()
             && (self.retained.len() > self.retention.max_runs
                 || self.bytes > self.retention.max_bytes
                 || since.duration_until(now).unsigned_abs() >= self.retention.max_age)
         {
-            self.remove(id);
+            self.drop_run(id);
         }
     }
 
-    pub(super) fn remove(&mut self, id: RunId) -> Option<Box<Finished>> {
+    /// Gives up a run that is to be unfinished again.
+    pub(super) fn take(&mut self, id: RunId) -> Option<Box<Finished>> {
+        self.set_bounded(id, false);
         let finished = self.by_id.remove(&id)?;
         self.by_job.remove(&(finished.job, id));
-        if self.retained.remove(&(finished.kept_since, id)) {
-            self.bytes -= finished.bytes();
-        } else {
-            self.change_failed(finished.job, |ids| ids.remove(&id));
-        }
+        self.failed_runs -= usize::from(finished.run.state == RunState::Failed);
         Some(finished)
     }
 
-    pub(super) fn remove_job(&mut self, job: JobId) {
-        for id in Vec::from_iter(runs_under(&self.by_job, job)) {
-            self.remove(id);
+    pub(super) fn drop_run(&mut self, id: RunId) {
+        if let Some(finished) = self.take(id) {
+            let after = finished.extras.iter().flat_map(|it| &it.after);
+            after.for_each(|&(earlier, _)| self.unpin(earlier));
+            self.forget(&finished.run);
+        }
+    }
+
+    /// Remembers no more of a run than whether it succeeded.
+    pub(super) fn forget(&mut self, run: &Run) {
+        if run.state != RunState::Succeeded {
+            self.forgotten.insert(run.id);
+        }
+        if self.forgotten.len() > MAX_FORGOTTEN {
+            self.known_after = self.known_after.max(self.forgotten.pop_first());
+        }
+    }
+
+    pub(super) fn of_job(&self, job: JobId) -> Vec<RunId> {
+        runs_under(&self.by_job, job).collect()
+    }
+
+    pub(super) fn is_pinned(&self, id: RunId) -> bool {
+        self.pins.contains_key(&id)
+    }
+
+    pub(super) fn pin(&mut self, id: RunId) {
+        self.set_bounded(id, false);
+        *self.pins.entry(id).or_default() += 1;
+    }
+
+    pub(super) fn unpin(&mut self, id: RunId) {
+        match self.pins.get_mut(&id) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.pins.remove(&id),
+        }
+        self.set_bounded(id, true);
+    }
+
+    /// Has the bounds begin or cease to cover a run, unless it is pinned.
+    fn set_bounded(&mut self, id: RunId, is_bounded: bool) {
+        let Some(finished) = self.by_id.get(&id).filter(|_| !self.is_pinned(id)) else {
+            return;
+        };
+        let (job, place) = (finished.job, (finished.kept_since, id));
+        match (finished.run.state, is_bounded) {
+            (RunState::Failed, true) => {
+                self.bounded_failed_runs += 1;
+                self.change_failed(job, |ids| ids.insert(id));
+            }
+            (RunState::Failed, false) => {
+                self.bounded_failed_runs -= 1;
+                self.change_failed(job, |ids| ids.remove(&id));
+            }
+            (_, true) => {
+                self.bytes += finished.bytes();
+                self.retained.insert(place);
+            }
+            (_, false) => {
+                self.bytes -= finished.bytes();
+                self.retained.remove(&place);
+            }
         }
     }
 

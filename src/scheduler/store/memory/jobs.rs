@@ -14,7 +14,7 @@ use crate::scheduler::model::{
     JobDefinition, JobKey, Result, RunId, SchedulerError, TriggerSettings,
 };
 use crate::scheduler::rules::admit::JobLimits;
-use crate::scheduler::rules::fire::Progress;
+use crate::scheduler::rules::fire::TriggerProgress;
 use crate::scheduler::store::backend::Stage;
 
 slotmap::new_key_type! {
@@ -72,8 +72,8 @@ impl TriggerEntry {
         }
     }
 
-    pub(super) fn progress(&self) -> Progress {
-        Progress {
+    pub(super) fn progress(&self) -> TriggerProgress {
+        TriggerProgress {
             previous: self.previous.get(),
             fired: self.fired,
             is_skipping: self.is_skipping,
@@ -84,7 +84,7 @@ impl TriggerEntry {
         (self.fired, self.resumed_at) = (0, Micros::NEVER);
     }
 
-    pub(super) fn set_progress(&mut self, progress: Progress) {
+    pub(super) fn set_progress(&mut self, progress: TriggerProgress) {
         self.previous = progress.previous.map_or(Micros::NEVER, Micros::from);
         (self.fired, self.is_skipping) = (progress.fired, progress.is_skipping);
     }

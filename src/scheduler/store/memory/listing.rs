@@ -4,16 +4,17 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use jiff::Timestamp;
 
+use super::extras::Extras;
 use super::history::HistoryEntry;
 use super::jobs::{JobEntry, JobId};
 use super::state::{MemoryState, Position};
 use super::time::{Line, Now};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::model::{
-    JobData, JobInfo, JobKey, Overview, Query, RECENT, Result, Run, RunId, RunInfo, RunRecord,
+    Input, JobInfo, JobKey, Overview, Query, RECENT, Result, Run, RunId, RunInfo, RunRecord,
     TriggerInfo,
 };
-use crate::scheduler::rules::limits::wait_reason;
+use crate::scheduler::rules::limits::explain_wait;
 use crate::scheduler::store::backend::Detail;
 
 impl MemoryState {
@@ -101,6 +102,7 @@ impl MemoryState {
         let found = |&(run, job): &(&Run, JobId)| {
             let job = self.jobs.by_id.get(job);
             query.state.is_none_or(|state| state == run.state)
+                && query.finds_partition(run.partition())
                 && job.is_some_and(|job| query.finds_job(&job.definition.key))
         };
         let unfinished = self.unfinished.range(earlier).rev();
@@ -123,27 +125,39 @@ impl MemoryState {
     pub(super) fn run_info(&self, id: RunId, detail: Detail, now: Now) -> Option<RunInfo> {
         if let Some(finished) = self.finished.by_id.get(&id) {
             let job = &self.jobs.by_id[finished.job].definition.key;
-            let data = finished.data.as_deref().filter(|_| detail == Detail::Full);
-            return Some(RunInfo {
-                data: JobData::decode(data).ok()?,
-                attempts: finished.attempts.clone().into(),
+            let mut info = RunInfo {
                 outcome: Some(finished.outcome.clone()),
                 ended_at: Some(finished.ended_at),
                 ..RunInfo::of(job, &finished.run)
-            });
+            };
+            if detail == Detail::Full {
+                info.add_input(Input::decode(finished.input.as_deref()).ok()?);
+                info.attempts = finished.attempts.clone().into();
+            }
+            add_values(&mut info, finished.extras.as_deref(), detail);
+            return Some(info);
         }
         let entry = self.unfinished.get(&id)?;
         let job = self.jobs.by_id.get(entry.job)?;
-        let mut info = RunInfo {
-            waiting_for: wait_reason(&entry.run, &self.job_summary(job)),
-            data: entry.data.clone(),
-            attempts: entry.attempts.clone().into(),
-            ..RunInfo::of(&job.definition.key, &entry.run)
-        };
+        let mut info = RunInfo::of(&job.definition.key, &entry.run);
+        info.add_input(entry.input.clone());
+        info.attempts = entry.attempts.clone().into();
+        add_values(&mut info, entry.extras.as_deref(), detail);
+        if let Some(extras) = entry.extras.as_ref().filter(|it| it.unmet > 0) {
+            self.list_dependencies(&mut info, extras);
+        }
+        let partition = self.view_partition(entry.job, &entry.run, now);
+        explain_wait(
+            &mut info,
+            &entry.run,
+            &self.job_summary(job),
+            partition.as_ref(),
+        );
         match entry.position {
             Position::Timer(line, time) => info.due_at = Some(now.to_wall(line, time)),
             Position::Running { attempt, .. } => {
                 info.started_at = self.attempts[attempt].started_at().or(Some(now.wall));
+                info.progress = self.attempts[attempt].progress();
             }
             _ => {}
         }
@@ -159,11 +173,16 @@ impl MemoryState {
             running: self.attempts.len() as u64,
             waiting: self.waiting.len() as u64,
             orphaned_runs: orphans.map(|job| self.job_summary(job).waiting).sum(),
-            failed_runs: self.finished.failed() as u64,
+            failed_runs: self.finished.failed_runs as u64,
             paused: jobs.all_paused,
             paused_groups: jobs.paused_groups.iter().cloned().collect(),
             activity: self.archive.activity(now.wall),
             nodes: Vec::new(),
         }
     }
+}
+
+fn add_values(info: &mut RunInfo, extras: Option<&Extras>, detail: Detail) {
+    let extras = extras.filter(|_| detail != Detail::Summary);
+    (extras.iter().flat_map(|it| &it.values)).for_each(|(slot, json)| info.add_value(slot, json));
 }

@@ -1,13 +1,17 @@
 //! The store of a process's own jobs: all of them, unless the host is given a database.
 //!
-//! `MemoryState` is plain data, which `registry`, `runs` and `ticks` change at a `Now` that is passed
-//! in. `MemoryStore` puts it behind a lock, and adds the timer task.
+//! `MemoryState` is plain data, which the other modules change at a `Now` that is passed in.
+//! `MemoryStore` puts it behind a lock, and adds the timer task.
 
 mod by_name;
+mod dependencies;
+mod enqueue;
+mod extras;
 mod finished;
 mod history;
 mod jobs;
 mod listing;
+mod partitions;
 mod registry;
 mod runs;
 mod series;

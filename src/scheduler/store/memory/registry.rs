@@ -8,19 +8,22 @@ use super::jobs::{JobEntry, JobId, TriggerEntry, runs_under};
 use super::state::{MemoryState, Order, Position};
 use super::time::{Line, Now};
 use super::timetable::{TriggerId, TriggerState};
+use crate::scheduler::executor::context::Handler;
 use crate::scheduler::model::{
-    Cancellation, JobKey, Result, RunId, RunState, Scope, Timing, Trigger,
+    Cancellation, JobDefinition, JobKey, Result, RunId, RunState, Scope, Timing, Trigger,
 };
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::declare::{self, Origin, Put};
-use crate::scheduler::rules::fire::Progress;
+use crate::scheduler::rules::fire::TriggerProgress;
 use crate::scheduler::store::backend::{NewJob, Stage};
 
 impl MemoryState {
     pub(super) fn put_job(&mut self, new: NewJob, put: Put, now: Now) -> Result {
         let (key, has_service) = (&new.definition.key, new.definition.has_service);
         let found = self.jobs.by_key.get(key).copied();
-        let is_adopted = has_service && found.is_some_and(|id| self.jobs.by_id[id].is_orphaned);
+        let is_adopted = found
+            .map(|id| &self.jobs.by_id[id])
+            .is_some_and(|job| job.is_orphaned && (has_service || job.handler.is_none()));
         if !is_adopted && !put.allows(found.is_some()) {
             self.retired.extend(new.handler);
             return Err(put.refusal_of_job(key));
@@ -28,27 +31,15 @@ impl MemoryState {
         let id = match found {
             Some(id) => {
                 let job = &mut self.jobs.by_id[id];
-                Arc::make_mut(&mut job.definition).settings = new.definition.settings;
+                let definition = Arc::make_mut(&mut job.definition);
+                definition.settings = new.definition.settings;
+                definition.has_service |= has_service;
                 (self.retired).extend(std::mem::replace(&mut job.handler, new.handler));
                 self.outbox.push(Order::Offer(id, None));
+                self.partitions.touch_all(id);
                 id
             }
-            None => {
-                let key = key.clone();
-                let id = self.jobs.by_id.insert(JobEntry {
-                    definition: Arc::new(new.definition),
-                    handler: new.handler,
-                    triggers: TriggersByName::default(),
-                    history: None,
-                    unfinished: 0,
-                    running: 0,
-                    unlimited: 0,
-                    is_orphaned: false,
-                    is_paused: false,
-                });
-                self.jobs.by_key.insert(key, id);
-                id
-            }
+            None => self.insert_job(new.definition, new.handler),
         };
         for trigger in new.triggers {
             self.set_trigger(id, trigger, Origin::Job, now);
@@ -57,6 +48,36 @@ impl MemoryState {
             self.set_orphaned(id, false, now);
         }
         Ok(())
+    }
+
+    fn insert_job(&mut self, definition: JobDefinition, handler: Option<Handler>) -> JobId {
+        let key = definition.key.clone();
+        let id = self.jobs.by_id.insert(JobEntry {
+            definition: Arc::new(definition),
+            handler,
+            triggers: TriggersByName::default(),
+            history: None,
+            unfinished: 0,
+            running: 0,
+            unlimited: 0,
+            is_orphaned: false,
+            is_paused: false,
+        });
+        self.jobs.by_key.insert(key, id);
+        id
+    }
+
+    /// A job that has not been added gets an entry with no code, which adding it fills in.
+    pub(super) fn find_or_expect_job(&mut self, key: &JobKey, now: Now) -> JobId {
+        self.jobs.find(key).unwrap_or_else(|_| {
+            if self.jobs.stage == Stage::Open {
+                let job = key.as_str();
+                tracing::warn!(job, "runs are waiting, and this job has not been added");
+            }
+            let id = self.insert_job(JobDefinition::plain(key.clone()), None);
+            self.set_orphaned(id, true, now);
+            id
+        })
     }
 
     pub(super) fn set_orphaned(&mut self, id: JobId, is_orphaned: bool, now: Now) {
@@ -80,7 +101,12 @@ impl MemoryState {
         {
             self.command(run, Command::Cancel(Cancellation::Caller), None, now);
         }
-        self.finished.remove_job(id);
+        for run in self.finished.of_job(id) {
+            self.command(run, Command::Discard, None, now);
+            self.finished.drop_run(run);
+        }
+        // While admission can still be told of the job.
+        self.review_partitions(now);
         self.jobs.by_key.remove(key);
         self.jobs.orphans.remove(&id);
         if let Some(job) = self.jobs.by_id.remove(id) {
@@ -221,7 +247,7 @@ impl MemoryState {
     fn review_runs(&mut self, mut runs: Vec<RunId>, now: Now) {
         runs.retain(|id| {
             let entry = &self.unfinished[id];
-            let is_offered = matches!(entry.position, Position::Offered(_));
+            let is_offered = matches!(entry.position, Position::Offered(_) | Position::InPartition);
             entry.run.state == RunState::Ready && is_offered != self.may_start(entry)
         });
         runs.into_iter().for_each(|run| self.requeue(run, now));
@@ -237,7 +263,7 @@ impl MemoryState {
             match state {
                 TriggerState::Unarmed => {
                     let members = group.members.clone();
-                    let state = arm(&group.timing, Progress::default(), now);
+                    let state = arm(&group.timing, TriggerProgress::default(), now);
                     self.jobs.timetable.move_group(id, state);
                     (members.into_iter()).for_each(|trigger| self.announce(trigger, now));
                 }
@@ -279,7 +305,7 @@ impl MemoryState {
 }
 
 /// Where a trigger that is set going now stands: still unarmed, if it has no tick.
-fn arm(timing: &Timing, progress: Progress, now: Now) -> TriggerState {
+fn arm(timing: &Timing, progress: TriggerProgress, now: Now) -> TriggerState {
     let line = Line::of(timing);
     let previous = progress.previous.filter(|_| line == Line::Wall);
     declare::arm(timing, previous, now.on(line)).map_or(TriggerState::Unarmed, TriggerState::Queued)

@@ -3,6 +3,7 @@
 //! A run is taken out of its position, given to a rule, and put where the rule's effect says.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry::Occupied;
 use std::sync::Arc;
 
 use slotmap::KeyData;
@@ -12,33 +13,41 @@ use super::jobs::JobId;
 use super::state::{Entry, MemoryState, Order, Position};
 use super::time::{Line, Now};
 use super::timetable::{TriggerId, TriggerState};
-use crate::clock::wall::later;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::source::Start;
 use crate::scheduler::model::{
-    ATTEMPTS_KEPT, AttemptResult, Cursor, Due, Effect, Ending, JobData, Outcome, Result, Run,
-    RunId, RunRequest, RunState, SchedulerError, StopReason,
+    ATTEMPTS_KEPT, AttemptResult, Cursor, Effect, Ending, Input, Outcome, Run, RunId, RunState,
+    Slot, StopReason,
 };
 use crate::scheduler::rules::admit::{Candidate, Pool};
 use crate::scheduler::rules::command::{self, Command};
 use crate::scheduler::rules::finish::{self, FollowUp};
 use crate::scheduler::rules::limits::is_held_by_pause;
-use crate::scheduler::rules::request;
+use crate::scheduler::rules::partition::PartitionPolicy;
 use crate::scheduler::store::backend::{Receipt, Verdict};
 
-/// About 3 GB of requests. A backlog like that belongs in a database.
-const MAX_UNFINISHED: usize = 10_000_000;
-
 impl Entry {
-    fn new(run: Run, job: JobId, data: JobData) -> Box<Self> {
+    pub(super) fn new(run: Run, job: JobId, input: Input) -> Box<Self> {
         Box::new(Self {
             run,
             job,
-            data,
+            input,
+            extras: None,
             position: Position::Held,
             outcome: None,
             attempts: VecDeque::new(),
         })
+    }
+
+    fn unique_key(&self) -> Option<(JobId, String)> {
+        Some((self.job, self.extras.as_ref()?.unique.as_ref()?.0.clone()))
+    }
+
+    pub(super) fn keep(&mut self, slot: Slot, json: String) {
+        self.extras
+            .get_or_insert_default()
+            .values
+            .insert(slot, json);
     }
 
     pub(super) fn receipt(&mut self) -> Receipt {
@@ -51,46 +60,13 @@ impl Entry {
 }
 
 impl MemoryState {
-    pub(super) fn enqueue(&mut self, requests: Vec<RunRequest>, now: Now) -> Result<Vec<Receipt>> {
-        let jobs = requests.iter().map(|request| self.jobs.find(&request.job));
-        let jobs: Vec<_> = jobs.collect::<Result<_>>()?;
-        if self.unfinished.len() + requests.len() > MAX_UNFINISHED {
-            let problem = format!("the memory store holds at most {MAX_UNFINISHED} waiting runs");
-            return Err(SchedulerError::invalid(&requests[0].job, problem));
-        }
-        let has_expired = |(expiry, _): &mut (_, _)| !request::is_remembered(*expiry, now.steady);
-        while let Some((_, key)) = self.key_expiries.pop_front_if(has_expired) {
-            self.keys.remove(&key);
-        }
-        let accept = |(mut request, job): (RunRequest, JobId)| {
-            let key = request.idempotency_key.take().map(|key| (job, key));
-            if let Some(first) = key.as_ref().and_then(|key| self.keys.get(key)) {
-                return Receipt {
-                    is_duplicate: true,
-                    ..first.clone()
-                };
-            }
-            let (run, effect) = request::accept(&request, self.take_id(), now.wall);
-            (self.reporter).scheduled(&request.job, None, run.scheduled_at);
-            let mut entry = Entry::new(run, job, request.data);
-            let receipt = entry.receipt();
-            self.add(entry, effect, now);
-            if let Some(key) = key {
-                (self.key_expiries).push_back((request::key_expiry(now.steady), key.clone()));
-                self.keys.insert(key, receipt.clone());
-            }
-            receipt
-        };
-        Ok(requests.into_iter().zip(jobs).map(accept).collect())
-    }
-
     pub(super) fn add_tick(&mut self, id: TriggerId, mut run: Run, effect: Effect, now: Now) {
         run.id = self.take_id();
         if let Some(series) = run.series() {
             self.series.push(series, run.id);
         }
         let trigger = &self.jobs.triggers[id];
-        let mut entry = Entry::new(run, trigger.job, trigger.settings.data.clone());
+        let mut entry = Entry::new(run, trigger.job, trigger.settings.data.clone().into());
         let job = &mut self.jobs.by_id[trigger.job];
         let settings = &job.definition.settings;
         let has_limit = settings.max_concurrency.is_some() || settings.throttle.is_some();
@@ -104,22 +80,38 @@ impl MemoryState {
         self.unfinished.insert(entry.run.id, entry);
     }
 
-    fn add(&mut self, entry: Box<Entry>, effect: Effect, now: Now) {
-        self.jobs.by_id[entry.job].unfinished += 1;
+    pub(super) fn add(&mut self, entry: Box<Entry>, effect: Effect, now: Now) {
+        self.enlist(&entry);
         self.put(entry, effect, now);
+    }
+
+    /// Has a run count as unfinished, until [`end`](Self::end).
+    fn enlist(&mut self, entry: &Entry) {
+        self.jobs.by_id[entry.job].unfinished += 1;
+        self.partitions.set_member(entry.job, &entry.run, true);
+        if let Some(key) = entry.unique_key() {
+            self.unique.entry(key).or_default().push(entry.run.id);
+        }
     }
 
     /// As `RunSource::start`.
     pub(super) fn start(&mut self, id: RunId, now: Now) -> Option<Start> {
-        let Position::Offered(_) = self.unfinished.get(&id)?.position else {
-            return None;
-        };
-        let mut entry = self.unfinished.remove(&id)?;
-        if !self.may_start(&entry) {
-            self.put(entry, Effect::Queue, now);
+        let entry = self.unfinished.get(&id)?;
+        match entry.position {
+            Position::Offered(_) => {}
+            Position::InPartition if self.partitions.offers(entry.job, &entry.run) => {}
+            _ => return None,
+        }
+        if !self.may_start(entry) {
+            self.requeue(id, now);
             return None;
         }
+        let mut entry = self.unfinished.remove(&id)?;
         self.waiting.remove(&(entry.job, id));
+        if entry.run.partition.is_some() {
+            let policy = PartitionPolicy::of(&self.jobs.by_id[entry.job].definition.settings);
+            self.partitions.start(entry.job, &entry.run, policy, now);
+        }
         let start = self.begin(&mut entry, false);
         self.unfinished.insert(id, entry);
         start
@@ -139,8 +131,11 @@ impl MemoryState {
         job.running += 1;
         job.unlimited += u32::from(is_unlimited);
         entry.run.state = RunState::Running;
-        let (definition, data) = (job.definition.clone(), entry.data.clone());
-        let attempt = Attempt::new(entry.run.clone(), definition, data);
+        let attempt = Attempt::new(
+            entry.run.clone(),
+            job.definition.clone(),
+            entry.input.clone(),
+        );
         entry.position = Position::Running {
             attempt: self.attempts.insert(attempt.clone()),
             is_unlimited,
@@ -155,7 +150,13 @@ impl MemoryState {
         let has_job = self.jobs.by_id.contains_key(entry.job);
         let job = has_job.then_some(&*attempt.job.settings);
         let effect = finish::finish(&mut entry.run, job, &result, || now.wall);
-        if let (AttemptResult::Ended(ending), true) = (result, has_job) {
+        let hold = result.ending().and_then(Ending::partition_hold);
+        self.partitions
+            .end_attempt(entry.job, &entry.run, hold, now);
+        if let (AttemptResult::Ended(mut ending), true) = (result, has_job) {
+            if let Some(json) = ending.result.take() {
+                entry.keep(Slot::Result, json.into());
+            }
             if finish::is_kept(&entry.run, has_job) {
                 if entry.attempts.len() == ATTEMPTS_KEPT {
                     entry.attempts.pop_front();
@@ -172,7 +173,7 @@ impl MemoryState {
         let jobs = self.jobs.by_id.len();
         let job = &mut self.jobs.by_id[id];
         if !ending.saved.is_empty() {
-            (Arc::make_mut(&mut job.definition).saved).overlay(&ending.saved);
+            (ending.saved).apply_to(&mut Arc::make_mut(&mut job.definition).saved);
         }
         (self.archive).add(job.history.get_or_insert_default(), run, ending, jobs);
         while self.archive.is_too_big() {
@@ -216,11 +217,17 @@ impl MemoryState {
 
     /// Has a finished run count as unfinished again.
     fn revive(&mut self, id: RunId) -> Option<Box<Entry>> {
-        let finished = self.finished.remove(id)?;
-        self.jobs.by_id[finished.job].unfinished += 1;
-        let data = JobData::decode(finished.data.as_deref()).expect("it was encoded here");
-        let mut entry = Entry::new(finished.run, finished.job, data);
-        entry.attempts = finished.attempts;
+        let finished = self.finished.take(id)?;
+        if self
+            .partitions
+            .set_member(finished.job, &finished.run, false)
+        {
+            self.finished.unpin(id);
+        }
+        let input = Input::decode(finished.input.as_deref()).expect("it was encoded here");
+        let mut entry = Entry::new(finished.run, finished.job, input);
+        (entry.attempts, entry.extras) = (finished.attempts, finished.extras);
+        self.enlist(&entry);
         Some(entry)
     }
 
@@ -233,7 +240,7 @@ impl MemoryState {
     }
 
     /// Takes an unfinished run out of wherever it is listed.
-    fn take(&mut self, id: RunId) -> Option<Box<Entry>> {
+    pub(super) fn take(&mut self, id: RunId) -> Option<Box<Entry>> {
         let mut entry = self.unfinished.remove(&id)?;
         let job = self.jobs.by_id.get_mut(entry.job);
         match std::mem::replace(&mut entry.position, Position::Held) {
@@ -255,6 +262,7 @@ impl MemoryState {
                 let key = job.map(|job| job.definition.key.clone());
                 (self.outbox).extend(key.map(|key| Order::Withdraw(key, candidate)));
             }
+            Position::InPartition => self.partitions.set_ready(entry.job, &entry.run, false),
             Position::Timer(line, time) => _ = self.timers[line as usize].remove(&(time, id)),
             Position::Held => {}
         }
@@ -262,7 +270,7 @@ impl MemoryState {
         Some(entry)
     }
 
-    fn put(&mut self, mut entry: Box<Entry>, effect: Effect, now: Now) {
+    pub(super) fn put(&mut self, mut entry: Box<Entry>, effect: Effect, now: Now) {
         let id = entry.run.id;
         entry.position = match effect {
             Effect::End(outcome) => return self.end(*entry, Some(outcome), now),
@@ -278,10 +286,7 @@ impl MemoryState {
             Effect::Queue if self.may_start(&entry) => self.offer(&entry),
             Effect::Queue | Effect::Block => Position::Held,
             Effect::Schedule(due) => {
-                let (line, time) = match due {
-                    Due::After(delay) => (Line::Steady, later(now.steady, delay)),
-                    Due::At(time) => (Line::Wall, time),
-                };
+                let (line, time) = now.when(due);
                 self.timers[line as usize].insert((time, id));
                 Position::Timer(line, time)
             }
@@ -291,7 +296,12 @@ impl MemoryState {
     }
 
     fn offer(&mut self, Entry { run, job, .. }: &Entry) -> Position {
+        if run.partition.is_some() {
+            self.partitions.set_ready(*job, run, true);
+            return Position::InPartition;
+        }
         let candidate = Candidate {
+            turn: None,
             id: run.id,
             priority: run.urgency(),
             pool: match run.tick {
@@ -312,23 +322,48 @@ impl MemoryState {
         self.put(entry, effect, now);
     }
 
-    /// The one way out for every run, so none can leave its trigger blocked.
-    fn end(&mut self, entry: Entry, outcome: Option<Outcome>, now: Now) {
-        let job = self.jobs.by_id.get_mut(entry.job);
-        let is_kept = finish::is_kept(&entry.run, job.is_some());
-        job.into_iter().for_each(|job| job.unfinished -= 1);
+    /// The one way out for every run, so none can leave another blocked. With no outcome, it is
+    /// deleted.
+    fn end(&mut self, mut entry: Entry, outcome: Option<Outcome>, now: Now) {
+        let (id, mut job) = (entry.run.id, self.jobs.by_id.get_mut(entry.job));
+        let is_kept = outcome.is_some() && finish::is_kept(&entry.run, job.is_some());
+        let may_be_retried = is_kept && entry.run.state == RunState::Failed;
+        job.iter_mut().for_each(|job| job.unfinished -= 1);
+        self.just_ended
+            .extend(self.finished.is_pinned(id).then_some(id));
+        if entry.run.partition.is_some() {
+            match may_be_retried
+                && job.is_some_and(|it| it.definition.settings.ordered_per_partition)
+            {
+                true => self.finished.pin(id),
+                false => _ = self.partitions.set_member(entry.job, &entry.run, false),
+            }
+        }
+        if let Some(Occupied(mut runs)) = entry.unique_key().map(|key| self.unique.entry(key)) {
+            runs.get_mut().retain(|&other| other != id);
+            if runs.get().is_empty() {
+                runs.remove();
+            }
+        }
+        if let Some(extras) = entry.extras.as_mut().filter(|_| !may_be_retried) {
+            self.stop_depending(id, extras);
+        }
+        if !is_kept {
+            self.finished.forget(&entry.run);
+        }
         let Some(outcome) = outcome else { return };
         if let Some(cell) = &entry.outcome {
             _ = cell.set(outcome.clone());
         }
         if let Some(series) = entry.run.series() {
-            self.follow_up(series, entry.run.id, now);
+            self.follow_up(series, id, now);
         }
         if is_kept {
             self.finished.insert(Finished {
                 run: entry.run,
                 job: entry.job,
-                data: entry.data.encode(),
+                input: entry.input.encode(),
+                extras: entry.extras,
                 attempts: entry.attempts,
                 outcome,
                 ended_at: now.wall,

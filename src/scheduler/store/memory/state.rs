@@ -8,16 +8,18 @@ use jiff::Timestamp;
 use slab::Slab;
 use tokio::sync::SetOnce;
 
+use super::extras::Extras;
 use super::finished::FinishedRuns;
 use super::history::Archive;
 use super::jobs::{JobId, Jobs};
+use super::partitions::Partitions;
 use super::series::Series;
 use super::time::Line;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
 use crate::scheduler::executor::report::Reporter;
 use crate::scheduler::executor::source::Start;
-use crate::scheduler::model::{JobData, JobKey, Outcome, Run, RunId, RunRecord};
+use crate::scheduler::model::{Input, JobKey, Need, Outcome, Run, RunId, RunRecord};
 use crate::scheduler::rules::admit::Candidate;
 use crate::scheduler::store::backend::Receipt;
 
@@ -32,6 +34,13 @@ pub(super) struct MemoryState {
     /// The scheduled runs, for each [`Line`].
     pub(super) timers: [BTreeSet<(Timestamp, RunId)>; 2],
     pub(super) series: Series,
+    pub(super) partitions: Partitions,
+    /// The dependencies that are not met: the earlier run, and the later one.
+    pub(super) dependencies: BTreeMap<(RunId, RunId), Need>,
+    /// The runs whose dependents have yet to hear of their ending.
+    pub(super) just_ended: Vec<RunId>,
+    /// The unfinished runs that have each unique key.
+    pub(super) unique: HashMap<(JobId, String), Vec<RunId>>,
     pub(super) attempts: Slab<Arc<Attempt>>,
     /// Idempotency keys with their first runs, and their steady expiries, oldest first.
     pub(super) keys: HashMap<(JobId, String), Receipt>,
@@ -54,7 +63,8 @@ pub(super) struct MemoryState {
 pub(super) struct Entry {
     pub(super) run: Run,
     pub(super) job: JobId,
-    pub(super) data: JobData,
+    pub(super) input: Input,
+    pub(super) extras: Option<Box<Extras>>,
     pub(super) position: Position,
     /// Made when someone first wants it.
     pub(super) outcome: Option<Arc<SetOnce<Outcome>>>,
@@ -68,6 +78,8 @@ pub(super) enum Position {
     Held,
     Timer(Line, Timestamp),
     Offered(Candidate),
+    /// It is ready, and its partition offers it when its turn comes.
+    InPartition,
     Running {
         /// Its key in `attempts`.
         attempt: usize,
@@ -90,6 +102,7 @@ impl MemoryState {
         Self {
             last_number,
             reporter,
+            finished: FinishedRuns::after(RunId::in_memory(last_number)),
             ..Self::default()
         }
     }
@@ -104,7 +117,8 @@ impl MemoryState {
         [Line::Wall, Line::Steady].map(|line| {
             let run = self.timers[line as usize].first().map(|&(time, _)| time);
             let trigger = self.jobs.timetable.first_due(line);
-            trigger.into_iter().chain(run).min()
+            let partition = self.partitions.first_due().filter(|_| line == Line::Steady);
+            trigger.into_iter().chain(run).chain(partition).min()
         })
     }
 }

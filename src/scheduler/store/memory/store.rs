@@ -10,6 +10,7 @@ use tokio::sync::{Notify, SetOnce};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
+use super::extras::Extras;
 use super::state::{MemoryState, Order};
 use super::time::{Epoch, Now};
 use super::timetable::MAX_GROUP;
@@ -19,9 +20,10 @@ use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::executor::source::{RunSource, Settlement, Start};
 use crate::scheduler::model::{
-    JobInfo, JobKey, Outcome, Overview, Query, Result, Retention, RunId, RunInfo, RunRecord,
-    RunRequest, RunState, SchedulerError, Scope, Trigger, TriggerInfo,
+    JobInfo, JobKey, Need, Outcome, Overview, Query, Result, Retention, RunId, RunInfo, RunRecord,
+    RunRequest, RunState, SchedulerError, Scope, Slot, Trigger, TriggerInfo, Values,
 };
+use crate::scheduler::rules::after::Earlier;
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::declare::Put;
 use crate::scheduler::store::backend::{Backend, Detail, NewJob, Receipt, Stage, Verdict};
@@ -109,6 +111,12 @@ impl MemoryStore {
         read(state, now)
     }
 
+    fn read_extras<T: Default>(&self, run: RunId, read: impl FnOnce(&Extras) -> T) -> T {
+        let extras =
+            |state: &mut MemoryState, _| state.unfinished.get(&run)?.extras.as_deref().map(read);
+        self.read(extras).unwrap_or_default()
+    }
+
     /// Makes a change, and passes on what it has made ready or due.
     fn change<T>(&self, change: impl FnOnce(&mut Locked, Now) -> T) -> T {
         let mut locked = self.locked.lock();
@@ -118,6 +126,8 @@ impl MemoryStore {
             locked.state.close(now);
         }
         let result = change(&mut locked, now);
+        locked.state.tell_dependents(now);
+        locked.state.review_partitions(now);
         self.instruct_executor(&mut locked.state);
         let first_due = locked.state.first_due();
         let is_sooner = |(due, awaited): (Option<Timestamp>, Option<Timestamp>)| {
@@ -328,6 +338,36 @@ impl Backend for MemoryStore {
         });
         let outcome = outcome.ok_or(SchedulerError::UnknownRun(run))?;
         Ok(outcome.wait().await.clone())
+    }
+
+    async fn peek_outcome(&self, run: RunId) -> Option<Outcome> {
+        self.read(
+            |state, _| match (state.finished.by_id.get(&run), state.earlier(run)?) {
+                (Some(finished), _) => Some(finished.outcome.clone()),
+                (None, Earlier::Succeeded) => Some(Outcome::Succeeded),
+                (None, Earlier::Gone) => Some(Outcome::Cancelled),
+                _ => None,
+            },
+        )
+    }
+
+    async fn values(&self, run: RunId) -> Values {
+        self.read_extras(run, |extras| extras.values.clone())
+    }
+
+    async fn keep(&self, attempt: &Attempt, slot: Slot, json: String) -> Result {
+        let state = &mut self.locked.lock().state;
+        if let Some(entry) = state.unfinished.get_mut(&attempt.run.id) {
+            entry.keep(slot, json);
+        }
+        Ok(())
+    }
+
+    async fn earlier_runs(&self, run: RunId) -> Result<Vec<RunId>> {
+        Ok(self.read_extras(run, |extras| {
+            let asked = extras.after.iter().filter(|it| it.1 != Need::Vacancy);
+            asked.map(|it| it.0).collect()
+        }))
     }
 
     async fn jobs(&self, query: &Query) -> Result<Vec<JobInfo>> {

@@ -30,6 +30,12 @@ impl MemoryState {
                 work += 1;
             }
         }
+        while self.partitions.wake_one(now) {
+            work += 1;
+            if work >= MAX_GROUP {
+                return true;
+            }
+        }
         while let Some((group, cursor)) = self.jobs.timetable.most_due(now) {
             work += self.jobs.timetable.group(group).members.len();
             if work > MAX_GROUP {

@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::clock::alarm;
-use crate::scheduler::model::Timing;
+use crate::clock::wall::later;
+use crate::scheduler::model::{Due, Timing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Line {
@@ -35,6 +36,24 @@ impl Now {
         match line {
             Line::Wall => self.wall,
             Line::Steady => self.steady,
+        }
+    }
+
+    /// A delay follows the steady line.
+    pub(super) fn when(self, due: Due) -> (Line, Timestamp) {
+        match due {
+            Due::After(delay) => (Line::Steady, later(self.steady, delay)),
+            Due::At(time) => (Line::Wall, time),
+        }
+    }
+
+    /// Undoes [`when`](Self::when).
+    pub(super) fn due(self, (line, time): (Line, Timestamp)) -> Due {
+        match line {
+            Line::Steady => {
+                Due::After((self.steady.duration_until(time).try_into()).unwrap_or_default())
+            }
+            Line::Wall => Due::At(time),
         }
     }
 

@@ -6,8 +6,8 @@
 //! What keeps any number of processes right:
 //!
 //! 1. Whatever changes a job, its triggers, or runs that it has already, first locks the job's row.
-//!    A transaction takes those locks at once and in order, so there are no deadlocks. Enqueueing
-//!    takes none, so a user's open transaction holds up nobody.
+//!    A transaction takes those locks at once and in order, so there are no deadlocks. A user's
+//!    transaction takes none, so it holds up no run while it is open.
 //! 2. A trigger is read again under that lock, and moves on in the transaction that inserts its
 //!    run. So a tick has one run.
 //! 3. A claimed run names its node, and an ending counts only while it does. A node that lost its

@@ -5,27 +5,30 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::calls::combine::Combiner;
+use super::calls::combine::Enqueues;
 use super::calls::{
     commands, declarations, enqueue, gates, job_listing, overview, registry, run_listing,
+    run_search,
 };
 use super::local::shared::Shared;
 use super::local::signals::Want;
+use super::local::values::Unwritten;
 use super::node::heartbeat::{self, Membership};
 use super::node::worker::Worker;
 use super::node::{listener, prune};
-use super::tables::outcome;
+use super::tables::{outcome, value};
 use crate::host::health::Health;
 use crate::host::health_check::CheckOutcome;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::gate::{Hold, Passage, Rule};
 use crate::scheduler::model::{
     JobInfo, JobKey, Outcome, Overview, Query, Result, Retention, RunId, RunInfo, RunRecord,
-    RunRequest, RunState, SchedulerError, Scope, Trigger, TriggerInfo,
+    RunRequest, RunState, SchedulerError, Scope, Slot, Trigger, TriggerInfo, Values,
 };
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::declare::Put;
@@ -37,10 +40,11 @@ use crate::scheduler::store::settings::Settings;
 
 /// How long shutdown waits for a database that does not answer.
 const CLOSE_WAIT: Duration = Duration::from_secs(5);
+const READ_AGAIN: Duration = Duration::from_millis(250);
 
 struct SqlStore {
     shared: Arc<Shared>,
-    enqueues: Arc<Combiner>,
+    enqueues: Enqueues,
     health: Health,
     tasks: Mutex<Option<Tasks>>,
 }
@@ -57,7 +61,7 @@ impl<S: Source + 'static> Opener for S {
     fn open(self: Arc<Self>, settings: Settings, around: Surroundings) -> Arc<dyn Backend> {
         Arc::new(SqlStore {
             shared: Arc::new(Shared::new(self, settings, around.executor, around.mirror)),
-            enqueues: Arc::default(),
+            enqueues: Enqueues::default(),
             health: around.health,
             tasks: Mutex::default(),
         })
@@ -253,7 +257,7 @@ impl Backend for SqlStore {
         waiter: RunId,
         awaited: RunId,
         fresh: Duration,
-    ) -> Result<usize> {
+    ) -> Result<(usize, usize)> {
         commands::count_self_blocked(&self.shared, waiter, awaited, fresh).await
     }
 
@@ -261,7 +265,42 @@ impl Backend for SqlStore {
         let mut tx = self.shared.pool.work().await.ok()?;
         let found = tx.queue(outcome::find(&[run.number() as i64])).await.ok()?;
         tx.commit().await.ok()?;
-        outcome::of(found).ok()?.pop()?.1
+        Some(outcome::of(found).ok()?.into_values().next()??.outcome)
+    }
+
+    async fn values(&self, run: RunId) -> Values {
+        let read = async || {
+            let mut tx = self.shared.pool.quick().await?;
+            let values = tx.queue(value::of_run(run.number() as i64)).await?;
+            tx.commit().await.and_then(|()| values.rows())
+        };
+        loop {
+            match read().await {
+                Ok(values) => return values.into_iter().collect(),
+                Err(_) => tokio::time::sleep(READ_AGAIN).await,
+            }
+        }
+    }
+
+    async fn keep(&self, attempt: &Attempt, slot: Slot, json: String) -> Result {
+        let row = self
+            .shared
+            .claimed
+            .row_of(attempt)
+            .ok_or(SchedulerError::ShutDown)?;
+        let (committed, is_committed) = oneshot::channel();
+        self.shared.values.push(Unwritten {
+            row,
+            slot,
+            json,
+            committed,
+        });
+        self.shared.signals.raise(Want::Room);
+        is_committed.await.map_err(|_| SchedulerError::ShutDown)
+    }
+
+    async fn earlier_runs(&self, run: RunId) -> Result<Vec<RunId>> {
+        run_listing::earlier_runs(&self.shared, run).await
     }
 
     async fn jobs(&self, query: &Query) -> Result<Vec<JobInfo>> {
@@ -285,7 +324,7 @@ impl Backend for SqlStore {
     }
 
     async fn find_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<RunId>> {
-        run_listing::find(self.current().await?, query, before).await
+        run_search::find(self.current().await?, query, before).await
     }
 
     async fn runs(&self, runs: &[RunId], detail: Detail) -> Result<Vec<RunInfo>> {

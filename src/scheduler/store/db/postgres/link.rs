@@ -25,6 +25,12 @@ pub(crate) static DIALECT: Dialect = Dialect {
         SELECT place, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM {wanted},
             LATERAL (SELECT ctid AS place, size {head} LIMIT greatest(0, least(runs, room))) AS head
         ) AS heads WHERE size IS NULL OR total <= $1))",
+    rows_for_each: "ctid = ANY(ARRAY(
+        SELECT unnest(ARRAY(SELECT ctid FROM {table} WHERE {condition})) FROM {rows} AS wanted))",
+    runs_for_each: "{outer}, LATERAL (SELECT id, state, rank, size {inner}) AS head",
+    in_query: "= ANY(ARRAY({query}))",
+    skip_locked: "FOR UPDATE SKIP LOCKED",
+    set_lock_wait: Some("SELECT set_config('lock_timeout', $1, true)"),
     for_key_share: "FOR KEY SHARE",
     transaction_id: "txid_current()",
     next_transaction: "txid_snapshot_xmax(txid_current_snapshot())",
@@ -47,6 +53,7 @@ pub(crate) static DIALECT: Dialect = Dialect {
         ("{name}", "TEXT COLLATE \"C\""),
         ("{keyed}", ""),
         ("{numbered}", ""),
+        ("{uncompressed}", "WITH (toast_tuple_target = 8160)"),
         (
             "{counters}",
             "CREATE SEQUENCE hostling_run_ids;\nCREATE SEQUENCE hostling_other_ids;",

@@ -51,8 +51,8 @@ impl Script {
             values.push(("bigint", rows.to_string()));
             // Plain SQL has no other way to raise an error.
             text = format!(
-                "WITH found AS ({text}) SELECT * FROM found WHERE CAST(CASE (SELECT count(*) FROM found)
-                WHEN ${} THEN 'true' ELSE 'another node has taken over' END AS boolean)",
+                "WITH found AS ({text}) SELECT FROM (SELECT count(*) FROM found) AS found WHERE CAST(
+                CASE count WHEN ${} THEN 'false' ELSE 'another node has taken over' END AS boolean)",
                 values.len()
             );
         }

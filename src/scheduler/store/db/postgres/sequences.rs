@@ -13,7 +13,9 @@ fn highest_id(counter: Counter) -> &'static str {
     match counter {
         Counter::Runs => {
             "greatest(
-                (SELECT max(id) FROM hostling_run), (SELECT max(last_id) FROM hostling_outcome))"
+                (SELECT max(id) FROM hostling_run),
+                (SELECT max(last_id) FROM hostling_finished),
+                (SELECT max(last_id) FROM hostling_outcome))"
         }
         Counter::Others => {
             "greatest(

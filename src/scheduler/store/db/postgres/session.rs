@@ -102,19 +102,6 @@ impl Session {
         let now = later(began.now, Some(sent.elapsed()).filter(|&age| age < TRUST)?);
         Some(Began { now, ..began })
     }
-
-    async fn flush(&mut self) -> Result {
-        if self.queued.is_empty() {
-            return Ok(());
-        }
-        let (before, check, sent) = (self.last_check.take(), self.check.take(), Instant::now());
-        let result = self.queued.run(&mut self.connection).await;
-        // A read-only server refuses the writes, and this says why.
-        let began = check.filter(Answer::has_come).map(read_check).transpose()?;
-        result?;
-        self.last_check = began.map(|began| (began, sent)).or(before);
-        Ok(())
-    }
 }
 
 fn read_check(check: Answer) -> Result<Began> {
@@ -158,6 +145,19 @@ impl Link for Session {
             true => Ok(self.queued.push(&statement)),
             false => self.rows(statement).await.map(Answer::of),
         }
+    }
+
+    async fn flush(&mut self) -> Result {
+        if self.queued.is_empty() {
+            return Ok(());
+        }
+        let (before, check, sent) = (self.last_check.take(), self.check.take(), Instant::now());
+        let result = self.queued.run(&mut self.connection).await;
+        // A read-only server refuses the writes, and this says why.
+        let began = check.filter(Answer::has_come).map(read_check).transpose()?;
+        result?;
+        self.last_check = began.map(|began| (began, sent)).or(before);
+        Ok(())
     }
 
     async fn script(&mut self, text: &str) -> Result {

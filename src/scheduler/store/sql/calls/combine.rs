@@ -25,8 +25,32 @@ const CONFLICTS: [&str; 2] = ["55P03", "40P01"];
 const NOT_SERIALIZABLE: &str = "40001";
 const RETRY: Backoff = Backoff::exponential(Duration::from_millis(10), Duration::from_secs(1));
 
+/// Calls that depend on other runs take several round trips, so the others do not go with them.
 #[derive(Default)]
-pub(crate) struct Combiner {
+pub(crate) struct Enqueues([Arc<Combiner>; 2]);
+
+impl Enqueues {
+    pub(crate) async fn enqueue(
+        &self,
+        shared: &Arc<Shared>,
+        requests: Vec<RunRequest>,
+    ) -> Result<Vec<Receipt>> {
+        let call = Call::new(requests);
+        match call.size {
+            ..=Call::MAX_SHARED => {
+                self.0[usize::from(call.is_independent())]
+                    .enqueue(shared, call)
+                    .await
+            }
+            _ => enqueue::commit(shared, &mut [call], LOCK_TIMEOUT)
+                .await?
+                .remove(0),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Combiner {
     /// Locked to take or give back a turn too, so that no call is left without a task to send it.
     waiting: Mutex<VecDeque<(Call, oneshot::Sender<Reply>)>>,
     turns: [Arc<tokio::sync::Mutex<()>>; IN_FLIGHT],
@@ -39,15 +63,8 @@ enum Reply {
 }
 
 impl Combiner {
-    pub(crate) async fn enqueue(
-        self: &Arc<Self>,
-        shared: &Arc<Shared>,
-        requests: Vec<RunRequest>,
-    ) -> Result<Vec<Receipt>> {
-        let (call, give_up) = (Call::new(requests), Instant::now() + LOCK_TIMEOUT);
-        if call.size > Call::MAX_SHARED {
-            return enqueue::commit(shared, &mut [call]).await?.remove(0);
-        }
+    async fn enqueue(self: &Arc<Self>, shared: &Arc<Shared>, call: Call) -> Result<Vec<Receipt>> {
+        let give_up = Instant::now() + LOCK_TIMEOUT;
         let (answer, reply) = oneshot::channel();
         {
             let mut waiting = self.waiting.lock();
@@ -119,7 +136,9 @@ async fn go_alone(shared: &Shared, call: Call, give_up: Instant) -> Result<Vec<R
     while Instant::now() < give_up {
         match enqueue::commit_shared(shared, calls).await {
             Err(error) if error.sqlstate() == Some(NOT_SERIALIZABLE) => {
-                return enqueue::commit(shared, calls).await?.remove(0);
+                return enqueue::commit(shared, calls, LOCK_TIMEOUT)
+                    .await?
+                    .remove(0);
             }
             Err(error) if error.sqlstate().is_some_and(|it| CONFLICTS.contains(&it)) => tries += 1,
             result => return result?.remove(0),

@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::dependents;
 use crate::clock::wall::later;
-use crate::scheduler::model::{Cancellation, Result, RunId, RunState};
+use crate::scheduler::model::{Result, RunId, RunState};
 use crate::scheduler::rules::command::{self, Command};
 use crate::scheduler::store::backend::{Receipt, Verdict};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::changes::Changes;
-use crate::scheduler::store::sql::tables::job::{self, Jobs};
+use crate::scheduler::store::sql::tables::finished::FinishedRow;
 use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, Status};
+use crate::scheduler::store::sql::tables::{finished, job};
 
 pub(crate) async fn command(
     shared: &Shared,
@@ -44,13 +46,26 @@ pub(crate) async fn command(
         };
         verdicts.insert(id, Verdict::Done(Receipt::of(id)));
         if command == Command::Retry {
-            tx.news.count_unfinished(row.job, 1);
+            changes.note_retry(&row);
             retried.push((row.job, row.run.clone()));
         }
         changes.apply(row, effect, true);
     }
+    let missing =
+        Vec::from_iter(ids().filter(|&id| !verdicts.contains_key(&RunId::stored(id as u64))));
+    if !missing.is_empty() {
+        let find = finished::find(&tx, missing);
+        let runs = tx
+            .all::<FinishedRow>(find)
+            .await?
+            .into_iter()
+            .flat_map(|row| row.0);
+        verdicts.extend(runs.map(|it| (it.run.id, Verdict::Refused(it.run.state))));
+    }
     let now = tx.now;
-    shared.commit(tx, changes).await?;
+    if shared.commit(tx, changes).await? {
+        dependents::judge_for_a_while(shared).await;
+    }
     for (job, run) in retried {
         (shared.executor.reporter).scheduled(&jobs[&job].key, run.trigger(), now);
     }
@@ -59,36 +74,32 @@ pub(crate) async fn command(
 }
 
 /// Notes that `waiter` awaits `awaited`, and counts the runs of its job that await a waiting run of
-/// that job, on all nodes. A note counts for `fresh`, since a wait may be dropped.
+/// that job, on all nodes: all of them, and those that share the waiter's partition with what they
+/// await. A note counts for `fresh`, since a wait may be dropped.
 pub(crate) async fn count_self_blocked(
     shared: &Shared,
     waiter: RunId,
     awaited: RunId,
     fresh: Duration,
-) -> Result<usize> {
+) -> Result<(usize, usize)> {
     let mut tx = shared.pool.write().await?;
     let (waiter, now) = (waiter.number() as i64, tx.now);
     let note = sql("UPDATE hostling_run SET awaits = $2, awaits_until = $3 WHERE id = $1");
     let note = note.bind(waiter).bind(awaited.number() as i64);
     tx.queue(note.bind(later(now, fresh))).await?;
+    let of = |column, run| format!("(SELECT {column} FROM hostling_run WHERE id = {run})");
     let count = sql(format!(
-        "SELECT count(*) FROM hostling_run AS waiter
-        WHERE {CLAIMED} AND job_id = (SELECT job_id FROM hostling_run WHERE id = $1)
-            AND awaits_until > $2 AND (SELECT state FROM hostling_run WHERE id = waiter.awaits) = $3"
+        "SELECT count(*), count(CASE WHEN partition_key = {own} AND partition_key = {awaited} THEN 1 END)
+        FROM hostling_run AS waiter
+        WHERE {CLAIMED} AND job_id = {} AND awaits_until > $2 AND {} IN ({}, {})",
+        of("job_id", "$1"),
+        of("state", "waiter.awaits"),
+        Status::Ready as i64,
+        Status::InPartition as i64,
+        own = of("partition_key", "$1"),
+        awaited = of("partition_key", "waiter.awaits"),
     ));
-    let count = tx
-        .queue(count.bind(waiter).bind(now).bind(Status::Ready as i64))
-        .await?;
+    let count = tx.queue(count.bind(waiter).bind(now)).await?;
     tx.commit().await?;
     count.row()
-}
-
-/// Adds the cancellation of the runs to `changes`.
-pub(crate) fn cancel(changes: &mut Changes, rows: Vec<RunRow>, by: Cancellation, jobs: &Jobs) {
-    for mut row in rows {
-        if let Some(effect) = command::cancel(&mut row.run, by) {
-            let has_job = jobs.contains_key(&row.job);
-            changes.apply(row, effect, has_job);
-        }
-    }
 }

@@ -1,35 +1,69 @@
 //! Requesting runs.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::call::{Accepted, Call, Drawn, Keys};
+use super::accept::{Acceptance, Accepted, Keys, on_known_key};
+use super::call::Call;
+use super::jobs;
 use crate::scheduler::model::{Result, RunId, RunRequest};
 use crate::scheduler::rules::request;
 use crate::scheduler::store::backend::Receipt;
-use crate::scheduler::store::db::link::{Counter, Link};
-use crate::scheduler::store::db::statement::{insert, sql};
+use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::link::{Counter, KEY_WAIT, LOCK_TIMEOUT, Link};
+use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::db::pool::Pool;
+use crate::scheduler::store::db::statement::{Statement, insert, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::tables::run;
+use crate::scheduler::store::sql::tables::unique::{self, UniqueKey};
+use crate::scheduler::store::sql::tables::{dependency, job, new_run, outcome};
 
 /// Each call's answer.
 type Answers = Vec<Result<Vec<Receipt>>>;
 
+/// Whose transaction it is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Caller {
+    /// The store's, which waits this long for a key that another transaction has.
+    Store(Duration),
+    User,
+}
+
 /// Enqueues calls that are small together, and does not wait long for another transaction's keys.
 pub(super) async fn commit_shared(shared: &Shared, calls: &mut [Call]) -> Result<Answers> {
     #[cfg(feature = "postgres")]
-    if !shared.database.has_one_writer() {
+    if !shared.database.has_one_writer() && calls.iter().all(Call::is_independent) {
         let accepted = super::enqueue_at_once::commit(shared, calls).await?;
-        return Ok(tell(shared, calls, accepted));
+        let mut answers = tell(shared, calls, accepted);
+        for (call, answer) in calls.iter_mut().zip(&mut answers) {
+            if expects_job(call, answer) {
+                let again = commit(shared, std::slice::from_mut(call), KEY_WAIT).await;
+                *answer = again.and_then(|mut answers| answers.remove(0));
+            }
+        }
+        return Ok(answers);
     }
-    commit(shared, calls).await
+    commit(shared, calls, KEY_WAIT).await
 }
 
-pub(super) async fn commit(shared: &Shared, calls: &mut [Call]) -> Result<Answers> {
-    let mut tx = shared.pool.write().await?;
+/// Whether the call was refused for a job that a typed request may come before.
+#[cfg(feature = "postgres")]
+fn expects_job(call: &Call, answer: &Result<Vec<Receipt>>) -> bool {
+    answer.is_err() && call.requests.iter().any(|request| request.is_typed)
+}
+
+pub(super) async fn commit(
+    shared: &Shared,
+    calls: &mut [Call],
+    key_wait: Duration,
+) -> Result<Answers> {
+    let mut tx = shared.pool.quick().await?;
+    tx.write().await?;
     let now = tx.now;
-    let accepted = add(&mut *tx, calls, now).await?;
+    let accepted = add(&mut *tx, calls, Vec::new(), Caller::Store(key_wait), now).await?;
     tx.news = accepted.news.clone();
     tx.commit().await?;
     Ok(tell(shared, calls, accepted))
@@ -39,9 +73,13 @@ fn tell(shared: &Shared, calls: &[Call], accepted: Accepted) -> Answers {
     shared.signals.tell(accepted.news);
     let answers = calls.iter().zip(&accepted.receipts);
     let answered = answers.flat_map(|(call, it)| call.requests.iter().zip(it.iter().flatten()));
-    let new = answered.filter(|(_, receipt)| !receipt.is_duplicate);
-    for ((request, _), new) in new.zip(&accepted.runs) {
-        (shared.executor.reporter).scheduled(&request.job, None, new.run.scheduled_at);
+    for (request, _) in answered.filter(|(_, receipt)| !receipt.is_duplicate) {
+        let due = request::due(request, Duration::ZERO, accepted.now);
+        (shared.executor.reporter).scheduled(
+            &request.job,
+            None,
+            request::time_of(due, accepted.now),
+        );
     }
     accepted.receipts
 }
@@ -55,62 +93,156 @@ pub(crate) async fn enqueue_in(
     shared.database.open().await?;
     link.join_writers().await?;
     let calls = &mut [Call::new(requests)];
-    let mut accepted = match calls[0].size {
-        #[cfg(feature = "postgres")]
-        ..=Call::MAX_SHARED if !shared.database.has_one_writer() => {
-            super::enqueue_at_once::add(shared, link, calls).await?
-        }
-        _ => {
-            let now = link.now().await?;
-            let accepted = add(link, calls, now).await?;
-            shared.database.publish(link, &accepted.news).await?;
-            accepted
-        }
-    };
-    let receipts = accepted.receipts.remove(0)?;
-    Ok(receipts.iter().map(|receipt| receipt.id).collect())
-}
-
-async fn add(link: &mut dyn Link, calls: &mut [Call], now: Timestamp) -> Result<Accepted> {
-    let requests = || calls.iter().flat_map(|call| &call.requests);
-    let keys = BTreeSet::from_iter(requests().map(|request| request.job.as_str()));
-    let find = sql("SELECT key, id FROM hostling_job WHERE key IN $1").list(keys);
-    let jobs = link.map::<String, i64>(find).await?;
-    let mut drawn = Drawn {
-        now,
-        jobs: requests()
-            .map(|it| jobs.get(it.job.as_str()).copied())
-            .collect(),
-        ids: Vec::new(),
-        keys: Keys::new(),
-    };
-    let known = drawn.jobs_of(calls).into_iter().zip(&*calls);
-    let known = known.flat_map(|(jobs, call)| jobs.into_iter().flatten().zip(&call.requests));
-    let known = Vec::from_iter(known);
-    drawn.ids = link.new_ids(Counter::Runs, known.len()).await?;
-    for ((job, request), &id) in known.into_iter().zip(&drawn.ids) {
-        if let Some(key) = &request.idempotency_key {
-            drawn.keys.entry((job, key.clone())).or_insert(id);
+    let ids = |receipts: Vec<Receipt>| receipts.iter().map(|receipt| receipt.id).collect();
+    #[cfg(feature = "postgres")]
+    if !shared.database.has_one_writer()
+        && calls[0].size <= Call::MAX_SHARED
+        && calls[0].is_independent()
+    {
+        let answer = super::enqueue_at_once::add(shared, link, calls)
+            .await?
+            .receipts
+            .remove(0);
+        if !expects_job(&calls[0], &answer) {
+            return answer.map(ids);
         }
     }
-    remember_keys(link, &mut drawn.keys, now).await?;
-    let accepted = drawn.accept(calls);
-    run::add(link, &accepted.runs).await.map(|()| accepted)
+    let now = link.now().await?;
+    let mut accepted = add(link, calls, Vec::new(), Caller::User, now).await?;
+    shared.database.publish(link, &accepted.news).await?;
+    accepted.receipts.remove(0).map(ids)
 }
 
-/// Records idempotency keys with their runs, and points those that were known at the first runs.
-/// They go in order, so that two transactions with the same keys do not wait for each other.
-async fn remember_keys(link: &mut dyn Link, keys: &mut Keys, now: Timestamp) -> Result {
-    let new = Vec::from_iter(std::mem::take(keys));
-    let remember = insert("hostling_key", &new)
+/// Applies some of the requests that users' transactions have left, and says whether there were any.
+pub(crate) async fn apply_deferred(shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
+    let mut tx = pool.work().await?;
+    let (now, lock) = (tx.now, unique::lock_deferred(tx.dialect(), 100));
+    let keys: Vec<UniqueKey> = tx.all(lock).await?;
+    let has_any = !keys.is_empty();
+    if has_any {
+        tx.write().await?;
+        tx.news = add(&mut *tx, &mut [], keys, Caller::Store(LOCK_TIMEOUT), now)
+            .await?
+            .news;
+    }
+    let news = tx.news.clone();
+    tx.commit().await?;
+    shared.signals.tell(news);
+    Ok(has_any)
+}
+
+/// Accepts the calls, after what has been left with their unique keys and with `other_keys`.
+async fn add(
+    link: &mut dyn Link,
+    calls: &mut [Call],
+    other_keys: Vec<UniqueKey>,
+    caller: Caller,
+    now: Timestamp,
+) -> Result<Accepted> {
+    let mut accept = Acceptance {
+        now,
+        ..Acceptance::default()
+    };
+    look_up(link, calls, &mut accept).await?;
+    let passing = calls.iter().filter(|call| accept.check(call, true).is_ok());
+    let requests = Vec::from_iter(passing.flat_map(|call| &call.requests));
+    let expected = requests
+        .iter()
+        .map(|it| &it.job)
+        .filter(|&job| !accept.jobs.contains_key(job));
+    let expected = jobs::expect(link, expected.collect()).await?;
+    accept.jobs.extend(expected);
+
+    if let Caller::Store(key_wait) = caller {
+        link.set_lock_wait(key_wait).await?;
+    }
+    let unique_key =
+        |it: &&RunRequest| Some((accept.jobs[&it.job], it.unique.as_ref()?.key.clone()));
+    let unique_keys = requests.iter().filter_map(unique_key).chain(other_keys);
+    let left = accept.unique.lock(link, unique_keys, now).await?;
+    let mut ids = link
+        .new_ids(Counter::Runs, left.len() + requests.len())
+        .await?
+        .into_iter();
+    for (request, &id) in requests.iter().zip(&ids.as_slice()[left.len()..]) {
+        if let Some(key) = &request.idempotency_key {
+            (accept.keys.entry((accept.jobs[&request.job], key.clone()))).or_insert(id);
+        }
+    }
+    accept.keys = put_keys(link, &accept.keys, sql(on_known_key("$1")).bind(now), now).await?;
+    if let Caller::Store(_) = caller {
+        link.set_lock_wait(LOCK_TIMEOUT).await?;
+    }
+    let may_lock_jobs = caller != Caller::User || link.dialect().has_one_writer;
+    accept.unique.read_runs(link, may_lock_jobs).await?;
+
+    for ((job, request), id) in left.into_iter().zip(&mut ids) {
+        accept.accept(job, &request, request.input.encode(), id);
+    }
+    let receipts = Vec::from_iter(
+        calls
+            .iter_mut()
+            .map(|call| accept.accept_call(call, &mut ids)),
+    );
+    let news = write(link, accept).await?;
+    Ok(Accepted {
+        receipts,
+        news,
+        now,
+    })
+}
+
+/// Reads the requests' jobs, and how the runs have ended that they come after.
+async fn look_up(link: &mut dyn Link, calls: &[Call], accept: &mut Acceptance) -> Result {
+    let requests = || calls.iter().flat_map(|call| &call.requests);
+    let jobs = link
+        .queue(job::ids_of(requests().map(|it| it.job.as_str())))
+        .await?;
+    let earlier = requests().flat_map(|request| request.after.keys());
+    let earlier = Vec::from_iter(BTreeSet::from_iter(earlier.map(|run| run.number() as i64)));
+    let mut endings = Vec::<Answer>::new();
+    for runs in earlier.chunks(20_000) {
+        endings.push(link.queue(outcome::find(runs)).await?);
+    }
+    link.flush().await?;
+    accept.jobs.extend(jobs.rows()?);
+    for found in endings {
+        accept.ended.extend(outcome::of(found)?);
+    }
+    Ok(())
+}
+
+async fn write(link: &mut dyn Link, mut accept: Acceptance) -> Result<News> {
+    let (mut news, unique, now) = (
+        News::default(),
+        std::mem::take(&mut accept.unique),
+        accept.now,
+    );
+    accept
+        .runs
+        .extend(unique.write(link, &mut news, now).await?);
+    new_run::add(link, &accept.runs, now).await?;
+    dependency::put(link, &accept.dependencies).await?;
+    let replace = sql("ON CONFLICT (job_id, key) DO UPDATE SET run_id = excluded.run_id");
+    put_keys(link, &accept.moved_keys, replace, now).await?;
+    news.merge(accept.news());
+    Ok(news)
+}
+
+/// Records idempotency keys with their runs. They go in order, so that two transactions with the
+/// same keys do not wait for each other.
+async fn put_keys(
+    link: &mut dyn Link,
+    keys: &Keys,
+    ending: Statement,
+    now: Timestamp,
+) -> Result<Keys> {
+    let keys = Vec::from_iter(keys);
+    let put = insert("hostling_key", &keys)
         .column("job_id", |(key, _)| key.0)
         .column("key", |(key, _)| key.1.as_str())
-        .column("run_id", |(_, run)| *run)
+        .column("run_id", |(_, run)| **run)
         .column("expires_at", |_| request::key_expiry(now))
-        .within(sql(super::call::on_known_key("$1")).bind(now));
-    keys.extend(
-        link.send_returning::<((i64, String), i64)>(remember)
-            .await?,
-    );
-    Ok(())
+        .within(ending);
+    Ok(link.send_returning(put).await?.into_iter().collect())
 }

@@ -8,24 +8,24 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::call::{Accepted, Call, Drawn, Keys, on_known_key};
+use super::accept::{Acceptance, Accepted, on_known_key};
+use super::call::Call;
 use crate::scheduler::model::{Due, Result, RunRequest};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::{key_expiry, time_of};
-use crate::scheduler::store::db::link::{LOCK_TIMEOUT, Link};
+use crate::scheduler::store::db::link::{KEY_WAIT, LOCK_TIMEOUT, Link};
 use crate::scheduler::store::db::news::{DUE, UNFINISHED};
 use crate::scheduler::store::db::postgres::link::{COMMIT_DURABLY, DIALECT, NOW};
 use crate::scheduler::store::db::statement::{Statement, rows, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::run::{MAX_INLINE, Status, rank_code};
-
-/// How long calls wait together for a key that another transaction has.
-const BRIEF_WAIT: Duration = Duration::from_millis(100);
+use crate::scheduler::store::sql::tables::turn::OF_PARTITIONS;
 
 /// `$1` is the wait for a lock, or null in a user's transaction. `$2` and `$3` are the channel and
 /// the signature, if it is to notify. It does so even with no news, since calls just after it do not.
 static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
     let (scheduled, ready) = (Status::Scheduled as i64, Status::Ready as i64);
+    let in_partition = Status::InPartition as i64;
     let end_of_time = Timestamp::MAX.as_microsecond();
     let key_lifetime = key_expiry(Timestamp::UNIX_EPOCH).as_microsecond();
     let (on_known_key, (no_job, due)) = (on_known_key("(SELECT now FROM clock)"), DUE);
@@ -48,15 +48,23 @@ static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
         ), new AS (
             SELECT * FROM drawn WHERE id IS NOT NULL AND (key IS NULL OR id IN (SELECT run_id FROM keys))
         ), runs AS (
-            INSERT INTO hostling_run (id, job_id, state, rank, priority, scheduled_at, due_at, size, data)
-            SELECT id, job_id, CASE WHEN time > now THEN {scheduled} ELSE {ready} END, rank, priority,
-                time, CASE WHEN time > now THEN time END, CASE WHEN size > {MAX_INLINE} THEN size END,
+            INSERT INTO hostling_run
+                (id, job_id, state, rank, priority, scheduled_at, due_at, partition_key, size, data)
+            SELECT id, job_id, CASE WHEN time > now THEN {scheduled}
+                    WHEN partition_key IS NULL THEN {ready} ELSE {in_partition} END,
+                rank, priority, time, CASE WHEN time > now THEN time END, partition_key, size,
                 CASE WHEN size <= {MAX_INLINE} THEN data END FROM new
         ), large AS (
             INSERT INTO hostling_data SELECT id, data FROM new WHERE size > {MAX_INLINE}
+        ), turns AS (
+            INSERT INTO hostling_turn (job_id, rank, at, partition_key)
+            SELECT job_id, rank, now, partition_key FROM new WHERE time <= now AND partition_key IS NOT NULL
+            GROUP BY job_id, rank, now, partition_key ORDER BY min(id)
         ), news AS (
-            INSERT INTO hostling_news SELECT txid_current(), job_id, rank, min(id), count(*)
-            FROM new WHERE time <= now GROUP BY job_id, rank
+            INSERT INTO hostling_news SELECT txid_current(), job_id,
+                CASE WHEN partition_key IS NULL THEN rank ELSE rank + {OF_PARTITIONS} END,
+                min(CASE WHEN partition_key IS NULL THEN id ELSE now END), count(*)
+            FROM new WHERE time <= now GROUP BY 2, 3
             UNION ALL SELECT txid_current(), {no_job}, {due}, min(time), 0
             FROM new WHERE time > now HAVING count(*) > 0
             UNION ALL SELECT txid_current(), job_id, {UNFINISHED}, 0, count(*) FROM new GROUP BY job_id
@@ -81,13 +89,13 @@ type Found = (
 pub(super) async fn commit(shared: &Shared, calls: &mut [Call]) -> Result<Accepted> {
     let mut requests = calls.iter().flat_map(|call| &call.requests);
     let has_keys = requests.any(|request| request.idempotency_key.is_some());
-    let wait = if has_keys { BRIEF_WAIT } else { LOCK_TIMEOUT };
+    let wait = if has_keys { KEY_WAIT } else { LOCK_TIMEOUT };
     shared.database.open().await?;
     let found = shared
         .pool
         .alone(statement(shared, calls, Some(wait)))
         .await?;
-    Ok(read(found).accept(calls))
+    Ok(accept(found, calls))
 }
 
 /// Inside a user's transaction, whose settings it leaves alone.
@@ -97,7 +105,7 @@ pub(super) async fn add(
     calls: &mut [Call],
 ) -> Result<Accepted> {
     let found = link.all(statement(shared, calls, None)).await?;
-    Ok(read(found).accept(calls))
+    Ok(accept(found, calls))
 }
 
 fn statement(shared: &Shared, calls: &[Call], wait: Option<Duration>) -> Statement {
@@ -121,27 +129,34 @@ fn statement(shared: &Shared, calls: &[Call], wait: Option<Duration>) -> Stateme
             Due::At(time) => Some(time),
             Due::After(_) => None,
         })
+        .column("partition_key", |it| {
+            it.2.partition.as_deref().map(String::as_str)
+        })
         .column("data", |it| it.3);
     DIALECT.spell(requests.within(enqueue.bind(channel).bind(signature)))
 }
 
-fn read(mut found: Vec<Found>) -> Drawn {
+fn accept(mut found: Vec<Found>, calls: &mut [Call]) -> Accepted {
     found.sort_by_key(|row| row.0);
-    let mut drawn = Drawn {
-        now: Timestamp::UNIX_EPOCH,
-        jobs: Vec::new(),
-        ids: Vec::new(),
-        keys: Keys::new(),
-    };
+    let (mut accept, mut ids) = (Acceptance::default(), Vec::new());
+    let mut requests = calls.iter().flat_map(|call| &call.requests);
     for (_, job, id, now, key) in found {
         match now {
             Some(now) => {
-                drawn.now = now;
-                drawn.jobs.push(job);
-                drawn.ids.extend(id);
+                accept.now = now;
+                (accept.jobs).extend(requests.next().map(|it| it.job.clone()).zip(job));
+                ids.extend(id);
             }
-            None => drawn.keys.extend(job.zip(key).zip(id)),
+            None => accept.keys.extend(job.zip(key).zip(id)),
         }
     }
-    drawn
+    let mut ids = ids.into_iter();
+    let receipts = calls
+        .iter_mut()
+        .map(|call| accept.accept_call(call, &mut ids));
+    Accepted {
+        receipts: receipts.collect(),
+        news: accept.news(),
+        now: accept.now,
+    }
 }

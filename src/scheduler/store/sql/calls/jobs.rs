@@ -1,5 +1,6 @@
 //! Writing jobs with their triggers, many at a time.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -9,12 +10,13 @@ use super::triggers::{self, Change};
 use crate::scheduler::model::{JobKey, Result};
 use crate::scheduler::rules::declare::Origin;
 use crate::scheduler::rules::versions::{Digests, JOB, Versions};
-use crate::scheduler::store::db::link::Counter;
+use crate::scheduler::store::db::link::{Counter, Link};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{insert, sql};
 use crate::scheduler::store::sql::local::catalog::{Armed, Draft};
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
+use crate::scheduler::store::sql::tables::{job, turn};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Intent {
@@ -87,7 +89,8 @@ pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) ->
     for draft in others {
         let is_taken = |job: &Stored| {
             let is_record = job.names_handler && job.versions.in_force(JOB).is_none();
-            intent == Intent::Add && (draft.code.is_none() || is_record)
+            let is_expected = !job.names_handler && job.versions.in_force(JOB).is_none();
+            intent == Intent::Add && !is_expected && (draft.code.is_none() || is_record)
         };
         let Some(mut job) = locked.remove(&draft.key).filter(|job| !is_taken(job)) else {
             written.refused.push(draft.key.clone());
@@ -101,13 +104,17 @@ pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) ->
             _ => job.versions.yields_to(part, digest, live),
         });
         (due.iter()).for_each(|(part, &digest)| job.versions.enact(part, digest));
-        let is_due = |part: &str| intent == Intent::Replace || due.contains_key(part);
+        let is_due = |part: &str| {
+            intent == Intent::Replace || draft.code.is_none() || due.contains_key(part)
+        };
         changes.extend(changes_of(job.id, draft).filter(|it| is_due(it.draft.name())));
         if is_due(JOB) || !due.is_empty() {
             updates.push((job, draft, is_due(JOB)));
         }
     }
     update(tx, &updates).await?;
+    let changed = updates.iter().filter(|it| it.2).map(|it| it.0.id);
+    turn::wake_all(tx, changed.collect()).await?;
 
     let existing = triggers::existing(tx, &changes).await?;
     for draft in drafts {
@@ -119,6 +126,31 @@ pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) ->
     }
     written.armed = triggers::put(tx, changes, existing).await?;
     Ok(written)
+}
+
+/// Gives the ids of jobs that typed requests have come before. Each is a row with no settings and no
+/// code, which adding the job fills in.
+pub(super) async fn expect(
+    link: &mut dyn Link,
+    keys: BTreeSet<&JobKey>,
+) -> Result<Vec<(JobKey, i64)>> {
+    let ids = link.new_ids(Counter::Others, keys.len()).await?;
+    let jobs = Vec::from_iter(ids.into_iter().zip(keys));
+    let rows = insert("hostling_job", &jobs)
+        .column("id", |(id, _)| *id)
+        .column("key", |(_, key)| key.as_str())
+        .column("job_group", |(_, key)| key.group().unwrap_or_default())
+        .column("settings", |_| "{}")
+        .column("versions", |_| "{}");
+    link.send(rows.ending("ON CONFLICT (key) DO NOTHING"))
+        .await?;
+    match jobs.is_empty() {
+        true => Ok(Vec::new()),
+        false => {
+            link.all(job::ids_of(jobs.iter().map(|(_, key)| key.as_str())))
+                .await
+        }
+    }
 }
 
 fn changes_of(job_id: i64, draft: &Draft) -> impl Iterator<Item = Change<'_>> {

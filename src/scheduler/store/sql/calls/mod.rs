@@ -1,9 +1,11 @@
 //! The scheduler's API, on the database.
 
+mod accept;
 mod call;
 pub(super) mod combine;
 pub(super) mod commands;
 pub(super) mod declarations;
+pub(super) mod dependents;
 pub(super) mod enqueue;
 #[cfg(feature = "postgres")]
 mod enqueue_at_once;
@@ -14,4 +16,7 @@ pub(super) mod live_nodes;
 pub(super) mod overview;
 pub(super) mod registry;
 pub(super) mod run_listing;
+pub(super) mod run_search;
+mod run_waits;
 mod triggers;
+mod unique_keys;

@@ -1,67 +1,39 @@
 //! Snapshots of runs.
 
-use std::time::Duration;
-
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
-use super::job_listing::{self, job_filter};
+use super::job_listing;
+use super::run_waits::Waits;
 use crate::scheduler::model::{
-    ATTEMPTS_KEPT, Ending, JobData, Outcome, Query, Result, RunId, RunInfo, RunState,
+    ATTEMPTS_KEPT, Input, JobInfo, Need, Progress, Result, RunId, RunInfo, Slot,
 };
-use crate::scheduler::rules::limits::wait_reason;
+use crate::scheduler::rules::limits::explain_wait;
 use crate::scheduler::store::backend::Detail;
+use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::decode_outcome;
+use crate::scheduler::store::sql::tables::dependency::Judgement;
+use crate::scheduler::store::sql::tables::finished::{self, FinishedRow, FinishedRun};
 use crate::scheduler::store::sql::tables::history::decode_attempt;
-use crate::scheduler::store::sql::tables::job;
-use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, Status};
+use crate::scheduler::store::sql::tables::job::{self, Jobs};
+use crate::scheduler::store::sql::tables::run::RunRow;
+use crate::scheduler::store::sql::tables::value;
 
-pub(crate) async fn find(
-    shared: &Shared,
-    query: &Query,
-    before: Option<RunId>,
-) -> Result<Vec<RunId>> {
-    // Runs in memory are listed first.
-    let before = before.filter(|run| !run.is_in_memory());
-    let before = before.map_or(i64::MAX, |run| run.number() as i64);
-    let select = |columns: &str, state: &str, most: usize| {
-        let (jobs, bind_jobs) = job_filter(query);
-        let select = sql(format!(
-            "SELECT {columns} FROM hostling_run WHERE {state} AND id < $4
-                AND job_id IN (SELECT id FROM hostling_job WHERE {jobs}) ORDER BY id DESC LIMIT $5"
-        ));
-        bind_jobs(select).bind(before).bind(most)
-    };
-    let (mut tx, mut ids) = (shared.pool.report().await?, Vec::new());
-    if query.state != Some(RunState::Running) {
-        let state = query.state.map(|state| Status::of(state).to_string());
-        let state = state.as_deref().unwrap_or("true");
-        let found: Vec<u64> = tx.all(select("id", state, query.max_items())).await?;
-        ids.extend(found.into_iter().map(RunId::stored));
-    }
-    if let Some(state @ (RunState::Ready | RunState::Running)) = query.state {
-        let claimed: Vec<RunRow> = tx.all(select(RunRow::COLUMNS, CLAIMED, usize::MAX)).await?;
-        let starts = shared.claimed.starts();
-        let found = claimed.iter().filter(|row| starts.state(row) == state);
-        ids.extend(found.map(|row| row.run.id));
-    }
-    tx.commit().await?;
-    ids.sort_by(|a, b| b.cmp(a));
-    ids.truncate(query.max_items());
-    Ok(ids)
-}
-
-/// `due_at`, `ended_at`, `outcome`, `data`, the node's name, and `started_at` and `took`.
+/// `due_at`, `ended_at`, `outcome`, `data`, the node's name, `done` and `total`.
 type Extras = (
     Option<Timestamp>,
     Option<Timestamp>,
     Option<String>,
     Option<String>,
     Option<String>,
-    (Option<Timestamp>, Option<u64>),
+    Option<u64>,
+    Option<u64>,
 );
+
+/// A run, and its data unless that is in `hostling_data`.
+type Listed = (RunInfo, Option<String>);
 
 pub(crate) async fn describe(
     shared: &Shared,
@@ -72,60 +44,137 @@ pub(crate) async fn describe(
     let mut tx = shared.pool.report().await?;
     let select = sql(format!(
         "SELECT {}, due_at, ended_at, outcome, data,
-            (SELECT name FROM hostling_node WHERE id = node_id), started_at, took
+            (SELECT name FROM hostling_node WHERE id = node_id), nullif(done, -1), nullif(total, -1)
         FROM hostling_run WHERE id IN $1",
         RunRow::COLUMNS
     ));
+    let find_finished = finished::find(&tx, numbers());
+    let finished = tx.queue(find_finished).await?;
     let rows: Vec<(RunRow, Extras)> = tx.all(select.list(numbers())).await?;
-    let jobs = job::load(
-        &mut *tx,
-        Vec::from_iter(rows.iter().map(|(row, _)| row.job)),
-    )
-    .await?;
-    let jobs = job_listing::summaries(shared, &mut tx, &Vec::from_iter(jobs.into_values())).await?;
-    let (mut large, mut attempts) = (HashMap::default(), HashMap::<i64, Vec<_>>::default());
-    if detail == Detail::Full {
-        large = run::large_data(&mut *tx, rows.iter().map(|(row, _)| row).collect()).await?;
-        let select = "SELECT run_id, record, output FROM hostling_attempt WHERE run_id IN $1
-            ORDER BY number";
-        for (run, attempt) in tx.all(sql(select).list(numbers())).await? {
-            attempts.entry(run).or_default().push(attempt);
-        }
+    let wanted = HashSet::from_iter(ids);
+    let finished = finished
+        .rows::<FinishedRow>()?
+        .into_iter()
+        .flat_map(|row| row.0);
+    let finished = Vec::from_iter(finished.filter(|it| wanted.contains(&it.run.id)));
+    let owners = rows
+        .iter()
+        .map(|(row, _)| row.job)
+        .chain(finished.iter().map(|it| it.job));
+    let mut jobs = job::load(&mut *tx, Vec::from_iter(owners)).await?;
+
+    let mut runs = Vec::from_iter(
+        finished
+            .into_iter()
+            .filter_map(|it| list_finished(it, &jobs)),
+    );
+    if !rows.is_empty() {
+        let owners = Vec::from_iter(rows.iter().filter_map(|(row, _)| jobs.remove(&row.job)));
+        let jobs = job_listing::summaries(shared, &mut tx, &owners).await?;
+        let waits = Waits::find(&mut tx, rows.iter().map(|(row, _)| row).collect()).await?;
+        runs.extend(list_rows(shared, rows, &jobs, &waits));
     }
+    let mut runs = add_details(tx, runs, detail).await?;
+    Ok(numbers().filter_map(|id| runs.remove(&id)).collect())
+}
+
+fn list_finished(finished: FinishedRun, jobs: &Jobs) -> Option<Listed> {
+    let (job, run) = (&jobs.get(&finished.job)?.key, &finished.run);
+    let info = RunInfo {
+        attempts: Vec::from_iter(finished.last_attempt.map(|it| it.record(job, run))),
+        outcome: Some(finished.outcome),
+        ended_at: Some(finished.ended_at),
+        ..RunInfo::of(job, run)
+    };
+    Some((info, finished.data))
+}
+
+fn list_rows(
+    shared: &Shared,
+    rows: Vec<(RunRow, Extras)>,
+    jobs: &HashMap<i64, JobInfo>,
+    waits: &Waits,
+) -> Vec<Listed> {
+    let starts = shared.claimed.starts();
+    let list =
+        |(mut row, (due_at, ended_at, outcome, data, node, done, total)): (RunRow, Extras)| {
+            let job = jobs.get(&row.job)?;
+            row.run.state = starts.state(&row);
+            let (run, started_at) = (&row.run, starts.of(&row));
+            let stored = done
+                .zip(total)
+                .map(|(done, total)| Progress { done, total });
+            let mut info = RunInfo {
+                due_at,
+                started_at,
+                node: node.filter(|_| started_at.is_some() && row.node() != shared.lease.node()),
+                progress: starts.progress(&row).or(stored),
+                outcome: (run.state.is_finished()).then(|| decode_outcome(outcome.as_deref())),
+                ended_at,
+                ..RunInfo::of(&job.key, run)
+            };
+            waits.list_dependencies(&mut info);
+            explain_wait(&mut info, run, job, waits.partition(&row));
+            Some((info, data))
+        };
+    rows.into_iter().filter_map(list).collect()
+}
+
+/// Adds what other tables have of the runs, and ends the transaction.
+async fn add_details(
+    mut tx: Tx,
+    runs: Vec<Listed>,
+    detail: Detail,
+) -> Result<HashMap<i64, RunInfo>> {
+    let mut runs = HashMap::from_iter(runs.into_iter().map(|it| (it.0.id.number() as i64, it)));
+    let ids = |is_wanted: bool| Vec::from_iter(runs.keys().copied().filter(|_| is_wanted));
+    let attempts = sql(
+        "SELECT run_id, record, output FROM hostling_attempt WHERE run_id IN $1
+        ORDER BY number DESC",
+    );
+    let large = sql("SELECT run_id, data FROM hostling_data WHERE run_id IN $1");
+    let values = tx
+        .queue(value::list(ids(detail != Detail::Summary)))
+        .await?;
+    let attempts = tx.queue(attempts.list(ids(detail == Detail::Full))).await?;
+    let large = tx.queue(large.list(ids(detail == Detail::Full))).await?;
     tx.commit().await?;
 
-    let (starts, mut runs) = (shared.claimed.starts(), HashMap::default());
-    for (mut row, (due_at, ended_at, outcome, data, node, last)) in rows {
-        let Some(job) = jobs.get(&row.job) else {
-            continue;
-        };
-        row.run.state = starts.state(&row);
-        let (run, started_at) = (&row.run, starts.of(&row));
-        let recorded = attempts.remove(&row.id()).unwrap_or_default();
-        let recorded = recorded
-            .iter()
-            .filter_map(|it| decode_attempt(&job.key, it));
-        let plain_success = last.0.zip(last.1).map(|(started_at, took)| Ending {
-            duration: Duration::from_nanos(took),
-            ..Ending::bare(Outcome::Succeeded, started_at)
-        });
-        let mut attempts = Vec::from_iter(recorded);
-        attempts.extend(plain_success.map(|ending| ending.record(&job.key, run)));
-        attempts.drain(..attempts.len().saturating_sub(ATTEMPTS_KEPT));
-        let data = data.or_else(|| large.remove(&row.id()));
-        let info = RunInfo {
-            waiting_for: wait_reason(run, job),
-            // A run whose data cannot be read fails, and its error says why.
-            data: JobData::decode(data.as_deref()).unwrap_or_default(),
-            due_at,
-            started_at,
-            node: node.filter(|_| started_at.is_some() && row.node() != shared.lease.node()),
-            attempts,
-            outcome: (run.state.is_finished()).then(|| decode_outcome(outcome.as_deref())),
-            ended_at,
-            ..RunInfo::of(&job.key, run)
-        };
-        runs.insert(run.id, info);
+    for (run, slot, json) in values.rows::<(i64, Slot, String)>()? {
+        runs.entry(run)
+            .and_modify(|(info, _)| info.add_value(&slot, &json));
     }
-    Ok(ids.iter().filter_map(|id| runs.remove(id)).collect())
+    for (run, attempt) in attempts.rows()? {
+        runs.entry(run).and_modify(|(info, _)| {
+            let earlier = decode_attempt(&info.job, &attempt);
+            info.attempts
+                .extend(earlier.filter(|_| info.attempts.len() < ATTEMPTS_KEPT));
+        });
+    }
+    for (run, text) in large.rows()? {
+        runs.entry(run).and_modify(|(_, data)| *data = Some(text));
+    }
+    let complete = |(id, (mut info, data)): (i64, Listed)| {
+        info.attempts.reverse();
+        // A run whose data cannot be read fails, and its error says why.
+        let data = data.filter(|_| detail == Detail::Full);
+        info.add_input(Input::decode(data.as_deref()).unwrap_or_default());
+        (id, info)
+    };
+    Ok(runs.into_iter().map(complete).collect())
+}
+
+/// The runs that a run's request said that it comes after, once it has begun.
+pub(crate) async fn earlier_runs(shared: &Shared, run: RunId) -> Result<Vec<RunId>> {
+    let mut tx = shared.pool.quick().await?;
+    let select = sql(format!(
+        "SELECT earlier FROM hostling_dependency WHERE state = {} AND later = $1 AND need <> $2
+        ORDER BY earlier",
+        Judgement::Met
+    ));
+    let found = tx
+        .queue(select.bind(run.number()).bind(Need::Vacancy as i64))
+        .await?;
+    tx.commit().await?;
+    Ok(found.rows()?.into_iter().map(RunId::stored).collect())
 }

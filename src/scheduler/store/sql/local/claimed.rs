@@ -4,18 +4,21 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::catalog::Catalog;
 use super::lease::Lease;
 use super::signals::{Signals, Want};
+use super::starts::Starts;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::executor::source::{RunSource, Settlement, Start};
-use crate::scheduler::model::{AttemptResult, JobData, JobDefinition, RunId, RunState, StopReason};
+use crate::scheduler::model::{
+    AttemptResult, Input, JobDefinition, Outcome, PartitionKey, Progress, RunId, SavedChanges,
+    StopReason,
+};
 use crate::scheduler::rules::admit::{Candidate, JobLimits, Pool};
 use crate::scheduler::rules::fetch::{Load, Rank};
 use crate::scheduler::store::sql::tables::run::RunRow;
@@ -29,16 +32,23 @@ pub(crate) struct Ended {
     pub(crate) result: AttemptResult,
 }
 
+impl Ended {
+    /// Whether its attempt did not begin, was cut off or was lost.
+    pub(crate) fn goes_back(&self) -> bool {
+        (self.result.ending()).is_none_or(|it| it.outcome == Outcome::Cancelled)
+    }
+}
+
 /// The runs of one job that a claim has brought.
 pub(crate) struct Delivery {
     pub(crate) definition: Arc<JobDefinition>,
-    pub(crate) runs: Vec<(RunRow, JobData)>,
+    pub(crate) runs: Vec<(RunRow, Input)>,
 }
 
 /// A run that has not begun.
 pub(crate) struct Fetched {
     pub(crate) row: RunRow,
-    data: JobData,
+    input: Input,
     since: Instant,
 }
 
@@ -46,33 +56,6 @@ impl Delivery {
     pub(crate) fn of(definition: &Arc<JobDefinition>) -> Self {
         let (definition, runs) = (definition.clone(), Vec::new());
         Self { definition, runs }
-    }
-}
-
-/// When each of this node's runs began, or `None` if it has not. The database hears of that late.
-pub(crate) struct Starts(HashMap<(i64, Option<i64>), Option<Timestamp>>);
-
-impl Starts {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn has(&self, row: &RunRow) -> bool {
-        self.0.contains_key(&(row.id(), row.node()))
-    }
-
-    /// When the attempt under way began, on whichever node.
-    pub(crate) fn of(&self, row: &RunRow) -> Option<Timestamp> {
-        let (claim, own) = (row.claim?, self.0.get(&(row.id(), row.node())));
-        own.map_or(claim.has_begun.then_some(claim.since), |&start| start)
-    }
-
-    /// The state that a run is listed in.
-    pub(crate) fn state(&self, row: &RunRow) -> RunState {
-        match row.claim {
-            Some(_) if self.of(row).is_none() => RunState::Ready,
-            _ => row.run.state,
-        }
     }
 }
 
@@ -93,7 +76,11 @@ struct State {
     /// The jobs of those runs, with what the runs that have ended here saved.
     jobs: HashMap<i64, Arc<JobDefinition>>,
     /// What the runs in `ended` saved, which a claim does not find in the database yet.
-    unsaved: HashMap<i64, JobData>,
+    unsaved: HashMap<i64, SavedChanges>,
+    /// Until when a snooze here holds each partition, some of whose runs may have been claimed before.
+    holds: HashMap<(i64, PartitionKey), Instant>,
+    /// What the database has been told of the running attempts.
+    reported: HashMap<usize, Progress>,
     /// What has happened since the last claim.
     lately: Load,
 }
@@ -107,6 +94,7 @@ fn candidate(row: &RunRow) -> Candidate {
         id: row.run.id,
         priority: row.run.urgency(),
         pool: Pool::Bounded,
+        turn: None,
     }
 }
 
@@ -155,6 +143,7 @@ impl ClaimedRuns {
         load.has_suspect = state.rows().any(|row| Rank::of(&row.run) == Rank::Suspect);
         let in_use = HashSet::from_iter(state.rows().map(|row| row.job));
         state.jobs.retain(|job, _| in_use.contains(job));
+        state.holds.retain(|_, until| *until > Instant::now());
         load
     }
 
@@ -164,9 +153,7 @@ impl ClaimedRuns {
         self.executor.change(|executor| {
             for (job, mut delivery) in deliveries {
                 if let Some(unsaved) = state.unsaved.get(&job) {
-                    Arc::make_mut(&mut delivery.definition)
-                        .saved
-                        .overlay(unsaved);
+                    unsaved.apply_to(&mut Arc::make_mut(&mut delivery.definition).saved);
                 }
                 let JobDefinition { key, settings, .. } = &*delivery.definition;
                 let limits = JobLimits {
@@ -177,7 +164,7 @@ impl ClaimedRuns {
                 };
                 let runs = delivery.runs.iter().map(|(row, _)| candidate(row));
                 executor.admission.push(limits, runs);
-                let fetched = |(row, data): (RunRow, _)| (row.id(), Fetched { row, data, since });
+                let fetched = |(row, input): (RunRow, _)| (row.id(), Fetched { row, input, since });
                 state.fetched.extend(delivery.runs.into_iter().map(fetched));
                 state.jobs.insert(job, delivery.definition);
             }
@@ -269,15 +256,11 @@ impl ClaimedRuns {
         let state = self.state.lock();
         let since = |row: &RunRow| row.claim.map(|claim| claim.since);
         let running = state.running.values();
-        let running = running.map(|(row, it)| (row, it.started_at().or(since(row))));
-        let ended = state
-            .ended
-            .iter()
-            .map(|Ended { row, result }| match result {
-                AttemptResult::Ended(ending) => (row, Some(ending.started_at)),
-                _ => (row, None),
-            });
-        let fetched = state.fetched.values().map(|it| (&it.row, None));
+        let running =
+            running.map(|(row, it)| (row, (it.started_at().or(since(row)), it.progress())));
+        let ended = state.ended.iter();
+        let ended = ended.map(|it| (&it.row, (it.result.ending().map(|it| it.started_at), None)));
+        let fetched = state.fetched.values().map(|it| (&it.row, (None, None)));
         let all = ended.chain(running).chain(fetched);
         Starts(
             all.map(|(row, start)| ((row.id(), row.node()), start))
@@ -285,15 +268,27 @@ impl ClaimedRuns {
         )
     }
 
-    /// The runs that have begun though the database has them as fetched. Each is given once.
-    pub(crate) fn take_newly_begun(&self) -> Vec<RunRow> {
-        let mut state = self.state.lock();
-        let newly_begun = |(row, attempt): &mut (RunRow, Arc<Attempt>)| {
-            let claim = row.claim.as_mut().filter(|claim| !claim.has_begun)?;
+    /// The runs that have begun though the database has them as fetched, and those whose progress
+    /// has changed. Each is given once, unless the node `is_unsure` that the last ones were written.
+    pub(crate) fn take_reports(&self, is_unsure: bool) -> Vec<(RunRow, Option<Progress>)> {
+        let State {
+            running, reported, ..
+        } = &mut *self.state.lock();
+        let report = |(address, (row, attempt)): (&usize, &mut (RunRow, Arc<Attempt>))| {
+            let (claim, progress) = (row.claim.as_mut()?, attempt.progress());
+            let has_moved = progress.is_some_and(|now| reported.insert(*address, now) != Some(now));
+            if claim.has_begun && !has_moved && !is_unsure {
+                return None;
+            }
             (claim.since, claim.has_begun) = (attempt.started_at()?, true);
-            Some(row.clone())
+            Some((row.clone(), progress))
         };
-        state.running.values_mut().filter_map(newly_begun).collect()
+        running.iter_mut().filter_map(report).collect()
+    }
+
+    /// `None` once the attempt has been settled.
+    pub(crate) fn row_of(&self, attempt: &Attempt) -> Option<RunRow> {
+        Some(self.state.lock().running.get(&address(attempt))?.0.clone())
     }
 
     fn handler(&self, job: &JobDefinition) -> Option<Handler> {
@@ -314,10 +309,12 @@ impl State {
 impl RunSource for ClaimedRuns {
     fn start(&self, run: RunId) -> Option<Start> {
         let state = &mut *self.state.lock();
-        let Fetched { row, data, .. } = state.fetched.remove(&(run.number() as i64))?;
+        let Fetched { row, input, .. } = state.fetched.remove(&(run.number() as i64))?;
         let job = state.jobs[&row.job].clone();
         let has_lease = row.node().is_some_and(|node| self.lease.is_held_as(node));
-        let may_start = has_lease && !self.executor.lifetime.is_stopping();
+        let hold = (row.run.partition.clone()).and_then(|key| state.holds.get(&(row.job, key)));
+        let is_held = hold.is_some_and(|&until| until > Instant::now());
+        let may_start = has_lease && !is_held && !self.executor.lifetime.is_stopping();
         let Some(handler) = may_start.then(|| self.handler(&job)).flatten() else {
             let result = AttemptResult::NotBegun;
             state.ended.push(Ended { row, result });
@@ -328,7 +325,7 @@ impl RunSource for ClaimedRuns {
             (state.lately.throttles.entry(name.clone()).or_default()).begun += 1;
             self.signals.raise(Want::Room);
         }
-        let attempt = Attempt::new(row.run.clone(), job, data);
+        let attempt = Attempt::new(row.run.clone(), job, input);
         (state.running).insert(address(&attempt), (row, attempt.clone()));
         Some(Start { attempt, handler })
     }
@@ -339,14 +336,18 @@ impl RunSource for ClaimedRuns {
             let Some((row, _)) = state.running.remove(&address(attempt)) else {
                 continue;
             };
+            state.reported.remove(&address(attempt));
             if let AttemptResult::Ended(ending) = &result {
+                if let Some((wait, key)) = ending.partition_hold().zip(row.run.partition.clone()) {
+                    (state.holds).insert((row.job, key), Instant::now() + wait.min(2 * MAX_WAIT));
+                }
                 let lately = state.lately.jobs.entry(row.job).or_default();
                 lately.ended += 1;
                 lately.busy += ending.duration;
                 if !ending.saved.is_empty() {
                     let job = state.jobs.entry(row.job);
-                    job.and_modify(|job| Arc::make_mut(job).saved.overlay(&ending.saved));
-                    (state.unsaved.entry(row.job).or_default()).overlay(&ending.saved);
+                    job.and_modify(|job| ending.saved.apply_to(&mut Arc::make_mut(job).saved));
+                    (state.unsaved.entry(row.job).or_default()).follow_with(&ending.saved);
                 }
             }
             state.ended.push(Ended { row, result });

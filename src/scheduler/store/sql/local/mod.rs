@@ -9,3 +9,5 @@ pub(super) mod releases;
 pub(super) mod roll;
 pub(super) mod shared;
 pub(super) mod signals;
+pub(super) mod starts;
+pub(super) mod values;

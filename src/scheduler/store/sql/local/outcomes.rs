@@ -110,7 +110,13 @@ impl Outcomes {
         let mut tx = self.pool.quick().await?;
         let found = tx.queue(outcome::find(&runs)).await?;
         tx.commit().await?;
-        self.announce(outcome::of(found)?, moment);
+        let ended = outcome::of(found)?.into_iter();
+        self.announce(
+            ended
+                .map(|(run, it)| (run, it.map(|it| it.outcome)))
+                .collect(),
+            moment,
+        );
         Ok(())
     }
 }

@@ -12,6 +12,7 @@ use super::pruning::Pruning;
 use super::releases::Releases;
 use super::roll::Roll;
 use super::signals::Signals;
+use super::values::UnwrittenValues;
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::backend::PauseMirror;
@@ -33,6 +34,7 @@ pub(crate) struct Shared {
     pub(crate) claimed: Arc<ClaimedRuns>,
     pub(crate) lease: Arc<Lease>,
     pub(crate) releases: Arc<Releases>,
+    pub(crate) values: UnwrittenValues,
     pub(crate) signals: Arc<Signals>,
     pub(crate) outcomes: Arc<Outcomes>,
     /// Held from reading the pauses until they are passed on, so that none is undone by an older
@@ -58,6 +60,7 @@ impl Shared {
             outcomes: Outcomes::new(&pool),
             releases: Arc::new(Releases::new(&signals)),
             mirror: tokio::sync::Mutex::new(mirror),
+            values: UnwrittenValues::default(),
             pruning: Pruning::default(),
             roll: Mutex::default(),
             executor,
@@ -82,18 +85,30 @@ impl Shared {
         }
     }
 
-    /// Writes the changes and commits, and then tells this process what follows from them.
-    pub(crate) async fn commit(&self, mut tx: Tx, changes: Changes) -> Result {
-        let written = changes.write(&mut tx).await?;
+    /// Writes the changes and commits, and then tells this process what follows from them. Says
+    /// whether there are dependencies to judge.
+    pub(crate) async fn commit(&self, mut tx: Tx, changes: Changes) -> Result<bool> {
+        let mut written = changes.write(&mut tx).await?;
+        if !written.finished.is_empty() {
+            // This process may be no node, so the nodes have to hear of it.
+            tx.flush().await?;
+            if written.has_dependents()? {
+                tx.news.follow_up();
+            }
+        }
         self.commit_written(tx, written).await
     }
 
-    pub(crate) async fn commit_written(&self, tx: Tx, written: Written) -> Result {
-        let (news, moment) = (tx.news.clone(), self.outcomes.moment());
+    pub(crate) async fn commit_written(&self, tx: Tx, mut written: Written) -> Result<bool> {
+        let (mut news, moment) = (tx.news.clone(), self.outcomes.moment());
         tx.commit().await?;
+        if written.has_dependents()? {
+            news.follow_up();
+        }
+        let has_dependents = news.has_follow_up();
         self.claimed.interrupt(&written.interrupted);
         self.outcomes.announce(written.finished, moment);
         self.signals.tell(news);
-        Ok(())
+        Ok(has_dependents)
     }
 }

@@ -15,7 +15,6 @@ use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job::JobRow;
 use crate::scheduler::store::sql::tables::queue::{Head, QueueId};
-use crate::scheduler::store::sql::tables::run::rank_of_code;
 use crate::throttle::priority::Priority;
 
 #[derive(Clone, Copy)]
@@ -42,7 +41,12 @@ impl Queue {
 }
 
 fn queues_of(job: i64) -> RangeInclusive<QueueId> {
-    (job, Rank::Forced)..=(job, Rank::Priority(Priority::LOWEST))
+    let queue = |rank, is_of_partitions| QueueId {
+        job,
+        rank,
+        is_of_partitions,
+    };
+    queue(Rank::Forced, false)..=queue(Rank::Priority(Priority::LOWEST), true)
 }
 
 /// What a job's row said when it was last read.
@@ -76,7 +80,7 @@ impl Backlog {
     ) -> bool {
         let mut has_suspects = false;
         for ((job, code), arrival) in news.arrivals() {
-            let queue = rank_of_code(code).map(|rank| (job, rank));
+            let queue = QueueId::of_code(job, code);
             if let Some(queue) = queue.filter(|&queue| !is_seen(queue, arrival.first)) {
                 let share = match nodes {
                     1 => usize::MAX,
@@ -84,12 +88,18 @@ impl Backlog {
                 };
                 self.place(queue, arrival.first, share);
             }
-            has_suspects |= matches!(queue, Some((_, Rank::Suspect)));
+            has_suspects |=
+                queue.is_some_and(|it| it.rank == Rank::Suspect && !it.is_of_partitions);
         }
         has_suspects
     }
 
-    pub(super) fn place(&mut self, id @ (job, rank): QueueId, first: i64, share: usize) {
+    pub(super) fn place(
+        &mut self,
+        id @ QueueId { job, rank, .. }: QueueId,
+        first: i64,
+        share: usize,
+    ) {
         let open = self.open.get_mut(&id).map(|queue| &mut queue.cursor);
         if let Some(cursor) = open.or(self.held.get_mut(&id)) {
             cursor.first = cursor.first.min(first);
@@ -140,7 +150,7 @@ impl Backlog {
         self.jobs.clear();
         (self.elsewhere).retain(|&job, _| self.open.range(queues_of(job)).next().is_some());
         let queues = self.open.keys().chain(self.held.keys());
-        self.unknown.extend(queues.map(|&(job, _)| job));
+        self.unknown.extend(queues.map(|queue| queue.job));
     }
 
     pub(super) fn clear_queues(&mut self) {
@@ -155,6 +165,11 @@ impl Backlog {
             .keys()
             .flat_map(|&job| self.open.range(queues_of(job)));
         let limited = limited.map(|(&id, queue)| queue.head(id));
+        let claimed = claimed.map(|it| {
+            self.open
+                .get(&it.queue)
+                .map_or(it, |queue| queue.head(it.queue))
+        });
         let heads = BTreeMap::from_iter(limited.chain(claimed).map(|head| (head.queue, head)));
         heads.into_values().collect()
     }
@@ -175,8 +190,8 @@ impl Backlog {
         for (id, next, elsewhere) in checked.rows::<(QueueId, Option<i64>, usize)>()? {
             // With no queue to check, the count would go stale.
             let before = match (elsewhere, next) {
-                (0, _) | (_, None) => self.elsewhere.remove(&id.0),
-                _ => self.elsewhere.insert(id.0, elsewhere),
+                (0, _) | (_, None) => self.elsewhere.remove(&id.job),
+                _ => self.elsewhere.insert(id.job, elsewhere),
             };
             has_room |= before > Some(elsewhere) || next.is_none();
             let open = self.open.get_mut(&id).map(|queue| &mut queue.cursor);

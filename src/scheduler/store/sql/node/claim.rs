@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
 
-use super::backlog::Backlog;
+use super::backlog::{Backlog, Queue};
+use super::partitions::Wanted;
 use crate::scheduler::model::{
-    AttemptResult, Ending, JobData, JobDefinition, JobSettings, MAX_DATA_BYTES, Outcome, Result,
+    AttemptResult, Ending, Input, JobDefinition, JobSettings, Outcome, Result,
 };
 use crate::scheduler::rules::fetch::{Load, Offer, Rank};
 use crate::scheduler::store::db::answer::Answer;
@@ -15,13 +17,14 @@ use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::local::claimed::{Delivery, Ended};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job::{JobRow, Jobs};
-use crate::scheduler::store::sql::tables::queue::{Head, Taking};
+use crate::scheduler::store::sql::tables::queue::{Head, QueueId, Taking};
 use crate::scheduler::store::sql::tables::run::{self, RunRow, Status};
 
-/// The claim that each job last had runs from, so that jobs take turns.
+/// The claim that each job last had runs from, so that jobs take turns, and whether it is now its
+/// partitions' turn.
 #[derive(Default)]
 pub(super) struct Turns {
-    served: HashMap<i64, u64>,
+    served: HashMap<i64, (u64, bool)>,
     claims: u64,
 }
 
@@ -30,37 +33,58 @@ pub(super) struct Turns {
 pub(super) struct Claim {
     /// The queues that one statement can take from: by rank, whether their runs begin at once, and
     /// roughly how many there are.
-    groups: BTreeMap<(Rank, bool, usize), Vec<(Head, usize)>>,
+    groups: BTreeMap<(Rank, Status, usize), Vec<(Head, usize)>>,
+    /// Claimed in a transaction of their own.
+    pub(super) partitions: Vec<Wanted>,
+    /// When the first partition that waits for a time may go on.
+    pub(super) next_turn: Option<Timestamp>,
     /// The settings that it was planned by.
     pub(super) jobs: HashMap<i64, Arc<JobSettings>>,
-    bytes: usize,
-    answers: Vec<Answer>,
+    pub(super) bytes: usize,
+    pub(super) answers: Vec<Answer>,
 }
 
 /// A claimed run, with its data unless that is in `hostling_data`.
 type Taken = (RunRow, Option<String>);
 
 impl Claim {
-    pub(super) fn plan(shared: &Shared, backlog: &mut Backlog, turns: &Turns, load: Load) -> Self {
-        let mut queues = Vec::from_iter(&mut backlog.open);
-        queues.sort_by_cached_key(|((job, rank), queue)| match rank {
-            Rank::Suspect => (*rank, None, -queue.cursor.first),
-            _ => (*rank, turns.served.get(job).copied(), queue.cursor.first),
+    /// `now` is the database's time, as far as that is known.
+    pub(super) fn plan(
+        shared: &Shared,
+        backlog: &mut Backlog,
+        turns: &Turns,
+        load: Load,
+        now: Timestamp,
+    ) -> Self {
+        let is_early = |(id, queue): &(&QueueId, &mut Queue)| {
+            id.is_of_partitions && queue.cursor.first > now.as_microsecond()
+        };
+        let (early, mut queues): (Vec<_>, Vec<_>) = backlog.open.iter_mut().partition(is_early);
+        let next_turn = early.iter().map(|(_, queue)| queue.cursor.first).min();
+        queues.sort_by_cached_key(|(id, queue)| {
+            let (served, is_partitions_turn) = turns.served.get(&id.job).copied().unzip();
+            let is_second = id.is_of_partitions != (is_partitions_turn == Some(true));
+            match id.rank {
+                Rank::Suspect => (id.rank, None, false, -queue.cursor.first),
+                _ => (id.rank, served, is_second, queue.cursor.first),
+            }
         });
         let offers = shared.executor.inspect(|executor| {
-            Vec::from_iter(queues.iter().map(|((job, rank), queue)| {
-                let refuses = |name| executor.admission.refuses(name, rank.priority());
+            Vec::from_iter(queues.iter().map(|(id, queue)| {
+                let refuses = |name| executor.admission.refuses(name, id.rank.priority());
                 Offer {
-                    job: *job,
-                    rank: *rank,
+                    job: id.job,
+                    rank: id.rank,
                     settings: &queue.settings,
+                    is_partitioned: id.is_of_partitions,
                     share: queue.cursor.share,
-                    elsewhere: backlog.elsewhere.get(job).copied().unwrap_or(0),
+                    elsewhere: backlog.elsewhere.get(&id.job).copied().unwrap_or(0),
                     is_refused: queue.settings.throttle.as_deref().is_some_and(refuses),
                 }
             }))
         });
         let mut claim = Self {
+            next_turn: next_turn.and_then(|it| Timestamp::from_microsecond(it).ok()),
             bytes: load.byte_budget(),
             ..Self::default()
         };
@@ -73,30 +97,51 @@ impl Claim {
         for grant in plan.grants {
             let (id, queue) = &mut queues[grant.offer];
             queue.cursor.share = usize::MAX;
-            claim.jobs.insert(id.0, queue.settings.clone());
-            let group = (id.1, grant.starts_now, grant.runs.next_power_of_two());
-            (claim.groups.entry(group).or_default()).push((queue.head(**id), grant.runs));
+            claim.jobs.insert(id.job, queue.settings.clone());
+            let (head, runs) = (queue.head(**id), grant.runs);
+            let status = if grant.starts_now {
+                Status::Running
+            } else {
+                Status::Fetched
+            };
+            let group = (id.rank, status, runs.next_power_of_two());
+            match id.is_of_partitions {
+                true => claim.partitions.push(Wanted { head, runs, status }),
+                false => claim.groups.entry(group).or_default().push((head, runs)),
+            }
         }
         claim
     }
 
+    /// Takes out what it asks of partitions.
+    pub(super) fn split_off_partitions(&mut self) -> Self {
+        let partitions = std::mem::take(&mut self.partitions);
+        let own = partitions.iter().map(|it| it.head.queue.job);
+        let jobs = own.map(|job| (job, self.jobs[&job].clone())).collect();
+        let left = HashSet::from_iter(self.heads().map(|head| head.queue.job));
+        self.jobs.retain(|job, _| left.contains(job));
+        Self {
+            partitions,
+            jobs,
+            bytes: self.bytes,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn heads(&self) -> impl Iterator<Item = Head> {
-        self.groups.values().flatten().map(|&(head, _)| head)
+        let of_runs = self.groups.values().flatten().map(|&(head, _)| head);
+        of_runs.chain(self.partitions.iter().map(|it| it.head))
     }
 
     /// Queues its statements. The transaction must have locked its jobs.
     pub(super) async fn queue(&mut self, tx: &mut Tx, node: i64) -> Result {
-        let bytes = (self.bytes / self.groups.len().max(1)).max(self.bytes.min(MAX_DATA_BYTES));
-        for (&(rank, starts_now, _), heads) in &self.groups {
+        let bytes = (self.bytes / self.groups.len().max(1)).max(self.bytes.min(Input::MAX_BYTES));
+        for (&(rank, status, _), heads) in &self.groups {
             let taking = Taking {
                 rank,
                 heads,
                 node,
-                status: if starts_now {
-                    Status::Running
-                } else {
-                    Status::Fetched
-                },
+                status,
                 now: tx.now,
                 bytes,
             };
@@ -134,7 +179,11 @@ impl Claim {
             turns.served.clear();
         }
         turns.claims += 1;
-        (turns.served).extend(taken.iter().map(|(row, _)| (row.job, turns.claims)));
+        (turns.served).extend(
+            taken
+                .iter()
+                .map(|(row, _)| (row.job, (turns.claims, row.run.partition.is_none()))),
+        );
         let has_any = !taken.is_empty();
         hand_over(shared, pool, taken, jobs).await.map(|()| has_any)
     }
@@ -159,7 +208,7 @@ async fn hand_over(
     jobs: HashMap<i64, Arc<JobDefinition>>,
 ) -> Result {
     let mut large = HashMap::default();
-    if taken.iter().any(|(row, _)| row.size > 0) {
+    if taken.iter().any(|(row, _)| row.is_large()) {
         let mut tx = pool.quick().await?;
         let data = run::select_large_data(taken.iter().map(|(row, _)| row));
         let data = tx.queue(data).await?;
@@ -174,8 +223,8 @@ async fn hand_over(
             continue;
         };
         let data = match data.or_else(|| large.remove(&row.id())) {
-            None if row.size > 0 => Err("it is missing".into()),
-            data => JobData::decode(data.as_deref()).map_err(|error| error.to_string()),
+            None if row.is_large() => Err("it is missing".into()),
+            data => Input::decode(data.as_deref()).map_err(|error| error.to_string()),
         };
         match data {
             Ok(data) => {
@@ -187,7 +236,10 @@ async fn hand_over(
             Err(error) => {
                 let failure = Outcome::Failed(format!("its data cannot be read: {error}"));
                 let ending = Ending::bare(failure, shared.executor.clock.now());
-                shared.executor.reporter.ended(&job.key, &row.run, &ending);
+                shared
+                    .executor
+                    .reporter
+                    .ended(&job.key, &row.run, &ending, None);
                 let result = AttemptResult::Ended(ending);
                 shared.claimed.add_ended([Ended { row, result }]);
             }

@@ -10,12 +10,11 @@ use tokio::time::Instant;
 
 use super::backlog::Backlog;
 use super::claim::{Claim, Turns};
-use super::settle;
-use crate::clock::alarm;
-use crate::scheduler::model::{AttemptResult, Outcome, Result};
+use super::{partitions, settle};
+use crate::scheduler::model::{Progress, Result};
 use crate::scheduler::store::db::link::is_unexpected;
 use crate::scheduler::store::db::news::{News, Position};
-use crate::scheduler::store::db::pool::{Pool, Tx};
+use crate::scheduler::store::db::pool::{Pool, Reading, Tx};
 use crate::scheduler::store::db::statement::{sql, update};
 use crate::scheduler::store::sql::local::claimed::Ended;
 use crate::scheduler::store::sql::local::shared::Shared;
@@ -37,8 +36,9 @@ pub(super) struct Exchange {
     turns: Turns,
     /// How long the last one took.
     took: Duration,
-    /// The database's time, and when it was that.
-    clock: Option<(Timestamp, Instant)>,
+    clock: Option<Reading>,
+    /// When the first partition that waits for a time may go on.
+    pub(super) next_turn: Option<Instant>,
 }
 
 /// What an exchange is for, besides settling and claiming.
@@ -47,19 +47,15 @@ pub(super) enum Errand {
     /// So it is left out if there is nothing to settle or claim.
     None,
     ReadNews,
-    /// That, and saying which of the runs that were fetched ahead have begun.
+    /// That, and saying which of the runs that were fetched ahead have begun, and how far runs are.
     Poll,
 }
 
 impl Exchange {
     /// When the database's clock will show `time`.
     pub(super) fn instant(&self, time: Timestamp) -> Instant {
-        self.clock.map_or_else(Instant::now, |(now, read_at)| {
-            alarm::deadline(
-                read_at,
-                now.duration_until(time).try_into().unwrap_or_default(),
-            )
-        })
+        self.clock
+            .map_or_else(Instant::now, |clock| clock.instant(time))
     }
 
     pub(super) async fn settle_all(&mut self, shared: &Shared, pool: &Arc<Pool>) -> Result {
@@ -81,17 +77,49 @@ impl Exchange {
         let mut load = shared.claimed.take_load();
         load.round_trip = self.took;
         self.ended.append(&mut shared.claimed.take_ended());
-        if self.ended.len() > SETTLE_BATCH || self.ended.iter().any(goes_back) {
+        if self.ended.len() > SETTLE_BATCH || self.ended.iter().any(Ended::goes_back) {
             // What goes back to its queue comes before newer runs.
             self.settle_all(shared, pool).await?;
             return Ok(Some(News::default()));
         }
-        let claim = Claim::plan(shared, &mut self.backlog, &self.turns, load);
-        if errand == Errand::None && self.ended.is_empty() && claim.jobs.is_empty() {
-            return Ok(None);
+        let now = self.clock.map_or(Timestamp::MAX, Reading::now);
+        let mut claim = Claim::plan(shared, &mut self.backlog, &self.turns, load, now);
+        self.next_turn = claim.next_turn.map(|time| self.instant(time));
+        let (of_partitions, mut news) = (claim.split_off_partitions(), None);
+        if errand > Errand::None || !self.ended.is_empty() || !claim.jobs.is_empty() {
+            news = self
+                .transact(shared, pool, claim, errand.max(Errand::ReadNews))
+                .await?;
         }
-        self.transact(shared, pool, claim, errand.max(Errand::ReadNews))
-            .await
+        // Nothing is claimed while there are endings left to write.
+        if !of_partitions.jobs.is_empty() && self.ended.is_empty() {
+            self.claim_partitions(shared, pool, of_partitions).await?;
+            news.get_or_insert_default();
+        }
+        Ok(news)
+    }
+
+    async fn claim_partitions(
+        &mut self,
+        shared: &Shared,
+        pool: &Arc<Pool>,
+        mut claim: Claim,
+    ) -> Result {
+        let (began, node) = (Instant::now(), shared.lease.node().unwrap_or_default());
+        let mut tx = pool.quick().await?;
+        let jobs;
+        (jobs, claim.answers) =
+            partitions::serve(&mut tx, &claim.partitions, node, claim.bytes).await?;
+        // What it has put back may be before the cursors.
+        self.hear(shared, &tx.news, |_, _| false);
+        let heads = self.backlog.heads_to_check(claim.heads());
+        let checked = tx.queue_batch(queue::check(&heads, node)).await?;
+        self.clock = Some(tx.reading());
+        tx.commit().await?;
+        self.took += began.elapsed();
+        self.backlog.move_on(checked)?;
+        let delivery = claim.deliver(shared, pool, &mut self.backlog, &mut self.turns, &jobs);
+        delivery.await.map(drop)
     }
 
     async fn transact(
@@ -122,17 +150,20 @@ impl Exchange {
     ) -> Result<Option<News>> {
         let node = shared.lease.node().unwrap_or_default();
         let ended = &self.ended[..self.ended.len().min(SETTLE_BATCH)];
-        let begun = match errand {
-            Errand::Poll => shared.claimed.take_newly_begun(),
-            _ => Vec::new(),
+        let reports = match errand == Errand::Poll || self.is_unsure {
+            true => shared.claimed.take_reports(self.is_unsure),
+            false => Vec::new(),
         };
-        let rows = ended.iter().map(|it| &it.row).chain(&begun);
+        let rows = ended
+            .iter()
+            .map(|it| &it.row)
+            .chain(reports.iter().map(|it| &it.0));
         let jobs = Vec::from_iter(rows.map(|row| row.job).chain(claim.jobs.keys().copied()));
 
         let mut tx = pool.quick().await?;
         let locks = job::queue_lock(&mut tx, jobs).await?;
         let settled = settle::settle(&mut tx, &locks, ended, node, self.is_unsure).await?;
-        mark_running(&mut tx, begun, node).await?;
+        write_reports(&mut tx, reports, node).await?;
         let position = self.position.as_ref().filter(|_| errand > Errand::None);
         let unread = match position.map(|it| it.read_on(tx.dialect())) {
             Some(read) => Some(tx.queue(read).await?),
@@ -142,7 +173,7 @@ impl Exchange {
         let heads = self.backlog.heads_to_check(claim.heads());
         let checked = tx.queue_batch(queue::check(&heads, node)).await?;
         let server = tx.server();
-        self.clock = Some((tx.now, tx.read_at));
+        self.clock = Some(tx.reading());
         shared.commit_written(tx, settled.written).await?;
 
         shared.pruning.count(ended.len());
@@ -179,17 +210,21 @@ impl Exchange {
     }
 }
 
-fn goes_back(ended: &Ended) -> bool {
-    !matches!(&ended.result, AttemptResult::Ended(it) if it.outcome != Outcome::Cancelled)
-}
-
-async fn mark_running(tx: &mut Tx, mut rows: Vec<RunRow>, node: i64) -> Result {
-    rows.sort_by_key(RunRow::id);
+async fn write_reports(
+    tx: &mut Tx,
+    mut reports: Vec<(RunRow, Option<Progress>)>,
+    node: i64,
+) -> Result {
+    reports.sort_by_key(|(row, _)| row.id());
+    // A null would make the statement quadratic.
+    let count = |count: Option<u64>| count.map_or(-1, |count| count as i64);
     let still_ours = sql("AND node_id = $2")
         .bind(Status::Running as i64)
         .bind(node);
-    let begun = update("hostling_run", &rows, RunRow::id)
-        .column("started_at", |row| row.claim.map(|claim| claim.since))
+    let rows = update("hostling_run", &reports, |(row, _)| row.id())
+        .column("started_at", |(row, _)| row.claim.map(|claim| claim.since))
+        .column("done", |(_, progress)| count(progress.map(|it| it.done)))
+        .column("total", |(_, progress)| count(progress.map(|it| it.total)))
         .also("state = $1,", still_ours);
-    tx.queue_batch(begun).await.map(drop)
+    tx.queue_batch(rows).await.map(drop)
 }

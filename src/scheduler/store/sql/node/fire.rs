@@ -14,11 +14,11 @@ use crate::scheduler::model::Result;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::tables::changes::Changes;
+use crate::scheduler::store::sql::tables::changes::{self, Changes};
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, Jobs};
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
-use crate::scheduler::store::sql::tables::run::{self, Status};
+use crate::scheduler::store::sql::tables::run::Status;
 use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};
 
 const TRIGGER_BATCH: usize = 512;
@@ -85,18 +85,18 @@ impl Firer {
             let jobs = Vec::from_iter(triggers.iter().chain(&runs).map(|it| it.2));
             let jobs = job::lock(&mut tx, jobs).await?;
             let ids = runs.iter().map(|it| it.1).collect();
-            run::make_ready(&mut tx, ids, Status::Scheduled).await?;
+            changes::make_ready(&mut tx, ids, Status::Scheduled).await?;
             let is_whole = self
                 .add_triggers(&mut tx, &jobs, &triggers, &mut batch)
                 .await?;
             changes = batch.save(&mut tx, &jobs, node).await?;
             let has_more = !is_whole || triggers.len() >= TRIGGER_BATCH || runs.len() >= RUN_BATCH;
-            next = [next, batch.next(), has_more.then_some(now)]
+            next = [next, batch.next(now), has_more.then_some(now)]
                 .into_iter()
                 .flatten()
                 .min();
         }
-        let next = next.map(|time| tx.instant(time));
+        let next = next.map(|time| tx.reading().instant(time));
         shared.commit(tx, changes).await?;
         batch.tell(&shared.executor.reporter);
         Ok(next)

@@ -11,17 +11,19 @@ use crate::scheduler::store::db::news::{NEWS_LIFETIME, Position};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::tables::run::RETAINED;
-use crate::scheduler::store::sql::tables::{outcome, unfinished};
+use crate::scheduler::store::sql::tables::outcome::{self, Gone};
+use crate::scheduler::store::sql::tables::{dependency, unfinished};
 
 /// Where there is one writer, runs and ticks wait while a batch is pruned.
 const BATCH: usize = 10_000;
+const FINISHED_BATCH: usize = 1000;
 /// The pause between batches, in which other processes have their turn.
 const COURTESY: Duration = Duration::from_millis(10);
-/// Once in this many passes, it starts from the beginning of each table.
-const FULL_PASS: u32 = 1000;
+/// Once in this many passes, it starts from the beginning of each table. That finds the runs that
+/// were passed over while others depended on them.
+const FULL_PASS: u32 = 20;
 
-/// A finished run's `ended_at` and id.
+/// The `ended_at` and `last_id` of a row of finished runs.
 type Key = (i64, i64);
 const FIRST: Key = (i64::MIN, 0);
 
@@ -90,57 +92,85 @@ impl Pruner {
     }
 }
 
-/// The last run that has to go.
+/// The last row that has to go. Of one that has room for only some of its runs, it deletes the rest.
 async fn cutoff(tx: &mut Tx, retention: Retention, after: Key) -> Result<Key> {
-    let first_without_room = sql(format!(
-        "SELECT ended_at, id FROM (
-            SELECT ended_at, id, row_number() OVER newest AS runs, sum(coalesce(size, 0)
-                + coalesce(octet_length(data), 0) + coalesce(recorded_size, 0)) OVER newest AS bytes
-            FROM hostling_run WHERE {RETAINED} AND (ended_at, id) > ($3, $4)
-            WINDOW newest AS (ORDER BY ended_at DESC, id DESC ROWS UNBOUNDED PRECEDING)
-        ) AS kept WHERE runs > $1 OR bytes > $2 LIMIT 1"
-    ));
+    let first_without_room = sql("SELECT ended_at, last_id, first_id,
+            CAST(CASE WHEN bytes <= $2 THEN first_id + runs - $1 END AS BIGINT) FROM (
+            SELECT ended_at, last_id, first_id, sum(last_id - first_id + 1) OVER newest AS runs,
+                sum(bytes) OVER newest AS bytes
+            FROM hostling_finished WHERE (ended_at, last_id) > ($3, $4)
+            WINDOW newest AS (ORDER BY ended_at DESC, last_id DESC ROWS UNBOUNDED PRECEDING)
+        ) AS kept WHERE runs > $1 OR bytes > $2 LIMIT 1");
     let first_without_room = (first_without_room.bind(retention.max_runs))
         .bind(retention.max_bytes)
         .bind(after.0)
         .bind(after.1);
+    let by_size = match tx
+        .one::<(Key, i64, Option<i64>)>(first_without_room)
+        .await?
+    {
+        Some((key, first, Some(first_kept))) if first_kept <= key.1 => {
+            shorten(tx, key.1, first, first_kept).await?;
+            (key.0, key.1 - 1)
+        }
+        Some((key, ..)) => key,
+        None => after,
+    };
     let too_old = (tx.now.checked_sub(retention.max_age)).unwrap_or(Timestamp::MIN);
-    let by_age = (too_old.as_microsecond(), i64::MAX);
-    let by_size = tx.one(first_without_room).await?.unwrap_or(after);
-    Ok(by_age.max(by_size))
+    Ok(by_size.max((too_old.as_microsecond(), i64::MAX)))
+}
+
+async fn shorten(tx: &mut Tx, last: i64, first: i64, first_kept: i64) -> Result {
+    tx.write().await?;
+    let shorten = sql(format!(
+        "UPDATE hostling_finished SET first_id = $3 WHERE last_id = $1 AND first_id = $2 AND {}
+        RETURNING $2, $3 - 1, outcome",
+        dependency::none_on("first_id", "last_id")
+    ));
+    let gone = tx
+        .all(shorten.bind(last).bind(first).bind(first_kept))
+        .await?;
+    outcome::remember(tx, gone).await
 }
 
 /// Deletes a batch, and gives how far it has got.
 async fn delete_finished(tx: &mut Tx, after: Key, cutoff: Key) -> Result<Key> {
-    let between =
-        format!("{RETAINED} AND (ended_at, id) > ($2, $3) AND (ended_at, id) <= ($4, $5)");
+    let between = "(ended_at, last_id) > ($2, $3) AND (ended_at, last_id) <= ($4, $5)";
     let bind = |statement: Statement, last: Key| {
-        (statement.bind(BATCH).bind(after.0).bind(after.1))
+        (statement.bind(FINISHED_BATCH).bind(after.0).bind(after.1))
             .bind(last.0)
             .bind(last.1)
     };
     let last = sql(format!(
-        "SELECT ended_at, id FROM hostling_run WHERE {between} ORDER BY ended_at, id LIMIT 1 OFFSET $1 - 1"
+        "SELECT ended_at, last_id FROM hostling_finished WHERE {between}
+        ORDER BY ended_at, last_id LIMIT 1 OFFSET $1 - 1"
     ));
     let last = tx.one(bind(last, cutoff)).await?.unwrap_or(cutoff);
     tx.write().await?;
-    let batch = (tx.dialect()).first_rows("hostling_run", &between, "ended_at, id");
-    outcome::delete(tx, bind(outcome::deletion(&batch), last)).await?;
-    Ok(last)
+    let unwanted = format!(
+        "{between} AND {}",
+        dependency::none_on("first_id", "last_id")
+    );
+    let batch = (tx.dialect()).first_rows("hostling_finished", &unwanted, "ended_at, last_id");
+    let delete =
+        format!("DELETE FROM hostling_finished WHERE {batch} RETURNING first_id, last_id, outcome");
+    let gone: Vec<Gone> = tx.all(bind(sql(delete), last)).await?;
+    outcome::remember(tx, gone).await.map(|()| last)
 }
 
 /// Deletes a batch of each kind, and says whether there may be more.
 async fn delete_expired(tx: &mut Tx) -> Result<bool> {
     let (now, dialect) = (tx.now, tx.dialect());
-    let expired = |table| dialect.first_rows(table, "expires_at < $2", "expires_at");
-    let failed = outcome::deletion(&expired("hostling_run"));
+    let unwanted = format!("expires_at < $2 AND {}", dependency::none_on("id", "id"));
+    let failed =
+        outcome::deletion(&dialect.first_rows("hostling_run", &unwanted, "expires_at, id"));
     let mut most = outcome::delete(tx, failed.bind(BATCH).bind(now)).await?;
-    for table in ["hostling_key", "hostling_outcome"] {
-        let delete = format!(
-            "DELETE FROM {table} WHERE {} RETURNING expires_at",
-            expired(table)
-        );
-        most = most.max(tx.rows(sql(delete).bind(BATCH).bind(now)).await?.len());
+    for table in ["hostling_key", "hostling_unique", "hostling_outcome"] {
+        let rows = dialect.first_rows(table, "expires_at < $2", "expires_at");
+        let delete = sql(format!(
+            "DELETE FROM {table} WHERE {rows} RETURNING expires_at"
+        ));
+        most = most.max(tx.rows(delete.bind(BATCH).bind(now)).await?.len());
     }
     Ok(most >= BATCH)
 }

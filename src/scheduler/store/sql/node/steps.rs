@@ -20,6 +20,8 @@ pub(super) enum Step {
     Watch,
     /// Fire triggers, and make scheduled runs ready.
     Fire,
+    /// Judge dependencies, and apply the requests that users' transactions have left.
+    FollowUp,
     /// Read the news.
     Poll,
     /// Read it again, in case a notification was held back.

@@ -19,11 +19,16 @@ use crate::scheduler::store::sql::tables::queue::{self, QueueId};
 pub(super) async fn find_queues(backlog: &mut Backlog, pool: &Arc<Pool>) -> Result<Position> {
     let mut tx = pool.quick().await?;
     let end = Position::END.read_on(tx.dialect());
-    let (end, found) = (tx.queue(end).await?, tx.queue(queue::find_all()).await?);
+    let (end, [runs, turns]) = (tx.queue(end).await?, queue::find_all());
+    let (runs, turns) = (tx.queue(runs).await?, tx.queue(turns).await?);
     let server = tx.server();
     tx.commit().await?;
     backlog.clear_queues();
-    for (queue, first) in found.rows::<(QueueId, i64)>()? {
+    for (queue, first) in runs
+        .rows::<(QueueId, i64)>()?
+        .into_iter()
+        .chain(turns.rows()?)
+    {
         backlog.place(queue, first, usize::MAX);
     }
     Ok(Position::of(end, server)?.0)
@@ -71,12 +76,16 @@ impl Orphans {
         }
         let mut tx = pool.quick().await?;
         let checked = tx.queue_batch(queue::check(&heads, 0)).await?;
-        let jobs = job::load(&mut *tx, Vec::from_iter(heads.iter().map(|it| it.queue.0))).await?;
+        let jobs = job::load(
+            &mut *tx,
+            Vec::from_iter(heads.iter().map(|it| it.queue.job)),
+        )
+        .await?;
         let mut jobs = Vec::from_iter(jobs.into_values());
         let live = LiveCode::find(shared, &mut tx, &jobs).await?;
         tx.commit().await?;
         backlog.move_on(checked)?;
-        let waiting = HashSet::from_iter(backlog.held_heads().iter().map(|it| it.queue.0));
+        let waiting = HashSet::from_iter(backlog.held_heads().iter().map(|it| it.queue.job));
         for job in &jobs {
             backlog.learn(shared, job.id, Some(job));
         }

@@ -4,17 +4,17 @@ use jiff::Timestamp;
 
 use crate::scheduler::executor::report::Reporter;
 use crate::scheduler::model::{
-    Cancellation, Cursor, Effect, JobKey, JobSettings, Result, RunId, Timing, TriggerSettings,
+    Cancellation, Cursor, JobKey, JobSettings, Result, RunId, Timing, TriggerSettings,
 };
 use crate::scheduler::rules::fire::{self, DueTrigger, Fired};
 use crate::scheduler::rules::ticks::{self, Then};
 use crate::scheduler::store::db::link::Counter;
 use crate::scheduler::store::db::pool::Tx;
-use crate::scheduler::store::sql::calls::commands;
 use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::history::Additions;
 use crate::scheduler::store::sql::tables::job::{JobRow, Jobs};
-use crate::scheduler::store::sql::tables::run::{self, NewRun, RunRow};
+use crate::scheduler::store::sql::tables::new_run::{self, NewRun};
+use crate::scheduler::store::sql::tables::run::{self, RunRow};
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
 
 /// Triggers that make up for many ticks each must not make a transaction long.
@@ -23,8 +23,6 @@ const MAX_RUNS: usize = 5000;
 #[derive(Default)]
 pub(super) struct TickBatch {
     runs: Vec<NewRun>,
-    /// For each of those.
-    effects: Vec<Effect>,
     /// The series whose earlier runs give way.
     replacing: Vec<i64>,
     going_on: Vec<TriggerRow>,
@@ -47,10 +45,14 @@ impl TickBatch {
     }
 
     /// The first of its triggers' next ticks and its runs' delays.
-    pub(super) fn next(&self) -> Option<Timestamp> {
+    pub(super) fn next(&self, now: Timestamp) -> Option<Timestamp> {
         let ticks = self.going_on.iter().filter_map(|row| row.next);
         ticks
-            .chain(self.runs.iter().filter_map(|run| run.due_at))
+            .chain(
+                self.runs
+                    .iter()
+                    .filter_map(|new| run::due_at(&new.effect, now)),
+            )
             .min()
     }
 
@@ -94,13 +96,8 @@ impl TickBatch {
         };
         fire::fire(&trigger, &mut row.progress, &ticks, |fired| match fired {
             Fired::Run(run, effect) => {
-                self.runs.push(NewRun {
-                    run,
-                    job: job.id,
-                    due_at: run::due_at(&effect, now),
-                    data: parts.settings.data.encode(),
-                });
-                self.effects.push(effect);
+                let data = parts.settings.data.encode();
+                self.runs.push(NewRun::new(run, job.id, effect, data));
             }
             Fired::ReplaceEarlier => self.replacing.push(row.id),
             news => (self.news).push((job.id, job.key.clone(), row.name.clone(), news)),
@@ -113,15 +110,15 @@ impl TickBatch {
         if !self.replacing.is_empty() {
             let earlier = run::select("series IN $1").list(self.replacing.iter().copied());
             let earlier: Vec<RunRow> = tx.all(earlier).await?;
-            commands::cancel(&mut changes, earlier, Cancellation::NextTick, jobs);
+            changes.cancel(earlier, Cancellation::NextTick, jobs);
         }
         let ids = tx.new_ids(Counter::Runs, self.runs.len()).await?;
-        for ((new, effect), id) in self.runs.iter_mut().zip(&self.effects).zip(ids) {
+        let now = tx.now;
+        for (new, id) in self.runs.iter_mut().zip(ids) {
             new.run.id = RunId::stored(id.unsigned_abs());
-            tx.news.count_unfinished(new.job, 1);
-            run::announce(&mut tx.news, new.job, &new.run, effect, tx.now);
+            new.announce(&mut tx.news, now);
         }
-        run::add(&mut **tx, &self.runs).await?;
+        new_run::add(&mut **tx, &self.runs, now).await?;
         trigger::save(&mut **tx, &self.going_on, &self.ended).await?;
         let mut history = Additions::default();
         for (job, ..) in (self.news.iter()).filter(|it| matches!(it.3, Fired::Skipped { .. })) {

@@ -15,7 +15,7 @@ use super::exchange::{Errand, Exchange};
 use super::fire::Firer;
 use super::steps::{POLL, Step, Steps};
 use super::survey::{self, Orphans};
-use super::{census, watch, zones};
+use super::{census, values, watch, zones};
 use crate::clock::alarm::{self, or_never};
 use crate::host::error::panic_message;
 use crate::retry::Backoff;
@@ -24,9 +24,10 @@ use crate::scheduler::store::db::database::NOTIFY_GAP;
 use crate::scheduler::store::db::link::failure;
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::Pool;
-use crate::scheduler::store::sql::calls::{declarations, gates, registry};
+use crate::scheduler::store::sql::calls::{declarations, dependents, enqueue, gates, registry};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::local::signals::{Task, Want};
+use crate::scheduler::store::sql::local::values::Unwritten;
 
 /// How often a node looks at what the news would have told it of anyway.
 const ROUTINE: Duration = Duration::from_secs(5);
@@ -44,6 +45,8 @@ pub(crate) struct Worker {
     exchange: Exchange,
     firer: Firer,
     orphans: Orphans,
+    /// Taken up, and not yet committed.
+    values: Vec<Unwritten>,
     /// The node that it worked as, and the count of departures, when it last looked for lost runs.
     cluster: Option<(i64, Option<i64>)>,
     /// The trigger up to which the next times have been checked, until all have.
@@ -52,7 +55,7 @@ pub(crate) struct Worker {
     jobs_rest: Instant,
     last_busy: Instant,
     /// Whether a step has failed since the last watch, and so may have claimed runs unawares.
-    is_unsure: bool,
+    has_failed: bool,
 }
 
 impl Worker {
@@ -65,11 +68,12 @@ impl Worker {
             exchange: Exchange::default(),
             firer: Firer::default(),
             orphans: Orphans::default(),
+            values: Vec::new(),
             cluster: None,
             zones_checked: Some(0),
             jobs_rest: now,
             last_busy: now,
-            is_unsure: false,
+            has_failed: false,
         }
     }
 
@@ -81,7 +85,7 @@ impl Worker {
             self.shared.signals.report(Task::Worker, &result);
             failures = if result.is_ok() { 0 } else { failures + 1 };
             if result.is_err() {
-                (self.is_unsure, self.exchange.is_unsure) = (true, true);
+                (self.has_failed, self.exchange.is_unsure) = (true, true);
                 (self.cluster, self.exchange.position) = (None, None);
             }
             closing.run_until_cancelled(self.rest(failures)).await;
@@ -114,7 +118,12 @@ impl Worker {
             return self.shared.signals.raise(Want::Anything);
         }
         let next = match self.shared.lease.current() {
-            Some(_) => self.steps.first(),
+            Some(_) => self
+                .steps
+                .first()
+                .into_iter()
+                .chain(self.exchange.next_turn)
+                .min(),
             None => Some(Instant::now() + self.shared.lease.heartbeat()),
         };
         tokio::select! {
@@ -143,18 +152,19 @@ impl Worker {
         let (shared, pool) = (self.shared.clone(), self.pool.clone());
         let errand = self.heed_signals();
         gates::release(&shared, &pool).await?;
+        self.write_values().await?;
         let Some(node) = shared.lease.current().map(|term| term.node) else {
             return self.settle().await;
         };
         self.take_census(node).await?;
         shared.claimed.give_back_stale();
         if self.is_due(Step::Watch, ROUTINE) {
-            if self.is_unsure {
+            if self.has_failed {
                 // Or the runs that have ended would look like claims that it knows nothing of.
                 self.settle().await?;
             }
-            watch::watch(&shared, &pool, node, self.is_unsure).await?;
-            self.is_unsure = false;
+            watch::watch(&shared, &pool, node, self.has_failed).await?;
+            self.has_failed = false;
             registry::mirror_pauses(&shared, &pool).await?;
         }
         if shared.executor.lifetime.is_stopping() {
@@ -170,7 +180,33 @@ impl Worker {
             }
             self.survey().await?;
         }
+        self.follow_up().await?;
         self.exchange(errand).await
+    }
+
+    /// One batch, so that jobs that never stop writing do not keep it from its other steps.
+    async fn write_values(&mut self) -> Result {
+        if self.values.is_empty() {
+            self.values = self.shared.values.take();
+        }
+        if !self.values.is_empty() {
+            values::write(&self.pool, &mut self.values).await?;
+            self.shared.signals.raise(Want::Room);
+        }
+        Ok(())
+    }
+
+    async fn follow_up(&mut self) -> Result {
+        if !self.is_due(Step::FollowUp, ROUTINE) {
+            return Ok(());
+        }
+        let (shared, pool) = (&self.shared, &self.pool);
+        let (has_dependencies, has_requests) = dependents::find_follow_ups(pool).await?;
+        let has_applied = has_requests && enqueue::apply_deferred(shared, pool).await?;
+        if (has_dependencies && dependents::judge(shared, pool).await?) || has_applied {
+            self.steps.no_later_than(Step::FollowUp, Instant::now());
+        }
+        Ok(())
     }
 
     fn is_due(&mut self, step: Step, period: Duration) -> bool {
@@ -204,6 +240,9 @@ impl Worker {
         }
         let due = news.first_due().map(|time| self.exchange.instant(time));
         self.steps.no_later_than(Step::Fire, due);
+        if news.has_anything() || news.has_follow_up() {
+            self.steps.no_later_than(Step::FollowUp, now);
+        }
         if news.has_anything() {
             self.steps.no_later_than(Step::Fire, now);
             self.steps.no_later_than(Step::Watch, now);

@@ -1,20 +1,33 @@
 //! Writing the effects of rules. Every run that has a row moves through here, so none can leave its
-//! trigger blocked.
+//! trigger, its partition or its dependents blocked.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::codec::encode_outcome;
+use super::finished::{self, Leaving};
 use super::history::encode_attempt;
-use super::outcome;
+use super::job::Jobs;
+use super::outcome::{self, Gone};
 use super::run::{self, RunRow, Status, cancellation_code, rank_code};
+use super::span::Span;
 use super::trigger::{self, Timings, TriggerRow};
+use super::turn::{self, TurnRow};
+use super::{dependency, queue, value};
 use crate::clock::wall::later;
-use crate::scheduler::model::{ATTEMPTS_KEPT, Effect, Ending, Outcome, Result, Run, RunState};
+use crate::scheduler::model::{
+    ATTEMPTS_KEPT, Cancellation, Effect, Ending, Need, Outcome, PartitionKey, Result, Run,
+    RunState, Slot,
+};
+use crate::scheduler::rules::command;
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::finish::{self, FollowUp};
+use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::Tx;
-use crate::scheduler::store::db::statement::{insert, sql, update};
+use crate::scheduler::store::db::statement::{insert, rows, sql, update};
 
 /// A broken job on a short interval would otherwise fill the disk with failed runs.
 const FAILED_TICK_LIFETIME: Duration = Duration::from_hours(30 * 24);
@@ -24,11 +37,18 @@ const UPDATE_BATCH: usize = 500;
 #[derive(Default)]
 pub(crate) struct Changes {
     moved: Vec<(RunRow, Effect)>,
+    /// Each with whether it is kept.
+    leaving: Vec<(Leaving, bool)>,
+    discarded: Vec<i64>,
     attempts: Vec<(i64, u32, (String, String))>,
     has_output: bool,
-    deleted: Vec<i64>,
     /// The series in which a run has finished.
     series: Vec<i64>,
+    partitions: BTreeSet<(i64, PartitionKey)>,
+    /// For the partitions that a snooze holds.
+    holds: Vec<TurnRow>,
+    /// The runs whose dependents are to be judged again.
+    depended_on: Vec<i64>,
     news: News,
     written: Written,
 }
@@ -39,39 +59,101 @@ pub(crate) struct Written {
     pub(crate) finished: Vec<(i64, Outcome)>,
     /// The runs that nodes have, and are to stop.
     pub(crate) interrupted: Vec<i64>,
+    marked: Option<Answer>,
+}
+
+impl Written {
+    /// Whether there are dependencies to judge.
+    pub(crate) fn has_dependents(&mut self) -> Result<bool> {
+        let marked = self.marked.take().map(Answer::rows::<Need>).transpose()?;
+        Ok(marked.is_some_and(|rows| !rows.is_empty()))
+    }
 }
 
 impl Changes {
-    /// Adds an attempt to those of its run. `run` is as it was during the attempt.
-    pub(crate) fn record(&mut self, row: &mut RunRow, run: &Run, ending: &Ending) {
-        let (count, bytes) = &mut row.recorded;
-        *count += 1;
-        self.has_output |= !ending.output.is_empty();
-        *bytes += ending.outcome.bytes() + ending.output.len();
-        (self.attempts).push((row.id(), row.recorded.0, encode_attempt(run, ending)));
+    /// Takes in the attempt that has moved the run. `before` is the run as it was during it.
+    pub(crate) fn apply_ending(
+        &mut self,
+        mut row: RunRow,
+        before: &Run,
+        ending: &Ending,
+        effect: Effect,
+        now: Timestamp,
+    ) {
+        if let Some((wait, mut turn)) =
+            (ending.partition_hold()).zip(TurnRow::of(row.job, &row.run, now))
+        {
+            turn.load.hold(wait, now);
+            turn.at = turn.load.matters_until(now).or(turn.at);
+            self.holds.push(turn);
+        }
+        // Which is all that most runs leave.
+        let is_plain = ending.outcome.is_success() && ending.output.is_empty();
+        if !is_plain {
+            let (count, bytes) = &mut row.recorded;
+            *count += 1;
+            self.has_output |= !ending.output.is_empty();
+            *bytes += ending.outcome.bytes() + ending.output.len();
+            (self.attempts).push((row.id(), row.recorded.0, encode_attempt(before, ending)));
+        }
+        if let Some(leaving) = self.place(row, effect, true) {
+            leaving.last_attempt = is_plain.then_some((ending.started_at, ending.duration));
+            leaving.result.clone_from(&ending.result);
+        }
     }
 
-    pub(crate) fn apply(&mut self, mut row: RunRow, effect: Effect, has_job: bool) {
+    pub(crate) fn apply(&mut self, row: RunRow, effect: Effect, has_job: bool) {
+        self.place(row, effect, has_job);
+    }
+
+    pub(crate) fn cancel(&mut self, rows: Vec<RunRow>, by: Cancellation, jobs: &Jobs) {
+        for mut row in rows {
+            if let Some(effect) = command::cancel(&mut row.run, by) {
+                let has_job = jobs.contains_key(&row.job);
+                self.apply(row, effect, has_job);
+            }
+        }
+    }
+
+    /// For a failed run that is unfinished again.
+    pub(crate) fn note_retry(&mut self, row: &RunRow) {
+        self.news.count_unfinished(row.job, 1);
+        self.depended_on.push(row.id());
+    }
+
+    fn place(&mut self, mut row: RunRow, effect: Effect, has_job: bool) -> Option<&mut Leaving> {
+        (self.partitions).extend(row.run.partition.clone().map(|key| (row.job, key)));
         match &effect {
-            Effect::Delete => return self.deleted.push(row.id()),
+            Effect::Delete => {
+                self.discarded.push(row.id());
+                return None;
+            }
             Effect::Interrupt => self.written.interrupted.push(row.id()),
-            Effect::End(outcome) => self.note_end(&row, outcome.clone(), has_job),
+            Effect::End(outcome) => {
+                self.series.extend(row.run.series().map(|id| id as i64));
+                self.news.count_unfinished(row.job, -1);
+                self.written.finished.push((row.id(), outcome.clone()));
+                self.depended_on.push(row.id());
+                let is_kept = finish::is_kept(&row.run, has_job);
+                if !is_kept || row.run.state != RunState::Failed {
+                    let leaving = Leaving {
+                        row,
+                        outcome: outcome.clone(),
+                        last_attempt: None,
+                        result: None,
+                    };
+                    self.leaving.push((leaving, is_kept));
+                    return self.leaving.last_mut().map(|(leaving, _)| leaving);
+                }
+            }
             Effect::Queue | Effect::Schedule(_) | Effect::Block => {}
         }
         row.claim = row.claim.filter(|_| row.run.state == RunState::Running);
         self.moved.push((row, effect));
+        None
     }
 
-    /// For a finished run whose own row is written.
-    pub(crate) fn note_end(&mut self, row: &RunRow, outcome: Outcome, has_job: bool) {
-        if !finish::is_kept(&row.run, has_job) {
-            self.deleted.push(row.id());
-        }
-        self.series.extend(row.run.series().map(|id| id as i64));
-        self.news.count_unfinished(row.job, -1);
-        self.written.finished.push((row.id(), outcome));
-    }
-
+    /// Fails the transaction unless each run that leaves is still with the node that its row names.
     pub(crate) async fn write(mut self, tx: &mut Tx) -> Result<Written> {
         self.moved.sort_unstable_by_key(|(row, _)| row.id());
         for moved in self.moved.chunks(UPDATE_BATCH) {
@@ -91,13 +173,24 @@ impl Changes {
             let attempts = tx.dialect().spell(attempts);
             tx.queue(attempts.private(self.has_output)).await?;
         }
-        if !self.deleted.is_empty() {
-            let ids = std::mem::take(&mut self.deleted);
+        self.leaving.sort_unstable_by_key(|(it, _)| it.row.id());
+        move_out(tx, &self.leaving).await?;
+        if !self.discarded.is_empty() {
+            let ids = std::mem::take(&mut self.discarded);
             outcome::delete(tx, outcome::deletion("id IN $1").list(ids)).await?;
         }
+        self.depended_on.sort_unstable();
+        let depended_on = Span::all_of(self.depended_on.drain(..));
+        self.written.marked = Some(dependency::mark(&mut **tx, &depended_on).await?);
+
+        let mut turns = std::mem::take(&mut self.holds);
+        turns.iter().for_each(|turn| turn.announce(&mut tx.news));
         for (row, effect) in &self.moved {
-            run::announce(&mut tx.news, row.job, &row.run, effect, tx.now);
+            queue::announce(&mut tx.news, row.job, &row.run, effect, tx.now);
+            turns.extend(TurnRow::after(row.job, &row.run, effect, tx.now));
         }
+        turn::add(&mut **tx, turns).await?;
+        turn::wake(tx, std::mem::take(&mut self.partitions)).await?;
         tx.news.merge(std::mem::take(&mut self.news));
         self.follow_up(tx).await.map(|()| self.written)
     }
@@ -120,9 +213,74 @@ impl Changes {
                 FollowUp::Nothing => {}
             }
         }
-        run::make_ready(tx, unblocked, Status::Blocked).await?;
+        make_ready(tx, unblocked, Status::Blocked).await?;
         rearm(tx, idle).await
     }
+}
+
+/// Makes those of the runs ready that wait for no time beyond now, and announces them.
+pub(crate) async fn make_ready(tx: &mut Tx, ids: Vec<i64>, from: Status) -> Result {
+    if ids.is_empty() {
+        return Ok(());
+    }
+    // The sums keep the planner to the ids.
+    let ready = sql(format!(
+        "UPDATE hostling_run SET due_at = NULL,
+            state = CASE WHEN partition_key IS NULL THEN {} ELSE {} END
+        WHERE id IN $1 AND state + 0 = $2 AND coalesce(due_at + 0, $3) <= $3 RETURNING {}",
+        Status::Ready as i64,
+        Status::InPartition as i64,
+        RunRow::COLUMNS,
+    ));
+    let (ready, mut turns) = (ready.list(ids).bind(from as i64).bind(tx.now), Vec::new());
+    for RunRow { run, job, .. } in tx.all(ready).await? {
+        queue::announce(&mut tx.news, job, &run, &Effect::Queue, tx.now);
+        turns.extend(TurnRow::of(job, &run, tx.now));
+    }
+    turn::add(&mut **tx, turns).await
+}
+
+/// Takes the runs, which are in order of their ids, out of `hostling_run`.
+async fn move_out(tx: &mut Tx, leaving: &[(Leaving, bool)]) -> Result {
+    let those = |kept| {
+        leaving
+            .iter()
+            .filter(move |it| it.1 == kept)
+            .map(|it| &it.0)
+    };
+    let results =
+        those(true).filter_map(|it| Some((it.row.id(), &Slot::Result, it.result.as_deref()?)));
+    value::put(&mut **tx, &Vec::from_iter(results)).await?;
+    finished::add(tx, &Vec::from_iter(those(true))).await?;
+
+    let all = Vec::from_iter(leaving.iter().map(|(it, _)| &it.row));
+    let spans = Vec::from_iter(all.chunk_by(|a, b| a.id() + 1 == b.id() && a.node() == b.node()));
+    let still_there = format!(
+        "{} AND coalesce(node_id, 0) = wanted.node",
+        Span::covers("id")
+    );
+    let still_there = (tx.dialect()).rows_for_each("hostling_run", "id", &still_there);
+    let delete = sql(format!(
+        "DELETE FROM hostling_run WHERE {still_there} RETURNING id"
+    ));
+    let spans = rows(&spans)
+        .column("low", |runs| runs[0].id())
+        .column("high", |runs| runs[runs.len() - 1].id())
+        .column("node", |runs| runs[0].node().unwrap_or(0));
+    tx.queue_batch(spans.within(delete.expecting(all.len())))
+        .await?;
+
+    let following = all.iter().filter(|row| row.follows).map(|row| row.id());
+    dependency::release(&mut **tx, following.collect()).await?;
+    let gone = those(false).map(|it| Gone {
+        span: Span {
+            first: it.row.id(),
+            last: it.row.id(),
+        },
+        outcome: encode_outcome(&it.outcome),
+        is_tick: it.outcome.is_success() && it.row.run.tick.is_some(),
+    });
+    outcome::remember(tx, gone.collect()).await
 }
 
 async fn write_rows(tx: &mut Tx, moved: &[(RunRow, Effect)]) -> Result {
@@ -156,8 +314,11 @@ async fn write_rows(tx: &mut Tx, moved: &[(RunRow, Effect)]) -> Result {
         .column("expires_at", |(row, _)| expiry(&row.run))
         .column("recorded", |(row, _)| unless_zero(row.recorded.0 as usize))
         .column("recorded_size", |(row, _)| unless_zero(row.recorded.1))
+        .column("begun", |(row, _)| row.run.has_begun.then_some(true))
         .column("outcome", |(_, effect)| outcome(effect));
-    tx.queue_batch(rows.plain()).await.map(drop)
+    tx.queue_batch(rows.also("done = NULL, total = NULL,", sql("")))
+        .await
+        .map(drop)
 }
 
 /// Gives those of the triggers that wait for their runs their next ticks.

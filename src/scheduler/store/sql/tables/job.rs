@@ -70,9 +70,9 @@ impl JobRow {
 
 /// Locks those of the jobs that exist.
 pub(crate) async fn lock(tx: &mut Tx, ids: impl IntoIterator<Item = i64>) -> Result<Jobs> {
-    let lock = by_id(ids, tx.dialect().for_update);
-    tx.write().await?;
-    Ok(by_ids(tx.all(lock).await?))
+    let locks = queue_lock(tx, ids.into_iter().collect()).await?;
+    tx.flush().await?;
+    of(locks)
 }
 
 /// The same, with the rows [to come](of).
@@ -92,6 +92,11 @@ pub(crate) async fn load(link: &mut dyn Link, ids: impl IntoIterator<Item = i64>
 pub(crate) fn by_id(ids: impl IntoIterator<Item = i64>, locking: &str) -> Statement {
     let select = JobRow::select();
     sql(format!("{select} WHERE id IN $1 ORDER BY id {locking}")).list(BTreeSet::from_iter(ids))
+}
+
+/// Gives the key and the id of each of the jobs that exists.
+pub(crate) fn ids_of<'a>(keys: impl IntoIterator<Item = &'a str>) -> Statement {
+    sql("SELECT key, id FROM hostling_job WHERE key IN $1").list(BTreeSet::from_iter(keys))
 }
 
 pub(crate) fn of(answer: Answer) -> Result<Jobs> {

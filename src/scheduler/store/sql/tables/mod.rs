@@ -2,11 +2,18 @@
 
 pub(super) mod changes;
 pub(super) mod codec;
+pub(super) mod dependency;
+pub(super) mod finished;
 pub(super) mod history;
 pub(super) mod job;
+pub(super) mod new_run;
 pub(super) mod outcome;
 pub(super) mod pause;
 pub(super) mod queue;
 pub(super) mod run;
+pub(super) mod span;
 pub(super) mod trigger;
+pub(super) mod turn;
 pub(super) mod unfinished;
+pub(super) mod unique;
+pub(super) mod value;

@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::codec::{decode_outcome, encode};
+use super::dependency;
 use super::run::Status;
+use super::span::Span;
 use crate::clock::wall::later;
-use crate::scheduler::model::{Outcome, Result};
+use crate::scheduler::model::{Need, Outcome, Result};
+use crate::scheduler::rules::after::Earlier;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
 
 /// Three days, after the day in which a duplicate request may still be given the run.
@@ -16,77 +22,128 @@ const LIFETIME: Duration = Duration::from_hours(4 * 24);
 /// A tick that has succeeded is only for those who await it. Each may take a row.
 const TICK_LIFETIME: Duration = Duration::from_hours(1);
 
+/// Runs that ended alike, and are no longer kept.
+pub(crate) struct Gone {
+    pub(crate) span: Span,
+    /// As it is stored.
+    pub(crate) outcome: Option<String>,
+    pub(crate) is_tick: bool,
+}
+
+impl FromRow for Gone {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let (first, last, outcome) = row.get()?;
+        Ok(Self {
+            span: Span { first, last },
+            outcome,
+            is_tick: false,
+        })
+    }
+}
+
 /// A statement for [`delete`].
 pub(crate) fn deletion(condition: &str) -> Statement {
     let (failed, cancelled) = (Status::Failed as i64, encode(&Outcome::Cancelled));
     sql(format!(
         "DELETE FROM hostling_run WHERE {condition}
-        RETURNING id, CASE WHEN state < {failed} THEN '{cancelled}' ELSE outcome END, size, recorded,
-            CASE WHEN {} THEN recurs END",
-        Status::Succeeded
+        RETURNING id, id, CASE WHEN state = {failed} THEN outcome ELSE '{cancelled}' END, follows"
     ))
 }
-
-/// A run's id and outcome, the sizes of what it has in other tables, and a flag if it is a tick that
-/// has succeeded.
-type Deleted = (i64, Option<String>, Option<i64>, Option<i64>, Option<bool>);
 
 /// Deletes runs with all that belongs to them, and counts them. One that had not finished counts as
 /// cancelled.
 pub(crate) async fn delete(tx: &mut Tx, deletion: Statement) -> Result<usize> {
-    let mut runs: Vec<Deleted> = tx.all(deletion).await?;
-    runs.sort_unstable_by_key(|run| run.0);
-    let with_data = runs.iter().filter(|run| run.2 > Some(0)).map(|run| run.0);
-    let with_attempts = runs.iter().filter(|run| run.3 > Some(0)).map(|run| run.0);
-    for (table, ids) in [
-        ("hostling_data", Vec::from_iter(with_data)),
-        ("hostling_attempt", Vec::from_iter(with_attempts)),
-    ] {
-        if !ids.is_empty() {
-            let delete = sql(format!("DELETE FROM {table} WHERE run_id IN $1"));
-            tx.queue(delete.list(ids)).await?;
-        }
+    let mut runs: Vec<(Gone, Option<bool>)> = tx.all(deletion).await?;
+    runs.sort_unstable_by_key(|(run, _)| run.span.first);
+    let following = runs.iter().filter(|(_, follows)| follows.is_some());
+    dependency::release(
+        &mut **tx,
+        following.map(|(run, _)| run.span.first).collect(),
+    )
+    .await?;
+    let (count, spans) = (
+        runs.len(),
+        Span::all_of(runs.iter().map(|(run, _)| run.span.first)),
+    );
+    let marked = dependency::mark(&mut **tx, &spans).await?;
+    remember(tx, runs.into_iter().map(|(run, _)| run).collect()).await?;
+    tx.flush().await?;
+    if !marked.rows::<Need>()?.is_empty() {
+        tx.news.follow_up();
     }
-    let ranges = Vec::from_iter(runs.chunk_by(|a, b| a.0 + 1 == b.0 && (&a.1, a.4) == (&b.1, b.4)));
-    let ranges = insert("hostling_outcome", &ranges)
-        .column("last_id", |runs| runs[runs.len() - 1].0)
-        .column("first_id", |runs| runs[0].0)
-        .column("outcome", |runs| runs[0].1.as_deref())
-        .column("expires_at", |runs| {
-            later(tx.now, runs[0].4.map_or(LIFETIME, |_| TICK_LIFETIME))
+    Ok(count)
+}
+
+/// Queues the statements that delete what the runs have in other tables, and keep their outcomes.
+pub(crate) async fn remember(tx: &mut Tx, mut gone: Vec<Gone>) -> Result {
+    gone.sort_unstable_by_key(|it| it.span.first);
+    gone.dedup_by(|next, before| {
+        let is_alike = (&next.outcome, next.is_tick) == (&before.outcome, before.is_tick);
+        let joins = is_alike && before.span.last + 1 == next.span.first;
+        before.span.last = if joins {
+            next.span.last
+        } else {
+            before.span.last
+        };
+        joins
+    });
+    let spans = Vec::from_iter(gone.iter().map(|it| it.span));
+    for table in ["hostling_data", "hostling_attempt", "hostling_value"] {
+        let rows = (tx.dialect()).rows_for_each(table, "run_id", &Span::covers("run_id"));
+        let delete = sql(format!("DELETE FROM {table} WHERE {rows}"));
+        tx.queue_batch(Span::rows(&spans).within(delete)).await?;
+    }
+    let rows = insert("hostling_outcome", &gone)
+        .column("last_id", |it| it.span.last)
+        .column("first_id", |it| it.span.first)
+        .column("outcome", |it| it.outcome.as_deref())
+        .column("expires_at", |it| {
+            later(tx.now, if it.is_tick { TICK_LIFETIME } else { LIFETIME })
         });
-    tx.queue_batch(ranges.ending("ON CONFLICT DO NOTHING"))
-        .await?;
-    Ok(runs.len())
+    (tx.queue_batch(rows.ending("ON CONFLICT DO NOTHING")).await).map(drop)
 }
 
 /// A statement for [`of`].
 pub(crate) fn find(ids: &[i64]) -> Statement {
-    let range = "FROM hostling_outcome WHERE last_id >= run.id ORDER BY last_id LIMIT 1";
-    // One statement, so that a run which is deleted meanwhile is seen in one of its places.
+    let failed = Status::Failed as i64;
+    let shared = |table| {
+        format!(
+            "(SELECT CASE WHEN first_id <= run.id THEN coalesce(outcome, '') END FROM {table}
+            WHERE last_id >= run.id ORDER BY last_id LIMIT 1)"
+        )
+    };
+    // One statement, so that a run which moves meanwhile is seen in one of its places.
     let find = sql(format!(
-        "SELECT id, state, (SELECT outcome FROM hostling_run WHERE id = run.id),
-            (SELECT first_id {range}), (SELECT outcome {range})
+        "SELECT id, state, CASE WHEN state IS NULL THEN coalesce({}, {})
+            ELSE (SELECT outcome FROM hostling_run WHERE id = run.id) END
         FROM (SELECT wanted.value AS id, (SELECT state FROM hostling_run WHERE id = wanted.value)
             AS state FROM EACH $1 AS wanted) AS run
-        WHERE coalesce(state, $2) >= $2"
+        WHERE coalesce(state, {failed}) = {failed}",
+        shared("hostling_finished"),
+        shared("hostling_outcome"),
     ));
-    find.list(ids.iter().copied()).bind(Status::Failed as i64)
+    find.list(ids.iter().copied())
 }
 
-/// The outcomes of those of the runs that are not unfinished: `None` for one that is unknown.
-pub(crate) fn of(found: Answer) -> Result<Vec<(i64, Option<Outcome>)>> {
-    type Found = (
-        i64,
-        Option<Status>,
-        Option<String>,
-        Option<i64>,
-        Option<String>,
-    );
-    let outcome = |(id, status, own, first_id, shared): Found| match (status, first_id) {
-        (Some(_), _) => (id, Some(decode_outcome(own.as_deref()))),
-        (None, Some(first_id)) if first_id <= id => (id, Some(decode_outcome(shared.as_deref()))),
-        _ => (id, None),
+/// How a run has ended.
+pub(crate) struct Ended {
+    pub(crate) outcome: Outcome,
+    pub(crate) standing: Earlier,
+}
+
+/// Those of the runs that are not unfinished: `None` for one that is unknown.
+pub(crate) fn of(found: Answer) -> Result<HashMap<i64, Option<Ended>>> {
+    let ended = |(id, status, outcome): (i64, Option<Status>, Option<String>)| {
+        let ended = outcome.map(|text| {
+            let outcome = decode_outcome(Some(text.as_str()).filter(|it| !it.is_empty()));
+            let standing = match status {
+                Some(_) => Earlier::Failed,
+                None if outcome.is_success() => Earlier::Succeeded,
+                None => Earlier::Gone,
+            };
+            Ended { outcome, standing }
+        });
+        (id, ended)
     };
-    Ok(found.rows()?.into_iter().map(outcome).collect())
+    Ok(found.rows()?.into_iter().map(ended).collect())
 }

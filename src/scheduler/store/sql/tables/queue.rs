@@ -1,16 +1,60 @@
-//! Queues: the ready runs of one job and rank, oldest first.
+//! Queues: the ready runs of one job and rank, oldest first, or the turns of their partitions.
 //!
-//! Each is read on from a cursor, before which none of its runs is ready. Suspects go newest
-//! first, since the newest is the likeliest to be what has begun to kill nodes.
+//! Each is read on from a cursor, before which it has nothing. Suspects go newest first, since the
+//! newest is the likeliest to be what has begun to kill nodes.
+
+use jiff::Timestamp;
 
 use super::pause::{self, Pause};
-use super::run::{CLAIMED, RunRow, Status, rank_code};
+use super::run::{CLAIMED, RunRow, Status, rank_code, rank_of_code};
+use super::turn::{self, OF_PARTITIONS};
+use crate::scheduler::model::{Effect, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
+use crate::scheduler::rules::request::time_of;
 use crate::scheduler::store::db::link::Dialect;
+use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Batch, Statement, rows, sql};
 
-/// A job and a rank.
-pub(crate) type QueueId = (i64, Rank);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct QueueId {
+    pub(crate) job: i64,
+    pub(crate) rank: Rank,
+    /// Its cursor is then a time, and not a run's id.
+    pub(crate) is_of_partitions: bool,
+}
+
+impl QueueId {
+    pub(crate) fn of_code(job: i64, code: i64) -> Option<Self> {
+        Some(Self {
+            job,
+            rank: rank_of_code(code % OF_PARTITIONS)?,
+            is_of_partitions: code >= OF_PARTITIONS,
+        })
+    }
+
+    fn code(self) -> i64 {
+        rank_code(self.rank) + OF_PARTITIONS * i64::from(self.is_of_partitions)
+    }
+}
+
+impl FromRow for QueueId {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let job = row.get()?;
+        row.coded("a queue", |code| Self::of_code(job, code))
+    }
+}
+
+/// Adds what the nodes have to know of a run that a rule has moved.
+pub(crate) fn announce(news: &mut News, job: i64, run: &Run, effect: &Effect, now: Timestamp) {
+    match *effect {
+        Effect::Queue if run.partition.is_some() => turn::announce(news, (job, Rank::of(run)), now),
+        Effect::Queue => news.ready((job, rank_code(Rank::of(run))), run.id.number() as i64),
+        Effect::Schedule(due) => news.due(time_of(due, now)),
+        Effect::Interrupt => news.anything(),
+        Effect::Block | Effect::End(_) | Effect::Delete => {}
+    }
+}
 
 /// A queue and its cursor.
 #[derive(Clone, Copy)]
@@ -32,30 +76,36 @@ fn runs_from(job: &str, rank: &str, first: &str) -> String {
     format!("{runs} AND (rank, id) >= ({rank}, {first}) ORDER BY rank, id")
 }
 
-/// The id of the run that is next in the queue.
-fn next_of(job: &str, rank: &str, first: &str) -> String {
+/// The id of the run that is next in the queue, or the time of its next turn.
+fn next_of(job: &str, code: &str, first: &str) -> String {
     format!(
-        "CASE WHEN {rank} = {} THEN (SELECT id {} ORDER BY rank DESC, id DESC LIMIT 1)
+        "CASE WHEN {code} >= {OF_PARTITIONS} THEN (SELECT at FROM hostling_turn
+            WHERE job_id = {job} AND rank = {code} - {OF_PARTITIONS} AND at >= {first} ORDER BY at LIMIT 1)
+        WHEN {code} = {} THEN (SELECT id {} ORDER BY rank DESC, id DESC LIMIT 1)
         ELSE (SELECT id {} LIMIT 1) END",
         rank_code(Rank::Suspect),
-        runs_of(job, rank),
-        runs_from(job, rank, first)
+        runs_of(job, code),
+        runs_from(job, code, first)
     )
 }
 
-/// Gives each queue that has runs, with the next of them.
-pub(crate) fn find_all() -> Statement {
-    let (ready, next) = (Status::Ready, next_of("head / 16", "head % 16", "0"));
-    // A job and a rank travel as one number, since a subquery gives only one.
-    sql(format!(
-        "WITH RECURSIVE step (head) AS (
-            SELECT CAST(0 AS BIGINT) UNION ALL
-            SELECT (SELECT job_id * 16 + rank FROM hostling_run
-                WHERE {ready} AND (job_id, rank) >= (head / 16, head % 16 + 1)
-                ORDER BY job_id, rank LIMIT 1)
-            FROM step WHERE head IS NOT NULL
-        ) SELECT head / 16, head % 16, {next} FROM step WHERE head > 0"
-    ))
+/// Together they give each queue that is not empty, with its next.
+pub(crate) fn find_all() -> [Statement; 2] {
+    let runs = format!("hostling_run WHERE {}", Status::Ready);
+    let turns = "hostling_turn WHERE at IS NOT NULL".into();
+    [(runs, 0), (turns, OF_PARTITIONS)].map(|(rows, offset)| {
+        let code = format!("(head % 16 + {offset})");
+        // A job and a rank travel as one number, since a subquery gives only one.
+        sql(format!(
+            "WITH RECURSIVE step (head) AS (
+                SELECT CAST(0 AS BIGINT) UNION ALL
+                SELECT (SELECT job_id * 16 + rank FROM {rows}
+                    AND (job_id, rank) >= (head / 16, head % 16 + 1) ORDER BY job_id, rank LIMIT 1)
+                FROM step WHERE head IS NOT NULL
+            ) SELECT head / 16, {code}, {} FROM step WHERE head > 0",
+            next_of("head / 16", &code, "0")
+        ))
+    })
 }
 
 /// Gives each of the queues with its next run if it has one. For a job with a limit, it also counts
@@ -68,22 +118,22 @@ pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
         FROM {{rows}} AS asked"
     ));
     rows(heads)
-        .column("job", |head| head.queue.0)
-        .column("code", |head| rank_code(head.queue.1))
+        .column("job", |head| head.queue.job)
+        .column("code", |head| head.queue.code())
         .column("first", |head| head.first)
         .column("most", |head| head.limit)
         .within(check.bind(node))
 }
 
-/// What a node asks of queues of one rank.
+/// What a node asks of queues of runs of one rank.
 pub(crate) struct Taking<'a> {
     pub(crate) rank: Rank,
     /// Each with a number of runs.
     pub(crate) heads: &'a [(Head, usize)],
     pub(crate) node: i64,
     pub(crate) status: Status,
-    pub(crate) now: jiff::Timestamp,
-    /// How much of the data in `hostling_data` the runs may have.
+    pub(crate) now: Timestamp,
+    /// How much data the runs may have.
     pub(crate) bytes: usize,
 }
 
@@ -116,7 +166,7 @@ impl Taking<'_> {
             .bind(rank_code(self.rank))
             .bind(self.node);
         rows(self.heads)
-            .column("job", |(head, _)| head.queue.0)
+            .column("job", |(head, _)| head.queue.job)
             .column("first", |(head, _)| head.first)
             .column("most", |(head, _)| head.limit)
             .column("runs", |(_, runs)| *runs)

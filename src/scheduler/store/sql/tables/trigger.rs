@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::codec::decode;
 use super::pause::Pause;
 use crate::scheduler::model::{Cursor, Result, Timing};
-use crate::scheduler::rules::fire::Progress;
+use crate::scheduler::rules::fire::TriggerProgress;
 use crate::scheduler::store::db::link::Link;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
@@ -25,7 +25,7 @@ pub(crate) struct TriggerRow {
     pub(crate) pause: Pause,
     pub(crate) anchor: Timestamp,
     pub(crate) next: Option<Timestamp>,
-    pub(crate) progress: Progress,
+    pub(crate) progress: TriggerProgress,
 }
 
 impl TriggerRow {
@@ -47,7 +47,7 @@ impl FromRow for TriggerRow {
             pause: row.get()?,
             anchor: row.get()?,
             next: row.get()?,
-            progress: Progress {
+            progress: TriggerProgress {
                 previous: row.get()?,
                 fired: row.get()?,
                 is_skipping: row.get()?,

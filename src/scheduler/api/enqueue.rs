@@ -1,0 +1,105 @@
+//! Requesting runs.
+
+use super::run_handle::RunHandle;
+use super::setup::Scheduler;
+use crate::scheduler::model::{RunRequest, SchedulerError};
+use crate::scheduler::store::backend::{Backend, Receipt};
+
+/// Requesting runs.
+impl Scheduler {
+    /// Requests a run, which starts once it is due and the host has started. It is never skipped.
+    ///
+    /// Once shutdown has begun, a job in memory is refused, since its run would be lost.
+    pub async fn enqueue(
+        &self,
+        request: impl Into<RunRequest>,
+    ) -> Result<RunHandle, SchedulerError> {
+        Ok(self.enqueue_many([request]).await?.remove(0))
+    }
+
+    /// Enqueues all the requests or none, and gives their handles in order. Their jobs must be all
+    /// in the database store or all in memory.
+    pub async fn enqueue_many(
+        &self,
+        requests: impl IntoIterator<Item: Into<RunRequest>>,
+    ) -> Result<Vec<RunHandle>, SchedulerError> {
+        let requests = self.through_hooks(requests);
+        let Some(store) = self.store_for(&requests)? else {
+            return Ok(Vec::new());
+        };
+        let receipts = store.enqueue(requests).await?;
+        Ok(receipts.into_iter().map(|it| self.handle(it)).collect())
+    }
+
+    /// Enqueues as part of a transaction of your own on the store's database, and gives the runs'
+    /// ids in order. They exist if and when it commits. A plain connection will do, if it is inside
+    /// a transaction. [`SchedulerError::sqlstate`] tells whether to try the transaction again.
+    ///
+    /// ```
+    /// use hostling::{scheduler::Scheduler, sqlx};
+    ///
+    /// async fn order(pool: &sqlx::PgPool, jobs: &Scheduler) -> hostling::Result {
+    ///     let mut tx = pool.begin().await?;
+    ///     sqlx::query("INSERT INTO orders DEFAULT VALUES").execute(&mut *tx).await?;
+    ///     jobs.enqueue_in(&mut tx, ["confirm-order"]).await?;
+    ///     Ok(tx.commit().await?)
+    /// }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped or the database fails, roll the transaction back.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub async fn enqueue_in(
+        &self,
+        transaction: &mut impl crate::scheduler::store::transaction::StoreTransaction,
+        requests: impl IntoIterator<Item: Into<RunRequest>>,
+    ) -> Result<Vec<crate::scheduler::model::RunId>, SchedulerError> {
+        let requests = self.through_hooks(requests);
+        match self.store_for(&requests)? {
+            Some(store) => store.enqueue_in(transaction.link(), requests).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    fn through_hooks(
+        &self,
+        requests: impl IntoIterator<Item: Into<RunRequest>>,
+    ) -> Vec<RunRequest> {
+        let hooks = self.engine.executor.registrations.on_enqueue.all();
+        let through = |request| hooks.iter().fold(request, |request, hook| hook(request));
+        requests.into_iter().map(Into::into).map(through).collect()
+    }
+
+    /// Checks the requests, and gives the one store of their jobs if there are any.
+    fn store_for(&self, requests: &[RunRequest]) -> Result<Option<&dyn Backend>, SchedulerError> {
+        let Some(first) = requests.first() else {
+            return Ok(None);
+        };
+        let store = self.engine.store_of(&first.job);
+        for request in requests {
+            (request.check()).map_err(|problem| SchedulerError::invalid(&request.job, problem))?;
+            if request.job != first.job
+                && !std::ptr::addr_eq(store, self.engine.store_of(&request.job))
+            {
+                let problem = format!("it is not in the same store as job {:?}", first.job);
+                return Err(SchedulerError::invalid(&request.job, problem));
+            }
+            let is_in_memory = std::ptr::addr_eq(store, &*self.engine.memory);
+            if let Some(run) = request
+                .after
+                .keys()
+                .find(|it| it.is_in_memory() != is_in_memory)
+            {
+                let problem = format!("it cannot come after run {run}, which is not in its store");
+                return Err(SchedulerError::invalid(&request.job, problem));
+            }
+        }
+        Ok(Some(store))
+    }
+
+    pub(super) fn handle(&self, receipt: Receipt) -> RunHandle {
+        let engine = self.engine.clone();
+        RunHandle { engine, receipt }
+    }
+}

@@ -1,0 +1,87 @@
+//! What a request does to the unfinished runs that have its unique key.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::request::{due, time_of};
+use crate::scheduler::model::{Effect, Run, RunId, RunRequest, RunState};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Merge {
+    /// It makes a run, which waits for these to end.
+    New(Vec<RunId>),
+    /// It is given this run.
+    Into(RunId),
+}
+
+pub(crate) fn merge<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Merge {
+    let has_never_begun = |run: &&Run| !run.has_begun && run.state != RunState::Running;
+    let waiting = runs.clone().filter(has_never_begun).map(|run| run.id).max();
+    waiting.map_or_else(|| Merge::New(runs.map(|run| run.id).collect()), Merge::Into)
+}
+
+/// Gives the run the request's time. It has `waited` since its first request.
+pub(crate) fn replace(
+    run: &mut Run,
+    request: &RunRequest,
+    waited: Duration,
+    now: Timestamp,
+) -> Effect {
+    let due = due(request, waited, now);
+    run.scheduled_at = time_of(due, now);
+    match run.state {
+        RunState::Blocked => Effect::Block,
+        // An operator has asked for it now.
+        _ if run.is_forced => run.queue(),
+        _ => run.wait(due, now),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scheduler::model::RunState::{Blocked, Ready, Running, Scheduled};
+
+    fn run(number: u64, state: RunState, has_begun: bool) -> Run {
+        let new = Run::new(RunId::stored(number), Default::default(), Timestamp::MIN);
+        Run {
+            state,
+            has_begun,
+            ..new
+        }
+    }
+
+    #[test]
+    fn only_a_run_that_has_never_begun_counts() {
+        let [one, two] = [1, 2].map(RunId::stored);
+        for (runs, expected) in [
+            (vec![], Merge::New(vec![])),
+            (vec![run(1, Scheduled, false)], Merge::Into(one)),
+            (vec![run(1, Running, false)], Merge::New(vec![one])),
+            (vec![run(1, Scheduled, true)], Merge::New(vec![one])),
+            (
+                vec![run(1, Ready, false), run(2, Blocked, false)],
+                Merge::Into(two),
+            ),
+        ] {
+            assert_eq!(merge(runs.iter()), expected);
+        }
+    }
+
+    #[test]
+    fn a_debounce_moves_on_until_its_wait_is_up() {
+        let seconds = Duration::from_secs;
+        let request = RunRequest::new("a").delay(seconds(5)).max_wait(seconds(60));
+        for (state, waited, expected) in [
+            (Ready, 0, (Scheduled, 5)),
+            (Scheduled, 58, (Scheduled, 2)),
+            (Scheduled, 61, (Ready, 0)),
+            (Blocked, 0, (Blocked, 5)),
+        ] {
+            let mut run = run(1, state, false);
+            replace(&mut run, &request, seconds(waited), Timestamp::UNIX_EPOCH);
+            assert_eq!((run.state, run.scheduled_at.as_second()), expected);
+        }
+    }
+}

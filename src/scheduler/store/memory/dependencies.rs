@@ -1,0 +1,92 @@
+//! Runs that come after other runs.
+
+use std::collections::BTreeMap;
+
+use super::extras::Extras;
+use super::state::MemoryState;
+use super::time::Now;
+use crate::scheduler::model::{Cancellation, Due, EARLIER_LISTED, Need, RunId, RunInfo};
+use crate::scheduler::rules::after::{self, Dependency, Earlier};
+use crate::scheduler::rules::command::Command;
+
+impl MemoryState {
+    /// `None` if the store never had it, or no longer knows how it ended.
+    pub(super) fn earlier(&self, id: RunId) -> Option<Earlier> {
+        match self.unfinished.contains_key(&id) {
+            true => Some(Earlier::Unfinished),
+            false if id.number() > self.last_number => None,
+            false => self.finished.ending_of(id),
+        }
+    }
+
+    fn judge(&self, need: Need, earlier: RunId) -> Dependency {
+        after::judge(need, self.earlier(earlier).unwrap_or(Earlier::Gone))
+    }
+
+    /// Has a new run come after those, and says how many it has to wait for.
+    pub(super) fn depend(&mut self, later: RunId, after: &BTreeMap<RunId, Need>) -> usize {
+        let before = self.dependencies.len();
+        for (&earlier, &need) in after {
+            self.finished.pin(earlier);
+            let dependency = self.judge(need, earlier);
+            if dependency != Dependency::Met {
+                self.dependencies.insert((earlier, later), need);
+            }
+            self.just_ended
+                .extend((dependency == Dependency::Broken).then_some(earlier));
+        }
+        self.dependencies.len() - before
+    }
+
+    /// For a run that will not run again.
+    pub(super) fn stop_depending(&mut self, later: RunId, extras: &mut Extras) {
+        for (earlier, _) in std::mem::take(&mut extras.after) {
+            self.dependencies.remove(&(earlier, later));
+            self.finished.unpin(earlier);
+        }
+    }
+
+    /// Unblocks or cancels what came after the runs that have just ended, and so on from those.
+    pub(super) fn tell_dependents(&mut self, now: Now) {
+        while let Some(earlier) = self.just_ended.pop() {
+            let all = (earlier, earlier)..=(earlier, RunId::in_memory(u64::MAX));
+            let dependents = self.dependencies.range(all);
+            for (later, need) in Vec::from_iter(dependents.map(|(ids, &need)| (ids.1, need))) {
+                match self.judge(need, earlier) {
+                    Dependency::Pending | Dependency::Held => {}
+                    Dependency::Met => self.meet(earlier, later, now),
+                    Dependency::Broken => {
+                        self.command(later, Command::Cancel(Cancellation::Caller), None, now);
+                    }
+                }
+            }
+        }
+    }
+
+    fn meet(&mut self, earlier: RunId, later: RunId, now: Now) {
+        self.dependencies.remove(&(earlier, later));
+        let Some(extras) = (self.unfinished.get_mut(&later)).and_then(|it| it.extras.as_mut())
+        else {
+            return;
+        };
+        extras.unmet -= 1;
+        let due = extras.due.map_or(Due::At(now.wall), |due| now.due(due));
+        if extras.unmet == 0
+            && let Some(mut entry) = self.take(later)
+        {
+            let effect = entry.run.wait(due, now.wall);
+            self.put(entry, effect, now);
+        }
+    }
+
+    pub(super) fn list_dependencies(&self, info: &mut RunInfo, extras: &Extras) {
+        let unmet = extras.after.iter();
+        let unmet =
+            unmet.filter(|(earlier, _)| self.dependencies.contains_key(&(*earlier, info.id)));
+        let mut held = unmet
+            .clone()
+            .filter(|&&(earlier, need)| self.judge(need, earlier) == Dependency::Held);
+        let held_by = held.next().map(|&(earlier, _)| earlier);
+        (info.after, info.held_by) = (unmet.take(EARLIER_LISTED).map(|it| it.0).collect(), held_by);
+    }
+}

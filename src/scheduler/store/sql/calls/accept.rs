@@ -1,0 +1,172 @@
+//! What becomes of requests, once the database has said what they depend on. It does no I/O.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+
+use super::call::Call;
+use super::unique_keys::UniqueKeys;
+use crate::scheduler::model::{JobKey, Result, RunId, RunRequest, SchedulerError};
+use crate::scheduler::rules::after::{self, Dependency, Earlier};
+use crate::scheduler::rules::request;
+use crate::scheduler::store::backend::Receipt;
+use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::sql::tables::dependency::{DependencyRow, Judgement};
+use crate::scheduler::store::sql::tables::new_run::NewRun;
+use crate::scheduler::store::sql::tables::outcome::Ended;
+
+/// Each job's id and idempotency key, with the run that was first given it.
+pub(super) type Keys = BTreeMap<(i64, String), i64>;
+
+#[derive(Default)]
+pub(super) struct Acceptance {
+    pub(super) now: Timestamp,
+    /// Those of the requests' jobs that exist.
+    pub(super) jobs: HashMap<JobKey, i64>,
+    /// Of the runs that they come after, those that are not unfinished.
+    pub(super) ended: HashMap<i64, Option<Ended>>,
+    pub(super) keys: Keys,
+    pub(super) unique: UniqueKeys,
+    /// What they come to.
+    pub(super) runs: Vec<NewRun>,
+    pub(super) dependencies: Vec<DependencyRow>,
+    /// The idempotency keys whose requests were given other runs than they were stored with.
+    pub(super) moved_keys: Keys,
+}
+
+impl Acceptance {
+    /// `expects_jobs` lets typed requests through whose jobs are not there yet.
+    pub(super) fn check(&self, call: &Call, expects_jobs: bool) -> Result {
+        for request in &call.requests {
+            if !(self.jobs.contains_key(&request.job) || (expects_jobs && request.is_typed)) {
+                return Err(SchedulerError::UnknownJob(request.job.clone()));
+            }
+            let is_unknown =
+                |run: &&RunId| matches!(self.ended.get(&(run.number() as i64)), Some(None));
+            if let Some(&run) = request.after.keys().find(is_unknown) {
+                return Err(SchedulerError::UnknownRun(run));
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the data of a call that passes, and an id for each of its requests.
+    pub(super) fn accept_call(
+        &mut self,
+        call: &mut Call,
+        ids: &mut impl Iterator<Item = i64>,
+    ) -> Result<Vec<Receipt>> {
+        self.check(call, false)?;
+        let receipt = |((request, data), id): ((&RunRequest, &mut Option<String>), i64)| {
+            let job = self.jobs[&request.job];
+            let key = request.idempotency_key.clone().map(|key| (job, key));
+            let given = match key.as_ref().map(|key| self.keys[key]) {
+                Some(first) if first != id => first,
+                _ => self.accept(job, request, data.take(), id),
+            };
+            if let Some(key) = key.filter(|key| self.keys[key] != given) {
+                self.keys.insert(key.clone(), given);
+                self.moved_keys.insert(key, given);
+            }
+            Receipt {
+                is_duplicate: given != id,
+                ..Receipt::of(RunId::stored(given.unsigned_abs()))
+            }
+        };
+        let requests = call.requests.iter().zip(&mut call.data);
+        Ok(requests.zip(ids).map(receipt).collect())
+    }
+
+    /// Gives the request's run, which has that id if it is new.
+    pub(super) fn accept(
+        &mut self,
+        job: i64,
+        request: &RunRequest,
+        data: Option<String>,
+        id: i64,
+    ) -> i64 {
+        let Some(unique) = &request.unique else {
+            let new = self.make_run(job, request, data, id);
+            self.runs.push(new);
+            return id;
+        };
+        let earlier = match self.unique.merge(job, request, &data, self.now) {
+            Ok(known) => return known,
+            Err(earlier) => earlier,
+        };
+        let mut request = request.clone();
+        request.follow(earlier);
+        let mut new = self.make_run(job, &request, data, id);
+        new.unique = Some((unique.key.clone(), self.now));
+        self.unique.add(new);
+        id
+    }
+
+    fn make_run(
+        &mut self,
+        job: i64,
+        request: &RunRequest,
+        data: Option<String>,
+        id: i64,
+    ) -> NewRun {
+        let mut is_blocked = false;
+        for (earlier, &need) in &request.after {
+            let earlier = earlier.number() as i64;
+            let ended = self.ended.get(&earlier).and_then(Option::as_ref);
+            // Anything else may have changed by the time that this commits.
+            let is_met = after::judge(need, ended.map_or(Earlier::Unfinished, |it| it.standing))
+                == Dependency::Met;
+            is_blocked |= !is_met;
+            self.dependencies.push(DependencyRow {
+                earlier,
+                later: id,
+                need,
+                judgement: if is_met {
+                    Judgement::Met
+                } else {
+                    Judgement::Due
+                },
+            });
+        }
+        let (run, effect) = request::accept(
+            request,
+            RunId::stored(id.unsigned_abs()),
+            is_blocked,
+            self.now,
+        );
+        NewRun {
+            follows: !request.after.is_empty(),
+            ..NewRun::new(run, job, effect, data)
+        }
+    }
+
+    pub(super) fn news(&self) -> News {
+        let mut news = News::default();
+        (self.runs.iter()).for_each(|new| new.announce(&mut news, self.now));
+        if (self.dependencies.iter()).any(|it| it.judgement == Judgement::Due) {
+            news.follow_up();
+        }
+        news
+    }
+}
+
+/// Ends an insert into `hostling_key`: a key that is still remembered at `now` keeps its run.
+pub(super) fn on_known_key(now: &str) -> String {
+    let kept = |column| {
+        format!(
+            "{column} = CASE WHEN {now} < hostling_key.expires_at
+            THEN hostling_key.{column} ELSE excluded.{column} END"
+        )
+    };
+    let (run, expiry) = (kept("run_id"), kept("expires_at"));
+    format!("ON CONFLICT (job_id, key) DO UPDATE SET {run}, {expiry} RETURNING job_id, key, run_id")
+}
+
+/// What some calls have come to.
+pub(super) struct Accepted {
+    /// For each call.
+    pub(super) receipts: Vec<Result<Vec<Receipt>>>,
+    pub(super) news: News,
+    pub(super) now: Timestamp,
+}

@@ -1,0 +1,105 @@
+//! What listed runs wait for, as far as other rows than their own and their jobs' say.
+
+use foldhash::HashMap;
+
+use crate::scheduler::model::{EARLIER_LISTED, PartitionKey, Result, RunId, RunInfo, RunState};
+use crate::scheduler::rules::limits::PartitionView;
+use crate::scheduler::rules::partition::PartitionLoad;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::statement::{rows, sql};
+use crate::scheduler::store::sql::tables::dependency::{Judgement, UNMET};
+use crate::scheduler::store::sql::tables::run::{CLAIMED, RunRow, Status};
+
+#[derive(Default)]
+pub(super) struct Waits {
+    partitions: HashMap<(i64, PartitionKey), PartitionView>,
+    /// For each blocked run, the earlier ones with whether they have failed.
+    earlier: HashMap<i64, Vec<(u64, bool)>>,
+}
+
+impl Waits {
+    pub(super) async fn find(tx: &mut Tx, runs: Vec<&RunRow>) -> Result<Self> {
+        let mut earlier = Vec::new();
+        for row in runs
+            .iter()
+            .filter(|row| row.follows && row.run.state == RunState::Blocked)
+        {
+            let held = Judgement::Held;
+            let select = sql(format!(
+                "SELECT earlier, CASE WHEN state = {held} THEN $3 ELSE 0 END FROM hostling_dependency
+                WHERE {UNMET} AND later = $1 ORDER BY state DESC, earlier LIMIT $2"
+            ));
+            let select = select.bind(row.id()).bind(EARLIER_LISTED).bind(true);
+            earlier.push((row.id(), tx.queue(select).await?));
+        }
+        let ready = runs.iter().filter(|row| row.run.state == RunState::Ready);
+        let mut partitions =
+            Vec::from_iter(ready.filter_map(|row| Some((row.job, row.run.partition.clone()?))));
+        partitions.sort();
+        partitions.dedup();
+        let partitions = view_partitions(tx, &partitions).await?;
+        tx.flush().await?;
+        let earlier = earlier
+            .into_iter()
+            .map(|(run, found)| Ok((run, found.rows()?)));
+        Ok(Self {
+            partitions,
+            earlier: earlier.collect::<Result<_>>()?,
+        })
+    }
+
+    pub(super) fn partition(&self, row: &RunRow) -> Option<&PartitionView> {
+        self.partitions.get(&(row.job, row.run.partition.clone()?))
+    }
+
+    pub(super) fn list_dependencies(&self, info: &mut RunInfo) {
+        let earlier = self
+            .earlier
+            .get(&(info.id.number() as i64))
+            .into_iter()
+            .flatten();
+        info.held_by = earlier
+            .clone()
+            .find(|it| it.1)
+            .map(|it| RunId::stored(it.0));
+        info.after = earlier.map(|it| RunId::stored(it.0)).collect();
+        info.after.sort();
+    }
+}
+
+async fn view_partitions(
+    tx: &mut Tx,
+    partitions: &[(i64, PartitionKey)],
+) -> Result<HashMap<(i64, PartitionKey), PartitionView>> {
+    let own = "partition_key = wanted.key AND job_id = wanted.job";
+    let oldest =
+        format!("FROM hostling_run WHERE {own} ORDER BY partition_key, job_id, id LIMIT 1");
+    let select = sql(format!(
+        "SELECT job, key, (SELECT id {oldest}), (SELECT state {oldest}),
+            (SELECT count(*) FROM hostling_run WHERE {CLAIMED} AND job_id = wanted.job
+                AND partition_key || '' = wanted.key),
+            (SELECT max(full_at) FROM hostling_turn WHERE {own}),
+            (SELECT max(held_until) FROM hostling_turn WHERE {own})
+        FROM {{rows}} AS wanted"
+    ));
+    let wanted = rows(partitions)
+        .column("job", |(job, _)| *job)
+        .column("key", |(_, key)| key.as_str());
+    type Found = (i64, String, u64, Status, usize, Option<u64>, Option<u64>);
+    let now = tx.now;
+    let view = |(job, key, oldest, status, running, full_at, held_until): Found| {
+        let load = PartitionLoad {
+            running,
+            full_at: full_at.unwrap_or(0),
+            held_until: held_until.unwrap_or(0),
+        };
+        let oldest = Some((RunId::stored(oldest), status.state()));
+        ((job, key.into()), PartitionView { load, oldest, now })
+    };
+    Ok(tx
+        .send_returning(wanted.within(select))
+        .await?
+        .into_iter()
+        .map(view)
+        .collect())
+}

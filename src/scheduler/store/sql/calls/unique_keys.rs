@@ -1,0 +1,169 @@
+//! The unique keys of one transaction, and the unfinished runs that have them.
+//!
+//! A run that is there already may be changed, or counted on not to have begun, only under its job's
+//! lock. A user's transaction on PostgreSQL must not take that. It leaves its request with the key
+//! instead, and whoever locks the key next applies it first. By then the run may have begun, and the
+//! request makes a successor.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::scheduler::model::{Effect, Result, RunId, RunRequest, RunState, Unique};
+use crate::scheduler::rules::request::time_of;
+use crate::scheduler::rules::unique::{self, Merge};
+use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::db::statement::{rows, sql};
+use crate::scheduler::store::sql::tables::job;
+use crate::scheduler::store::sql::tables::new_run::NewRun;
+use crate::scheduler::store::sql::tables::run::RunRow;
+use crate::scheduler::store::sql::tables::unique::{self as table, Deferred, UniqueKey};
+
+#[derive(Default)]
+pub(super) struct UniqueKeys {
+    runs: BTreeMap<UniqueKey, Vec<(NewRun, Change)>>,
+    has_job_locks: bool,
+    /// The keys whose requests are to be set or cleared.
+    deferred: Deferred,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change {
+    None,
+    Added,
+    /// Its row is written anew, with the same id.
+    Replaced,
+}
+
+impl UniqueKeys {
+    /// Locks the keys, and gives the requests that were left with them, each with its job.
+    pub(super) async fn lock(
+        &mut self,
+        link: &mut dyn Link,
+        keys: impl Iterator<Item = UniqueKey>,
+        now: Timestamp,
+    ) -> Result<Vec<(i64, RunRequest)>> {
+        let mut keys = Deferred::from_iter(keys.map(|key| (key, None)));
+        table::lock(link, &mut keys, now).await?;
+        let mut left = Vec::new();
+        for (key, request) in keys {
+            self.deferred
+                .extend(request.is_some().then(|| (key.clone(), None)));
+            left.extend(request.map(|request| (key.0, request)));
+            self.runs.insert(key, Vec::new());
+        }
+        Ok(left)
+    }
+
+    /// Reads the runs that have the keys, under their jobs' locks if it `may_lock` those.
+    pub(super) async fn read_runs(&mut self, link: &mut dyn Link, may_lock: bool) -> Result {
+        let keys = Vec::from_iter(self.runs.keys());
+        self.has_job_locks = may_lock;
+        if may_lock && !keys.is_empty() {
+            let jobs = keys.iter().map(|key| key.0);
+            link.queue(job::by_id(jobs, link.dialect().for_update))
+                .await?;
+        }
+        let same_key = "unique_key = wanted.key AND job_id = wanted.job";
+        let select = sql(format!(
+            "SELECT {}, unique_key, requested_at FROM hostling_run WHERE {}",
+            RunRow::COLUMNS,
+            link.dialect().rows_for_each("hostling_run", "id", same_key)
+        ));
+        let wanted = rows(&keys)
+            .column("job", |key| key.0)
+            .column("key", |key| key.1.as_str());
+        let found: Vec<(RunRow, String, Timestamp)> =
+            link.send_returning(wanted.within(select)).await?;
+        for (row, key, since) in found
+            .into_iter()
+            .filter(|it| it.0.run.state != RunState::Failed)
+        {
+            let known = NewRun {
+                follows: row.follows,
+                unique: Some((key.clone(), since)),
+                ..NewRun::new(row.run, row.job, Effect::Block, None)
+            };
+            (self.runs.entry((row.job, key)).or_default()).push((known, Change::None));
+        }
+        Ok(())
+    }
+
+    /// The run that the request is given, or else the runs that a new one has to wait for.
+    pub(super) fn merge(
+        &mut self,
+        job: i64,
+        request: &RunRequest,
+        data: &Option<String>,
+        now: Timestamp,
+    ) -> Result<i64, Vec<RunId>> {
+        let unique = request.unique.as_ref().ok_or_else(Vec::new)?;
+        let key = (job, unique.key.clone());
+        let runs = self.runs.entry(key.clone()).or_default();
+        let id = match unique::merge(runs.iter().map(|(it, _)| &it.run)) {
+            Merge::New(earlier) => return Err(earlier),
+            Merge::Into(id) => id,
+        };
+        let (known, change) =
+            (runs.iter_mut().find(|(it, _)| it.run.id == id)).expect("it is one of them");
+        if *change == Change::None && !self.has_job_locks {
+            let left = self.deferred.entry(key).or_default();
+            if left.is_none() || unique.mode == Unique::Replace {
+                *left = Some(request.clone().at(time_of(request.due, now)));
+            }
+        } else if unique.mode == Unique::Replace {
+            let since = known.unique.as_ref().map_or(now, |(_, since)| *since);
+            let waited = since.duration_until(now).try_into().unwrap_or_default();
+            known.effect = unique::replace(&mut known.run, request, waited, now);
+            known.data.clone_from(data);
+            *change = if *change == Change::None {
+                Change::Replaced
+            } else {
+                *change
+            };
+        }
+        Ok(known.id())
+    }
+
+    pub(super) fn add(&mut self, new: NewRun) {
+        if let Some((key, _)) = &new.unique {
+            (self.runs.entry((new.job, key.clone())).or_default()).push((new, Change::Added));
+        }
+    }
+
+    /// Writes the keys and deletes the rows that are replaced. Gives the runs to insert.
+    pub(super) async fn write(
+        self,
+        link: &mut dyn Link,
+        news: &mut News,
+        now: Timestamp,
+    ) -> Result<Vec<NewRun>> {
+        if self.deferred.values().any(Option::is_some) {
+            news.follow_up();
+        }
+        table::put(link, self.deferred, now).await?;
+        let runs = Vec::from_iter(
+            self.runs
+                .into_values()
+                .flatten()
+                .filter(|it| it.1 != Change::None),
+        );
+        let replaced = Vec::from_iter(
+            runs.iter()
+                .filter(|it| it.1 == Change::Replaced)
+                .map(|it| &it.0),
+        );
+        replaced
+            .iter()
+            .for_each(|it| news.count_unfinished(it.job, -1));
+        for rows in ["hostling_run WHERE id", "hostling_data WHERE run_id"] {
+            if !replaced.is_empty() {
+                let delete = sql(format!("DELETE FROM {rows} IN $1"));
+                link.queue(delete.list(replaced.iter().map(|it| it.id())))
+                    .await?;
+            }
+        }
+        Ok(runs.into_iter().map(|(run, _)| run).collect())
+    }
+}

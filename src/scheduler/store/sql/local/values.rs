@@ -1,0 +1,40 @@
+//! The steps and checkpoints that wait for the worker to commit them.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::scheduler::model::Slot;
+use crate::scheduler::store::sql::tables::run::RunRow;
+
+/// How much one transaction takes.
+const MAX_BYTES: usize = 4 << 20;
+
+pub(crate) struct Unwritten {
+    pub(crate) row: RunRow,
+    pub(crate) slot: Slot,
+    pub(crate) json: String,
+    /// Dropped if the node no longer has the run.
+    pub(crate) committed: oneshot::Sender<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct UnwrittenValues(Mutex<VecDeque<Unwritten>>);
+
+impl UnwrittenValues {
+    pub(crate) fn push(&self, value: Unwritten) {
+        self.0.lock().push_back(value);
+    }
+
+    /// The oldest, as many as one transaction takes.
+    pub(crate) fn take(&self) -> Vec<Unwritten> {
+        let (mut values, mut bytes) = (self.0.lock(), 0);
+        let fit = values.iter().take_while(|it| {
+            bytes += 100 + it.json.len();
+            bytes <= MAX_BYTES
+        });
+        let count = fit.count();
+        values.drain(..count).collect()
+    }
+}

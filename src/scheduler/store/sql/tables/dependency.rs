@@ -1,0 +1,105 @@
+//! Rows of `hostling_dependency`.
+//!
+//! A row is marked to be judged when it is inserted, and in the transaction that ends the earlier
+//! run. Judging reads where that run stands under its job's lock, so it does not matter which of the
+//! two commits first, and doing it twice changes nothing. An ending locks no other job.
+
+use std::fmt;
+
+use super::span::Span;
+use crate::scheduler::model::{Need, Result};
+use crate::scheduler::rules::after::Dependency;
+use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::row::{FromRow, Row};
+use crate::scheduler::store::db::statement::{insert, sql};
+
+const NEEDS: [Need; 3] = [Need::Success, Need::AnyEnding, Need::Vacancy];
+
+/// The column `state`. It displays as its code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Judgement {
+    Due,
+    Pending,
+    Held,
+    /// Or broken, in which case the later run is cancelled in the same transaction.
+    Met,
+}
+
+impl From<Dependency> for Judgement {
+    fn from(dependency: Dependency) -> Self {
+        match dependency {
+            Dependency::Pending => Self::Pending,
+            Dependency::Held => Self::Held,
+            Dependency::Met | Dependency::Broken => Self::Met,
+        }
+    }
+}
+
+impl fmt::Display for Judgement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (*self as i64).fmt(f)
+    }
+}
+
+pub(crate) const UNMET: &str = "state IN (0, 1, 2)";
+
+impl FromRow for Need {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        row.coded("a need", |code| {
+            NEEDS.into_iter().find(|&it| it as i64 == code)
+        })
+    }
+}
+
+pub(crate) struct DependencyRow {
+    pub(crate) earlier: i64,
+    pub(crate) later: i64,
+    pub(crate) need: Need,
+    pub(crate) judgement: Judgement,
+}
+
+/// Queues the statements that insert the rows, or change their judgements.
+pub(crate) async fn put(link: &mut dyn Link, all: &[DependencyRow]) -> Result {
+    for rows in all.chunks(20_000) {
+        let rows = insert("hostling_dependency", rows)
+            .column("earlier", |row| row.earlier)
+            .column("later", |row| row.later)
+            .column("need", |row| row.need as i64)
+            .column("state", |row| row.judgement as i64)
+            .ending("ON CONFLICT (earlier, later) DO UPDATE SET state = excluded.state");
+        link.queue_batch(rows).await?;
+    }
+    Ok(())
+}
+
+/// Marks what depends on the runs, which have ended or been retried. The answer has a row for each.
+pub(super) async fn mark(link: &mut dyn Link, runs: &[Span]) -> Result<Answer> {
+    let (due, pending, held) = (Judgement::Due, Judgement::Pending, Judgement::Held);
+    // The sum keeps the planner to the primary key.
+    let unmet = format!(
+        "{} AND state + 0 IN ({pending}, {held})",
+        Span::covers("earlier")
+    );
+    let rows = (link.dialect()).rows_for_each("hostling_dependency", "earlier, later", &unmet);
+    let mark = format!("UPDATE hostling_dependency SET state = {due} WHERE {rows} RETURNING need");
+    link.queue_batch(Span::rows(runs).within(sql(mark))).await
+}
+
+/// Stops keeping what the runs came after. Their rows that are not met go when they are next judged,
+/// since the earlier runs' endings may have those locked.
+pub(super) async fn release(link: &mut dyn Link, runs: Vec<i64>) -> Result {
+    if !runs.is_empty() {
+        let met = Judgement::Met;
+        let delete = format!("DELETE FROM hostling_dependency WHERE state = {met} AND later IN $1");
+        link.queue(sql(delete).list(runs)).await?;
+    }
+    Ok(())
+}
+
+/// A condition: that nothing depends on the runs from `first` to `last`.
+pub(crate) fn none_on(first: &str, last: &str) -> String {
+    format!(
+        "(SELECT earlier FROM hostling_dependency WHERE earlier BETWEEN {first} AND {last} LIMIT 1) IS NULL"
+    )
+}

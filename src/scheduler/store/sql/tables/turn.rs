@@ -1,0 +1,153 @@
+//! Rows of `hostling_turn`: the line in which a job's partitions wait.
+//!
+//! 1. A partition that has a ready run has a row. Whatever makes a run ready adds one, with no lock.
+//! 2. A node that serves a partition deletes all its rows before it reads its runs. So a run that it
+//!    does not see has a row that it has not deleted.
+//! 3. It puts one row back if the partition has runs left, or has yet to pay for earlier ones. That
+//!    is for the time when it may go on, or for no time if a run has to end first.
+//!
+//! So a partition at its limit costs a claim nothing, and an idle one has no row.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+use jiff::Timestamp;
+
+use super::run::rank_code;
+use crate::scheduler::model::{Effect, PartitionKey, Result, Run};
+use crate::scheduler::rules::fetch::Rank;
+use crate::scheduler::rules::partition::PartitionLoad;
+use crate::scheduler::store::db::link::{Dialect, Link};
+use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::row::{FromRow, Row};
+use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
+
+/// Added to the code of a rank, where news or a statement means a line of partitions.
+pub(crate) const OF_PARTITIONS: i64 = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TurnRow {
+    pub(crate) job: i64,
+    pub(crate) key: PartitionKey,
+    /// That of the run that is next.
+    pub(crate) rank: Rank,
+    pub(crate) at: Option<Timestamp>,
+    /// With no count of what is running, which the runs' own rows give.
+    pub(crate) load: PartitionLoad,
+}
+
+impl TurnRow {
+    /// For a run in a partition.
+    pub(crate) fn of(job: i64, run: &Run, at: Timestamp) -> Option<Self> {
+        Some(Self {
+            job,
+            key: run.partition.clone()?,
+            rank: Rank::of(run),
+            at: Some(at),
+            load: PartitionLoad::default(),
+        })
+    }
+
+    /// The row that a run needs, which a rule has moved.
+    pub(crate) fn after(job: i64, run: &Run, effect: &Effect, now: Timestamp) -> Option<Self> {
+        Self::of(job, run, now).filter(|_| *effect == Effect::Queue)
+    }
+
+    pub(crate) fn announce(&self, news: &mut News) {
+        (self.at).inspect(|&at| announce(news, (self.job, self.rank), at));
+    }
+}
+
+pub(super) fn announce(news: &mut News, (job, rank): (i64, Rank), at: Timestamp) {
+    news.ready((job, rank_code(rank) + OF_PARTITIONS), at.as_microsecond());
+}
+
+impl FromRow for TurnRow {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let (job, key, rank, at, full_at, held_until): (_, String, _, _, Option<_>, Option<_>) =
+            row.get()?;
+        let load = PartitionLoad {
+            running: 0,
+            full_at: full_at.unwrap_or(0),
+            held_until: held_until.unwrap_or(0),
+        };
+        Ok(Self {
+            job,
+            key: key.into(),
+            rank,
+            at,
+            load,
+        })
+    }
+}
+
+/// Queues the statement that adds the rows, each of them once.
+pub(crate) async fn add(link: &mut dyn Link, mut turns: Vec<TurnRow>) -> Result {
+    let mut seen = HashSet::default();
+    turns.retain(|turn| seen.insert(turn.clone()));
+    for turns in turns.chunks(20_000) {
+        let rows = insert("hostling_turn", turns)
+            .column("job_id", |turn| turn.job)
+            .column("rank", |turn| rank_code(turn.rank))
+            .column("at", |turn| turn.at)
+            .column("full_at", |turn| turn.load.full_at)
+            .column("held_until", |turn| turn.load.held_until)
+            .column("partition_key", |turn| turn.key.as_str());
+        link.queue_batch(rows.plain()).await?;
+    }
+    Ok(())
+}
+
+/// Deletes and gives every row of the partitions whose turns come first between those times.
+pub(crate) fn take(
+    dialect: &Dialect,
+    (job, rank): (i64, Rank),
+    (first, now): (i64, Timestamp),
+    count: usize,
+) -> Statement {
+    let due = "SELECT partition_key FROM hostling_turn
+        WHERE job_id = $1 AND rank = $2 AND at >= $3 AND at <= $4 ORDER BY at LIMIT $5";
+    let take = sql(format!(
+        "DELETE FROM hostling_turn WHERE job_id = $1 AND partition_key {}
+        RETURNING job_id, partition_key, rank, at, full_at, held_until",
+        dialect.in_query.replace("{query}", due)
+    ));
+    (take.bind(job).bind(rank_code(rank)).bind(first).bind(now)).bind(count)
+}
+
+/// Gives a turn to those of the partitions that wait for one of their runs.
+pub(super) async fn wake(tx: &mut Tx, partitions: BTreeSet<(i64, PartitionKey)>) -> Result {
+    let partitions = Vec::from_iter(partitions);
+    let waiting = "partition_key = wanted.key AND job_id = wanted.job AND at IS NULL";
+    let wake = waking(
+        &tx.dialect()
+            .rows_for_each("hostling_turn", "hostling_turn.rowid", waiting),
+    );
+    let wanted = rows(&partitions)
+        .column("job", |(job, _)| *job)
+        .column("key", |(_, key)| key.as_str());
+    let wake = wanted.within(wake.bind(tx.now));
+    let woken = tx.queue_batch(wake).await?;
+    if !partitions.is_empty() {
+        tx.flush().await?;
+    }
+    (woken.rows()?.into_iter()).for_each(|line| announce(&mut tx.news, line, tx.now));
+    Ok(())
+}
+
+/// Gives a turn to every partition of the jobs, whose limits may have changed.
+pub(crate) async fn wake_all(tx: &mut Tx, jobs: Vec<i64>) -> Result {
+    if !jobs.is_empty() {
+        let wake = waking("job_id IN $2 AND coalesce(at > $1, true)").bind(tx.now);
+        let woken = tx.all(wake.list(jobs)).await?;
+        (woken.into_iter()).for_each(|line| announce(&mut tx.news, line, tx.now));
+    }
+    Ok(())
+}
+
+fn waking(condition: &str) -> Statement {
+    sql(format!(
+        "UPDATE hostling_turn SET at = $1 WHERE {condition} RETURNING job_id, rank"
+    ))
+}

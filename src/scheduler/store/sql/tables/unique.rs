@@ -1,0 +1,95 @@
+//! Rows of `hostling_unique`.
+//!
+//! A transaction locks those of its keys in order, before any job. Nothing that holds a job's lock
+//! waits for one, so a user's open transaction holds up only other requests with its keys.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::codec::{decode, encode};
+use crate::scheduler::model::{
+    Due, Input, JobKey, Need, PartitionKey, Result, RunId, RunRequest, Uniqueness,
+};
+use crate::scheduler::rules::request::key_expiry;
+use crate::scheduler::store::db::link::{Dialect, Link};
+use crate::scheduler::store::db::statement::{Statement, insert, sql};
+use crate::throttle::priority::Priority;
+
+/// A job's id and a unique key.
+pub(crate) type UniqueKey = (i64, String);
+
+/// Keys, each with the request that is left for a node to apply.
+pub(crate) type Deferred = BTreeMap<UniqueKey, Option<RunRequest>>;
+
+#[derive(Serialize, Deserialize)]
+struct Stored(#[serde(with = "Fields")] RunRequest);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RunRequest")]
+struct Fields {
+    job: JobKey,
+    is_typed: bool,
+    input: Input,
+    priority: Priority,
+    due: Due,
+    idempotency_key: Option<String>,
+    partition: Option<PartitionKey>,
+    unique: Option<Uniqueness>,
+    max_wait: Option<Duration>,
+    after: BTreeMap<RunId, Need>,
+}
+
+/// Locks the keys, and fills in their requests.
+pub(crate) async fn lock(link: &mut dyn Link, keys: &mut Deferred, now: Timestamp) -> Result {
+    let wanted = Vec::from_iter(keys.keys());
+    let lock = insert("hostling_unique", &wanted)
+        .column("job_id", |key| key.0)
+        .column("key", |key| key.1.as_str())
+        .column("expires_at", |_| key_expiry(now))
+        .ending(
+            "ON CONFLICT (job_id, key) DO UPDATE SET expires_at = excluded.expires_at
+            RETURNING job_id, key, request",
+        );
+    for (key, request) in link
+        .send_returning::<(UniqueKey, Option<String>)>(lock)
+        .await?
+    {
+        keys.insert(
+            key,
+            request.and_then(|it| Some(decode::<Stored>(&it).ok()?.0)),
+        );
+    }
+    Ok(())
+}
+
+/// Sets the requests of keys that are locked.
+pub(crate) async fn put(link: &mut dyn Link, keys: Deferred, now: Timestamp) -> Result {
+    let keys = Vec::from_iter(
+        keys.into_iter()
+            .map(|(key, request)| (key, request.map(Stored))),
+    );
+    let rows = insert("hostling_unique", &keys)
+        .column("job_id", |(key, _)| key.0)
+        .column("key", |(key, _)| key.1.as_str())
+        .column("expires_at", |(_, request)| {
+            request.is_none().then(|| key_expiry(now))
+        })
+        .column("request", |(_, request)| request.as_ref().map(encode))
+        .ending(
+            "ON CONFLICT (job_id, key) DO UPDATE SET
+                expires_at = excluded.expires_at, request = excluded.request",
+        );
+    link.send(rows).await
+}
+
+/// Locks and gives some of the keys that have requests, leaving out those that others have locked.
+pub(crate) fn lock_deferred(dialect: &Dialect, most: usize) -> Statement {
+    let select = format!(
+        "SELECT job_id, key FROM hostling_unique WHERE expires_at IS NULL LIMIT $1 {}",
+        dialect.skip_locked
+    );
+    sql(select).bind(most)
+}

@@ -1,0 +1,52 @@
+//! Rows of `hostling_value`.
+
+use crate::scheduler::model::{Result, Slot};
+use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::row::{FromRow, Row};
+use crate::scheduler::store::db::statement::{Statement, insert, sql};
+
+const STEP: i64 = 0;
+const CHECKPOINT: i64 = 1;
+const RESULT: i64 = 2;
+
+impl FromRow for Slot {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(match row.get()? {
+            (CHECKPOINT, _) => Self::Checkpoint,
+            (RESULT, _) => Self::Result,
+            (_, name) => Self::Step(name),
+        })
+    }
+}
+
+/// No slot of a run may be there twice.
+pub(crate) async fn put(link: &mut dyn Link, values: &[(i64, &Slot, &str)]) -> Result {
+    let rows = insert("hostling_value", values)
+        .column("run_id", |(run, ..)| *run)
+        .column("kind", |(_, slot, _)| match slot {
+            Slot::Step(_) => STEP,
+            Slot::Checkpoint => CHECKPOINT,
+            Slot::Result => RESULT,
+        })
+        .column("name", |(_, slot, _)| match slot {
+            Slot::Step(name) => name,
+            _ => "",
+        })
+        .column("value", |(.., json)| *json);
+    let replace = "ON CONFLICT (run_id, kind, name) DO UPDATE SET value = excluded.value";
+    link.send(rows.ending(replace)).await
+}
+
+/// Gives each slot of the run with its value.
+pub(crate) fn of_run(run: i64) -> Statement {
+    sql("SELECT kind, name, value FROM hostling_value WHERE run_id = $1").bind(run)
+}
+
+/// Gives each run with each of its slots, and the value of a result.
+pub(crate) fn list(runs: impl IntoIterator<Item = i64>) -> Statement {
+    let list = sql(format!(
+        "SELECT run_id, kind, name, CASE WHEN kind = {RESULT} THEN value ELSE '' END
+        FROM hostling_value WHERE run_id IN $1 ORDER BY run_id, kind, name"
+    ));
+    list.list(runs)
+}

@@ -1,0 +1,277 @@
+//! Partitions, unique keys, dependencies and steps, across nodes, crashes and users' transactions.
+
+use hostling::Result;
+use hostling::jiff::Timestamp;
+use hostling::scheduler::{
+    JobSpec, Outcome, Query, Retention, RunId, RunRequest, RunState, Scheduler, SchedulerError,
+    Unique, with_state,
+};
+use hostling::sqlx::{Connection, Executor, PgConnection, SqliteConnection};
+use hostling::throttle::{Limits, Rate};
+
+use crate::conformance::after::{Join, after, join};
+use crate::conformance::partitions::{at_once, of};
+use crate::conformance::rig::{HOUR, Rig, idle, ms, watched};
+use crate::conformance::typed::{Repeat, repeat, repeating};
+use crate::conformance::unique::version;
+use crate::fixture::Fixture;
+use crate::support::{Gauge, LEASE, Log, eventually, on_both_databases};
+
+on_both_databases!(
+    partition_limits_hold_across_nodes_and_leave_nothing_behind,
+    a_permit_lasts_as_long_as_its_run_and_goes_with_its_node,
+    a_client_enqueues_first_and_reads_progress_and_results,
+    steps_survive_a_crash_and_a_node_that_lost_the_run_cannot_write,
+    what_a_run_depends_on_outlasts_retention,
+    a_unique_request_that_is_rolled_back_makes_no_duplicate,
+    a_transaction_replaces_a_run_when_it_commits,
+);
+
+/// A user's transaction.
+enum Transaction {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection),
+}
+
+impl Transaction {
+    async fn begin(fixture: &Fixture) -> Result<Self> {
+        let mut transaction = match fixture.is_sqlite() {
+            true => Self::Sqlite(SqliteConnection::connect(&fixture.url).await?),
+            false => Self::Postgres(PgConnection::connect(&fixture.url).await?),
+        };
+        transaction.execute("BEGIN").await?;
+        Ok(transaction)
+    }
+
+    async fn execute(&mut self, statement: &'static str) -> Result {
+        match self {
+            Self::Sqlite(connection) => _ = connection.execute(statement).await?,
+            Self::Postgres(connection) => _ = connection.execute(statement).await?,
+        }
+        Ok(())
+    }
+
+    async fn enqueue(&mut self, scheduler: &Scheduler, request: RunRequest) -> Result<RunId> {
+        Ok(match self {
+            Self::Sqlite(connection) => scheduler.enqueue_in(connection, [request]).await?[0],
+            Self::Postgres(connection) => scheduler.enqueue_in(connection, [request]).await?[0],
+        })
+    }
+}
+
+async fn partition_limits_hold_across_nodes_and_leave_nothing_behind(fixture: &Fixture) -> Result {
+    let gauges: [Gauge; 3] = Default::default();
+    let work = with_state(gauges.clone(), |gauges, ctx| async move {
+        gauges[ctx.partition().unwrap().parse::<usize>()?]
+            .occupy(ms(60))
+            .await;
+        Ok(())
+    });
+    let job = JobSpec::new("a", work).per_partition(at_once(2));
+    let paced = idle("paced").per_partition(Limits::new().rate(Rate::per_second(20)));
+    let mut nodes = Vec::new();
+    for _ in 0..3 {
+        nodes.push(fixture.node([job.clone(), paced.clone()]).await?);
+    }
+    let began = Timestamp::now();
+    for (number, node) in nodes.iter().cycle().take(21).enumerate() {
+        let paced = RunRequest::new("paced").partition("p");
+        let requests = [of(&(number % 3).to_string()), of("0"), paced];
+        node.scheduler.enqueue_many(requests).await?;
+    }
+    nodes[0]
+        .until("paced", |job| job.counts.succeeded == 21)
+        .await?;
+    assert!(Timestamp::now() >= began + ms(1000));
+    nodes[0]
+        .until("a", |job| job.counts.succeeded == 42)
+        .await?;
+    assert_eq!(gauges.iter().map(Gauge::peak).max(), Some(2));
+    eventually(async || Ok(fixture.number("SELECT count(*) FROM hostling_turn").await == 0)).await
+}
+
+async fn a_permit_lasts_as_long_as_its_run_and_goes_with_its_node(fixture: &Fixture) -> Result {
+    let ordered = |(job, runs): (JobSpec, _)| (job.ordered_per_partition(), runs);
+    let ((job, mut first_runs), (other, mut runs)) = (ordered(watched("a")), ordered(watched("a")));
+    let first = fixture.mortal_node([job]).await?;
+    let both = first.scheduler.enqueue_many([of("p"), of("p")]).await?;
+    let running = first_runs.next().await;
+    let _second = fixture.mortal_node([other]).await?;
+    tokio::time::sleep(LEASE + ms(500)).await;
+    assert!(runs.none_began() && first_runs.none_began());
+    drop(first);
+    for run in both {
+        assert_eq!(runs.pass().await.run_id(), run.id());
+    }
+    drop(running);
+    Ok(())
+}
+
+async fn a_client_enqueues_first_and_reads_progress_and_results(fixture: &Fixture) -> Result {
+    let client = fixture.client();
+    let first = client.enqueue(repeating("a", 2)).await?.id();
+    let mut transaction = Transaction::begin(fixture).await?;
+    let last = RunRequest::of(&Join { first }).after([first]);
+    let last = transaction.enqueue(&client, last).await?;
+    transaction.execute("COMMIT").await?;
+    assert_eq!(client.overview().await?.orphaned_runs, 2);
+
+    let (slow, mut runs) = watched("slow");
+    let _node = fixture.node([repeat(), join(), slow]).await?;
+    assert_eq!(
+        client.result::<Join>(last).await?,
+        ("aa".into(), "aa".into())
+    );
+    let run = client.enqueue("slow").await?.id();
+    let begun = runs.next().await;
+    for done in [0, 7] {
+        begun.ctx.set_progress(done, 9);
+        let seen = async || anyhow::Ok(client.run(run).await?.and_then(|it| it.progress));
+        eventually(async || Ok(seen().await?.is_some_and(|it| it.done == done))).await?;
+    }
+    Ok(())
+}
+
+async fn steps_survive_a_crash_and_a_node_that_lost_the_run_cannot_write(
+    fixture: &Fixture,
+) -> Result {
+    let ((job, mut first_runs), (other, mut runs)) = (watched("a"), watched("a"));
+    let first = fixture.node([job]).await?;
+    first.scheduler.enqueue("a").await?;
+    let stale = first_runs.next().await;
+    stale.ctx.step("charge", async { Ok(1) }).await?;
+    stale.ctx.checkpoint("page 2").await?;
+
+    fixture
+        .execute("UPDATE hostling_run SET node_id = -1")
+        .await;
+    let refusal = stale.ctx.checkpoint("page 3").await.unwrap_err();
+    assert!(matches!(refusal.downcast()?, SchedulerError::ShutDown));
+    drop(first);
+    let _second = fixture.node([other]).await?;
+    let again = runs.next().await;
+    assert_eq!(again.ctx.step("charge", async { Ok(2) }).await?, 1);
+    assert_eq!(
+        again.ctx.last_checkpoint().await?,
+        Some(String::from("page 2"))
+    );
+    Ok(())
+}
+
+async fn what_a_run_depends_on_outlasts_retention(fixture: &Fixture) -> Result {
+    let node = fixture.node([repeat()]).await?;
+    let client = fixture.client();
+    let mut ids = Vec::new();
+    for text in ["kept", "pruned"] {
+        ids.push(client.enqueue(repeating(text, 1)).await?.id());
+        client.outcome(ids[ids.len() - 1]).await?;
+    }
+    let last = RunRequest::of(&Join { first: ids[0] }).after([ids[0]]);
+    let last = client.enqueue(last).await?.id();
+    node.host.stop().await?;
+
+    let prune = async |retention, jobs| {
+        let mut node = Rig::new(fixture.store());
+        node.scheduler.retention(retention);
+        node.start(jobs).await.map(|()| node)
+    };
+    let node = prune(Retention::new().max_age(ms(0)), None).await?;
+    eventually(async || Ok(client.run(ids[1]).await?.is_none())).await?;
+    let forgotten = client.result::<Repeat>(ids[1]).await;
+    assert!(matches!(forgotten, Err(SchedulerError::UnknownRun(_))));
+    node.scheduler.add_job(join()).await?;
+    assert_eq!(client.result::<Join>(last).await?.0, "kept");
+    node.host.stop().await?;
+
+    let _node = prune(Retention::new().max_runs(0), None).await?;
+    let left =
+        "SELECT (SELECT count(*) FROM hostling_finished) + (SELECT count(*) FROM hostling_value)
+        + (SELECT count(*) FROM hostling_dependency)";
+    eventually(async || Ok(fixture.number(left).await == 0)).await
+}
+
+async fn a_unique_request_that_is_rolled_back_makes_no_duplicate(fixture: &Fixture) -> Result {
+    let node = fixture.node([idle("a")]).await?;
+    let client = fixture.client();
+    for (ending, is_duplicate) in [("ROLLBACK", false), ("COMMIT", true)] {
+        let request = RunRequest::new("a")
+            .unique(ending, Unique::Skip)
+            .delay(HOUR);
+        let mut transaction = Transaction::begin(fixture).await?;
+        let first = transaction.enqueue(&client, request.clone()).await?;
+        let end = async {
+            tokio::time::sleep(ms(300)).await;
+            transaction.execute(ending).await
+        };
+        let (second, ended) = tokio::join!(node.scheduler.enqueue(request), end);
+        let (second, ()) = (second?, ended?);
+        assert_eq!(second.is_duplicate(), is_duplicate);
+        assert!(!is_duplicate || second.id() == first);
+        assert_eq!(node.run(second.id()).await?.state, RunState::Scheduled);
+    }
+    Ok(())
+}
+
+async fn a_transaction_replaces_a_run_when_it_commits(fixture: &Fixture) -> Result {
+    let (job, mut runs) = watched("a");
+    let client = fixture.client();
+    fixture.node([job.clone()]).await?.host.stop().await?;
+    let later = |number| version(Unique::Replace, number).delay(HOUR);
+    let id = client.enqueue(later(1)).await?.id();
+    for (request, ending) in [(later(2), "COMMIT"), (later(3), "ROLLBACK")] {
+        let mut transaction = Transaction::begin(fixture).await?;
+        assert_eq!(transaction.enqueue(&client, request).await?, id);
+        transaction.execute(ending).await?;
+    }
+    // Whoever comes next applies it first: here a client, and then a node.
+    client.enqueue(version(Unique::Skip, 4)).await?;
+    assert_eq!(
+        client
+            .run(id)
+            .await?
+            .unwrap()
+            .data
+            .require::<u32>("version")?,
+        2
+    );
+    let mut transaction = Transaction::begin(fixture).await?;
+    for request in [version(Unique::Replace, 5), version(Unique::Skip, 6)] {
+        transaction.enqueue(&client, request).await?;
+    }
+    transaction.execute("COMMIT").await?;
+    let _node = fixture.node([job]).await?;
+    let ran = runs.pass().await;
+    assert_eq!((ran.run_id(), ran.data().require("version")?), (id, 5));
+    assert_eq!(client.runs(Query::all()).await?.len(), 1);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn an_open_transaction_holds_up_no_run_and_misses_no_ending() -> Result {
+    let fixture = Fixture::postgres().await;
+    let (job, mut runs) = watched("a");
+    let node = fixture.node([job.per_partition(at_once(1))]).await?;
+    let first = version(Unique::Skip, 1).partition("p").delay(HOUR);
+    let first = node.scheduler.enqueue(first).await?;
+    let mut transaction = Transaction::begin(&fixture).await?;
+    let requests = [
+        version(Unique::Skip, 2),
+        after([first.id()]).data([("version", 3)]),
+        of("p").data([("version", 4)]),
+    ];
+    for request in requests {
+        transaction.enqueue(&node.scheduler, request).await?;
+    }
+    node.scheduler.force(first.id()).await?;
+    runs.pass().await;
+    assert_eq!(first.outcome().await?, Outcome::Succeeded);
+
+    transaction.execute("COMMIT").await?;
+    let seen = Log::new();
+    for _ in 0..3 {
+        seen.add(runs.pass().await.data().require::<u32>("version")?);
+    }
+    assert_eq!(seen.all().iter().sum::<u32>(), 2 + 3 + 4);
+    Ok(())
+}
