@@ -3,8 +3,8 @@
 use super::run_handle::RunHandle;
 use super::setup::Scheduler;
 use crate::scheduler::model::{
-    Cancellation, FailedRun, JobKey, Outcome, Query, RunId, RunInfo, RunState, RunningRun,
-    SchedulerError,
+    Cancellation, FailedRun, JobKey, Outcome, PartitionInfo, Query, RunId, RunInfo, RunState,
+    RunningRun, SchedulerError,
 };
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::store::backend::{Detail, Receipt, Verdict};
@@ -122,6 +122,26 @@ impl Scheduler {
     /// Runs, highest id first.
     pub async fn runs(&self, query: Query) -> Result<Vec<RunInfo>, SchedulerError> {
         self.describe(&self.find(&query).await?, Detail::Full).await
+    }
+
+    /// How many there are.
+    pub async fn count_runs(&self, query: Query) -> Result<u64, SchedulerError> {
+        let (before, mut count) = (query.after_run()?, 0);
+        for store in self.engine.stores() {
+            count += store.count_runs(&query, before).await?;
+        }
+        Ok(count.min(query.max_items() as u64))
+    }
+
+    /// The partitions of the jobs that the query finds: those that are held, and then the busiest.
+    /// It counts every ready run that is in one.
+    pub async fn partitions(&self, query: Query) -> Result<Vec<PartitionInfo>, SchedulerError> {
+        let mut partitions = Vec::new();
+        for store in self.engine.stores() {
+            partitions.extend(store.partitions(&query).await?);
+        }
+        PartitionInfo::sort(&mut partitions, query.max_items());
+        Ok(partitions)
     }
 
     /// [Cancels](Self::cancel) those that have not finished.

@@ -61,10 +61,14 @@ pub struct JobInfo {
     pub next_trigger: Option<TriggerInfo>,
     /// When the last attempt in its history began.
     pub last_run: Option<Timestamp>,
+    /// When the last attempt that succeeded ended.
+    pub last_success: Option<Timestamp>,
     /// Runs that are running.
     pub running: u64,
     /// Runs that are scheduled, blocked or ready.
     pub waiting: u64,
+    /// When the oldest of its ready runs was first due.
+    pub ready_since: Option<Timestamp>,
     /// Totals since the job was added.
     pub counts: Counts,
     /// How its last ten attempts ended, newest first.
@@ -93,7 +97,9 @@ impl JobInfo {
             triggers: 0,
             next_trigger: None,
             last_run: None,
+            last_success: None,
             running: 0,
+            ready_since: None,
             waiting: 0,
             counts: Counts::default(),
             recent: Vec::new(),

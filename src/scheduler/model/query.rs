@@ -44,7 +44,7 @@ impl Query {
         self
     }
 
-    /// Only runs of this partition. It does not narrow a list of jobs or triggers.
+    /// Only this partition, or its runs. It does not narrow a list of jobs or triggers.
     pub fn partition(mut self, key: impl ToString) -> Self {
         self.partition = Some(key.to_string());
         self

@@ -91,6 +91,10 @@ impl PartitionLoad {
         self.held_until = self.held_until.max(until);
     }
 
+    pub(crate) fn hold_ends(&self, now: Timestamp) -> Option<Timestamp> {
+        (self.held_until > nanos_of(now)).then(|| timestamp_of(self.held_until))
+    }
+
     /// Until when it has to be remembered, though it has no run.
     pub(crate) fn matters_until(&self, now: Timestamp) -> Option<Timestamp> {
         let time = self.full_at.max(self.held_until);

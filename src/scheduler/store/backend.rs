@@ -12,8 +12,8 @@ use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
 use crate::scheduler::executor::gate::{Hold, Passage, Rule};
 use crate::scheduler::model::{
-    JobDefinition, JobInfo, JobKey, Outcome, Overview, Query, Result, Retention, RunId, RunInfo,
-    RunRecord, RunRequest, RunState, Scope, Slot, Trigger, TriggerInfo, Values,
+    JobDefinition, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention,
+    RunId, RunInfo, RunRecord, RunRequest, RunState, Scope, Slot, Trigger, TriggerInfo, Values,
 };
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::declare::Put;
@@ -171,6 +171,10 @@ pub(crate) trait Backend: Send + Sync {
     async fn history(&self, job: &JobKey) -> Result<Vec<RunRecord>>;
     /// Those with an id below `before`, highest first. `query.after` is not looked at.
     async fn find_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<RunId>>;
+    /// The same, with no regard to the query's limit.
+    async fn count_runs(&self, query: &Query, before: Option<RunId>) -> Result<u64>;
+    /// At least those that come first, in any order.
+    async fn partitions(&self, query: &Query) -> Result<Vec<PartitionInfo>>;
     /// Those of the runs that it has, in the order given.
     async fn runs(&self, runs: &[RunId], detail: Detail) -> Result<Vec<RunInfo>>;
     async fn overview(&self) -> Result<Overview>;

@@ -39,6 +39,25 @@ pub async fn a_saturated_partition_starves_no_other(rig: &mut Rig) -> Result {
     }
     assert!(runs.none_began());
     (rig.until_waits(busy[2].id(), WaitReason::PartitionLimit)).await?;
+    let listed = rig.scheduler.partitions(Query::all()).await?;
+    let listed = Vec::from_iter(listed.iter().map(|it| (&*it.key, it.ready, it.running)));
+    assert_eq!(listed, [("busy", 1998, 2)]);
+    let job = rig.scheduler.job("a").await?.unwrap();
+    assert_eq!(
+        job.ready_since,
+        Some(rig.run(busy[2].id()).await?.scheduled_at)
+    );
+    assert!(job.last_success >= job.ready_since);
+    for (state, count) in [
+        (RunState::Ready, 1998),
+        (RunState::Running, 2),
+        (RunState::Succeeded, 2),
+    ] {
+        assert_eq!(
+            rig.scheduler.count_runs(Query::all().state(state)).await?,
+            count
+        );
+    }
     let [first, _second] = held;
     drop(first);
     assert_eq!(runs.next().await.ctx.run_id(), busy[2].id());
@@ -163,6 +182,11 @@ pub async fn a_snooze_can_hold_its_whole_partition(rig: &mut Rig) -> Result {
     brief.outcome().await?;
     let began = rig.run(brief.id()).await?.attempts[0].started_at;
     assert!(due_at.is_none_or(|due_at| began + ms(20) >= due_at));
+    let held = rig
+        .scheduler
+        .partitions(Query::all().partition("long"))
+        .await?;
+    assert!(held[0].held_until > Some(began + HOUR / 2));
     let waits_for = rig.run(others[0].0.id()).await?.waiting_for;
     assert_eq!(waits_for, Some(WaitReason::PartitionLimit));
     Ok(())
@@ -218,6 +242,8 @@ pub async fn a_failed_run_holds_its_ordered_partition(rig: &mut Rig) -> Result {
     let last = rig.run(runs[2].id()).await?;
     assert_eq!(last.waiting_for, Some(WaitReason::FailedRun));
     assert_eq!(last.held_by, Some(runs[0].id()));
+    let held = rig.scheduler.partitions(Query::all().job("a")).await?;
+    assert_eq!((held.len(), held[0].held_by), (1, last.held_by));
 
     rig.scheduler.retry_failed(runs[0].id()).await?;
     runs[1].outcome().await?;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::record::{Outcome, RunRecord};
 use super::state::Run;
+use crate::clock::wall::later;
 use crate::scheduler::model::data::saved::SavedChanges;
 use crate::scheduler::model::job::key::JobKey;
 
@@ -73,6 +74,10 @@ impl Ending {
             result: None,
             output: String::new(),
         }
+    }
+
+    pub(crate) fn ended_at(&self) -> Timestamp {
+        later(self.started_at, self.duration)
     }
 
     /// How long no run of its partition is to start.

@@ -68,7 +68,7 @@ pub(crate) struct Dialect {
     /// Keeps nodes from joining until the transaction ends.
     pub(super) lock_nodes: &'static str,
     /// What the schema's placeholders stand for.
-    pub(super) schema_words: [(&'static str, &'static str); 6],
+    pub(super) schema_words: [(&'static str, &'static str); 7],
 }
 
 impl Dialect {

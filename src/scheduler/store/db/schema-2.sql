@@ -10,7 +10,7 @@ ALTER TABLE hostling_run RENAME TO hostling_run_1;
 ALTER TABLE hostling_outcome RENAME TO hostling_outcome_1;
 
 CREATE TABLE hostling_run (
-    id {int} PRIMARY KEY,
+    id {int} PRIMARY KEY {with_room},
     job_id {int} NOT NULL,
     -- 0 scheduled, 1 blocked, 2 ready, 3 fetched, 4 running, 5 failed, 6 ready in a partition
     state {int} NOT NULL,
@@ -87,6 +87,7 @@ CREATE TABLE hostling_turn (
     partition_key {name} NOT NULL
 ) {numbered};
 CREATE INDEX hostling_turn_line ON hostling_turn (job_id, rank, at) WHERE at IS NOT NULL;
+CREATE INDEX hostling_turn_waiting ON hostling_turn (job_id, partition_key) WHERE at IS NULL;
 CREATE INDEX hostling_turn_owner ON hostling_turn (partition_key, job_id);
 
 -- Requests with one unique key take turns by locking its row.
@@ -157,7 +158,8 @@ DROP TABLE hostling_run_1;
 DROP TABLE hostling_outcome_1;
 DROP TABLE hostling_failed;
 
-CREATE INDEX hostling_run_queue ON hostling_run (state, job_id, rank, id) WHERE state < 6;
+-- Its condition keeps the planner from using it for statements that do not name a state.
+CREATE INDEX hostling_run_queue ON hostling_run (state, job_id, rank, id) WHERE state < 7;
 CREATE INDEX hostling_run_due ON hostling_run (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX hostling_run_series ON hostling_run (series, id) WHERE series IS NOT NULL;
 CREATE INDEX hostling_run_cancelled ON hostling_run (node_id)
@@ -193,10 +195,11 @@ CREATE TABLE hostling_batch (
     failed {int} NOT NULL,
     records TEXT NOT NULL,      -- of its last 100 attempts, newest first
     outputs TEXT NOT NULL,
+    succeeded_at {int},
     PRIMARY KEY (job_id, attempts)
 ) {keyed};
 INSERT INTO hostling_batch
-SELECT entry.job_id, number, succeeded, failed, '[' || record || ']', '[' || output || ']'
+SELECT entry.job_id, number, succeeded, failed, '[' || record || ']', '[' || output || ']', NULL
 FROM hostling_history AS entry JOIN hostling_tally AS tally ON tally.job_id = entry.job_id;
 
 CREATE TABLE hostling_skipped (job_id {int} PRIMARY KEY, ticks {int} NOT NULL) {keyed};

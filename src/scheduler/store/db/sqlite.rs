@@ -56,6 +56,7 @@ static DIALECT: Dialect = Dialect {
         ("{name}", "TEXT"),
         ("{keyed}", "STRICT, WITHOUT ROWID"),
         ("{numbered}", "STRICT"),
+        ("{with_room}", ""),
         ("{uncompressed}", "STRICT"),
         (
             "{counters}",

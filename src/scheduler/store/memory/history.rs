@@ -79,6 +79,7 @@ impl HistoryEntry {
 #[derive(Default)]
 pub(super) struct JobHistory {
     pub(super) counts: Counts,
+    pub(super) last_success: Option<Micros>,
     /// Newest first.
     pub(super) entries: VecDeque<HistoryEntry>,
 }
@@ -116,11 +117,11 @@ impl Default for Archive {
 impl Archive {
     pub(super) fn add(&mut self, history: &mut JobHistory, run: &Run, ending: Ending, jobs: usize) {
         history.counts.count(&ending.outcome);
-        let ended = ending
-            .started_at
-            .as_second()
-            .saturating_add_unsigned(ending.duration.as_secs());
-        self.minute(ended).count(&ending.outcome);
+        let ended = ending.ended_at();
+        if ending.outcome.is_success() {
+            history.last_success = Some(ended.into());
+        }
+        self.minute(ended.as_second()).count(&ending.outcome);
         if self.bytes < MAX_BYTES / 4 {
             self.per_job = HISTORY.min(self.per_job * 2);
         }

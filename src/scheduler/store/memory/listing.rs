@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::extras::Extras;
 use super::history::HistoryEntry;
-use super::jobs::{JobEntry, JobId};
+use super::jobs::{JobEntry, JobId, runs_under};
 use super::state::{MemoryState, Position};
 use super::time::{Line, Now};
 use super::timetable::{TriggerId, TriggerState};
@@ -38,6 +38,9 @@ impl MemoryState {
             triggers: job.triggers.len(),
             next_trigger: next_trigger.map(|id| self.trigger_info(id, now)),
             last_run: entries.clone().next().map(HistoryEntry::started_at),
+            last_success: job.history.as_ref().and_then(|it| it.last_success?.get()),
+            ready_since: (runs_under(&self.waiting, (id, true)).next())
+                .map(|run| self.unfinished[&run].run.scheduled_at),
             counts: job.history.as_ref().map(|it| it.counts).unwrap_or_default(),
             recent: entries.take(RECENT).map(HistoryEntry::outcome).collect(),
             ..self.job_summary(job)
@@ -98,28 +101,49 @@ impl MemoryState {
     }
 
     pub(super) fn find_runs(&self, query: &Query, before: Option<RunId>) -> Vec<RunId> {
-        let earlier = (Unbounded, before.map_or(Unbounded, Excluded));
-        let found = |&(run, job): &(&Run, JobId)| {
-            let job = self.jobs.by_id.get(job);
-            query.state.is_none_or(|state| state == run.state)
-                && query.finds_partition(run.partition())
-                && job.is_some_and(|job| query.finds_job(&job.definition.key))
-        };
-        let unfinished = self.unfinished.range(earlier).rev();
-        let unfinished = unfinished.map(|(_, it)| (&it.run, it.job)).filter(found);
-        let finished = self.finished.by_id.range(earlier).rev();
-        let finished = finished.map(|(_, it)| (&it.run, it.job)).filter(found);
-        let most = |is_finished| match query.state {
-            Some(state) if state.is_finished() != is_finished => 0,
-            _ => query.max_items(),
-        };
-        let runs = unfinished
-            .take(most(false))
-            .chain(finished.take(most(true)));
-        let mut ids = Vec::from_iter(runs.map(|(run, _)| run.id));
+        let ((unfinished, finished), most) = (self.search(query, before), query.max_items());
+        let mut ids = Vec::from_iter(unfinished.take(most).chain(finished.take(most)));
         ids.sort_by(|a, b| b.cmp(a));
-        ids.truncate(query.max_items());
+        ids.truncate(most);
         ids
+    }
+
+    pub(super) fn count_runs(&self, query: &Query, before: Option<RunId>) -> u64 {
+        let (unfinished, finished) = self.search(query, before);
+        unfinished.chain(finished).count() as u64
+    }
+
+    /// The unfinished runs and the finished ones, each highest id first.
+    fn search(
+        &self,
+        query: &Query,
+        before: Option<RunId>,
+    ) -> (impl Iterator<Item = RunId>, impl Iterator<Item = RunId>) {
+        let earlier = (Unbounded, before.map_or(Unbounded, Excluded));
+        let found = move |(run, job): (&Run, JobId)| {
+            let job = &self.jobs.by_id.get(job)?.definition.key;
+            let is_found = query.state.is_none_or(|state| state == run.state)
+                && query.finds_partition(run.partition())
+                && query.finds_job(job);
+            is_found.then_some(run.id)
+        };
+        let may_be =
+            move |is_finished| query.state.is_none_or(|it| it.is_finished() == is_finished);
+        let unfinished = self
+            .unfinished
+            .range(earlier)
+            .rev()
+            .take_while(move |_| may_be(false));
+        let finished = self
+            .finished
+            .by_id
+            .range(earlier)
+            .rev()
+            .take_while(move |_| may_be(true));
+        (
+            unfinished.filter_map(move |(_, it)| found((&it.run, it.job))),
+            finished.filter_map(move |(_, it)| found((&it.run, it.job))),
+        )
     }
 
     pub(super) fn run_info(&self, id: RunId, detail: Detail, now: Now) -> Option<RunInfo> {

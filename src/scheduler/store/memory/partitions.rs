@@ -11,8 +11,8 @@ use slab::Slab;
 
 use super::jobs::{JobId, runs_under};
 use super::state::{MemoryState, Order};
-use super::time::Now;
-use crate::scheduler::model::{PartitionKey, Run, RunId, RunState};
+use super::time::{Line, Now};
+use crate::scheduler::model::{PartitionInfo, PartitionKey, Query, Run, RunId, RunState};
 use crate::scheduler::rules::admit::{Candidate, Pool};
 use crate::scheduler::rules::limits::PartitionView;
 use crate::scheduler::rules::partition::{PartitionLoad, PartitionPolicy, Turn};
@@ -190,6 +190,36 @@ impl MemoryState {
         if is_empty && timer.is_none() {
             partitions.by_key.remove(&partitions.by_id.remove(id).key);
         }
+    }
+
+    pub(super) fn list_partitions(&self, query: &Query, now: Now) -> Vec<PartitionInfo> {
+        let list = |((job, key), &id): (&(JobId, PartitionKey), &usize)| {
+            let job = &self.jobs.by_id.get(*job)?.definition.key;
+            if !query.finds_job(job) || !query.finds_partition(Some(key)) {
+                return None;
+            }
+            let members = runs_under(&self.partitions.members, id);
+            let states = members.filter_map(|run| Some(self.unfinished.get(&run)?.run.state));
+            let load = self.partitions.by_id[id].load;
+            Some(PartitionInfo {
+                job: job.clone(),
+                key: key.to_string(),
+                ready: states.filter(|&state| state == RunState::Ready).count() as u64,
+                running: load.running as u64,
+                held_by: self
+                    .partitions
+                    .oldest(id)
+                    .filter(|run| !self.unfinished.contains_key(run)),
+                held_until: load
+                    .hold_ends(now.steady)
+                    .map(|time| now.to_wall(Line::Steady, time)),
+            })
+        };
+        let all = self.partitions.by_key.iter().filter_map(list);
+        all.filter(|it| {
+            it.ready + it.running > 0 || it.held_by.is_some() || it.held_until.is_some()
+        })
+        .collect()
     }
 
     pub(super) fn view_partition(&self, job: JobId, run: &Run, now: Now) -> Option<PartitionView> {

@@ -94,11 +94,10 @@ impl MemoryState {
         for trigger in Vec::from_iter(self.jobs.by_id[id].triggers.ids()) {
             self.jobs.remove_trigger(trigger);
         }
-        // Newest first, so that none is unblocked on the way.
-        for run in Vec::from_iter(runs_under(&self.waiting, id))
-            .into_iter()
-            .rev()
-        {
+        // The blocked ones first, so that none is unblocked on the way.
+        let waiting =
+            [false, true].map(|is_ready| Vec::from_iter(runs_under(&self.waiting, (id, is_ready))));
+        for run in waiting.into_iter().flat_map(|runs| runs.into_iter().rev()) {
             self.command(run, Command::Cancel(Cancellation::Caller), None, now);
         }
         for run in self.finished.of_job(id) {
@@ -241,7 +240,7 @@ impl MemoryState {
         for trigger in Vec::from_iter(self.jobs.by_id[id].triggers.ids()) {
             self.unpark(trigger);
         }
-        self.review_runs(runs_under(&self.waiting, id).collect(), now);
+        self.review_runs(runs_under(&self.waiting, (id, true)).collect(), now);
     }
 
     fn review_runs(&mut self, mut runs: Vec<RunId>, now: Now) {
@@ -279,7 +278,6 @@ impl MemoryState {
     /// Ends every run that waits, and has later ones end as they come.
     pub(super) fn close(&mut self, now: Now) {
         self.is_closing = true;
-        // Newest first, so that none is unblocked on the way.
         while let Some(&(_, run)) = self.waiting.last() {
             self.requeue(run, now);
         }

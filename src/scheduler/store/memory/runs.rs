@@ -39,6 +39,10 @@ impl Entry {
         })
     }
 
+    fn waiting_key(&self) -> ((JobId, bool), RunId) {
+        ((self.job, self.run.state == RunState::Ready), self.run.id)
+    }
+
     fn unique_key(&self) -> Option<(JobId, String)> {
         Some((self.job, self.extras.as_ref()?.unique.as_ref()?.0.clone()))
     }
@@ -107,7 +111,7 @@ impl MemoryState {
             return None;
         }
         let mut entry = self.unfinished.remove(&id)?;
-        self.waiting.remove(&(entry.job, id));
+        self.waiting.remove(&entry.waiting_key());
         if entry.run.partition.is_some() {
             let policy = PartitionPolicy::of(&self.jobs.by_id[entry.job].definition.settings);
             self.partitions.start(entry.job, &entry.run, policy, now);
@@ -266,7 +270,7 @@ impl MemoryState {
             Position::Timer(line, time) => _ = self.timers[line as usize].remove(&(time, id)),
             Position::Held => {}
         }
-        self.waiting.remove(&(entry.job, id));
+        self.waiting.remove(&entry.waiting_key());
         Some(entry)
     }
 
@@ -291,7 +295,7 @@ impl MemoryState {
                 Position::Timer(line, time)
             }
         };
-        self.waiting.insert((entry.job, id));
+        self.waiting.insert(entry.waiting_key());
         self.unfinished.insert(id, entry);
     }
 

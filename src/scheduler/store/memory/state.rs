@@ -29,8 +29,8 @@ pub(super) struct MemoryState {
     pub(super) unfinished: BTreeMap<RunId, Box<Entry>>,
     pub(super) finished: FinishedRuns,
     pub(super) archive: Archive,
-    /// Every unfinished run that is not running.
-    pub(super) waiting: BTreeSet<(JobId, RunId)>,
+    /// Every unfinished run that is not running, by its job and whether it is ready.
+    pub(super) waiting: BTreeSet<((JobId, bool), RunId)>,
     /// The scheduled runs, for each [`Line`].
     pub(super) timers: [BTreeSet<(Timestamp, RunId)>; 2],
     pub(super) series: Series,

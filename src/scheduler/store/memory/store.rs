@@ -20,8 +20,9 @@ use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::executor::source::{RunSource, Settlement, Start};
 use crate::scheduler::model::{
-    JobInfo, JobKey, Need, Outcome, Overview, Query, Result, Retention, RunId, RunInfo, RunRecord,
-    RunRequest, RunState, SchedulerError, Scope, Slot, Trigger, TriggerInfo, Values,
+    JobInfo, JobKey, Need, Outcome, Overview, PartitionInfo, Query, Result, Retention, RunId,
+    RunInfo, RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger, TriggerInfo,
+    Values,
 };
 use crate::scheduler::rules::after::Earlier;
 use crate::scheduler::rules::command::Command;
@@ -394,6 +395,14 @@ impl Backend for MemoryStore {
 
     async fn find_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<RunId>> {
         Ok(self.read(|state, _| state.find_runs(query, before)))
+    }
+
+    async fn count_runs(&self, query: &Query, before: Option<RunId>) -> Result<u64> {
+        Ok(self.read(|state, _| state.count_runs(query, before)))
+    }
+
+    async fn partitions(&self, query: &Query) -> Result<Vec<PartitionInfo>> {
+        Ok(self.read(|state, now| state.list_partitions(query, now)))
     }
 
     async fn runs(&self, runs: &[RunId], detail: Detail) -> Result<Vec<RunInfo>> {

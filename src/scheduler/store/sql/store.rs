@@ -12,8 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::calls::combine::Enqueues;
 use super::calls::{
-    commands, declarations, enqueue, gates, job_listing, overview, registry, run_listing,
-    run_search,
+    commands, declarations, enqueue, gates, job_listing, overview, partition_listing, registry,
+    run_listing, run_search,
 };
 use super::local::shared::Shared;
 use super::local::signals::Want;
@@ -27,8 +27,8 @@ use crate::host::health_check::CheckOutcome;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::gate::{Hold, Passage, Rule};
 use crate::scheduler::model::{
-    JobInfo, JobKey, Outcome, Overview, Query, Result, Retention, RunId, RunInfo, RunRecord,
-    RunRequest, RunState, SchedulerError, Scope, Slot, Trigger, TriggerInfo, Values,
+    JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention, RunId, RunInfo,
+    RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger, TriggerInfo, Values,
 };
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::declare::Put;
@@ -325,6 +325,14 @@ impl Backend for SqlStore {
 
     async fn find_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<RunId>> {
         run_search::find(self.current().await?, query, before).await
+    }
+
+    async fn count_runs(&self, query: &Query, before: Option<RunId>) -> Result<u64> {
+        run_search::count(self.current().await?, query, before).await
+    }
+
+    async fn partitions(&self, query: &Query) -> Result<Vec<PartitionInfo>> {
+        partition_listing::partitions(self.current().await?, query).await
     }
 
     async fn runs(&self, runs: &[RunId], detail: Detail) -> Result<Vec<RunInfo>> {

@@ -2,9 +2,10 @@
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{
-    AssertSqlSafe, Connection, Executor, PgConnection, Postgres, Row as _, TypeInfo, ValueRef,
+    AssertSqlSafe, Column, Connection, Decode, Executor, PgConnection, Postgres, Row as _, ValueRef,
 };
 
 use crate::scheduler::model::Result;
@@ -53,6 +54,8 @@ pub(crate) static DIALECT: Dialect = Dialect {
         ("{name}", "TEXT COLLATE \"C\""),
         ("{keyed}", ""),
         ("{numbered}", ""),
+        // A claim adds a second entry for each run, which would otherwise split every page.
+        ("{with_room}", "WITH (fillfactor = 48)"),
         ("{uncompressed}", "WITH (toast_tuple_target = 8160)"),
         (
             "{counters}",
@@ -144,13 +147,16 @@ fn bind(query: Query, parameter: Parameter) -> Query {
 }
 
 pub(super) fn read_row(row: PgRow) -> sqlx::Result<Row> {
-    let values = (0..row.len()).map(|index| {
-        let value = row.try_get_raw(index)?;
-        match value.type_info().name() {
-            _ if value.is_null() => Ok(Value::Null),
-            "INT8" => row.try_get_unchecked(index).map(Value::Int),
-            _ => row.try_get(index).map(Value::Text),
-        }
-    });
-    values.collect::<sqlx::Result<_>>().map(Row::new)
+    const INT8: Option<Oid> = Some(Oid(20));
+    let mut values = Vec::with_capacity(row.len());
+    for (index, column) in row.columns().iter().enumerate() {
+        values.push(match row.try_get_raw(index)? {
+            value if value.is_null() => Value::Null,
+            value if column.type_info().oid() == INT8 => {
+                Value::Int(Decode::<Postgres>::decode(value).map_err(sqlx::Error::Decode)?)
+            }
+            _ => Value::Text(row.try_get(index)?),
+        });
+    }
+    Ok(Row::new(values))
 }

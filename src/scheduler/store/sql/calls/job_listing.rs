@@ -1,6 +1,7 @@
 //! Snapshots of jobs, triggers and history.
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 
 use super::live_nodes::LiveCode;
 use crate::scheduler::model::{
@@ -15,7 +16,7 @@ use crate::scheduler::store::sql::tables::job::{self, JobRow};
 use crate::scheduler::store::sql::tables::pause::Pause;
 use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
-use crate::scheduler::store::sql::tables::{history, unfinished};
+use crate::scheduler::store::sql::tables::{history, queue, unfinished};
 
 const PAGE: usize = 1000;
 
@@ -101,18 +102,25 @@ async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<Jo
         "SELECT id, (SELECT count(*) FROM hostling_trigger WHERE job_id = job.id),
             (SELECT id FROM hostling_trigger WHERE job_id = job.id {}),
             coalesce(last.succeeded, 0), coalesce(last.failed, 0),
-            coalesce((SELECT ticks FROM hostling_skipped WHERE job_id = job.id), 0)
+            coalesce((SELECT ticks FROM hostling_skipped WHERE job_id = job.id), 0), last.succeeded_at
         FROM hostling_job AS job {} WHERE job.id IN $1",
         first_due(),
         history::join_last_batch("job.id")
     ));
     let mut next_triggers = Vec::new();
-    let totals: Vec<(i64, usize, Option<i64>, Counts)> = tx.all(totals.list(ids())).await?;
     let unfinished = unfinished::of(unfinished)?;
-    for (id, triggers, next_trigger, counts) in totals {
+    let ready = tx
+        .queue(queue::ready_since(unfinished.keys().copied()))
+        .await?;
+    let totals: Vec<(i64, usize, Option<i64>, Counts, _)> = tx.all(totals.list(ids())).await?;
+    for (id, plain, partitioned) in ready.rows::<(i64, Option<Timestamp>, Option<_>)>()? {
+        jobs.entry(id)
+            .and_modify(|job| job.ready_since = plain.into_iter().chain(partitioned).min());
+    }
+    for (id, triggers, next_trigger, counts, last_success) in totals {
         let unfinished = unfinished.get(&id).copied().unwrap_or(0);
         jobs.entry(id).and_modify(|job| {
-            (job.triggers, job.counts) = (triggers, counts);
+            (job.triggers, job.counts, job.last_success) = (triggers, counts, last_success);
             job.waiting = unfinished.saturating_sub(job.running);
         });
         next_triggers.extend(next_trigger);

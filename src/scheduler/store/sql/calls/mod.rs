@@ -14,6 +14,7 @@ pub(super) mod job_listing;
 mod jobs;
 pub(super) mod live_nodes;
 pub(super) mod overview;
+pub(super) mod partition_listing;
 pub(super) mod registry;
 pub(super) mod run_listing;
 pub(super) mod run_search;

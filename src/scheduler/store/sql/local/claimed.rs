@@ -124,25 +124,30 @@ impl ClaimedRuns {
         load.limit = self.executor.limit();
         for Fetched { row, .. } in state.fetched.values() {
             let job = load.jobs.entry(row.job).or_default();
-            job.bytes += row.size;
-            match (&state.jobs[&row.job].settings.throttle, row.claim) {
-                (Some(name), _) => load.throttles.entry(name.clone()).or_default().waiting += 1,
-                (None, Some(claim)) if claim.has_begun => job.placed += 1,
-                (None, _) => job.ahead += 1,
+            (job.claimed, job.bytes) = (job.claimed + 1, job.bytes + row.size);
+            match row.claim {
+                Some(claim) if claim.has_begun => job.placed += 1,
+                _ => job.ahead += 1,
+            }
+            load.has_suspect |= Rank::of(&row.run) == Rank::Suspect;
+        }
+        for (id, job) in load.jobs.iter_mut().filter(|(_, job)| job.claimed > 0) {
+            if let Some(name) = &state.jobs[id].settings.throttle {
+                load.throttles.entry(name.clone()).or_default().waiting += job.claimed;
+                (job.placed, job.ahead) = (0, 0);
             }
         }
         self.executor.inspect(|executor| {
             for (row, _) in state.running.values() {
+                let job = load.jobs.entry(row.job).or_default();
+                job.claimed += 1;
                 if !executor.has_lent(row.run.id) {
-                    let job = load.jobs.entry(row.job).or_default();
                     (job.placed, job.bytes) = (job.placed + 1, job.bytes + row.size);
                 }
+                load.has_suspect |= Rank::of(&row.run) == Rank::Suspect;
             }
         });
-        (state.rows()).for_each(|row| load.jobs.entry(row.job).or_default().claimed += 1);
-        load.has_suspect = state.rows().any(|row| Rank::of(&row.run) == Rank::Suspect);
-        let in_use = HashSet::from_iter(state.rows().map(|row| row.job));
-        state.jobs.retain(|job, _| in_use.contains(job));
+        (state.jobs).retain(|job, _| load.jobs.get(job).is_some_and(|it| it.claimed > 0));
         state.holds.retain(|_, until| *until > Instant::now());
         load
     }
@@ -244,7 +249,8 @@ impl ClaimedRuns {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.state.lock().rows().next().is_none()
+        let state = self.state.lock();
+        state.fetched.is_empty() && state.running.is_empty()
     }
 
     /// The jobs of the runs that have not begun.
@@ -296,13 +302,6 @@ impl ClaimedRuns {
             Some(name) => self.executor.registrations.handlers.get(name),
             None => self.catalog.get(&job.key)?.code.clone(),
         }
-    }
-}
-
-impl State {
-    fn rows(&self) -> impl Iterator<Item = &RunRow> {
-        let running = self.running.values().map(|(row, _)| row);
-        running.chain(self.fetched.values().map(|it| &it.row))
     }
 }
 

@@ -221,8 +221,8 @@ fn first_runs(dialect: &Dialect, is_ordered: bool) -> Statement {
     let inner = match is_ordered {
         true => format!("{own} ORDER BY partition_key, job_id, id"),
         false => format!(
-            "{} AND {own} ORDER BY partition_key, rank, id",
-            Status::InPartition
+            "state = {} AND {own} ORDER BY partition_key, rank, id",
+            Status::InPartition as i64
         ),
     };
     let inner = format!("FROM hostling_run WHERE {inner} LIMIT $3");

@@ -20,7 +20,7 @@ use crate::scheduler::store::sql::tables::changes::{Changes, Written};
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
 use crate::scheduler::store::sql::tables::history::Additions;
 use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs};
-use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, Status, rank_code};
+use crate::scheduler::store::sql::tables::run::{self, RunRow, rank_code};
 
 /// Each with its job, and its run as it was during it.
 type Attempts<'a> = Vec<(i64, Run, &'a Ending)>;
@@ -160,9 +160,7 @@ async fn save_data(tx: &mut Tx, jobs: &mut Jobs, attempts: &Attempts<'_>) -> Res
 async fn clear_suspects(shared: &Shared, pool: &Arc<Pool>) -> Result {
     let mut tx = pool.work().await?;
     let suspects = || {
-        let (ready, in_partition) = (Status::Ready, Status::InPartition);
-        let due = format!("({ready} OR {in_partition} OR {CLAIMED}) AND rank = $1");
-        let suspects = run::select(&due);
+        let suspects = run::select(&format!("{} AND rank = $1", run::DUE));
         suspects.bind(rank_code(Rank::Suspect))
     };
     let found: Vec<RunRow> = tx.all(suspects()).await?;

@@ -136,9 +136,7 @@ impl FromRow for FinishedRow {
             Option<String>,
         ) = row.get()?;
         let outcome = decode_outcome(outcome.as_deref());
-        let mut partitions = partitions
-            .iter()
-            .flat_map(|lines| lines.rsplit('\n').skip(1));
+        let mut partitions = partitions_in(partitions.as_deref());
         let mut data = data.iter().flat_map(|lines| lines.rsplit('\n'));
         let line = |line: Option<&str>| line.filter(|it| !it.is_empty()).map(String::from);
         let before_end = |micros| {
@@ -178,6 +176,13 @@ impl FromRow for FinishedRow {
                 .collect(),
         ))
     }
+}
+
+/// The lines of the column `partitions`, last run first.
+pub(crate) fn partitions_in(column: Option<&str>) -> impl Iterator<Item = &str> {
+    column
+        .into_iter()
+        .flat_map(|lines| lines.rsplit('\n').skip(1))
 }
 
 /// Gives the [rows](FinishedRow) that may have the runs.

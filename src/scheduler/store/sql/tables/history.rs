@@ -178,7 +178,8 @@ impl<'a> Additions<'a> {
         let statement = sql(format!(
             "INSERT INTO hostling_batch SELECT batch.job_id,
                 coalesce(last.attempts, 0) + batch.attempts, coalesce(last.succeeded, 0) + batch.succeeded,
-                coalesce(last.failed, 0) + batch.failed, batch.records, batch.outputs
+                coalesce(last.failed, 0) + batch.failed, batch.records, batch.outputs,
+                coalesce(batch.succeeded_at, last.succeeded_at)
             FROM {{rows}} AS batch {} WHERE EXISTS (SELECT 1 FROM hostling_job WHERE id = batch.job_id)",
             join_last_batch("batch.job_id")
         ));
@@ -190,6 +191,10 @@ impl<'a> Additions<'a> {
         let add = sizes()
             .column("succeeded", |(_, (counts, _))| counts.succeeded as i64)
             .column("failed", |(_, (counts, _))| counts.failed as i64)
+            .column("succeeded_at", |(_, (_, attempts))| {
+                let last = attempts.iter().rfind(|it| it.1.outcome.is_success());
+                last.map(|it| it.1.ended_at())
+            })
             .column("records", |(_, it)| encode_last(&it.1, Record::new))
             .column("outputs", |(_, it)| {
                 encode_last(&it.1, |_, ending| &ending.output)

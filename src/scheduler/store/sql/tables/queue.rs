@@ -15,6 +15,7 @@ use crate::scheduler::store::db::link::Dialect;
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Batch, Statement, rows, sql};
+use crate::throttle::priority::Priority;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct QueueId {
@@ -106,6 +107,23 @@ pub(crate) fn find_all() -> [Statement; 2] {
             next_of("head / 16", &code, "0")
         ))
     })
+}
+
+/// Gives each of the jobs with the time of its oldest ready run that is in no partition, and of the
+/// oldest that is in one.
+pub(crate) fn ready_since(jobs: impl IntoIterator<Item = i64>) -> Statement {
+    let first = |status: Status| {
+        format!(
+            "min((SELECT scheduled_at FROM hostling_run WHERE {status} AND job_id = job.value
+                AND rank BETWEEN code.value AND code.value ORDER BY rank, id LIMIT 1))"
+        )
+    };
+    let select = sql(format!(
+        "SELECT job.value, {}, {} FROM EACH $1 AS job CROSS JOIN EACH $2 AS code GROUP BY job.value",
+        first(Status::Ready),
+        first(Status::InPartition)
+    ));
+    (select.list(jobs)).list(0..=rank_code(Rank::Priority(Priority::LOWEST)))
 }
 
 /// Gives each of the queues with its next run if it has one. For a job with a limit, it also counts

@@ -31,9 +31,11 @@ pub(crate) enum Status {
 }
 
 /// Fetched or running.
-pub(crate) const CLAIMED: &str = "state IN (3, 4) AND state < 6";
-/// What no node and no retention would ever delete, other than those in partitions.
-pub(crate) const UNCLAIMED_OR_FAILED: &str = "state IN (0, 1, 2, 5) AND state < 6";
+pub(crate) const CLAIMED: &str = "state IN (3, 4) AND state < 7";
+/// Ready, fetched or running.
+pub(crate) const DUE: &str = "state IN (2, 3, 4, 6) AND state < 7";
+/// What no node and no retention would ever delete.
+pub(crate) const UNCLAIMED_OR_FAILED: &str = "state IN (0, 1, 2, 5, 6) AND state < 7";
 
 impl Status {
     const ALL: [(Self, RunState); 7] = [
@@ -70,10 +72,7 @@ impl Status {
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SQLite uses a partial index only for a statement that repeats its condition.
-        match *self as i64 {
-            code @ ..6 => write!(f, "state = {code} AND state < 6"),
-            code => write!(f, "state = {code}"),
-        }
+        write!(f, "state = {} AND state < 7", *self as i64)
     }
 }
 

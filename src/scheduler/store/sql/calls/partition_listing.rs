@@ -1,0 +1,74 @@
+//! Snapshots of partitions.
+
+use super::job_listing::job_filter;
+use crate::scheduler::model::{PartitionInfo, Query, Result, RunId};
+use crate::scheduler::rules::partition::PartitionLoad;
+use crate::scheduler::store::db::statement::sql;
+use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::tables::job;
+use crate::scheduler::store::sql::tables::run::{CLAIMED, Status};
+
+pub(crate) async fn partitions(shared: &Shared, query: &Query) -> Result<Vec<PartitionInfo>> {
+    let (mut tx, failed) = (shared.pool.report().await?, Status::Failed);
+    let with_failures = format!("SELECT DISTINCT job_id FROM hostling_run WHERE {failed}");
+    let with_failures: Vec<i64> = tx.all(sql(with_failures)).await?;
+    let with_failures = job::load(&mut *tx, with_failures).await?.into_values();
+    let ordered =
+        with_failures.filter(|job| job.settings().is_ok_and(|it| it.ordered_per_partition));
+
+    let (jobs, bind_jobs) = job_filter(query);
+    let (none, zero) = ("CAST(NULL AS BIGINT)", "CAST(0 AS BIGINT)");
+    let part = |columns: String, rows: String| {
+        format!(
+            "SELECT job_id, partition_key, {columns} FROM {rows}
+                AND partition_key = coalesce($7, partition_key) GROUP BY job_id, partition_key"
+        )
+    };
+    let parts = [
+        part(
+            format!("count(*) AS ready, {zero} AS running, {none} AS failed, {none} AS held"),
+            format!("hostling_run WHERE state = {}", Status::InPartition as i64),
+        ),
+        part(
+            format!("0, count(*), {none}, {none}"),
+            format!("hostling_run WHERE {CLAIMED}"),
+        ),
+        part(
+            format!("0, 0, min(id), {none}"),
+            format!("hostling_run WHERE {failed} AND job_id IN $4"),
+        ),
+        part(
+            format!("0, 0, {none}, max(held_until)"),
+            "hostling_turn WHERE held_until > $5".into(),
+        ),
+    ];
+    let select = sql(format!(
+        "SELECT key, partition_key, max(ready), max(running), min(failed), max(held)
+        FROM ({}) AS part JOIN hostling_job AS job ON job.id = job_id WHERE {jobs} GROUP BY key, partition_key
+        ORDER BY min(failed) IS NULL AND max(held) IS NULL, max(ready) + max(running) DESC, key, partition_key
+        LIMIT $6",
+        parts.join(" UNION ALL ")
+    ));
+    let (now, select) = (tx.now, bind_jobs(select).list(ordered.map(|job| job.id)));
+    let select = select
+        .bind(now.as_nanosecond() as i64)
+        .bind(query.max_items());
+    let rows = tx.all(select.bind(query.partition.as_deref())).await?;
+    tx.commit().await?;
+    let info =
+        |(job, key, ready, running, failed, held): (_, _, _, _, Option<u64>, Option<u64>)| {
+            let load = PartitionLoad {
+                held_until: held.unwrap_or(0),
+                ..PartitionLoad::default()
+            };
+            PartitionInfo {
+                job,
+                key,
+                ready,
+                running,
+                held_by: failed.map(RunId::stored),
+                held_until: load.hold_ends(now),
+            }
+        };
+    Ok(rows.into_iter().map(info).collect())
+}
