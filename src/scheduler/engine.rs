@@ -41,7 +41,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(context: &HostContext, is_client: bool) -> Arc<Self> {
+    fn new(context: &HostContext, is_client: bool) -> Arc<Self> {
         Arc::new_cyclic(|me: &Weak<Self>| {
             let executor = Executor::new(context.clock(), context.lifetime(), me.clone());
             Self {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::setup::Scheduler;
 use crate::host::entry::Host;
-use crate::scheduler::engine::Engine;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::{JobContext, Owner};
 use crate::scheduler::model::{IntoJobData, JobArgs, JobData, Query, Run, RunId, SchedulerError};
@@ -26,6 +26,7 @@ pub struct Trial<T = ()> {
     /// Its [`JobContext::scheduler`], which has what it [enqueued](Scheduler::enqueued) and runs
     /// nothing.
     pub scheduler: Scheduler,
+    _host: Mutex<Host>,
 }
 
 /// Testing.
@@ -76,9 +77,10 @@ impl JobSpec {
         self.job.definition.settings.data.check()?;
         data.check()?;
         let run = Run::new(RunId::in_memory(0), Priority::default(), Timestamp::now());
+        let host = Host::new();
         let context = JobContext {
             attempt: Attempt::new(run, Arc::new(self.job.definition.clone()), data.into()),
-            owner: Owner::new(Engine::new(&Host::new().context(), false)),
+            owner: Owner::new(host.scheduler().engine),
         };
         handler(context.clone()).await?;
         let (left, mut saved) = (context.attempt.take_left(), JobData::new());
@@ -87,7 +89,8 @@ impl JobSpec {
             result: read(left.result.as_deref().unwrap_or("null"))?,
             saved,
             output: left.output,
-            scheduler: context.scheduler(),
+            scheduler: host.scheduler(),
+            _host: Mutex::new(host),
         })
     }
 }

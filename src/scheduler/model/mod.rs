@@ -40,7 +40,9 @@ pub(crate) use run::info::{ATTEMPTS_KEPT, EARLIER_LISTED};
 pub use run::info::{FailedRun, RunInfo, RunningRun, WaitReason};
 pub(crate) use run::input::Input;
 pub use run::record::{Outcome, RunRecord};
-pub(crate) use run::request::{Need, Uniqueness};
+pub(crate) use run::request::Need;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use run::request::Uniqueness;
 pub use run::request::{RunRequest, Unique};
 pub use run::retention::Retention;
 pub use run::state::RunState;

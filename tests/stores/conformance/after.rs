@@ -39,7 +39,10 @@ fn flaky() -> JobSpec {
     JobSpec::new("flaky", move |ctx| {
         let is_again = tried.all().contains(&ctx.run_id());
         tried.add(ctx.run_id());
-        async move { Ok(ensure!(is_again, "no luck")) }
+        async move {
+            ensure!(is_again, "no luck");
+            Ok(())
+        }
     })
 }
 

@@ -6,8 +6,10 @@ use std::path::Path;
 use hostling::Result;
 use hostling::jiff::Timestamp;
 use hostling::scheduler::{Query, Scheduler};
+use serde::de::DeserializeOwned;
 
 use super::node::{LEASE, Note};
+use crate::conformance::rig::ms;
 
 #[derive(Debug)]
 pub struct Fault {
@@ -18,6 +20,11 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// Whether it can have stopped the process for a while, in an execution that began then.
+    pub fn froze(&self, process: u32, began: Timestamp) -> bool {
+        self.process == Some(process) && self.from - LEASE < began && began < self.until + ms(500)
+    }
+
     /// Whether it can have kept this execution's node from acknowledging it.
     fn hit(&self, execution: &Note) -> bool {
         // A node may be halfway through starting a run as it is frozen, or be killed with a lapsed
@@ -37,7 +44,7 @@ pub async fn judge(
     requested: usize,
     faults: &[Fault],
 ) -> Result {
-    let notes = read_notes(folder)?;
+    let notes: Vec<Note> = read_notes(folder, "notes")?;
     let mut runs = BTreeMap::<_, BTreeSet<_>>::new();
     let mut executions = BTreeMap::<_, Vec<_>>::new();
     for note in notes.iter().filter(|note| !note.is_done) {
@@ -69,7 +76,8 @@ pub async fn judge(
     assert_eq!(client.failed_runs(Query::all()).await?, []);
 
     let mut acknowledged = 0;
-    for job in client.jobs(Query::all()).await? {
+    let jobs = client.jobs(Query::all()).await?;
+    for job in jobs.iter().filter(|job| job.key.group().is_some()) {
         acknowledged += job.counts.succeeded as usize;
         let history = client.history(&job.key).await?;
         for record in history.iter().filter(|record| record.outcome.is_success()) {
@@ -122,11 +130,11 @@ fn check_repeats(executions: &[&Note], accepted: &str, faults: &[Fault]) {
     }
 }
 
-fn read_notes(folder: &Path) -> Result<Vec<Note>> {
+pub fn read_notes<T: DeserializeOwned>(folder: &Path, extension: &str) -> Result<Vec<T>> {
     let mut notes = Vec::new();
     for entry in std::fs::read_dir(folder)? {
         let path = entry?.path();
-        if path.extension().is_some_and(|it| it == "notes") {
+        if path.extension().is_some_and(|it| it == extension) {
             // A kill can cut the last line short.
             let text = std::fs::read_to_string(path)?;
             for line in text

@@ -5,6 +5,7 @@
 
 mod judge;
 mod node;
+mod related;
 mod saboteur;
 
 use hostling::Result;

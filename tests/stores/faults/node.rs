@@ -68,6 +68,9 @@ pub async fn serve_if_asked() -> Result {
     for number in 0..JOBS {
         scheduler.add_job(job(&work_key(number))).await?;
     }
+    for job in super::related::jobs(&folder)? {
+        scheduler.add_job(job).await?;
+    }
     host.run().await?;
     std::process::exit(0)
 }

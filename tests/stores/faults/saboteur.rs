@@ -10,8 +10,8 @@ use hostling::scheduler::{RunRequest, Scheduler};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::{sleep, timeout};
 
-use super::judge;
 use super::node::{self, JOBS, LEASE, work_key};
+use super::{judge, related};
 use crate::conformance::rig::ms;
 use crate::fixture::{Fixture, Process};
 use crate::support::eventually;
@@ -58,14 +58,19 @@ impl Trial<'_> {
         let mut nodes = Vec::from_iter((0..self.nodes).map(|_| self.start_node()));
         eventually(async || {
             let overview = client.overview().await?;
-            Ok(overview.jobs as usize == JOBS + 2 && overview.nodes.len() == self.nodes)
+            Ok(overview.jobs as usize == JOBS + 2 + related::JOBS.len()
+                && overview.nodes.len() == self.nodes)
         })
         .await?;
 
         // The runs are let in a share at a time, so that there are some for every fault.
-        let allowed = Cell::new(0);
+        let allowed = Cell::new(0.0);
         let sabotage = self.sabotage(&mut nodes, random, count, &allowed);
-        let (faults, ()) = tokio::try_join!(sabotage, feed(&client, &allowed))?;
+        let (faults, (), ()) = tokio::try_join!(
+            sabotage,
+            feed(&client, &allowed),
+            related::feed(&client, &allowed)
+        )?;
         for job in ["tick/every", "tick/usual"] {
             while client.pause((job, "clock")).await.is_err() {}
         }
@@ -76,6 +81,7 @@ impl Trial<'_> {
         })
         .await?;
         drop(nodes);
+        related::judge(self.fixture.folder.path(), &faults)?;
         judge::judge(&client, self.fixture.folder.path(), RUNS, &faults).await
     }
 
@@ -84,7 +90,7 @@ impl Trial<'_> {
         nodes: &mut [Process],
         mut random: fastrand::Rng,
         count: usize,
-        allowed: &Cell<usize>,
+        allowed: &Cell<f64>,
     ) -> Result<Vec<judge::Fault>> {
         let mut kinds = Vec::from_iter(self.kinds.iter().copied().cycle().take(count));
         random.shuffle(&mut kinds);
@@ -92,7 +98,7 @@ impl Trial<'_> {
         for (number, kind) in kinds.into_iter().enumerate() {
             sleep(ms(random.u64(300..1500))).await;
             self.revive(nodes)?;
-            allowed.set(RUNS * (number + 1) / (count + 1));
+            allowed.set((number + 1) as f64 / (count + 1) as f64);
             sleep(ms(random.u64(50..400))).await;
             let victim = &mut nodes[random.usize(..nodes.len())];
             let (from, process) = (Timestamp::now(), victim.0.id());
@@ -104,7 +110,7 @@ impl Trial<'_> {
                 until: Timestamp::now(),
             }));
         }
-        allowed.set(RUNS);
+        allowed.set(1.0);
         Ok(faults)
     }
 
@@ -156,7 +162,7 @@ impl Trial<'_> {
 }
 
 /// Enqueues as a careful caller does: with keys, and again after any error.
-async fn feed(client: &Scheduler, allowed: &Cell<usize>) -> Result {
+async fn feed(client: &Scheduler, allowed: &Cell<f64>) -> Result {
     let request = |n| {
         RunRequest::new(work_key(n))
             .data([("n", n)])
@@ -164,7 +170,9 @@ async fn feed(client: &Scheduler, allowed: &Cell<usize>) -> Result {
     };
     for first in (0..RUNS).step_by(BATCH) {
         let batch = || (first..first + BATCH).map(request);
-        while first >= allowed.get() || client.enqueue_many(batch()).await.is_err() {
+        while first as f64 / RUNS as f64 >= allowed.get()
+            || client.enqueue_many(batch()).await.is_err()
+        {
             sleep(ms(20)).await;
         }
         sleep(ms(5)).await;

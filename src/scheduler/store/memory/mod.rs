@@ -11,6 +11,7 @@ mod finished;
 mod history;
 mod jobs;
 mod listing;
+mod partition_turns;
 mod partitions;
 mod registry;
 mod runs;

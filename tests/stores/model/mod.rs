@@ -2,16 +2,14 @@
 //!
 //! `MODEL_SEEDS` says how many sequences to try.
 
-use std::collections::BTreeSet;
+mod expected;
+
 use std::sync::Arc;
 
 use hostling::jiff::Timestamp;
 use hostling::retry::{Backoff, Retry};
-use hostling::scheduler::RunState::{
-    self, Cancelled, Failed, Ready, Running, Scheduled, Succeeded,
-};
 use hostling::scheduler::{JobContext, Query, RunId, RunRequest, Scope};
-use hostling::throttle::Priority;
+use hostling::throttle::{Limits, Priority};
 use hostling::{CronService, Result};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -19,169 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::conformance::rig::{HOUR, PATIENCE, Rig, ms};
 use crate::fixture::Fixture;
-
-/// Each job's key, concurrency limit and retries, and whether it runs at most once.
-const JOBS: [(&str, usize, u32, bool); 3] = [
-    ("g/a", 1, 1, false),
-    ("g/b", 2, 0, true),
-    ("c", 3, 0, false),
-];
-
-#[derive(Clone, Copy, Debug)]
-enum Step {
-    Enqueue {
-        job: usize,
-        priority: u8,
-        is_delayed: bool,
-        key: Option<u8>,
-    },
-    End(usize, bool),
-    Cancel(usize),
-    Reschedule(usize, bool),
-    Force(usize),
-    Retry(usize),
-    Discard(usize),
-    /// A job, the group or everything, by number.
-    Pause(usize, bool),
-    Crash,
-}
-
-struct Run {
-    job: usize,
-    priority: u8,
-    key: Option<u8>,
-    /// `None` once it is discarded.
-    state: Option<RunState>,
-    attempt: u32,
-    crashes: u32,
-    is_forced: bool,
-}
-
-#[derive(Default)]
-struct Model {
-    runs: Vec<Run>,
-    paused: BTreeSet<usize>,
-    /// Each run and attempt that has begun.
-    starts: Vec<(usize, u32)>,
-}
-
-impl Model {
-    fn draw(&self, random: &mut fastrand::Rng) -> Step {
-        let recent = self.runs.len().saturating_sub(12)..self.runs.len().max(1);
-        let (run, kind) = (random.usize(recent), random.u8(..20));
-        let running = (0..self.runs.len()).filter(|&it| self.runs[it].state == Some(Running));
-        match (kind, random.choice(Vec::from_iter(running))) {
-            (6..=9, Some(run)) => Step::End(run, random.bool()),
-            // A third crash would make it a suspect, which only a database has.
-            (10, _) if self.runs.iter().all(|run| run.crashes < 2) => Step::Crash,
-            (11..=13, _) => Step::Pause(random.usize(..5), random.u8(..3) == 0),
-            (14.., _) if !self.runs.is_empty() => [
-                Step::Cancel(run),
-                Step::Reschedule(run, random.bool()),
-                Step::Force(run),
-                Step::Retry(run),
-                Step::Retry(run),
-                Step::Discard(run),
-            ][usize::from(kind) - 14],
-            _ => Step::Enqueue {
-                job: random.usize(..JOBS.len()),
-                priority: random.u8(3..6),
-                is_delayed: random.u8(..4) == 0,
-                key: Some(random.u8(..12)).filter(|&key| key < 3),
-            },
-        }
-    }
-
-    /// Says whether the step changes anything.
-    fn apply(&mut self, step: Step) -> bool {
-        let is_allowed = match step {
-            Step::Enqueue {
-                job,
-                priority,
-                is_delayed,
-                key,
-            } => {
-                let is_known = |run: &Run| key.is_some() && (run.job, run.key) == (job, key);
-                let is_new = !self.runs.iter().any(is_known);
-                self.runs.extend(is_new.then_some(Run {
-                    job,
-                    priority,
-                    key,
-                    state: Some(if is_delayed { Scheduled } else { Ready }),
-                    attempt: 1,
-                    crashes: 0,
-                    is_forced: false,
-                }));
-                is_new
-            }
-            Step::Pause(switch, true) => self.paused.insert(switch) | true,
-            Step::Pause(switch, false) => self.paused.remove(&switch) | true,
-            Step::Crash => {
-                for run in (self.runs.iter_mut()).filter(|run| run.state == Some(Running)) {
-                    run.state = Some(if JOBS[run.job].3 { Failed } else { Ready });
-                    run.crashes += 1;
-                }
-                true
-            }
-            Step::End(run, _)
-            | Step::Cancel(run)
-            | Step::Reschedule(run, _)
-            | Step::Force(run)
-            | Step::Retry(run)
-            | Step::Discard(run) => self.runs[run].apply(step),
-        };
-        self.admit();
-        is_allowed
-    }
-
-    fn admit(&mut self) {
-        for (job, (key, limit, ..)) in JOBS.into_iter().enumerate() {
-            let switches = [job, if key.starts_with("g/") { 3 } else { 4 }, 4];
-            let is_paused = switches.iter().any(|switch| self.paused.contains(switch));
-            let of = |state| {
-                let runs = self.runs.iter().enumerate();
-                runs.filter(move |(_, run)| (run.job, run.state) == (job, Some(state)))
-            };
-            let ready = of(Ready).filter(|(_, run)| run.is_forced || !is_paused);
-            let ready =
-                ready.map(|(number, run)| (run.priority * u8::from(!run.is_forced), number));
-            let room = limit - of(Running).count();
-            for (_, number) in BTreeSet::from_iter(ready).into_iter().take(room) {
-                let run = &mut self.runs[number];
-                (run.state, run.is_forced) = (Some(Running), false);
-                self.starts.push((number, run.attempt));
-            }
-        }
-        self.starts.sort();
-    }
-}
-
-impl Run {
-    fn apply(&mut self, step: Step) -> bool {
-        self.state = match (step, self.state) {
-            (Step::End(_, true), _) => Some(Succeeded),
-            (Step::End(..), _) if self.attempt > JOBS[self.job].2 => Some(Failed),
-            (Step::End(..), _) => {
-                self.attempt += 1;
-                Some(Scheduled)
-            }
-            (Step::Cancel(_), Some(Scheduled | Ready | Running)) => Some(Cancelled),
-            (Step::Reschedule(_, true), Some(Scheduled | Ready)) => Some(Scheduled),
-            (Step::Reschedule(..) | Step::Force(_), Some(Scheduled | Ready)) => Some(Ready),
-            (Step::Retry(_), Some(Failed)) => {
-                self.attempt = 1;
-                Some(Ready)
-            }
-            (Step::Discard(_), Some(Failed)) => None,
-            _ => return false,
-        };
-        self.is_forced = matches!(step, Step::Force(_));
-        if !matches!(step, Step::Force(_) | Step::Reschedule(..)) {
-            self.crashes = 0;
-        }
-        true
-    }
-}
+use expected::{JOBS, Limit, Model, Request, Step};
 
 /// Each attempt that has begun, and the way to end it.
 type Attempts = Arc<Mutex<Vec<(RunId, u32, Option<oneshot::Sender<bool>>)>>>;
@@ -212,7 +48,14 @@ async fn start_node(fixture: &Fixture, attempts: &Attempts) -> Result<Rig> {
         };
         let service = CronService::new(key, "0 0 29 2 *", work)?.job(|job| {
             let job = job.retry(Retry::times(retries).backoff(Backoff::fixed(HOUR)));
-            let job = job.max_concurrency(limit as u32);
+            let job = match limit {
+                Limit::None => job,
+                Limit::OfJob(limit) => job.max_concurrency(limit as u32),
+                Limit::OfPartition(limit) => {
+                    job.per_partition(Limits::new().max_concurrency(limit as u32))
+                }
+                Limit::Ordered => job.ordered_per_partition(),
+            };
             if at_most_once {
                 job.at_most_once()
             } else {
@@ -226,20 +69,34 @@ async fn start_node(fixture: &Fixture, attempts: &Attempts) -> Result<Rig> {
     Ok(node)
 }
 
+fn real_request(asked: Request, ids: &[RunId]) -> Result<RunRequest> {
+    let request = RunRequest::new(JOBS[asked.job].0).priority(Priority::new(asked.priority)?);
+    let mut request = request.delay(HOUR * u32::from(asked.is_delayed));
+    if let Some(key) = asked.key {
+        request = request.idempotency_key(key.to_string());
+    }
+    if let Some(key) = asked.partition {
+        request = request.partition(key);
+    }
+    if let Some(mode) = asked.unique {
+        request = request.unique("key", mode);
+    }
+    Ok(asked
+        .after
+        .into_iter()
+        .flatten()
+        .fold(request, |request, earlier| match earlier {
+            (run, true) => request.after([ids[run]]),
+            (run, false) => request.after_any_ending([ids[run]]),
+        }))
+}
+
 impl System<'_> {
     async fn apply(&mut self, step: Step) -> Result<bool> {
         let (scheduler, ids) = (self.node.scheduler.clone(), &mut self.ids);
         Ok(match step {
-            Step::Enqueue {
-                job,
-                priority,
-                is_delayed,
-                key,
-            } => {
-                let request = RunRequest::new(JOBS[job].0).priority(Priority::new(priority)?);
-                let request = request.delay(HOUR * u32::from(is_delayed));
-                let keyed = key.map(|key| request.clone().idempotency_key(key.to_string()));
-                let run = scheduler.enqueue(keyed.unwrap_or(request)).await?;
+            Step::Enqueue(request) => {
+                let run = scheduler.enqueue(real_request(request, ids)?).await?;
                 ids.extend((!run.is_duplicate()).then_some(run.id()));
                 !run.is_duplicate()
             }
@@ -320,7 +177,7 @@ async fn agrees(fixture: impl AsyncFn() -> Fixture) -> Result {
             attempts,
         };
         let (mut random, mut model) = (fastrand::Rng::with_seed(seed), Model::default());
-        for number in 0..150 {
+        for number in 0..200 {
             let step = model.draw(&mut random);
             let place = format!("seed {seed}, step {number}: {step:?}");
             assert_eq!(system.apply(step).await?, model.apply(step), "{place}");

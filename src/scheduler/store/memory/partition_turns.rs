@@ -1,0 +1,111 @@
+//! What each partition offers for admission, and how it is listed.
+//!
+//! It offers at most one run, and only while its limits would let that start. So it is charged at the
+//! real start, and goes to the back of the line after each.
+
+use super::jobs::{JobId, runs_under};
+use super::state::{MemoryState, Order};
+use super::time::{Line, Now};
+use crate::scheduler::model::{PartitionInfo, PartitionKey, Query, Run, RunState};
+use crate::scheduler::rules::admit::{Candidate, Pool};
+use crate::scheduler::rules::limits::PartitionView;
+use crate::scheduler::rules::partition::{PartitionPolicy, Turn};
+
+impl MemoryState {
+    /// Brings the offers of the partitions that have changed up to date, and drops the idle ones.
+    pub(super) fn review_partitions(&mut self, now: Now) {
+        for id in std::mem::take(&mut self.partitions.changed) {
+            if self.partitions.by_id.contains(id) {
+                self.review_partition(id, now);
+            }
+        }
+    }
+
+    fn review_partition(&mut self, id: usize, now: Now) {
+        let partitions = &mut self.partitions;
+        let job_id = partitions.by_id[id].key.0;
+        let job = self.jobs.by_id.get(job_id).map(|job| &job.definition);
+        let policy = job.map(|job| PartitionPolicy::of(&job.settings));
+        let next = match policy.is_some_and(|it| it.is_ordered) {
+            true => partitions.oldest(id),
+            false => partitions.most_urgent(id),
+        };
+        let next = next.and_then(|run| Some((self.unfinished.get(&run)?.run.urgency(), run)));
+        let next = next.filter(|&(priority, run)| partitions.ready.contains(&(id, priority, run)));
+        let load = &mut partitions.by_id[id].load;
+        let turn = policy.map(|it| it.turn(load, next.is_some(), now.steady));
+
+        let before = partitions.by_id[id].offered;
+        let offered = next.filter(|_| turn == Some(Turn::Now));
+        if before.map(|it| (it.priority, it.id)) != offered {
+            partitions.turns += 1;
+            let offered = offered.map(|(priority, id)| Candidate {
+                id,
+                priority,
+                pool: Pool::Bounded,
+                turn: before.map_or(Some(partitions.turns), |it| it.turn),
+            });
+            partitions.by_id[id].offered = offered;
+            let withdrawn = job.zip(before);
+            (self.outbox).extend(withdrawn.map(|(job, run)| Order::Withdraw(job.key.clone(), run)));
+            (self.outbox).extend(offered.map(|run| Order::Offer(job_id, Some(run))));
+        }
+
+        let is_empty = partitions.oldest(id).is_none();
+        let timer = match turn {
+            Some(Turn::At(time)) => Some(time),
+            _ => partitions.by_id[id]
+                .load
+                .matters_until(now.steady)
+                .filter(|_| is_empty),
+        };
+        partitions.set_timer(id, timer);
+        if is_empty && timer.is_none() {
+            partitions.by_key.remove(&partitions.by_id.remove(id).key);
+        }
+    }
+
+    pub(super) fn list_partitions(&self, query: &Query, now: Now) -> Vec<PartitionInfo> {
+        let list = |((job, key), &id): (&(JobId, PartitionKey), &usize)| {
+            let job = &self.jobs.by_id.get(*job)?.definition.key;
+            if !query.finds_job(job) || !query.finds_partition(Some(key)) {
+                return None;
+            }
+            let members = runs_under(&self.partitions.members, id);
+            let states = members.filter_map(|run| Some(self.unfinished.get(&run)?.run.state));
+            let load = self.partitions.by_id[id].load;
+            Some(PartitionInfo {
+                job: job.clone(),
+                key: key.to_string(),
+                ready: states.filter(|&state| state == RunState::Ready).count() as u64,
+                running: load.running as u64,
+                held_by: self
+                    .partitions
+                    .oldest(id)
+                    .filter(|run| !self.unfinished.contains_key(run)),
+                held_until: load
+                    .hold_ends(now.steady)
+                    .map(|time| now.to_wall(Line::Steady, time)),
+            })
+        };
+        let all = self.partitions.by_key.iter().filter_map(list);
+        all.filter(|it| {
+            it.ready + it.running > 0 || it.held_by.is_some() || it.held_until.is_some()
+        })
+        .collect()
+    }
+
+    pub(super) fn view_partition(&self, job: JobId, run: &Run, now: Now) -> Option<PartitionView> {
+        let id = self.partitions.find(job, run)?;
+        let state = |id| {
+            self.unfinished
+                .get(&id)
+                .map_or(RunState::Failed, |it| it.run.state)
+        };
+        Some(PartitionView {
+            load: self.partitions.by_id[id].load,
+            oldest: self.partitions.oldest(id).map(|id| (id, state(id))),
+            now: now.steady,
+        })
+    }
+}
