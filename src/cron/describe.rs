@@ -66,6 +66,8 @@ fn rhythm(pattern: &Pattern) -> String {
         hours,
         ..
     } = *pattern;
+    // A fixed schedule leaves out a repeated hour, so its hours are listed and not called "every".
+    let period = |values, size| period(values, size).filter(|_| size != 24 || pattern.wildcard);
     let mut units = vec![
         ("second", seconds, 60),
         ("minute", minutes, 60),

@@ -4,12 +4,13 @@ use super::dialect::Dialect;
 use super::error::CronError;
 use super::expression::Cron;
 
-/// Text, a [`Cron`] or a `cron::Schedule`.
+/// Text, a [`Cron`] or a [`Schedule`](super::cron_crate::Schedule) of the `cron` crate.
 ///
 /// Text is read by [`Cron::parse`]. A `Schedule` keeps [its crate's meaning](Dialect::CronCrate).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a cron expression",
-    note = "pass text such as \"0 9 * * MON-FRI\", a `hostling::cron::Cron` or a `cron::Schedule`"
+    note = "pass text such as \"0 9 * * MON-FRI\", a `hostling::cron::Cron` or a `cron::Schedule`",
+    note = "a `Schedule` must be of the version that `hostling::cron::cron_crate` is"
 )]
 pub trait IntoCron {
     /// Reads the expression, if it has not been read already.

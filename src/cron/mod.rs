@@ -30,6 +30,8 @@ mod serialize;
 mod set;
 pub(crate) mod zone;
 
+/// The `cron` crate, in the version whose `Schedule` is accepted.
+pub use ::cron as cron_crate;
 pub use dialect::Dialect;
 pub use error::CronError;
 pub use expression::Cron;

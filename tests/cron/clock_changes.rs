@@ -64,3 +64,20 @@ fn local_time_is_kept_beyond_the_zones_listed_changes() {
     let runs = ["2500-01-01T09:00-05:00", "2500-07-01T09:00-04:00"];
     assert_runs(&zoned("0 9 1 1,7 *", NEW_YORK), "2499-12-01T00:00Z", &runs);
 }
+
+#[test]
+fn only_a_schedule_that_runs_in_the_repeated_hour_is_called_every_hour() {
+    for (expression, english, runs) in [
+        ("0 * * * *", "Every hour", 25),
+        ("0 */1 * * *", "Every hour", 25),
+        ("0 0/1 * * *", "At minute 0 of hours 0 to 23", 24),
+        ("15 0-23 * * *", "At minute 15 of hours 0 to 23", 24),
+        ("0/30 0/1 * * *", "Every 30 minutes from 00:00 to 23:30", 48),
+    ] {
+        let cron = zoned(expression, NEW_YORK);
+        assert_eq!(cron.describe(), format!("{english} ({NEW_YORK})"));
+        let long_day = (cron.upcoming(at("2025-11-01T23:59-04:00")))
+            .take_while(|run| *run < at("2025-11-03T00:00-05:00"));
+        assert_eq!(long_day.count(), runs, "{expression}");
+    }
+}

@@ -129,3 +129,32 @@ fn dialects_are_named_in_any_case() {
         &["unix", "standard, quartz"],
     );
 }
+
+#[test]
+fn a_schedule_of_the_exported_crate_is_accepted() {
+    let schedule: hostling::cron::cron_crate::Schedule = "0 0 9 * * 2".parse().unwrap();
+    let cron = hostling::cron::IntoCron::into_cron(schedule).unwrap();
+    assert_eq!(cron.describe(), "At 09:00 on Monday");
+}
+
+#[test]
+fn the_quartz_dialect_departs_from_quartz_as_the_manual_says() {
+    let read = |text| Cron::parse_as(text, Dialect::Quartz).map(|cron| cron.describe());
+    assert_eq!(
+        read("0 0 0 1 JAN/3 ?").ok(),
+        read("0 0 0 1 1,4,7,10 ?").ok()
+    );
+    assert_eq!(read("0 0 0 ? * MON/2").ok(), read("0 0 0 ? * 2,4,6").ok());
+    for refused in ["0 0/0 * * * ?", "0 0 0 1 JANX ?", "0 0 0 1 1 ? 2030 x"] {
+        assert!(read(refused).is_err(), "{refused}");
+    }
+    for taken in [
+        "0 0 0 1 JAN/3 ?",
+        "0 0 0 ? * MON/2",
+        "0 0 0 1,L * ?",
+        "0 0 0 ? * MON#1,FRI#2",
+        "@daily",
+    ] {
+        assert!(read(taken).is_ok(), "{taken}");
+    }
+}
