@@ -1,5 +1,6 @@
 //! One failure to read a value as a type, on its way out of serde.
 
+use std::cell::RefCell;
 use std::fmt;
 
 use serde::de::{self, Expected, Unexpected};
@@ -21,9 +22,39 @@ impl Fault {
     }
 }
 
+/// The faults of one reading, those that serde swallowed included.
+#[derive(Default)]
+pub(super) struct Raised {
+    pub(super) count: usize,
+    pub(super) refused_texts: Vec<RefusedText>,
+    /// Whether the last fault was one of those.
+    pub(super) ended_with_text: bool,
+}
+
+pub(super) struct RefusedText {
+    pub(super) text: String,
+    /// What the type wanted instead, in serde's words.
+    pub(super) expected: String,
+}
+
+thread_local! {
+    /// serde makes errors through functions that are given no state.
+    static RAISED: RefCell<Raised> = RefCell::default();
+}
+
+pub(super) fn watch<T>(read: impl FnOnce() -> T) -> (T, Raised) {
+    let outer = RAISED.take();
+    let read = read();
+    (read, RAISED.replace(outer))
+}
+
 // serde's stock messages quote the value, which may be a secret. These name only its kind.
 impl de::Error for Fault {
     fn custom<T: fmt::Display>(message: T) -> Self {
+        RAISED.with_borrow_mut(|raised| {
+            raised.count += 1;
+            raised.ended_with_text = false;
+        });
         Self {
             message: message.to_string(),
             path: None,
@@ -31,7 +62,7 @@ impl de::Error for Fault {
     }
 
     fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
-        let found = match found {
+        let kind = match found {
             Unexpected::Bool(_) => "true or false",
             Unexpected::Unsigned(_) | Unexpected::Signed(_) => "a whole number",
             Unexpected::Float(_) => "a decimal number",
@@ -40,7 +71,15 @@ impl de::Error for Fault {
             Unexpected::Map => "a table",
             _ => "something else",
         };
-        Self::custom(format_args!("expected {}, found {found}", plain(expected)))
+        let fault = Self::custom(format_args!("expected {}, found {kind}", plain(expected)));
+        if let Unexpected::Str(text) = found {
+            let (text, expected) = (text.to_owned(), expected.to_string());
+            RAISED.with_borrow_mut(|raised| {
+                raised.refused_texts.push(RefusedText { text, expected });
+                raised.ended_with_text = true;
+            });
+        }
+        fault
     }
 
     fn invalid_value(_: Unexpected<'_>, expected: &dyn Expected) -> Self {

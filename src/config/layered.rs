@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use figment::Figment;
 use figment::value::Value;
 use serde::de::DeserializeOwned;
 
@@ -13,7 +14,7 @@ use super::error::ConfigError;
 use super::key::{self, KeyPath};
 use super::sources::{Files, Sources};
 use super::tree::Tree;
-use super::{section, toml};
+use super::{providers, section, toml};
 
 /// A loaded configuration. It never changes, and is cheap to clone.
 ///
@@ -21,10 +22,19 @@ use super::{section, toml};
 #[derive(Clone, Default)]
 pub struct Config {
     tree: Arc<Tree>,
-    sources: Option<Arc<Sources>>,
+    source: Source,
     files: Arc<Files>,
     /// Where in the tree this handle's keys begin.
     base: KeyPath,
+}
+
+/// What a reload reads.
+#[derive(Clone, Default)]
+enum Source {
+    #[default]
+    Nothing,
+    Layers(Arc<Sources>),
+    Figment(Arc<dyn Fn() -> Figment + Send + Sync>),
 }
 
 impl Config {
@@ -52,26 +62,68 @@ impl Config {
         environment: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Result<Self, ConfigError> {
         let environment = environment.into_iter().map(|(k, v)| (k.into(), v.into()));
-        let sources = Some(Arc::new(Sources::new(path.as_ref(), environment)?));
+        let sources = Sources::new(path.as_ref(), environment)?;
+        Self::read(Source::Layers(Arc::new(sources)))
+    }
+
+    /// Reads whatever providers a figment has. `build` is called now, and again at each reload.
+    ///
+    /// Nothing is laid over them, not even `HOSTLING__` variables. figment merges only keys that
+    /// are spelt the same, and keeps no order, so [`entries`](Self::entries) come sorted by name.
+    ///
+    /// ```no_run
+    /// use hostling::config::figment::{Figment, providers::Format};
+    /// use hostling::config::{Config, Json};
+    ///
+    /// let config = Config::from_figment(|| {
+    ///     Figment::new()
+    ///         .merge(Json::file_exact("appsettings.json"))
+    ///         .merge(Json::file("appsettings.Production.json"))
+    /// })?;
+    /// let host = hostling::Host::with_config(config)?;
+    /// # Ok::<(), hostling::config::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Lists each provider that failed.
+    pub fn from_figment(
+        build: impl Fn() -> Figment + Send + Sync + 'static,
+    ) -> Result<Self, ConfigError> {
+        Self::read(Source::Figment(Arc::new(build)))
+    }
+
+    fn read(source: Source) -> Result<Self, ConfigError> {
         let unread = Self {
-            sources,
+            source,
             ..Self::default()
         };
         unread.reload()
     }
 
-    /// Reads the same files afresh, and returns the result. `self` stays as it is.
+    /// Reads the same sources afresh, and returns the result. `self` stays as it is.
     ///
     /// # Errors
     ///
     /// As for [`load`](Self::load).
     pub fn reload(&self) -> Result<Self, ConfigError> {
-        let mut fresh = self.clone();
-        if let Some(sources) = &self.sources {
-            let (tree, files) = sources.read()?;
-            (fresh.tree, fresh.files) = (Arc::new(tree), Arc::new(files));
-        }
-        Ok(fresh)
+        let (tree, files) = match &self.source {
+            Source::Nothing => return Ok(self.clone()),
+            Source::Layers(sources) => sources.read()?,
+            Source::Figment(build) => {
+                let figment = build();
+                let files = Files {
+                    read: providers::files(&figment),
+                    unread: Vec::new(),
+                };
+                (Tree::of(figment)?, files)
+            }
+        };
+        Ok(Self {
+            tree: Arc::new(tree),
+            files: Arc::new(files),
+            ..self.clone()
+        })
     }
 
     /// Reads the table or value at a dotted `key`, or everything if `key` is empty.
@@ -79,8 +131,8 @@ impl Config {
     /// An absent section reads as an empty table, or as `None` for an `Option`. Keys and enum
     /// values match whatever their letter case, hyphens and underscores.
     ///
-    /// `#[serde(flatten)]` hides a struct's fields. Its keys must then be spelt exactly, and unknown
-    /// ones are refused only under `#[serde(deny_unknown_fields)]`.
+    /// In a struct with `#[serde(flatten)]`, and in a tagged or untagged enum, serde hides the
+    /// fields. Unknown keys are still refused there, but the others must be spelt exactly.
     ///
     /// # Errors
     ///
@@ -142,9 +194,9 @@ impl Config {
     }
 
     /// The absolute path of the folder that holds the files, from which to resolve relative paths.
-    /// `None` if no file was read.
+    /// For a figment it is that of the first file. `None` if no file was read.
     pub fn folder(&self) -> Option<&Path> {
-        self.sources.as_deref().map(Sources::folder)
+        self.files().first()?.parent()
     }
 
     /// The absolute paths of the files that were read, each overriding those before it.
@@ -208,7 +260,7 @@ impl FromStr for Config {
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Config")
-            .field("path", &self.sources.as_deref().map(Sources::path))
+            .field("files", &self.files())
             .finish_non_exhaustive()
     }
 }

@@ -7,9 +7,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use figment::value::{Dict, Value};
-use serde::de::value::{MapAccessDeserializer, SeqDeserializer};
+use serde::de::value::{BytesDeserializer, MapAccessDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeSeed, Error, IntoDeserializer, Visitor};
 
+use super::buffered::{self, Buffering, Trial, Wanted};
 use super::duration::parse_duration;
 use super::fault::Fault;
 use super::key::{self, KeyPath};
@@ -18,25 +19,30 @@ use super::toml;
 /// Sections that the host reads, which a struct for the whole file need not list.
 const HOST_SECTIONS: [&str; 2] = ["host", "log"];
 
+pub(super) fn is_host_section(path: &[String]) -> bool {
+    matches!(path, [name] if key::resolve(name, &HOST_SECTIONS).is_some())
+}
+
 /// Keys found to be at fault. A reader steps over them, so that it can go on to find others.
 pub(super) type Refused = RefCell<BTreeMap<KeyPath, Option<String>>>;
 
+#[derive(Clone)]
 pub(super) struct Reader<'a> {
     pub(super) value: &'a Value,
     pub(super) path: KeyPath,
     pub(super) refused: &'a Refused,
+    pub(super) buffering: &'a Buffering<'a>,
 }
 
 impl<'a> Reader<'a> {
     fn child(&self, name: String, value: &'a Value) -> Option<Self> {
         let mut path = self.path.clone();
         path.push(name);
-        let refused = self.refused;
-        let is_refused = refused.borrow().contains_key(&path);
+        let is_refused = self.refused.borrow().contains_key(&path);
         (!is_refused).then_some(Self {
             value,
             path,
-            refused,
+            ..*self
         })
     }
 
@@ -72,6 +78,8 @@ impl<'a> Reader<'a> {
         Entries {
             rest: Vec::from_iter(table.iter().filter_map(entry)).into_iter(),
             current: None,
+            hides_fields: known.is_none(),
+            repeat: None,
         }
     }
 
@@ -97,35 +105,65 @@ impl<'a> Reader<'a> {
         let parts = [duration.as_secs(), duration.subsec_nanos().into()];
         visitor.visit_seq(SeqDeserializer::new(parts.into_iter()))
     }
-}
 
-macro_rules! numbers_from_text {
-    ($($method:ident)*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-            let text = self.text().unwrap_or_default();
-            if let Ok(number) = text.parse() {
-                visitor.visit_u64(number)
-            } else if let Ok(number) = text.parse() {
-                visitor.visit_i64(number)
-            } else if let Ok(number) = text.parse() {
-                visitor.visit_f64(number)
-            } else {
-                self.deserialize_any(visitor)
+    fn number<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        let text = self.text().unwrap_or_default();
+        if let Ok(number) = text.parse() {
+            visitor.visit_u64(number)
+        } else if let Ok(number) = text.parse() {
+            visitor.visit_i64(number)
+        } else if let Ok(number) = text.parse() {
+            visitor.visit_f64(number)
+        } else {
+            self.unconverted(visitor)
+        }
+    }
+
+    fn flag<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match self.text().map(str::to_lowercase).as_deref() {
+            Some("true" | "yes" | "on" | "1") => visitor.visit_bool(true),
+            Some("false" | "no" | "off" | "0") => visitor.visit_bool(false),
+            _ => self.unconverted(visitor),
+        }
+    }
+
+    /// Hands serde's buffer the text, or what an earlier pass found that its type wants.
+    fn buffer_text<'de, V: Visitor<'de>>(self, text: &str, visitor: V) -> Result<V::Value, Fault> {
+        match self.buffering.trial {
+            Some(Trial::Text(path)) if *path == self.path => {
+                return visitor.visit_str(buffered::MARKER);
+            }
+            Some(_) => {}
+            None => {
+                let seen = (self.path.clone(), text.to_owned());
+                self.buffering.seen.borrow_mut().texts.push(seen);
             }
         }
-    )*};
-}
+        match self.buffering.conversions.get(&self.path) {
+            None => visitor.visit_str(text),
+            Some(Wanted::Duration) => Self::duration(text, visitor),
+            Some(Wanted::Flag) => self.flag(visitor),
+            Some(Wanted::Other) => match self.inline() {
+                Some(inline) => self.with(&inline).unconverted(visitor),
+                None => self.number(visitor),
+            },
+        }
+    }
 
-impl<'de> de::Deserializer<'de> for Reader<'_> {
-    type Error = Fault;
-
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn unconverted<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         match self.value {
             Value::String(_, text) => visitor.visit_str(text),
             Value::Char(_, letter) => visitor.visit_char(*letter),
             Value::Bool(_, flag) => visitor.visit_bool(*flag),
-            Value::Num(_, number) => match number.to_i128().map(i64::try_from) {
-                Some(Ok(whole)) => visitor.visit_i64(whole),
+            Value::Num(_, number) => match (number.to_u128(), number.to_i128()) {
+                (Some(whole), _) => match u64::try_from(whole) {
+                    Ok(whole) => visitor.visit_u64(whole),
+                    Err(_) => visitor.visit_u128(whole),
+                },
+                (_, Some(whole)) => match i64::try_from(whole) {
+                    Ok(whole) => visitor.visit_i64(whole),
+                    Err(_) => visitor.visit_i128(whole),
+                },
                 _ => visitor.visit_f64(number.to_f64().unwrap_or(f64::NAN)),
             },
             Value::Empty(..) => visitor.visit_unit(),
@@ -144,6 +182,25 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
             }
         }
     }
+}
+
+macro_rules! numbers_from_text {
+    ($($method:ident)*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+            self.number(visitor)
+        }
+    )*};
+}
+
+impl<'de> de::Deserializer<'de> for Reader<'_> {
+    type Error = Fault;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match self.value.as_str() {
+            Some(text) if buffered::is_buffer::<V::Value>() => self.buffer_text(text, visitor),
+            _ => self.unconverted(visitor),
+        }
+    }
 
     numbers_from_text! {
         deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128
@@ -152,11 +209,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match self.text().map(str::to_lowercase).as_deref() {
-            Some("true" | "yes" | "on" | "1") => visitor.visit_bool(true),
-            Some("false" | "no" | "off" | "0") => visitor.visit_bool(false),
-            _ => self.deserialize_any(visitor),
-        }
+        self.flag(visitor)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -208,8 +261,9 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
             Value::Dict(_, table) => visitor.visit_map(self.entries(table, Some(fields))),
             Value::String(_, text) if is_duration => Self::duration(text, visitor),
             Value::Num(_, number) if is_duration => {
-                let number = number.to_i128().unwrap_or(1);
-                Self::duration(&number.unsigned_abs().to_string(), visitor)
+                // Any number but zero lacks a unit.
+                let is_zero = number.to_u128_lossy() == Some(0);
+                Self::duration(if is_zero { "0" } else { "1" }, visitor)
             }
             Value::Empty(..) if is_duration => Err(Fault::custom("this key is missing")),
             // serde would fill a struct from an array by position, which nobody means in TOML.
@@ -254,7 +308,10 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
 
 struct Entries<'a> {
     rest: std::vec::IntoIter<(&'a str, Reader<'a>)>,
-    current: Option<Reader<'a>>,
+    current: Option<(&'a str, Reader<'a>)>,
+    hides_fields: bool,
+    /// The entry to give a second time, for a [`Trial::Key`].
+    repeat: Option<(&'a str, Reader<'a>)>,
 }
 
 impl<'de> de::MapAccess<'de> for Entries<'_> {
@@ -264,22 +321,43 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Fault> {
-        let Some((name, reader)) = self.rest.next() else {
+        let Some((name, reader)) = self.repeat.clone().or_else(|| self.rest.next()) else {
             return Ok(None);
         };
-        // Read as a value, a key can be a number or an enum too.
+        // Read as a value, a key can be a number or an enum too. What is noted is only for values.
+        let buffering = Buffering {
+            conversions: &BTreeMap::new(),
+            trial: None,
+            seen: RefCell::default(),
+        };
         let key = Reader {
             value: &name.into(),
             path: reader.path.clone(),
             refused: reader.refused,
+            buffering: &buffering,
         };
-        self.current = Some(reader);
+        self.current = Some((name, reader));
         key.read(seed).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
-        let reader = self.current.take();
-        let reader = reader.ok_or_else(|| Fault::custom("a value was read before its key"))?;
+        let current = self.current.take();
+        let (name, reader) =
+            current.ok_or_else(|| Fault::custom("a value was read before its key"))?;
+        if self.repeat.take().is_some() {
+            // Not being UTF-8, it does not even pass for text.
+            return seed.deserialize(BytesDeserializer::new(&[0xff]));
+        }
+        match reader.buffering.trial {
+            Some(Trial::Key(path)) if *path == reader.path => {
+                self.repeat = Some((name, reader.clone()));
+            }
+            None if self.hides_fields && buffered::is_buffer::<S::Value>() => {
+                let mut seen = reader.buffering.seen.borrow_mut();
+                seen.keys.push(reader.path.clone());
+            }
+            _ => {}
+        }
         reader.read(seed)
     }
 }

@@ -57,17 +57,6 @@ impl Sources {
         Ok(sources)
     }
 
-    pub(super) fn path(&self) -> &Path {
-        &self.shown
-    }
-
-    pub(super) fn folder(&self) -> &Path {
-        match self.absolute.parent() {
-            Some(parent) if !self.is_folder => parent,
-            _ => &self.absolute,
-        }
-    }
-
     pub(super) fn read(&self) -> Result<(Tree, Files), ConfigError> {
         let (layers, files) = self.read_files();
         let tree = Tree::default().merge(all_or_errors(layers)?)?;

@@ -8,7 +8,7 @@ use figment::value::{Dict, Value};
 use super::error::ConfigError;
 use super::key::{self, KeyPath};
 use super::layer::Layer;
-use super::secrets;
+use super::{providers, secrets};
 
 pub(super) struct Tree {
     figment: Figment,
@@ -37,9 +37,20 @@ impl Tree {
             }
             self.figment = self.figment.merge(layer);
         }
-        let merged = self.figment.find_value("");
-        self.root = merged.map_err(|error| ConfigError::new("configuration", error))?;
-        Ok(self)
+        let merged = Self::of(self.figment)?;
+        Ok(Self {
+            table_ranks: self.table_ranks,
+            ..merged
+        })
+    }
+
+    pub(super) fn of(figment: Figment) -> Result<Self, ConfigError> {
+        let mut tree = Self::default();
+        match figment.find_value("") {
+            Ok(root) => (tree.root, tree.figment) = (root, figment),
+            Err(errors) => ConfigError::combine(errors.into_iter().map(providers::error))?,
+        }
+        Ok(tree)
     }
 
     pub(super) fn get(&self, path: &[String]) -> Option<&Value> {
@@ -78,15 +89,16 @@ impl Tree {
         ConfigError::new(place, message)
     }
 
-    fn list_origins<'a>(&'a self, value: &Value, origins: &mut Vec<&'a str>) {
+    fn list_origins(&self, value: &Value, origins: &mut Vec<String>) {
         if let Some(table) = value.as_dict().filter(|table| !table.is_empty()) {
             for inner in table.values() {
                 self.list_origins(inner, origins);
             }
         } else if let Some(source) = self.figment.get_metadata(value.tag())
-            && !origins.contains(&&*source.name)
+            && let origin = providers::origin(source)
+            && !origins.contains(&origin)
         {
-            origins.push(&source.name);
+            origins.push(origin);
         }
     }
 }

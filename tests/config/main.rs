@@ -2,6 +2,8 @@
 
 mod durations;
 mod errors;
+mod figment;
+mod flattened;
 mod folder;
 mod layers;
 mod sections;

@@ -3,6 +3,8 @@
 use anyhow::ensure;
 use futures_util::FutureExt;
 use hostling::Host;
+use hostling::config::figment::{Figment, providers::Format};
+use hostling::config::{Config, Json};
 use serde::Deserialize;
 use tempfile::NamedTempFile;
 
@@ -64,4 +66,26 @@ fn a_section_that_is_bad_from_the_start_is_refused() {
     let (host, _file) = configured("[limits]\nbach = 1");
     let error = host.reloader().watch::<Limits>("limits").unwrap_err();
     assert!(error.to_string().contains("batch"), "{error}");
+}
+
+#[tokio::test]
+async fn a_figment_is_built_again_at_each_reload() {
+    let file = NamedTempFile::new().unwrap();
+    let write = |batch| {
+        let host = r#""Host": { "ShutdownTimeout": "00:00:03" }"#;
+        let text = format!(r#"{{ {host}, "Limits": {{ "Batch": {batch} }} }}"#);
+        std::fs::write(&file, text).unwrap();
+    };
+    write(1);
+    let path = file.path().to_owned();
+    let config = Config::from_figment(move || Figment::from(Json::file_exact(&path)));
+    let host = Host::with_config(config.unwrap()).unwrap();
+    assert_eq!(host.lifetime().shutdown_timeout().as_secs(), 3);
+    let mut limits = host.reloader().watch::<Limits>("limits").unwrap();
+    write(2);
+    host.reloader().reload().await.unwrap();
+    assert_eq!(limits.changed().now_or_never().unwrap().batch, 2);
+    write(-1);
+    host.reloader().reload().await.unwrap_err();
+    assert_eq!(limits.get().batch, 2);
 }
