@@ -18,6 +18,7 @@
 //! | To | Start at |
 //! | --- | --- |
 //! | run services in order | [`Host`], [`BackgroundService`], [`HostedService`] |
+//! | serve HTTP, and finish what handlers spawn | `HttpService`, [`Tasks`] |
 //! | restart what crashes | [`Restart`], [`Supervisor`] |
 //! | run one job on one schedule | [`CronService`], [`IntervalService`], [`TimeoutService`] |
 //! | manage jobs, triggers and stores | [`scheduler`] |
@@ -34,6 +35,7 @@
 //!
 //! None is on by default.
 //!
+//! - `axum`: `HttpService`, and the probes as routes.
 //! - `sqlite`, `postgres`: durable [stores](scheduler::Store).
 //! - `systemd`: readiness, reload and watchdog notifications.
 //! - `tower`: a throttle as a tower layer.
@@ -58,9 +60,12 @@ pub use host::context::HostContext;
 pub use host::control::{ControlError, Services};
 pub use host::entry::Host;
 pub use host::error::{Cancelled, Failure, FailureKind, HostError, Phase};
+pub use host::events::{ServiceEvent, ServiceEventKind, ServiceEvents};
 pub use host::factory::{Factory, factory};
 pub use host::health::Health;
 pub use host::health_check::{CheckOptions, CheckOutcome, CheckReport, HealthReport, HealthStatus};
+#[cfg(feature = "axum")]
+pub use host::http::service::{HttpService, LocalAddr};
 pub use host::lifetime::Lifetime;
 pub use host::options::ServiceOptions;
 pub use host::ready::ReadySignal;
@@ -71,6 +76,7 @@ pub use host::service::{BackgroundService, HostedService};
 pub use host::service_fn::{ServiceFn, service_fn};
 pub use host::spec::IntoService;
 pub use host::supervisor::Supervisor;
+pub use host::tasks::{SpawnError, Tasks};
 pub use jiff;
 pub use scheduler::builtin::{CronService, IntervalService, TimeoutService};
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -122,4 +128,7 @@ mod manual {
     mod supervision {}
     #[doc = include_str!("../docs/throttle.md")]
     mod throttle {}
+    #[cfg(feature = "axum")]
+    #[doc = include_str!("../docs/web.md")]
+    mod web {}
 }

@@ -3,18 +3,21 @@
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use futures_util::FutureExt;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
 use super::context::HostContext;
 use super::error::{Cancelled, Failure, FailureKind, Phase, drop_contained, panic_message};
+use super::events::ServiceEventKind;
 use super::failures::Failures;
 use super::node::{Executed, Execution, Node, Role, Slot, Stage};
-use super::record::ServiceState;
+use super::record::{ServiceState, Status};
 use super::service::BackgroundService;
 use super::spec::Instance;
 use crate::Result;
@@ -38,6 +41,14 @@ enum Outcome {
     /// It returned `Cancelled` after its token fired.
     Cancelled,
     Failed(Failure),
+}
+
+/// How a call ended.
+#[derive(Clone, Copy)]
+struct Ended<'a> {
+    phase: Phase,
+    outcome: &'a Outcome,
+    took: Duration,
 }
 
 impl Outcome {
@@ -76,7 +87,12 @@ impl Caller {
         let Some((slot, epoch)) = check_out(node, phase) else {
             return true;
         };
-        let span = node.span();
+        match phase {
+            Phase::Start => node.emit(&self.context, ServiceEventKind::Starting),
+            Phase::Stop => node.emit(&self.context, ServiceEventKind::Stopping),
+            _ => {}
+        }
+        let (span, began) = (node.span(), Instant::now());
         let mut instance = None;
         let invocation = self.invoke(node, slot, &mut instance, phase, token);
         let caught = AssertUnwindSafe(invocation).catch_unwind();
@@ -85,20 +101,54 @@ impl Caller {
             drop_contained(instance.take());
         }
         let outcome = Outcome::of(caught, node, phase, token);
-        if !self.check_in(node, instance, epoch, phase, &outcome, &span) {
+        let took = began.elapsed();
+        let ended = Ended {
+            phase,
+            outcome: &outcome,
+            took,
+        };
+        if !self.check_in(node, instance, epoch, ended, &span) {
             return false;
         }
         if let Outcome::Failed(failure) = outcome {
-            node.note(&failure);
+            node.note(&self.context, &failure);
             self.failures.fail(failure);
             return false;
         }
         match (phase, outcome) {
-            (Phase::Start, Outcome::Done) => await_ready(node, token, &span).await,
-            (Phase::Stop, _) => announce(node, &span, "service stopped"),
+            (Phase::Start, Outcome::Done) => match node.ready_signal() {
+                Some(signal) => {
+                    if token.run_until_cancelled(signal.wait()).await.is_some() {
+                        self.show_ready(node, began.elapsed(), &span);
+                    }
+                }
+                None => announce(node, &span, "service started", took),
+            },
+            (Phase::Stop, _) => announce(node, &span, "service stopped", took),
             _ => {}
         }
         true
+    }
+
+    /// The wait also ends for a service that is gone for good, which has not started.
+    fn show_ready(&self, node: &Node, took: Duration, span: &Span) {
+        let is_ready = {
+            let mut status = node.record.status.lock();
+            let is_ready = status.state == ServiceState::Starting;
+            if is_ready {
+                self.show_running(node, &mut status, took);
+            }
+            is_ready
+        };
+        node.lock().wake_dependents();
+        if is_ready {
+            announce(node, span, "service started", took);
+        }
+    }
+
+    fn show_running(&self, node: &Node, status: &mut Status, took: Duration) {
+        (status.state, status.start_took) = (ServiceState::Running, Some(took));
+        node.emit(&self.context, ServiceEventKind::Started { took });
     }
 
     /// Everything in a call that runs the user's code. The service is left in `instance`.
@@ -153,10 +203,10 @@ impl Caller {
         node: &Arc<Node>,
         mut instance: Option<Instance>,
         epoch: u32,
-        phase: Phase,
-        outcome: &Outcome,
+        ended: Ended<'_>,
         span: &Span,
     ) -> bool {
+        let Ended { phase, outcome, .. } = ended;
         let succeeded = matches!(outcome, Outcome::Done);
         let stage = match phase {
             _ if instance.is_none() => Stage::Used,
@@ -173,7 +223,8 @@ impl Caller {
         if state.epoch != epoch {
             return false;
         }
-        self.show_outcome(node, phase, outcome);
+        self.show_outcome(node, ended);
+        state.wake_dependents();
         state.stage = stage;
         state.slot = match instance {
             Some(Instance::Background(service)) if stage == Stage::Up => {
@@ -185,21 +236,33 @@ impl Caller {
         true
     }
 
-    fn show_outcome(&self, node: &Node, phase: Phase, outcome: &Outcome) {
+    /// Runs before `execute` is spawned, so that its events follow those of the start.
+    fn show_outcome(&self, node: &Node, ended: Ended<'_>) {
+        let took = ended.took;
         let mut status = node.record.status.lock();
-        status.state = match (phase, outcome) {
-            (_, Outcome::Failed(_)) => ServiceState::Failed,
-            (Phase::Starting | Phase::Start, Outcome::Cancelled) => ServiceState::Stopped,
+        match (ended.phase, ended.outcome) {
+            (_, Outcome::Failed(_)) => status.state = ServiceState::Failed,
+            (Phase::Starting, Outcome::Cancelled) => status.state = ServiceState::Stopped,
+            (Phase::Start, Outcome::Cancelled) => {
+                status.state = ServiceState::Stopped;
+                node.emit(&self.context, ServiceEventKind::Stopped { took });
+            }
             (Phase::Start, Outcome::Done) => {
                 status.started_at = Some(self.context.clock().now());
                 match node.ready_signal() {
-                    Some(_) => ServiceState::Starting,
-                    None => ServiceState::Running,
+                    Some(_) => status.state = ServiceState::Starting,
+                    None => self.show_running(node, &mut status, took),
                 }
             }
-            (Phase::Stop, _) if status.state == ServiceState::Stopping => ServiceState::Stopped,
-            _ => status.state,
-        };
+            (Phase::Stop, _) => {
+                if status.state == ServiceState::Stopping {
+                    status.state = ServiceState::Stopped;
+                }
+                status.stop_took = Some(took);
+                node.emit(&self.context, ServiceEventKind::Stopped { took });
+            }
+            _ => {}
+        }
     }
 
     fn spawn_execute(
@@ -265,9 +328,11 @@ fn check_out(node: &Node, phase: Phase) -> Option<(Slot, u32)> {
             node.record.set_state(ServiceState::Starting);
             node.ready_signal().inspect(|signal| signal.reset());
         }
-        Phase::Stop => node.record.set_state_if(ServiceState::Stopping, |state| {
-            matches!(state, ServiceState::Starting | ServiceState::Running)
-        }),
+        Phase::Stop => {
+            node.record.set_state_if(ServiceState::Stopping, |state| {
+                matches!(state, ServiceState::Starting | ServiceState::Running)
+            });
+        }
         _ => {}
     }
     Some((
@@ -276,22 +341,11 @@ fn check_out(node: &Node, phase: Phase) -> Option<(Slot, u32)> {
     ))
 }
 
-async fn await_ready(node: &Node, token: &CancellationToken, span: &Span) {
-    if let Some(signal) = node.ready_signal() {
-        if token.run_until_cancelled(signal.wait()).await.is_none() {
-            return;
-        }
-        (node.record).set_state_if(ServiceState::Running, |state| {
-            state == ServiceState::Starting
-        });
-    }
-    announce(node, span, "service started");
-}
-
-fn announce(node: &Node, span: &Span, what: &str) {
+fn announce(node: &Node, span: &Span, what: &str, took: Duration) {
+    let took = format_args!("{took:.1?}");
     if node.is_foundation() {
-        tracing::debug!(parent: span, "{what}");
+        tracing::debug!(parent: span, took, "{what}");
     } else {
-        tracing::info!(parent: span, "{what}");
+        tracing::info!(parent: span, took, "{what}");
     }
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
+use super::events::{ServiceEvent, ServiceEventKind};
 use super::health::Health;
 use super::lifetime::Lifetime;
 use super::reload::Reloader;
@@ -72,6 +73,14 @@ impl HostContext {
     /// Watches and reloads the configuration.
     pub fn reloader(&self) -> Reloader {
         self.shared.reloader.clone()
+    }
+
+    pub(super) fn emit(&self, service: &str, kind: ServiceEventKind) {
+        self.shared.health.listeners().emit(|| ServiceEvent {
+            service: service.to_owned(),
+            at: self.shared.clock.now(),
+            kind,
+        });
     }
 
     pub(super) fn handing_down(&self, heirloom: &Arc<Heirloom>) -> Self {

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::context::HostContext;
+use super::dependencies::{self, Unmet};
 use super::error::{Failure, HostError};
 use super::node::Node;
 use super::operation::{NotStarted, Operation};
 use super::options::{Destination, ServiceOptions};
 use super::registry::{OnRepeat, Refusal, Registry, Tree};
-use super::spec::{IntoService, Policy, Spec};
-use super::supervision::{release_followers, renew_supervisors, start_supervised};
+use super::spec::{IntoService, Spec};
+use super::supervision::{release_followers, renew_supervisors, restart_failed};
 
 /// Why a request to [`Services`] was not carried out.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -30,6 +32,24 @@ pub enum ControlError {
     /// The service belongs to a supervisor.
     #[error("{0:?} belongs to a supervisor, so it can be stopped but not removed")]
     Supervised(String),
+    /// The service cannot be removed while another names it.
+    #[error("{service:?} cannot be removed, since {dependent:?} depends on it")]
+    #[non_exhaustive]
+    HasDependent {
+        /// The one that was to be removed.
+        service: String,
+        /// One that names it.
+        dependent: String,
+    },
+    /// The service cannot start while one that it names is stopped.
+    #[error("{service:?} depends on {dependency:?}, which has been stopped")]
+    #[non_exhaustive]
+    DependencyStopped {
+        /// The one that was to start.
+        service: String,
+        /// The one to restart first.
+        dependency: String,
+    },
     /// The host has not been started.
     #[error("the host has not been started")]
     NotRunning,
@@ -50,6 +70,9 @@ pub enum ControlError {
 /// service the later wins, and cuts short a start or a back-off. The host's start and shutdown
 /// timeouts apply to each service. A service that awaits its own stop or restart is waiting for
 /// itself, and is aborted at the timeout: it should spawn the request.
+///
+/// Requests follow the dependencies that services [name](ServiceOptions::depends_on), and not those
+/// that come only from the order added.
 ///
 /// # Cancel safety
 ///
@@ -113,8 +136,8 @@ impl Services {
         Ok(())
     }
 
-    /// Stops a service, and leaves it stopped until it is restarted by name. Stopping one that has
-    /// stopped is no error.
+    /// Stops a service, and leaves it stopped until it is restarted by name. Those that name it
+    /// stop first, and start again with it. Stopping one that has stopped is no error.
     pub async fn stop(&self, name: &str) -> Result<(), ControlError> {
         let reply = self.request(name, |registry, tree, node| {
             let operation = Operation::to_stop(registry, &node);
@@ -123,11 +146,17 @@ impl Services {
         self.outcome(reply).await
     }
 
-    /// Stops a service and forgets it, which frees its name.
+    /// Stops a service and forgets it, which frees its name. It is refused while another names it.
     pub async fn remove(&self, name: &str) -> Result<(), ControlError> {
         let reply = self.request(name, |registry, tree, node| {
             if node.parent.upgrade().is_some() {
                 return Err(ControlError::Supervised(name.to_owned()));
+            }
+            if let Some(dependent) = dependencies::outside_dependent(&node) {
+                return Err(ControlError::HasDependent {
+                    service: name.to_owned(),
+                    dependent: dependent.name().to_owned(),
+                });
             }
             let operation = Operation::to_stop(registry, &node);
             Ok(spawn(tree, async move { remove(&operation, &node).await }))
@@ -136,23 +165,17 @@ impl Services {
     }
 
     /// Stops a service if it is running, and starts it at once: from its factory if it has one,
-    /// and otherwise the same value. No other service is touched, and no restart limit is used up.
+    /// and otherwise the same value. Those that name it stop first and start after it. No other
+    /// service is touched, and no restart limit is used up.
     ///
-    /// If the start fails, the error is returned, and a restart policy goes on trying.
+    /// If a start fails, the error is returned, and a restart policy goes on trying.
     pub async fn restart(&self, name: &str) -> Result<(), ControlError> {
         let reply = self.request(name, |registry, tree, node| {
-            let members = Node::leaves([&node]);
-            if !members.iter().all(|member| member.can_restart()) {
-                return Err(ControlError::NeedsFactory(name.to_owned()));
-            }
+            let operation = Operation::claim(registry, dependencies::to_restart(&node)?);
             renew_supervisors(&node, std::time::Duration::ZERO);
-            let operation = Operation::to_start(registry, &members);
-            Ok(spawn(tree, async move {
-                // What goes wrong in stopping has been logged, and is often why a restart is wanted.
-                operation.stop().await;
-                let restarts = |node: &Node| matches!(node.policy(), Policy::Restart(_));
-                Ok(start_supervised(operation, restarts).await?)
-            }))
+            let (sender, reply) = oneshot::channel();
+            tree.spawn(restart(operation, sender));
+            Ok(reply)
         })?;
         self.outcome(reply).await
     }
@@ -205,6 +228,22 @@ impl From<Refusal> for ControlError {
     }
 }
 
+impl From<Unmet> for ControlError {
+    fn from(unmet: Unmet) -> Self {
+        match unmet {
+            Unmet::Unknown(failure) => Self::Failed(failure.into()),
+            Unmet::Stopped {
+                service,
+                dependency,
+            } => Self::DependencyStopped {
+                service,
+                dependency,
+            },
+            Unmet::UsedUp(name) => Self::NeedsFactory(name),
+        }
+    }
+}
+
 /// `Host::add_hosted_service` has no way to return an error, so each one fails the host.
 impl Destination for Arc<Registry> {
     fn accept(&mut self, spec: Spec) {
@@ -216,6 +255,9 @@ impl Destination for Arc<Registry> {
                 Failure::setup(&name, anyhow!("two services have this name"))
             }
             Err(ControlError::Failed(error)) => error.failures()[0].clone(),
+            Err(error @ ControlError::DependencyStopped { .. }) => {
+                Failure::setup("host", error.into())
+            }
             _ => return,
         };
         self.failures.push(failure);
@@ -236,6 +278,7 @@ fn add<T>(
     spec.attach(&registry.context);
     let mut tree = registry.lock_if_open().ok_or(ControlError::HostStopping)?;
     tree.admit(&mut spec, on_repeat)?;
+    dependencies::check(&tree, &spec, &mut Default::default())?;
     let node = registry.insert(&mut tree, spec);
     if tree.runtime.is_none() {
         return Ok(None);
@@ -245,15 +288,30 @@ fn add<T>(
 }
 
 async fn start_or_remove(operation: Operation, node: Arc<Node>) -> Result<(), ControlError> {
-    let mut roll_back = None;
+    let roll_back = Mutex::new(None);
     let started = operation
-        .start(|registry, _, _, _| roll_back = Some(Operation::to_stop(registry, &node)))
+        .start(&|registry, _, _, _| *roll_back.lock() = Some(Operation::to_stop(registry, &node)))
         .await;
-    if let Some(roll_back) = roll_back {
+    if let Some(roll_back) = roll_back.into_inner() {
         // The failed start is the news. Anything else has been logged.
         let _ = remove(&roll_back, &node).await;
     }
     Ok(started?)
+}
+
+/// Replies at the first failure, since dependents may go on waiting for a policy to mend it.
+async fn restart(operation: Operation, reply: oneshot::Sender<Result<(), ControlError>>) {
+    let reply = Mutex::new(Some(reply));
+    let send = |result| drop(reply.lock().take().map(|reply| reply.send(result)));
+    // What goes wrong in stopping has been logged, and is often why a restart is wanted.
+    operation.stop().await;
+    let started = operation
+        .start(&|registry, tree, node, error| {
+            restart_failed(registry, tree, node, error);
+            send(Err(error.clone().into()));
+        })
+        .await;
+    send(started.map_err(ControlError::from));
 }
 
 fn spawn(
@@ -273,7 +331,7 @@ async fn stop(operation: &Operation, node: &Arc<Node>) -> Result<(), ControlErro
     let failures = operation.stop().await;
     let is_stopped = stays_stopped(node);
     if is_stopped {
-        release_followers(node);
+        operation.services().for_each(release_followers);
     }
     HostError::check(failures)?;
     is_stopped.then_some(()).ok_or(ControlError::Superseded)

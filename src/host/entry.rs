@@ -119,13 +119,15 @@ impl Host {
         self
     }
 
-    /// Starts services side by side, instead of one at a time.
+    /// Starts services side by side, except where one
+    /// [names another](ServiceOptions::depends_on) or a supervisor orders them.
     pub fn concurrent_start(&mut self, concurrent: bool) -> &mut Self {
         self.registry.timing.lock().concurrent_start = concurrent;
         self
     }
 
-    /// Stops services side by side, instead of one at a time.
+    /// Stops services side by side, except where one
+    /// [names another](ServiceOptions::depends_on) or a supervisor orders them.
     pub fn concurrent_stop(&mut self, concurrent: bool) -> &mut Self {
         self.registry.timing.lock().concurrent_stop = concurrent;
         self
@@ -338,7 +340,7 @@ impl Host {
         let lifetime = &self.registry.lifetime;
         match self.driver {
             Some(_) => lifetime.stop(),
-            None => lifetime.announce_stopped(),
+            None => self.registry.announce_stopped(),
         }
         lifetime.stopped().await;
         if self.reported {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
+use super::events::{Listeners, ServiceEvents};
 use super::health_check::{Check, CheckOptions, CheckOutcome, CheckReport, HealthReport};
 use super::lifetime::Lifetime;
 use super::record::{Record, ServiceSnapshot, ServiceState};
@@ -41,6 +42,7 @@ struct Shared {
     /// The outermost services, in the order added.
     records: Mutex<Vec<Arc<Record>>>,
     checks: Mutex<Vec<Arc<Check>>>,
+    listeners: Listeners,
 }
 
 impl Health {
@@ -49,6 +51,7 @@ impl Health {
             lifetime,
             records: Mutex::default(),
             checks: Mutex::default(),
+            listeners: Listeners::new(),
         };
         Self {
             shared: Arc::new(shared),
@@ -71,6 +74,24 @@ impl Health {
         let mut family = Vec::new();
         (records.iter().find(|it| it.includes(name))?).snapshot_into(None, &mut family);
         family.into_iter().find(|it| it.name == name)
+    }
+
+    /// Listens to what happens to services from now on. Each one's events come in order.
+    ///
+    /// ```
+    /// use hostling::{Health, ServiceEventKind};
+    ///
+    /// async fn report_crash_loops(health: Health) {
+    ///     let mut events = health.events();
+    ///     while let Some(event) = events.recv().await {
+    ///         if let ServiceEventKind::Restarting { in_a_row: 3, .. } = event.kind {
+    ///             eprintln!("{} keeps crashing", event.service);
+    ///         }
+    ///     }
+    /// }
+    /// ```
+    pub fn events(&self) -> ServiceEvents {
+        self.shared.listeners.subscribe()
     }
 
     /// Adds a check that runs at each readiness probe, in place of any with the same name.
@@ -155,6 +176,10 @@ impl Health {
     async fn run_checks(&self, wanted: fn(&Check) -> bool) -> Vec<CheckReport> {
         let checks = self.shared.checks.lock().clone();
         join_all(checks.into_iter().filter(|it| wanted(it)).map(Check::run)).await
+    }
+
+    pub(super) fn listeners(&self) -> &Listeners {
+        &self.shared.listeners
     }
 
     pub(super) fn show(&self, record: Arc<Record>) {

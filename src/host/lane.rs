@@ -133,7 +133,7 @@ impl<'a> Lane<'a> {
             self.task.abort();
             self.finishes_before(after(UNWIND)).await;
         }
-        node.note(&failure);
+        node.note(&self.caller.context, &failure);
         node.record.set_state(ServiceState::Failed);
         uncalled
     }

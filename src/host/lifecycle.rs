@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::call::Caller;
 use super::error::{Failure, Phase};
-use super::node::Node;
+use super::graph::Graph;
 use super::record::ServiceState;
 use super::registry::{Registry, Timing, Tree};
 use super::walk::{self, StartLimit};
@@ -46,7 +46,7 @@ pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send 
         tracing::info!("host stopping");
         shut_down(&registry, &caller).await;
         tracing::info!("host stopped");
-        lifetime.announce_stopped();
+        registry.announce_stopped();
     }
 }
 
@@ -64,28 +64,22 @@ fn check(timing: &Timing, shutdown_timeout: Duration) -> anyhow::Result<()> {
 }
 
 struct Plan {
-    foundations: [Vec<Arc<Node>>; 1],
-    services: Vec<Vec<Arc<Node>>>,
+    foundations: Graph,
+    services: Graph,
 }
 
 impl Plan {
     fn new(tree: &Tree, concurrent: bool) -> Self {
-        let roots = tree.roots.iter();
         Self {
-            foundations: [tree.foundations.clone()],
-            // A supervisor's services keep their order in any case.
-            services: if concurrent {
-                roots.map(|root| Node::leaves([root])).collect()
-            } else {
-                vec![Node::leaves(roots)]
-            },
+            foundations: Graph::in_order(tree.foundations.clone()),
+            services: Graph::of(&tree.roots, concurrent),
         }
     }
 }
 
 async fn start_up(caller: &Caller, plan: Plan, limit: &StartLimit) {
-    let (foundations, services) = (&plan.foundations[..], &plan.services[..]);
-    for (lanes, phase) in [
+    let (foundations, services) = (&plan.foundations, &plan.services);
+    for (graph, phase) in [
         (foundations, Phase::Starting),
         (foundations, Phase::Start),
         (services, Phase::Starting),
@@ -93,7 +87,7 @@ async fn start_up(caller: &Caller, plan: Plan, limit: &StartLimit) {
         (foundations, Phase::Started),
         (services, Phase::Started),
     ] {
-        walk::start(caller, lanes, phase, limit).await;
+        walk::start(caller, graph, phase, limit).await;
     }
 }
 
@@ -107,8 +101,8 @@ async fn shut_down(registry: &Registry, caller: &Caller) {
     end_operations(registry, deadline).await;
 
     let plan = Plan::new(&registry.lock(), timing.concurrent_stop);
-    let (foundations, services) = (&plan.foundations[..], &plan.services[..]);
-    for (lanes, phase) in [
+    let (foundations, services) = (&plan.foundations, &plan.services);
+    for (graph, phase) in [
         (services, Phase::Stopping),
         (foundations, Phase::Stopping),
         (services, Phase::Stop),
@@ -116,9 +110,9 @@ async fn shut_down(registry: &Registry, caller: &Caller) {
         (foundations, Phase::Stop),
         (foundations, Phase::Stopped),
     ] {
-        walk::stop(caller, lanes, phase, deadline).await;
+        walk::stop(caller, graph, phase, deadline).await;
     }
-    for node in services.iter().flatten() {
+    for node in services.items() {
         (node.record).set_state_if(ServiceState::Stopped, |it| it == ServiceState::Restarting);
     }
 }

@@ -1,18 +1,20 @@
 //! The host: ordered start-up, supervision, health and graceful shutdown.
 //!
 //! Services are the leaves of a tree of `node`s, whose inner nodes are supervisors. A `call` runs
-//! one method of one service, and a `walk` makes one kind of call on many, under deadlines.
-//! `lifecycle` walks the whole tree, up and later down. In between, an `operation` walks a part of
-//! it, because `supervision` decided on a restart or a user of `control` asked.
+//! one method of one service, and a `walk` makes one kind of call on many, under deadlines and in
+//! the order of their `graph`. `lifecycle` walks the whole tree, up and later down. In between, an
+//! `operation` walks a part of it, because `supervision` decided on a restart or a user of
+//! `control` asked.
 //!
 //! | Topic | Files, from the outside in |
 //! | --- | --- |
 //! | `Host` and its handles | `entry`, `context`, `lifetime`, `reload` |
 //! | Describing a service | `service`, `service_fn`, `factory`, `supervisor`, `options`, `ready`, `spec` |
-//! | The tree | `registry`, `foundation`, `node` |
-//! | Starting and stopping | `lifecycle`, `walk`, `lane`, `call` |
+//! | The tree | `registry`, `foundation`, `node`, `dependencies` |
+//! | Starting and stopping | `lifecycle`, `graph`, `walk`, `lane`, `call` |
 //! | Changes while it runs | `control`, `supervision`, `restart`, `operation` |
-//! | Reporting | `error`, `failures`, `health`, `health_check`, `record` |
+//! | Reporting | `error`, `failures`, `health`, `health_check`, `record`, `events`, `slow` |
+//! | Ready-made services | `tasks`, `http` |
 //! | The process | `signals`, `systemd` |
 //!
 //! The public names are exported from the crate root.
@@ -20,13 +22,18 @@
 mod call;
 pub(crate) mod context;
 pub(crate) mod control;
+mod dependencies;
 pub(crate) mod entry;
 pub(crate) mod error;
+pub(crate) mod events;
 pub(crate) mod factory;
 mod failures;
 mod foundation;
+mod graph;
 pub(crate) mod health;
 pub(crate) mod health_check;
+#[cfg(feature = "axum")]
+pub(crate) mod http;
 mod lane;
 mod lifecycle;
 pub(crate) mod lifetime;
@@ -41,9 +48,11 @@ pub(crate) mod restart;
 pub(crate) mod service;
 pub(crate) mod service_fn;
 mod signals;
+mod slow;
 pub(crate) mod spec;
 mod supervision;
 pub(crate) mod supervisor;
 #[cfg(all(unix, feature = "systemd"))]
 mod systemd;
+pub(crate) mod tasks;
 mod walk;

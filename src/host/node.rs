@@ -9,12 +9,15 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Span;
 
-use super::error::{Failure, drop_contained};
+use super::context::HostContext;
+use super::error::{Failure, Phase, drop_contained};
+use super::events::ServiceEventKind;
 use super::ready::ReadySignal;
 use super::record::{Record, ServiceState};
 use super::restart::{History, Strategy};
@@ -94,7 +97,7 @@ pub(super) struct Executed {
     pub(super) failure: Option<Failure>,
 }
 
-/// What only services that are restarted or controlled by name need.
+/// What only services that are restarted, controlled by name or named as dependencies need.
 #[derive(Default)]
 pub(super) struct Control {
     /// Fired when the latest operation is superseded.
@@ -102,13 +105,29 @@ pub(super) struct Control {
     turn: Arc<tokio::sync::Mutex<()>>,
     /// An operation is going to stop the service, so its exit calls for no other.
     pub(super) doomed: bool,
-    /// It was stopped by name, so its supervisor leaves it stopped.
-    pub(super) held: bool,
+    /// With one, its supervisor leaves it stopped.
+    hold: Option<Hold>,
     /// An operation is starting it.
     pub(super) starting: bool,
     pub(super) history: History,
     /// When it was last restarted or, for a supervisor, is due to be.
     pub(super) restarted_at: Option<Instant>,
+    /// Told whenever it may no longer be due to start.
+    settled: Option<Arc<Notify>>,
+    /// Weak both ways, so that dropping a long chain does not recurse.
+    dependencies: Vec<Weak<Node>>,
+    dependents: Vec<Weak<Node>>,
+}
+
+/// Why a service is left stopped.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Hold {
+    /// It was stopped by name, or failed to start when asked to.
+    Requested,
+    /// It names a service that was, and starts again with that one.
+    WithDependency,
+    /// It had finished or been given up on, which holds up nobody.
+    Ended,
 }
 
 /// An operation's right to stop and start one service, until a later operation claims it.
@@ -129,8 +148,19 @@ impl State {
         self.control.as_ref().is_some_and(|control| control.doomed)
     }
 
+    pub(super) fn hold(&self) -> Option<Hold> {
+        self.control.as_ref()?.hold
+    }
+
     pub(super) fn is_held(&self) -> bool {
-        self.control.as_ref().is_some_and(|control| control.held)
+        self.hold().is_some()
+    }
+
+    /// Wakes those who wait for it to start.
+    pub(super) fn wake_dependents(&self) {
+        if let Some(settled) = self.control.as_ref().and_then(|it| it.settled.as_ref()) {
+            settled.notify_waiters();
+        }
     }
 }
 
@@ -232,6 +262,57 @@ impl Node {
         self.settings.as_ref().is_some_and(|it| it.ends_host)
     }
 
+    /// Tells it from every other node that is alive.
+    pub(super) fn key(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    pub(super) fn dependency_names(&self) -> Option<&[String]> {
+        self.settings.as_ref()?.depends_on.as_deref()
+    }
+
+    /// `None` if it depends on everything before it.
+    pub(super) fn named_dependencies(&self) -> Option<Vec<Arc<Self>>> {
+        self.dependency_names()?;
+        Some(self.linked(|control| &control.dependencies))
+    }
+
+    /// Those that name this very node.
+    pub(super) fn dependents(&self) -> Vec<Arc<Self>> {
+        self.linked(|control| &control.dependents)
+    }
+
+    fn linked(&self, links: fn(&Control) -> &Vec<Weak<Self>>) -> Vec<Arc<Self>> {
+        let state = self.lock();
+        let links = state.control.as_deref().into_iter().flat_map(links);
+        links.filter_map(Weak::upgrade).collect()
+    }
+
+    pub(super) fn link(self: &Arc<Self>, dependency: &Arc<Self>) {
+        (self.lock().control().dependencies).push(Arc::downgrade(dependency));
+        (dependency.lock().control().dependents).push(Arc::downgrade(self));
+    }
+
+    /// Frees what it names to be removed too.
+    pub(super) fn unlink(&self) {
+        for dependency in self.named_dependencies().into_iter().flatten() {
+            (dependency.lock().control().dependents).retain(|it| it.as_ptr().addr() != self.key());
+        }
+    }
+
+    /// This node, and then each supervisor above it.
+    pub(super) fn lineage(self: &Arc<Self>) -> impl Iterator<Item = Arc<Self>> + use<> {
+        std::iter::successors(Some(self.clone()), |node| node.parent.upgrade())
+    }
+
+    /// The outermost nodes that these are in, in the order added.
+    pub(super) fn roots_of<'a>(nodes: impl IntoIterator<Item = &'a Arc<Self>>) -> Vec<Arc<Self>> {
+        let mut roots = Vec::from_iter(nodes.into_iter().filter_map(|it| it.lineage().last()));
+        roots.sort_by_key(|root| root.record.id);
+        roots.dedup_by_key(|root| root.record.id);
+        roots
+    }
+
     /// This node and all under it, parents first.
     pub(super) fn visit(self: &Arc<Self>, visitor: &mut impl FnMut(&Arc<Self>)) {
         visitor(self);
@@ -267,7 +348,7 @@ impl Node {
             && state
                 .control
                 .as_ref()
-                .is_some_and(|it| it.held && !it.starting)
+                .is_some_and(|it| it.hold.is_some() && !it.starting)
     }
 
     /// Whether there is, or can be, a value to start again.
@@ -276,26 +357,65 @@ impl Node {
     }
 
     /// Takes the service from any earlier operation, whose start or back-off is cancelled.
-    pub(super) fn claim(self: &Arc<Self>, lost: CancellationToken, held: bool) -> Claim {
+    pub(super) fn claim(self: &Arc<Self>, lost: CancellationToken, hold: Option<Hold>) -> Claim {
         let mut state = self.lock();
         let control = state.control();
         if let Some(earlier) = control.claim.replace(lost.clone()) {
             earlier.cancel();
         }
-        (control.doomed, control.held) = (true, held);
+        (control.doomed, control.hold) = (true, hold);
+        let turn = control.turn.clone();
+        state.wake_dependents();
         Claim {
             node: self.clone(),
             lost,
-            turn: control.turn.clone(),
+            turn,
         }
     }
 
-    /// Records and logs a failure.
-    pub(super) fn note(&self, failure: &Failure) {
+    /// Whether start-up or an operation has yet to finish starting it.
+    pub(super) fn is_due_to_start(&self) -> bool {
+        let state = self.lock();
+        let is_claimed = (state.control.as_ref()).is_some_and(|it| it.doomed || it.starting);
+        let is_new = matches!(
+            self.record.state(),
+            ServiceState::Pending | ServiceState::Starting
+        );
+        !state.is_held() && (is_claimed || is_new)
+    }
+
+    /// Waits until it has started, or is not going to.
+    pub(super) async fn settled(&self) {
+        let settled = (self.lock().control().settled.get_or_insert_default()).clone();
+        loop {
+            let changed = settled.notified();
+            if !self.is_due_to_start() {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Whether a walk in this phase is waiting for it.
+    pub(super) fn is_awaited(&self, phase: Phase) -> bool {
+        let is_in_call = matches!(self.lock().slot, Slot::InCall);
+        is_in_call || (phase == Phase::Start && self.holds_up_followers())
+    }
+
+    /// Tells listeners, who like the snapshots know only of the user's services.
+    pub(super) fn emit(&self, context: &HostContext, kind: ServiceEventKind) {
+        if !self.is_foundation() {
+            context.emit(self.name(), kind);
+        }
+    }
+
+    /// Records, logs and announces a failure.
+    pub(super) fn note(&self, context: &HostContext, failure: &Failure) {
         let summary = failure.summary();
         let service = self.name();
         tracing::error!(parent: None, service, error = summary, "service failed");
-        self.record.note_failure(summary);
+        self.record.note_failure(summary, context.clock().now());
+        self.emit(context, ServiceEventKind::Failed(failure.clone()));
     }
 
     /// Disowns the call in flight, if there is one. The service gets no further calls.

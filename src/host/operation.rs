@@ -1,28 +1,32 @@
 //! Stopping and starting some services while the rest of the host runs.
 //!
 //! An operation first claims its services, which supersedes any earlier operation on them. It then
-//! acts on each in turn, and skips those that it has lost in the meantime. So operations on
-//! different services never wait for each other, and on one service the latest has the last word.
+//! acts on each in the graph's order, and skips those that it has lost in the meantime. So on one
+//! service the latest has the last word. Operations on different services do not wait for each
+//! other, except that a start waits for the dependencies that its service names.
 //! Claims are made under the tree's lock, so that two operations agree on which came later.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::call::Caller;
+use super::dependencies::{self, Member};
 use super::error::{Failure, HostError, Phase};
 use super::failures::Failures;
+use super::graph::{Direction, Graph};
 use super::node::{Claim, Node, Stage};
 use super::record::ServiceState;
 use super::registry::{Registry, Tree};
 use super::walk::{self, StartLimit};
-use crate::clock::alarm;
+use crate::clock::{alarm, wall};
 
 pub(super) struct Operation {
     pub(super) registry: Arc<Registry>,
-    claims: Vec<Claim>,
+    claims: Graph<Claim>,
     /// Start-up still has calls to make on some of the services.
     awaits_host: bool,
 }
@@ -34,29 +38,49 @@ pub(super) enum NotStarted {
     Failed(HostError),
 }
 
+/// Run under the tree's lock when a service fails to start and is still the operation's. It claims
+/// those that are not to start after all.
+pub(super) type OnFailure<'a> =
+    &'a (dyn Fn(&Arc<Registry>, &mut Tree, &Arc<Node>, &HostError) + Sync);
+
 impl Operation {
     /// Claims the services at and under `nodes`, to start or restart them.
     pub(super) fn to_start<'a>(
         registry: &Arc<Registry>,
         nodes: impl IntoIterator<Item = &'a Arc<Node>>,
     ) -> Self {
-        Self::claim(registry, &Node::leaves(nodes), false)
+        let leaves = Node::leaves(nodes).into_iter();
+        Self::claim(registry, leaves.map(|leaf| (leaf, None)).collect())
     }
 
-    /// Claims the services at and under `node`, to leave them stopped.
+    /// Claims the services at and under `node`, and those that name them, to leave them stopped.
     pub(super) fn to_stop(registry: &Arc<Registry>, node: &Arc<Node>) -> Self {
-        Self::claim(registry, &Node::leaves([node]), true)
+        Self::claim(registry, dependencies::to_stop(node))
     }
 
-    fn claim(registry: &Arc<Registry>, nodes: &[Arc<Node>], hold: bool) -> Self {
+    pub(super) fn claim(registry: &Arc<Registry>, members: Vec<Member>) -> Self {
         let lifetime = &registry.lifetime;
+        let nodes = || members.iter().map(|(node, _)| node);
+        let awaits_host = !lifetime.is_started() && nodes().any(|it| it.belongs_to_start_up());
+        let claims =
+            (members.iter()).map(|(node, hold)| node.claim(lifetime.until_stopping(), *hold));
+        // One service of a large supervisor should not pay for the order among the others.
+        let claims = if members.len() == 1 {
+            Graph::in_order(claims.collect())
+        } else {
+            let mut claims: HashMap<_, _> = claims.map(|it| (it.node.key(), it)).collect();
+            let roots = Node::roots_of(nodes());
+            Graph::picking(&roots, false, |leaf| claims.remove(&leaf.key()))
+        };
         Self {
             registry: registry.clone(),
-            awaits_host: !lifetime.is_started() && nodes.iter().any(|it| it.belongs_to_start_up()),
-            claims: (nodes.iter())
-                .map(|node| node.claim(lifetime.until_stopping(), hold))
-                .collect(),
+            claims,
+            awaits_host,
         }
+    }
+
+    pub(super) fn services(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.claims.items().map(|claim| &claim.node)
     }
 
     fn caller(&self) -> Caller {
@@ -67,46 +91,54 @@ impl Operation {
         }
     }
 
-    /// Stops the services, the last first, and returns what went wrong.
+    /// Stops the services, dependents first, and returns what went wrong.
     pub(super) async fn stop(&self) -> Vec<Failure> {
-        let lifetime = &self.registry.lifetime;
         if self.awaits_host {
-            lifetime.started().await;
+            self.registry.lifetime.started().await;
         }
-        let mut failures = Vec::new();
-        for claim in self.claims.iter().rev() {
-            let _turn = claim.turn.lock().await;
-            // Two requests to stop agree, so the earlier need not give way.
-            let is_wanted = !claim.lost.is_cancelled() || claim.node.lock().is_held();
-            if lifetime.is_stopping() || !is_wanted {
-                continue;
+        let walk = self.claims.walk(Direction::Stop, |lane| async move {
+            let mut failures = Vec::new();
+            for claim in self.claims.lane(lane).iter().rev() {
+                failures.extend(self.stop_one(claim).await);
             }
-            let caller = self.caller();
-            let lanes = [vec![claim.node.clone()]];
-            let deadline = lifetime.stop_deadline();
-            for phase in [Phase::Stopping, Phase::Stop, Phase::Stopped] {
-                walk::stop(&caller, &lanes, phase, deadline).await;
-            }
-            if claim.node.lock().is_held() {
-                (claim.node.record).set_state_if(ServiceState::Stopped, |it| {
-                    matches!(it, ServiceState::Pending | ServiceState::Restarting)
-                });
-            }
-            failures.extend(self.collect(&caller));
+            failures
+        });
+        walk.await.concat()
+    }
+
+    async fn stop_one(&self, claim: &Claim) -> Vec<Failure> {
+        let lifetime = &self.registry.lifetime;
+        let _turn = claim.turn.lock().await;
+        // Two requests to stop agree, so the earlier need not give way.
+        let is_wanted = !claim.lost.is_cancelled() || claim.node.lock().is_held();
+        if lifetime.is_stopping() || !is_wanted {
+            return Vec::new();
         }
-        failures
+        let caller = self.caller();
+        let alone = Graph::in_order(vec![claim.node.clone()]);
+        let deadline = lifetime.stop_deadline();
+        for phase in [Phase::Stopping, Phase::Stop, Phase::Stopped] {
+            walk::stop(&caller, &alone, phase, deadline).await;
+        }
+        if claim.node.lock().is_held() {
+            (claim.node.record).set_state_if(ServiceState::Stopped, |it| {
+                matches!(it, ServiceState::Pending | ServiceState::Restarting)
+            });
+        }
+        self.collect(&caller)
     }
 
     /// Waits between a stop and a start, unless every claim is lost first.
     pub(super) async fn back_off(&self, delay: Duration) {
-        for claim in &self.claims {
+        let due = wall::later(self.registry.context.clock().now(), delay);
+        for claim in self.claims.items() {
             let _state = claim.node.lock();
             if !claim.lost.is_cancelled() {
-                claim.node.record.set_state(ServiceState::Restarting);
+                claim.node.record.set_restarting(due);
             }
         }
         let all_lost = async {
-            for claim in &self.claims {
+            for claim in Vec::from_iter(self.claims.items()) {
                 claim.lost.cancelled().await;
             }
         };
@@ -117,39 +149,36 @@ impl Operation {
         }
     }
 
-    /// Starts the services in order. If one fails and is still this operation's, `on_failure` is
-    /// run under the tree's lock, and claims those of the rest that are not to start after all.
-    pub(super) async fn start(
-        &self,
-        mut on_failure: impl FnMut(&Arc<Registry>, &mut Tree, &Arc<Node>, &[Failure]),
-    ) -> Result<(), NotStarted> {
-        let mut result = Ok(());
-        for claim in &self.claims {
-            let Err(not_started) = self.start_one(claim).await else {
-                continue;
-            };
-            if let NotStarted::Failed(error) = &not_started
-                && let Some(mut tree) = self.registry.lock_if_open()
-                && !claim.lost.is_cancelled()
-            {
-                on_failure(&self.registry, &mut tree, &claim.node, error.failures());
+    /// Starts the services that are not held, dependencies first.
+    pub(super) async fn start(&self, on_failure: OnFailure<'_>) -> Result<(), NotStarted> {
+        let walk = self.claims.walk(Direction::Start, |lane| async move {
+            let mut errors = Vec::new();
+            for claim in self.claims.lane(lane) {
+                errors.extend(self.start_one(claim, on_failure).await.err());
             }
-            if !matches!(result, Err(NotStarted::Failed(_))) {
-                result = Err(not_started);
-            }
-        }
-        result
+            errors
+        });
+        let errors = walk.await.into_iter().flatten();
+        let first_failure = errors.min_by_key(|it| matches!(it, NotStarted::Superseded));
+        first_failure.map_or(Ok(()), Err)
     }
 
     /// Starts services for which nobody is waiting, so that a failure is the host's.
     pub(super) async fn start_or_fail_host(self) {
         let _ = self
-            .start(|registry, _, _, failures| registry.failures.fail_all(failures))
+            .start(&|registry, _, _, error| registry.failures.fail_all(error.failures()))
             .await;
     }
 
-    async fn start_one(&self, claim: &Claim) -> Result<(), NotStarted> {
+    async fn start_one(&self, claim: &Claim, on_failure: OnFailure<'_>) -> Result<(), NotStarted> {
         let Claim { node, lost, turn } = claim;
+        // A hold from a later operation would have fired the token.
+        if node.lock().is_held() && !lost.is_cancelled() {
+            return Ok(());
+        }
+        for dependency in dependencies::dependencies_of(node) {
+            lost.run_until_cancelled(dependency.settled()).await;
+        }
         if !node.is_foundation() {
             let mut late = self.registry.late_foundations.subscribe();
             let _ = lost
@@ -169,14 +198,29 @@ impl Operation {
                 node.record.status.lock().restarts += 1;
             }
         }
+        let result = self.call_start(claim).await;
+        if let Err(NotStarted::Failed(error)) = &result
+            && let Some(mut tree) = self.registry.lock_if_open()
+            && !lost.is_cancelled()
+        {
+            on_failure(&self.registry, &mut tree, node, error);
+        }
+        // Only now, so that no dependent takes a failed start for a finished one.
+        let mut state = node.lock();
+        state.control().starting = false;
+        state.wake_dependents();
+        result
+    }
+
+    async fn call_start(&self, Claim { node, lost, .. }: &Claim) -> Result<(), NotStarted> {
         // Not the claim's own token, which will fire long after the start is over.
         let timeout = self.registry.timing.lock().start_timeout;
         let limit = StartLimit::new(CancellationToken::new(), timeout);
         let caller = self.caller();
-        let lanes = [vec![node.clone()]];
+        let alone = Graph::in_order(vec![node.clone()]);
         let calls = async {
             for phase in [Phase::Starting, Phase::Start, Phase::Started] {
-                walk::start(&caller, &lanes, phase, &limit).await;
+                walk::start(&caller, &alone, phase, &limit).await;
             }
         };
         let give_up = async {
@@ -189,7 +233,6 @@ impl Operation {
             () = give_up => {}
             () = calls => {}
         }
-        node.lock().control().starting = false;
         HostError::check(self.collect(&caller)).map_err(NotStarted::Failed)?;
         if limit.token.is_cancelled() && (!node.is_up() || node.holds_up_followers()) {
             Err(NotStarted::Superseded)

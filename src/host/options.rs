@@ -74,6 +74,33 @@ impl<'a, Kind> ServiceOptions<'a, Kind> {
         })
     }
 
+    /// Names the services or supervisors that this one needs, in place of everything added before
+    /// it. It starts once they have started, and they stop only after it has, also when they are
+    /// [stopped by name](crate::Services::stop). Calls add up.
+    ///
+    /// Each must have been added earlier, or the host refuses to start. In a supervisor, a service
+    /// also needs whatever the supervisor does.
+    ///
+    /// ```
+    /// # use hostling::{Host, service_fn};
+    /// # let service = |name| service_fn(name, |_| async { Ok(()) });
+    /// let mut host = Host::new();
+    /// host.add_hosted_service(service("db"));
+    /// host.add_hosted_service(service("cache")).independent(); // starts beside db
+    /// host.add_hosted_service(service("indexer")).depends_on(["db"]);
+    /// host.add_hosted_service(service("web")); // after all three
+    /// ```
+    pub fn depends_on(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let names = names.into_iter().map(|name| name.as_ref().to_owned());
+        self.edit(|spec| (spec.settings.depends_on.get_or_insert_default()).extend(names))
+    }
+
+    /// Says that the service needs none of those added before it, so that it starts and stops
+    /// beside them. It is [`depends_on`](Self::depends_on) with no names.
+    pub fn independent(self) -> Self {
+        self.depends_on([""; 0])
+    }
+
     /// Gives each of the service's stop calls a deadline of its own, counted from its turn. The
     /// host's deadline still applies. On a supervisor, it is the default for each of its services.
     pub fn stop_timeout(self, timeout: Duration) -> Self {
@@ -105,8 +132,8 @@ impl<'a, Kind> ServiceOptions<'a, Kind> {
         self.policy(Policy::Escalate)
     }
 
-    /// Holds up the services after this one until the signal is given, or until `execute` has
-    /// ended and will not be restarted. The wait counts towards the start timeout.
+    /// Holds up the services that depend on this one until the signal is given, or until `execute`
+    /// has ended and will not be restarted. The wait counts towards the start timeout.
     pub fn ready_when(self, signal: ReadySignal) -> Self
     where
         Kind: kind::Executes,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -53,8 +54,16 @@ pub struct ServiceSnapshot {
     pub failures: u64,
     /// Its latest failure, with the chain of causes. It stays after a restart.
     pub last_error: Option<String>,
+    /// When it last failed, by the host's clock.
+    pub last_failed_at: Option<Timestamp>,
+    /// When its back-off ends, while it is waiting to be started again.
+    pub next_restart_at: Option<Timestamp>,
     /// When it last started, by the host's clock.
     pub started_at: Option<Timestamp>,
+    /// How long its latest successful start took, with any wait for it to be ready.
+    pub start_took: Option<Duration>,
+    /// How long its latest successful stop took, with the wait for `execute` to return.
+    pub stop_took: Option<Duration>,
 }
 
 pub(super) struct Record {
@@ -69,9 +78,19 @@ pub(super) struct Record {
 pub(super) struct Status {
     pub(super) state: ServiceState,
     pub(super) restarts: u64,
-    pub(super) failures: u64,
-    pub(super) last_error: Option<Box<str>>,
     pub(super) started_at: Option<Timestamp>,
+    pub(super) start_took: Option<Duration>,
+    pub(super) stop_took: Option<Duration>,
+    /// Most services have none, and pay nothing for it.
+    trouble: Option<Box<Trouble>>,
+}
+
+#[derive(Clone, Default)]
+struct Trouble {
+    failures: u64,
+    last_error: Option<String>,
+    last_failed_at: Option<Timestamp>,
+    next_restart_at: Option<Timestamp>,
 }
 
 impl Record {
@@ -93,32 +112,55 @@ impl Record {
         self.status.lock().state = state;
     }
 
-    /// Changes the state only if `applies` to the present one.
-    pub(super) fn set_state_if(&self, state: ServiceState, applies: fn(ServiceState) -> bool) {
-        let mut status = self.status.lock();
-        if applies(status.state) {
-            status.state = state;
-        }
+    pub(super) fn state(&self) -> ServiceState {
+        self.status.lock().state
     }
 
-    pub(super) fn note_failure(&self, summary: String) {
+    /// Changes the state only if `applies` to the present one, and says whether it did.
+    pub(super) fn set_state_if(
+        &self,
+        state: ServiceState,
+        applies: fn(ServiceState) -> bool,
+    ) -> bool {
         let mut status = self.status.lock();
-        status.failures += 1;
-        status.last_error = Some(summary.into());
+        let applies = applies(status.state);
+        if applies {
+            status.state = state;
+        }
+        applies
+    }
+
+    pub(super) fn set_restarting(&self, due: Timestamp) {
+        let mut status = self.status.lock();
+        status.state = ServiceState::Restarting;
+        status.trouble.get_or_insert_default().next_restart_at = Some(due);
+    }
+
+    pub(super) fn note_failure(&self, summary: String, at: Timestamp) {
+        let mut status = self.status.lock();
+        let trouble = status.trouble.get_or_insert_default();
+        trouble.failures += 1;
+        (trouble.last_error, trouble.last_failed_at) = (Some(summary), Some(at));
     }
 
     /// Appends this service's snapshot, and then those of the services under it.
     pub(super) fn snapshot_into(&self, supervisor: Option<&str>, all: &mut Vec<ServiceSnapshot>) {
         let position = all.len();
         let status = self.status.lock();
+        let trouble = status.trouble.as_deref().cloned().unwrap_or_default();
+        let is_waiting = status.state == ServiceState::Restarting;
         all.push(ServiceSnapshot {
             name: self.name.to_string(),
             supervisor: supervisor.map(str::to_owned),
             state: status.state,
             restarts: status.restarts,
-            failures: status.failures,
-            last_error: status.last_error.as_deref().map(str::to_owned),
+            failures: trouble.failures,
+            last_error: trouble.last_error,
+            last_failed_at: trouble.last_failed_at,
+            next_restart_at: trouble.next_restart_at.filter(|_| is_waiting),
             started_at: status.started_at,
+            start_took: status.start_took,
+            stop_took: status.stop_took,
         });
         drop(status);
         for child in &self.children {
@@ -129,6 +171,7 @@ impl Record {
         {
             own.state = state;
             own.started_at = under.iter().filter_map(|child| child.started_at).min();
+            own.next_restart_at = under.iter().filter_map(|it| it.next_restart_at).min();
         }
     }
 }

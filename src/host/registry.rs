@@ -140,6 +140,12 @@ impl Registry {
         let root = Node::build(tree.next_id, spec, origin);
         tree.next_id += 1;
         root.visit(&mut |node| tree.by_name.insert(node));
+        root.visit(&mut |node| {
+            let names = node.dependency_names().into_iter().flatten();
+            for dependency in names.filter_map(|name| tree.find(name)) {
+                node.link(dependency);
+            }
+        });
         tree.roots.push(root.clone());
         self.context.health().show(root.record.clone());
         root
@@ -152,6 +158,7 @@ impl Registry {
         {
             tree.roots.remove(position);
             root.visit(&mut |node| {
+                node.unlink();
                 tree.by_name.remove(node);
                 tree.repeats.remove(node.name());
             });
@@ -169,6 +176,11 @@ impl Registry {
         drop(slots);
         self.context.health().clear_checks();
         self.context.reloader().clear_watchers();
+        self.announce_stopped();
+    }
+
+    pub(super) fn announce_stopped(&self) {
+        self.context.health().listeners().close();
         self.lifetime.announce_stopped();
     }
 }
@@ -176,6 +188,10 @@ impl Registry {
 impl Tree {
     pub(super) fn find(&self, name: &str) -> Option<&Arc<Node>> {
         self.by_name.get(name)
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.by_name.table.iter().map(|(_, node)| node.name())
     }
 
     /// Checks the settings of a service and those under it, and makes their names unique.

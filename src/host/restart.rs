@@ -82,7 +82,7 @@ impl Restart {
 pub(super) struct History {
     /// Those inside the window, oldest first.
     recent: VecDeque<Instant>,
-    in_a_row: u32,
+    pub(super) in_a_row: u32,
 }
 
 impl History {

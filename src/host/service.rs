@@ -12,6 +12,9 @@ use crate::Result;
 /// `start` and `started` in the order added, then `stopping`, `stop` and `stopped` in reverse.
 /// A call that outlasts its deadline is dropped at an `await`, and the service with it.
 ///
+/// Put `#[async_trait]` on the `impl`. Without it the compiler gives error E0195, "lifetime
+/// parameters or bounds on method `start` do not match the trait declaration".
+///
 /// ```
 /// use hostling::{CancellationToken, HostedService, Result, async_trait};
 ///
@@ -29,6 +32,7 @@ use crate::Result;
 ///     }
 /// }
 /// ```
+#[doc(alias = "E0195")]
 #[async_trait]
 pub trait HostedService: Send + 'static {
     /// Gets ready. The services after this one wait for it. The token means "give up starting".
@@ -85,6 +89,20 @@ pub trait HostedService: Send + 'static {
 ///     }
 /// }
 /// ```
+///
+/// Put `#[async_trait]` on the `impl`. Without it the compiler gives error E0195, "lifetime
+/// parameters or bounds on method `execute` do not match the trait declaration":
+///
+/// ```compile_fail,E0195
+/// # use hostling::{BackgroundService, CancellationToken, Result};
+/// # struct Poller;
+/// impl BackgroundService for Poller {
+///     async fn execute(&mut self, _: CancellationToken) -> Result<()> {
+///         Ok(())
+///     }
+/// }
+/// ```
+#[doc(alias = "E0195")]
 #[async_trait]
 pub trait BackgroundService: Send + 'static {
     /// Does the work. The token means "please stop", and fires at this service's turn in the

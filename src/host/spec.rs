@@ -18,7 +18,8 @@ use super::service::{BackgroundService, HostedService};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a service",
     label = "the host cannot run this",
-    note = "implement `HostedService` or `BackgroundService` for it, under `#[hostling::async_trait]`",
+    note = "a service is a value whose own type implements `HostedService` or `BackgroundService`",
+    note = "an `Arc` of a service, or a reference to one, is not one: the host must own it. Pass the value, and keep what it shares in an `Arc` inside it",
     note = "a closure becomes a service with `service_fn(\"name\", closure)`",
     note = "a `MailboxService` becomes one with `mailbox.serve(value)` or `mailbox.factory(make)`",
     note = "a `JobSpec` goes to `host.scheduler().add_job(job)`",
@@ -179,6 +180,8 @@ pub(super) struct Settings {
     pub(super) stop_timeout: Option<Duration>,
     pub(super) ready: Option<ReadySignal>,
     pub(super) ends_host: bool,
+    /// Unset, it depends on everything before it.
+    pub(super) depends_on: Option<Vec<String>>,
 }
 
 impl Settings {
@@ -189,7 +192,8 @@ impl Settings {
                 policy: None,
                 stop_timeout: None,
                 ready: None,
-                ends_host: false
+                ends_host: false,
+                depends_on: None,
             }
         )
     }

@@ -7,25 +7,27 @@ use anyhow::anyhow;
 use tokio::time::Instant;
 
 use super::call::Overseer;
-use super::error::{Failure, FailureKind, Phase};
-use super::node::{Node, Role};
-use super::operation::{NotStarted, Operation};
+use super::error::{Failure, FailureKind, HostError, Phase};
+use super::events::ServiceEventKind;
+use super::node::{Hold, Node, Role};
+use super::operation::Operation;
 use super::record::ServiceState;
 use super::registry::{Registry, Tree};
 use super::restart::{History, Restart};
 use super::spec::Policy;
-use crate::clock::alarm;
+use crate::clock::{alarm, wall};
 
 impl Overseer for Registry {
     fn exited(self: Arc<Self>, node: &Arc<Node>, failure: Option<Failure>) -> Option<Failure> {
         match &failure {
             Some(failure) => {
-                node.note(failure);
                 node.record.set_state(ServiceState::Failed);
+                node.note(&self.context, failure);
             }
             None => {
                 tracing::info!("service finished");
                 node.record.set_state(ServiceState::Finished);
+                node.emit(&self.context, ServiceEventKind::Finished);
             }
         }
         let is_ignored = matches!(node.policy(), Policy::Ignore);
@@ -36,6 +38,10 @@ impl Overseer for Registry {
             return None;
         };
         if node.lock().is_doomed() {
+            // The request to stop it may itself be waiting for start-up.
+            if node.lock().is_held() {
+                release_followers(node);
+            }
             return failure;
         }
         let failure = match (failure, node.policy()) {
@@ -69,14 +75,17 @@ fn respond(registry: &Arc<Registry>, tree: &mut Tree, mut node: Arc<Node>, mut f
                 Ok(delay) => return restart_after(registry, tree, &node, delay),
                 Err(reason) => {
                     tracing::error!(parent: None, service = node.name(), reason, "not restarting");
-                    failure.mark_escalated(reason);
+                    failure.mark_escalated(reason.clone());
+                    node.emit(&registry.context, ServiceEventKind::GaveUp { reason });
                 }
             },
         }
         let Some(parent) = node.parent.upgrade() else {
             return registry.failures.fail(failure);
         };
-        parent.record.note_failure(failure.to_string());
+        let context = &registry.context;
+        (parent.record).note_failure(failure.to_string(), context.clock().now());
+        parent.emit(context, ServiceEventKind::Failed(failure.clone()));
         node = parent;
     }
 }
@@ -108,7 +117,10 @@ fn restart_after(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>, de
     affected
         .iter()
         .for_each(|node| renew_supervisors(node, delay));
-    node.record.set_state(ServiceState::Restarting);
+    let context = &registry.context;
+    (node.record).set_restarting(wall::later(context.clock().now(), delay));
+    let in_a_row = node.lock().control().history.in_a_row;
+    node.emit(context, ServiceEventKind::Restarting { delay, in_a_row });
     let members = Node::leaves(affected);
     if registry.lifetime.is_started() {
         restart_members(registry, tree, members, delay);
@@ -160,7 +172,11 @@ fn restart_members(
         // What goes wrong in stopping has been logged, and must not prevent the restart.
         operation.stop().await;
         operation.back_off(delay).await;
-        let _ = start_supervised(operation, |_| true).await;
+        let _ = operation
+            .start(&|registry, tree, node, error| {
+                respond(registry, tree, node.clone(), error.failures()[0].clone());
+            })
+            .await;
     });
 }
 
@@ -178,32 +194,31 @@ pub(super) fn renew_supervisors(top: &Arc<Node>, delay: Duration) {
     });
 }
 
-/// Starts an operation's services. One that fails goes to its policy if it is `supervised`, and
-/// is otherwise left stopped.
-pub(super) async fn start_supervised(
-    operation: Operation,
-    supervised: fn(&Node) -> bool,
-) -> Result<(), NotStarted> {
-    let on_failure =
-        |registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>, why: &[Failure]| {
-            if supervised(node) {
-                respond(registry, tree, node.clone(), why[0].clone());
-            } else {
-                stop_in_background(registry, tree, node);
-            }
-        };
-    operation.start(on_failure).await
+/// A service that failed to start when asked to goes to its restart policy, or is left stopped.
+pub(super) fn restart_failed(
+    registry: &Arc<Registry>,
+    tree: &mut Tree,
+    node: &Arc<Node>,
+    error: &HostError,
+) {
+    match node.policy() {
+        Policy::Restart(_) => respond(registry, tree, node.clone(), error.failures()[0].clone()),
+        _ => stop_in_background(tree, Operation::to_stop(registry, node)),
+    }
 }
 
 fn give_up_on(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>) {
     release_followers(node);
     if matches!(node.role, Role::Supervisor(..)) {
-        stop_in_background(registry, tree, node);
+        let members = Node::leaves([node]).into_iter().map(|leaf| {
+            let hold = leaf.lock().hold();
+            (leaf, hold.or(Some(Hold::Ended)))
+        });
+        stop_in_background(tree, Operation::claim(registry, members.collect()));
     }
 }
 
-fn stop_in_background(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>) {
-    let operation = Operation::to_stop(registry, node);
+fn stop_in_background(tree: &mut Tree, operation: Operation) {
     tree.spawn(async move { drop(operation.stop().await) });
 }
 

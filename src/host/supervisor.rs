@@ -8,7 +8,8 @@ use super::spec::{Body, IntoService, Policy, Spec, kind};
 
 /// A group of services that is added to a host, or to another supervisor, as one service.
 ///
-/// Its services start in order and stop in reverse. When one fails, it and those that the
+/// Its services start in order and stop in reverse, unless they
+/// [name their dependencies](ServiceOptions::depends_on). When one fails, it and those that the
 /// [`Strategy`] names are stopped, and started afresh after the back-off. When one is past its
 /// restart limit, the supervisor itself fails, and its own options decide what follows.
 ///

@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::call::{Caller, has_method};
 use super::error::{Failure, FailureKind, Phase};
+use super::graph::{Direction, Graph};
 use super::lane::{Baton, Lane};
 use super::node::Node;
+use super::slow;
 use crate::clock::alarm::{self, FOREVER};
 
 /// From a late call's token to its abort.
@@ -23,9 +25,6 @@ const OVERTIME: Duration = Duration::from_secs(2);
 const LAST_CHANCE: Duration = Duration::from_millis(80);
 /// A lane needs a moment to begin its call, even if the service's own timeout is zero.
 const SHORTEST_TURN: Duration = Duration::from_millis(1);
-
-/// Lists of services. The lists run side by side, and each runs in order.
-pub(super) type Lanes = [Vec<Arc<Node>>];
 
 /// When starting has to end.
 pub(super) struct StartLimit {
@@ -47,13 +46,18 @@ impl StartLimit {
 }
 
 /// Makes the calls of one phase of starting, until the limit's token fires.
-pub(super) async fn start(caller: &Caller, lanes: &Lanes, phase: Phase, limit: &StartLimit) {
+pub(super) async fn start(caller: &Caller, graph: &Graph, phase: Phase, limit: &StartLimit) {
     if limit.token.is_cancelled() {
         return;
     }
-    let lanes = lanes.iter().map(|nodes| with_method(nodes.iter(), phase));
-    let lanes = lanes.filter(|nodes| !nodes.is_empty()).zip(Baton::relay());
-    side_by_side(lanes.map(|(nodes, baton)| start_lane(caller, nodes, phase, limit, baton))).await;
+    let mut batons = Baton::relay();
+    let walk = graph.walk(Direction::Start, |lane| {
+        let nodes = with_method(graph.lane(lane), phase);
+        let is_due = !nodes.is_empty() && !limit.token.is_cancelled();
+        let baton = is_due.then(|| batons.next()).flatten();
+        OptionFuture::from(baton.map(|baton| start_lane(caller, nodes, phase, limit, baton)))
+    });
+    slow::log_while(graph, phase, walk).await;
 }
 
 async fn start_lane(
@@ -89,13 +93,18 @@ async fn start_lane(
     }
 }
 
-/// Makes the calls of one phase of stopping, from the end of each list to its beginning.
-pub(super) async fn stop(caller: &Caller, lanes: &Lanes, phase: Phase, deadline: Instant) {
-    let lanes = lanes.iter().rev();
-    let lanes = lanes.map(|nodes| with_method(nodes.iter().rev(), phase));
-    let lanes = lanes.filter(|nodes| !nodes.is_empty()).zip(Baton::relay());
-    side_by_side(lanes.map(|(nodes, baton)| stop_lane(caller, nodes, phase, deadline, baton)))
-        .await;
+/// Makes the calls of one phase of stopping, each service's before those of its dependencies.
+pub(super) async fn stop(caller: &Caller, graph: &Graph, phase: Phase, deadline: Instant) {
+    let mut batons = Baton::relay();
+    let walk = graph.walk(Direction::Stop, |lane| {
+        let nodes = with_method(graph.lane(lane), phase);
+        let baton = (!nodes.is_empty()).then(|| batons.next()).flatten();
+        stop_lane(caller, nodes, phase, deadline, baton.unwrap_or_default())
+    });
+    let uncalled = slow::log_while(graph, phase, walk).await;
+    // All at once, so that a deep graph takes no longer than a flat one.
+    let uncalled = uncalled.into_iter().flat_map(|lane| lane.into_iter().rev());
+    last_chance(caller, uncalled.collect(), phase).await;
 }
 
 /// By when a service's three stop calls have ended, however late each is.
@@ -103,20 +112,19 @@ pub(super) fn latest_end(deadline: Instant) -> Instant {
     deadline + GRACE + OVERTIME + GRACE + 2 * LAST_CHANCE
 }
 
+/// Takes services in starting order, and returns those that even overtime did not reach.
 async fn stop_lane(
     caller: &Caller,
     mut nodes: Vec<Arc<Node>>,
     phase: Phase,
     deadline: Instant,
     mut baton: Baton,
-) {
-    // Reversed, so that the next to stop can be taken off the end.
-    nodes.reverse();
+) -> Vec<Arc<Node>> {
     while let Some(next) = nodes.last() {
         let now = Instant::now();
         let limits = [deadline, deadline + GRACE + OVERTIME];
         let Some(shared_limit) = limits.into_iter().find(|limit| now < *limit) else {
-            return last_chance(caller, nodes, phase).await;
+            break;
         };
         // A service with a timeout of its own needs a lane of its own.
         let own_timeout = next.stop_timeout();
@@ -139,15 +147,19 @@ async fn stop_lane(
             nodes.extend(lane.cut_short(&why, GRACE).await.into_iter().rev());
         }
     }
+    nodes
 }
 
 /// Every service that started is owed its `stop`, so the rest get theirs with a fired token.
 async fn last_chance(caller: &Caller, nodes: Vec<Arc<Node>>, phase: Phase) {
+    if nodes.is_empty() {
+        return;
+    }
     let token = CancellationToken::new();
     token.cancel();
     let limit = Instant::now() + LAST_CHANCE;
     let why = &shutdown_timeout_passed(caller);
-    let lanes = nodes.into_iter().rev().zip(Baton::relay());
+    let lanes = nodes.into_iter().zip(Baton::relay());
     let lanes = lanes.map(|(node, baton)| {
         let mut lane = Lane::spawn(caller, vec![node], phase, token.clone(), baton);
         async move {
@@ -162,24 +174,18 @@ async fn last_chance(caller: &Caller, nodes: Vec<Arc<Node>>, phase: Phase) {
             }
         }
     });
-    side_by_side(lanes).await;
-}
-
-/// Under tokio's budget, each poll would end 128 of the lanes and wake all the others in vain.
-async fn side_by_side(lanes: impl Iterator<Item = impl Future<Output = ()>>) {
+    // Under tokio's budget, each poll would end 128 of the lanes and wake all the others in vain.
     unconstrained(join_all(lanes)).await;
 }
 
-fn with_method<'a>(nodes: impl Iterator<Item = &'a Arc<Node>>, phase: Phase) -> Vec<Arc<Node>> {
-    nodes
-        .filter(|node| has_method(node, phase))
-        .cloned()
-        .collect()
+fn with_method(nodes: &[Arc<Node>], phase: Phase) -> Vec<Arc<Node>> {
+    let due = nodes.iter().filter(|node| has_method(node, phase));
+    due.cloned().collect()
 }
 
 fn report_uncalled(caller: &Caller, node: &Node, phase: Phase, kind: FailureKind, why: &str) {
     let failure = Failure::new(node.name(), phase, kind, anyhow!("{why} before its turn"));
-    node.note(&failure);
+    node.note(&caller.context, &failure);
     caller.failures.push(failure);
 }
 

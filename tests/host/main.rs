@@ -6,18 +6,26 @@ mod by_name;
 #[cfg(unix)]
 mod child;
 mod deadlines;
+mod dependencies;
+mod dependencies_by_name;
 mod dropping;
+mod events;
 mod failures;
 mod health;
+#[cfg(feature = "axum")]
+mod http;
 #[cfg(unix)]
 mod logs;
 mod probe;
 #[cfg(unix)]
 #[path = "../examples/program.rs"]
 mod program;
+mod random_graphs;
 mod ready_gate;
 mod reload;
 mod restarts;
+#[cfg(feature = "axum")]
+mod rolling_restart;
 #[cfg(unix)]
 mod signals;
 #[cfg(unix)]
@@ -26,3 +34,4 @@ mod stress;
 mod supervisors;
 #[cfg(all(unix, feature = "systemd"))]
 mod systemd;
+mod tasks;

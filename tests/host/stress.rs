@@ -9,7 +9,7 @@ use anyhow::bail;
 use hostling::retry::Backoff;
 use hostling::{
     BackgroundService, CancellationToken, Cancelled, Factory, Host, HostedService, Restart, Result,
-    ServiceState, Services, Strategy, Supervisor, async_trait, factory,
+    ServiceOptions, ServiceState, Services, Strategy, Supervisor, async_trait, factory,
 };
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
@@ -179,6 +179,18 @@ fn quickly() -> Restart {
         .unlimited()
 }
 
+fn maybe_dependent<'a, Kind>(
+    storm: &Storm,
+    options: ServiceOptions<'a, Kind>,
+    on: String,
+) -> ServiceOptions<'a, Kind> {
+    match storm.below(3) {
+        0 => options.depends_on([on]),
+        1 => options.independent(),
+        _ => options,
+    }
+}
+
 fn group(storm: &Arc<Storm>, name: &str) -> Supervisor {
     let strategy = [
         Strategy::OneForOne,
@@ -189,7 +201,8 @@ fn group(storm: &Arc<Storm>, name: &str) -> Supervisor {
         .default_restart(quickly().limit(3, secs(1)));
     group.add_hosted_service(victims(storm, format!("{name}a"), |it| it));
     group.add_hosted_service(victims(storm, format!("{name}b"), Hosted));
-    group.add_hosted_service(victims(storm, format!("{name}c"), |it| it));
+    let last = group.add_hosted_service(victims(storm, format!("{name}c"), |it| it));
+    drop(maybe_dependent(storm, last, format!("{name}a")));
     group
 }
 
@@ -205,7 +218,10 @@ async fn meddle(storm: Arc<Storm>, services: Services) {
             match storm.below(8) {
                 0 => {
                     services
-                        .add_with(victims(&storm, root, |it| it), |it| it.restart(quickly()))
+                        .add_with(victims(&storm, root, |it| it), |it| {
+                            maybe_dependent(&storm, it, storm.below(2).to_string())
+                                .restart(quickly())
+                        })
                         .await
                 }
                 1 => {
