@@ -1,7 +1,7 @@
-//! An axum server and a queue worker under one host.
+//! An axum server, the tasks that its handlers spawn, and a worker, under one host.
 //!
-//! The worker is added first, so it stops last. On Ctrl-C the server finishes its requests, which
-//! may still queue work, and only then does the worker empty the queue.
+//! On Ctrl-C the server finishes its requests, which may still spawn tasks, and only then are the
+//! tasks awaited. The worker needs neither, so it starts and stops beside them.
 //!
 //! ```text
 //! cargo run --example web_and_worker      # LISTEN=127.0.0.1:0 picks a free port
@@ -13,80 +13,47 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::routing::{get, post};
-use hostling::{
-    BackgroundService, CancellationToken, Cancelled, Host, Result, async_trait, service_fn,
-};
-use tokio::net::TcpListener;
-use tokio::sync::mpsc;
+use axum::routing::post;
+use hostling::{CancellationToken, Host, HttpService, Result, Tasks, service_fn};
 use tokio::time::sleep;
 
-struct Mailer {
-    queue: mpsc::Receiver<String>,
-}
-
-#[async_trait]
-impl BackgroundService for Mailer {
-    async fn execute(&mut self, token: CancellationToken) -> Result<()> {
-        while let Some(address) = token
-            .run_until_cancelled(self.queue.recv())
-            .await
-            .ok_or(Cancelled)?
-        {
-            send_welcome(&address).await;
-        }
-        Ok(())
-    }
-
-    async fn stop(&mut self, _: CancellationToken) -> Result<()> {
-        self.queue.close();
-        while let Some(address) = self.queue.recv().await {
-            send_welcome(&address).await;
-        }
-        Ok(())
-    }
-}
-
-async fn send_welcome(address: &str) {
-    sleep(Duration::from_millis(200)).await;
-    println!("welcomed {address:?}");
-}
-
-async fn sign_up(State(queue): State<mpsc::Sender<String>>, address: String) -> StatusCode {
+async fn sign_up(State(mail): State<Tasks>, address: String) -> StatusCode {
     println!("signing up {address:?}");
     sleep(Duration::from_millis(500)).await;
-    match queue.send(address).await {
+    match mail.spawn(|_| send_welcome(address)) {
         Ok(()) => StatusCode::ACCEPTED,
         Err(_) => StatusCode::SERVICE_UNAVAILABLE,
     }
 }
 
+async fn send_welcome(address: String) -> Result<()> {
+    sleep(Duration::from_millis(200)).await;
+    println!("welcomed {address:?}");
+    Ok(())
+}
+
+async fn sweep(token: CancellationToken) -> Result<()> {
+    let mut ticks = tokio::time::interval(Duration::from_secs(60));
+    while token.run_until_cancelled(ticks.tick()).await.is_some() {
+        println!("sweeping unconfirmed sign-ups");
+    }
+    Ok(())
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let mut host = Host::new();
-    let (sender, queue) = mpsc::channel(50);
-
-    let health = host.health();
-    let readiness = || async move {
-        match health.readiness().await.is_ok() {
-            true => StatusCode::OK,
-            false => StatusCode::SERVICE_UNAVAILABLE,
-        }
-    };
+    let mail = Tasks::bounded(50);
     let app = Router::new()
         .route("/signups", post(sign_up))
-        .route("/readyz", get(readiness))
-        .with_state(sender);
-
+        .merge(host.health().probes())
+        .with_state(mail.clone());
     let address = std::env::var("LISTEN").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
-    let listener = TcpListener::bind(address).await?;
-    println!("listening on {}", listener.local_addr()?);
 
-    host.add_hosted_service(Mailer { queue });
-    host.add_hosted_service(service_fn("web", |token| async move {
-        let server = axum::serve(listener, app).with_graceful_shutdown(token.cancelled_owned());
-        Ok(server.await?)
-    }));
-    host.run().await?;
-    Ok(())
+    host.add_hosted_service(mail).name("mail");
+    host.add_hosted_service(HttpService::new(address, app))
+        .depends_on(["mail"]);
+    host.add_hosted_service(service_fn("sweeper", sweep))
+        .independent();
+    Ok(host.run().await?)
 }

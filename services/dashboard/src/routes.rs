@@ -11,10 +11,10 @@ use hostling::HostContext;
 use crate::api::{actions, host, jobs};
 use crate::guard::{access, cross_site, headers, session};
 use crate::metrics::{runs::RunMetrics, scrape::scrape};
+use crate::page;
 use crate::problem::Problem;
 use crate::site::{Site, SiteState};
 use crate::token::Token;
-use crate::{page, probes};
 
 /// The dashboard's routes, to nest under any path of an axum application.
 ///
@@ -111,8 +111,7 @@ impl Routes {
             // The page makes the same check itself, and refuses with the sign-in form.
             .route("/", get(page::index))
             .layer(from_fn(cross_site::refuse))
-            .route("/healthz", get(probes::liveness))
-            .route("/readyz", get(probes::readiness))
+            .merge(site.context.health().probes())
             .layer(map_response(headers::harden))
             .with_state(site)
     }

@@ -1,17 +1,23 @@
 //! The dashboard as a hosted service.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
 use axum::Router;
-use hostling::{CancellationToken, HostContext, HostedService, Result, async_trait};
+use hostling::{CancellationToken, HostContext, HostedService, HttpService, Result, async_trait};
 use tempfile::TempPath;
-use tokio::net::TcpListener;
 
 use crate::routes::Routes;
-use crate::server::Server;
 use crate::token::Token;
 use crate::token_file;
+
+/// Leaves the process's file descriptors to its jobs. Further clients wait to be accepted.
+const MAX_CONNECTIONS: usize = 256;
+/// How long a connection may go without a whole request.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long requests in flight may hold up a stop.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves the dashboard on a port of its own, over plain HTTP.
 ///
@@ -37,7 +43,7 @@ pub struct Dashboard {
     context: Option<HostContext>,
     /// Outlives a restart of the service, so that the token and the metrics do.
     prepared: Option<Prepared>,
-    server: Option<Server>,
+    server: Option<HttpService>,
 }
 
 #[derive(Debug)]
@@ -69,7 +75,6 @@ impl Dashboard {
 
     /// A dashboard on a socket that is bound already, as when the system is to choose the port.
     pub fn from_listener(listener: std::net::TcpListener) -> std::io::Result<Self> {
-        listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
         Ok(Self {
             listener: Some(listener),
@@ -96,11 +101,15 @@ impl Dashboard {
         self
     }
 
-    async fn bind(&mut self) -> std::io::Result<TcpListener> {
-        match self.listener.take() {
-            Some(listener) => TcpListener::from_std(listener),
-            None => TcpListener::bind(&self.address).await,
-        }
+    fn make_server(&mut self, router: Router) -> Result<HttpService> {
+        let server = match self.listener.take() {
+            Some(listener) => HttpService::from_listener(listener, router)?,
+            None => HttpService::new(&self.address, router),
+        };
+        Ok(server
+            .max_connections(MAX_CONNECTIONS)
+            .idle_timeout(IDLE_TIMEOUT)
+            .drain_timeout(DRAIN_TIMEOUT))
     }
 
     fn prepare(&self) -> Result<Prepared> {
@@ -131,27 +140,28 @@ impl HostedService for Dashboard {
         self.context = Some(context.clone());
     }
 
-    async fn start(&mut self, _: CancellationToken) -> Result {
-        let bound = self.bind().await;
-        let listener = bound.with_context(|| format!("cannot listen on {:?}", self.address))?;
-        let address = listener.local_addr()?;
+    async fn start(&mut self, give_up: CancellationToken) -> Result {
         let prepared = self.prepared.take().map_or_else(|| self.prepare(), Ok)?;
+        let router = prepared.router.clone();
+        self.prepared = Some(prepared);
+        let mut server = self.make_server(router)?;
+        server.start(give_up).await?;
+        let address = server.local_addr().get().context("it is not listening")?;
         let token_file = match &self.source {
             TokenSource::File(path) => Some(path.as_path()),
-            _ => prepared.generated_token.as_deref(),
+            _ => (self.prepared.as_ref()).and_then(|it| it.generated_token.as_deref()),
         };
         tracing::info!(
             token_file = token_file.map(tracing::field::debug),
             "the dashboard is at http://{address}/"
         );
-        self.server = Some(Server::spawn(listener, prepared.router.clone()));
-        self.prepared = Some(prepared);
+        self.server = Some(server);
         Ok(())
     }
 
     async fn stop(&mut self, time_is_up: CancellationToken) -> Result {
-        if let Some(server) = self.server.take() {
-            time_is_up.run_until_cancelled(server.stop()).await;
+        if let Some(mut server) = self.server.take() {
+            server.stop(time_is_up).await?;
         }
         if (self.context.as_ref()).is_some_and(|context| context.lifetime().is_stopping()) {
             self.prepared = None;

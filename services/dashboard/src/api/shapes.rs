@@ -115,7 +115,11 @@ pub(super) fn service(service: &ServiceSnapshot) -> Value {
         "restarts": service.restarts,
         "failures": service.failures,
         "last_error": service.last_error,
+        "last_failed_at": service.last_failed_at,
+        "next_restart_at": service.next_restart_at,
         "started_at": service.started_at,
+        "start_seconds": service.start_took.map(|took| took.as_secs_f64()),
+        "stop_seconds": service.stop_took.map(|took| took.as_secs_f64()),
     })
 }
 
