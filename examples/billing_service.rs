@@ -25,11 +25,10 @@ use hostling::scheduler::{
 };
 use hostling::throttle::{Limits, Rate};
 use hostling::{
-    BackgroundService, CancellationToken, Cancelled, CronService, Host, Restart, Result,
-    async_trait, service_fn,
+    BackgroundService, CancellationToken, Cancelled, CronService, Host, HttpService, Restart,
+    Result, async_trait,
 };
 use serde::{Deserialize, Serialize};
-use tokio::net::TcpListener;
 
 const CHARGE: &str = "charge";
 
@@ -146,12 +145,7 @@ async fn main() -> Result {
         .route("/customers/{customer}/{cents}", put(subscribe))
         .with_state(scheduler);
     let address = env::var("LISTEN").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
-    let listener = TcpListener::bind(address).await?;
-    println!("listening on {}", listener.local_addr()?);
-    host.add_hosted_service(service_fn("web", |token| async move {
-        let server = axum::serve(listener, app).with_graceful_shutdown(token.cancelled_owned());
-        Ok(server.await?)
-    }));
+    host.add_hosted_service(HttpService::new(address, app));
 
     Ok(host.run().await?)
 }

@@ -117,6 +117,8 @@ mod manual {
     mod job_policies {}
     #[doc = include_str!("../docs/mailbox.md")]
     mod mailbox {}
+    #[doc = include_str!("../docs/related-runs.md")]
+    mod related_runs {}
     #[doc = include_str!("../docs/runs.md")]
     mod runs {}
     #[doc = include_str!("../docs/scheduler.md")]
@@ -128,6 +130,8 @@ mod manual {
     mod supervision {}
     #[doc = include_str!("../docs/throttle.md")]
     mod throttle {}
+    #[doc = include_str!("../docs/typed-jobs.md")]
+    mod typed_jobs {}
     #[cfg(feature = "axum")]
     #[doc = include_str!("../docs/web.md")]
     mod web {}

@@ -38,6 +38,28 @@ fn example(name: &str) -> Command {
     Command::new(&BUILT[name])
 }
 
+fn address_of(program: &mut Program) -> String {
+    let line = program.expect("listening on ");
+    line.rsplit(' ').next().unwrap().into()
+}
+
+const TRACE: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+
+/// Gives the body of an answer, which must be a success.
+fn request(address: &str, target: &str, body: &str) -> String {
+    let mut stream = TcpStream::connect(address).unwrap();
+    let headers = format!("Host: test\r\nConnection: close\r\ntraceparent: {TRACE}");
+    let length = body.len();
+    write!(
+        stream,
+        "{target} HTTP/1.1\r\n{headers}\r\nContent-Length: {length}\r\n\r\n{body}"
+    )
+    .unwrap();
+    let response = std::io::read_to_string(stream).unwrap();
+    assert!(response.starts_with("HTTP/1.1 200"), "{response}");
+    response.split_once("\r\n\r\n").unwrap().1.into()
+}
+
 fn time_in(line: &str) -> Timestamp {
     line.rsplit(' ').next().unwrap().parse().unwrap()
 }
@@ -133,8 +155,7 @@ fn requests_in_flight_and_queued_work_finish_on_ctrl_c() {
     let mut command = example("web_and_worker");
     command.env("LISTEN", "127.0.0.1:0");
     let mut program = Program::start(command);
-    let line = program.expect("listening on ");
-    let address = line.rsplit(' ').next().unwrap();
+    let address = &address_of(&mut program);
     let names = ["ada", "bob", "eve"];
     let requests = names.map(|name| {
         let mut stream = TcpStream::connect(address).unwrap();
@@ -171,13 +192,8 @@ fn the_billing_service_keeps_a_customer_across_a_crash() {
         Program::start(command)
     };
     let mut first = start();
-    let line = first.expect("listening on ");
-    let mut stream = TcpStream::connect(line.rsplit(' ').next().unwrap()).unwrap();
-    let head =
-        "PUT /customers/ada/950 HTTP/1.1\r\nHost: test\r\nConnection: close\r\nContent-Length: 11";
-    write!(stream, "{head}\r\n\r\n* * * * * *").unwrap();
-    let response = std::io::read_to_string(stream).unwrap();
-    assert!(response.starts_with("HTTP/1.1 200"), "{response}");
+    let address = address_of(&mut first);
+    request(&address, "PUT /customers/ada/950", "* * * * * *");
     first.send(Signal::KILL);
     assert_eq!(first.exit_code(), 137);
 
@@ -185,4 +201,50 @@ fn the_billing_service_keeps_a_customer_across_a_crash() {
     second.expect(r#"charge "ada" 950 cents"#);
     second.send(Signal::INT);
     assert_eq!(second.exit_code(), 0);
+}
+
+#[test]
+fn the_back_ends_worker_does_what_its_web_process_asked_for_earlier() {
+    let folder = tempfile::tempdir().unwrap();
+    let start = |role| {
+        let mut command = example("back_end");
+        (command.arg(role).env("LISTEN", "127.0.0.1:0")).current_dir(&folder);
+        Program::start(command)
+    };
+    let mut web = start("web");
+    let address = address_of(&mut web);
+    let post = |path: &str, body| request(&address, &format!("POST {path}"), body);
+    let reminder = post("/users/ada/reminders", "3600");
+    post("/documents/7", "draft");
+    post("/documents/7", "final");
+
+    let mut worker = start("worker");
+    let indexed = worker.expect("indexed");
+    assert!(
+        indexed.contains("final") && indexed.contains(TRACE),
+        "{indexed}"
+    );
+    post(&format!("/reminders/{reminder}"), "0");
+    worker.expect("reminded");
+
+    post("/customers/acme/events", "paid");
+    let refused = worker.expect("status=429");
+    post("/customers/acme/events", "shipped");
+    let accepted = [worker.expect("status=200"), worker.expect("status=200")];
+    let time = |line: &str| {
+        line.split(' ')
+            .next()
+            .unwrap()
+            .parse::<Timestamp>()
+            .unwrap()
+    };
+    let paid = accepted.iter().find(|line| line.contains("paid")).unwrap();
+    assert!(time(paid) >= time(&refused) + Duration::from_millis(990));
+
+    assert_eq!(post("/imports", "1 2 3 4 5"), "15");
+    for program in [&mut web, &mut worker] {
+        program.send(Signal::INT);
+        assert_eq!(program.exit_code(), 0);
+    }
+    assert_eq!(worker.output.matches("indexed").count(), 1);
 }
