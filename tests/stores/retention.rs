@@ -15,6 +15,7 @@ on_both_databases!(
     a_tick_that_succeeded_leaves_only_its_outcome,
     a_node_holds_only_so_much_data,
     counts_outlast_the_log_of_news,
+    a_long_run_is_counted_however_many_others_pass,
 );
 
 async fn each_bound_prunes_the_oldest_and_their_outcomes_stay(fixture: &Fixture) -> Result {
@@ -109,5 +110,25 @@ async fn a_node_holds_only_so_much_data(fixture: &Fixture) -> Result {
     drop((running, runs));
     node.until("large", |job| job.counts.succeeded == 70)
         .await?;
+    Ok(())
+}
+
+async fn a_long_run_is_counted_however_many_others_pass(fixture: &Fixture) -> Result {
+    let job = JobSpec::new("a", |ctx| async move {
+        if ctx.data().get("is_long")? == Some(true) {
+            ctx.token().cancelled().await;
+        }
+        Ok(())
+    });
+    let node = fixture.node([job]).await?;
+    let long = RunRequest::new("a").data([("is_long", true)]);
+    node.scheduler.enqueue(long).await?;
+    while fixture.number("SELECT epoch FROM hostling_job").await < 3 {
+        node.scheduler.enqueue_many(["a"; 512]).await?;
+        node.until("a", |job| job.waiting + job.running == 1)
+            .await?;
+    }
+    assert_eq!(fixture.client().job("a").await?.unwrap().running, 1);
+    assert_eq!(fixture.client().overview().await?.running, 1);
     Ok(())
 }

@@ -10,6 +10,7 @@ pub struct Ours {
     _nodes: Vec<Host>,
     pub client: Scheduler,
     onlooker: Scheduler,
+    has_other_jobs: bool,
 }
 
 impl Ours {
@@ -17,13 +18,14 @@ impl Ours {
         for node in &mut nodes {
             node.start().await.unwrap();
         }
+        let client = client(&route.url);
         let ours = Self {
             _nodes: nodes,
-            client: client(&route.url),
-            onlooker: client(&route.direct),
+            // A client connects at its first call.
+            has_other_jobs: client.overview().await.unwrap().jobs > 1,
+            client,
+            onlooker: self::client(&route.direct),
         };
-        // A client connects at its first call.
-        ours.client.overview().await.unwrap();
         ours.unfinished().await;
         ours
     }
@@ -48,9 +50,14 @@ impl Queue for Ours {
     }
 
     async fn unfinished(&self) -> i64 {
-        // The overview would also count other programs' runs.
-        let job = self.onlooker.job(JOB).await.unwrap().unwrap();
-        (job.waiting + job.running) as i64
+        // The overview reads other programs' jobs too. `job` also looks for its oldest ready run,
+        // which an old snapshot makes slow.
+        if self.has_other_jobs {
+            let job = self.onlooker.job(JOB).await.unwrap().unwrap();
+            return (job.waiting + job.running) as i64;
+        }
+        let all = self.onlooker.overview().await.unwrap();
+        (all.waiting + all.running) as i64
     }
 }
 

@@ -25,6 +25,7 @@ CREATE TABLE hostling_run (
     series {int},               -- that trigger's id, until the run ends, if its runs take turns
     due_at {int},               -- while it is scheduled
     node_id {int},              -- while it is fetched or running
+    epoch {int},                -- of its job, when it was claimed; see `epoch.rs`
     started_at {int},
     awaits {int},               -- a run of the same job that its code waits for
     awaits_until {int},         -- when that is no longer known to be so
@@ -122,12 +123,12 @@ CREATE TABLE hostling_outcome (
 ) {numbered};
 
 INSERT INTO hostling_run (id, job_id, state, rank, priority, scheduled_at, attempt, crashes,
-    cancellation, trigger_name, recurs, series, due_at, node_id, started_at, size, data)
+    cancellation, trigger_name, recurs, series, due_at, node_id, epoch, started_at, size, data)
 SELECT id, job_id,
     CASE lane / 1000000000000000 WHEN 11 THEN 0 WHEN 12 THEN 1 WHEN 13 THEN 4 ELSE 2 END,
     CASE WHEN crashes >= 3 THEN 1 ELSE priority + 2 END,
     priority, scheduled_at, attempt, crashes, interrupted, trigger_name, recurs, trigger_id,
-    not_before, CASE WHEN lane >= 13000000000000000 THEN lane - 13000000000000000 END, claimed_at,
+    not_before, CASE WHEN lane >= 13000000000000000 THEN lane - 13000000000000000 END, 0, claimed_at,
     octet_length(data),
     CASE WHEN octet_length(data) <= 512 THEN data END
 FROM hostling_run_1;
@@ -158,8 +159,8 @@ DROP TABLE hostling_run_1;
 DROP TABLE hostling_outcome_1;
 DROP TABLE hostling_failed;
 
--- Its condition keeps the planner from using it for statements that do not name a state.
-CREATE INDEX hostling_run_queue ON hostling_run (state, job_id, rank, id) WHERE state < 7;
+CREATE INDEX hostling_run_queue ON hostling_run (state, job_id, rank, id) WHERE state NOT IN (3, 4);
+CREATE INDEX hostling_run_claimed ON hostling_run (job_id, epoch) WHERE state IN (3, 4);
 CREATE INDEX hostling_run_due ON hostling_run (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX hostling_run_series ON hostling_run (series, id) WHERE series IS NOT NULL;
 CREATE INDEX hostling_run_cancelled ON hostling_run (node_id)
@@ -206,6 +207,8 @@ CREATE TABLE hostling_skipped (job_id {int} PRIMARY KEY, ticks {int} NOT NULL) {
 INSERT INTO hostling_skipped SELECT job_id, skipped FROM hostling_tally WHERE skipped > 0;
 DROP TABLE hostling_history;
 DROP TABLE hostling_tally;
+
+ALTER TABLE hostling_job ADD COLUMN epoch {int} NOT NULL DEFAULT 0;
 
 -- `paused_until` is the greatest integer during a pause, and afterwards the time of its end.
 ALTER TABLE hostling_job RENAME COLUMN paused TO paused_until;

@@ -14,9 +14,9 @@ use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, JobRow};
 use crate::scheduler::store::sql::tables::pause::Pause;
-use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};
+use crate::scheduler::store::sql::tables::run::RunRow;
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
-use crate::scheduler::store::sql::tables::{history, queue, unfinished};
+use crate::scheduler::store::sql::tables::{epoch, history, queue, unfinished};
 
 const PAGE: usize = 1000;
 
@@ -83,7 +83,7 @@ async fn summarise(
     live: &LiveCode,
 ) -> Result<HashMap<i64, JobInfo>> {
     let mut jobs = HashMap::from_iter(rows.iter().map(|row| (row.id, bare_info(row, live))));
-    let claimed = run::select(&format!("{CLAIMED} AND job_id IN $1"));
+    let claimed = sql(epoch::select_claimed(tx, RunRow::COLUMNS, epoch::LISTED));
     let claimed: Vec<RunRow> = tx.all(claimed.list(jobs.keys().copied())).await?;
     let starts = shared.claimed.starts();
     for row in claimed.iter().filter(|row| starts.of(row).is_some()) {
@@ -109,8 +109,11 @@ async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<Jo
     ));
     let mut next_triggers = Vec::new();
     let unfinished = unfinished::of(unfinished)?;
+    let waiting = unfinished
+        .iter()
+        .filter(|&(id, &runs)| runs > jobs[id].running);
     let ready = tx
-        .queue(queue::ready_since(unfinished.keys().copied()))
+        .queue(queue::ready_since(waiting.map(|(&id, _)| id)))
         .await?;
     let totals: Vec<(i64, usize, Option<i64>, Counts, _)> = tx.all(totals.list(ids())).await?;
     for (id, plain, partitioned) in ready.rows::<(i64, Option<Timestamp>, Option<_>)>()? {

@@ -7,8 +7,8 @@ use crate::scheduler::model::{ACTIVITY_MINUTES, Counts, Minute, NodeInfo, Overvi
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, Status};
-use crate::scheduler::store::sql::tables::{job, pause, unfinished};
+use crate::scheduler::store::sql::tables::run::{RunRow, Status};
+use crate::scheduler::store::sql::tables::{epoch, job, pause, unfinished};
 
 pub(crate) async fn overview(shared: &Shared) -> Result<Overview> {
     let mut tx = shared.pool.report().await?;
@@ -21,7 +21,8 @@ pub(crate) async fn overview(shared: &Shared) -> Result<Overview> {
         tx.queue(totals).await?,
         tx.queue(unfinished::count(None)).await?,
     );
-    let claimed: Vec<RunRow> = tx.all(run::select(CLAIMED)).await?;
+    let claimed = epoch::select_claimed(&tx, RunRow::COLUMNS, &unfinished::jobs());
+    let claimed: Vec<RunRow> = tx.all(sql(claimed)).await?;
     let (starts, mut waiting, mut running) =
         (shared.claimed.starts(), unfinished::of(unfinished)?, 0);
     for row in claimed.iter().filter(|row| starts.of(row).is_some()) {

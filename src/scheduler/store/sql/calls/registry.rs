@@ -17,7 +17,7 @@ use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::local::signals::Want;
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
-use crate::scheduler::store::sql::tables::run::UNCLAIMED_OR_FAILED;
+use crate::scheduler::store::sql::tables::run::UNCLAIMED;
 use crate::scheduler::store::sql::tables::{job, outcome, trigger};
 
 /// Beyond this many, declarations made before the host has started are written in batches, before
@@ -104,7 +104,7 @@ pub(crate) async fn remove_job(shared: &Shared, key: &JobKey) -> Result {
 pub(crate) async fn remove_runs(tx: &mut Tx, job: i64) -> Result {
     const BATCH: usize = 100_000;
     tx.write().await?;
-    let condition = format!("{UNCLAIMED_OR_FAILED} AND job_id = $2");
+    let condition = format!("{UNCLAIMED} AND job_id = $2");
     let first = (tx.dialect()).first_rows("hostling_run", &condition, "state, job_id, rank, id");
     while outcome::delete(tx, outcome::deletion(&first).bind(BATCH).bind(job)).await? == BATCH {}
     tx.run(sql("DELETE FROM hostling_turn WHERE job_id = $1").bind(job))

@@ -8,7 +8,8 @@ use crate::scheduler::rules::partition::PartitionLoad;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{rows, sql};
 use crate::scheduler::store::sql::tables::dependency::{Judgement, UNMET};
-use crate::scheduler::store::sql::tables::run::{CLAIMED, RunRow, Status};
+use crate::scheduler::store::sql::tables::epoch;
+use crate::scheduler::store::sql::tables::run::{RunRow, Status};
 
 #[derive(Default)]
 pub(super) struct Waits {
@@ -71,13 +72,13 @@ async fn view_partitions(
     tx: &mut Tx,
     partitions: &[(i64, PartitionKey)],
 ) -> Result<HashMap<(i64, PartitionKey), PartitionView>> {
+    let claimed = epoch::claimed_of("wanted.job");
     let own = "partition_key = wanted.key AND job_id = wanted.job";
     let oldest =
         format!("FROM hostling_run WHERE {own} ORDER BY partition_key, job_id, id LIMIT 1");
     let select = sql(format!(
         "SELECT job, key, (SELECT id {oldest}), (SELECT state {oldest}),
-            (SELECT count(*) FROM hostling_run WHERE {CLAIMED} AND job_id = wanted.job
-                AND partition_key || '' = wanted.key),
+            (SELECT count(*) FROM hostling_run WHERE {claimed} AND partition_key || '' = wanted.key),
             (SELECT max(full_at) FROM hostling_turn WHERE {own}),
             (SELECT max(held_until) FROM hostling_turn WHERE {own})
         FROM {{rows}} AS wanted"

@@ -3,6 +3,8 @@
 //! It takes three round trips under the jobs' locks: for the turns, for the first runs of each
 //! partition, and to claim those that the rule lets start.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 use jiff::Timestamp;
 
@@ -14,9 +16,10 @@ use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::link::Dialect;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
+use crate::scheduler::store::sql::tables::epoch;
 use crate::scheduler::store::sql::tables::job::{self, Jobs};
 use crate::scheduler::store::sql::tables::queue::Head;
-use crate::scheduler::store::sql::tables::run::{CLAIMED, RunRow, Status};
+use crate::scheduler::store::sql::tables::run::{RunRow, Status};
 use crate::scheduler::store::sql::tables::turn::{self, TurnRow};
 
 /// What a node asks of one line of partitions.
@@ -157,15 +160,19 @@ pub(super) async fn serve(
         }
         (claimed.0, room.bytes) = (claimed.0 + choice.chosen.len(), choice.room.1);
         let claim = sql(format!(
-            "UPDATE hostling_run SET node_id = $2, state = $3, started_at = $4 WHERE id IN $1
-            RETURNING {}, data",
+            "UPDATE hostling_run SET node_id = $2, state = $3, started_at = $4, epoch = {}
+            WHERE id IN $1 RETURNING {}, data",
+            epoch::of("$5"),
             RunRow::COLUMNS
         ));
         let claim = claim
             .list(choice.chosen)
             .bind(node)
             .bind(wanted.status as i64);
-        answers.push(tx.queue(claim.bind(choice.now)).await?);
+        answers.push(
+            tx.queue(claim.bind(choice.now).bind(wanted.head.queue.job))
+                .await?,
+        );
     }
     turns.iter().for_each(|turn| turn.announce(&mut tx.news));
     turn::add(&mut **tx, turns).await?;
@@ -175,10 +182,10 @@ pub(super) async fn serve(
 impl Room {
     async fn find(tx: &mut Tx, jobs: Vec<i64>, node: i64, bytes: usize) -> Result<Self> {
         let claimed = sql(format!(
-            "SELECT job_id, partition_key, count(*) FROM hostling_run
-            WHERE {CLAIMED} AND job_id IN $1 GROUP BY job_id, partition_key"
+            "{} GROUP BY job_id, partition_key",
+            epoch::select_claimed(tx, "job_id, partition_key, count(*)", epoch::LISTED)
         ));
-        let claimed = tx.queue(claimed.list(jobs)).await?;
+        let claimed = tx.queue(claimed.list(BTreeSet::from_iter(jobs))).await?;
         let keep = tx.dialect().for_key_share;
         let own = sql(format!("SELECT id FROM hostling_node WHERE id = $1 {keep}"));
         let mut room = Self {

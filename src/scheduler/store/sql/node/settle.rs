@@ -18,6 +18,7 @@ use crate::scheduler::store::sql::local::claimed::Ended;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::changes::{Changes, Written};
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
+use crate::scheduler::store::sql::tables::epoch;
 use crate::scheduler::store::sql::tables::history::Additions;
 use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs};
 use crate::scheduler::store::sql::tables::run::{self, RunRow, rank_code};
@@ -102,6 +103,7 @@ pub(super) async fn settle(
     (attempts.into_iter()).for_each(|(job, run, ending)| history.attempt(job, run, ending));
     history.save(tx, node).await?;
     settled.written = changes.write(tx).await?;
+    epoch::move_on(tx, ended.iter().map(|it| it.row.job)).await?;
     Ok(settled)
 }
 

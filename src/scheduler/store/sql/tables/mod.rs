@@ -3,6 +3,7 @@
 pub(super) mod changes;
 pub(super) mod codec;
 pub(super) mod dependency;
+pub(super) mod epoch;
 pub(super) mod finished;
 pub(super) mod history;
 pub(super) mod job;

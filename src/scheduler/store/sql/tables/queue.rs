@@ -5,8 +5,9 @@
 
 use jiff::Timestamp;
 
+use super::epoch;
 use super::pause::{self, Pause};
-use super::run::{CLAIMED, RunRow, Status, rank_code, rank_of_code};
+use super::run::{RunRow, Status, rank_code, rank_of_code};
 use super::turn::{self, OF_PARTITIONS};
 use crate::scheduler::model::{Effect, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
@@ -132,8 +133,9 @@ pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
     let next = next_of("asked.job", "asked.code", "asked.first");
     let check = sql(format!(
         "SELECT job, code, {next}, CASE WHEN most IS NULL THEN 0 ELSE (SELECT count(*)
-            FROM hostling_run WHERE {CLAIMED} AND job_id = asked.job AND node_id <> $1) END
-        FROM {{rows}} AS asked"
+            FROM hostling_run WHERE {} AND node_id <> $1) END
+        FROM {{rows}} AS asked",
+        epoch::claimed_of("asked.job")
     ));
     rows(heads)
         .column("job", |head| head.queue.job)
@@ -164,19 +166,27 @@ impl Taking<'_> {
         let (pause, paused, forced) = (pause::OF_JOB, Pause::ON.0, rank_code(Rank::Forced));
         let wanted = format!(
             "(SELECT asked.*, most - CASE WHEN most IS NULL THEN 0 ELSE (SELECT count(*)
-                FROM hostling_run WHERE {CLAIMED} AND job_id = asked.job) END AS room
+                FROM hostling_run WHERE {}) END AS room
             FROM {{rows}} AS asked
             WHERE (SELECT $2 = {forced} OR {pause} < {paused} FROM hostling_job AS job WHERE id = asked.job)
                 AND EXISTS (SELECT 1 FROM hostling_node WHERE id = $3 {})) AS wanted",
+            epoch::claimed_of("asked.job"),
             dialect.for_key_share
         );
         let most = self.heads.iter().map(|&(_, runs)| runs).max();
         let chosen = (dialect.heads_of_queues.replace("{wanted}", &wanted))
             .replace("{head}", &runs_from("wanted.job", "$2", "wanted.first"))
             .replace("{most}", "$6");
+        // Looking it up for each run would cost a tenth of the claim.
+        let job = if self.heads.len() == 1 {
+            "$7"
+        } else {
+            "job_id"
+        };
         let take = sql(format!(
-            "UPDATE hostling_run SET node_id = $3, state = $4, started_at = $5 WHERE {chosen}
-            RETURNING {}, data",
+            "UPDATE hostling_run SET node_id = $3, state = $4, started_at = $5, epoch = {}
+            WHERE {chosen} RETURNING {}, data",
+            epoch::of(job),
             RunRow::COLUMNS,
         ));
         let take = take
@@ -188,6 +198,11 @@ impl Taking<'_> {
             .column("first", |(head, _)| head.first)
             .column("most", |(head, _)| head.limit)
             .column("runs", |(_, runs)| *runs)
-            .within(take.bind(self.status as i64).bind(self.now).bind(most))
+            .within(
+                take.bind(self.status as i64)
+                    .bind(self.now)
+                    .bind(most)
+                    .bind(self.heads[0].0.queue.job),
+            )
     }
 }

@@ -16,7 +16,8 @@ use crate::throttle::priority::Priority;
 /// Longer data goes in `hostling_data`.
 pub(crate) const MAX_INLINE: usize = 512;
 
-/// The column `state`. It displays as a condition that follows an index.
+/// The column `state`. Unless it is claimed, it displays as a condition that follows the index
+/// `hostling_run_queue`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Status {
     Scheduled,
@@ -31,11 +32,11 @@ pub(crate) enum Status {
 }
 
 /// Fetched or running.
-pub(crate) const CLAIMED: &str = "state IN (3, 4) AND state < 7";
+pub(crate) const CLAIMED: &str = "state IN (3, 4)";
 /// Ready, fetched or running.
-pub(crate) const DUE: &str = "state IN (2, 3, 4, 6) AND state < 7";
+pub(crate) const DUE: &str = "state IN (2, 3, 4, 6)";
 /// What no node and no retention would ever delete.
-pub(crate) const UNCLAIMED_OR_FAILED: &str = "state IN (0, 1, 2, 5, 6) AND state < 7";
+pub(crate) const UNCLAIMED: &str = "state IN (0, 1, 2, 5, 6) AND state NOT IN (3, 4)";
 
 impl Status {
     const ALL: [(Self, RunState); 7] = [
@@ -72,7 +73,7 @@ impl Status {
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SQLite uses a partial index only for a statement that repeats its condition.
-        write!(f, "state = {} AND state < 7", *self as i64)
+        write!(f, "state = {} AND state NOT IN (3, 4)", *self as i64)
     }
 }
 

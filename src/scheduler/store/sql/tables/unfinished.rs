@@ -17,12 +17,23 @@ use crate::scheduler::store::db::statement::{Statement, insert, sql};
 pub(crate) fn count(jobs: Option<Vec<i64>>) -> Statement {
     let which = jobs.as_ref().map_or("true", |_| "job_id IN $1");
     let count = sql(format!(
-        "SELECT job_id, CAST(sum(runs) AS BIGINT) FROM (
-            SELECT job_id, runs FROM hostling_unfinished WHERE {which}
-            UNION ALL SELECT job_id, runs FROM hostling_news WHERE rank = {UNFINISHED} AND {which}
-        ) AS changes GROUP BY job_id HAVING sum(runs) > 0"
+        "SELECT job_id, CAST(sum(runs) AS BIGINT) {}",
+        sums(which)
     ));
     jobs.into_iter().fold(count, Statement::list)
+}
+
+/// A query for the jobs that have any, as its column `job`.
+pub(crate) fn jobs() -> String {
+    format!("SELECT job_id AS job {}", sums("true"))
+}
+
+fn sums(which: &str) -> String {
+    format!(
+        "FROM (SELECT job_id, runs FROM hostling_unfinished WHERE {which}
+            UNION ALL SELECT job_id, runs FROM hostling_news WHERE rank = {UNFINISHED} AND {which}
+        ) AS changes GROUP BY job_id HAVING sum(runs) > 0"
+    )
 }
 
 /// The jobs that have any. Some may have been removed.

@@ -1,0 +1,55 @@
+//! Finding a job's claimed runs, without walking over all that it has ever had.
+//!
+//! While an old snapshot is open, PostgreSQL keeps the index entry of every run that was claimed. So
+//! each claim is filed under its job's epoch, which moves on every few thousand runs. Every claimed
+//! run is under the present epoch or the one before, and only those two are looked at.
+
+use foldhash::HashMap;
+
+use super::run::CLAIMED;
+use crate::scheduler::model::Result;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::statement::sql;
+
+/// An epoch lasts about this many runs, and this many batches if that is longer.
+const RUNS: usize = 2048;
+const BATCHES: usize = 8;
+
+/// The epoch of the job with that id.
+pub(crate) fn of(job: &str) -> String {
+    format!("(SELECT owner.epoch FROM hostling_job AS owner WHERE owner.id = {job})")
+}
+
+/// A condition on `hostling_run`: the claimed runs of the job with that id.
+pub(crate) fn claimed_of(job: &str) -> String {
+    format!("{CLAIMED} AND job_id = {job} AND epoch >= {} - 1", of(job))
+}
+
+/// The jobs in the list `$1`, for [`select_claimed`].
+pub(crate) const LISTED: &str = "SELECT listed.value AS job FROM EACH $1 AS listed";
+
+/// Selects the columns of the claimed runs of the jobs that `jobs` gives, as its column `job`.
+pub(crate) fn select_claimed(tx: &Tx, columns: &str, jobs: &str) -> String {
+    let runs =
+        (tx.dialect()).rows_for_each("hostling_run", "hostling_run.id", &claimed_of("wanted.job"));
+    let runs = runs.replace("{rows}", &format!("({jobs})"));
+    format!("SELECT {columns} FROM hostling_run WHERE {runs}")
+}
+
+/// Moves some of the jobs on, which are locked and are given once for each run that has just ended.
+/// It goes by chance, so that no node has to count.
+pub(crate) async fn move_on(tx: &mut Tx, ended: impl Iterator<Item = i64>) -> Result {
+    let mut runs = HashMap::<i64, usize>::default();
+    ended.for_each(|job| *runs.entry(job).or_default() += 1);
+    runs.retain(|_, &mut runs| fastrand::usize(..RUNS) < runs.min(RUNS / BATCHES));
+    for job in runs.into_keys() {
+        let old = format!("{CLAIMED} AND job_id = $1 AND epoch = {} - 1", of("$1"));
+        let carry_over = sql(format!(
+            "UPDATE hostling_run SET epoch = epoch + 2 WHERE {old}"
+        ));
+        tx.queue(carry_over.bind(job)).await?;
+        let next = sql("UPDATE hostling_job SET epoch = epoch + 1 WHERE id = $1");
+        tx.queue(next.bind(job)).await?;
+    }
+    Ok(())
+}
