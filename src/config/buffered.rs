@@ -8,11 +8,16 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use super::duration::parse_duration;
 use super::fault::Raised;
 use super::key::KeyPath;
+use super::toml;
 
 /// What stands in for the text that a [`Trial::Text`] is about. No setting has this value.
 pub(super) const MARKER: &str = "\0marker\0";
+
+/// A key that no field has, and a value that no type takes. Not being UTF-8, it is not even text.
+pub(super) const JUNK: &[u8] = &[0xff];
 
 /// What text is turned into before serde buffers it.
 #[derive(Clone, Copy)]
@@ -26,9 +31,9 @@ pub(super) enum Wanted {
 /// The one change that a reading is made with.
 #[derive(Clone, Copy)]
 pub(super) enum Trial<'a> {
-    /// The key comes a second time, with a value that no type takes. Unless it is ignored, that
-    /// raises a fault.
-    Key(&'a KeyPath),
+    /// The table begins with one more entry, whose value no type takes. Unless its key is ignored,
+    /// that raises a fault. It comes first because a reader may stop at a fault or at a variant.
+    Entry { table: &'a [String], key: &'a [u8] },
     /// Its text is replaced by [`MARKER`], which a fault about this very value then quotes.
     Text(&'a KeyPath),
 }
@@ -48,18 +53,27 @@ pub(super) struct Buffering<'a> {
     pub(super) seen: RefCell<Buffered>,
 }
 
-/// Whether `T` is serde's buffer. The type is private, so its name is all there is to go by.
+/// Whether `T` is serde's buffer. The type is private, so its name is all there is to go by. If it
+/// is renamed, buffered values are read as serde alone reads them, with no check and no conversion.
 pub(super) fn is_buffer<T>() -> bool {
     let name = std::any::type_name::<T>();
     name.starts_with("serde") && name.contains("::content::Content")
 }
 
 impl Wanted {
-    pub(super) fn of(expected: &str) -> Self {
+    fn of(expected: &str) -> Self {
         match expected {
             "struct Duration" => Self::Duration,
             "a boolean" => Self::Flag,
             _ => Self::Other,
+        }
+    }
+
+    fn fits(self, text: &str) -> bool {
+        match self {
+            Self::Duration => parse_duration(text).is_ok(),
+            Self::Flag => toml::parse_flag(text).is_some(),
+            Self::Other => text.parse::<f64>().is_ok() || toml::parse_inline(text).is_some(),
         }
     }
 }
@@ -85,7 +99,16 @@ impl Buffered {
                         .any(|it| it.text == MARKER && it.expected == refused.expected)
             };
             let path = alike.iter().find(|path| is_new(path) && is_meant(path))?;
-            Some(((*path).clone(), Wanted::of(&refused.expected)))
+            // Each variant of an untagged enum may have wanted something else. The first that fits wins.
+            let has_rivals = (raised.refused_texts.iter())
+                .any(|it| it.text == refused.text && it.expected != refused.expected);
+            let rivals = has_rivals.then(|| try_marker(path).refused_texts);
+            let fitting = (rivals.iter().flatten())
+                .filter(|it| it.text == MARKER)
+                .map(|it| Wanted::of(&it.expected))
+                .find(|wanted| wanted.fits(refused.text.trim()));
+            let wanted = fitting.unwrap_or(Wanted::of(&refused.expected));
+            Some(((*path).clone(), wanted))
         })
     }
 }

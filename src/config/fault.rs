@@ -25,7 +25,7 @@ impl Fault {
 /// The faults of one reading, those that serde swallowed included.
 #[derive(Default)]
 pub(super) struct Raised {
-    pub(super) count: usize,
+    pub(super) messages: Vec<String>,
     pub(super) refused_texts: Vec<RefusedText>,
     /// Whether the last fault was one of those.
     pub(super) ended_with_text: bool,
@@ -51,12 +51,13 @@ pub(super) fn watch<T>(read: impl FnOnce() -> T) -> (T, Raised) {
 // serde's stock messages quote the value, which may be a secret. These name only its kind.
 impl de::Error for Fault {
     fn custom<T: fmt::Display>(message: T) -> Self {
+        let message = message.to_string();
         RAISED.with_borrow_mut(|raised| {
-            raised.count += 1;
+            raised.messages.push(message.clone());
             raised.ended_with_text = false;
         });
         Self {
-            message: message.to_string(),
+            message,
             path: None,
         }
     }

@@ -79,7 +79,10 @@ impl<'a> Reader<'a> {
             rest: Vec::from_iter(table.iter().filter_map(entry)).into_iter(),
             current: None,
             hides_fields: known.is_none(),
-            repeat: None,
+            extra_key: match self.buffering.trial {
+                Some(Trial::Entry { table, key }) if table == self.path => Some(key),
+                _ => None,
+            },
         }
     }
 
@@ -120,10 +123,9 @@ impl<'a> Reader<'a> {
     }
 
     fn flag<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match self.text().map(str::to_lowercase).as_deref() {
-            Some("true" | "yes" | "on" | "1") => visitor.visit_bool(true),
-            Some("false" | "no" | "off" | "0") => visitor.visit_bool(false),
-            _ => self.unconverted(visitor),
+        match self.text().and_then(toml::parse_flag) {
+            Some(flag) => visitor.visit_bool(flag),
+            None => self.unconverted(visitor),
         }
     }
 
@@ -308,10 +310,10 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
 
 struct Entries<'a> {
     rest: std::vec::IntoIter<(&'a str, Reader<'a>)>,
-    current: Option<(&'a str, Reader<'a>)>,
+    current: Option<Reader<'a>>,
     hides_fields: bool,
-    /// The entry to give a second time, for a [`Trial::Key`].
-    repeat: Option<(&'a str, Reader<'a>)>,
+    /// That of a [`Trial::Entry`], until its value has been read.
+    extra_key: Option<&'a [u8]>,
 }
 
 impl<'de> de::MapAccess<'de> for Entries<'_> {
@@ -321,7 +323,14 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Fault> {
-        let Some((name, reader)) = self.repeat.clone().or_else(|| self.rest.next()) else {
+        if let Some(key) = self.extra_key {
+            let key = match str::from_utf8(key) {
+                Ok(name) => seed.deserialize(name.into_deserializer()),
+                Err(_) => seed.deserialize(BytesDeserializer::new(key)),
+            };
+            return key.map(Some);
+        }
+        let Some((name, reader)) = self.rest.next() else {
             return Ok(None);
         };
         // Read as a value, a key can be a number or an enum too. What is noted is only for values.
@@ -336,27 +345,19 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
             refused: reader.refused,
             buffering: &buffering,
         };
-        self.current = Some((name, reader));
+        self.current = Some(reader);
         key.read(seed).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Fault> {
-        let current = self.current.take();
-        let (name, reader) =
-            current.ok_or_else(|| Fault::custom("a value was read before its key"))?;
-        if self.repeat.take().is_some() {
-            // Not being UTF-8, it does not even pass for text.
-            return seed.deserialize(BytesDeserializer::new(&[0xff]));
+        if self.extra_key.take().is_some() {
+            return seed.deserialize(BytesDeserializer::new(buffered::JUNK));
         }
-        match reader.buffering.trial {
-            Some(Trial::Key(path)) if *path == reader.path => {
-                self.repeat = Some((name, reader.clone()));
-            }
-            None if self.hides_fields && buffered::is_buffer::<S::Value>() => {
-                let mut seen = reader.buffering.seen.borrow_mut();
-                seen.keys.push(reader.path.clone());
-            }
-            _ => {}
+        let current = self.current.take();
+        let reader = current.ok_or_else(|| Fault::custom("a value was read before its key"))?;
+        let Buffering { trial, seen, .. } = reader.buffering;
+        if trial.is_none() && self.hides_fields && buffered::is_buffer::<S::Value>() {
+            seen.borrow_mut().keys.push(reader.path.clone());
         }
         reader.read(seed)
     }

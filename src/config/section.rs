@@ -1,12 +1,12 @@
 //! Reads a section as a type, and finds all its problems rather than the first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
 
 use figment::value::{Empty, Value};
 use serde::de::DeserializeOwned;
 
-use super::buffered::{Buffered, Buffering, Trial, Wanted};
+use super::buffered::{Buffered, Buffering, JUNK, Trial, Wanted};
 use super::error::ConfigError;
 use super::fault::{self, Fault, Raised};
 use super::key::{self, KeyPath};
@@ -16,7 +16,9 @@ use super::tree::Tree;
 /// Each bad value costs one more pass over the section, so the search has to end somewhere.
 const MAX_FAULTS: usize = 200;
 /// Each buffered key costs a pass too.
-const MAX_BUFFERED_KEYS: usize = 2000;
+const MAX_TRIALS: usize = 2000;
+/// A larger table is worth one pass to find whether it is a map, whose keys then cost none.
+const SMALL_TABLE: usize = 8;
 
 /// serde stops at the first fault. Each pass therefore steps over the keys refused so far, until
 /// one pass gets through or the section itself is refused.
@@ -72,6 +74,31 @@ struct Pass<T> {
     buffered: Buffered,
 }
 
+/// A buffered key whose value is not in the result.
+struct Ignored<'a> {
+    table: &'a [String],
+    key: &'a str,
+    /// The fault that made serde drop the optional struct or the variant that has this field.
+    cause: Option<&'a str>,
+}
+
+impl Ignored<'_> {
+    fn problem(&self) -> (KeyPath, String) {
+        let Self { table, key, cause } = *self;
+        match cause {
+            // It is the table's, so that any of its secrets that the fault quotes is hidden.
+            Some(cause) => (
+                table.to_vec(),
+                format!("the group of keys with `{key}` cannot be read: {cause}"),
+            ),
+            None => (
+                [table, &[key.to_owned()]].concat(),
+                "unknown key; here a key must be spelt exactly as its field is".to_owned(),
+            ),
+        }
+    }
+}
+
 impl<T: DeserializeOwned> Section<'_, T> {
     fn pass(&self, trial: Option<Trial<'_>>) -> Pass<T> {
         let buffering = Buffering {
@@ -100,12 +127,12 @@ impl<T: DeserializeOwned> Section<'_, T> {
     fn read_converting(&mut self) -> Result<T, Fault> {
         loop {
             let pass = self.pass(None);
-            let unknown = match &pass.result {
+            let ignored = match &pass.result {
                 Ok(_) => self.ignored_keys(&pass),
                 Err(_) => Vec::new(),
             };
             // A flattened `Option` swallows its fault, and leaves its keys ignored.
-            let mut scopes = Vec::from_iter(unknown.iter().map(|key| &key[..key.len() - 1]));
+            let mut scopes = Vec::from_iter(ignored.iter().map(|it| it.table));
             if let Err(fault) = &pass.result {
                 scopes.push(fault.path.as_deref().unwrap_or(self.path));
             }
@@ -117,9 +144,8 @@ impl<T: DeserializeOwned> Section<'_, T> {
             // Text that is refused even when converted is at fault, and not the table around it.
             let culprit = (scopes.last().filter(|_| pass.raised.ended_with_text))
                 .and_then(|scope| self.refused_text(&pass, scope, false));
-            for path in unknown {
-                let message = "unknown key; here a key must be spelt exactly as its field is";
-                self.refused.get_mut().insert(path, Some(message.into()));
+            for (at, message) in ignored.iter().map(Ignored::problem) {
+                self.refused.get_mut().entry(at).or_insert(Some(message));
             }
             return pass.result.map_err(|fault| Fault {
                 path: culprit.map(|(path, _)| path).or(fault.path),
@@ -143,24 +169,54 @@ impl<T: DeserializeOwned> Section<'_, T> {
     }
 
     /// The buffered keys that nothing read in `pass`.
-    fn ignored_keys(&self, pass: &Pass<T>) -> Vec<KeyPath> {
-        let keys = &pass.buffered.keys;
-        if keys.len() > MAX_BUFFERED_KEYS {
+    fn ignored_keys<'p>(&self, pass: &'p Pass<T>) -> Vec<Ignored<'p>> {
+        let keys = (pass.buffered.keys.iter())
+            .filter(|path| !(self.path.is_empty() && reader::is_host_section(&path[..1])));
+        let mut keys = Vec::from_iter(keys.filter_map(|path| path.split_last()));
+        // A table that notices a key that no field has is a map, and ignores none.
+        let is_map = |table| self.try_entry(pass, table, JUNK).is_none();
+        let mut sizes = BTreeMap::<_, usize>::new();
+        for (_, table) in &keys {
+            *sizes.entry(*table).or_default() += 1;
+        }
+        let large = sizes.into_iter().filter(|(_, size)| *size > SMALL_TABLE);
+        let large = large.map(|(table, _)| table).take(MAX_TRIALS);
+        let maps = BTreeSet::from_iter(large.filter(|table| is_map(table)));
+        keys.retain(|(_, table)| !maps.contains(table));
+        if keys.len() > MAX_TRIALS {
             let section = key::display(self.path);
             tracing::warn!(section, "too many flattened keys to look for unknown ones");
             return Vec::new();
         }
-        let mut ignored: Vec<KeyPath> = Vec::new();
-        for path in keys {
-            if ignored.last().is_some_and(|last| path.starts_with(last)) {
-                continue;
-            }
-            let trial = self.pass(Some(Trial::Key(path)));
-            if trial.result.is_ok() && trial.raised.count == pass.raised.count {
-                ignored.push(path.clone());
+        let mut ignored: Vec<Ignored<'_>> = Vec::new();
+        for (key, table) in keys {
+            let is_inside = |outer: &Ignored<'_>| {
+                let below = table.strip_prefix(outer.table).and_then(<[_]>::first);
+                below.is_some_and(|name| name == outer.key)
+            };
+            if !ignored.last().is_some_and(is_inside)
+                && let Some(cause) = self.try_entry(pass, table, key.as_bytes())
+                && !is_map(table)
+            {
+                ignored.push(Ignored { table, key, cause });
             }
         }
-        ignored.retain(|path| !reader::is_host_section(path));
         ignored
+    }
+
+    /// `None` if a junk entry with this key makes a difference to `pass`. Otherwise the swallowed
+    /// fault that it only took the place of, if there is one.
+    fn try_entry<'p>(
+        &self,
+        pass: &'p Pass<T>,
+        table: &[String],
+        key: &[u8],
+    ) -> Option<Option<&'p str>> {
+        let trial = self.pass(Some(Trial::Entry { table, key }));
+        let (before, after) = (&pass.raised.messages, &trial.raised.messages);
+        let mut replaced = (before.iter().zip(after)).filter(|(old, new)| old != new);
+        let cause = replaced.next().map(|(old, _)| old.as_str());
+        let is_same = before.len() == after.len() && replaced.next().is_none();
+        (trial.result.is_ok() && is_same).then_some(cause)
     }
 }

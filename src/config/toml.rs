@@ -93,3 +93,12 @@ fn value(source: &toml_edit::Value) -> Value {
         Toml::InlineTable(inner) => table(inner).into(),
     }
 }
+
+/// The boolean that a variable's text stands for.
+pub(super) fn parse_flag(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}

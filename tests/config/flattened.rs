@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hostling::config::Config;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 const HALF_A_MINUTE: Duration = Duration::from_secs(30);
 
@@ -140,4 +140,72 @@ fn bad_text_is_blamed_on_its_key() {
 fn a_flattened_struct_for_the_whole_file_need_not_list_the_hosts_sections() {
     let config: Config = "retries = 2\n[log]\nlevel = 'warn'".parse().unwrap();
     assert_eq!(config.section::<Flat<Limits>>("").unwrap().rest.retries, 2);
+}
+
+#[test]
+fn a_flattened_enum_takes_the_key_that_names_its_variant() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(rename_all = "lowercase")]
+    enum Source {
+        File(String),
+        Poll { every: Duration },
+    }
+    let file = Source::File("a".into());
+    assert_eq!(read::<Flat<Source>>("{ file = 'a' }").rest, file);
+    let every = HALF_A_MINUTE;
+    let poll = read::<Flat<Source>>("{ poll.every = '30s' }").rest;
+    assert_eq!(poll, Source::Poll { every });
+    let table = "{ poll = { every = '30s', evry = 1 }, z = 1 }";
+    assert_eq!(unknown_keys::<Flat<Source>>(table), ["s.poll.evry", "s.z"]);
+}
+
+#[test]
+fn a_flattened_map_may_throw_its_values_away() {
+    let rest = read::<Flat<BTreeMap<String, IgnoredAny>>>("{ a = 1, b = 'c' }").rest;
+    assert_eq!(rest.len(), 2);
+}
+
+#[test]
+fn a_large_flattened_map_does_not_hide_unknown_keys_beside_it() {
+    let labels = String::from_iter((0..5000).map(|n| format!("k{n} = 1, ")));
+    let table = format!("[{{ {labels} }}, {{ stict = true }}]");
+    type Both = (Flat<BTreeMap<String, u8>>, Flat<Limits>);
+    assert_eq!(unknown_keys::<Both>(&table), ["s[1].stict"]);
+}
+
+#[test]
+fn text_goes_to_the_first_variant_that_it_fits() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(untagged)]
+    enum Keep {
+        Count(u32),
+        For(Duration),
+        All(bool),
+    }
+    let all: Vec<Keep> = read("['1', '30s', 'yes', '1']");
+    let time = Keep::For(HALF_A_MINUTE);
+    assert_eq!(all, [Keep::Count(1), time, Keep::All(true), Keep::Count(1)]);
+}
+
+#[test]
+fn an_optional_struct_that_is_half_right_says_what_is_wrong() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Tls {
+        cert: String,
+        port: u16,
+    }
+    assert_eq!(read::<Flat<Option<Tls>>>("{ name = 'a' }").rest, None);
+    assert_eq!(
+        problems::<Flat<Option<Tls>>>("{ cert = 'a', prot = 1 }"),
+        [
+            "s: the group of keys with `cert` cannot be read: the key `port` is missing",
+            "s.prot: unknown key; here a key must be spelt exactly as its field is",
+        ]
+    );
+    assert_eq!(
+        problems::<Flat<Option<Tls>>>("{ cert = 'a', port = 70000 }"),
+        [
+            "s: the group of keys with `cert` cannot be read: expected a whole number from 0 to 65535"
+        ]
+    );
 }
