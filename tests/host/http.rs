@@ -233,3 +233,12 @@ async fn a_handlers_panic_costs_only_its_connection() {
     assert!(fetch(address, "/").await.starts_with("HTTP/1.1 404"));
     host.stop().await.unwrap();
 }
+
+#[tokio::test]
+async fn half_a_request_does_not_hold_up_a_stop() {
+    let (host, address) = started(&Log::new(), on_any_port(Router::new())).await;
+    let mut stalled = TcpStream::connect(address).await.unwrap();
+    stalled.write_all(b"GET / HT").await.unwrap();
+    host.stop().await.unwrap();
+    assert_eq!(rest(stalled).await, "");
+}

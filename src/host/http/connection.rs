@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -50,7 +51,9 @@ pub(super) async fn serve(site: Arc<Site>, stream: TcpStream, peer: SocketAddr) 
     let token = site.stopping.child_token();
     let _tell_handlers = token.clone().drop_guard();
     let router = TowerToHyperService::new(site.router.clone());
+    let has_asked = AtomicBool::new(false);
     let service = service_fn(|mut request: Request<Incoming>| {
+        has_asked.store(true, Ordering::Relaxed);
         request.extensions_mut().insert(token.clone());
         request.extensions_mut().insert(ConnectInfo(peer));
         router.call(request).map_ok(|mut response| {
@@ -77,6 +80,10 @@ pub(super) async fn serve(site: Arc<Site>, stream: TcpStream, peer: SocketAddr) 
             biased;
             result = &mut connection => result,
             () = time_to_close => {
+                // hyper would wait for the rest of a first head that has only begun.
+                if !has_asked.load(Ordering::Relaxed) {
+                    return Ok(());
+                }
                 connection.as_mut().graceful_shutdown();
                 connection.await
             }
