@@ -62,6 +62,8 @@ struct State {
     abort: CancellationToken,
     /// A child of `abort`, and the parent of each task's token.
     stop: CancellationToken,
+    /// Whether a clone has the guard for `abort`.
+    is_guarded: bool,
     /// The host's, so that any thread can spawn.
     runtime: Option<Handle>,
 }
@@ -87,8 +89,15 @@ impl State {
         Self {
             stop: abort.child_token(),
             abort,
+            is_guarded: false,
             runtime: None,
         }
+    }
+
+    /// Only the first clone gets it, so that one that a host refuses aborts nothing.
+    fn take_guard(&mut self) -> Option<DropGuard> {
+        let is_first = !std::mem::replace(&mut self.is_guarded, true);
+        is_first.then(|| self.abort.clone().drop_guard())
     }
 }
 
@@ -168,15 +177,15 @@ impl Tasks {
 #[async_trait]
 impl HostedService for Tasks {
     fn attach(&mut self, _: &HostContext) {
-        let abort = self.shared.state.lock().abort.clone();
-        self.abort_on_drop.get_or_insert_with(|| abort.drop_guard());
+        let guard = self.shared.state.lock().take_guard();
+        self.abort_on_drop = self.abort_on_drop.take().or(guard);
     }
 
     async fn start(&mut self, _: CancellationToken) -> Result<()> {
         let mut state = self.shared.state.lock();
         if state.stop.is_cancelled() {
             *state = State::new();
-            self.abort_on_drop = Some(state.abort.clone().drop_guard());
+            self.abort_on_drop = state.take_guard();
         }
         state.runtime = Some(Handle::current());
         Ok(())

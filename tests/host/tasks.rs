@@ -102,3 +102,14 @@ async fn any_thread_can_spawn_once_the_service_has_started() {
     let _host = started(&log, &tasks).await;
     assert_eq!(from_a_thread(), Ok(()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_clone_that_the_host_refuses_aborts_nothing() {
+    let tasks = Tasks::new();
+    let host = started(&Log::new(), &tasks).await;
+    tasks.spawn(|_| pending()).unwrap();
+    host.services().add(tasks.clone()).await.unwrap_err();
+    sleep(secs(1)).await;
+    tasks.spawn(|_| pending()).unwrap();
+    assert_eq!(tasks.len(), 2);
+}
