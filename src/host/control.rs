@@ -109,7 +109,8 @@ impl HostContext {
 
 impl Services {
     /// Adds a service after all the others, and waits for its start. If that fails, the service is
-    /// removed again. Before the host has been started, it only adds.
+    /// removed again, or only stopped if another has named it meanwhile. Before the host has been
+    /// started, it only adds.
     pub async fn add<Kind>(&self, service: impl IntoService<Kind>) -> Result<(), ControlError> {
         self.add_with(service, |options| options).await
     }
@@ -152,12 +153,7 @@ impl Services {
             if node.parent.upgrade().is_some() {
                 return Err(ControlError::Supervised(name.to_owned()));
             }
-            if let Some(dependent) = dependencies::outside_dependent(&node) {
-                return Err(ControlError::HasDependent {
-                    service: name.to_owned(),
-                    dependent: dependent.name().to_owned(),
-                });
-            }
+            check_not_named(&node)?;
             let operation = Operation::to_stop(registry, &node);
             Ok(spawn(tree, async move { remove(&operation, &node).await }))
         })?;
@@ -246,7 +242,10 @@ impl From<Unmet> for ControlError {
 
 /// `Host::add_hosted_service` has no way to return an error, so each one fails the host.
 impl Destination for Arc<Registry> {
-    fn accept(&mut self, spec: Spec) {
+    fn accept(&mut self, mut spec: Spec) {
+        if !self.failures.is_empty() && self.lock().runtime.is_none() {
+            dependencies::forget_refused(&mut spec, &self.failures.to_vec());
+        }
         let added = add(self, spec, OnRepeat::Number, |tree, operation, _| {
             tree.spawn(operation.start_or_fail_host());
         });
@@ -323,6 +322,15 @@ fn spawn(
     reply
 }
 
+fn check_not_named(node: &Arc<Node>) -> Result<(), ControlError> {
+    dependencies::outside_dependent(node).map_or(Ok(()), |dependent| {
+        Err(ControlError::HasDependent {
+            service: node.name().to_owned(),
+            dependent: dependent.name().to_owned(),
+        })
+    })
+}
+
 fn stays_stopped(node: &Arc<Node>) -> bool {
     (Node::leaves([node]).iter()).all(|leaf| leaf.stays_stopped())
 }
@@ -345,6 +353,8 @@ async fn remove(operation: &Operation, node: &Arc<Node>) -> Result<(), ControlEr
         if !stays_stopped(node) {
             return stopped.and(Err(ControlError::Superseded));
         }
+        // One that failed to start may have been named while it was starting.
+        check_not_named(node)?;
         operation.registry.remove(&mut tree, node);
     }
     Node::discard_all([node]);

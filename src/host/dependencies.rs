@@ -60,6 +60,16 @@ pub(super) fn check<'a>(
     Ok(())
 }
 
+/// A service that was refused keeps the host from starting. Naming it is not a second mistake.
+pub(super) fn forget_refused(spec: &mut Spec, refusals: &[Failure]) {
+    if let Some(names) = &mut spec.settings.depends_on {
+        names.retain(|name| refusals.iter().all(|it| it.service() != name));
+    }
+    if let Body::Group(_, children) = &mut spec.body {
+        (children.iter_mut()).for_each(|child| forget_refused(child, refusals));
+    }
+}
+
 fn unknown<'a>(service: &str, name: &str, known: impl Iterator<Item = &'a str>) -> Failure {
     let wanted = name.to_lowercase();
     let nearest = known.min_by_key(|it| (strsim::osa_distance(&it.to_lowercase(), &wanted), *it));

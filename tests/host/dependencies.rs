@@ -208,3 +208,16 @@ async fn a_chain_of_ten_thousand_names_needs_no_deep_stack() {
     host.services().stop("0-0").await.unwrap();
     assert!(log.take().ends_with("1-0.stop 0-0.stop"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn naming_a_refused_service_is_not_a_second_mistake() {
+    let (log, mut host) = (Log::new(), Host::new());
+    host.add_hosted_service(log.hosted("api"))
+        .depends_on(["db"]);
+    host.add_hosted_service(log.hosted("web"))
+        .depends_on(["api"]);
+    let error = host.start().await.unwrap_err();
+    let services = error.failures().iter().map(|it| it.service());
+    assert_eq!(Vec::from_iter(services), ["api"]);
+    assert_eq!(log.take(), "");
+}

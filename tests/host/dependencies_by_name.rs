@@ -155,3 +155,23 @@ async fn a_service_added_later_waits_until_what_it_names_is_ready() {
     log.seen("web.start").await;
     assert_eq!(log.times("web.start"), [3000]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_addition_stays_if_another_has_named_it() {
+    let log = Log::new();
+    let host = started(&log).await;
+    let services = host.services();
+    log.script("cache.start", [Act::FailAfter(secs(1))]);
+    let (cache, search) = tokio::join!(
+        biased;
+        services.add(log.hosted("cache")),
+        services.add_with(log.hosted("search"), |it| it.depends_on(["cache"])),
+    );
+    assert!(cache.is_err() && search.is_err());
+    assert!(matches!(
+        services.restart("search").await,
+        Err(ControlError::DependencyStopped { .. })
+    ));
+    services.restart("cache").await.unwrap();
+    assert_eq!(log.take_calls(), "cache.start cache.start search.start");
+}
