@@ -188,7 +188,7 @@ impl Shared {
         let result =
             catch_unwind(AssertUnwindSafe(|| self.apply(&watchers))).unwrap_or_else(|panic| {
                 Err(anyhow::anyhow!(
-                    "a watcher panicked: {}",
+                    "a provider or a watcher panicked: {}",
                     panic_message(&*panic)
                 ))
             });
