@@ -67,6 +67,7 @@ pub use host::health_check::{CheckOptions, CheckOutcome, CheckReport, HealthRepo
 #[cfg(feature = "axum")]
 pub use host::http::service::{HttpService, LocalAddr};
 pub use host::lifetime::Lifetime;
+pub use host::listeners::EventStream;
 pub use host::options::ServiceOptions;
 pub use host::ready::ReadySignal;
 pub use host::record::{ServiceSnapshot, ServiceState};

@@ -79,7 +79,7 @@ impl HostContext {
         self.shared.health.listeners().emit(|| ServiceEvent {
             service: service.to_owned(),
             at: self.shared.clock.now(),
-            kind,
+            kind: kind.clone(),
         });
     }
 

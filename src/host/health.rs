@@ -7,9 +7,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::events::{Listeners, ServiceEvents};
+use super::events::{ServiceEvent, ServiceEvents};
 use super::health_check::{Check, CheckOptions, CheckOutcome, CheckReport, HealthReport};
 use super::lifetime::Lifetime;
+use super::listeners::Listeners;
 use super::record::{Record, ServiceSnapshot, ServiceState};
 use crate::Result;
 
@@ -42,7 +43,7 @@ struct Shared {
     /// The outermost services, in the order added.
     records: Mutex<Vec<Arc<Record>>>,
     checks: Mutex<Vec<Arc<Check>>>,
-    listeners: Listeners,
+    listeners: Listeners<ServiceEvent>,
 }
 
 impl Health {
@@ -51,7 +52,7 @@ impl Health {
             lifetime,
             records: Mutex::default(),
             checks: Mutex::default(),
-            listeners: Listeners::new(),
+            listeners: Listeners::default(),
         };
         Self {
             shared: Arc::new(shared),
@@ -178,7 +179,7 @@ impl Health {
         join_all(checks.into_iter().filter(|it| wanted(it)).map(Check::run)).await
     }
 
-    pub(super) fn listeners(&self) -> &Listeners {
+    pub(super) fn listeners(&self) -> &Listeners<ServiceEvent> {
         &self.shared.listeners
     }
 

@@ -37,6 +37,7 @@ pub(crate) mod http;
 mod lane;
 mod lifecycle;
 pub(crate) mod lifetime;
+pub(crate) mod listeners;
 mod node;
 mod operation;
 pub(crate) mod options;

@@ -118,11 +118,11 @@ async fn a_listener_that_does_not_read_holds_up_nothing_and_is_told_what_it_miss
     let log = Log::new();
     let mut host = Host::new();
     let events = host.health().events();
-    for number in 0..16_385 {
+    for number in 0..65_537 {
         host.add_hosted_service(log.hosted(&number.to_string()));
     }
     host.start().await.unwrap();
     host.stop().await.unwrap();
     assert_eq!(events.missed(), 4);
-    assert_eq!(events.count().await, 65_536);
+    assert_eq!(events.count().await, 262_144);
 }

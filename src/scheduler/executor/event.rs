@@ -1,21 +1,13 @@
 //! What the scheduler tells its listeners.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::Stream;
 use jiff::Timestamp;
-use parking_lot::RwLock;
-use tokio::sync::mpsc::{self, error::TrySendError};
 
 use super::attempt::Attempt;
+use crate::host::listeners::EventStream;
 use crate::scheduler::model::{JobData, JobKey, RunId, RunRecord};
-
-/// A listener's queue is allocated as it fills, so a generous bound costs nothing.
-const MAX_BEHIND: usize = 1 << 18;
 
 /// Something that happened to a job in this process.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -114,98 +106,5 @@ pub enum EventKind {
     },
 }
 
-/// A stream of the scheduler's events, which ends when the host has stopped.
-///
-/// The scheduler never waits for a listener. One that falls 262,144 events behind loses newer
-/// ones until it catches up, and [`missed`](Self::missed) counts them.
-#[derive(Debug)]
-pub struct Events {
-    queue: mpsc::Receiver<Event>,
-    missed: Arc<AtomicU64>,
-}
-
-impl Events {
-    /// The next event, or `None` once the host has stopped.
-    ///
-    /// # Cancel safety
-    ///
-    /// No event is lost if the future is dropped.
-    pub async fn recv(&mut self) -> Option<Event> {
-        self.queue.recv().await
-    }
-
-    /// How many events this listener has lost by being slow.
-    pub fn missed(&self) -> u64 {
-        self.missed.load(Ordering::Relaxed)
-    }
-}
-
-impl Stream for Events {
-    type Item = Event;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
-        self.queue.poll_recv(cx)
-    }
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Listeners {
-    /// Spares the firing path the lock, and the building of events, while nobody listens.
-    any: AtomicBool,
-    closed: AtomicBool,
-    queues: RwLock<Vec<(mpsc::Sender<Event>, Arc<AtomicU64>)>>,
-}
-
-impl Listeners {
-    pub(crate) fn subscribe(&self) -> Events {
-        let (sender, queue) = mpsc::channel(MAX_BEHIND);
-        let missed = Arc::default();
-        let mut queues = self.queues.write();
-        queues.retain(|(sender, _)| !sender.is_closed());
-        if !self.closed.load(Ordering::Relaxed) {
-            queues.push((sender, Arc::clone(&missed)));
-            self.any.store(true, Ordering::Relaxed);
-        }
-        Events { queue, missed }
-    }
-
-    pub(crate) fn emit(&self, job: &JobKey, trigger: Option<&str>, kind: impl Fn() -> EventKind) {
-        self.emit_with(job, trigger, None, kind);
-    }
-
-    pub(crate) fn emit_with(
-        &self,
-        job: &JobKey,
-        trigger: Option<&str>,
-        failure: Option<&Arc<FailureDetails>>,
-        kind: impl Fn() -> EventKind,
-    ) {
-        if !self.any.load(Ordering::Relaxed) {
-            return;
-        }
-        let queues = self.queues.read();
-        let mut any = false;
-        for (sender, missed) in &*queues {
-            let room = sender.try_reserve();
-            any |= !matches!(room, Err(TrySendError::Closed(())));
-            match room {
-                Ok(room) => room.send(Event {
-                    job: job.clone(),
-                    trigger: trigger.map(Into::into),
-                    kind: kind(),
-                    failure: failure.cloned(),
-                }),
-                Err(_) => _ = missed.fetch_add(1, Ordering::Relaxed),
-            }
-        }
-        if !any {
-            self.any.store(false, Ordering::Relaxed);
-        }
-    }
-
-    pub(crate) fn close(&self) {
-        let mut queues = self.queues.write();
-        self.closed.store(true, Ordering::Relaxed);
-        queues.clear();
-    }
-}
+/// The scheduler's events in this process.
+pub type Events = EventStream<Event>;

@@ -7,20 +7,24 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::attempt::Attempt;
-use super::event::{EventKind, FailureDetails, Listeners};
+use super::event::{Event, EventKind, FailureDetails};
+use crate::host::listeners::Listeners;
 use crate::scheduler::model::{Ending, JobKey, Outcome, Run};
 
 const TARGET: &str = "hostling::run";
 
 #[derive(Debug, Default)]
 pub(crate) struct Reporter {
-    pub(crate) listeners: Listeners,
+    pub(crate) listeners: Listeners<Event>,
 }
 
 impl Reporter {
+    fn emit(&self, job: &JobKey, trigger: Option<&str>, kind: impl Fn() -> EventKind) {
+        self.listeners.emit(|| event(job, trigger, kind()));
+    }
+
     pub(crate) fn scheduled(&self, job: &JobKey, trigger: Option<&str>, at: Timestamp) {
-        self.listeners
-            .emit(job, trigger, || EventKind::Scheduled { at });
+        self.emit(job, trigger, || EventKind::Scheduled { at });
     }
 
     pub(crate) fn has_no_ticks(&self, job: &JobKey, trigger: &str) {
@@ -31,8 +35,7 @@ impl Reporter {
     /// Only the first tick that a run makes its trigger skip is a warning, or a short interval
     /// would flood the log.
     pub(crate) fn skipped(&self, job: &JobKey, trigger: &str, tick: Timestamp, is_first: bool) {
-        self.listeners
-            .emit(job, Some(trigger), || EventKind::Skipped { tick });
+        self.emit(job, Some(trigger), || EventKind::Skipped { tick });
         let job = job.as_str();
         if is_first {
             tracing::warn!(target: TARGET, job, trigger, %tick, "skipping ticks until the previous run ends");
@@ -42,8 +45,7 @@ impl Reporter {
     }
 
     pub(crate) fn misfired(&self, job: &JobKey, trigger: &str, since: Timestamp, runs: usize) {
-        self.listeners
-            .emit(job, Some(trigger), || EventKind::Misfired { since });
+        self.emit(job, Some(trigger), || EventKind::Misfired { since });
         let job = job.as_str();
         tracing::warn!(target: TARGET, job, trigger, %since, runs, "missed ticks");
     }
@@ -55,12 +57,11 @@ impl Reporter {
     }
 
     pub(super) fn started(&self, Attempt { job, run, .. }: &Attempt) {
-        self.listeners
-            .emit(&job.key, run.trigger(), || EventKind::Started {
-                run: run.id,
-                attempt: run.attempt,
-                scheduled_at: run.scheduled_at,
-            });
+        self.emit(&job.key, run.trigger(), || EventKind::Started {
+            run: run.id,
+            attempt: run.attempt,
+            scheduled_at: run.scheduled_at,
+        });
     }
 
     /// Its outcome will say why it was stopped, and may leave the error out.
@@ -76,9 +77,9 @@ impl Reporter {
         failure: Option<&Arc<FailureDetails>>,
     ) {
         log_ending(job.as_str(), run.attempt, ending);
-        self.listeners.emit_with(job, run.trigger(), failure, || {
+        self.listeners.emit(|| {
             let (record, retry_in) = (ending.record(job, run), ending.retry_in);
-            match &record.outcome {
+            let kind = match &record.outcome {
                 Outcome::Succeeded => EventKind::Succeeded(record),
                 Outcome::Snoozed => EventKind::Snoozed {
                     record,
@@ -86,8 +87,21 @@ impl Reporter {
                 },
                 outcome if outcome.is_failure() => EventKind::Failed { record, retry_in },
                 _ => EventKind::Stopped(record),
+            };
+            Event {
+                failure: failure.cloned(),
+                ..event(job, run.trigger(), kind)
             }
         });
+    }
+}
+
+fn event(job: &JobKey, trigger: Option<&str>, kind: EventKind) -> Event {
+    Event {
+        job: job.clone(),
+        trigger: trigger.map(Into::into),
+        kind,
+        failure: None,
     }
 }
 
