@@ -25,6 +25,7 @@ on_both_databases!(
     what_a_run_depends_on_outlasts_retention,
     a_unique_request_that_is_rolled_back_makes_no_duplicate,
     a_transaction_replaces_a_run_when_it_commits,
+    a_committed_request_does_not_undo_a_later_cancel,
 );
 
 /// A user's transaction.
@@ -246,6 +247,20 @@ async fn a_transaction_replaces_a_run_when_it_commits(fixture: &Fixture) -> Resu
     Ok(())
 }
 
+async fn a_committed_request_does_not_undo_a_later_cancel(fixture: &Fixture) -> Result {
+    let (client, later) = (fixture.client(), version(Unique::Replace, 1).delay(HOUR));
+    fixture.node([idle("a")]).await?.host.stop().await?;
+    let id = client.enqueue(later.clone()).await?.id();
+    let mut transaction = Transaction::begin(fixture).await?;
+    transaction.enqueue(&client, later).await?;
+    transaction.execute("COMMIT").await?;
+    client.cancel(id).await?;
+    let node = fixture.node([idle("a")]).await?;
+    node.scheduler.enqueue("a").await?.outcome().await?;
+    assert_eq!(client.overview().await?.waiting, 0);
+    Ok(())
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn an_open_transaction_holds_up_no_run_and_misses_no_ending() -> Result {
@@ -263,6 +278,10 @@ async fn an_open_transaction_holds_up_no_run_and_misses_no_ending() -> Result {
     for request in requests {
         transaction.enqueue(&node.scheduler, request).await?;
     }
+    let typed = transaction
+        .enqueue(&node.scheduler, repeating("a", 2))
+        .await?;
+    node.scheduler.add_job(repeat()).await?;
     node.scheduler.force(first.id()).await?;
     runs.pass().await;
     assert_eq!(first.outcome().await?, Outcome::Succeeded);
@@ -273,5 +292,6 @@ async fn an_open_transaction_holds_up_no_run_and_misses_no_ending() -> Result {
         seen.add(runs.pass().await.data().require::<u32>("version")?);
     }
     assert_eq!(seen.all().iter().sum::<u32>(), 2 + 3 + 4);
+    assert_eq!(node.scheduler.result::<Repeat>(typed).await?, "aa");
     Ok(())
 }

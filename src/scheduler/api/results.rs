@@ -45,6 +45,8 @@ impl JobContext {
     }
 
     /// The results of all of them that are of job `A` and have succeeded, in the order enqueued.
+    /// Ticks are left out. It is an error if one was pruned before this run was enqueued, or its job
+    /// has been removed.
     ///
     /// # Cancel safety
     ///
@@ -69,7 +71,8 @@ impl JobContext {
                         .await
                         .is_none_or(|it| it.is_success()) =>
                     {
-                        return Err(SchedulerError::UnknownRun(id));
+                        let problem = format!("the result of run {id} is no longer kept");
+                        return Err(SchedulerError::invalid(self.job(), problem));
                     }
                     _ => {}
                 }

@@ -36,7 +36,11 @@ where
     Fut: Future<Output = anyhow::Result<A::Output>> + Send + 'static,
 {
     erase(move |context: JobContext| {
-        let (args, attempt) = (context.data().to_args(), context.attempt.clone());
+        // What other runs have saved is no argument of this one.
+        let attempt = context.attempt.clone();
+        let mut data = attempt.job.settings.data.clone();
+        data.overlay(&attempt.input.data);
+        let args = data.to_args();
         let work = args.map(|args| handler(args, context));
         async move {
             let work = work.context("its arguments cannot be read");

@@ -1,11 +1,47 @@
 //! What becomes of a run that comes after another.
 
-use crate::scheduler::model::{Need, RunState};
+use crate::scheduler::model::{Need, RunId, RunRequest, RunState};
+
+/// A run that another comes after.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Predecessor {
+    pub(crate) id: RunId,
+    pub(crate) need: Need,
+    /// Whether the later run is given its result.
+    pub(crate) gives_result: bool,
+}
+
+/// Those of a request, lowest id first: the runs that it names, and those that have its unique key. A
+/// tick gives no result, since one that succeeds is not kept.
+pub(crate) fn predecessors(
+    request: &RunRequest,
+    same_key: Vec<RunId>,
+    is_tick: impl Fn(RunId) -> bool,
+) -> Vec<Predecessor> {
+    let named = (request.after.iter()).map(|(&id, &need)| (id, need, !is_tick(id)));
+    let others = same_key
+        .into_iter()
+        .filter(|id| !request.after.contains_key(id));
+    let all = named.chain(others.map(|id| (id, Need::AnyEnding, false)));
+    let mut all = Vec::from_iter(all.map(|(id, need, gives_result)| Predecessor {
+        id,
+        need,
+        gives_result,
+    }));
+    all.sort_by_key(|it| it.id);
+    all
+}
 
 /// Where the earlier run stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Earlier {
     Unfinished,
+    /// Unfinished again, after a failure that the later run has yet to hear of.
+    #[cfg_attr(
+        not(any(feature = "sqlite", feature = "postgres", test)),
+        expect(dead_code)
+    )]
+    Retried,
     /// And may yet be retried.
     Failed,
     Succeeded,
@@ -38,7 +74,7 @@ pub(crate) enum Dependency {
 
 pub(crate) fn judge(need: Need, earlier: Earlier) -> Dependency {
     match (need, earlier) {
-        (_, Earlier::Unfinished) => Dependency::Pending,
+        (_, Earlier::Unfinished) | (Need::Success, Earlier::Retried) => Dependency::Pending,
         (Need::Success, Earlier::Failed) => Dependency::Held,
         (Need::Success, Earlier::Gone) => Dependency::Broken,
         _ => Dependency::Met,
@@ -48,17 +84,16 @@ pub(crate) fn judge(need: Need, earlier: Earlier) -> Dependency {
 #[cfg(test)]
 mod tests {
     use super::Dependency::{Broken, Held, Met, Pending};
-    use super::Earlier::{Failed, Gone, Succeeded, Unfinished};
+    use super::Earlier::{Failed, Gone, Retried, Succeeded, Unfinished};
     use super::*;
 
     #[test]
     fn every_ending_has_a_rule() {
         for (need, expected) in [
-            (Need::Success, [Pending, Held, Met, Broken]),
-            (Need::AnyEnding, [Pending, Met, Met, Met]),
-            (Need::Vacancy, [Pending, Met, Met, Met]),
+            (Need::Success, [Pending, Pending, Held, Met, Broken]),
+            (Need::AnyEnding, [Pending, Met, Met, Met, Met]),
         ] {
-            let all = [Unfinished, Failed, Succeeded, Gone];
+            let all = [Unfinished, Retried, Failed, Succeeded, Gone];
             assert_eq!(all.map(|earlier| judge(need, earlier)), expected);
         }
     }

@@ -188,7 +188,7 @@ impl Load {
             // Runs that wait here for the throttle cannot be taken by another node.
             let ThrottleLoad { waiting, begun } =
                 self.throttles.get(name).copied().unwrap_or_default();
-            let ahead = if settings.at_most_once { 0 } else { 2 * begun };
+            let ahead = 2 * begun * usize::from(may_wait(settings, offer.is_partitioned));
             most = most.min(
                 ahead
                     .max(usize::from(!offer.is_refused))
@@ -199,15 +199,23 @@ impl Load {
     }
 }
 
+/// Whether a run may wait on a node once it is claimed. One that may not be repeated would be failed if
+/// the node died, and a partition's rate is charged at the claim.
+pub(crate) fn may_wait(job: &JobSettings, is_partitioned: bool) -> bool {
+    !(job.at_most_once || (is_partitioned && PartitionPolicy::of(job).has_rate()))
+}
+
 fn wanted_ahead(offer: &Offer<'_>, job: JobLoad, places: usize, round_trip: Duration) -> usize {
     let settings = offer.settings;
-    // A partition's rate is charged at the claim.
-    let has_rate = offer.is_partitioned && PartitionPolicy::of(settings).has_rate();
-    let is_limited = settings.max_concurrency.is_some() || settings.throttle.is_some() || has_rate;
+    let is_limited = settings.max_concurrency.is_some() || settings.throttle.is_some();
     let horizon = (4 * round_trip).clamp(HORIZON.0, HORIZON.1);
     let mean = job.busy / job.ended.max(1) as u32;
     let is_long = mean > MAX_HORIZONS * horizon;
-    if is_long || is_limited || settings.at_most_once || offer.rank == Rank::Suspect {
+    if is_long
+        || is_limited
+        || !may_wait(settings, offer.is_partitioned)
+        || offer.rank == Rank::Suspect
+    {
         return 0;
     }
     let freed = places.max(1) as u128 * horizon.as_nanos() / mean.as_nanos().max(1);

@@ -77,6 +77,13 @@ impl PartitionPolicy {
         }
     }
 
+    /// How much of `full_at` a run gives back, which was charged at `since` and did not start. Nothing,
+    /// once that charge may have run out.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn refund(&self, since: Timestamp, now: Timestamp) -> Option<u64> {
+        Some(self.rate?.interval).filter(|interval| nanos_of(now) < nanos_of(since) + interval)
+    }
+
     pub(crate) fn start(&self, load: &mut PartitionLoad, now: Timestamp) {
         load.running += 1;
         if let Some(rate) = self.rate {

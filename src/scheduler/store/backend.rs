@@ -137,7 +137,7 @@ pub(crate) trait Backend: Send + Sync {
     async fn values(&self, run: RunId) -> Values;
     /// Commits a value, if the attempt still has its run. It waits while a database is away.
     async fn keep(&self, attempt: &Attempt, slot: Slot, json: String) -> Result;
-    /// The runs that its request said that it comes after, lowest id first.
+    /// The runs that it comes after and is given the results of, lowest id first.
     async fn earlier_runs(&self, run: RunId) -> Result<Vec<RunId>>;
     /// Notes for `fresh` that a run awaits another of its job, and counts the runs that do, on all
     /// nodes: of that job, and of its own partition. A process on its own knows that already.

@@ -3,7 +3,8 @@
 use hostling::Result;
 use hostling::anyhow::ensure;
 use hostling::scheduler::{
-    JobArgs, JobSpec, Outcome, Query, RunId, RunRequest, RunState, SchedulerError, WaitReason,
+    JobArgs, JobSpec, Outcome, Query, RunId, RunRequest, RunState, SchedulerError, Snooze, Trigger,
+    WaitReason,
 };
 use serde::{Deserialize, Serialize};
 
@@ -59,10 +60,10 @@ pub async fn a_job_fans_out_and_a_last_run_gathers_the_results(rig: &mut Rig) ->
         ctx.write_output(&ctx.scheduler().enqueue(join).await?.id().to_string());
         Ok(())
     });
-    rig.start([import, repeat(), join()]).await?;
-    let import = rig.scheduler.enqueue("import").await?;
-    import.outcome().await?;
-    let last = rig.run(import.id()).await?.attempts[0].output.parse()?;
+    rig.start([import.trigger(Trigger::now()), repeat(), join()])
+        .await?;
+    rig.until("import", |job| job.counts.succeeded == 1).await?;
+    let last = rig.scheduler.history("import").await?[0].output.parse()?;
     let all = String::from_iter((0..300).map(|number| number.to_string()));
     assert_eq!(rig.scheduler.result::<Join>(last).await?, ("0".into(), all));
     Ok(())
@@ -197,5 +198,36 @@ pub async fn awaiting_a_run_that_comes_after_the_waiter_is_an_error(rig: &mut Ri
         outcome.to_string().contains("cannot start while"),
         "{outcome}"
     );
+    Ok(())
+}
+
+pub async fn a_failure_counts_as_an_ending_however_soon_it_is_retried(rig: &mut Rig) -> Result {
+    let tried = Log::new();
+    let first = JobSpec::new("first", move |ctx| {
+        let is_again = tried.all().contains(&ctx.run_id());
+        tried.add(ctx.run_id());
+        async move {
+            Err(if is_again {
+                Snooze::new(HOUR).into()
+            } else {
+                anyhow::anyhow!("no luck")
+            })
+        }
+    });
+    rig.start([first, idle("a")]).await?;
+    for _ in 0..5 {
+        let first = rig
+            .scheduler
+            .enqueue(RunRequest::new("first").delay(HOUR))
+            .await?;
+        let later = rig
+            .scheduler
+            .enqueue(after([]).after_any_ending([first.id()]))
+            .await?;
+        rig.scheduler.force(first.id()).await?;
+        first.outcome().await?;
+        rig.scheduler.retry_failed(first.id()).await?;
+        assert_eq!(later.outcome().await?, Outcome::Succeeded);
+    }
     Ok(())
 }

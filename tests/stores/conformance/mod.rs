@@ -95,6 +95,11 @@ macro_rules! suite {
                 after::a_run_that_is_gone_takes_its_dependents_with_it
                 after::an_unknown_dependency_is_refused
                 after::awaiting_a_run_that_comes_after_the_waiter_is_an_error
+                typed::saved_data_is_no_argument
+                after::a_failure_counts_as_an_ending_however_soon_it_is_retried
+                partitions::waiting_for_a_throttle_costs_a_partition_neither_its_rate_nor_its_turn
+                partitions::a_forced_run_passes_a_pause_once_those_before_it_are_gone
+                partitions::a_failure_holds_its_partition_only_while_the_job_is_ordered
                 steps::a_completed_step_is_not_run_again
                 steps::two_steps_cannot_share_a_name
                 steps::a_checkpoint_belongs_to_its_run

@@ -1,5 +1,7 @@
 //! Limits and order for each of a job's partitions.
 
+use std::collections::BTreeSet;
+
 use hostling::Result;
 use hostling::anyhow::ensure;
 use hostling::jiff::Timestamp;
@@ -7,7 +9,7 @@ use hostling::retry::{Backoff, Retry};
 use hostling::scheduler::{
     JobSpec, Query, RunId, RunRequest, RunState, Snooze, WaitReason, with_state,
 };
-use hostling::throttle::{Limits, Priority, Rate};
+use hostling::throttle::{Limits, Priority, Rate, Throttle};
 
 use super::rig::{HOUR, Rig, idle, ms, watched};
 use crate::support::{Gauge, Log, eventually, message};
@@ -189,6 +191,8 @@ pub async fn a_snooze_can_hold_its_whole_partition(rig: &mut Rig) -> Result {
     assert!(held[0].held_until > Some(began + HOUR / 2));
     let waits_for = rig.run(others[0].0.id()).await?.waiting_for;
     assert_eq!(waits_for, Some(WaitReason::PartitionLimit));
+    rig.scheduler.force(others[0].0.id()).await?;
+    assert!(others[0].0.outcome().await?.is_success());
     Ok(())
 }
 
@@ -356,5 +360,59 @@ pub async fn bad_limits_and_keys_are_refused(rig: &mut Rig) -> Result {
         assert!(message(refusal.unwrap_err()).contains(cause), "{cause}");
     }
     assert_eq!(rig.scheduler.runs(Query::all()).await?, []);
+    Ok(())
+}
+
+pub async fn waiting_for_a_throttle_costs_a_partition_neither_its_rate_nor_its_turn(
+    rig: &mut Rig,
+) -> Result {
+    let api = Throttle::new(Limits::new().spacing(ms(300)))?;
+    rig.scheduler.register_throttle("api", api)?;
+    let (job, mut runs) = watched("a");
+    let hourly = Limits::new().rate(Rate::new(1, HOUR).burst(2));
+    rig.scheduler
+        .add_job(job.throttle("api").per_partition(hourly))
+        .await?;
+    rig.scheduler
+        .enqueue_many(["x", "y", "z", "x", "y", "z"].map(of))
+        .await?;
+    rig.start([]).await?;
+    for _ in 0..2 {
+        let mut round = BTreeSet::new();
+        for _ in 0..3 {
+            round.insert(runs.pass().await.partition().map(String::from));
+        }
+        assert_eq!(round.len(), 3);
+    }
+    Ok(())
+}
+
+pub async fn a_forced_run_passes_a_pause_once_those_before_it_are_gone(rig: &mut Rig) -> Result {
+    rig.start([idle("a").ordered_per_partition(), idle("other")])
+        .await?;
+    rig.scheduler.pause("a").await?;
+    let runs = rig.scheduler.enqueue_many(vec![of("p"); 6]).await?;
+    rig.scheduler.force(runs[5].id()).await?;
+    for run in &runs[..5] {
+        rig.scheduler.enqueue("other").await?.outcome().await?;
+        rig.scheduler.cancel(run.id()).await?;
+    }
+    assert!(runs[5].outcome().await?.is_success());
+    Ok(())
+}
+
+pub async fn a_failure_holds_its_partition_only_while_the_job_is_ordered(rig: &mut Rig) -> Result {
+    let job = JobSpec::new("a", |_| async { anyhow::bail!("no luck") });
+    rig.start([job]).await?;
+    let failed = rig.scheduler.enqueue(of("p")).await?;
+    failed.outcome().await?;
+    assert_eq!(rig.scheduler.partitions(Query::all()).await?, []);
+    rig.scheduler
+        .replace_job(idle("a").ordered_per_partition())
+        .await?;
+    let next = rig.scheduler.enqueue(of("p")).await?;
+    assert_eq!(rig.run(next.id()).await?.held_by, Some(failed.id()));
+    rig.scheduler.replace_job(idle("a")).await?;
+    assert!(next.outcome().await?.is_success());
     Ok(())
 }

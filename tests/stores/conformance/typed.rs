@@ -195,3 +195,22 @@ pub async fn a_saved_key_can_be_deleted(rig: &mut Rig) -> Result {
     assert_eq!(job.data.to_string(), expected);
     Ok(())
 }
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Strict {}
+
+impl JobArgs for Strict {
+    const JOB: &'static str = "strict";
+    type Output = ();
+}
+
+pub async fn saved_data_is_no_argument(rig: &mut Rig) -> Result {
+    let job = JobSpec::typed(|_: Strict, ctx| async move { Ok(ctx.save("page", 2)?) });
+    rig.start([job]).await?;
+    for _ in 0..2 {
+        let run = rig.scheduler.enqueue(RunRequest::of(&Strict {})).await?;
+        assert_eq!(run.outcome().await?, Outcome::Succeeded);
+    }
+    Ok(())
+}

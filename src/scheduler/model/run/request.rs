@@ -68,8 +68,6 @@ pub(crate) struct Uniqueness {
 pub(crate) enum Need {
     Success,
     AnyEnding,
-    /// Any ending, of a run that has its unique key. It was not asked for, so its result is not given.
-    Vacancy,
 }
 
 impl RunRequest {
@@ -190,13 +188,6 @@ impl RunRequest {
     /// Starts it once these runs have all finished, however they have.
     pub fn after_any_ending(self, runs: impl IntoIterator<Item = RunId>) -> Self {
         self.needing(Need::AnyEnding, runs)
-    }
-
-    /// Has it wait for the runs that have its unique key.
-    pub(crate) fn follow(&mut self, runs: Vec<RunId>) {
-        for run in runs {
-            self.after.entry(run).or_insert(Need::Vacancy);
-        }
     }
 
     fn needing(mut self, need: Need, runs: impl IntoIterator<Item = RunId>) -> Self {

@@ -22,13 +22,10 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 /// has exited.
 pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(25);
 
-/// How long calls that share a transaction wait for a key that another transaction has.
-pub(crate) const KEY_WAIT: Duration = Duration::from_millis(100);
-
 /// The pieces of SQL that differ.
 pub(crate) struct Dialect {
     /// Whether the database has one writer at a time, and no row locks.
-    pub(crate) has_one_writer: bool,
+    pub(super) has_one_writer: bool,
     /// Ends a `SELECT` that locks its rows.
     pub(crate) for_update: &'static str,
     /// A condition on `{table}`: the first `$1` rows by `{order}` for which `{condition}` holds. It

@@ -72,7 +72,9 @@ CREATE TABLE hostling_value (
 CREATE TABLE hostling_dependency (
     earlier {int} NOT NULL,
     later {int} NOT NULL,
-    need {int} NOT NULL,        -- 0 a success, 1 any ending, 2 the same for a unique key
+    need {int} NOT NULL,        -- 0 a success, 1 any ending
+    gives_result {int} NOT NULL,
+    has_ended {int},            -- whether the earlier run has, though it may have been retried since
     state {int} NOT NULL,       -- 0 to be judged, 1 pending, 2 held by a failure, 3 met
     PRIMARY KEY (earlier, later)
 ) {keyed};

@@ -1,12 +1,10 @@
 //! Runs that come after other runs.
 
-use std::collections::BTreeMap;
-
 use super::extras::Extras;
 use super::state::MemoryState;
 use super::time::Now;
 use crate::scheduler::model::{Cancellation, Due, EARLIER_LISTED, Need, RunId, RunInfo};
-use crate::scheduler::rules::after::{self, Dependency, Earlier};
+use crate::scheduler::rules::after::{self, Dependency, Earlier, Predecessor};
 use crate::scheduler::rules::command::Command;
 
 impl MemoryState {
@@ -24,9 +22,12 @@ impl MemoryState {
     }
 
     /// Has a new run come after those, and says how many it has to wait for.
-    pub(super) fn depend(&mut self, later: RunId, after: &BTreeMap<RunId, Need>) -> usize {
+    pub(super) fn depend(&mut self, later: RunId, after: &[Predecessor]) -> usize {
         let before = self.dependencies.len();
-        for (&earlier, &need) in after {
+        for &Predecessor {
+            id: earlier, need, ..
+        } in after
+        {
             self.finished.pin(earlier);
             let dependency = self.judge(need, earlier);
             if dependency != Dependency::Met {
@@ -40,7 +41,7 @@ impl MemoryState {
 
     /// For a run that will not run again.
     pub(super) fn stop_depending(&mut self, later: RunId, extras: &mut Extras) {
-        for (earlier, _) in std::mem::take(&mut extras.after) {
+        for Predecessor { id: earlier, .. } in std::mem::take(&mut extras.after) {
             self.dependencies.remove(&(earlier, later));
             self.finished.unpin(earlier);
         }
@@ -80,13 +81,11 @@ impl MemoryState {
     }
 
     pub(super) fn list_dependencies(&self, info: &mut RunInfo, extras: &Extras) {
-        let unmet = extras.after.iter();
+        let later = info.id;
         let unmet =
-            unmet.filter(|(earlier, _)| self.dependencies.contains_key(&(*earlier, info.id)));
-        let mut held = unmet
-            .clone()
-            .filter(|&&(earlier, need)| self.judge(need, earlier) == Dependency::Held);
-        let held_by = held.next().map(|&(earlier, _)| earlier);
-        (info.after, info.held_by) = (unmet.take(EARLIER_LISTED).map(|it| it.0).collect(), held_by);
+            (extras.after.iter()).filter(|it| self.dependencies.contains_key(&(it.id, later)));
+        let is_held = |it: &&Predecessor| self.judge(it.need, it.id) == Dependency::Held;
+        info.held_by = unmet.clone().find(is_held).map(|it| it.id);
+        info.after = unmet.take(EARLIER_LISTED).map(|it| it.id).collect();
     }
 }

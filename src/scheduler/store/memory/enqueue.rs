@@ -5,8 +5,8 @@ use super::jobs::JobId;
 use super::state::{Entry, MemoryState};
 use super::time::Now;
 use crate::scheduler::model::{Result, RunId, RunRequest, SchedulerError, Unique};
-use crate::scheduler::rules::request;
 use crate::scheduler::rules::unique::{self, Merge};
+use crate::scheduler::rules::{after, request};
 use crate::scheduler::store::backend::Receipt;
 
 /// About 3 GB of requests. A backlog like that belongs in a database.
@@ -50,9 +50,9 @@ impl MemoryState {
         Ok(requests.into_iter().map(accept).collect())
     }
 
-    fn accept(&mut self, job: JobId, mut request: RunRequest, now: Now) -> Receipt {
+    fn accept(&mut self, job: JobId, request: RunRequest, now: Now) -> Receipt {
         let Some(unique) = &request.unique else {
-            return self.add_request(job, request, now);
+            return self.add_request(job, request, Vec::new(), now);
         };
         let same_key = self
             .unique
@@ -60,10 +60,7 @@ impl MemoryState {
             .into_iter()
             .flatten();
         let id = match unique::merge(same_key.map(|id| &self.unfinished[id].run)) {
-            Merge::New(earlier) => {
-                request.follow(earlier);
-                return self.add_request(job, request, now);
-            }
+            Merge::New(same_key) => return self.add_request(job, request, same_key, now),
             Merge::Into(id) => id,
         };
         if unique.mode == Unique::Replace {
@@ -72,9 +69,21 @@ impl MemoryState {
         duplicate_of(self.unfinished.get_mut(&id).expect("it waits").receipt())
     }
 
-    fn add_request(&mut self, job: JobId, request: RunRequest, now: Now) -> Receipt {
+    fn add_request(
+        &mut self,
+        job: JobId,
+        request: RunRequest,
+        same_key: Vec<RunId>,
+        now: Now,
+    ) -> Receipt {
         let id = self.take_id();
-        let unmet = self.depend(id, &request.after);
+        let is_tick = |id| {
+            self.unfinished
+                .get(&id)
+                .is_some_and(|it| it.run.tick.is_some())
+        };
+        let after = after::predecessors(&request, same_key, is_tick);
+        let unmet = self.depend(id, &after);
         let (run, effect) = request::accept(&request, id, unmet > 0, now.wall);
         (self.reporter).scheduled(&request.job, None, run.scheduled_at);
         let due = now.when(request::due(&request, Default::default(), now.wall));
@@ -82,7 +91,7 @@ impl MemoryState {
         if request.unique.is_some() || !request.after.is_empty() {
             entry.extras = Some(Box::new(Extras {
                 unique: request.unique.map(|it| (it.key, now.steady)),
-                after: Vec::from_iter(request.after),
+                after,
                 unmet,
                 due: Some(due),
                 ..Extras::default()

@@ -3,17 +3,20 @@
 use jiff::Timestamp;
 
 use super::time::Line;
-use crate::scheduler::model::{Need, RunId, Values};
+use crate::scheduler::model::Values;
+use crate::scheduler::rules::after::Predecessor;
 
 #[derive(Default)]
 pub(super) struct Extras {
     /// Its key, and when it was first requested, on the steady line.
     pub(super) unique: Option<(String, Timestamp)>,
     /// The runs that it comes after. They are kept for as long as it may run.
-    pub(super) after: Vec<(RunId, Need)>,
+    pub(super) after: Vec<Predecessor>,
     /// How many of those it still waits for.
     pub(super) unmet: usize,
     /// When it is due, once it waits for none.
     pub(super) due: Option<(Line, Timestamp)>,
+    /// Whether it is pinned, as a failed run of an ordered job.
+    pub(super) holds_partition: bool,
     pub(super) values: Values,
 }

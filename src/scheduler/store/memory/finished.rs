@@ -58,6 +58,8 @@ pub(super) struct FinishedRuns {
     /// is after `known_after`.
     forgotten: BTreeSet<RunId>,
     known_after: Option<RunId>,
+    /// The failed runs that have been dropped, and that their partitions still list.
+    pub(super) left_partitions: Vec<(JobId, Run)>,
 }
 
 impl FinishedRuns {
@@ -113,8 +115,11 @@ impl FinishedRuns {
     pub(super) fn drop_run(&mut self, id: RunId) {
         if let Some(finished) = self.take(id) {
             let after = finished.extras.iter().flat_map(|it| &it.after);
-            after.for_each(|&(earlier, _)| self.unpin(earlier));
+            after.for_each(|earlier| self.unpin(earlier.id));
             self.forget(&finished.run);
+            let is_member =
+                finished.run.state == RunState::Failed && finished.run.partition.is_some();
+            (self.left_partitions).extend(is_member.then_some((finished.job, finished.run)));
         }
     }
 

@@ -6,7 +6,7 @@
 use super::jobs::{JobId, runs_under};
 use super::state::{MemoryState, Order};
 use super::time::{Line, Now};
-use crate::scheduler::model::{PartitionInfo, PartitionKey, Query, Run, RunState};
+use crate::scheduler::model::{JobDefinition, PartitionInfo, PartitionKey, Query, Run, RunState};
 use crate::scheduler::rules::admit::{Candidate, Pool};
 use crate::scheduler::rules::limits::PartitionView;
 use crate::scheduler::rules::partition::{PartitionPolicy, Turn};
@@ -14,6 +14,9 @@ use crate::scheduler::rules::partition::{PartitionPolicy, Turn};
 impl MemoryState {
     /// Brings the offers of the partitions that have changed up to date, and drops the idle ones.
     pub(super) fn review_partitions(&mut self, now: Now) {
+        for (job, run) in self.finished.left_partitions.drain(..) {
+            self.partitions.set_member(job, &run, false);
+        }
         for id in std::mem::take(&mut self.partitions.changed) {
             if self.partitions.by_id.contains(id) {
                 self.review_partition(id, now);
@@ -67,7 +70,9 @@ impl MemoryState {
 
     pub(super) fn list_partitions(&self, query: &Query, now: Now) -> Vec<PartitionInfo> {
         let list = |((job, key), &id): (&(JobId, PartitionKey), &usize)| {
-            let job = &self.jobs.by_id.get(*job)?.definition.key;
+            let JobDefinition {
+                key: job, settings, ..
+            } = &*self.jobs.by_id.get(*job)?.definition;
             if !query.finds_job(job) || !query.finds_partition(Some(key)) {
                 return None;
             }
@@ -79,10 +84,9 @@ impl MemoryState {
                 key: key.to_string(),
                 ready: states.filter(|&state| state == RunState::Ready).count() as u64,
                 running: load.running as u64,
-                held_by: self
-                    .partitions
-                    .oldest(id)
-                    .filter(|run| !self.unfinished.contains_key(run)),
+                held_by: self.partitions.oldest(id).filter(|run| {
+                    settings.ordered_per_partition && !self.unfinished.contains_key(run)
+                }),
                 held_until: load
                     .hold_ends(now.steady)
                     .map(|time| now.to_wall(Line::Steady, time)),

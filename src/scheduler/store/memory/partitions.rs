@@ -18,7 +18,7 @@ use crate::throttle::priority::Priority;
 pub(super) struct Partitions {
     pub(super) by_id: Slab<Partition>,
     pub(super) by_key: BTreeMap<(JobId, PartitionKey), usize>,
-    /// The unfinished runs, and the failed ones that hold an ordered partition.
+    /// The unfinished runs, and the failed ones that are kept.
     pub(super) members: BTreeSet<(usize, RunId)>,
     /// Those that are ready, and that their jobs may start.
     pub(super) ready: BTreeSet<(usize, Priority, RunId)>,
@@ -59,11 +59,13 @@ impl Partitions {
         Some(id)
     }
 
-    pub(super) fn set_member(&mut self, job: JobId, run: &Run, is_member: bool) -> bool {
-        self.touch(job, run).is_some_and(|id| match is_member {
-            true => self.members.insert((id, run.id)),
-            false => self.members.remove(&(id, run.id)),
-        })
+    pub(super) fn set_member(&mut self, job: JobId, run: &Run, is_member: bool) {
+        if let Some(id) = self.touch(job, run) {
+            _ = match is_member {
+                true => self.members.insert((id, run.id)),
+                false => self.members.remove(&(id, run.id)),
+            };
+        }
     }
 
     pub(super) fn set_ready(&mut self, job: JobId, run: &Run, is_ready: bool) {
@@ -94,6 +96,12 @@ impl Partitions {
             let load = &mut self.by_id[id].load;
             load.running -= 1;
             hold.inspect(|&wait| load.hold(wait, now.steady));
+        }
+    }
+
+    pub(super) fn end_hold(&mut self, job: JobId, run: &Run) {
+        if let Some(id) = self.touch(job, run) {
+            self.by_id[id].load.held_until = 0;
         }
     }
 

@@ -213,6 +213,9 @@ impl MemoryState {
             let job = &self.jobs.by_id[entry.job].definition.key;
             self.reporter.scheduled(job, run.trigger(), now.wall);
         }
+        if run.is_forced {
+            self.partitions.end_hold(entry.job, &run);
+        }
         entry.run = run;
         let receipt = entry.receipt();
         self.put(entry, effect, now);
@@ -221,11 +224,8 @@ impl MemoryState {
 
     /// Has a finished run count as unfinished again.
     fn revive(&mut self, id: RunId) -> Option<Box<Entry>> {
-        let finished = self.finished.take(id)?;
-        if self
-            .partitions
-            .set_member(finished.job, &finished.run, false)
-        {
+        let mut finished = self.finished.take(id)?;
+        if (finished.extras.as_mut()).is_some_and(|it| std::mem::take(&mut it.holds_partition)) {
             self.finished.unpin(id);
         }
         let input = Input::decode(finished.input.as_deref()).expect("it was encoded here");
@@ -335,13 +335,11 @@ impl MemoryState {
         job.iter_mut().for_each(|job| job.unfinished -= 1);
         self.just_ended
             .extend(self.finished.is_pinned(id).then_some(id));
-        if entry.run.partition.is_some() {
-            match may_be_retried
-                && job.is_some_and(|it| it.definition.settings.ordered_per_partition)
-            {
-                true => self.finished.pin(id),
-                false => _ = self.partitions.set_member(entry.job, &entry.run, false),
-            }
+        (self.partitions).set_member(entry.job, &entry.run, may_be_retried);
+        let is_ordered = job.is_some_and(|it| it.definition.settings.ordered_per_partition);
+        if may_be_retried && is_ordered && entry.run.partition.is_some() {
+            entry.extras.get_or_insert_default().holds_partition = true;
+            self.finished.pin(id);
         }
         if let Some(Occupied(mut runs)) = entry.unique_key().map(|key| self.unique.entry(key)) {
             runs.get_mut().retain(|&other| other != id);

@@ -20,9 +20,8 @@ use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::executor::source::{RunSource, Settlement, Start};
 use crate::scheduler::model::{
-    JobInfo, JobKey, Need, Outcome, Overview, PartitionInfo, Query, Result, Retention, RunId,
-    RunInfo, RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger, TriggerInfo,
-    Values,
+    JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention, RunId, RunInfo,
+    RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger, TriggerInfo, Values,
 };
 use crate::scheduler::rules::after::Earlier;
 use crate::scheduler::rules::command::Command;
@@ -366,8 +365,8 @@ impl Backend for MemoryStore {
 
     async fn earlier_runs(&self, run: RunId) -> Result<Vec<RunId>> {
         Ok(self.read_extras(run, |extras| {
-            let asked = extras.after.iter().filter(|it| it.1 != Need::Vacancy);
-            asked.map(|it| it.0).collect()
+            let asked = extras.after.iter().filter(|it| it.gives_result);
+            asked.map(|it| it.id).collect()
         }))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::call::Call;
@@ -10,6 +10,7 @@ use super::unique_keys::UniqueKeys;
 use crate::scheduler::model::{JobKey, Result, RunId, RunRequest, SchedulerError};
 use crate::scheduler::rules::after::{self, Dependency, Earlier};
 use crate::scheduler::rules::request;
+use crate::scheduler::rules::unique::Merge;
 use crate::scheduler::store::backend::Receipt;
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::sql::tables::dependency::{DependencyRow, Judgement};
@@ -26,6 +27,8 @@ pub(super) struct Acceptance {
     pub(super) jobs: HashMap<JobKey, i64>,
     /// Of the runs that they come after, those that are not unfinished.
     pub(super) ended: HashMap<i64, Option<Ended>>,
+    /// And those that are unfinished ticks.
+    pub(super) ticks: HashSet<u64>,
     pub(super) keys: Keys,
     pub(super) unique: UniqueKeys,
     /// What they come to.
@@ -87,17 +90,15 @@ impl Acceptance {
         id: i64,
     ) -> i64 {
         let Some(unique) = &request.unique else {
-            let new = self.make_run(job, request, data, id);
+            let new = self.make_run(job, request, Vec::new(), data, id);
             self.runs.push(new);
             return id;
         };
-        let earlier = match self.unique.merge(job, request, &data, self.now) {
-            Ok(known) => return known,
-            Err(earlier) => earlier,
+        let same_key = match self.unique.merge(job, unique, request, &data, self.now) {
+            Merge::Into(known) => return known.number() as i64,
+            Merge::New(same_key) => same_key,
         };
-        let mut request = request.clone();
-        request.follow(earlier);
-        let mut new = self.make_run(job, &request, data, id);
+        let mut new = self.make_run(job, request, same_key, data, id);
         new.unique = Some((unique.key.clone(), self.now));
         self.unique.add(new);
         id
@@ -107,21 +108,24 @@ impl Acceptance {
         &mut self,
         job: i64,
         request: &RunRequest,
+        same_key: Vec<RunId>,
         data: Option<String>,
         id: i64,
     ) -> NewRun {
-        let mut is_blocked = false;
-        for (earlier, &need) in &request.after {
-            let earlier = earlier.number() as i64;
-            let ended = self.ended.get(&earlier).and_then(Option::as_ref);
+        let after = after::predecessors(request, same_key, |id| self.ticks.contains(&id.number()));
+        let (follows, mut is_blocked) = (!after.is_empty(), false);
+        for earlier in after {
+            let ended = self
+                .ended
+                .get(&(earlier.id.number() as i64))
+                .and_then(Option::as_ref);
+            let standing = ended.map_or(Earlier::Unfinished, |it| it.standing);
             // Anything else may have changed by the time that this commits.
-            let is_met = after::judge(need, ended.map_or(Earlier::Unfinished, |it| it.standing))
-                == Dependency::Met;
+            let is_met = after::judge(earlier.need, standing) == Dependency::Met;
             is_blocked |= !is_met;
             self.dependencies.push(DependencyRow {
                 earlier,
                 later: id,
-                need,
                 judgement: if is_met {
                     Judgement::Met
                 } else {
@@ -136,7 +140,7 @@ impl Acceptance {
             self.now,
         );
         NewRun {
-            follows: !request.after.is_empty(),
+            follows,
             ..NewRun::new(run, job, effect, data)
         }
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 use tokio::time::{Instant, sleep};
@@ -19,6 +20,9 @@ use crate::scheduler::store::sql::local::shared::Shared;
 /// With a second, a call seldom waits a whole round trip for its turn. The pool's other connections
 /// are left for other calls.
 const IN_FLIGHT: usize = 2;
+/// How long calls wait together for a key that another transaction has, and how long one does alone.
+const KEY_WAIT: Duration = Duration::from_millis(100);
+const KEY_WAIT_ALONE: Duration = Duration::from_millis(5);
 /// A lock that was not free, and a deadlock. Each leaves nothing done.
 const CONFLICTS: [&str; 2] = ["55P03", "40P01"];
 /// The same, where the database's default isolation is stricter than a lone statement needs.
@@ -54,6 +58,8 @@ struct Combiner {
     /// Locked to take or give back a turn too, so that no call is left without a task to send it.
     waiting: Mutex<VecDeque<(Call, oneshot::Sender<Reply>)>>,
     turns: [Arc<tokio::sync::Mutex<()>>; IN_FLIGHT],
+    /// However many calls wait for keys, they use one connection.
+    retrying: tokio::sync::Mutex<()>,
 }
 
 enum Reply {
@@ -80,7 +86,7 @@ impl Combiner {
         }
         match reply.await.map_err(failure)? {
             Reply::Done(result) => result,
-            Reply::GoAlone(call) => go_alone(shared, call, give_up).await,
+            Reply::GoAlone(call) => go_alone(shared, &self.retrying, call, give_up).await,
         }
     }
 
@@ -118,7 +124,7 @@ impl Combiner {
 
 async fn send(shared: &Shared, mut calls: Vec<Call>) -> Vec<Reply> {
     let is_conflict = |code| CONFLICTS.contains(&code) || code == NOT_SERIALIZABLE;
-    match enqueue::commit_shared(shared, &mut calls).await {
+    match enqueue::commit_shared(shared, &mut calls, KEY_WAIT).await {
         Ok(results) => results.into_iter().map(Reply::Done).collect(),
         Err(error) if error.sqlstate().is_some_and(is_conflict) => {
             calls.into_iter().map(Reply::GoAlone).collect()
@@ -131,10 +137,18 @@ async fn send(shared: &Shared, mut calls: Vec<Call>) -> Vec<Reply> {
 }
 
 /// Waits between tries, where it holds no connection.
-async fn go_alone(shared: &Shared, call: Call, give_up: Instant) -> Result<Vec<Receipt>> {
+async fn go_alone(
+    shared: &Shared,
+    retrying: &tokio::sync::Mutex<()>,
+    call: Call,
+    give_up: Instant,
+) -> Result<Vec<Receipt>> {
     let (calls, mut tries) = (&mut [call], 0);
     while Instant::now() < give_up {
-        match enqueue::commit_shared(shared, calls).await {
+        let turn = OptionFuture::from((tries > 0).then(|| retrying.lock())).await;
+        let result = enqueue::commit_shared(shared, calls, KEY_WAIT_ALONE).await;
+        drop(turn);
+        match result {
             Err(error) if error.sqlstate() == Some(NOT_SERIALIZABLE) => {
                 return enqueue::commit(shared, calls, LOCK_TIMEOUT)
                     .await?

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::dependents;
+use super::{dependents, enqueue};
 use crate::clock::wall::later;
 use crate::scheduler::model::{Result, RunId, RunState};
 use crate::scheduler::rules::command::{self, Command};
@@ -14,6 +14,7 @@ use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::finished::FinishedRow;
 use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, Status};
+use crate::scheduler::store::sql::tables::unique::{self, UniqueKey};
 use crate::scheduler::store::sql::tables::{finished, job};
 
 pub(crate) async fn command(
@@ -25,7 +26,14 @@ pub(crate) async fn command(
     let ids = || runs.iter().map(|run| run.number() as i64);
     let mut tx = shared.pool.work().await?;
     let owners = sql("SELECT job_id FROM hostling_run WHERE id IN $1").list(ids());
-    let owners: Vec<i64> = tx.all(owners).await?;
+    let owners = tx.queue(owners).await?;
+    // A request that was committed before this call must not undo it afterwards.
+    let keys: Vec<UniqueKey> = tx.all(unique::deferred_of(ids())).await?;
+    if !keys.is_empty() {
+        enqueue::apply(shared, tx, keys).await?;
+        tx = shared.pool.work().await?;
+    }
+    let owners: Vec<i64> = owners.rows()?;
     let jobs = job::lock(&mut tx, owners).await?;
     let lock = run::select(&format!("id IN $1 {}", tx.dialect().for_update));
     let rows: Vec<RunRow> = tx.all(lock.list(ids())).await?;

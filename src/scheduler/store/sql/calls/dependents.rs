@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use crate::scheduler::model::{Cancellation, Due, Need, Result, RunState};
-use crate::scheduler::rules::after::{self, Dependency, Earlier};
+use crate::scheduler::model::{Cancellation, Due, Result, RunState};
+use crate::scheduler::rules::after::{self, Dependency, Earlier, Predecessor};
 use crate::scheduler::store::db::pool::{Pool, Tx};
+use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::changes::Changes;
@@ -18,14 +19,43 @@ use crate::scheduler::store::sql::tables::run::{self, RunRow};
 
 const BATCH: usize = 10_000;
 
-/// The earlier run, the later one and its need, and the job of each that is still in `hostling_run`.
-type Marked = (i64, i64, Need, Option<i64>, Option<i64>);
+/// A dependency that is to be judged.
+struct Marked {
+    earlier: Predecessor,
+    has_ended: bool,
+    later: i64,
+    /// Each is `None` if its run has left `hostling_run`.
+    earlier_job: Option<i64>,
+    later_job: Option<i64>,
+}
+
+impl Marked {
+    fn jobs(&self) -> impl Iterator<Item = i64> {
+        self.earlier_job.into_iter().chain(self.later_job)
+    }
+
+    fn earlier_id(&self) -> i64 {
+        self.earlier.id.number() as i64
+    }
+}
+
+impl FromRow for Marked {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            earlier: row.get()?,
+            has_ended: row.get::<Option<bool>>()?.is_some(),
+            later: row.get()?,
+            earlier_job: row.get()?,
+            later_job: row.get()?,
+        })
+    }
+}
 
 fn marked() -> Statement {
     let job_of = |run| format!("(SELECT job_id FROM hostling_run WHERE id = {run})");
     let select = format!(
-        "SELECT earlier, later, need, {}, {} FROM hostling_dependency WHERE state = {}
-        ORDER BY later, earlier LIMIT $1",
+        "SELECT earlier, need, gives_result, has_ended, later, {}, {}
+        FROM hostling_dependency WHERE state = {} ORDER BY later, earlier LIMIT $1",
         job_of("earlier"),
         job_of("later"),
         Judgement::Due
@@ -53,16 +83,11 @@ pub(crate) async fn judge(shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
     if first_look.is_empty() {
         return tx.commit().await.map(|()| false);
     }
-    let wanted = HashSet::from_iter(first_look.iter().flat_map(|it| [it.3, it.4]).flatten());
+    let wanted = HashSet::from_iter(first_look.iter().flat_map(Marked::jobs));
     let locks = job::queue_lock(&mut tx, wanted.iter().copied().collect()).await?;
     tx.write().await?;
     let mut rows: Vec<Marked> = tx.all(marked()).await?;
-    rows.retain(|it| {
-        [it.3, it.4]
-            .iter()
-            .flatten()
-            .all(|job| wanted.contains(job))
-    });
+    rows.retain(|it| it.jobs().all(|job| wanted.contains(&job)));
     let changes = apply(&mut tx, rows, &job::of(locks)?).await?;
     shared.commit(tx, changes).await.map(|_| true)
 }
@@ -78,30 +103,31 @@ pub(super) async fn judge_for_a_while(shared: &Shared) {
 }
 
 async fn apply(tx: &mut Tx, marked: Vec<Marked>, jobs: &Jobs) -> Result<Changes> {
-    let (orphaned, marked): (Vec<Marked>, _) = marked.into_iter().partition(|it| it.4.is_none());
+    let (orphaned, marked): (Vec<Marked>, _) =
+        marked.into_iter().partition(|it| it.later_job.is_none());
     let delete = format!(
         "DELETE FROM hostling_dependency WHERE state = {} AND later IN $1",
         Judgement::Due
     );
-    tx.queue(sql(delete).list(BTreeSet::from_iter(orphaned.iter().map(|it| it.1))))
+    tx.queue(sql(delete).list(BTreeSet::from_iter(orphaned.iter().map(|it| it.later))))
         .await?;
-    let earlier = Vec::from_iter(BTreeSet::from_iter(marked.iter().map(|it| it.0)));
+    let earlier = Vec::from_iter(BTreeSet::from_iter(marked.iter().map(Marked::earlier_id)));
     let ended = tx.queue(outcome::find(&earlier)).await?;
     tx.flush().await?;
     let (ended, mut broken, mut met) = (outcome::of(ended)?, BTreeSet::new(), BTreeSet::new());
-    let rows = Vec::from_iter(marked.into_iter().map(|(earlier, later, need, job, _)| {
-        let standing = match ended.get(&earlier) {
+    let rows = Vec::from_iter(marked.into_iter().map(|it| {
+        let standing = match ended.get(&it.earlier_id()) {
             Some(ended) => ended.as_ref().map_or(Earlier::Gone, |it| it.standing),
-            None if job.is_some_and(|job| jobs.contains_key(&job)) => Earlier::Unfinished,
-            None => Earlier::Gone,
+            None if it.earlier_job.is_none_or(|job| !jobs.contains_key(&job)) => Earlier::Gone,
+            None if it.has_ended => Earlier::Retried,
+            None => Earlier::Unfinished,
         };
-        let dependency = after::judge(need, standing);
-        broken.extend((dependency == Dependency::Broken).then_some(later));
-        met.extend((dependency == Dependency::Met).then_some(later));
+        let dependency = after::judge(it.earlier.need, standing);
+        broken.extend((dependency == Dependency::Broken).then_some(it.later));
+        met.extend((dependency == Dependency::Met).then_some(it.later));
         DependencyRow {
-            earlier,
-            later,
-            need,
+            earlier: it.earlier,
+            later: it.later,
             judgement: dependency.into(),
         }
     }));

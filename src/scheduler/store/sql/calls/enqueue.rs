@@ -12,10 +12,9 @@ use super::jobs;
 use crate::scheduler::model::{Result, RunId, RunRequest};
 use crate::scheduler::rules::request;
 use crate::scheduler::store::backend::Receipt;
-use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::link::{Counter, KEY_WAIT, LOCK_TIMEOUT, Link};
+use crate::scheduler::store::db::link::{Counter, LOCK_TIMEOUT, Link};
 use crate::scheduler::store::db::news::News;
-use crate::scheduler::store::db::pool::Pool;
+use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::unique::{self, UniqueKey};
@@ -25,28 +24,35 @@ use crate::scheduler::store::sql::tables::{dependency, job, new_run, outcome};
 type Answers = Vec<Result<Vec<Receipt>>>;
 
 /// Whose transaction it is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Caller {
+#[derive(Clone, Copy)]
+enum Caller<'a> {
     /// The store's, which waits this long for a key that another transaction has.
     Store(Duration),
-    User,
+    /// A user's, which may stay open for long, and so must hold no job's row. The store has this pool.
+    User(&'a Arc<Pool>),
+    /// A user's on a database with one writer, which holds everything anyway.
+    SoleWriter,
 }
 
-/// Enqueues calls that are small together, and does not wait long for another transaction's keys.
-pub(super) async fn commit_shared(shared: &Shared, calls: &mut [Call]) -> Result<Answers> {
+/// Enqueues calls that are small together.
+pub(super) async fn commit_shared(
+    shared: &Shared,
+    calls: &mut [Call],
+    key_wait: Duration,
+) -> Result<Answers> {
     #[cfg(feature = "postgres")]
     if !shared.database.has_one_writer() && calls.iter().all(Call::is_independent) {
-        let accepted = super::enqueue_at_once::commit(shared, calls).await?;
+        let accepted = super::enqueue_at_once::commit(shared, calls, key_wait).await?;
         let mut answers = tell(shared, calls, accepted);
         for (call, answer) in calls.iter_mut().zip(&mut answers) {
             if expects_job(call, answer) {
-                let again = commit(shared, std::slice::from_mut(call), KEY_WAIT).await;
+                let again = commit(shared, std::slice::from_mut(call), key_wait).await;
                 *answer = again.and_then(|mut answers| answers.remove(0));
             }
         }
         return Ok(answers);
     }
-    commit(shared, calls, KEY_WAIT).await
+    commit(shared, calls, key_wait).await
 }
 
 /// Whether the call was refused for a job that a typed request may come before.
@@ -108,7 +114,11 @@ pub(crate) async fn enqueue_in(
         }
     }
     let now = link.now().await?;
-    let mut accepted = add(link, calls, Vec::new(), Caller::User, now).await?;
+    let caller = match shared.database.has_one_writer() {
+        true => Caller::SoleWriter,
+        false => Caller::User(&shared.pool),
+    };
+    let mut accepted = add(link, calls, Vec::new(), caller, now).await?;
     shared.database.publish(link, &accepted.news).await?;
     accepted.receipts.remove(0).map(ids)
 }
@@ -116,19 +126,23 @@ pub(crate) async fn enqueue_in(
 /// Applies some of the requests that users' transactions have left, and says whether there were any.
 pub(crate) async fn apply_deferred(shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
     let mut tx = pool.work().await?;
-    let (now, lock) = (tx.now, unique::lock_deferred(tx.dialect(), 100));
+    let lock = unique::lock_deferred(tx.dialect(), 100);
     let keys: Vec<UniqueKey> = tx.all(lock).await?;
     let has_any = !keys.is_empty();
-    if has_any {
+    apply(shared, tx, keys).await.map(|()| has_any)
+}
+
+/// Applies the requests that have been left with the keys, and commits.
+pub(super) async fn apply(shared: &Shared, mut tx: Tx, keys: Vec<UniqueKey>) -> Result {
+    if !keys.is_empty() {
         tx.write().await?;
-        tx.news = add(&mut *tx, &mut [], keys, Caller::Store(LOCK_TIMEOUT), now)
-            .await?
-            .news;
+        let (caller, now) = (Caller::Store(LOCK_TIMEOUT), tx.now);
+        tx.news = add(&mut *tx, &mut [], keys, caller, now).await?.news;
     }
     let news = tx.news.clone();
     tx.commit().await?;
     shared.signals.tell(news);
-    Ok(has_any)
+    Ok(())
 }
 
 /// Accepts the calls, after what has been left with their unique keys and with `other_keys`.
@@ -136,7 +150,7 @@ async fn add(
     link: &mut dyn Link,
     calls: &mut [Call],
     other_keys: Vec<UniqueKey>,
-    caller: Caller,
+    caller: Caller<'_>,
     now: Timestamp,
 ) -> Result<Accepted> {
     let mut accept = Acceptance {
@@ -150,7 +164,14 @@ async fn add(
         .iter()
         .map(|it| &it.job)
         .filter(|&job| !accept.jobs.contains_key(job));
-    let expected = jobs::expect(link, expected.collect()).await?;
+    let expected = match (caller, BTreeSet::from_iter(expected)) {
+        (Caller::User(pool), keys) if !keys.is_empty() => {
+            let mut tx = pool.write().await?;
+            let jobs = jobs::expect(&mut *tx, keys).await?;
+            tx.commit().await.map(|()| jobs)?
+        }
+        (_, keys) => jobs::expect(link, keys).await?,
+    };
     accept.jobs.extend(expected);
 
     if let Caller::Store(key_wait) = caller {
@@ -173,7 +194,7 @@ async fn add(
     if let Caller::Store(_) = caller {
         link.set_lock_wait(LOCK_TIMEOUT).await?;
     }
-    let may_lock_jobs = caller != Caller::User || link.dialect().has_one_writer;
+    let may_lock_jobs = !matches!(caller, Caller::User(_));
     accept.unique.read_runs(link, may_lock_jobs).await?;
 
     for ((job, request), id) in left.into_iter().zip(&mut ids) {
@@ -200,13 +221,16 @@ async fn look_up(link: &mut dyn Link, calls: &[Call], accept: &mut Acceptance) -
         .await?;
     let earlier = requests().flat_map(|request| request.after.keys());
     let earlier = Vec::from_iter(BTreeSet::from_iter(earlier.map(|run| run.number() as i64)));
-    let mut endings = Vec::<Answer>::new();
+    let mut endings = Vec::new();
     for runs in earlier.chunks(20_000) {
-        endings.push(link.queue(outcome::find(runs)).await?);
+        let ticks = sql("SELECT id FROM hostling_run WHERE id IN $1 AND trigger_name IS NOT NULL");
+        let ticks = link.queue(ticks.list(runs.iter().copied())).await?;
+        endings.push((link.queue(outcome::find(runs)).await?, ticks));
     }
     link.flush().await?;
     accept.jobs.extend(jobs.rows()?);
-    for found in endings {
+    for (found, ticks) in endings {
+        accept.ticks.extend(ticks.rows::<u64>()?);
         accept.ended.extend(outcome::of(found)?);
     }
     Ok(())

@@ -13,7 +13,7 @@ use super::call::Call;
 use crate::scheduler::model::{Due, Result, RunRequest};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::{key_expiry, time_of};
-use crate::scheduler::store::db::link::{KEY_WAIT, LOCK_TIMEOUT, Link};
+use crate::scheduler::store::db::link::{LOCK_TIMEOUT, Link};
 use crate::scheduler::store::db::news::{DUE, UNFINISHED};
 use crate::scheduler::store::db::postgres::link::{COMMIT_DURABLY, DIALECT, NOW};
 use crate::scheduler::store::db::statement::{Statement, rows, sql};
@@ -86,10 +86,14 @@ type Found = (
     Option<String>,
 );
 
-pub(super) async fn commit(shared: &Shared, calls: &mut [Call]) -> Result<Accepted> {
+pub(super) async fn commit(
+    shared: &Shared,
+    calls: &mut [Call],
+    key_wait: Duration,
+) -> Result<Accepted> {
     let mut requests = calls.iter().flat_map(|call| &call.requests);
     let has_keys = requests.any(|request| request.idempotency_key.is_some());
-    let wait = if has_keys { KEY_WAIT } else { LOCK_TIMEOUT };
+    let wait = if has_keys { key_wait } else { LOCK_TIMEOUT };
     shared.database.open().await?;
     let found = shared
         .pool

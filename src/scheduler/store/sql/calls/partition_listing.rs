@@ -1,7 +1,7 @@
 //! Snapshots of partitions.
 
 use super::job_listing::job_filter;
-use crate::scheduler::model::{PartitionInfo, Query, Result, RunId};
+use crate::scheduler::model::{JobKey, PartitionInfo, Query, Result, RunId};
 use crate::scheduler::rules::partition::PartitionLoad;
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
@@ -43,7 +43,7 @@ pub(crate) async fn partitions(shared: &Shared, query: &Query) -> Result<Vec<Par
         ),
     ];
     let select = sql(format!(
-        "SELECT key, partition_key, max(ready), max(running), min(failed), max(held)
+        "SELECT key, partition_key, max(ready), max(running), min(failed), {none}, max(held)
         FROM ({}) AS part JOIN hostling_job AS job ON job.id = job_id WHERE {jobs} GROUP BY key, partition_key
         ORDER BY min(failed) IS NULL AND max(held) IS NULL, max(ready) + max(running) DESC, key, partition_key
         LIMIT $6",
@@ -55,20 +55,14 @@ pub(crate) async fn partitions(shared: &Shared, query: &Query) -> Result<Vec<Par
         .bind(query.max_items());
     let rows = tx.all(select.bind(query.partition.as_deref())).await?;
     tx.commit().await?;
-    let info =
-        |(job, key, ready, running, failed, held): (_, _, _, _, Option<u64>, Option<u64>)| {
-            let load = PartitionLoad {
-                held_until: held.unwrap_or(0),
-                ..PartitionLoad::default()
-            };
-            PartitionInfo {
-                job,
-                key,
-                ready,
-                running,
-                held_by: failed.map(RunId::stored),
-                held_until: load.hold_ends(now),
-            }
-        };
+    type Found = (JobKey, String, u64, u64, Option<u64>, PartitionLoad);
+    let info = |(job, key, ready, running, failed, load): Found| PartitionInfo {
+        job,
+        key,
+        ready,
+        running,
+        held_by: failed.map(RunId::stored),
+        held_until: load.hold_ends(now),
+    };
     Ok(rows.into_iter().map(info).collect())
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::job_listing;
 use super::run_waits::Waits;
 use crate::scheduler::model::{
-    ATTEMPTS_KEPT, Input, JobInfo, Need, Progress, Result, RunId, RunInfo, Slot,
+    ATTEMPTS_KEPT, Input, JobInfo, Progress, Result, RunId, RunInfo, Slot,
 };
 use crate::scheduler::rules::limits::explain_wait;
 use crate::scheduler::store::backend::Detail;
@@ -164,17 +164,15 @@ async fn add_details(
     Ok(runs.into_iter().map(complete).collect())
 }
 
-/// The runs that a run's request said that it comes after, once it has begun.
+/// The runs whose results a run is given, once it has begun.
 pub(crate) async fn earlier_runs(shared: &Shared, run: RunId) -> Result<Vec<RunId>> {
     let mut tx = shared.pool.quick().await?;
     let select = sql(format!(
-        "SELECT earlier FROM hostling_dependency WHERE state = {} AND later = $1 AND need <> $2
+        "SELECT earlier FROM hostling_dependency WHERE state = {} AND later = $1 AND gives_result = 1
         ORDER BY earlier",
         Judgement::Met
     ));
-    let found = tx
-        .queue(select.bind(run.number()).bind(Need::Vacancy as i64))
-        .await?;
+    let found = tx.queue(select.bind(run.number())).await?;
     tx.commit().await?;
     Ok(found.rows()?.into_iter().map(RunId::stored).collect())
 }

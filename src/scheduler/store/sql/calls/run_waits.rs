@@ -8,8 +8,8 @@ use crate::scheduler::rules::partition::PartitionLoad;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{rows, sql};
 use crate::scheduler::store::sql::tables::dependency::{Judgement, UNMET};
-use crate::scheduler::store::sql::tables::epoch;
 use crate::scheduler::store::sql::tables::run::{RunRow, Status};
+use crate::scheduler::store::sql::tables::{epoch, turn};
 
 #[derive(Default)]
 pub(super) struct Waits {
@@ -74,8 +74,7 @@ async fn view_partitions(
 ) -> Result<HashMap<(i64, PartitionKey), PartitionView>> {
     let claimed = epoch::claimed_of("wanted.job");
     let own = "partition_key = wanted.key AND job_id = wanted.job";
-    let oldest =
-        format!("FROM hostling_run WHERE {own} ORDER BY partition_key, job_id, id LIMIT 1");
+    let oldest = turn::runs_in_order("wanted.job", "wanted.key") + " LIMIT 1";
     let select = sql(format!(
         "SELECT job, key, (SELECT id {oldest}), (SELECT state {oldest}),
             (SELECT count(*) FROM hostling_run WHERE {claimed} AND partition_key || '' = wanted.key),
@@ -86,14 +85,10 @@ async fn view_partitions(
     let wanted = rows(partitions)
         .column("job", |(job, _)| *job)
         .column("key", |(_, key)| key.as_str());
-    type Found = (i64, String, u64, Status, usize, Option<u64>, Option<u64>);
+    type Found = (i64, String, u64, Status, usize, PartitionLoad);
     let now = tx.now;
-    let view = |(job, key, oldest, status, running, full_at, held_until): Found| {
-        let load = PartitionLoad {
-            running,
-            full_at: full_at.unwrap_or(0),
-            held_until: held_until.unwrap_or(0),
-        };
+    let view = |(job, key, oldest, status, running, load): Found| {
+        let load = PartitionLoad { running, ..load };
         let oldest = Some((RunId::stored(oldest), status.state()));
         ((job, key.into()), PartitionView { load, oldest, now })
     };

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::scheduler::model::{Effect, Result, RunId, RunRequest, RunState, Unique};
+use crate::scheduler::model::{Effect, Result, RunRequest, RunState, Unique, Uniqueness};
 use crate::scheduler::rules::request::time_of;
 use crate::scheduler::rules::unique::{self, Merge};
 use crate::scheduler::store::db::link::Link;
@@ -90,20 +90,20 @@ impl UniqueKeys {
         Ok(())
     }
 
-    /// The run that the request is given, or else the runs that a new one has to wait for.
+    /// Says what the request comes to and, if it is given a run, applies it or leaves it for a node.
     pub(super) fn merge(
         &mut self,
         job: i64,
+        unique: &Uniqueness,
         request: &RunRequest,
         data: &Option<String>,
         now: Timestamp,
-    ) -> Result<i64, Vec<RunId>> {
-        let unique = request.unique.as_ref().ok_or_else(Vec::new)?;
+    ) -> Merge {
         let key = (job, unique.key.clone());
         let runs = self.runs.entry(key.clone()).or_default();
         let id = match unique::merge(runs.iter().map(|(it, _)| &it.run)) {
-            Merge::New(earlier) => return Err(earlier),
             Merge::Into(id) => id,
+            new => return new,
         };
         let (known, change) =
             (runs.iter_mut().find(|(it, _)| it.run.id == id)).expect("it is one of them");
@@ -123,7 +123,7 @@ impl UniqueKeys {
                 *change
             };
         }
-        Ok(known.id())
+        Merge::Into(id)
     }
 
     pub(super) fn add(&mut self, new: NewRun) {

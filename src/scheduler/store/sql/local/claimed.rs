@@ -20,7 +20,7 @@ use crate::scheduler::model::{
     StopReason,
 };
 use crate::scheduler::rules::admit::{Candidate, JobLimits, Pool};
-use crate::scheduler::rules::fetch::{Load, Rank};
+use crate::scheduler::rules::fetch::{self, Load, Rank};
 use crate::scheduler::store::sql::tables::run::RunRow;
 
 /// A run that has not begun by then goes back, for other nodes to take.
@@ -206,12 +206,12 @@ impl ClaimedRuns {
         self.signals.raise(Want::Room);
     }
 
-    /// Gives back what has waited too long. A run that may not be repeated does not wait at all for
-    /// a throttle, since it would be failed if the node died.
+    /// Gives back what has waited too long. Some runs may not wait for a throttle at all.
     pub(crate) fn give_back_stale(&self) {
         let now = Instant::now();
         self.give_back(|fetched, job| {
-            let throttle = (job.settings.throttle.as_deref()).filter(|_| job.settings.at_most_once);
+            let may_wait = || fetch::may_wait(&job.settings, fetched.row.run.partition.is_some());
+            let throttle = (job.settings.throttle.as_deref()).filter(|_| !may_wait());
             let priority = fetched.row.run.urgency();
             let refuses = |name| {
                 self.executor

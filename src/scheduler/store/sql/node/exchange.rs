@@ -109,7 +109,7 @@ impl Exchange {
         let mut tx = pool.quick().await?;
         let jobs;
         (jobs, claim.answers) =
-            partitions::serve(&mut tx, &claim.partitions, node, claim.bytes).await?;
+            partitions::claim(&mut tx, &claim.partitions, node, claim.bytes).await?;
         // What it has put back may be before the cursors.
         self.hear(shared, &tx.news, |_, _| false);
         let heads = self.backlog.heads_to_check(claim.heads());

@@ -1,23 +1,23 @@
-//! Serving the partitions whose turns have come.
+//! Claiming from the partitions whose turns have come.
 //!
 //! It takes three round trips under the jobs' locks: for the turns, for the first runs of each
-//! partition, and to claim those that the rule lets start.
+//! partition, and to claim those that the rule chooses.
 
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use jiff::Timestamp;
 
-use crate::scheduler::model::{PartitionKey, Result};
+use crate::scheduler::model::{JobSettings, PartitionKey, Result, RunId};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::limits::{is_held_by_pause, job_room};
-use crate::scheduler::rules::partition::{PartitionPolicy, Turn};
+use crate::scheduler::rules::partition::PartitionPolicy;
+use crate::scheduler::rules::serve::{FirstRun, Serving};
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::link::Dialect;
 use crate::scheduler::store::db::pool::Tx;
-use crate::scheduler::store::db::statement::{Statement, sql};
+use crate::scheduler::store::db::row::{FromRow, Row};
+use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::tables::epoch;
-use crate::scheduler::store::sql::tables::job::{self, Jobs};
+use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs};
 use crate::scheduler::store::sql::tables::queue::Head;
 use crate::scheduler::store::sql::tables::run::{RunRow, Status};
 use crate::scheduler::store::sql::tables::turn::{self, TurnRow};
@@ -29,215 +29,195 @@ pub(super) struct Wanted {
     pub(super) status: Status,
 }
 
-/// A run's id, status, rank and size.
-type FirstRun = (i64, Status, Rank, Option<usize>);
-
-/// The runs that are taken from one line.
-struct Choice {
-    policy: PartitionPolicy,
-    rank: Rank,
-    now: Timestamp,
-    /// How many more runs there may be, and how much data.
-    room: (usize, usize),
-    chosen: Vec<i64>,
+/// The partitions that have been taken out of one line.
+struct Line<'a> {
+    wanted: &'a Wanted,
+    settings: JobSettings,
+    /// One for each, in order.
+    turns: Vec<TurnRow>,
+    /// The most runs that each gets.
+    each: usize,
+    first_runs: Answer,
 }
 
-impl Choice {
-    /// Takes up to `most` of the partition's first runs, and moves its turn on. Says whether it has one.
-    fn serve(&mut self, turn: &mut TurnRow, mut runs: Vec<FirstRun>, most: usize) -> bool {
-        runs.sort_by_key(|&(id, _, rank, _)| (Some(rank).filter(|_| !self.policy.is_ordered), id));
-        let (policy, now) = (self.policy, self.now);
-        for (taken, &(id, status, rank, size)) in runs.iter().enumerate() {
-            turn.rank = rank;
-            match policy.turn(&mut turn.load, status == Status::InPartition, now) {
-                Turn::Now
-                    if taken < most && rank == self.rank && self.room.0.min(self.room.1) > 0 =>
-                {
-                    policy.start(&mut turn.load, now);
-                    self.room = (
-                        self.room.0 - 1,
-                        self.room.1.saturating_sub(size.unwrap_or(0)),
-                    );
-                    self.chosen.push(id);
-                    turn.at = Some(now);
-                    continue;
-                }
-                // If it has had nothing, it keeps its place.
-                Turn::Now => {}
-                Turn::At(time) => turn.at = Some(time),
-                Turn::AfterAnother => {
-                    // In an ordered partition, the next but one may be what has to pass a pause.
-                    turn.rank = runs[taken..].iter().fold(rank, |rank, run| rank.min(run.2));
-                    turn.at = None;
-                }
-            }
-            return true;
-        }
-        turn.at = turn.load.matters_until(now);
-        turn.at.is_some()
-    }
-}
-
-/// What is left for this claim.
-struct Room {
-    /// For each job, how many runs its nodes have, and for each of its partitions.
-    claimed: HashMap<i64, (usize, HashMap<PartitionKey, usize>)>,
-    bytes: usize,
-    is_node_live: bool,
+/// How many runs of a job its nodes have.
+#[derive(Default)]
+struct Claimed {
+    all: usize,
+    by_partition: HashMap<PartitionKey, usize>,
 }
 
 /// Gives the jobs, which it has locked, and the answers that have the claimed runs with their data.
-pub(super) async fn serve(
+pub(super) async fn claim(
     tx: &mut Tx,
     wanted: &[Wanted],
     node: i64,
-    bytes: usize,
+    mut bytes: usize,
 ) -> Result<(Jobs, Vec<Answer>)> {
-    let ids = || wanted.iter().map(|it| it.head.queue.job);
-    let locks = job::queue_lock(tx, ids().collect()).await?;
-    let mut turns = Vec::new();
+    let ids = BTreeSet::from_iter(wanted.iter().map(|it| it.head.queue.job));
+    let (locks, mut taken) = (
+        job::queue_lock(tx, ids.iter().copied().collect()).await?,
+        Vec::new(),
+    );
     for Wanted { head, runs, .. } in wanted {
         let line = (head.queue.job, head.queue.rank);
         let take = turn::take(tx.dialect(), line, (head.first, tx.now), *runs);
-        turns.push(tx.queue(take).await?);
+        taken.push(tx.queue(take).await?);
     }
-    let mut room = Room::find(tx, ids().collect(), node, bytes).await?;
-    let jobs = job::of(locks)?;
+    let own = sql(format!(
+        "SELECT id FROM hostling_node WHERE id = $1 {}",
+        tx.dialect().for_key_share
+    ));
+    let own = tx.queue(own.bind(node)).await?;
+    let mut claimed = count_claimed(tx, ids).await?;
+    let (jobs, is_live) = (job::of(locks)?, !own.rows::<i64>()?.is_empty());
 
-    let mut lines = Vec::new();
-    for (wanted, turns) in wanted.iter().zip(turns) {
-        let served = merge(turns.rows()?);
-        let Some((job, settings)) = jobs
-            .get(&wanted.head.queue.job)
-            .map(|it| (it, it.settings()))
-        else {
-            continue;
-        };
-        let is_held = is_held_by_pause(wanted.head.queue.rank == Rank::Forced, job.pause.is_on());
-        let settings = settings.ok().filter(|_| room.is_node_live && !is_held);
-        let policy = settings.as_ref().map(PartitionPolicy::of);
-        let each = wanted.runs.div_ceil(served.len().max(1));
-        let each = each.min(job_room(policy.and_then(|it| it.max_concurrency), 0));
-        let select = first_runs(tx.dialect(), policy.is_some_and(|it| it.is_ordered)).bind(job.id);
-        let select = select.list(served.iter().map(|it| it.key.as_str()));
-        // One more says what the partition waits for afterwards.
-        let runs = tx.queue(select.bind(each + 1)).await?;
-        lines.push((wanted, settings, served, runs, each));
+    let (mut lines, mut going_back) = (Vec::new(), Vec::new());
+    for (wanted, turns) in wanted.iter().zip(taken) {
+        let (job, turns) = (jobs.get(&wanted.head.queue.job), merge(turns.rows()?));
+        match job.and_then(|job| settings_if_open(job, wanted.head.queue.rank)) {
+            Some(settings) if is_live => lines.push(Line::read(tx, wanted, settings, turns).await?),
+            _ => going_back.extend(turns.into_iter().filter(|_| job.is_some())),
+        }
     }
     // The rate is charged by a time that is after the wait for the locks.
     tx.read_clock().await?;
 
-    let (mut turns, mut answers) = (Vec::new(), Vec::new());
-    for (wanted, settings, served, runs, each) in lines {
-        let Some(settings) = settings else {
-            turns.extend(served);
-            continue;
-        };
-        let claimed = room.claimed.entry(wanted.head.queue.job).or_default();
-        let most = wanted
-            .runs
-            .min(job_room(settings.max_concurrency, claimed.0));
-        let mut choice = Choice {
-            policy: PartitionPolicy::of(&settings),
-            rank: wanted.head.queue.rank,
-            now: tx.now,
-            room: (most, room.bytes),
-            chosen: Vec::new(),
-        };
-        let mut runs_of = HashMap::<String, Vec<FirstRun>>::default();
-        for (key, run) in runs.rows()? {
-            runs_of.entry(key).or_default().push(run);
-        }
-        for mut turn in served {
-            let (runs, running) = (
-                runs_of.remove(&*turn.key),
-                claimed.1.entry(turn.key.clone()).or_default(),
-            );
-            turn.load.running = *running;
-            let goes_back = choice.serve(&mut turn, runs.unwrap_or_default(), each);
-            *running = std::mem::take(&mut turn.load.running);
-            turns.extend(goes_back.then_some(turn));
-        }
-        (claimed.0, room.bytes) = (claimed.0 + choice.chosen.len(), choice.room.1);
+    let mut answers = Vec::new();
+    for line in lines {
+        let (job, status) = (line.wanted.head.queue.job, line.wanted.status);
+        let chosen = line.serve(
+            tx,
+            claimed.entry(job).or_default(),
+            &mut bytes,
+            &mut going_back,
+        )?;
         let claim = sql(format!(
             "UPDATE hostling_run SET node_id = $2, state = $3, started_at = $4, epoch = {}
             WHERE id IN $1 RETURNING {}, data",
             epoch::of("$5"),
             RunRow::COLUMNS
         ));
-        let claim = claim
-            .list(choice.chosen)
-            .bind(node)
-            .bind(wanted.status as i64);
-        answers.push(
-            tx.queue(claim.bind(choice.now).bind(wanted.head.queue.job))
-                .await?,
-        );
+        let claim = claim.list(chosen.into_iter().map(RunId::number)).bind(node);
+        let claim = claim.bind(status as i64).bind(tx.now).bind(job);
+        answers.push(tx.queue(claim).await?);
     }
-    turns.iter().for_each(|turn| turn.announce(&mut tx.news));
-    turn::add(&mut **tx, turns).await?;
+    (going_back.iter()).for_each(|turn| turn.announce(&mut tx.news));
+    turn::add(&mut **tx, going_back).await?;
     Ok((jobs, answers))
 }
 
-impl Room {
-    async fn find(tx: &mut Tx, jobs: Vec<i64>, node: i64, bytes: usize) -> Result<Self> {
-        let claimed = sql(format!(
-            "{} GROUP BY job_id, partition_key",
-            epoch::select_claimed(tx, "job_id, partition_key, count(*)", epoch::LISTED)
-        ));
-        let claimed = tx.queue(claimed.list(BTreeSet::from_iter(jobs))).await?;
-        let keep = tx.dialect().for_key_share;
-        let own = sql(format!("SELECT id FROM hostling_node WHERE id = $1 {keep}"));
-        let mut room = Self {
-            is_node_live: tx.one::<i64>(own.bind(node)).await?.is_some(),
-            claimed: HashMap::default(),
-            bytes,
-        };
-        for (job, key, runs) in claimed.rows::<(i64, Option<String>, usize)>()? {
-            let (all, by_partition) = room.claimed.entry(job).or_default();
-            *all += runs;
-            by_partition.extend(key.map(|key| (key.into(), runs)));
-        }
-        Ok(room)
+fn settings_if_open(job: &JobRow, rank: Rank) -> Option<JobSettings> {
+    let is_held = is_held_by_pause(rank == Rank::Forced, job.pause.is_on());
+    job.settings().ok().filter(|_| !is_held)
+}
+
+async fn count_claimed(tx: &mut Tx, jobs: BTreeSet<i64>) -> Result<HashMap<i64, Claimed>> {
+    let count = epoch::select_claimed(tx, "job_id, partition_key, count(*)", epoch::LISTED);
+    let count = sql(count + " GROUP BY job_id, partition_key").list(jobs);
+    let mut claimed = HashMap::<i64, Claimed>::default();
+    for (job, key, runs) in tx.all::<(i64, Option<String>, usize)>(count).await? {
+        let job = claimed.entry(job).or_default();
+        job.all += runs;
+        job.by_partition.extend(key.map(|key| (key.into(), runs)));
     }
+    Ok(claimed)
 }
 
 /// One row for each partition, in the order of their turns.
 fn merge(mut turns: Vec<TurnRow>) -> Vec<TurnRow> {
-    turns.sort_by_key(|turn| (turn.at.is_none(), turn.at));
-    let (mut merged, mut places) = (Vec::<TurnRow>::new(), HashMap::default());
+    turns.sort_by_key(|turn| (turn.place.at.is_none(), turn.place.at));
+    let (mut merged, mut indexes) = (Vec::<TurnRow>::new(), HashMap::default());
     for turn in turns {
-        let place = *places.entry(turn.key.clone()).or_insert(merged.len());
-        match merged.get_mut(place) {
-            Some(first) => {
-                first.rank = first.rank.min(turn.rank);
-                first.load.full_at = first.load.full_at.max(turn.load.full_at);
-                first.load.held_until = first.load.held_until.max(turn.load.held_until);
-            }
+        let index = *indexes.entry(turn.key.clone()).or_insert(merged.len());
+        match merged.get_mut(index) {
+            Some(first) => first.place.merge(turn.place),
             None => merged.push(turn),
         }
     }
     merged
 }
 
-/// For job `$1` and each partition in `$2`, the first `$3` runs: in order of id if the
-/// partitions are ordered, and otherwise the most urgent of those that are ready.
-fn first_runs(dialect: &Dialect, is_ordered: bool) -> Statement {
-    // No other index could give a range of keys.
-    let own = "job_id = $1 AND partition_key BETWEEN wanted.value AND wanted.value";
-    let inner = match is_ordered {
-        true => format!("{own} ORDER BY partition_key, job_id, id"),
-        false => format!(
-            "state = {} AND {own} ORDER BY partition_key, rank, id",
-            Status::InPartition as i64
-        ),
-    };
-    let inner = format!("FROM hostling_run WHERE {inner} LIMIT $3");
-    let runs = (dialect
-        .runs_for_each
-        .replace("{outer}", "EACH $2 AS wanted"))
-    .replace("{inner}", &inner);
-    sql(format!(
-        "SELECT wanted.value, head.id, head.state, head.rank, head.size FROM {runs}"
-    ))
+impl<'a> Line<'a> {
+    /// Queues the statement that reads the partitions' first runs.
+    async fn read(
+        tx: &mut Tx,
+        wanted: &'a Wanted,
+        settings: JobSettings,
+        turns: Vec<TurnRow>,
+    ) -> Result<Self> {
+        let policy = PartitionPolicy::of(&settings);
+        let each =
+            (wanted.runs.div_ceil(turns.len().max(1))).min(job_room(policy.max_concurrency, 0));
+        let first = match policy.is_ordered {
+            true => turn::runs_in_order("$1", "wanted.value"),
+            // No other index could give a range of keys.
+            false => format!(
+                "FROM hostling_run WHERE state = {} AND job_id = $1
+                    AND partition_key BETWEEN wanted.value AND wanted.value ORDER BY partition_key, rank, id",
+                Status::InPartition as i64
+            ),
+        };
+        let runs = (tx.dialect().runs_for_each).replace("{outer}", "EACH $2 AS wanted");
+        let runs = runs.replace("{inner}", &(first + " LIMIT $3"));
+        let select = sql(format!(
+            "SELECT wanted.value, head.id, head.state, head.rank, head.size FROM {runs}"
+        ));
+        let select = select
+            .bind(wanted.head.queue.job)
+            .list(turns.iter().map(|it| it.key.as_str()));
+        let first_runs = tx.queue(select.bind(each + 1)).await?;
+        Ok(Self {
+            wanted,
+            settings,
+            turns,
+            each,
+            first_runs,
+        })
+    }
+
+    fn serve(
+        self,
+        tx: &Tx,
+        claimed: &mut Claimed,
+        bytes: &mut usize,
+        going_back: &mut Vec<TurnRow>,
+    ) -> Result<Vec<RunId>> {
+        let mut first_runs = HashMap::<String, Vec<FirstRun>>::default();
+        for (key, run) in self.first_runs.rows()? {
+            first_runs.entry(key).or_default().push(run);
+        }
+        let mut serving = Serving {
+            policy: PartitionPolicy::of(&self.settings),
+            rank: self.wanted.head.queue.rank,
+            now: tx.now,
+            each: self.each,
+            runs_left: (self.wanted.runs).min(job_room(self.settings.max_concurrency, claimed.all)),
+            bytes_left: *bytes,
+            chosen: Vec::new(),
+        };
+        for mut turn in self.turns {
+            let running = claimed.by_partition.entry(turn.key.clone()).or_default();
+            turn.place.load.running = *running;
+            let goes_back = serving.serve(
+                &mut turn.place,
+                first_runs.remove(&*turn.key).unwrap_or_default(),
+            );
+            *running = std::mem::take(&mut turn.place.load.running);
+            going_back.extend(goes_back.then_some(turn));
+        }
+        (claimed.all, *bytes) = (claimed.all + serving.chosen.len(), serving.bytes_left);
+        Ok(serving.chosen)
+    }
+}
+
+impl FromRow for FirstRun {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            id: RunId::stored(row.get()?),
+            is_ready: row.get::<Status>()? == Status::InPartition,
+            rank: row.get()?,
+            size: row.get::<Option<_>>()?.unwrap_or(0),
+        })
+    }
 }

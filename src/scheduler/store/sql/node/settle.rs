@@ -92,7 +92,12 @@ pub(super) async fn settle(
                         .push((row.job, row.run.clone(), ending.clone()));
                     changes.apply_ending(row, &before, &ending, effect, now);
                 }
-                _ => changes.apply(row, effect, job.is_some()),
+                (result, _) => {
+                    if let (AttemptResult::NotBegun, Some(job)) = (result, job) {
+                        changes.note_not_begun(&row, job, now);
+                    }
+                    changes.apply(row, effect, job.is_some());
+                }
             }
         }
         let given_up = settled.given_up.iter();

@@ -1,7 +1,6 @@
 //! Writing the effects of rules. Every run that has a row moves through here, so none can leave its
 //! trigger, its partition or its dependents blocked.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -15,15 +14,17 @@ use super::run::{self, RunRow, Status, cancellation_code, rank_code};
 use super::span::Span;
 use super::trigger::{self, Timings, TriggerRow};
 use super::turn::{self, TurnRow};
+use super::turn_changes::TurnChanges;
 use super::{dependency, queue, value};
 use crate::clock::wall::later;
 use crate::scheduler::model::{
-    ATTEMPTS_KEPT, Cancellation, Effect, Ending, Need, Outcome, PartitionKey, Result, Run,
-    RunState, Slot,
+    ATTEMPTS_KEPT, Cancellation, Effect, Ending, JobSettings, Need, Outcome, Result, Run, RunState,
+    Slot,
 };
 use crate::scheduler::rules::command;
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::finish::{self, FollowUp};
+use crate::scheduler::rules::partition::PartitionPolicy;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::Tx;
@@ -44,9 +45,7 @@ pub(crate) struct Changes {
     has_output: bool,
     /// The series in which a run has finished.
     series: Vec<i64>,
-    partitions: BTreeSet<(i64, PartitionKey)>,
-    /// For the partitions that a snooze holds.
-    holds: Vec<TurnRow>,
+    turns: TurnChanges,
     /// The runs whose dependents are to be judged again.
     depended_on: Vec<i64>,
     news: News,
@@ -80,13 +79,7 @@ impl Changes {
         effect: Effect,
         now: Timestamp,
     ) {
-        if let Some((wait, mut turn)) =
-            (ending.partition_hold()).zip(TurnRow::of(row.job, &row.run, now))
-        {
-            turn.load.hold(wait, now);
-            turn.at = turn.load.matters_until(now).or(turn.at);
-            self.holds.push(turn);
-        }
+        (ending.partition_hold()).inspect(|&wait| self.turns.hold(&row, wait, now));
         // Which is all that most runs leave.
         let is_plain = ending.outcome.is_success() && ending.output.is_empty();
         if !is_plain {
@@ -106,6 +99,11 @@ impl Changes {
         self.place(row, effect, has_job);
     }
 
+    /// For a run that was claimed and did not begin, before its effect is applied.
+    pub(crate) fn note_not_begun(&mut self, row: &RunRow, job: &JobSettings, now: Timestamp) {
+        self.turns.give_back(row, PartitionPolicy::of(job), now);
+    }
+
     pub(crate) fn cancel(&mut self, rows: Vec<RunRow>, by: Cancellation, jobs: &Jobs) {
         for mut row in rows {
             if let Some(effect) = command::cancel(&mut row.run, by) {
@@ -122,7 +120,7 @@ impl Changes {
     }
 
     fn place(&mut self, mut row: RunRow, effect: Effect, has_job: bool) -> Option<&mut Leaving> {
-        (self.partitions).extend(row.run.partition.clone().map(|key| (row.job, key)));
+        self.turns.note(&row, &effect);
         match &effect {
             Effect::Delete => {
                 self.discarded.push(row.id());
@@ -183,14 +181,10 @@ impl Changes {
         let depended_on = Span::all_of(self.depended_on.drain(..));
         self.written.marked = Some(dependency::mark(&mut **tx, &depended_on).await?);
 
-        let mut turns = std::mem::take(&mut self.holds);
-        turns.iter().for_each(|turn| turn.announce(&mut tx.news));
         for (row, effect) in &self.moved {
             queue::announce(&mut tx.news, row.job, &row.run, effect, tx.now);
-            turns.extend(TurnRow::after(row.job, &row.run, effect, tx.now));
         }
-        turn::add(&mut **tx, turns).await?;
-        turn::wake(tx, std::mem::take(&mut self.partitions)).await?;
+        std::mem::take(&mut self.turns).write(tx).await?;
         tx.news.merge(std::mem::take(&mut self.news));
         self.follow_up(tx).await.map(|()| self.written)
     }

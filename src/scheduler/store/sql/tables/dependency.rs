@@ -7,14 +7,14 @@
 use std::fmt;
 
 use super::span::Span;
-use crate::scheduler::model::{Need, Result};
-use crate::scheduler::rules::after::Dependency;
+use crate::scheduler::model::{Need, Result, RunId};
+use crate::scheduler::rules::after::{Dependency, Predecessor};
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::link::Link;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{insert, sql};
 
-const NEEDS: [Need; 3] = [Need::Success, Need::AnyEnding, Need::Vacancy];
+const NEEDS: [Need; 2] = [Need::Success, Need::AnyEnding];
 
 /// The column `state`. It displays as its code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,10 +52,20 @@ impl FromRow for Need {
     }
 }
 
+impl FromRow for Predecessor {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let (id, need, gives_result) = row.get()?;
+        Ok(Self {
+            id: RunId::stored(id),
+            need,
+            gives_result,
+        })
+    }
+}
+
 pub(crate) struct DependencyRow {
-    pub(crate) earlier: i64,
+    pub(crate) earlier: Predecessor,
     pub(crate) later: i64,
-    pub(crate) need: Need,
     pub(crate) judgement: Judgement,
 }
 
@@ -63,9 +73,10 @@ pub(crate) struct DependencyRow {
 pub(crate) async fn put(link: &mut dyn Link, all: &[DependencyRow]) -> Result {
     for rows in all.chunks(20_000) {
         let rows = insert("hostling_dependency", rows)
-            .column("earlier", |row| row.earlier)
+            .column("earlier", |row| row.earlier.id.number())
             .column("later", |row| row.later)
-            .column("need", |row| row.need as i64)
+            .column("need", |row| row.earlier.need as i64)
+            .column("gives_result", |row| row.earlier.gives_result)
             .column("state", |row| row.judgement as i64)
             .ending("ON CONFLICT (earlier, later) DO UPDATE SET state = excluded.state");
         link.queue_batch(rows).await?;
@@ -75,14 +86,12 @@ pub(crate) async fn put(link: &mut dyn Link, all: &[DependencyRow]) -> Result {
 
 /// Marks what depends on the runs, which have ended or been retried. The answer has a row for each.
 pub(super) async fn mark(link: &mut dyn Link, runs: &[Span]) -> Result<Answer> {
-    let (due, pending, held) = (Judgement::Due, Judgement::Pending, Judgement::Held);
-    // The sum keeps the planner to the primary key.
-    let unmet = format!(
-        "{} AND state + 0 IN ({pending}, {held})",
-        Span::covers("earlier")
-    );
+    let (due, met) = (Judgement::Due, Judgement::Met);
+    let unmet = format!("{} AND state <> {met}", Span::covers("earlier"));
     let rows = (link.dialect()).rows_for_each("hostling_dependency", "earlier, later", &unmet);
-    let mark = format!("UPDATE hostling_dependency SET state = {due} WHERE {rows} RETURNING need");
+    let mark = format!(
+        "UPDATE hostling_dependency SET state = {due}, has_ended = 1 WHERE {rows} RETURNING need"
+    );
     link.queue_batch(Span::rows(runs).within(sql(mark))).await
 }
 

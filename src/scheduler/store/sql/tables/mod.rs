@@ -15,6 +15,7 @@ pub(super) mod run;
 pub(super) mod span;
 pub(super) mod trigger;
 pub(super) mod turn;
+mod turn_changes;
 pub(super) mod unfinished;
 pub(super) mod unique;
 pub(super) mod value;

@@ -17,6 +17,7 @@ use super::run::rank_code;
 use crate::scheduler::model::{Effect, PartitionKey, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::partition::PartitionLoad;
+use crate::scheduler::rules::serve::PlaceInLine;
 use crate::scheduler::store::db::link::{Dialect, Link};
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::Tx;
@@ -30,11 +31,8 @@ pub(crate) const OF_PARTITIONS: i64 = 16;
 pub(crate) struct TurnRow {
     pub(crate) job: i64,
     pub(crate) key: PartitionKey,
-    /// That of the run that is next.
-    pub(crate) rank: Rank,
-    pub(crate) at: Option<Timestamp>,
     /// With no count of what is running, which the runs' own rows give.
-    pub(crate) load: PartitionLoad,
+    pub(crate) place: PlaceInLine,
 }
 
 impl TurnRow {
@@ -43,9 +41,11 @@ impl TurnRow {
         Some(Self {
             job,
             key: run.partition.clone()?,
-            rank: Rank::of(run),
-            at: Some(at),
-            load: PartitionLoad::default(),
+            place: PlaceInLine {
+                rank: Rank::of(run),
+                at: Some(at),
+                load: PartitionLoad::default(),
+            },
         })
     }
 
@@ -55,7 +55,7 @@ impl TurnRow {
     }
 
     pub(crate) fn announce(&self, news: &mut News) {
-        (self.at).inspect(|&at| announce(news, (self.job, self.rank), at));
+        (self.place.at).inspect(|&at| announce(news, (self.job, self.place.rank), at));
     }
 }
 
@@ -65,21 +65,33 @@ pub(super) fn announce(news: &mut News, (job, rank): (i64, Rank), at: Timestamp)
 
 impl FromRow for TurnRow {
     fn from_row(row: &mut Row) -> Result<Self> {
-        let (job, key, rank, at, full_at, held_until): (_, String, _, _, Option<_>, Option<_>) =
-            row.get()?;
-        let load = PartitionLoad {
-            running: 0,
-            full_at: full_at.unwrap_or(0),
-            held_until: held_until.unwrap_or(0),
-        };
+        let (job, key, rank, at): (_, String, _, _) = row.get()?;
+        let (key, load) = (key.into(), row.get()?);
         Ok(Self {
             job,
-            key: key.into(),
-            rank,
-            at,
-            load,
+            key,
+            place: PlaceInLine { rank, at, load },
         })
     }
+}
+
+/// From `full_at` and `held_until`.
+impl FromRow for PartitionLoad {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            running: 0,
+            full_at: row.get::<Option<_>>()?.unwrap_or(0),
+            held_until: row.get::<Option<_>>()?.unwrap_or(0),
+        })
+    }
+}
+
+/// The rest of a `SELECT` for the runs of a job and a partition, oldest first. No other index could
+/// give a range of jobs.
+pub(crate) fn runs_in_order(job: &str, key: &str) -> String {
+    format!(
+        "FROM hostling_run WHERE partition_key = {key} AND job_id BETWEEN {job} AND {job} ORDER BY job_id, id"
+    )
 }
 
 /// Queues the statement that adds the rows, each of them once.
@@ -89,10 +101,10 @@ pub(crate) async fn add(link: &mut dyn Link, mut turns: Vec<TurnRow>) -> Result 
     for turns in turns.chunks(20_000) {
         let rows = insert("hostling_turn", turns)
             .column("job_id", |turn| turn.job)
-            .column("rank", |turn| rank_code(turn.rank))
-            .column("at", |turn| turn.at)
-            .column("full_at", |turn| turn.load.full_at)
-            .column("held_until", |turn| turn.load.held_until)
+            .column("rank", |turn| rank_code(turn.place.rank))
+            .column("at", |turn| turn.place.at)
+            .column("full_at", |turn| turn.place.load.full_at)
+            .column("held_until", |turn| turn.place.load.held_until)
             .column("partition_key", |turn| turn.key.as_str());
         link.queue_batch(rows.plain()).await?;
     }
@@ -114,6 +126,30 @@ pub(crate) fn take(
         dialect.in_query.replace("{query}", due)
     ));
     (take.bind(job).bind(rank_code(rank)).bind(first).bind(now)).bind(count)
+}
+
+/// A change to what a partition has used.
+pub(super) enum Relief {
+    /// Of its rate, in nanoseconds.
+    Refund(u64),
+    EndHold,
+}
+
+pub(super) async fn relieve(
+    tx: &mut Tx,
+    (job, key): &(i64, PartitionKey),
+    relief: &Relief,
+) -> Result {
+    let (change, amount) = match *relief {
+        Relief::Refund(nanos) => ("full_at = full_at - $3 WHERE full_at >= $3", nanos),
+        Relief::EndHold => ("held_until = $3 WHERE held_until > $3", 0),
+    };
+    let update = sql(format!(
+        "UPDATE hostling_turn SET {change} AND job_id = $1 AND partition_key = $2"
+    ));
+    (tx.queue(update.bind(*job).bind(key.as_str()).bind(amount))
+        .await)
+        .map(drop)
 }
 
 /// Gives a turn to those of the partitions that wait for one of their runs.

@@ -93,3 +93,10 @@ pub(crate) fn lock_deferred(dialect: &Dialect, most: usize) -> Statement {
     );
     sql(select).bind(most)
 }
+
+/// Gives those of the runs' keys that have requests.
+pub(crate) fn deferred_of(runs: impl IntoIterator<Item = i64>) -> Statement {
+    let select = "SELECT job_id, unique_key FROM hostling_run AS run WHERE id IN $1 AND
+        (SELECT request FROM hostling_unique WHERE job_id = run.job_id AND key = run.unique_key) IS NOT NULL";
+    sql(select).list(runs)
+}

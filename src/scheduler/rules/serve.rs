@@ -1,0 +1,135 @@
+//! Which runs a node claims of a partition in a database, and when its next turn is.
+
+use jiff::Timestamp;
+
+use super::fetch::Rank;
+use super::partition::{PartitionLoad, PartitionPolicy, Turn};
+use crate::scheduler::model::RunId;
+
+/// One of a partition's first runs: by id if it is ordered, and otherwise of those that are ready.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FirstRun {
+    pub(crate) id: RunId,
+    pub(crate) rank: Rank,
+    pub(crate) is_ready: bool,
+    pub(crate) size: usize,
+}
+
+/// A partition's place in its job's line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PlaceInLine {
+    /// That of the run that is next.
+    pub(crate) rank: Rank,
+    /// `None` until one of its runs ends or is moved.
+    pub(crate) at: Option<Timestamp>,
+    pub(crate) load: PartitionLoad,
+}
+
+impl PlaceInLine {
+    /// Takes in another place of the same partition, which is no earlier.
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.rank = self.rank.min(other.rank);
+        self.load.full_at = self.load.full_at.max(other.load.full_at);
+        self.load.held_until = self.load.held_until.max(other.load.held_until);
+    }
+}
+
+/// One claim from the line of one rank.
+pub(crate) struct Serving {
+    pub(crate) policy: PartitionPolicy,
+    pub(crate) rank: Rank,
+    pub(crate) now: Timestamp,
+    /// The most runs that one partition gets.
+    pub(crate) each: usize,
+    pub(crate) runs_left: usize,
+    pub(crate) bytes_left: usize,
+    pub(crate) chosen: Vec<RunId>,
+}
+
+impl Serving {
+    /// Chooses from a partition's first runs, of which there is one more than it may get unless it has
+    /// no more. Moves its place on, and says whether it still needs one.
+    pub(crate) fn serve(&mut self, place: &mut PlaceInLine, mut runs: Vec<FirstRun>) -> bool {
+        runs.sort_by_key(|run| (Some(run.rank).filter(|_| !self.policy.is_ordered), run.id));
+        for (taken, run) in runs.iter().enumerate() {
+            let has_room = taken < self.each && self.runs_left > 0 && self.bytes_left > 0;
+            place.rank = run.rank;
+            match self.policy.turn(&mut place.load, run.is_ready, self.now) {
+                Turn::Now if has_room && run.rank == self.rank => {
+                    self.policy.start(&mut place.load, self.now);
+                    self.runs_left -= 1;
+                    self.bytes_left = self.bytes_left.saturating_sub(run.size);
+                    self.chosen.push(run.id);
+                    place.at = Some(self.now);
+                    continue;
+                }
+                // If it has had nothing, it keeps its time.
+                Turn::Now => {}
+                Turn::At(time) => place.at = Some(time),
+                Turn::AfterAnother => {
+                    // In an ordered partition, the one after it may be what goes next.
+                    place.rank = runs[taken..]
+                        .iter()
+                        .fold(run.rank, |rank, it| rank.min(it.rank));
+                    place.at = None;
+                }
+            }
+            return true;
+        }
+        place.at = place.load.matters_until(self.now);
+        place.at.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::throttle::limits::Limits;
+    use crate::throttle::rate::Rate;
+
+    #[test]
+    fn a_partition_goes_back_for_the_time_when_it_can_go_on() {
+        let at = |second| Timestamp::constant(second, 0);
+        let (one, slow) = (
+            Limits::new().max_concurrency(1),
+            Limits::new().rate(Rate::per_minute(6)),
+        );
+        let usual = Rank::Priority(Default::default());
+        // Each run is ready, forced, or `-` for not ready.
+        for (limits, is_ordered, runs, runs_left, expected) in [
+            (Limits::new(), false, "rr", 9, (2, None)),
+            (Limits::new(), false, "rrr", 9, (2, Some(Some(100)))),
+            (Limits::new(), false, "rr", 0, (0, Some(Some(50)))),
+            (Limits::new(), false, "rf", 9, (0, Some(Some(50)))),
+            (one, false, "rr", 9, (1, Some(None))),
+            (slow.clone(), false, "rr", 9, (1, Some(Some(110)))),
+            (slow, false, "r", 9, (1, Some(Some(110)))),
+            (Limits::new(), true, "rf", 9, (1, Some(None))),
+            (Limits::new(), true, "-r", 9, (0, Some(None))),
+        ] {
+            let mut serving = Serving {
+                policy: PartitionPolicy::new(Some(&limits), is_ordered),
+                rank: usual,
+                now: at(100),
+                each: 2,
+                runs_left,
+                bytes_left: 1,
+                chosen: Vec::new(),
+            };
+            let run = |(number, kind)| FirstRun {
+                id: RunId::stored(number),
+                rank: if kind == 'f' { Rank::Forced } else { usual },
+                is_ready: kind != '-',
+                size: 0,
+            };
+            let mut place = PlaceInLine {
+                rank: usual,
+                at: Some(at(50)),
+                load: PartitionLoad::default(),
+            };
+            let goes_back = serving.serve(&mut place, (0..).zip(runs.chars()).map(run).collect());
+            let next = goes_back.then(|| place.at.map(Timestamp::as_second));
+            assert_eq!((serving.chosen.len(), next), expected, "{limits} {runs}");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What moving runs does to their partitions' turns.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::run::RunRow;
+use super::turn::{self, Relief, TurnRow};
+use crate::scheduler::model::{Effect, PartitionKey, Result};
+use crate::scheduler::rules::fetch::Rank;
+use crate::scheduler::rules::partition::PartitionPolicy;
+use crate::scheduler::store::db::pool::Tx;
+
+#[derive(Default)]
+pub(super) struct TurnChanges {
+    /// Those that may have been waiting for one of the runs.
+    touched: BTreeSet<(i64, PartitionKey)>,
+    /// One with no time is for now.
+    added: Vec<TurnRow>,
+    reliefs: Vec<((i64, PartitionKey), Relief)>,
+}
+
+impl TurnChanges {
+    /// For a run that a rule has moved, and whose row still has its claim.
+    pub(super) fn note(&mut self, row: &RunRow, effect: &Effect) {
+        let Some(mut turn) = TurnRow::of(row.job, &row.run, Timestamp::UNIX_EPOCH) else {
+            return;
+        };
+        let partition = (row.job, turn.key.clone());
+        turn.place.at = None;
+        match effect {
+            Effect::Queue => {
+                self.reliefs.extend(
+                    row.run
+                        .is_forced
+                        .then(|| (partition.clone(), Relief::EndHold)),
+                );
+                self.added.push(turn);
+            }
+            // The run that is next now may be more urgent than the partition's turn, or pass a pause.
+            Effect::End(_) | Effect::Delete if row.claim.is_none() => {
+                turn.place.rank = Rank::Forced;
+                self.added.push(turn);
+            }
+            _ => {}
+        }
+        self.touched.insert(partition);
+    }
+
+    pub(super) fn hold(&mut self, row: &RunRow, wait: Duration, now: Timestamp) {
+        if let Some(mut turn) = TurnRow::of(row.job, &row.run, now) {
+            turn.place.load.hold(wait, now);
+            turn.place.at = turn.place.load.matters_until(now);
+            self.added.push(turn);
+        }
+    }
+
+    /// A run that was claimed and did not begin costs its partition neither its rate nor its turn.
+    pub(super) fn give_back(&mut self, row: &RunRow, policy: PartitionPolicy, now: Timestamp) {
+        let first_due = row.run.scheduled_at.min(now).max(Timestamp::UNIX_EPOCH);
+        if let Some(turn) = TurnRow::of(row.job, &row.run, first_due) {
+            let refund = row.claim.and_then(|claim| policy.refund(claim.since, now));
+            (self.reliefs)
+                .extend(refund.map(|it| ((row.job, turn.key.clone()), Relief::Refund(it))));
+            self.added.push(turn);
+        }
+    }
+
+    pub(super) async fn write(mut self, tx: &mut Tx) -> Result {
+        for (partition, relief) in &self.reliefs {
+            turn::relieve(tx, partition, relief).await?;
+        }
+        for turn in &mut self.added {
+            turn.place.at.get_or_insert(tx.now);
+            turn.announce(&mut tx.news);
+        }
+        turn::add(&mut **tx, self.added).await?;
+        turn::wake(tx, self.touched).await
+    }
+}
