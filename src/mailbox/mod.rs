@@ -47,6 +47,7 @@ mod inbox;
 mod owner;
 mod reply;
 mod run;
+mod sender;
 mod served;
 mod service;
 mod shared;

@@ -6,16 +6,17 @@
 
 use std::future::pending;
 use std::mem;
-use std::ptr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, TryAcquireError};
+use tokio::task::coop;
 
 use super::error::{Refusal, SendError};
 use super::inbox::Inbox;
+use super::sender::Sender;
 use super::timers::{Interval, Line, Now, Payload, TimerId, on_wall_line};
 use crate::clock::stopwatch::{Stopwatch, nanos};
 use crate::clock::wall::Clock;
@@ -23,8 +24,8 @@ use crate::host::context::HostContext;
 use crate::host::lifetime::Lifetime;
 
 tokio::task_local! {
-    /// The location of the mailbox whose service this task is running.
-    static SERVING: usize;
+    /// The service that this task is running.
+    static SERVING: Arc<Sender>;
 }
 
 pub(super) struct Shared<M> {
@@ -33,6 +34,7 @@ pub(super) struct Shared<M> {
     pub room: Semaphore,
     pub news: Notify,
     pub stopwatch: Stopwatch,
+    service: Arc<Sender>,
     host: OnceLock<Hosting>,
 }
 
@@ -63,6 +65,7 @@ impl<M> Shared<M> {
             room: Semaphore::new(capacity.min(Semaphore::MAX_PERMITS)),
             news: Notify::new(),
             stopwatch: Stopwatch::start(),
+            service: Arc::default(),
             host: OnceLock::new(),
         }
     }
@@ -80,11 +83,11 @@ impl<M> Shared<M> {
         &self,
         work: F,
     ) -> impl Future<Output = F::Output> + use<F, M> {
-        SERVING.scope(ptr::from_ref(self).addr(), work)
+        SERVING.scope(self.service.clone(), work)
     }
 
     pub(super) fn is_used_by_owner(&self) -> bool {
-        SERVING.try_with(|&serving| serving == ptr::from_ref(self).addr()) == Ok(true)
+        SERVING.try_with(|serving| Arc::ptr_eq(serving, &self.service)) == Ok(true)
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -110,6 +113,17 @@ impl<M> Shared<M> {
         // Only the service can make room, so it must never wait for any.
         if self.is_used_by_owner() {
             return self.post(message, None);
+        }
+        let mut _wait = None;
+        if let Ok(sender) = SERVING.try_with(Arc::clone) {
+            coop::consume_budget().await;
+            if let Ok(room) = self.room.try_acquire() {
+                return self.post(message, Some(room));
+            }
+            _wait = sender.wait_for(&self.service);
+            if _wait.is_none() {
+                return self.post(message, None);
+            }
         }
         tokio::select! {
             biased;
@@ -143,15 +157,14 @@ impl<M> Shared<M> {
         }
     }
 
-    /// Queues a message. Only the service's own comes without `room`.
+    /// Queues a message. It comes without `room` if its sender could never be given any.
     fn post(&self, message: M, room: Option<SemaphorePermit<'_>>) -> Result<(), SendError<M>> {
         let time = self.stopwatch.now();
         let mut state = self.state.lock();
         if !self.is_open(&state) {
-            let refusal = if room.is_some() {
-                Refusal::Closed
-            } else {
-                Refusal::ClosedToOwner
+            let refusal = match self.is_used_by_owner() {
+                true => Refusal::ClosedToOwner,
+                false => Refusal::Closed,
             };
             return Err(SendError::new(message, refusal));
         }

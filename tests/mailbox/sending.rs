@@ -124,3 +124,28 @@ fn a_capacity_may_be_huge_but_not_zero() {
     let huge = Mailbox::bounded(usize::MAX).unwrap();
     huge.address().try_send(()).unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn services_that_fill_each_others_mailboxes_go_on() {
+    for count in [2, 3] {
+        let ring = futures_util::future::join_all((0..count).map(|_| hosted(1))).await;
+        for (place, (_, address, _)) in ring.iter().enumerate() {
+            let next = ring[(place + 1) % count].1.clone();
+            let notes = ["a", "b", "c"].map(Do::Note).into();
+            send_all(address, [Do::Sleep(1), Do::Pass(next, notes)]).await;
+        }
+        sleep(secs(2)).await;
+        for (_, _, journal) in &ring {
+            assert_eq!(journal.take(), "a@1 b@1 c@1");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_waits_for_room_in_a_mailbox_that_is_only_slow() {
+    let ((_one, fast, sent), (_other, slow, _)) = (hosted(1).await, hosted(1).await);
+    let work = [5, 5, 5].map(Do::Sleep).into();
+    send_all(&fast, [Do::Pass(slow, work), Do::Note("sent")]).await;
+    sleep(secs(20)).await;
+    assert_eq!(sent.take(), "sent@5");
+}

@@ -27,6 +27,8 @@ pub enum Do {
     Run(Action),
     /// Sends itself these, with `?`.
     Forward(Vec<Do>),
+    /// Sends these to another service.
+    Pass(Address<Do>, Vec<Do>),
     CallSelf,
     Fail,
     Panic,
@@ -105,6 +107,7 @@ impl MailboxService for Puppet {
                     me.send(message).await?;
                 }
             }
+            Do::Pass(other, messages) => send_all(&other, messages).await,
             Do::CallSelf => {
                 let outcome = me.call(Do::Count, secs(60)).await;
                 self.journal.write(&format!("{outcome:?}"));
