@@ -5,7 +5,7 @@ use hostling::jiff::Timestamp;
 use hostling::scheduler::{JobSpec, Misfire, Outcome, Overlap, Query, Trigger};
 use hostling::throttle::{Limits, Throttle};
 
-use crate::conformance::rig::{Rig, idle, ms, watched};
+use crate::conformance::rig::{Rig, idle, ms, watched, watched_past_its_token};
 use crate::fixture::Fixture;
 use crate::support::{Gauge, LEASE, Log, on_both_databases};
 
@@ -71,7 +71,7 @@ async fn a_long_live_run_is_not_started_again(fixture: &Fixture) -> Result {
 }
 
 async fn a_dead_nodes_run_is_taken_over(fixture: &Fixture) -> Result {
-    let (job, mut runs) = watched("a");
+    let (job, mut runs) = watched_past_its_token("a");
     let job = job.trigger(Trigger::fixed_delay(ms(10)));
     let dies = fixture.mortal_node([job.clone()]).await?;
     let first = runs.next().await;

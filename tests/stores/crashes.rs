@@ -9,7 +9,7 @@ use hostling::scheduler::{JobSpec, Outcome, Query, Store};
 use hostling::{Host, Result};
 use tokio::time::sleep;
 
-use crate::conformance::rig::{Rig, ms, watched};
+use crate::conformance::rig::{Rig, ms, watched_past_its_token};
 use crate::fixture::{Fixture, Process};
 use crate::support::{Log, eventually, on_both_databases};
 
@@ -106,7 +106,7 @@ async fn crash_and_restart(fixture: &Fixture, node: Rig, job: &JobSpec) -> Resul
 }
 
 async fn a_run_that_keeps_killing_its_node_is_given_up(fixture: &Fixture) -> Result {
-    let ((job, mut runs), client) = (watched("a"), fixture.client());
+    let ((job, mut runs), client) = (watched_past_its_token("a"), fixture.client());
     let mut node = fixture.node([job.clone()]).await?;
     let run = client.enqueue("a").await?;
     for _ in 0..10 {
@@ -120,7 +120,7 @@ async fn a_run_that_keeps_killing_its_node_is_given_up(fixture: &Fixture) -> Res
 }
 
 async fn runs_that_were_lost_twice_still_go_side_by_side(fixture: &Fixture) -> Result {
-    let (job, mut runs) = watched("a");
+    let (job, mut runs) = watched_past_its_token("a");
     let mut node = fixture.node([job.clone()]).await?;
     node.scheduler.enqueue_many(["a"; 20]).await?;
     let mut going = Vec::new();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use hostling::scheduler::{
     JobContext, JobInfo, JobSpec, RunId, RunInfo, RunState, Scheduler, Store,
 };
-use hostling::{Cancelled, Host, Result};
+use hostling::{CancellationToken, Cancelled, Host, Result};
 use tokio::sync::{mpsc, oneshot};
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -87,6 +87,15 @@ impl Runs {
 
 /// A job that hands each of its runs to the test.
 pub fn watched(key: &str) -> (JobSpec, Runs) {
+    watched_until(key, |ctx| ctx.token().clone())
+}
+
+/// For a node that is dropped as if it crashed, and so must have no time to hand its runs back.
+pub fn watched_past_its_token(key: &str) -> (JobSpec, Runs) {
+    watched_until(key, |_| CancellationToken::new())
+}
+
+fn watched_until(key: &str, stop: fn(&JobContext) -> CancellationToken) -> (JobSpec, Runs) {
     let (sender, runs) = mpsc::unbounded_channel();
     let job = JobSpec::new(key, move |ctx| {
         let (hold, released) = oneshot::channel();
@@ -95,7 +104,7 @@ pub fn watched(key: &str) -> (JobSpec, Runs) {
             _hold: hold,
         });
         async move {
-            ctx.token()
+            stop(&ctx)
                 .run_until_cancelled(released)
                 .await
                 .map(drop)
