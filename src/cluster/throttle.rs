@@ -155,6 +155,7 @@ impl ClusterThrottle {
         }
         let enter = async {
             let _local = self.local.acquire_with(call.priority).await?;
+            self.local.note_wait();
             let hold = self.entrance.clone().enter(call.priority).await?;
             Ok(ClusterPermit { hold, _local })
         };

@@ -53,8 +53,8 @@ impl JobSpec {
 
     /// The same for a job with typed arguments and a typed result. See [`JobArgs`].
     ///
-    /// The arguments are read from the request's or trigger's data, laid over the job's. If they cannot be, the run
-    /// fails without retries, and is kept.
+    /// The arguments are read from the request's or trigger's data, laid over the job's. If they
+    /// cannot be, the run fails without retries, and is kept.
     pub fn typed<A, F, Fut>(handler: F) -> Self
     where
         A: JobArgs,

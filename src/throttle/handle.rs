@@ -11,6 +11,7 @@ use tokio::sync::broadcast;
 use super::attempts::Attempts;
 use super::call::Call;
 use super::error::{LimitsError, ThrottleError};
+use super::holder;
 use super::limits::Limits;
 use super::permit::Permit;
 use super::place::{Entrant, Place};
@@ -231,6 +232,13 @@ impl Throttle {
                 state.drop_waiters();
             }
         });
+    }
+}
+
+impl Throttle {
+    /// For a call that may have to wait for places beyond this process.
+    pub(crate) fn note_wait(&self) {
+        holder::note_wait(&self.shared);
     }
 }
 

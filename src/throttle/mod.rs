@@ -20,6 +20,7 @@ pub(crate) mod call;
 pub(crate) mod error;
 mod group;
 pub(crate) mod handle;
+pub(crate) mod holder;
 #[cfg(feature = "tower")]
 mod layer;
 pub(crate) mod limits;

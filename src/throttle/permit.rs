@@ -8,7 +8,7 @@ use super::shared::Shared;
 /// Counts as a running call until it is dropped. It owns what it needs, so it can move to a task.
 #[must_use = "the call ends as soon as its permit is dropped"]
 pub struct Permit {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     weight: u32,
 }
 

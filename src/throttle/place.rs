@@ -9,6 +9,7 @@ use tokio::task::coop;
 
 use super::call::{Call, Timeout};
 use super::error::ThrottleError;
+use super::holder;
 use super::queue::Ticket;
 use super::report::Event;
 use super::shared::Shared;
@@ -161,6 +162,7 @@ impl<'a> Entrant<'a> {
             self.alarm = None;
             return outcome;
         }
+        holder::note_wait(self.place.shared);
         self.set_alarm(self.call.wait_timeout);
         let error = ready!(self.poll_alarm(cx, ThrottleError::WaitTimeout));
         self.place.leave();

@@ -8,7 +8,7 @@ use hostling::scheduler::{
 use hostling::throttle::{Limits, Throttle};
 use hostling::{IntervalService, Result};
 
-use crate::conformance::rig::{HOUR, Rig, idle, ms, watched};
+use crate::conformance::rig::{HOUR, Rig, idle, ms, watched, watched_past_its_token};
 use crate::fixture::Fixture;
 use crate::support::{Log, eventually, on_both_databases};
 
@@ -19,6 +19,7 @@ on_both_databases!(
     an_error_at_shutdown_is_a_cut_off_unless_it_is_final,
     a_wait_inside_a_job_ends_at_shutdown,
     parents_that_hold_their_jobs_limit_on_two_nodes_are_told,
+    a_circle_of_waits_across_nodes_is_an_error,
     a_run_can_be_cancelled_after_its_job_is_removed,
     a_lost_run_that_is_not_repeated_shows_when_it_began,
     a_next_time_from_other_zone_rules_is_put_right_at_the_start,
@@ -27,7 +28,7 @@ on_both_databases!(
 );
 
 async fn a_cancel_outlives_the_node_that_had_the_run(fixture: &Fixture) -> Result {
-    let ((job, mut runs), client) = (watched("a"), fixture.client());
+    let ((job, mut runs), client) = (watched_past_its_token("a"), fixture.client());
     let dies = fixture.node([job.clone()]).await?;
     let handles = client.enqueue_many(["a"; 3]).await?;
     let _running = [runs.next().await, runs.next().await, runs.next().await];
@@ -67,6 +68,28 @@ async fn parents_that_hold_their_jobs_limit_on_two_nodes_are_told(fixture: &Fixt
     }
     let outcomes = format!("{:?}", [runs[0].outcome().await?, runs[1].outcome().await?]);
     assert!(outcomes.contains("Failed"), "{outcomes}");
+    Ok(())
+}
+
+async fn a_circle_of_waits_across_nodes_is_an_error(fixture: &Fixture) -> Result {
+    let mut nodes = Vec::new();
+    for (key, next) in [("a", "b"), ("b", "a")] {
+        let job = JobSpec::new(key, move |ctx| async move {
+            if let Some(left) = ctx.data().require::<u32>("left")?.checked_sub(1) {
+                let next = RunRequest::new(next).data([("left", left)]);
+                let outcome = ctx.scheduler().enqueue(next).await?.outcome().await?;
+                anyhow::ensure!(outcome.is_success(), "{outcome}");
+            }
+            Ok(())
+        });
+        nodes.push(fixture.node([job.max_concurrency(1)]).await?);
+    }
+    let first = RunRequest::new("a").data([("left", 2)]);
+    let outcome = fixture.client().enqueue(first).await?.outcome().await?;
+    assert!(
+        outcome.to_string().contains("cannot end while"),
+        "{outcome}"
+    );
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures_util::future::try_join_all;
 use hostling::cluster::{ClusterThrottle, Singleton};
-use hostling::scheduler::{JobSpec, Outcome, Store};
+use hostling::scheduler::{JobSpec, Outcome, Store, with_state};
 use hostling::throttle::{Limits, Rate, ThrottleError};
 use hostling::{Restart, Result};
 
@@ -19,6 +19,7 @@ on_both_databases!(
     a_throttles_concurrency_is_cluster_wide,
     a_throttles_rate_is_cluster_wide,
     jobs_share_a_cluster_throttle,
+    a_job_can_call_the_cluster_throttle_that_it_names,
     a_dead_nodes_permit_is_freed,
     a_raised_rate_applies_at_once,
     a_job_in_memory_is_stopped_when_its_permit_is_lost,
@@ -148,6 +149,27 @@ async fn jobs_share_a_cluster_throttle(fixture: &Fixture) -> Result {
         assert!(run.outcome().await?.is_success());
     }
     assert_eq!(gauge.peak(), 1);
+    Ok(())
+}
+
+async fn a_job_can_call_the_cluster_throttle_that_it_names(fixture: &Fixture) -> Result {
+    let limits = Limits::new().max_concurrency(2);
+    let (began, mut nodes) = (Log::new(), Vec::new());
+    for key in ["a", "b"] {
+        let (node, api) = node_with_throttle(fixture.store(), &limits).await?;
+        let work = with_state((api, began.clone()), |(api, began), _| async move {
+            began.add(());
+            began.reaches(2).await;
+            Ok(api.run(async {}).await?)
+        });
+        node.scheduler
+            .add_job(JobSpec::new(key, work).throttle("api"))
+            .await?;
+        nodes.push(node);
+    }
+    for run in fixture.client().enqueue_many(["a", "b"]).await? {
+        assert_eq!(run.outcome().await?, Outcome::Succeeded);
+    }
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! The scheduler's public calls. They check their arguments, and pick the store.
 
+mod deadlocks;
 mod enqueue;
 mod registry;
 mod results;

@@ -1,18 +1,24 @@
 //! Runs that wait for other runs, and lend out their places meanwhile.
 
+use std::any::Any;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use super::attempt::{Attempt, Phase};
-use super::shared::{Blocks, Executor, Lender};
+use super::shared::{Executor, Lender, Wait};
+use crate::clock::alarm::or_never;
+use crate::scheduler::model::{Result, RunId, SchedulerError};
 use crate::scheduler::rules::admit::Place;
-use crate::scheduler::rules::partition::PartitionPolicy;
 
 /// Beyond this many, a run that waits keeps its place, or every waiting parent of a backlog would
 /// be started. It still lends on finding that the run it waits for lacks only a place.
 const MAX_LENDERS: usize = 10_000;
+/// Of the runs that one attempt awaits at once, so many are watched, oldest first.
+const WATCHED_WAITS: usize = 100;
 
 tokio::task_local! {
     static WORKER: Worker;
@@ -73,95 +79,108 @@ impl Current {
         WORKER.sync_scope(Worker { executor, running }, work)
     }
 
-    /// Waits without a place, and then for a place. `None` if the attempt is asked to stop.
+    /// Awaits `run` without a place, and then waits for a place. The first wait of the process
+    /// spawns `watch`, which has to call [`Executor::waits_to_watch`] until that finds none.
     ///
     /// If the future is dropped, the job goes on at once and the process may be over its limit
     /// until another run ends.
-    pub(crate) async fn lend_during<T>(&self, wait: impl Future<Output = T>) -> Option<T> {
+    pub(crate) async fn lend_during<T, W: Future<Output = ()> + Send + 'static>(
+        &self,
+        (run, scheduler): Awaited,
+        wait: impl Future<Output = Result<T>>,
+        watch: impl FnOnce(&Executor) -> W,
+    ) -> Result<T> {
         let wait = async {
-            let mut loan = Loan::begin(self);
-            let output = wait.await;
+            let mut loan = Loan::begin(self, (run, scheduler));
+            if !std::mem::replace(&mut self.executor.state.lock().are_waits_watched, true) {
+                self.executor.runtime().spawn(watch(&self.executor));
+            }
+            let output = tokio::select! {
+                biased;
+                output = wait => output,
+                () = or_never(loan.deadlock.as_deref().map(Notify::notified)) => {
+                    Err(SchedulerError::WouldDeadlock(run))
+                }
+            };
             loan.end().await;
             output
         };
         tokio::select! {
             biased;
-            () = self.attempt.token().cancelled() => None,
-            output = wait => Some(output),
+            () = self.attempt.token().cancelled() => Err(SchedulerError::ShutDown),
+            output = wait => output,
         }
     }
+}
 
-    pub(crate) fn has_lent(&self) -> bool {
-        self.executor.state.lock().has_lent(self.attempt.run.id)
-    }
+/// A run, and the scheduler that it is awaited through.
+pub(crate) type Awaited = (RunId, Arc<dyn Any + Send + Sync>);
 
-    pub(crate) fn waiting_runs(&self) -> usize {
-        self.executor.state.lock().lenders.len()
+/// An attempt whose code awaits runs.
+pub(crate) struct Awaiting {
+    pub(crate) attempt: Arc<Attempt>,
+    pub(crate) runs: Vec<Awaited>,
+}
+
+impl Executor {
+    pub(crate) fn waits_to_watch(&self) -> Vec<Awaiting> {
+        let mut state = self.state.lock();
+        let waiting = state.lenders.values().filter(|it| !it.waits.is_empty());
+        let waiting = Vec::from_iter(waiting.map(|it| {
+            Awaiting {
+                attempt: it.attempt.clone(),
+                runs: (it.waits.iter().take(WATCHED_WAITS))
+                    .map(|(&run, wait)| (run, wait.scheduler.clone()))
+                    .collect(),
+            }
+        }));
+        state.are_waits_watched = !waiting.is_empty();
+        waiting
     }
 
     /// Lends the place of a run that has kept it while it waits.
-    pub(crate) fn lend_now(&self) {
-        self.executor.change(|state| {
-            if let Some(own) = state.lenders.get_mut(&self.attempt.run.id)
+    pub(crate) fn lend_now(self: &Arc<Self>, waiter: RunId) {
+        self.change(|state| {
+            if let Some(own) = state.lenders.get_mut(&waiter)
                 && !std::mem::replace(&mut own.has_lent, true)
             {
                 state.admission.lend(own.place);
             }
         });
-        self.executor.reconsider();
+        self.reconsider();
     }
 
-    /// Notes which of its limits the run that it waits for needs. Says whether one of those is all
-    /// held by runs that wait like this, in which case none of them can go on.
-    pub(crate) fn is_deadlocked(&self, blocks: Blocks) -> bool {
-        let job = &self.attempt.job;
-        let throttle = job.settings.throttle.as_deref();
-        let throttle_limit = throttle
-            .and_then(|name| self.executor.registrations.throttles.get(name))
-            .and_then(|throttle| throttle.limits().max_concurrency);
-        let mut state = self.executor.state.lock();
-        if let Some(own) = state.lenders.get_mut(&self.attempt.run.id) {
-            own.blocks = blocks;
+    /// Ends a wait with [`SchedulerError::WouldDeadlock`].
+    pub(crate) fn break_wait(&self, waiter: RunId, awaited: RunId) {
+        let state = self.state.lock();
+        if let Some(wait) = state
+            .lenders
+            .get(&waiter)
+            .and_then(|it| it.waits.get(&awaited))
+        {
+            wait.deadlock.notify_waiters();
         }
-        let fill = |limit: Option<u32>, holds: &dyn Fn(&Lender) -> bool| {
-            let holders = state
-                .lenders
-                .values()
-                .filter(|it| it.waits > 0 && holds(it));
-            limit.is_some_and(|limit| holders.count() >= limit as usize)
-        };
-        let of_job = |it: &Lender| it.blocks.job && it.attempt.job.key == job.key;
-        let of_partition = |it: &Lender| {
-            it.blocks.partition
-                && of_job(it)
-                && it.attempt.run.partition == self.attempt.run.partition
-        };
-        let partition_limit = PartitionPolicy::of(&job.settings).max_concurrency;
-        let of_throttle = |it: &Lender| {
-            it.blocks.throttle && it.attempt.job.settings.throttle.as_deref() == throttle
-        };
-        (blocks.job && fill(job.settings.max_concurrency, &of_job))
-            || (blocks.partition && fill(partition_limit, &of_partition))
-            || (blocks.throttle && fill(throttle_limit, &of_throttle))
     }
 }
 
 /// One wait of an attempt, which may have several at once.
 struct Loan<'a> {
     current: &'a Current,
-    is_waiting: bool,
+    awaited: RunId,
+    /// There for as long as the wait is among its attempt's.
+    deadlock: Option<Arc<Notify>>,
 }
 
 impl<'a> Loan<'a> {
-    fn begin(current: &'a Current) -> Self {
+    fn begin(current: &'a Current, (awaited, scheduler): Awaited) -> Self {
         let Current {
             executor,
             attempt,
             place,
         } = current;
-        let is_waiting = executor.change(|state| {
+        let deadlock = executor.change(|state| {
             if attempt.has(Phase::Ended) {
-                return false;
+                return None;
             }
             let has_lent = state.lenders.len() < MAX_LENDERS;
             let lender = state.lenders.entry(attempt.run.id).or_insert_with(|| {
@@ -171,18 +190,23 @@ impl<'a> Loan<'a> {
                 Lender {
                     attempt: attempt.clone(),
                     place: *place,
-                    waits: 0,
+                    waits: BTreeMap::new(),
                     has_lent,
-                    blocks: Blocks::default(),
                 }
             });
-            lender.waits += 1;
-            true
+            let wait = lender.waits.entry(awaited).or_insert_with(|| Wait {
+                count: 0,
+                scheduler,
+                deadlock: Arc::default(),
+            });
+            wait.count += 1;
+            Some(wait.deadlock.clone())
         });
         executor.reconsider();
         Self {
             current,
-            is_waiting,
+            awaited,
+            deadlock,
         }
     }
 
@@ -201,8 +225,15 @@ impl<'a> Loan<'a> {
     fn leave(&mut self, lender: Option<&mut Lender>) -> bool {
         let own = lender.filter(|it| Arc::ptr_eq(&it.attempt, &self.current.attempt));
         own.is_some_and(|own| {
-            own.waits -= usize::from(std::mem::take(&mut self.is_waiting));
-            own.waits == 0
+            if self.deadlock.take().is_some()
+                && let Entry::Occupied(mut wait) = own.waits.entry(self.awaited)
+            {
+                wait.get_mut().count -= 1;
+                if wait.get().count == 0 {
+                    wait.remove();
+                }
+            }
+            own.waits.is_empty()
         })
     }
 }

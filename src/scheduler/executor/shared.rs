@@ -1,7 +1,7 @@
 //! The executor's state, and the lock that stores and workers reach it through.
 
 use std::any::Any;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -32,7 +32,7 @@ pub(crate) struct Executor {
     pub(crate) lifetime: Lifetime,
     pub(crate) reporter: Arc<Reporter>,
     pub(crate) registrations: Registrations,
-    pub(super) owner: Weak<dyn Any + Send + Sync>,
+    pub(crate) owner: Weak<dyn Any + Send + Sync>,
     /// The database store, and the one in memory.
     sources: [OnceLock<Weak<dyn RunSource>>; 2],
     runtime: OnceLock<Handle>,
@@ -59,22 +59,22 @@ pub(crate) struct State {
     pub(super) lenders: HashMap<RunId, Lender>,
     /// Lenders whose waits are over, and who go before any new run.
     pub(super) returning: VecDeque<(RunId, oneshot::Sender<()>)>,
+    pub(super) are_waits_watched: bool,
 }
 
 pub(super) struct Lender {
     pub(super) attempt: Arc<Attempt>,
     pub(super) place: Place,
-    pub(super) waits: usize,
+    pub(super) waits: BTreeMap<RunId, Wait>,
     pub(super) has_lent: bool,
-    /// Which of its own limits a run that it waits for needs.
-    pub(super) blocks: Blocks,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Blocks {
-    pub(crate) job: bool,
-    pub(crate) partition: bool,
-    pub(crate) throttle: bool,
+/// An attempt's waits for one run.
+pub(super) struct Wait {
+    pub(super) count: usize,
+    /// What the run is awaited through, which may be a client of any store.
+    pub(super) scheduler: Arc<dyn Any + Send + Sync>,
+    pub(super) deadlock: Arc<Notify>,
 }
 
 /// The executor's one place in a throttle's line, which all the runs that name it share.
@@ -200,7 +200,11 @@ impl State {
 
     fn admit(&mut self) {
         while let Some(&(run, _)) = self.returning.front() {
-            match self.lenders.get(&run).filter(|lender| lender.waits == 0) {
+            match self
+                .lenders
+                .get(&run)
+                .filter(|lender| lender.waits.is_empty())
+            {
                 Some(it) if it.has_lent && !self.admission.has_room_for(it.place) => break,
                 Some(_) => self.end_loan(run),
                 None => {}

@@ -3,6 +3,8 @@
 //! A throttle charges a call when it is polled. The executor polls only for a run that has a place,
 //! so the rate holds for real starts, and no run holds a place while it waits.
 
+use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
@@ -12,10 +14,13 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::attempt::Attempt;
 use super::gate::{Hold, Passage};
 use super::shared::{Executor, ThrottleWait};
 use crate::clock::alarm;
+use crate::scheduler::model::StopReason;
 use crate::scheduler::rules::admit::Admitted;
+use crate::throttle::holder::Holder;
 use crate::throttle::permit::Permit;
 
 /// How long the executor keeps a turn that has come while it has no run, or no place, to use it
@@ -24,12 +29,45 @@ const KEEP_TURN: Duration = Duration::from_millis(250);
 
 /// A run's places under its throttle: in this process, and in the cluster.
 pub(super) struct Pass {
-    pub(super) hold: Option<Hold>,
-    _permit: Permit,
+    hold: Option<Hold>,
+    permit: Permit,
 }
 
-/// An error fails the attempt.
-pub(super) type Answer = anyhow::Result<Pass>;
+/// Runs an attempt that has `pass`, and gives that up if the attempt itself waits for the throttle.
+pub(super) async fn run_with<T>(
+    pass: &mut Option<Pass>,
+    attempt: &Attempt,
+    work: impl Future<Output = T>,
+) -> T {
+    let Some(held) = pass else {
+        return work.await;
+    };
+    let holder = Holder::of(&held.permit);
+    let mut work = pin!(holder.scope(work));
+    tokio::select! {
+        biased;
+        output = &mut work => return output,
+        never = stop_if_lost(held, attempt) => match never {},
+        () = holder.in_the_way() => {}
+    }
+    *pass = None;
+    work.await
+}
+
+/// Stops the attempt before its place under a cluster's throttle goes to another node.
+async fn stop_if_lost(pass: &Pass, attempt: &Attempt) -> Infallible {
+    if let Some(hold) = &pass.hold {
+        hold.lost.cancelled().await;
+        let deadline = Instant::now() + hold.notice;
+        attempt.ask_to_stop(StopReason::Shutdown, deadline);
+        alarm::sleep_until(deadline).await;
+        attempt.abort();
+    }
+    std::future::pending().await
+}
+
+/// An error fails the attempt. `None` is a pass that has been given up.
+pub(super) type Answer = anyhow::Result<Option<Pass>>;
 
 /// `None` if the run has to wait, in which case it has given up its place.
 pub(super) async fn ask(
@@ -87,8 +125,7 @@ async fn try_pass(
             }
         }
     }
-    let _permit = permit;
-    Some(Ok(Pass { hold, _permit }))
+    Some(Ok(Some(Pass { hold, permit })))
 }
 
 /// Has the throttle's runs wait, with no place, until `reopens`.

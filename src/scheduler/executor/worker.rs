@@ -18,11 +18,10 @@ use super::context::Owner;
 use super::lending::Current;
 use super::shared::{Executor, State};
 use super::source::Start;
-use super::throttles::{self, Answer, Pass};
+use super::throttles::{self, Answer};
 use super::work::{Ended, Work};
-use crate::clock::alarm;
 use crate::host::error::drop_contained;
-use crate::scheduler::model::{AttemptResult, StopReason};
+use crate::scheduler::model::AttemptResult;
 use crate::scheduler::rules::admit::Place;
 
 /// So many can start on each of tokio's rounds, however busy the runtime is with other tasks.
@@ -206,7 +205,7 @@ async fn call(
     owner: &Owner,
     start: Start,
     place: Place,
-    throttle: Option<Answer>,
+    mut throttle: Option<Answer>,
     turn: &mut Turn,
 ) -> Ended {
     let mut result = AttemptResult::NotBegun;
@@ -214,14 +213,13 @@ async fn call(
     if !executor.lifetime.is_stopping() && start.attempt.stop().is_none() {
         let _current = Current::enter(&start.attempt, place);
         let mut call = Call::new(executor, owner, &start, turn.now);
-        let exit = match &throttle {
+        let exit = match &mut throttle {
             None => poll_fn(|cx| call.poll(cx)).await,
             Some(Err(refusal)) => exit_of(refusal),
-            Some(Ok(pass)) => tokio::select! {
-                biased;
-                exit = poll_fn(|cx| call.poll(cx)) => exit,
-                never = Box::pin(stop_if_lost(pass, &start)) => match never {},
-            },
+            Some(Ok(pass)) => {
+                let work = poll_fn(|cx| call.poll(cx));
+                Box::pin(throttles::run_with(pass, &start.attempt, work)).await
+            }
         };
         match call.has_waited {
             true => *turn = Turn::begin(),
@@ -236,18 +234,6 @@ async fn call(
         place,
         result,
     }
-}
-
-/// Stops the attempt before its place under a cluster's throttle goes to another node.
-async fn stop_if_lost(pass: &Pass, start: &Start) -> std::convert::Infallible {
-    if let Some(hold) = &pass.hold {
-        hold.lost.cancelled().await;
-        let deadline = Instant::now() + hold.notice;
-        start.attempt.ask_to_stop(StopReason::Shutdown, deadline);
-        alarm::sleep_until(deadline).await;
-        start.attempt.abort();
-    }
-    std::future::pending().await
 }
 
 /// Tells the stores, and then gives back the places.

@@ -31,9 +31,9 @@ pub enum SchedulerError {
     /// node has fetched counts as running.
     #[error("run {0} is {1}, so it cannot be moved")]
     NotMovable(RunId, RunState),
-    /// A job waited for a run that cannot start while the job holds its own place under a
-    /// concurrency limit or a throttle, or that comes after it.
-    #[error("run {0} cannot start while the run that waits for it is running")]
+    /// A job waited for a run that cannot end before the job's own run does: it needs a place that
+    /// the job holds under a limit or a throttle, comes after it, or awaits it in turn.
+    #[error("run {0} cannot end while the run that waits for it is running")]
     WouldDeadlock(RunId),
     /// The run has no result, since this is how it ended.
     #[error("run {0} has no result: {1}")]

@@ -9,6 +9,7 @@
 pub(crate) mod admit;
 pub(crate) mod after;
 pub(crate) mod command;
+pub(crate) mod deadlock;
 pub(crate) mod declare;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) mod fetch;

@@ -16,6 +16,7 @@ use crate::scheduler::model::{
     RunId, RunInfo, RunRecord, RunRequest, RunState, Scope, Slot, Trigger, TriggerInfo, Values,
 };
 use crate::scheduler::rules::command::Command;
+use crate::scheduler::rules::deadlock::Waiter;
 use crate::scheduler::rules::declare::Put;
 
 /// How far the host has come. A store is told of each stage once, in order.
@@ -139,15 +140,9 @@ pub(crate) trait Backend: Send + Sync {
     async fn keep(&self, attempt: &Attempt, slot: Slot, json: String) -> Result;
     /// The runs that it comes after and is given the results of, lowest id first.
     async fn earlier_runs(&self, run: RunId) -> Result<Vec<RunId>>;
-    /// Notes for `fresh` that a run awaits another of its job, and counts the runs that do, on all
-    /// nodes: of that job, and of its own partition. A process on its own knows that already.
-    async fn count_self_blocked(
-        &self,
-        _waiter: RunId,
-        _awaited: RunId,
-        _fresh: Duration,
-    ) -> Result<(usize, usize)> {
-        Ok((0, 0))
+    /// Shows this node's waiters to the others for `fresh`, and gives theirs.
+    async fn share_waiters(&self, _own: &[Waiter], _fresh: Duration) -> Result<Vec<Waiter>> {
+        Ok(Vec::new())
     }
     /// Tries to let up to that many callers pass a gate that all nodes share. If none may, the node
     /// keeps its place in line until `retry_in`. A process on its own needs no gate.

@@ -108,8 +108,68 @@ pub async fn awaiting_a_run_that_its_own_limit_blocks_is_an_error(rig: &mut Rig)
     ] {
         let request = RunRequest::new(parent).data([("child", child)]);
         let outcome = rig.scheduler.enqueue(request).await?.outcome().await?;
-        let says_so = outcome.to_string().contains("cannot start while");
+        let says_so = outcome.to_string().contains("cannot end while");
         assert_eq!((says_so, outcome.is_success()), (is_stuck, !is_stuck));
     }
+    Ok(())
+}
+
+pub async fn a_circle_of_waits_through_other_jobs_is_an_error(rig: &mut Rig) -> Result {
+    // Each run awaits a run of the next job on its path.
+    let job = |key: &str| {
+        JobSpec::new(key, |ctx| async move {
+            let path: String = ctx.data().require("path")?;
+            if let Some((next, rest)) = path.split_at_checked(1) {
+                let mut next = RunRequest::new(next).data([("path", rest)]);
+                if rest == "!" {
+                    let between = RunRequest::new("f").after([ctx.run_id()]);
+                    next = next.after([ctx.scheduler().enqueue(between).await?.id()]);
+                }
+                let outcome = ctx.scheduler().enqueue(next).await?.outcome().await?;
+                anyhow::ensure!(outcome.is_success(), "{outcome}");
+            }
+            Ok(())
+        })
+    };
+    let limited = [("a", 1), ("b", 1), ("c", 1), ("d", 2)];
+    let limited = limited.map(|(key, limit)| job(key).max_concurrency(limit));
+    rig.start(limited.into_iter().chain([job("f")])).await?;
+    let cases = [("a", "fba", true), ("d", "cd", false), ("f", "f!", true)];
+    let requests = cases.map(|(job, path, _)| RunRequest::new(job).data([("path", path)]));
+    let runs = rig.scheduler.enqueue_many(requests).await?;
+    for (run, (_, path, is_stuck)) in runs.iter().zip(cases) {
+        let outcome = run.outcome().await?;
+        let says_so = outcome.to_string().contains("cannot end while");
+        assert_eq!(
+            (says_so, outcome.is_success()),
+            (is_stuck, !is_stuck),
+            "{path}"
+        );
+    }
+    Ok(())
+}
+
+pub async fn a_job_can_call_the_throttle_that_it_names(rig: &mut Rig) -> Result {
+    let (all, calls) = (
+        Throttle::new(Limits::new().max_concurrency(2))?,
+        Gauge::default(),
+    );
+    rig.scheduler.register_throttle("all", all.clone())?;
+    rig.scheduler
+        .register_throttle("part", all.child(Limits::new())?)?;
+    let job = |key: &str| {
+        let work = with_state((all.clone(), calls.clone()), |(all, calls), _| async move {
+            let call = || all.run(calls.occupy(ms(5)));
+            tokio::try_join!(call(), call(), call())?;
+            Ok(())
+        });
+        JobSpec::new(key, work)
+    };
+    rig.start([job("a").throttle("all"), job("b").throttle("part")])
+        .await?;
+    for run in rig.scheduler.enqueue_many(["a", "b"].repeat(5)).await? {
+        assert_eq!(run.outcome().await?, Outcome::Succeeded);
+    }
+    assert_eq!(calls.peak(), 2);
     Ok(())
 }

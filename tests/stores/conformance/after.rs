@@ -195,7 +195,7 @@ pub async fn awaiting_a_run_that_comes_after_the_waiter_is_an_error(rig: &mut Ri
     rig.start([parent, idle("a")]).await?;
     let outcome = rig.scheduler.enqueue("parent").await?.outcome().await?;
     assert!(
-        outcome.to_string().contains("cannot start while"),
+        outcome.to_string().contains("cannot end while"),
         "{outcome}"
     );
     Ok(())

@@ -62,6 +62,8 @@ macro_rules! suite {
                 admission::requested_runs_have_a_bound_by_default
                 admission::parents_that_await_their_children_lend_out_their_places
                 admission::awaiting_a_run_that_its_own_limit_blocks_is_an_error
+                admission::a_circle_of_waits_through_other_jobs_is_an_error
+                admission::a_job_can_call_the_throttle_that_it_names
                 typed::a_typed_job_gives_its_result
                 typed::a_typed_request_waits_for_its_job_to_be_added
                 typed::arguments_that_do_not_parse_fail_their_run_and_are_kept

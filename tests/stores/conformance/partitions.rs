@@ -325,11 +325,7 @@ pub async fn awaiting_a_run_that_its_own_partition_blocks_is_an_error(rig: &mut 
             .enqueue(of("p").data([("child", child)]))
             .await?;
         let outcome = run.outcome().await?.to_string();
-        assert_eq!(
-            outcome.contains("cannot start while"),
-            is_stuck,
-            "{outcome}"
-        );
+        assert_eq!(outcome.contains("cannot end while"), is_stuck, "{outcome}");
     }
     Ok(())
 }

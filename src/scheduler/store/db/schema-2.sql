@@ -27,8 +27,6 @@ CREATE TABLE hostling_run (
     node_id {int},              -- while it is fetched or running
     epoch {int},                -- of its job, when it was claimed; see `epoch.rs`
     started_at {int},
-    awaits {int},               -- a run of the same job that its code waits for
-    awaits_until {int},         -- when that is no longer known to be so
     ended_at {int},             -- once it has failed
     expires_at {int},           -- for a failed tick of a trigger that recurs
     recorded {int},             -- how many of its attempts have had rows in hostling_attempt
@@ -222,6 +220,9 @@ UPDATE hostling_trigger SET paused_until = 9223372036854775807 WHERE paused_unti
 CREATE TABLE hostling_group (name {name} PRIMARY KEY, paused_until {int} NOT NULL) {keyed};
 INSERT INTO hostling_group SELECT job_group, 9223372036854775807 FROM hostling_pause;
 DROP TABLE hostling_pause;
+
+-- For a node whose jobs await runs: what they hold and need, as JSON.
+CREATE TABLE hostling_waiters (node_id {int} PRIMARY KEY, fresh_until {int} NOT NULL, waiters TEXT NOT NULL);
 
 -- Every node is dead, and the runs that they had are taken over as usual.
 DELETE FROM hostling_node;

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::calls::combine::Enqueues;
 use super::calls::{
     commands, declarations, enqueue, gates, job_listing, overview, partition_listing, registry,
-    run_listing, run_search,
+    run_listing, run_search, waiters,
 };
 use super::local::shared::Shared;
 use super::local::signals::Want;
@@ -31,6 +31,7 @@ use crate::scheduler::model::{
     RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger, TriggerInfo, Values,
 };
 use crate::scheduler::rules::command::Command;
+use crate::scheduler::rules::deadlock::Waiter;
 use crate::scheduler::rules::declare::Put;
 use crate::scheduler::store::backend::{Backend, Detail, NewJob, Receipt, Stage, Verdict};
 use crate::scheduler::store::db::database::Database;
@@ -252,13 +253,8 @@ impl Backend for SqlStore {
         outcome.ok_or(SchedulerError::UnknownRun(run))
     }
 
-    async fn count_self_blocked(
-        &self,
-        waiter: RunId,
-        awaited: RunId,
-        fresh: Duration,
-    ) -> Result<(usize, usize)> {
-        commands::count_self_blocked(&self.shared, waiter, awaited, fresh).await
+    async fn share_waiters(&self, own: &[Waiter], fresh: Duration) -> Result<Vec<Waiter>> {
+        waiters::share(&self.shared, own, fresh).await
     }
 
     async fn peek_outcome(&self, run: RunId) -> Option<Outcome> {

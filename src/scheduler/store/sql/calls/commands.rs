@@ -1,11 +1,8 @@
 //! Cancelling, moving, retrying and discarding runs.
 
-use std::time::Duration;
-
 use foldhash::HashMap;
 
 use super::{dependents, enqueue};
-use crate::clock::wall::later;
 use crate::scheduler::model::{Result, RunId, RunState};
 use crate::scheduler::rules::command::{self, Command};
 use crate::scheduler::store::backend::{Receipt, Verdict};
@@ -13,7 +10,7 @@ use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::finished::FinishedRow;
-use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow, Status};
+use crate::scheduler::store::sql::tables::run::{self, RunRow};
 use crate::scheduler::store::sql::tables::unique::{self, UniqueKey};
 use crate::scheduler::store::sql::tables::{finished, job};
 
@@ -79,35 +76,4 @@ pub(crate) async fn command(
     }
     let verdict = |run| verdicts.remove(run).unwrap_or(Verdict::Unknown);
     Ok(runs.iter().map(verdict).collect())
-}
-
-/// Notes that `waiter` awaits `awaited`, and counts the runs of its job that await a waiting run of
-/// that job, on all nodes: all of them, and those that share the waiter's partition with what they
-/// await. A note counts for `fresh`, since a wait may be dropped.
-pub(crate) async fn count_self_blocked(
-    shared: &Shared,
-    waiter: RunId,
-    awaited: RunId,
-    fresh: Duration,
-) -> Result<(usize, usize)> {
-    let mut tx = shared.pool.write().await?;
-    let (waiter, now) = (waiter.number() as i64, tx.now);
-    let note = sql("UPDATE hostling_run SET awaits = $2, awaits_until = $3 WHERE id = $1");
-    let note = note.bind(waiter).bind(awaited.number() as i64);
-    tx.queue(note.bind(later(now, fresh))).await?;
-    let of = |column, run| format!("(SELECT {column} FROM hostling_run WHERE id = {run})");
-    let count = sql(format!(
-        "SELECT count(*), count(CASE WHEN partition_key = {own} AND partition_key = {awaited} THEN 1 END)
-        FROM hostling_run AS waiter
-        WHERE {CLAIMED} AND job_id = {} AND awaits_until > $2 AND {} IN ({}, {})",
-        of("job_id", "$1"),
-        of("state", "waiter.awaits"),
-        Status::Ready as i64,
-        Status::InPartition as i64,
-        own = of("partition_key", "$1"),
-        awaited = of("partition_key", "waiter.awaits"),
-    ));
-    let count = tx.queue(count.bind(waiter).bind(now)).await?;
-    tx.commit().await?;
-    count.row()
 }

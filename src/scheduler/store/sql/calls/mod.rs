@@ -21,3 +21,4 @@ pub(super) mod run_search;
 mod run_waits;
 mod triggers;
 mod unique_keys;
+pub(super) mod waiters;
