@@ -1,5 +1,5 @@
 //! A host for a program's background work: ordered start-up, graceful shutdown, supervision,
-//! scheduled jobs and throttles.
+//! a job queue, a cron scheduler and a rate limiter.
 //!
 //! ```no_run
 //! use hostling::{CronService, Host, Result};
@@ -21,7 +21,7 @@
 //! | serve HTTP, and finish what handlers spawn | `HttpService`, [`Tasks`] |
 //! | restart what crashes | [`Restart`], [`Supervisor`] |
 //! | run one job on one schedule | [`CronService`], [`IntervalService`], [`TimeoutService`] |
-//! | manage jobs, triggers and stores | [`scheduler`] |
+//! | enqueue background jobs, and manage triggers and stores | [`scheduler`] |
 //! | run something once across replicas | [`cluster`] |
 //! | handle messages and timers | [`mailbox`] |
 //! | limit a rate or concurrency | [`throttle`] |
@@ -131,6 +131,8 @@ mod manual {
     mod supervision {}
     #[doc = include_str!("../docs/throttle.md")]
     mod throttle {}
+    #[doc = include_str!("../docs/tutorial.md")]
+    mod tutorial {}
     #[doc = include_str!("../docs/typed-jobs.md")]
     mod typed_jobs {}
     #[cfg(feature = "axum")]

@@ -61,6 +61,7 @@ impl fmt::Display for FencingToken {
 /// Host::new().add_hosted_service(poller).restart(Restart::on_failure());
 /// ```
 #[must_use = "a service does nothing until it is added to a host"]
+#[doc(alias("leader election", "distributed lock"))]
 pub struct Singleton {
     name: String,
     make: Maker,

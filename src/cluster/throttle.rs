@@ -43,6 +43,7 @@ use crate::throttle::priority::Priority;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
+#[doc(alias = "distributed rate limiter")]
 pub struct ClusterThrottle {
     /// The same limits for this node alone, which spares the database calls that cannot start.
     local: Throttle,

@@ -48,6 +48,7 @@ use crate::logging::subscriber::{self, LogSettings};
 ///     Ok(())
 /// }
 /// ```
+#[doc(alias("graceful shutdown", "IHost"))]
 pub struct Host {
     registry: Arc<Registry>,
     log: LogSettings,

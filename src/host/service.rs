@@ -34,6 +34,7 @@ use crate::Result;
 /// ```
 #[doc(alias = "E0195")]
 #[async_trait]
+#[doc(alias = "IHostedService")]
 pub trait HostedService: Send + 'static {
     /// Gets ready. The services after this one wait for it. The token means "give up starting".
     async fn start(&mut self, token: CancellationToken) -> Result<()>;

@@ -12,6 +12,7 @@ use crate::host::service::short_type_name;
 /// An error or a panic is the service's failure, as in any background service: it stops the host
 /// unless the service's options say otherwise. The message in hand is not delivered again.
 #[async_trait]
+#[doc(alias("actor", "GenServer"))]
 pub trait MailboxService: Send + 'static {
     /// What the service can be sent; usually an enum.
     type Message: Send + 'static;

@@ -35,6 +35,7 @@ use crate::throttle::limits::Limits;
 /// ```
 #[derive(Clone)]
 #[must_use = "a job does nothing until it is added to a scheduler"]
+#[doc(alias("background job", "task"))]
 pub struct JobSpec {
     pub(crate) job: NewJob,
     pub(crate) durable: bool,
@@ -125,6 +126,7 @@ impl JobSpec {
     /// let each_customer = Limits::new().max_concurrency(2).rate(Rate::per_second(5));
     /// let job = JobSpec::new("deliver", |_| async { Ok(()) }).per_partition(each_customer);
     /// ```
+    #[doc(alias("per-key limit", "tenant"))]
     pub fn per_partition(self, limits: Limits) -> Self {
         self.set(|job| job.per_partition = Some(Box::new(limits)))
     }

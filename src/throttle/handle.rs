@@ -30,6 +30,7 @@ use crate::retry::Retry;
 /// A call arrives when its future is first polled. Dropping the future frees its place at once,
 /// whether it waits or runs, and one that had not started uses up no allowance.
 #[derive(Clone)]
+#[doc(alias("rate limiter", "bottleneck"))]
 pub struct Throttle {
     pub(super) shared: Arc<Shared>,
 }

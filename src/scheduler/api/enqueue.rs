@@ -50,6 +50,7 @@ impl Scheduler {
     ///
     /// If the future is dropped or the database fails, roll the transaction back.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    #[doc(alias("outbox", "transactional enqueue"))]
     pub async fn enqueue_in(
         &self,
         transaction: &mut impl crate::scheduler::store::transaction::StoreTransaction,

@@ -183,6 +183,7 @@ impl Scheduler {
     }
 
     /// Runs that failed and have no retries left, highest id first.
+    #[doc(alias("dead letter", "dlq"))]
     pub async fn failed_runs(&self, query: Query) -> Result<Vec<FailedRun>, SchedulerError> {
         let Some(query) = query.within(RunState::Failed) else {
             return Ok(Vec::new());

@@ -40,6 +40,7 @@ use crate::throttle::handle::Throttle;
 ///
 /// Each change is atomic. If its future is dropped, it has been made whole or not at all.
 #[derive(Clone)]
+#[doc(alias("job queue", "task queue", "SchedulerRegistry"))]
 pub struct Scheduler {
     pub(crate) engine: Arc<Engine>,
 }

@@ -36,6 +36,7 @@ impl JobContext {
     /// # Cancel safety
     ///
     /// Dropping the future drops `body`. If that had completed, its value may still be kept.
+    #[doc(alias("workflow", "durable execution"))]
     pub async fn step<T: Serialize + DeserializeOwned>(
         &self,
         name: impl Into<String>,
