@@ -15,6 +15,8 @@ mod player;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use case::{Case, Replay};
 
@@ -28,6 +30,12 @@ fn cases() -> Vec<Case> {
 }
 
 fn replay_in_child(position: usize) -> Replay {
+    // Under `nohup` a child would inherit an ignored signal. One that is handled here is reset.
+    signal_hook::flag::register(
+        signal_hook::consts::SIGHUP,
+        Arc::new(AtomicBool::new(false)),
+    )
+    .unwrap();
     let output = Command::new(std::env::current_exe().unwrap())
         .args(["--exact", "every_scenario_replays", "--nocapture"])
         .env(CASE_TO_PLAY, position.to_string())

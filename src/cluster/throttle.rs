@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 
 use super::gate::Gate;
 use crate::clock::alarm::or_never;
@@ -187,18 +188,14 @@ impl ClusterThrottle {
         &self,
         call: impl Into<Call>,
         retry: Retry,
-        mut attempt: impl FnMut() -> F,
+        attempt: impl FnMut() -> F,
     ) -> Result<Result<T, E>, ThrottleError> {
         let call = call.into();
-        let mut attempts = self.local.attempts(retry);
-        loop {
-            let outcome = self.run_with(call, async { attempt().await }).await;
-            let Some(back_off) = attempts.back_off_after(&outcome) else {
-                return outcome;
-            };
-            drop(outcome);
-            back_off.await;
-        }
+        let attempt = Mutex::new(attempt);
+        let start = || attempt.lock()();
+        self.local
+            .repeat(retry, || self.run_with(call, async { start().await }))
+            .await
     }
 }
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
-use super::attempts::Attempts;
+use super::attempts;
 use super::call::Call;
 use super::error::{LimitsError, ThrottleError};
 use super::holder;
@@ -149,23 +150,28 @@ impl Throttle {
         &self,
         call: impl Into<Call>,
         retry: Retry,
-        mut attempt: impl FnMut() -> F,
+        attempt: impl FnMut() -> F,
     ) -> Result<Result<T, E>, ThrottleError> {
         let call = call.into();
-        let mut attempts = self.attempts(retry);
-        loop {
-            // The closure may do work of its own, so it too waits for the turn.
-            let outcome = self.run_with(call, async { attempt().await }).await;
-            let Some(back_off) = attempts.back_off_after(&outcome) else {
-                return outcome;
-            };
-            drop(outcome);
-            back_off.await;
-        }
+        // The closure may do work of its own, so it too waits for the turn.
+        let attempt = Mutex::new(attempt);
+        let start = || attempt.lock()();
+        self.repeat(retry, || self.run_with(call, async { start().await }))
+            .await
     }
 
-    pub(crate) fn attempts(&self, retry: Retry) -> Attempts<'_> {
-        Attempts::new(&self.shared, retry)
+    /// Retries calls that are made through this throttle, or through a wrapper of it.
+    pub(crate) fn repeat<T, E, F: Future<Output = Result<Result<T, E>, ThrottleError>>>(
+        &self,
+        retry: Retry,
+        call: impl FnMut() -> F,
+    ) -> impl Future<Output = F::Output> {
+        attempts::repeat(&self.shared, retry, call)
+    }
+
+    /// For a call that may have to wait for places beyond this process.
+    pub(crate) fn note_wait(&self) {
+        holder::note_wait(&self.shared);
     }
 
     /// The limits in force.
@@ -233,13 +239,6 @@ impl Throttle {
                 state.drop_waiters();
             }
         });
-    }
-}
-
-impl Throttle {
-    /// For a call that may have to wait for places beyond this process.
-    pub(crate) fn note_wait(&self) {
-        holder::note_wait(&self.shared);
     }
 }
 

@@ -24,6 +24,7 @@ impl HostedService for BlockedStop {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_blocked_stop_is_left_behind_and_the_rest_still_stop() {
+    let _watchdog = crate::watchdog::start();
     for concurrent in [false, true] {
         let (_release, blocked) = mpsc::channel();
         let log = Log::new();
@@ -40,6 +41,7 @@ async fn a_blocked_stop_is_left_behind_and_the_rest_still_stop() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn run_returns_even_if_every_worker_is_blocked() {
+    let _watchdog = crate::watchdog::start();
     let (_release, blocked) = mpsc::channel::<()>();
     let log = Log::new();
     let mut host = Host::new();
@@ -55,6 +57,7 @@ async fn run_returns_even_if_every_worker_is_blocked() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn run_returns_even_if_every_worker_is_blocked_during_a_request() {
+    let _watchdog = crate::watchdog::start();
     let (_release, blocked) = mpsc::channel::<()>();
     let log = Log::new();
     let mut host = Host::new();

@@ -35,3 +35,5 @@ mod supervisors;
 #[cfg(all(unix, feature = "systemd"))]
 mod systemd;
 mod tasks;
+#[path = "../watchdog/mod.rs"]
+mod watchdog;

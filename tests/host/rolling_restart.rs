@@ -59,6 +59,7 @@ async fn client(address: SocketAddr, reuse: usize, enough: CancellationToken) ->
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_rolling_restart_under_load_loses_no_request_and_no_task() {
+    let _watchdog = crate::watchdog::start();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (finished, enough) = (Arc::default(), CancellationToken::new());
     let mut clients = JoinSet::new();

@@ -7,3 +7,5 @@ mod shutdown;
 mod stress;
 mod support;
 mod timers;
+#[path = "../watchdog/mod.rs"]
+mod watchdog;

@@ -12,6 +12,7 @@ use crate::support::{Do, hosted, run, secs};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn every_accepted_message_is_handled_though_senders_race_with_shutdown() {
+    let _watchdog = crate::watchdog::start();
     for round in 0..30 {
         let (host, address, _) = hosted(4).await;
         let handled = Arc::new(AtomicU32::new(0));
@@ -42,6 +43,7 @@ async fn send_until_closed(address: Address<Do>, handled: Arc<AtomicU32>) -> u32
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn a_timer_is_cancelled_or_fires_but_never_both_and_never_early() {
+    let _watchdog = crate::watchdog::start();
     let (_host, address, _) = hosted(4).await;
     let mut racers = JoinSet::new();
     for seed in 0..4 {

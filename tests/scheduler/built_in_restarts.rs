@@ -160,6 +160,7 @@ async fn waiting_runs_are_cancelled_by_removal_and_by_shutdown() -> Result {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn no_request_is_lost_to_restarts_on_other_threads() -> Result {
+    let _watchdog = crate::watchdog::start();
     let mut host = Host::new();
     let service = IntervalService::new("a", secs(1000), |_| async {
         tokio::task::yield_now().await;

@@ -20,3 +20,5 @@ mod stage;
 mod stored_outcomes;
 mod threads;
 mod triggers;
+#[path = "../watchdog/mod.rs"]
+mod watchdog;

@@ -9,6 +9,7 @@ use hostling::{Host, Result};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_job_that_blocks_its_worker_delays_no_other() -> Result {
+    let _watchdog = crate::watchdog::start();
     let mut host = Host::new();
     let scheduler = host.scheduler();
     let barrier = Arc::new(Barrier::new(2));
@@ -42,6 +43,7 @@ async fn a_job_that_blocks_its_worker_delays_no_other() -> Result {
 /// Each job waits for all the others to have begun, so none may be left in a blocked batch.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn more_jobs_than_workers_can_block_in_place() -> Result {
+    let _watchdog = crate::watchdog::start();
     let mut host = Host::new();
     let job = with_state(Arc::new(Barrier::new(6)), |barrier, _| async move {
         tokio::task::block_in_place(|| barrier.wait());
@@ -57,6 +59,7 @@ async fn more_jobs_than_workers_can_block_in_place() -> Result {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_herd_fires_whole_and_is_settled_around_a_job_that_blocks() -> Result {
+    let _watchdog = crate::watchdog::start();
     let mut host = Host::new();
     let scheduler = host.scheduler();
     let barrier = Arc::new(Barrier::new(2));
@@ -133,6 +136,7 @@ async fn a_blocking_job_runs_off_the_workers_and_keeps_its_place_until_it_return
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn limits_hold_and_nothing_is_lost_under_contention() -> Result {
+    let _watchdog = crate::watchdog::start();
     let mut host = Host::new();
     let scheduler = host.scheduler();
     scheduler.max_concurrency(5)?;

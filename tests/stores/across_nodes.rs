@@ -42,7 +42,7 @@ async fn a_cancel_outlives_the_node_that_had_the_run(fixture: &Fixture) -> Resul
     for handle in &handles[..2] {
         assert_eq!(handle.outcome().await?, Outcome::Interrupted);
     }
-    assert!(runs.none_began());
+    assert!(runs.none_begins().await);
     Ok(())
 }
 

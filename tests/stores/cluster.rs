@@ -64,7 +64,7 @@ async fn a_long_live_run_is_not_started_again(fixture: &Fixture) -> Result {
         .await;
     let _second = fixture.mortal_node([job]).await?;
     tokio::time::sleep(LEASE + ms(500)).await;
-    assert!(runs.none_began() && !going.ctx.token().is_cancelled());
+    assert!(runs.none_begins().await && !going.ctx.token().is_cancelled());
     drop(going);
     assert_eq!(run.outcome().await?, Outcome::Succeeded);
     Ok(())

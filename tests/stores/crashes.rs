@@ -115,7 +115,7 @@ async fn a_run_that_keeps_killing_its_node_is_given_up(fixture: &Fixture) -> Res
         node = crash_and_restart(fixture, node, &job).await?;
     }
     assert!(run.outcome().await?.to_string().contains("died 10 times"));
-    assert!(runs.none_began());
+    assert!(runs.none_begins().await);
     Ok(())
 }
 

@@ -99,7 +99,7 @@ async fn a_permit_lasts_as_long_as_its_run_and_goes_with_its_node(fixture: &Fixt
     let running = first_runs.next().await;
     let _second = fixture.mortal_node([other]).await?;
     tokio::time::sleep(LEASE + ms(500)).await;
-    assert!(runs.none_began() && first_runs.none_began());
+    assert!(runs.none_begins().await && first_runs.none_begins().await);
     drop(first);
     for run in both {
         assert_eq!(runs.pass().await.run_id(), run.id());

@@ -146,7 +146,7 @@ async fn an_at_most_once_run_that_was_cut_off_is_kept_as_failed(fixture: &Fixtur
             .to_string()
             .contains("its node died")
     );
-    assert!(runs.none_began());
+    assert!(runs.none_begins().await);
     assert_eq!(client.failed_runs(Query::all()).await?.len(), 2);
 
     let again = client.retry_failed(by_crash.id()).await?;

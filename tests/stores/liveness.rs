@@ -73,7 +73,7 @@ async fn a_late_ending_counts_if_no_other_node_has_begun_the_run(fixture: &Fixtu
         .await;
     drop(running);
     assert_eq!(run.outcome().await?, Outcome::Succeeded);
-    assert!(runs.none_began());
+    assert!(runs.none_begins().await);
     Ok(())
 }
 

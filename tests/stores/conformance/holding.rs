@@ -103,7 +103,7 @@ pub async fn a_cancel_ends_a_waiting_run_and_interrupts_a_running_one(rig: &mut 
         assert_eq!(rig.run(run.id()).await?.state, RunState::Cancelled);
         assert!(!rig.scheduler.cancel(run.id()).await?);
     }
-    assert!(runs.none_began());
+    assert!(runs.none_begins().await);
     Ok(())
 }
 

@@ -39,7 +39,7 @@ pub async fn a_saturated_partition_starves_no_other(rig: &mut Rig) -> Result {
         assert_eq!(runs.pass().await.run_id(), run.id());
         run.outcome().await?;
     }
-    assert!(runs.none_began());
+    assert!(runs.none_begins().await);
     (rig.until_waits(busy[2].id(), WaitReason::PartitionLimit)).await?;
     let listed = rig.scheduler.partitions(Query::all()).await?;
     let listed = Vec::from_iter(listed.iter().map(|it| (&*it.key, it.ready, it.running)));

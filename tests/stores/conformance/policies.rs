@@ -12,7 +12,7 @@ pub async fn overlapping_ticks_are_skipped_by_default(rig: &mut Rig) -> Result {
     let first = runs.next().await;
     let job = rig.until("a", |job| job.counts.skipped >= 2).await?;
     assert_eq!((job.running, job.waiting), (1, 0));
-    assert!(runs.none_began());
+    assert!(runs.none_begins().await);
 
     // Another trigger of the job does not mind.
     rig.scheduler
@@ -33,8 +33,7 @@ pub async fn queued_ticks_run_one_after_another(rig: &mut Rig) -> Result {
     let mut going = runs.next().await;
     rig.until("a", |job| job.waiting == 2).await?;
     for _ in 0..2 {
-        tokio::time::sleep(ms(50)).await;
-        assert!(runs.none_began());
+        assert!(runs.none_begins().await);
         let tick = going.ctx.scheduled_at();
         drop(going);
         going = runs.next().await;
@@ -112,8 +111,7 @@ pub async fn a_jobs_limit_delays_runs_by_priority(rig: &mut Rig) -> Result {
             .enqueue(RunRequest::new("a").data([("id", id)]).priority(priority))
             .await?;
     }
-    tokio::time::sleep(ms(100)).await;
-    assert!(runs.none_began());
+    assert!(runs.none_begins().await);
     drop(first);
     for id in 1..=3 {
         assert_eq!(runs.pass().await.data().require::<u8>("id")?, id);
@@ -147,7 +145,7 @@ pub async fn a_veto_keeps_a_run_from_starting(rig: &mut Rig) -> Result {
         rig.scheduler.history("a").await?[0].outcome,
         Outcome::Vetoed
     );
-    assert!(runs.none_began());
+    assert!(runs.none_begins().await);
     Ok(())
 }
 
@@ -162,7 +160,7 @@ pub async fn jobs_share_a_named_throttle(rig: &mut Rig) -> Result {
     while throttle.stats().waiting == 0 {
         tokio::time::sleep(ms(10)).await;
     }
-    assert!(runs_of_b.none_began());
+    assert!(runs_of_b.none_begins().await);
     drop(going);
     runs_of_b.pass().await;
     Ok(())

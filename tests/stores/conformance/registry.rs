@@ -205,7 +205,7 @@ pub async fn removing_a_job_takes_its_triggers_history_and_waiting_runs(rig: &mu
         [fresh.id()]
     );
     assert_eq!(scheduler.job("a").await?.unwrap().triggers, 0);
-    assert!(runs.none_began());
+    assert!(runs.none_begins().await);
     Ok(())
 }
 

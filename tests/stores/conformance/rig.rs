@@ -80,7 +80,9 @@ impl Runs {
         self.next().await.ctx
     }
 
-    pub fn none_began(&self) -> bool {
+    /// Waits long enough for a node to have asked its database twice.
+    pub async fn none_begins(&self) -> bool {
+        tokio::time::sleep(ms(600)).await;
         self.0.is_empty()
     }
 }

@@ -225,8 +225,7 @@ pub async fn requests_wait_for_the_host_to_start(rig: &mut Rig) -> Result {
     let (job, mut runs) = watched("a");
     rig.scheduler.add_job(job).await?;
     let run = rig.scheduler.enqueue("a").await?;
-    tokio::time::sleep(ms(100)).await;
-    assert!(runs.none_began());
+    assert!(runs.none_begins().await);
     assert_eq!(rig.scheduler.overview().await?.waiting, 1);
     rig.start([]).await?;
     assert_eq!(runs.pass().await.run_id(), run.id());

@@ -2,6 +2,7 @@ use futures_util::future::BoxFuture;
 use hostling::jiff::{SignedDuration, Timestamp};
 use hostling::scheduler::{JobInfo, JobSpec, Misfire, Query, RunRecord, Scheduler, Scope, Trigger};
 use hostling::{CancellationToken, CronService, HostedService, Result, async_trait};
+use tokio::sync::oneshot;
 
 use super::rig::{HOUR, Rig, idle, ms, watched};
 
@@ -72,7 +73,7 @@ pub async fn a_fixed_delay_counts_from_the_end_of_each_run(rig: &mut Rig) -> Res
     rig.start([job.trigger(Trigger::fixed_delay(ms(50)))])
         .await?;
     let first = runs.next().await;
-    tokio::time::sleep(ms(150)).await;
+    assert!(runs.none_begins().await);
     assert_eq!(
         rig.scheduler
             .trigger("a", "default")
@@ -93,32 +94,33 @@ pub async fn a_fixed_delay_counts_from_the_end_of_each_run(rig: &mut Rig) -> Res
 /// Five ticks, 10 ms apart, which come while the jobs are starting or paused. Gives the ticks that
 /// ran of a job with each misfire policy, and then those of a one-shot that would rather be skipped.
 async fn five_ticks_that_wait(rig: &mut Rig, is_paused: bool) -> Result<Vec<Vec<i128>>> {
-    // Making the tables can take longer than the ticks are off.
-    rig.scheduler.overview().await?;
-    let start = Timestamp::from_second(Timestamp::now().as_second() + 3)?;
-    let five_ticks = Trigger::every(ms(10)).starts_at(start);
-    let five_ticks = five_ticks.ends_at(start + ms(40));
-    let jobs = [
-        ("once", Misfire::RunOnce, five_ticks.clone()),
-        ("all", Misfire::RunAll { cap: 3 }, five_ticks),
-        ("skip", Misfire::Skip, Trigger::at(start - HOUR)),
+    let policies = [
+        ("once", Misfire::RunOnce),
+        ("all", Misfire::RunAll { cap: 3 }),
+        ("skip", Misfire::Skip),
     ];
-    let keys = jobs.each_ref().map(|job| job.0);
-    let clock = rig.host.context().clock();
-    let until_they_are_past = async move { clock.sleep_until(start + ms(100)).await };
-    let jobs = jobs.map(|(key, misfire, trigger)| idle(key).misfire(misfire).trigger(trigger));
+    let jobs = policies.map(|(key, misfire)| idle(key).misfire(misfire));
+    let (scheduler, clock) = (rig.scheduler.clone(), rig.host.context().clock());
+    let (tell, start) = oneshot::channel();
+    let miss_ticks = async move {
+        let start = set_five_ticks(&scheduler).await?;
+        clock.sleep_until(start + ms(100)).await;
+        _ = tell.send(start);
+        Ok(())
+    };
     if is_paused {
         rig.scheduler.pause(Scope::All).await?;
         rig.start(jobs).await?;
-        until_they_are_past.await;
+        miss_ticks.await?;
         rig.scheduler.resume(Scope::All).await?;
     } else {
-        let slow = SlowToFinishStarting(Some(Box::pin(until_they_are_past)), rig.scheduler.clone());
+        let slow = SlowToFinishStarting(Some(Box::pin(miss_ticks)));
         rig.host.add_hosted_service(slow);
         rig.start(jobs).await?;
     }
+    let start = start.await?;
     let mut ticks = Vec::new();
-    for job in keys {
+    for (job, _) in policies {
         let is_done = |job: &JobInfo| job.triggers == 0 && job.running + job.waiting == 0;
         rig.until(job, is_done).await?;
         let history = rig.scheduler.history(job).await?;
@@ -128,8 +130,28 @@ async fn five_ticks_that_wait(rig: &mut Rig, is_paused: bool) -> Result<Vec<Vec<
     Ok(ticks)
 }
 
-/// Holds up the host after its triggers have been set going.
-struct SlowToFinishStarting(Option<BoxFuture<'static, ()>>, Scheduler);
+/// Gives the time of the first. It tries a later one if setting the triggers took until then.
+async fn set_five_ticks(scheduler: &Scheduler) -> Result<Timestamp> {
+    let mut lead = 2;
+    loop {
+        let start = Timestamp::from_second(Timestamp::now().as_second() + lead)?;
+        let five_ticks = Trigger::every(ms(10))
+            .starts_at(start)
+            .ends_at(start + ms(40));
+        scheduler.set_trigger("once", five_ticks.clone()).await?;
+        scheduler.set_trigger("all", five_ticks).await?;
+        scheduler
+            .set_trigger("skip", Trigger::at(start - HOUR))
+            .await?;
+        if Timestamp::now() < start {
+            return Ok(start);
+        }
+        lead *= 2;
+    }
+}
+
+/// Holds up the host after its triggers have been armed.
+struct SlowToFinishStarting(Option<BoxFuture<'static, Result>>);
 
 #[async_trait]
 impl HostedService for SlowToFinishStarting {
@@ -138,9 +160,7 @@ impl HostedService for SlowToFinishStarting {
     }
 
     async fn started(&mut self, _: CancellationToken) -> Result {
-        self.1.overview().await?;
-        self.0.take().unwrap().await;
-        Ok(())
+        self.0.take().unwrap().await
     }
 
     async fn stop(&mut self, _: CancellationToken) -> Result {
@@ -175,8 +195,7 @@ pub async fn every_scope_pauses_and_resumes(rig: &mut Rig) -> Result {
             .await?;
         scheduler.pause(scope.clone()).await?;
         scheduler.replace_trigger("group/a", Trigger::now()).await?;
-        tokio::time::sleep(ms(150)).await;
-        assert!(runs.none_began(), "{scope:?}");
+        assert!(runs.none_begins().await, "{scope:?}");
         assert!(scheduler.triggers("group/a", Query::all()).await?[0].paused);
         let overview = scheduler.overview().await?;
         assert_eq!(overview.paused, scope == Scope::All);

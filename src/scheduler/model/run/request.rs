@@ -50,6 +50,7 @@ pub struct RunRequest {
 /// What a [unique](RunRequest::unique) request does to a run that has its key and has never begun.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 #[doc(alias("debounce", "deduplicate"))]
 pub enum Unique {
     /// Leaves it as it is.
