@@ -13,10 +13,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::executor::attempt::{Attempt, Phase};
 use super::executor::shared::Executor;
 use super::model::{JobKey, Result, Retention, RunId, SchedulerError, StopReason};
+use super::name_clashes::NameClashes;
 use super::store::backend::{Backend, Stage};
 use super::store::choice::Store;
 use super::store::memory::store::MemoryStore;
 use super::store::opener::Surroundings;
+use crate::clock::alarm::or_never;
 use crate::host::context::HostContext;
 use crate::host::error::Cancelled;
 use crate::host::service::HostedService;
@@ -32,6 +34,7 @@ pub(crate) struct Engine {
     durable: OnceLock<Option<Arc<dyn Backend>>>,
     /// Whether it belongs to no host, and so runs nothing.
     pub(crate) is_client: bool,
+    pub(crate) name_clashes: NameClashes,
     retention: Mutex<Retention>,
     context: HostContext,
     stage: Mutex<Stage>,
@@ -49,6 +52,7 @@ impl Engine {
                 executor,
                 durable: OnceLock::new(),
                 is_client,
+                name_clashes: NameClashes::default(),
                 retention: Mutex::default(),
                 context: context.clone(),
                 stage: Mutex::default(),
@@ -246,7 +250,11 @@ impl HostedService for EngineService {
                 engine.advance(Stage::Armed);
                 engine.advance(Stage::Open);
             }
-            lifetime.stopping().await;
+            let clashes = engine.durable().map(|it| engine.name_clashes.report(it));
+            tokio::select! {
+                () = lifetime.stopping() => {}
+                () = or_never(clashes) => {}
+            }
             engine.begin_stopping();
         })));
         Ok(())

@@ -31,6 +31,7 @@ pub(crate) mod engine;
 pub(crate) mod executor;
 mod job;
 pub(crate) mod model;
+mod name_clashes;
 mod rules;
 mod spec;
 pub(crate) mod store;

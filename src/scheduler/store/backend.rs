@@ -159,6 +159,8 @@ pub(crate) trait Backend: Send + Sync {
     /// In byte order of their keys.
     async fn jobs(&self, query: &Query) -> Result<Vec<JobInfo>>;
     async fn job(&self, job: &JobKey) -> Result<Option<JobInfo>>;
+    /// Those of the keys that it has a job with.
+    async fn existing_jobs(&self, keys: &[JobKey]) -> Result<Vec<JobKey>>;
     /// In byte order of their names.
     async fn triggers(&self, job: &JobKey, query: &Query) -> Result<Vec<TriggerInfo>>;
     async fn trigger(&self, job: &JobKey, name: &str) -> Result<Option<TriggerInfo>>;

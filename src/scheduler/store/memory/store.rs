@@ -374,6 +374,14 @@ impl Backend for MemoryStore {
         Ok(self.read(|state, now| state.jobs(query, now)))
     }
 
+    async fn existing_jobs(&self, keys: &[JobKey]) -> Result<Vec<JobKey>> {
+        Ok(keys
+            .iter()
+            .filter(|key| self.has_job(key))
+            .cloned()
+            .collect())
+    }
+
     async fn job(&self, job: &JobKey) -> Result<Option<JobInfo>> {
         Ok(self.read(|state, now| Some(state.job_info(state.jobs.find(job).ok()?, now))))
     }

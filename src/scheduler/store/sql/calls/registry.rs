@@ -225,3 +225,13 @@ pub(crate) async fn mirror_pauses(shared: &Shared, pool: &Arc<Pool>) -> Result {
     mirror(all, groups);
     Ok(())
 }
+
+pub(crate) async fn existing_jobs(shared: &Shared, keys: &[JobKey]) -> Result<Vec<JobKey>> {
+    let mut tx = shared.pool.quick().await?;
+    let found = tx
+        .queue(job::ids_of(keys.iter().map(JobKey::as_str)))
+        .await?;
+    tx.commit().await?;
+    let found = found.rows::<(String, i64)>()?.into_iter();
+    Ok(found.map(|(key, _)| key.into()).collect())
+}
