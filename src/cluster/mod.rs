@@ -4,9 +4,11 @@
 //! a concurrency limit over all of them. A host with no database store is a cluster of one, so the
 //! same code runs in tests and on a laptop.
 
+mod expiring_set;
 mod gate;
 mod singleton;
 mod throttle;
 
+pub use expiring_set::ExpiringSet;
 pub use singleton::{FencingToken, Singleton};
 pub use throttle::{ClusterPermit, ClusterThrottle};

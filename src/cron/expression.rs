@@ -106,11 +106,16 @@ impl Cron {
 
     /// The schedule in English, such as `At 09:00 on Monday to Friday (Europe/Paris)`.
     pub fn describe(&self) -> String {
-        let schedule = describe(&self.0.pattern);
+        let schedule = self.describe_times();
         match self.0.zone.as_ref().and_then(Zone::name) {
             Some(zone) => format!("{schedule} ({zone})"),
             None => schedule,
         }
+    }
+
+    /// The same, without the zone.
+    pub(crate) fn describe_times(&self) -> String {
+        describe(&self.0.pattern)
     }
 
     /// The first run strictly later than `after`.

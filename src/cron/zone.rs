@@ -137,9 +137,14 @@ fn find_system_zone() -> Result<TimeZone, CronError> {
     }
 }
 
+/// Text that [`parse_zone`] reads back. A zone loaded from an unnamed file may have none.
+pub(crate) fn name(zone: &TimeZone) -> Option<String> {
+    Zone::new(zone.clone()).name()
+}
+
 /// Writes a zone as text that [`parse_zone`] reads back.
 pub(crate) fn serialize<S: Serializer>(zone: &TimeZone, serializer: S) -> Result<S::Ok, S::Error> {
-    let name = Zone::new(zone.clone()).name();
+    let name = name(zone);
     serializer.serialize_str(&name.ok_or_else(|| ser::Error::custom("the time zone has no name"))?)
 }
 

@@ -45,10 +45,10 @@ pub use executor::event::{Event, EventKind, Events, FailureDetails};
 pub use executor::middleware::{AttemptError, Next};
 pub use job::{Job, JobFn, blocking, with_state};
 pub use model::{
-    CalendarUnit, Counts, DataError, FailedRun, IntoJobData, JobArgs, JobData, JobInfo, JobKey,
-    Minute, Misfire, NoRetry, NodeInfo, Outcome, Overlap, Overview, PartitionInfo, Progress, Query,
-    Retention, RunId, RunInfo, RunRecord, RunRequest, RunState, RunningRun, SchedulerError, Scope,
-    Snooze, StopReason, Trigger, TriggerInfo, Unique, WaitReason,
+    CalendarUnit, Counts, DataError, FailedRun, FailureGroup, IntoJobData, JobArgs, JobData,
+    JobInfo, JobKey, Minute, Misfire, NoRetry, NodeInfo, Outcome, Overlap, Overview, PartitionInfo,
+    Progress, Query, Retention, RunId, RunInfo, RunRecord, RunRequest, RunState, RunningRun,
+    SchedulerError, Scope, Snooze, StopReason, Trigger, TriggerInfo, Unique, WaitReason,
 };
 pub use spec::JobSpec;
 pub use store::choice::Store;

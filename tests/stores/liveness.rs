@@ -10,12 +10,13 @@ use tokio::time::sleep;
 
 use crate::conformance::rig::{Rig, ms, watched};
 use crate::fixture::Fixture;
-use crate::support::{LEASE, Log, on_both_databases, run_alone};
+use crate::support::{LEASE, Log, eventually, on_both_databases, run_alone};
 
 on_both_databases!(
     a_node_whose_runtime_is_blocked_keeps_its_runs,
     a_node_whose_runtime_stays_blocked_gives_them_up,
     a_late_ending_counts_if_no_other_node_has_begun_the_run,
+    a_node_that_dies_is_remembered_and_one_that_stops_is_not,
 );
 
 /// Has a run block the only thread of its node, with another node standing by. Says whether that
@@ -49,6 +50,28 @@ async fn is_taken_over(fixture: &Fixture, lease: Duration, blocked_for: Duration
     };
     drop(release);
     Ok(is_taken_over)
+}
+
+async fn a_node_that_dies_is_remembered_and_one_that_stops_is_not(fixture: &Fixture) -> Result {
+    let (client, (job, mut runs)) = (fixture.client(), watched("a"));
+    let doomed = fixture.mortal_node([job]).await?;
+    client.enqueue("a").await?;
+    let _begun = runs.next().await;
+    let joined = client.overview().await?.nodes[0].started_at;
+    drop(doomed);
+    let is_silent = async || Ok(client.overview().await?.nodes.iter().all(|it| it.is_silent));
+    eventually(is_silent).await?;
+    eventually(async || Ok(client.overview().await?.nodes.is_empty())).await?;
+    let unnoticed = client.overview().await?.dead_nodes;
+    assert_eq!(unnoticed.len(), 1);
+    assert_eq!((unnoticed[0].started_at, unnoticed[0].runs), (joined, 1));
+
+    let (job, mut runs) = watched("a");
+    let heir = fixture.node([job]).await?;
+    runs.pass().await;
+    heir.host.stop().await?;
+    assert_eq!(client.overview().await?.dead_nodes, unnoticed);
+    Ok(())
 }
 
 async fn a_node_whose_runtime_is_blocked_keeps_its_runs(fixture: &Fixture) -> Result {

@@ -3,8 +3,8 @@
 use super::run_handle::RunHandle;
 use super::setup::Scheduler;
 use crate::scheduler::model::{
-    Cancellation, FailedRun, JobKey, Outcome, PartitionInfo, Query, RunId, RunInfo, RunState,
-    RunningRun, SchedulerError,
+    Cancellation, FailedRun, FailureGroup, JobKey, Outcome, PartitionInfo, Query, RunId, RunInfo,
+    RunState, RunningRun, SchedulerError,
 };
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::store::backend::{Detail, Receipt, Verdict};
@@ -126,7 +126,7 @@ impl Scheduler {
 
     /// How many there are.
     pub async fn count_runs(&self, query: Query) -> Result<u64, SchedulerError> {
-        let (before, mut count) = (query.after_run()?, 0);
+        let (before, mut count) = (query.before_run()?, 0);
         for store in self.engine.stores() {
             count += store.count_runs(&query, before).await?;
         }
@@ -142,6 +142,33 @@ impl Scheduler {
         }
         PartitionInfo::sort(&mut partitions, query.max_items());
         Ok(partitions)
+    }
+
+    /// The failed runs by job and error, the largest group first. The query's limit counts groups.
+    pub async fn failures(&self, query: Query) -> Result<Vec<FailureGroup>, SchedulerError> {
+        let Some(query) = query.within(RunState::Failed) else {
+            return Ok(Vec::new());
+        };
+        let (before, mut groups) = (query.before_run()?, Vec::new());
+        for store in self.engine.stores() {
+            groups.extend(store.failures(&query, before).await?);
+        }
+        FailureGroup::sort(&mut groups, query.max_items());
+        Ok(groups)
+    }
+
+    /// [Moves](Self::reschedule) those that are scheduled or ready.
+    pub async fn reschedule_all(
+        &self,
+        query: Query,
+        time: impl Into<jiff::Timestamp>,
+    ) -> Result<usize, SchedulerError> {
+        (self.command_all(Some(query), Command::Reschedule(time.into()))).await
+    }
+
+    /// [Forces](Self::force) those that are scheduled or ready.
+    pub async fn force_all(&self, query: Query) -> Result<usize, SchedulerError> {
+        self.command_all(Some(query), Command::Force).await
     }
 
     /// [Cancels](Self::cancel) those that have not finished.
@@ -194,7 +221,7 @@ impl Scheduler {
 
     /// Highest first, which puts those in memory first.
     pub(super) async fn find(&self, query: &Query) -> Result<Vec<RunId>, SchedulerError> {
-        let (before, mut ids) = (query.after_run()?, Vec::new());
+        let (before, mut ids) = (query.before_run()?, Vec::new());
         for store in self.engine.stores().rev() {
             ids.extend(store.find_runs(query, before).await?);
         }
@@ -224,7 +251,7 @@ impl Scheduler {
         let (mut ids, mut count) = (self.find(&query).await?, 0);
         // Runs start oldest first, and so must be queued. Cancelling the newest first makes no room
         // for one that is still to be cancelled.
-        if command == Command::Retry {
+        if !matches!(command, CANCEL | Command::Discard) {
             ids.reverse();
         }
         for batch in batches(&ids, BATCH) {

@@ -9,6 +9,7 @@ use super::data::map::JobData;
 use super::job::definition::JobDefinition;
 use super::job::key::JobKey;
 use super::job::policy::{Misfire, Overlap};
+use super::query::Scope;
 use super::run::record::Outcome;
 use super::trigger::settings::TriggerSettings;
 use super::trigger::timing::{Pattern, Timing};
@@ -55,6 +56,8 @@ pub struct JobInfo {
     pub orphaned: bool,
     /// Whether it, its group or everything is paused.
     pub paused: bool,
+    /// The switches that hold it, widest first. Each has to be resumed.
+    pub paused_by: Vec<Scope>,
     /// How many triggers it has.
     pub triggers: usize,
     /// The trigger that is due first, or else any of them. It is orphaned only if the job is.
@@ -94,6 +97,7 @@ impl JobInfo {
             durable: false,
             orphaned: false,
             paused: false,
+            paused_by: Vec::new(),
             triggers: 0,
             next_trigger: None,
             last_run: None,
@@ -146,7 +150,7 @@ impl Counts {
 pub struct TriggerInfo {
     /// Its name within its job.
     pub name: String,
-    /// Its schedule in plain words.
+    /// Its schedule in plain words, with its time zone and exclusions.
     pub schedule: String,
     /// Its cron expression, if it has one.
     pub cron: Option<String>,
@@ -156,6 +160,8 @@ pub struct TriggerInfo {
     pub priority: Priority,
     /// Whether it, its job, its group or everything is paused.
     pub paused: bool,
+    /// The switches that hold it, widest first. Each has to be resumed.
+    pub paused_by: Vec<Scope>,
     /// Whether a program once declared it in a database store, and no live node does now. In
     /// memory, whether its job is orphaned.
     pub orphaned: bool,
@@ -181,6 +187,7 @@ impl TriggerInfo {
             data: settings.data.clone(),
             priority: settings.priority,
             paused: false,
+            paused_by: Vec::new(),
             orphaned: false,
             next_run: None,
             last_run: None,
@@ -213,6 +220,9 @@ pub struct Overview {
     pub activity: Vec<Minute>,
     /// The live nodes of a database store.
     pub nodes: Vec<NodeInfo>,
+    /// The nodes whose leases ran out in the last 24 hours, as they were last seen: at most 100, the
+    /// latest first. A node that stops in good order is not among them.
+    pub dead_nodes: Vec<NodeInfo>,
 }
 
 impl Overview {
@@ -237,6 +247,7 @@ impl Overview {
             same
         });
         self.nodes.extend(other.nodes);
+        self.dead_nodes.extend(other.dead_nodes);
     }
 }
 
@@ -260,6 +271,8 @@ pub struct NodeInfo {
     pub started_at: Timestamp,
     /// Its last heartbeat.
     pub seen_at: Timestamp,
+    /// Whether it has missed three heartbeats, and so may have died.
+    pub is_silent: bool,
     /// How many runs it has claimed.
     pub runs: u64,
     /// Whether it is the process that asked.

@@ -9,6 +9,7 @@ mod name;
 mod partition;
 mod query;
 mod run;
+mod search;
 mod seconds;
 mod trigger;
 
@@ -35,10 +36,13 @@ pub use partition::PartitionInfo;
 pub use query::{Query, Scope};
 pub use run::attempt::StopReason;
 pub(crate) use run::attempt::{AttemptResult, Ending};
+pub use run::failures::FailureGroup;
 pub use run::id::RunId;
 pub(crate) use run::info::{ATTEMPTS_KEPT, EARLIER_LISTED};
 pub use run::info::{FailedRun, RunInfo, RunningRun, WaitReason};
 pub(crate) use run::input::Input;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub(crate) use run::record::SIGNATURE_LENGTH;
 pub use run::record::{Outcome, RunRecord};
 pub(crate) use run::request::Need;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

@@ -1,9 +1,13 @@
 //! Which part of the registry a call is about.
 
+use serde::Serialize;
+
 use super::error::{Result, SchedulerError};
 use super::job::key::JobKey;
 use super::run::id::RunId;
+use super::run::record::Outcome;
 use super::run::state::RunState;
+use super::search::Search;
 
 /// Narrows a listing. The default lists everything.
 ///
@@ -20,8 +24,10 @@ pub struct Query {
     pub(crate) state: Option<RunState>,
     pub(crate) partition: Option<String>,
     pub(crate) group: Option<String>,
-    /// In ASCII lower case.
-    pub(crate) search: Option<String>,
+    pub(crate) search: Option<Search>,
+    /// The [`Outcome::signature`] of the failed runs that it finds.
+    pub(crate) failure: Option<String>,
+    up_to: Option<RunId>,
     pub(crate) after: Option<String>,
     pub(crate) limit: Option<usize>,
 }
@@ -56,9 +62,23 @@ impl Query {
         self
     }
 
-    /// Only items whose job key (for triggers: name) has this text in it, in any ASCII case.
+    /// Only items whose job key (for triggers: name) has this text in it, in any letter case.
     pub fn search(mut self, text: impl AsRef<str>) -> Self {
-        self.search = Some(text.as_ref().to_ascii_lowercase()).filter(|text| !text.is_empty());
+        self.search = Search::new(text.as_ref());
+        self
+    }
+
+    /// Only runs that failed for good in this way: the runs of a
+    /// [`FailureGroup`](crate::scheduler::FailureGroup).
+    pub fn failed_with(mut self, outcome: &Outcome) -> Self {
+        self.failure = Some(outcome.signature());
+        self
+    }
+
+    /// Only this run and those with lower ids. It keeps a change to the runs that were counted from
+    /// reaching those that have been requested since.
+    pub fn up_to(mut self, newest: RunId) -> Self {
+        self.up_to = Some(newest);
         self
     }
 
@@ -83,14 +103,24 @@ impl Query {
         .transpose()
     }
 
+    /// The id that every run that it finds is below.
+    pub(crate) fn before_run(&self) -> Result<Option<RunId>> {
+        let beyond = self.up_to.map(RunId::next);
+        Ok(self.after_run()?.into_iter().chain(beyond).min())
+    }
+
     pub(crate) fn max_items(&self) -> usize {
         self.limit.unwrap_or(usize::MAX)
     }
 
     pub(crate) fn finds(&self, name: &str) -> bool {
-        self.search.as_deref().is_none_or(|text| {
-            let mut windows = name.as_bytes().windows(text.len());
-            windows.any(|window| window.eq_ignore_ascii_case(text.as_bytes()))
+        self.search.as_ref().is_none_or(|text| text.finds(name))
+    }
+
+    /// `outcome` is that of a run that has finished.
+    pub(crate) fn finds_outcome(&self, outcome: Option<&Outcome>) -> bool {
+        (self.failure.as_ref()).is_none_or(|wanted| {
+            outcome.is_some_and(|it| it.is_failure() && it.signature() == *wanted)
         })
     }
 
@@ -115,7 +145,8 @@ impl Query {
 /// Each scope has a switch of its own, and a trigger fires or a run starts only while none that
 /// covers it is paused. So a job added to a paused group starts out held, and resuming everything does not
 /// resume a job that was paused by name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Scope {
     /// Every job.
     All,
@@ -131,6 +162,13 @@ impl Scope {
     /// Every job in the group.
     pub fn group(name: impl Into<String>) -> Self {
         Self::Group(name.into())
+    }
+
+    /// Those that cover the job and are paused, widest first.
+    pub(crate) fn holding(job: &JobKey, all: bool, group: bool, by_name: bool) -> Vec<Self> {
+        let group = job.group().filter(|_| group).map(Self::group);
+        let own = by_name.then(|| Self::Job(job.clone()));
+        Vec::from_iter([all.then_some(Self::All), group, own].into_iter().flatten())
     }
 
     #[cfg(any(feature = "sqlite", feature = "postgres"))]

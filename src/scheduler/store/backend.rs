@@ -12,8 +12,9 @@ use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
 use crate::scheduler::executor::gate::{Hold, Passage, Rule};
 use crate::scheduler::model::{
-    JobDefinition, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention,
-    RunId, RunInfo, RunRecord, RunRequest, RunState, Scope, Slot, Trigger, TriggerInfo, Values,
+    FailureGroup, JobDefinition, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result,
+    Retention, RunId, RunInfo, RunRecord, RunRequest, RunState, Scope, Slot, Trigger, TriggerInfo,
+    Values,
 };
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::deadlock::Waiter;
@@ -156,6 +157,11 @@ pub(crate) trait Backend: Send + Sync {
         Ok(Passage::Through(vec![Hold::alone()]))
     }
 
+    /// Keeps a member in a named set for `lifetime` from now.
+    async fn add_member(&self, set: &str, member: &str, lifetime: Duration) -> Result;
+    /// Those whose time is not up, in byte order.
+    async fn members(&self, set: &str) -> Result<Vec<String>>;
+
     /// In byte order of their keys.
     async fn jobs(&self, query: &Query) -> Result<Vec<JobInfo>>;
     async fn job(&self, job: &JobKey) -> Result<Option<JobInfo>>;
@@ -172,6 +178,8 @@ pub(crate) trait Backend: Send + Sync {
     async fn count_runs(&self, query: &Query, before: Option<RunId>) -> Result<u64>;
     /// At least those that come first, in any order.
     async fn partitions(&self, query: &Query) -> Result<Vec<PartitionInfo>>;
+    /// At least the largest groups of the failed runs with an id below `before`, in any order.
+    async fn failures(&self, query: &Query, before: Option<RunId>) -> Result<Vec<FailureGroup>>;
     /// Those of the runs that it has, in the order given.
     async fn runs(&self, runs: &[RunId], detail: Detail) -> Result<Vec<RunInfo>>;
     async fn overview(&self) -> Result<Overview>;

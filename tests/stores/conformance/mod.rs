@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod after;
 pub mod holding;
+pub mod incidents;
 pub mod partitions;
 pub mod policies;
 pub mod registry;
@@ -57,6 +58,13 @@ macro_rules! suite {
                 holding::a_waiting_run_can_be_moved_and_a_running_one_cannot
                 holding::a_pause_holds_runs_and_only_force_passes_for_one_attempt
                 holding::a_query_finds_runs_to_list_retry_discard_and_cancel
+                incidents::a_search_ignores_the_case_of_any_letter_and_has_no_wildcards
+                incidents::a_job_and_its_trigger_name_the_switches_that_hold_them
+                incidents::a_schedule_is_told_in_its_zone_with_its_exclusions
+                incidents::a_run_that_ignores_a_cancel_is_stopping_until_it_ends
+                incidents::failed_runs_are_grouped_and_found_by_their_errors
+                incidents::all_that_a_query_finds_can_be_moved_and_forced
+                incidents::a_member_of_a_set_is_kept_for_its_time
                 admission::jobs_that_wait_for_a_throttle_hold_up_no_other
                 admission::jobs_at_their_limits_hold_up_no_less_urgent_run
                 admission::requested_runs_have_a_bound_by_default

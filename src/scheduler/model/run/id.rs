@@ -32,6 +32,12 @@ impl RunId {
         }
     }
 
+    /// The id above it, in the same store.
+    pub(crate) fn next(self) -> Self {
+        let bits = self.bits + u64::from(self.number() < !IN_MEMORY);
+        Self { bits }
+    }
+
     pub(crate) const fn is_in_memory(self) -> bool {
         self.bits & IN_MEMORY != 0
     }

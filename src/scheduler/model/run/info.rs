@@ -32,6 +32,8 @@ pub struct RunInfo {
     pub trigger: Option<String>,
     /// Where it stands.
     pub state: RunState,
+    /// Whether it has been cancelled or interrupted, and its attempt has yet to end.
+    pub stopping: bool,
     /// Why it has not started, while it is scheduled, blocked or ready.
     pub waiting_for: Option<WaitReason>,
     /// Up to 100 of the runs that it comes after and still waits for, lowest id first.
@@ -121,6 +123,7 @@ impl RunInfo {
             job: job.clone(),
             trigger: run.trigger().map(Into::into),
             state: run.state,
+            stopping: run.cancellation.is_some() && !run.state.is_finished(),
             waiting_for: None,
             after: Vec::new(),
             held_by: None,

@@ -1,6 +1,7 @@
 //! Runs: single firings of a job.
 
 pub(super) mod attempt;
+pub(super) mod failures;
 pub(super) mod id;
 pub(super) mod info;
 pub(super) mod input;

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::id::RunId;
 use crate::scheduler::model::job::key::JobKey;
 
+/// How many characters an [`Outcome::signature`] has at most.
+pub(crate) const SIGNATURE_LENGTH: usize = 300;
+
 /// How an attempt ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "status", content = "error", rename_all = "kebab-case")]
@@ -39,6 +42,12 @@ impl Outcome {
     /// Whether it failed or timed out: the outcomes that are retried.
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Failed(_) | Self::TimedOut)
+    }
+
+    /// What failures are grouped by: the start of its JSON, which a database can cut for itself.
+    pub(crate) fn signature(&self) -> String {
+        let json = serde_json::to_string(self).unwrap_or_default();
+        json.chars().take(SIGNATURE_LENGTH).collect()
     }
 
     pub(crate) fn bytes(&self) -> usize {

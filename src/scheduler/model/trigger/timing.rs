@@ -2,7 +2,6 @@
 //!
 //! Every tick is a whole number of microseconds, so that it comes back from a database unchanged.
 
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
@@ -11,7 +10,6 @@ use jiff::{SignedDuration, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::exclusions::Exclusions;
-use crate::clock::readable::readable;
 use crate::cron::expression::Cron;
 use crate::cron::zone::system_zone;
 
@@ -203,7 +201,7 @@ impl Timing {
         self.starts_at.is_some() || self.initial_delay.is_some()
     }
 
-    fn zone(&self) -> Result<TimeZone, String> {
+    pub(super) fn zone(&self) -> Result<TimeZone, String> {
         match (&self.zone, &self.pattern) {
             (Some(zone), _) => Ok(zone.0.clone()),
             (None, Pattern::Cron(cron)) => cron.zone().map_err(|error| error.to_string()),
@@ -293,40 +291,5 @@ impl Hash for Timing {
         )
             .hash(state);
         self.exclusions.hash(state);
-    }
-}
-
-/// The timing in plain words.
-impl fmt::Display for Timing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.pattern {
-            Pattern::Cron(cron) => f.write_str(&cron.describe())?,
-            Pattern::Every(period) => write!(f, "Every {}", readable(*period))?,
-            Pattern::FixedDelay(delay) => write!(f, "{} after each run", readable(*delay))?,
-            Pattern::Calendar(count, unit) => {
-                let unit = match unit {
-                    CalendarUnit::Days => "day",
-                    CalendarUnit::Weeks => "week",
-                    CalendarUnit::Months => "month",
-                };
-                match count {
-                    1 => write!(f, "Every {unit}")?,
-                    _ => write!(f, "Every {count} {unit}s")?,
-                }
-            }
-            Pattern::After(Duration::ZERO) => f.write_str("Once, at once")?,
-            Pattern::After(delay) => write!(f, "Once, after {}", readable(*delay))?,
-            Pattern::At(date) => write!(f, "Once, at {date}")?,
-        }
-        if let Some(start) = self.starts_at {
-            write!(f, ", from {start}")?;
-        }
-        if let Some(end) = self.ends_at {
-            write!(f, ", until {end}")?;
-        }
-        if self.exclusions.is_some() {
-            f.write_str(", with exclusions")?;
-        }
-        Ok(())
     }
 }

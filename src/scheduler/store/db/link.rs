@@ -43,6 +43,10 @@ pub(crate) struct Dialect {
     pub(crate) runs_for_each: &'static str,
     /// Follows a value, and says that `{query}` gives it. That is asked once, and first.
     pub(crate) in_query: &'static str,
+    /// Stands between a name and a pattern that it has to match.
+    pub(crate) matches: &'static str,
+    /// The pattern for names that have, somewhere, one of each list of characters in turn.
+    pub(crate) pattern: fn(&[Vec<char>]) -> String,
     /// Ends a `SELECT` that locks the rows that nobody else has, and leaves out the rest.
     pub(crate) skip_locked: &'static str,
     /// Has the transaction wait `$1` milliseconds for each lock.

@@ -224,6 +224,23 @@ DROP TABLE hostling_pause;
 -- For a node whose jobs await runs: what they hold and need, as JSON.
 CREATE TABLE hostling_waiters (node_id {int} PRIMARY KEY, fresh_until {int} NOT NULL, waiters TEXT NOT NULL);
 
+-- The nodes that others have taken for dead, as they were last seen.
+CREATE TABLE hostling_dead_node (
+    id {int} PRIMARY KEY,
+    name {name} NOT NULL,
+    started_at {int} NOT NULL,
+    renewed_at {int} NOT NULL,
+    runs {int} NOT NULL
+) {keyed};
+
+-- The members of each `ExpiringSet`.
+CREATE TABLE hostling_member (
+    set_name {name} NOT NULL,
+    member {name} NOT NULL,
+    expires_at {int} NOT NULL,
+    PRIMARY KEY (set_name, member)
+) {keyed};
+
 -- Every node is dead, and the runs that they had are taken over as usual.
 DELETE FROM hostling_node;
 DELETE FROM hostling_declaration;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::link::{Link, Purpose, failure};
 use super::loan::Loan;
 use super::statement::{insert, sql, update};
-use crate::scheduler::model::Result;
+use crate::scheduler::model::{Outcome, Result};
 use crate::scheduler::store::settings::Settings;
 
 /// Each entry makes the next version from the one before.
@@ -114,7 +114,7 @@ async fn complete_failed_runs(link: &mut dyn Link) -> Result {
         scheduled_at: Timestamp,
         started_at: Timestamp,
         duration: std::time::Duration,
-        outcome: serde_json::Value,
+        outcome: Outcome,
     }
     let mut after = 0_i64;
     loop {
@@ -134,7 +134,7 @@ async fn complete_failed_runs(link: &mut dyn Link) -> Result {
             .column("ended_at", |(_, it)| {
                 it.started_at.checked_add(it.duration).ok()
             })
-            .column("outcome", |(_, it)| it.outcome.to_string());
+            .column("outcome", |(_, it)| serde_json::to_string(&it.outcome).ok());
         link.send(rows.plain()).await?;
     }
 }

@@ -40,6 +40,8 @@ static DIALECT: Dialect = Dialect {
         SELECT {key} FROM {rows} AS wanted CROSS JOIN {table} WHERE {condition})",
     runs_for_each: "{outer} CROSS JOIN hostling_run AS head ON head.id IN (SELECT id {inner})",
     in_query: "IN ({query})",
+    matches: "GLOB",
+    pattern,
     skip_locked: "",
     set_lock_wait: None,
     for_key_share: "",
@@ -186,6 +188,14 @@ impl OwnLink for SqliteConnection {
     async fn close(self: Box<Self>) {
         _ = Connection::close(*self).await;
     }
+}
+
+fn pattern(text: &[Vec<char>]) -> String {
+    let one_of = |cases: &Vec<char>| match cases[..] {
+        [plain] if !matches!(plain, '*' | '?' | '[') => plain.to_string(),
+        _ => format!("[{}]", String::from_iter(cases)),
+    };
+    format!("*{}*", String::from_iter(text.iter().map(one_of)))
 }
 
 fn spell(batch: Batch) -> Statement {

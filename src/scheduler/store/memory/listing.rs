@@ -2,6 +2,7 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::extras::Extras;
@@ -11,8 +12,8 @@ use super::state::{MemoryState, Position};
 use super::time::{Line, Now};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::model::{
-    Input, JobInfo, JobKey, Overview, Query, RECENT, Result, Run, RunId, RunInfo, RunRecord,
-    TriggerInfo,
+    FailureGroup, Input, JobInfo, JobKey, Outcome, Overview, Query, RECENT, Result, Run, RunId,
+    RunInfo, RunRecord, Scope, TriggerInfo,
 };
 use crate::scheduler::rules::limits::explain_wait;
 use crate::scheduler::store::backend::Detail;
@@ -35,6 +36,7 @@ impl MemoryState {
             (self.jobs.triggers[id].is_paused, next_run)
         });
         JobInfo {
+            paused_by: self.paused_by(job),
             triggers: job.triggers.len(),
             next_trigger: next_trigger.map(|id| self.trigger_info(id, now)),
             last_run: entries.clone().next().map(HistoryEntry::started_at),
@@ -45,6 +47,12 @@ impl MemoryState {
             recent: entries.take(RECENT).map(HistoryEntry::outcome).collect(),
             ..self.job_summary(job)
         }
+    }
+
+    fn paused_by(&self, job: &JobEntry) -> Vec<Scope> {
+        let (key, jobs) = (&job.definition.key, &self.jobs);
+        let group = (key.group()).is_some_and(|group| jobs.paused_groups.contains(group));
+        Scope::holding(key, jobs.all_paused, group, job.is_paused)
     }
 
     fn job_summary(&self, job: &JobEntry) -> JobInfo {
@@ -73,8 +81,12 @@ impl MemoryState {
     pub(super) fn trigger_info(&self, id: TriggerId, now: Now) -> TriggerInfo {
         let trigger = &self.jobs.triggers[id];
         let (job, progress) = (&self.jobs.by_id[trigger.job], trigger.progress());
+        let own = || (job.definition.key.clone(), trigger.settings.name.as_str()).into();
+        let mut paused_by = self.paused_by(job);
+        paused_by.extend(trigger.is_paused.then(own));
         TriggerInfo {
-            paused: trigger.is_paused || self.jobs.is_paused(job),
+            paused: !paused_by.is_empty(),
+            paused_by,
             orphaned: job.is_orphaned,
             next_run: self.next_run(id, now),
             last_run: progress.previous,
@@ -113,6 +125,24 @@ impl MemoryState {
         unfinished.chain(finished).count() as u64
     }
 
+    pub(super) fn failures(&self, query: &Query, before: Option<RunId>) -> Vec<FailureGroup> {
+        let mut groups = HashMap::<_, FailureGroup>::default();
+        for id in self.search(query, before).1 {
+            let run = &self.finished.by_id[&id];
+            let group = groups.entry((run.job, run.outcome.signature()));
+            let group = group.or_insert_with(|| FailureGroup {
+                job: self.jobs.by_id[run.job].definition.key.clone(),
+                outcome: run.outcome.clone(),
+                runs: 0,
+                newest: id,
+                last_failed_at: None,
+            });
+            group.runs += 1;
+            group.last_failed_at = group.last_failed_at.max(Some(run.ended_at));
+        }
+        groups.into_values().collect()
+    }
+
     /// The unfinished runs and the finished ones, each highest id first.
     fn search(
         &self,
@@ -120,11 +150,12 @@ impl MemoryState {
         before: Option<RunId>,
     ) -> (impl Iterator<Item = RunId>, impl Iterator<Item = RunId>) {
         let earlier = (Unbounded, before.map_or(Unbounded, Excluded));
-        let found = move |(run, job): (&Run, JobId)| {
+        let found = move |run: &Run, job: JobId, outcome: Option<&Outcome>| {
             let job = &self.jobs.by_id.get(job)?.definition.key;
             let is_found = query.state.is_none_or(|state| state == run.state)
                 && query.finds_partition(run.partition())
-                && query.finds_job(job);
+                && query.finds_job(job)
+                && query.finds_outcome(outcome);
             is_found.then_some(run.id)
         };
         let may_be =
@@ -141,8 +172,8 @@ impl MemoryState {
             .rev()
             .take_while(move |_| may_be(true));
         (
-            unfinished.filter_map(move |(_, it)| found((&it.run, it.job))),
-            finished.filter_map(move |(_, it)| found((&it.run, it.job))),
+            unfinished.filter_map(move |(_, it)| found(&it.run, it.job, None)),
+            finished.filter_map(move |(_, it)| found(&it.run, it.job, Some(&it.outcome))),
         )
     }
 
@@ -202,6 +233,7 @@ impl MemoryState {
             paused_groups: jobs.paused_groups.iter().cloned().collect(),
             activity: self.archive.activity(now.wall),
             nodes: Vec::new(),
+            dead_nodes: Vec::new(),
         }
     }
 }

@@ -16,6 +16,7 @@ mod partitions;
 mod registry;
 mod runs;
 mod series;
+mod sets;
 mod state;
 pub(crate) mod store;
 mod ticks;

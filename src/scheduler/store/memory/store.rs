@@ -11,6 +11,7 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::extras::Extras;
+use super::sets::Sets;
 use super::state::{MemoryState, Order};
 use super::time::{Epoch, Now};
 use super::timetable::MAX_GROUP;
@@ -20,8 +21,9 @@ use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::executor::source::{RunSource, Settlement, Start};
 use crate::scheduler::model::{
-    JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention, RunId, RunInfo,
-    RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger, TriggerInfo, Values,
+    FailureGroup, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention,
+    RunId, RunInfo, RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger,
+    TriggerInfo, Values,
 };
 use crate::scheduler::rules::after::Earlier;
 use crate::scheduler::rules::command::Command;
@@ -38,6 +40,7 @@ pub(crate) struct MemoryStore {
     /// Read on first use, which is inside the runtime and so follows its paused time.
     epoch: OnceLock<Epoch>,
     due_sooner: Notify,
+    sets: Sets,
 }
 
 struct Locked {
@@ -63,6 +66,7 @@ impl MemoryStore {
                 }),
                 epoch: OnceLock::new(),
                 due_sooner: Notify::new(),
+                sets: Sets::default(),
             }
         })
     }
@@ -410,6 +414,19 @@ impl Backend for MemoryStore {
 
     async fn partitions(&self, query: &Query) -> Result<Vec<PartitionInfo>> {
         Ok(self.read(|state, now| state.list_partitions(query, now)))
+    }
+
+    async fn failures(&self, query: &Query, before: Option<RunId>) -> Result<Vec<FailureGroup>> {
+        Ok(self.read(|state, _| state.failures(query, before)))
+    }
+
+    async fn add_member(&self, set: &str, member: &str, lifetime: Duration) -> Result {
+        (self.sets).add(set, member, lifetime, self.executor.clock.now());
+        Ok(())
+    }
+
+    async fn members(&self, set: &str) -> Result<Vec<String>> {
+        Ok(self.sets.members(set, self.executor.clock.now()))
     }
 
     async fn runs(&self, runs: &[RunId], detail: Detail) -> Result<Vec<RunInfo>> {

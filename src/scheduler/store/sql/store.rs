@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::calls::combine::Enqueues;
 use super::calls::{
     commands, declarations, enqueue, gates, job_listing, overview, partition_listing, registry,
-    run_listing, run_search, waiters,
+    run_listing, run_search, sets, waiters,
 };
 use super::local::shared::Shared;
 use super::local::signals::Want;
@@ -27,8 +27,9 @@ use crate::host::health_check::CheckOutcome;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::gate::{Hold, Passage, Rule};
 use crate::scheduler::model::{
-    JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention, RunId, RunInfo,
-    RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger, TriggerInfo, Values,
+    FailureGroup, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention,
+    RunId, RunInfo, RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger,
+    TriggerInfo, Values,
 };
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::deadlock::Waiter;
@@ -333,6 +334,18 @@ impl Backend for SqlStore {
 
     async fn partitions(&self, query: &Query) -> Result<Vec<PartitionInfo>> {
         partition_listing::partitions(self.current().await?, query).await
+    }
+
+    async fn failures(&self, query: &Query, before: Option<RunId>) -> Result<Vec<FailureGroup>> {
+        run_search::failures(self.current().await?, query, before).await
+    }
+
+    async fn add_member(&self, set: &str, member: &str, lifetime: Duration) -> Result {
+        sets::add(self.current().await?, set, member, lifetime).await
+    }
+
+    async fn members(&self, set: &str) -> Result<Vec<String>> {
+        sets::members(self.current().await?, set).await
     }
 
     async fn runs(&self, runs: &[RunId], detail: Detail) -> Result<Vec<RunInfo>> {

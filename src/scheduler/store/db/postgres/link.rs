@@ -30,6 +30,8 @@ pub(crate) static DIALECT: Dialect = Dialect {
         SELECT unnest(ARRAY(SELECT ctid FROM {table} WHERE {condition})) FROM {rows} AS wanted))",
     runs_for_each: "{outer}, LATERAL (SELECT id, state, rank, size {inner}) AS head",
     in_query: "= ANY(ARRAY({query}))",
+    matches: "~",
+    pattern,
     skip_locked: "FOR UPDATE SKIP LOCKED",
     set_lock_wait: Some("SELECT set_config('lock_timeout', $1, true)"),
     for_key_share: "FOR KEY SHARE",
@@ -119,6 +121,17 @@ impl Link for PgConnection {
 
 pub(super) fn text_of(statement: &Statement) -> String {
     statement.text("= ANY($)", "(SELECT unnest($) AS value)")
+}
+
+fn pattern(text: &[Vec<char>]) -> String {
+    let one_of = |cases: &Vec<char>| match cases[..] {
+        [special] if special.is_ascii_punctuation() => format!("\\{special}"),
+        _ => {
+            let cases = Vec::from_iter(cases.iter().map(char::to_string));
+            format!("(?:{})", cases.join("|"))
+        }
+    };
+    text.iter().map(one_of).collect()
 }
 
 fn spell(batch: Batch) -> Statement {

@@ -6,37 +6,42 @@ use jiff::Timestamp;
 use super::live_nodes::LiveCode;
 use crate::scheduler::model::{
     Counts, HISTORY, JobData, JobDefinition, JobInfo, JobKey, JobSettings, Query, RECENT, Result,
-    RunRecord, SchedulerError, Trigger, TriggerInfo, TriggerSettings,
+    RunRecord, SchedulerError, Scope, Trigger, TriggerInfo, TriggerSettings,
 };
+use crate::scheduler::store::db::link::Dialect;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, JobRow};
-use crate::scheduler::store::sql::tables::pause::Pause;
+use crate::scheduler::store::sql::tables::pause::{self, Pause};
 use crate::scheduler::store::sql::tables::run::RunRow;
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
 use crate::scheduler::store::sql::tables::{epoch, history, queue, unfinished};
 
 const PAGE: usize = 1000;
 
-/// What `lower(column) LIKE $n ESCAPE '!'` needs to find what the query does.
-fn pattern(query: &Query) -> String {
-    let text = query.search.as_deref().unwrap_or_default();
-    let text = text.replace('!', "!!").replace('%', "!%");
-    format!("%{}%", text.replace('_', "!_"))
+/// A condition for the names in `column` that the query's search finds, and its `$3`.
+fn name_filter(dialect: &Dialect, column: &str, query: &Query) -> (String, Option<String>) {
+    let pattern = (query.search.as_ref()).map(|search| (dialect.pattern)(&search.0));
+    match pattern {
+        Some(_) => (format!("{column} {} $3", dialect.matches), pattern),
+        None => ("$3 IS NULL".into(), None),
+    }
 }
 
 /// A condition on `hostling_job` for the jobs that a query finds, and what binds its `$1` to `$3`.
-pub(super) fn job_filter(query: &Query) -> (String, impl FnOnce(Statement) -> Statement) {
+pub(super) fn job_filter(
+    dialect: &Dialect,
+    query: &Query,
+) -> (String, impl FnOnce(Statement) -> Statement) {
     // The jobs without a group are stored with an empty one, which a query must not find them by.
     let group = (query.group.as_deref()).map(|group| if group.is_empty() { "/" } else { group });
     let key = query.job.as_ref().map(JobKey::as_str);
     let by_key = key.map_or("key = coalesce($1, key)", |_| "key = $1");
-    let condition = format!(
-        "{by_key} AND job_group = coalesce($2, job_group) AND lower(key) LIKE $3 ESCAPE '!'"
-    );
-    let bind = move |statement: Statement| statement.bind(key).bind(group).bind(pattern(query));
+    let (by_search, pattern) = name_filter(dialect, "key", query);
+    let condition = format!("{by_key} AND job_group = coalesce($2, job_group) AND {by_search}");
+    let bind = move |statement: Statement| statement.bind(key).bind(group).bind(pattern);
     (condition, bind)
 }
 
@@ -44,7 +49,7 @@ pub(crate) async fn jobs(shared: &Shared, query: &Query) -> Result<Vec<JobInfo>>
     let mut tx = shared.pool.report().await?;
     let first = query.group.as_ref().map(|group| format!("{group}/"));
     let after = first.max(query.after.clone()).unwrap_or_default();
-    let (select, (found, bind)) = (JobRow::select(), job_filter(query));
+    let (select, (found, bind)) = (JobRow::select(), job_filter(tx.dialect(), query));
     let select = sql(format!(
         "{select} WHERE {found} AND key > $4 ORDER BY key LIMIT $5"
     ));
@@ -97,6 +102,9 @@ async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<Jo
     let unfinished = tx.queue(unfinished::count(Some(ids().collect()))).await?;
     let live = LiveCode::find(shared, &mut tx, rows).await?;
     let mut jobs = summarise(shared, &mut tx, rows, &live).await?;
+    for (id, scopes) in paused_by(&mut tx, rows).await? {
+        jobs.entry(id).and_modify(|job| job.paused_by = scopes);
+    }
 
     let totals = sql(format!(
         "SELECT id, (SELECT count(*) FROM hostling_trigger WHERE job_id = job.id),
@@ -134,10 +142,10 @@ async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<Jo
         let Some((owner, job)) = owners.get(&row.job).zip(jobs.get_mut(&row.job)) else {
             continue;
         };
-        let mut next = Some(trigger_info(owner, &row, &live));
+        let mut next = Some(trigger_info(owner, &job.paused_by, &row, &live));
         if !job.orphaned && next.as_ref().is_some_and(|next| next.orphaned) {
             let served = first_live_trigger(&mut tx, owner, &live).await?;
-            next = served.map(|row| trigger_info(owner, &row, &live));
+            next = served.map(|row| trigger_info(owner, &job.paused_by, &row, &live));
         }
         job.next_trigger = next;
     }
@@ -150,6 +158,24 @@ async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<Jo
     }
     tx.commit().await?;
     Ok(ids().filter_map(|id| jobs.remove(&id)).collect())
+}
+
+/// The switches that hold each of the jobs that is paused.
+async fn paused_by(tx: &mut Tx, rows: &[JobRow]) -> Result<HashMap<i64, Vec<Scope>>> {
+    let held = Vec::from_iter(rows.iter().filter(|row| row.pause.is_on()));
+    if held.is_empty() {
+        return Ok(HashMap::default());
+    }
+    let by_name = sql("SELECT id FROM hostling_job WHERE id IN $1 AND paused_until = $2");
+    let by_name = by_name.list(held.iter().map(|row| row.id));
+    let by_name: Vec<i64> = tx.all(by_name.bind(Pause::ON.0)).await?;
+    let (all, groups) = pause::groups(&mut **tx).await?;
+    let scopes = |row: &JobRow| {
+        let group = groups.iter().any(|it| row.key.group() == Some(it));
+        let scopes = Scope::holding(&row.key, all, group, by_name.contains(&row.id));
+        (row.id, scopes)
+    };
+    Ok(held.into_iter().map(scopes).collect())
 }
 
 /// Ends a statement that selects a job's trigger that is due first.
@@ -198,7 +224,12 @@ fn bare_info(row: &JobRow, live: &LiveCode) -> JobInfo {
     }
 }
 
-fn trigger_info(job: &JobRow, row: &TriggerRow, live: &LiveCode) -> TriggerInfo {
+fn trigger_info(
+    job: &JobRow,
+    job_paused_by: &[Scope],
+    row: &TriggerRow,
+    live: &LiveCode,
+) -> TriggerInfo {
     let settings = decode(&row.settings).map(|settings: TriggerSettings| settings);
     let read = settings.and_then(|settings| Ok(TriggerInfo::of(&decode(&row.timing)?, &settings)));
     let info = read.unwrap_or_else(|error| {
@@ -208,8 +239,10 @@ fn trigger_info(job: &JobRow, row: &TriggerRow, live: &LiveCode) -> TriggerInfo 
             ..TriggerInfo::of(&blank.timing, &blank.settings)
         }
     });
+    let own = (row.pause.is_on()).then(|| Scope::Trigger(job.key.clone(), row.name.clone()));
     TriggerInfo {
         paused: row.pause.max(job.pause).is_on(),
+        paused_by: job_paused_by.iter().cloned().chain(own).collect(),
         orphaned: row.is_declared && job.handler.is_none() && !live.declares(job, &row.name),
         next_run: row.next,
         last_run: row.progress.previous,
@@ -225,11 +258,11 @@ pub(crate) async fn triggers(
 ) -> Result<Vec<TriggerInfo>> {
     let mut tx = shared.pool.report().await?;
     let job = job::find(&mut *tx, key).await?;
-    let page =
-        "job_id = $1 AND name > $2 AND lower(name) LIKE $3 ESCAPE '!' ORDER BY name LIMIT $4";
+    let (found, pattern) = name_filter(tx.dialect(), "name", query);
+    let page = format!("job_id = $1 AND name > $2 AND {found} ORDER BY name LIMIT $4");
     let after = query.after.as_deref().unwrap_or_default();
-    let select = trigger::select(page).bind(job.id).bind(after);
-    let rows = (tx.all(select.bind(pattern(query)).bind(query.max_items()))).await?;
+    let select = trigger::select(&page).bind(job.id).bind(after);
+    let rows = (tx.all(select.bind(pattern).bind(query.max_items()))).await?;
     describe_triggers(shared, tx, job, &rows).await
 }
 
@@ -255,10 +288,12 @@ async fn describe_triggers(
     rows: &[TriggerRow],
 ) -> Result<Vec<TriggerInfo>> {
     let live = LiveCode::find(shared, &mut tx, std::slice::from_ref(&job)).await?;
+    let paused_by = paused_by(&mut tx, std::slice::from_ref(&job)).await?;
+    let paused_by = paused_by.into_values().next().unwrap_or_default();
     tx.commit().await?;
     Ok(rows
         .iter()
-        .map(|row| trigger_info(&job, row, &live))
+        .map(|row| trigger_info(&job, &paused_by, row, &live))
         .collect())
 }
 

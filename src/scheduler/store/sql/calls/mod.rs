@@ -19,6 +19,7 @@ pub(super) mod registry;
 pub(super) mod run_listing;
 pub(super) mod run_search;
 mod run_waits;
+pub(super) mod sets;
 mod triggers;
 mod unique_keys;
 pub(super) mod waiters;

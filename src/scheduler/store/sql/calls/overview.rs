@@ -8,7 +8,7 @@ use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::run::{RunRow, Status};
-use crate::scheduler::store::sql::tables::{epoch, job, pause, unfinished};
+use crate::scheduler::store::sql::tables::{dead_node, epoch, job, pause, unfinished};
 
 pub(crate) async fn overview(shared: &Shared) -> Result<Overview> {
     let mut tx = shared.pool.report().await?;
@@ -49,6 +49,7 @@ pub(crate) async fn overview(shared: &Shared) -> Result<Overview> {
         paused_groups,
         activity: activity(&mut tx).await?,
         nodes: nodes(&mut tx, &claimed, shared.lease.node()).await?,
+        dead_nodes: dead_node::list(&mut tx).await?,
     };
     tx.commit().await?;
     Ok(overview)
@@ -67,13 +68,17 @@ async fn activity(tx: &mut Tx) -> Result<Vec<Minute>> {
 }
 
 async fn nodes(tx: &mut Tx, claimed: &[RunRow], me: Option<i64>) -> Result<Vec<NodeInfo>> {
-    let select = sql("SELECT id, name, started_at, renewed_at FROM hostling_node
-        WHERE expires_at >= $1 ORDER BY id");
-    let select = select.bind(tx.now);
-    let node = |(id, name, started_at, seen_at)| NodeInfo {
+    let select = sql(
+        "SELECT id, name, started_at, renewed_at, expires_at FROM hostling_node
+        WHERE expires_at >= $1 ORDER BY id",
+    );
+    let (select, now) = (select.bind(tx.now), tx.now);
+    let node = |(id, name, started_at, seen_at, expires_at): (_, _, _, Timestamp, _)| NodeInfo {
         name,
         started_at,
         seen_at,
+        // A lease is ten heartbeats.
+        is_silent: seen_at.duration_until(now) > seen_at.duration_until(expires_at) * 3 / 10,
         runs: claimed.iter().filter(|row| row.node() == Some(id)).count() as u64,
         is_this_process: me == Some(id),
     };

@@ -16,7 +16,7 @@ pub(crate) async fn partitions(shared: &Shared, query: &Query) -> Result<Vec<Par
     let ordered =
         with_failures.filter(|job| job.settings().is_ok_and(|it| it.ordered_per_partition));
 
-    let (jobs, bind_jobs) = job_filter(query);
+    let (jobs, bind_jobs) = job_filter(tx.dialect(), query);
     let (none, zero) = ("CAST(NULL AS BIGINT)", "CAST(0 AS BIGINT)");
     let part = |columns: String, rows: String| {
         format!(

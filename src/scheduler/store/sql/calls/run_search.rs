@@ -1,10 +1,12 @@
 //! Finding the runs that a query asks for.
 
 use super::job_listing::job_filter;
-use crate::scheduler::model::{Query, Result, RunId, RunState};
+use crate::scheduler::model::{FailureGroup, Query, Result, RunId, RunState, SIGNATURE_LENGTH};
 use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::link::Dialect;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::tables::codec::decode_outcome;
 use crate::scheduler::store::sql::tables::finished;
 use crate::scheduler::store::sql::tables::run::{CLAIMED, RunRow, Status};
 
@@ -29,12 +31,46 @@ pub(crate) async fn count(shared: &Shared, query: &Query, before: Option<RunId>)
     Ok(counts.iter().sum::<i64>().unsigned_abs() + others.len() as u64)
 }
 
+pub(crate) async fn failures(
+    shared: &Shared,
+    query: &Query,
+    before: Option<RunId>,
+) -> Result<Vec<FailureGroup>> {
+    let (mut tx, failed) = (shared.pool.report().await?, Status::Failed.to_string());
+    let select = select_runs(tx.dialect(), query, &failed, bound(before), Ask::Groups);
+    let groups: Vec<(u64, i64, _)> = tx.all(select).await?;
+    let newest = sql("SELECT run.id, key, outcome FROM hostling_run AS run
+        JOIN hostling_job AS job ON job.id = job_id WHERE run.id IN $1 AND outcome IS NOT NULL");
+    let newest = newest.list(groups.iter().map(|group| group.1));
+    let newest: Vec<(i64, _, Option<String>)> = tx.all(newest).await?;
+    tx.commit().await?;
+    let group = |(id, job, outcome): (i64, _, Option<String>)| {
+        let &(runs, _, last_failed_at) = groups.iter().find(|group| group.1 == id)?;
+        Some(FailureGroup {
+            job,
+            outcome: decode_outcome(outcome.as_deref()),
+            runs,
+            newest: RunId::stored(id.unsigned_abs()),
+            last_failed_at,
+        })
+    };
+    Ok(newest.into_iter().filter_map(group).collect())
+}
+
+/// Runs in memory are listed first.
+fn bound(before: Option<RunId>) -> i64 {
+    let before = before.filter(|run| !run.is_in_memory());
+    before.map_or(i64::MAX, |run| run.number() as i64)
+}
+
 #[derive(Clone, Copy)]
 enum Ask {
     /// The highest, up to that many.
     Ids(usize),
     Count,
     Rows,
+    /// For each job and error: how many, the highest, and when the last ended.
+    Groups,
 }
 
 /// Gives what is asked of the runs that the database can pick out alone, and the ids of the others.
@@ -44,25 +80,27 @@ async fn search(
     before: Option<RunId>,
     ask: Ask,
 ) -> Result<(Vec<i64>, Vec<i64>)> {
-    // Runs in memory are listed first.
-    let before = before.filter(|run| !run.is_in_memory());
-    let before = before.map_or(i64::MAX, |run| run.number() as i64);
+    let before = bound(before);
     let states = match query.state {
         None => vec!["true".into()],
         Some(RunState::Running) => Vec::new(),
         Some(state) => Status::all_of(state).map(|it| it.to_string()).collect(),
     };
     let (mut tx, mut unclaimed) = (shared.pool.report().await?, Vec::new());
+    let dialect = tx.dialect();
     for state in states {
-        unclaimed.push(tx.queue(select_runs(query, &state, before, ask)).await?);
+        unclaimed.push(
+            tx.queue(select_runs(dialect, query, &state, before, ask))
+                .await?,
+        );
     }
     let (mut claimed, mut finished) = (Answer::of(Vec::new()), Answer::of(Vec::new()));
     if let Some(RunState::Ready | RunState::Running) = query.state {
         claimed = tx
-            .queue(select_runs(query, CLAIMED, before, Ask::Rows))
+            .queue(select_runs(dialect, query, CLAIMED, before, Ask::Rows))
             .await?;
     }
-    if let Some(select) = select_finished(query, before, ask) {
+    if let Some(select) = select_finished(dialect, query, before, ask) {
         finished = tx.queue(select).await?;
     }
     tx.commit().await?;
@@ -84,33 +122,47 @@ async fn search(
     Ok((asked, others))
 }
 
-fn select_runs(query: &Query, state: &str, before: i64, ask: Ask) -> Statement {
+fn select_runs(dialect: &Dialect, query: &Query, state: &str, before: i64, ask: Ask) -> Statement {
+    let signature = format!("substr(outcome, 1, {SIGNATURE_LENGTH})");
+    let groups = format!("GROUP BY job_id, {signature} ORDER BY 1 DESC, 2 DESC");
     let (columns, order, most) = match ask {
         Ask::Ids(most) => ("id", "ORDER BY id DESC", most),
         Ask::Count => ("count(*)", "", 1),
         Ask::Rows => (RunRow::COLUMNS, "", usize::MAX),
+        Ask::Groups => (
+            "count(*), max(id), max(ended_at)",
+            &*groups,
+            query.max_items(),
+        ),
     };
-    let (jobs, bind_jobs) = job_filter(query);
+    let failure = match query.failure {
+        Some(_) => format!("{} AND {signature} = $7", Status::Failed),
+        None => "$7 IS NULL".into(),
+    };
+    let (jobs, bind_jobs) = job_filter(dialect, query);
     let partition = query
         .partition
         .as_ref()
         .map_or("$6 IS NULL", |_| "partition_key = $6");
     let select = sql(format!(
-        "SELECT {columns} FROM hostling_run WHERE {state} AND id < $4 AND {partition}
+        "SELECT {columns} FROM hostling_run WHERE {state} AND id < $4 AND {partition} AND {failure}
             AND job_id IN (SELECT id FROM hostling_job WHERE {jobs}) {order} LIMIT $5"
     ));
-    (bind_jobs(select).bind(before).bind(most)).bind(query.partition.as_deref())
+    (bind_jobs(select).bind(before).bind(most))
+        .bind(query.partition.as_deref())
+        .bind(query.failure.as_deref())
 }
 
 /// Rows that have enough of the runs, unless the query is for none that has left `hostling_run`.
-fn select_finished(query: &Query, before: i64, ask: Ask) -> Option<Statement> {
+fn select_finished(dialect: &Dialect, query: &Query, before: i64, ask: Ask) -> Option<Statement> {
     let outcome = match query.state {
+        _ if query.failure.is_some() => return None,
         None => "true",
         Some(RunState::Succeeded) => "outcome IS NULL",
         Some(RunState::Cancelled) => "outcome IS NOT NULL",
         Some(_) => return None,
     };
-    let (jobs, bind_jobs) = job_filter(query);
+    let (jobs, bind_jobs) = job_filter(dialect, query);
     let select = sql(format!(
         "SELECT first_id, last_id, partitions FROM hostling_finished WHERE {outcome} AND first_id < $4
             AND ($6 IS NULL OR replace(partitions, $6, '') <> partitions)

@@ -10,6 +10,7 @@ use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::calls::declarations::NOTE_DEPARTURE;
 use crate::scheduler::store::sql::local::claimed::Ended;
 use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::tables::dead_node;
 use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};
 
 /// Removes the nodes that have not renewed their leases in time, and says whether there were any.
@@ -21,10 +22,13 @@ pub(super) async fn remove_dead(shared: &Shared, pool: &Arc<Pool>) -> Result<boo
     dead.sort_unstable();
     let mut tx = pool.write().await?;
     for (id, renewed_at) in dead {
-        let remove =
-            sql("DELETE FROM hostling_node WHERE id = $1 AND renewed_at = $2 RETURNING name");
-        if let Some(node) = tx.one::<String>(remove.bind(id).bind(renewed_at)).await? {
+        let remove = sql(
+            "DELETE FROM hostling_node WHERE id = $1 AND renewed_at = $2 RETURNING name, started_at",
+        );
+        let removed: Option<(String, _)> = tx.one(remove.bind(id).bind(renewed_at)).await?;
+        if let Some((node, started_at)) = removed {
             tracing::warn!(node, "a node has stopped answering; taking over its work");
+            dead_node::add(&mut tx, id, &node, started_at, renewed_at).await?;
             clear_up_after(&mut tx, id).await?;
         }
     }

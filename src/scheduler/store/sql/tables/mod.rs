@@ -2,6 +2,7 @@
 
 pub(super) mod changes;
 pub(super) mod codec;
+pub(super) mod dead_node;
 pub(super) mod dependency;
 pub(super) mod epoch;
 pub(super) mod finished;
