@@ -26,13 +26,16 @@ mod page;
 mod problem;
 mod routes;
 mod service;
+mod service_output;
 mod settings;
+mod signed_out;
 mod site;
 mod token;
 mod token_file;
 
 pub use routes::Routes;
 pub use service::Dashboard;
+pub use service_output::ServiceOutput;
 pub use token::{Token, TokenError};
 
 #[cfg(doctest)]

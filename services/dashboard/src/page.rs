@@ -21,23 +21,32 @@ const ASSETS: &[(&str, &str)] = &embed![
     "layout.css",
     "widgets.css",
     "lists.css",
-    "actions.js",
+    "actions/ask.js",
+    "actions/jobs.js",
+    "actions/runs.js",
+    "actions/services.js",
     "api.js",
+    "attempts.js",
     "chart.js",
     "dom.js",
+    "feed.js",
     "format.js",
     "frame.js",
     "listing.js",
     "main.js",
+    "pauses.js",
     "route.js",
     "runs.js",
+    "steady.js",
     "widgets.js",
-    "views/failed.js",
     "views/job.js",
     "views/jobs.js",
     "views/nodes.js",
     "views/overview.js",
-    "views/running.js",
+    "views/partitions.js",
+    "views/run.js",
+    "views/runs.js",
+    "views/service.js",
     "views/services.js",
     "views/throttles.js",
 ];
@@ -47,23 +56,22 @@ pub(crate) async fn index(
     OriginalUri(uri): OriginalUri,
     request: HeaderMap,
 ) -> Result<Response> {
-    let root = relative_root(uri.path());
-    if access::is_allowed(&site, &request) {
-        let page = include_str!("../web/index.html").replace("{{root}}", &root);
-        return Ok(Html(page).into_response());
+    let nonce = random_text()?;
+    let fill = |page: &str, sources: &str| {
+        let policy = headers::content_policy(&format!("{sources}'nonce-{nonce}'"));
+        let page = page
+            .replace("/*slash*/", include_str!("../web/slash.js"))
+            .replace("{{nonce}}", &nonce)
+            .replace("{{root}}", &relative_root(uri.path()));
+        ([(CONTENT_SECURITY_POLICY, policy)], Html(page))
+    };
+    if access::is_allowed(&site, &request).await {
+        return Ok(fill(include_str!("../web/index.html"), "'self' ").into_response());
     }
     // The assets are closed too, so this page carries its own style and script.
-    let nonce = random_text()
-        .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    let page = include_str!("../web/sign-in.html")
-        .replace("/*theme*/", include_str!("../web/theme.css"))
-        .replace("{{nonce}}", &nonce)
-        .replace("{{root}}", &root);
-    let policy = headers::content_policy(&format!("'nonce-{nonce}'"));
-    Ok(access::challenge((
-        [(CONTENT_SECURITY_POLICY, policy)],
-        Html(page),
-    )))
+    let page =
+        include_str!("../web/sign-in.html").replace("/*theme*/", include_str!("../web/theme.css"));
+    Ok(access::challenge(&request, fill(&page, "")))
 }
 
 pub(crate) async fn asset(Path(path): Path<Vec<(String, String)>>) -> Result<impl IntoResponse> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use hostling::ControlError;
 use hostling::scheduler::SchedulerError;
 use serde_json::json;
 
@@ -45,6 +46,25 @@ impl From<SchedulerError> for Problem {
     }
 }
 
+impl From<ControlError> for Problem {
+    fn from(error: ControlError) -> Self {
+        let status = match error {
+            ControlError::Unknown(_) => StatusCode::NOT_FOUND,
+            ControlError::NotRunning | ControlError::HostStopping => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            _ => StatusCode::CONFLICT,
+        };
+        Self::new(status, format!("{:#}", anyhow::Error::new(error)))
+    }
+}
+
+impl From<getrandom::Error> for Problem {
+    fn from(error: getrandom::Error) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+    }
+}
+
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         (self.status, Json(json!({ "error": self.message }))).into_response()
@@ -53,10 +73,10 @@ impl IntoResponse for Problem {
 
 /// Awaits a call to the scheduler, but not for as long as a store that is away might take.
 pub(crate) async fn in_time<T>(
-    call: impl Future<Output = std::result::Result<T, SchedulerError>>,
+    call: impl Future<Output = std::result::Result<T, impl Into<Problem>>>,
 ) -> Result<T> {
     match tokio::time::timeout(STORE_TIMEOUT, call).await {
-        Ok(result) => Ok(result?),
+        Ok(result) => result.map_err(Into::into),
         Err(_) => Err(Problem::new(
             StatusCode::SERVICE_UNAVAILABLE,
             format!("the job store did not answer within {STORE_TIMEOUT:?}"),

@@ -8,11 +8,13 @@ use axum::middleware::{from_fn, from_fn_with_state, map_response};
 use axum::routing::{get, post};
 use hostling::HostContext;
 
-use crate::api::{actions, host, jobs};
+use crate::api::{actions, host, jobs, run_actions, runs};
 use crate::guard::{access, cross_site, headers, session};
 use crate::metrics::{runs::RunMetrics, scrape::scrape};
 use crate::page;
 use crate::problem::Problem;
+use crate::service_output::ServiceOutput;
+use crate::signed_out::SignedOut;
 use crate::site::{Site, SiteState};
 use crate::token::Token;
 
@@ -36,6 +38,7 @@ pub struct Routes {
     context: HostContext,
     token: Option<Token>,
     read_only: bool,
+    service_output: ServiceOutput,
 }
 
 impl Routes {
@@ -54,12 +57,19 @@ impl Routes {
             context: context.clone(),
             token: None,
             read_only: false,
+            service_output: ServiceOutput::default(),
         }
     }
 
     /// Refuses every action, and leaves its button off the page.
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = read_only;
+        self
+    }
+
+    /// Shows what services write to `output`.
+    pub fn service_output(mut self, output: ServiceOutput) -> Self {
+        self.service_output = output;
         self
     }
 
@@ -71,11 +81,13 @@ impl Routes {
     pub fn into_router(self) -> Router {
         let site = Arc::new(Site {
             scheduler: self.context.scheduler(),
+            signed_out: SignedOut::new(&self.context.scheduler()),
             context: self.context,
             token: self.token,
             read_only: self.read_only,
+            service_output: self.service_output,
         });
-        let runs = Arc::new(RunMetrics::follow(site.scheduler.events()));
+        let metrics = Arc::new(RunMetrics::follow(site.scheduler.events()));
 
         let actions = Router::new()
             .route("/api/run", post(actions::run))
@@ -84,13 +96,15 @@ impl Routes {
             .route("/api/interrupt", post(actions::interrupt))
             .route("/api/retry", post(actions::retry))
             .route("/api/discard", post(actions::discard))
+            .route("/api/runs/change", post(run_actions::change))
+            .route("/api/restart", post(actions::restart))
             .route_layer(from_fn_with_state(site.clone(), access::require_writable));
 
         // A layer covers only what is added before it.
         Router::new()
             .route("/assets/{*name}", get(page::asset))
             .route("/session", post(session::open).delete(session::close))
-            .route("/metrics", get(|site: SiteState| scrape(site, runs)))
+            .route("/metrics", get(|site: SiteState| scrape(site, metrics)))
             .route("/api/host", get(host::host))
             .route("/api/health", get(host::health))
             .route("/api/throttles", get(host::throttles))
@@ -101,6 +115,12 @@ impl Routes {
             .route("/api/history", get(jobs::history))
             .route("/api/running", get(jobs::running))
             .route("/api/failed", get(jobs::failed))
+            .route("/api/runs", get(runs::list))
+            .route("/api/runs/count", get(runs::count))
+            .route("/api/run", get(runs::one))
+            .route("/api/failures", get(runs::failures))
+            .route("/api/partitions", get(runs::partitions))
+            .route("/api/service", get(host::service))
             .merge(actions)
             .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such path"))
             .method_not_allowed_fallback(async || {

@@ -9,6 +9,7 @@ use hostling::{CancellationToken, HostContext, HostedService, HttpService, Resul
 use tempfile::TempPath;
 
 use crate::routes::Routes;
+use crate::service_output::ServiceOutput;
 use crate::token::Token;
 use crate::token_file;
 
@@ -40,6 +41,7 @@ pub struct Dashboard {
     listener: Option<std::net::TcpListener>,
     source: TokenSource,
     read_only: bool,
+    service_output: ServiceOutput,
     context: Option<HostContext>,
     /// Outlives a restart of the service, so that the token and the metrics do.
     prepared: Option<Prepared>,
@@ -67,6 +69,7 @@ impl Dashboard {
             listener: None,
             source: TokenSource::Generated,
             read_only: false,
+            service_output: ServiceOutput::default(),
             context: None,
             prepared: None,
             server: None,
@@ -92,6 +95,12 @@ impl Dashboard {
     /// this user can read, and is kept.
     pub fn token_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.source = TokenSource::File(path.into());
+        self
+    }
+
+    /// Shows what services write to `output`.
+    pub fn service_output(mut self, output: ServiceOutput) -> Self {
+        self.service_output = output;
         self
     }
 
@@ -122,7 +131,9 @@ impl Dashboard {
                 token_file::temporary().map(|(token, path)| (token, Some(path)))?
             }
         };
-        let routes = Routes::new(context, token).read_only(self.read_only);
+        let routes = Routes::new(context, token)
+            .read_only(self.read_only)
+            .service_output(self.service_output.clone());
         Ok(Prepared {
             router: routes.into_router(),
             generated_token,

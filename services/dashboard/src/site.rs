@@ -6,6 +6,8 @@ use axum::extract::State;
 use hostling::HostContext;
 use hostling::scheduler::Scheduler;
 
+use crate::service_output::ServiceOutput;
+use crate::signed_out::SignedOut;
 use crate::token::Token;
 
 pub(crate) struct Site {
@@ -13,7 +15,9 @@ pub(crate) struct Site {
     pub(crate) scheduler: Scheduler,
     /// `None` behind an application's own authentication.
     pub(crate) token: Option<Token>,
+    pub(crate) signed_out: SignedOut,
     pub(crate) read_only: bool,
+    pub(crate) service_output: ServiceOutput,
 }
 
 pub(crate) type SiteState = State<Arc<Site>>;

@@ -10,6 +10,8 @@ const UNITS = [
 const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { notation: "compact" });
 const dateAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
+const TERMINAL_CODES =
+  /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])|[\0-\x08\x0b\x0c\x0e-\x1f]/g;
 const hourAndMinute = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 
 // Times are told by the host's clock, which the browser's may not agree with.
@@ -50,3 +52,14 @@ export function duration(seconds) {
   const [unit, size] = UNITS.find(([, size]) => seconds >= size) ?? UNITS.at(-1);
   return `${Number((seconds / size).toFixed(1))} ${unit}`;
 }
+
+// As a terminal would leave it: no escape codes, and a line that was written over in its last form.
+export const plainText = (output) =>
+  output
+    .replace(TERMINAL_CODES, "")
+    .split("\n")
+    .map((line) => line.split("\r").findLast(Boolean) ?? "")
+    .join("\n")
+    .trimEnd();
+export const lastLine = (output) => plainText(output).split("\n").at(-1);
+export const firstLine = (text) => text.split("\n")[0];

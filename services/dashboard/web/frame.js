@@ -1,31 +1,43 @@
 // What surrounds every view: the navigation, and notices about the host as a whole.
 
-import { attempt, pauseButton } from "./actions.js";
+import { attempt } from "./actions/ask.js";
+import { pauseButton } from "./actions/jobs.js";
 import { signOut } from "./api.js";
 import { h } from "./dom.js";
-import { capital, compact, sentence } from "./format.js";
+import { capital, compact, now, sentence } from "./format.js";
 import { link } from "./route.js";
 import { badge, notice } from "./widgets.js";
 
-export const isTroubled = (service) => ["failed", "restarting"].includes(service.state);
+const RECENT_MS = 3_600_000;
+const PARENTS = { job: "jobs", run: "runs", service: "services" };
+
+export const isRecent = (time) => time != null && now() - Date.parse(time) < RECENT_MS;
+
+// One that keeps crashing is running nearly whenever it is looked at.
+export const isTroubled = (service) =>
+  ["failed", "restarting"].includes(service.state) || isRecent(service.last_failed_at);
+
+export const troubledNodes = ({ nodes, dead_nodes }) => [
+  ...nodes.filter((node) => node.is_silent),
+  ...dead_nodes.filter((node) => isRecent(node.seen_at)),
+];
 
 export function side(view, { host, overview, problem, isLive }, toggleLive) {
   const counts = {
     overview: [],
     jobs: [overview?.jobs],
-    running: [overview?.running],
-    failed: [overview?.failed_runs, "bad"],
-    services: [host?.services.filter(isTroubled).length, "warn"],
+    runs: [overview?.failed_runs, "bad", "failed"],
+    partitions: [],
+    services: [host?.services.filter(isTroubled).length, "warn", "in trouble"],
     throttles: [],
-    nodes: [overview?.nodes.length],
+    nodes: [overview?.nodes.length, overview && troubledNodes(overview).length ? "warn" : "idle"],
   };
-  const current = view === "job" ? "jobs" : view;
-  const entries = Object.entries(counts).map(([name, [count, tone = "idle"]]) =>
+  const entries = Object.entries(counts).map(([name, [count, tone = "idle", meaning]]) =>
     h(
       "a",
-      { href: link(name), "aria-current": name === current && "page" },
+      { href: link(name), "aria-current": name === (PARENTS[view] ?? view) && "page" },
       capital(name),
-      count > 0 && h(`span.toned.${tone}`, compact(count)),
+      count > 0 && h(`span.toned.${tone}`, [compact(count), meaning].join(" ").trim()),
     ),
   );
   const [liveTone, liveText] = !isLive
@@ -56,6 +68,3 @@ export const notices = ({ host, overview, problem }) => [
   overview?.paused &&
     notice("warn", "Everything is paused. No run starts.", pauseButton({ all: true }, true, " all")),
 ];
-
-export const groupNotice = (group) =>
-  notice("warn", `The group ${group} is paused.`, pauseButton({ group }, true, " group"));

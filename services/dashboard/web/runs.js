@@ -1,39 +1,61 @@
-// One attempt, as a row that opens to show its error and output.
+// What several views show of runs: their state, why they wait, and their failures by error.
 
+import { filterButton } from "./actions/runs.js";
 import { h } from "./dom.js";
-import { duration, exact, isEmpty, json, words } from "./format.js";
-import { actions, block, fact, facts, jobLink, stateBadge, when } from "./widgets.js";
+import { firstLine, number, relative } from "./format.js";
+import { link } from "./route.js";
+import { actions, badge, jobLink, runLink, stateBadge, table, when } from "./widgets.js";
 
-const TERMINAL_COLOURS = /\x1b\[[0-9;]*m/g;
+const WAITS = {
+  "other-runs": "other runs to end",
+  pause: "a pause to end",
+  "no-node": "a node that has its code",
+  "job-limit": "its job's limit",
+  "partition-limit": "its partition's limit",
+  throttle: "its throttle",
+  "free-place": "a free place",
+};
 
-export const dataBlock = (data) => !isEmpty(data) && block("Data", json(data, 2));
+export function runBadge(run) {
+  if (run.stopping) return badge("Stopping", "warn");
+  return run.state === "running" ? badge("Running", "busy") : stateBadge(run.state);
+}
 
-export function runRow(run, { showJob = false, buttons = [] } = {}) {
-  const output = run.output.replace(TERMINAL_COLOURS, "").trimEnd();
-  const gist = run.error?.split("\n")[0] ?? (showJob ? words(run.outcome) : output.split("\n").at(-1));
-  const summary = h(
-    "summary",
-    showJob ? h("span.what.name.clipped", run.job) : h("span.what", stateBadge(run.outcome)),
-    h(
-      "span.gist.clipped.muted",
-      !showJob && run.attempt > 1 && `Attempt ${run.attempt}. `,
-      gist.slice(0, 300),
-    ),
-    h("span.muted.small", duration(run.duration_seconds)),
-    when(run.started_at),
+export function whyItWaits({ waiting_for, held_by, due_at }) {
+  if (waiting_for === "time") return `Waits for its time${due_at ? `, ${relative(due_at, "ago")}` : ""}`;
+  if (held_by && waiting_for)
+    return ["Waits for the failed run ", runLink(held_by), " to be retried or discarded"];
+  return waiting_for && `Waits for ${WAITS[waiting_for] ?? waiting_for}`;
+}
+
+export function progressBar({ done, total }) {
+  const text = total ? `${number(done)} of ${number(total)}` : `${number(done)} done`;
+  return h(
+    "span.progress",
+    total > 0 && h("progress", { value: done, max: total, "aria-label": "Progress" }),
+    text,
   );
-  const details = facts(
-    showJob && fact("Job", jobLink(run.job)),
-    fact("Run", run.run),
-    fact("Attempt", run.attempt),
-    fact("Trigger", run.trigger ?? "On request"),
-    fact("Due", exact(run.scheduled_at)),
-    fact("Started", exact(run.started_at)),
-    block("Error", run.error),
-    block("Output", output),
-    dataBlock(run.data),
-  );
-  // A run that an operator retries keeps its id, and counts its attempts anew.
-  const key = `${run.run} ${run.attempt} ${run.started_at}`;
-  return h("div.run", { key }, h("details", summary, details), buttons.some(Boolean) && actions(buttons));
+}
+
+// `filter` is that by which the groups were found, and narrows their links and buttons too.
+export function failureTable(groups, filter = {}) {
+  const filterOf = ({ job, error }) => ({
+    ...filter,
+    state: "failed",
+    job,
+    ...(error == null ? { timed_out: true } : { error }),
+  });
+  const title = ({ error }) => (error == null ? "Timed out" : firstLine(error) || "No message");
+  const buttons = (group) =>
+    [
+      ["retry", "Retry"],
+      ["discard", "Discard"],
+    ].map(([action, label]) => filterButton(action, filterOf(group), label, `${group.job}, ${title(group)}`));
+  return table(groups, (group) => `${group.job}\n${group.error}`, [
+    ["Error", "text", (group) => h("a.error.lines", { href: link("runs", filterOf(group)) }, title(group))],
+    ["Job", "lead", (group) => jobLink(group.job)],
+    ["Runs", "number", (group) => number(group.runs)],
+    ["Latest", "narrow", (group) => when(group.last_failed_at)],
+    ["", "buttons", (group) => actions(buttons(group))],
+  ]);
 }

@@ -1,13 +1,13 @@
 // Small pieces that several views use.
 
 import { h } from "./dom.js";
-import { exact, relative, words } from "./format.js";
+import { exact, isEmpty, json, number, plainText, relative, words } from "./format.js";
 import { link } from "./route.js";
 
 const TONES = {
   good: ["succeeded", "healthy", "running"],
   bad: ["failed", "timed-out", "unhealthy"],
-  warn: ["interrupted", "degraded", "restarting", "paused", "orphaned"],
+  warn: ["interrupted", "degraded", "restarting", "orphaned", "blocked"],
   busy: ["starting", "stopping"],
 };
 
@@ -17,11 +17,14 @@ export const stateBadge = (state, title) => badge(words(state), toneOf(state), t
 export const titled = (...parts) => h("div.titled", parts);
 export const none = () => h("span.muted", "–");
 export const jobLink = (job) => h("a.name", { href: link("job", { job }) }, job);
+export const runLink = (run) => h("a.id", { href: link("run", { run }) }, run);
 export const actions = (...buttons) => h("div.actions", buttons);
 
 export const when = (time, past = "ago") =>
   time ? h("time", { datetime: time, title: exact(time) }, relative(time, past)) : none();
-export const due = (time) => when(time, "late");
+// With the date, time and zone in sight, since a phone or a keyboard cannot open a tooltip.
+export const whenExactly = (time, past) => [when(time, past), time && h("div.exact.muted", exact(time))];
+export const due = (time) => whenExactly(time, "late");
 
 export const heading = (title, subtitle, ...tools) =>
   h("header.heading", h("div", h("h1.titled", title), subtitle && h("p.muted", subtitle)), actions(tools));
@@ -29,13 +32,13 @@ export const heading = (title, subtitle, ...tools) =>
 // `title` may be an array, of the title and what stands beside it.
 export function card(title, ...content) {
   const [text, ...beside] = [title].flat();
-  return h("section.card", { key: text }, text && h("header", h("h2", text), beside), content);
+  return h("section.card", { key: text, tabindex: -1 }, text && h("header", h("h2", text), beside), content);
 }
 
 export const empty = (title, hint) => h("div.empty", h("strong", title), hint && h("p.muted", hint));
 
 export const notice = (tone, text, button) =>
-  h(`div.notice.${tone}`, { role: tone === "bad" && "alert" }, h("p", text), button);
+  h(`div.notice.${tone}`, { key: button?.ariaLabel, role: tone === "bad" && "alert" }, h("p", text), button);
 
 export function tile(label, value, { note, tone, href } = {}) {
   const figure = h(tone ? `strong.${tone}` : "strong", value);
@@ -50,19 +53,32 @@ export function tile(label, value, { note, tone, href } = {}) {
 
 // Each column is a label, a class for its cells, and a function from an item to a cell's content.
 export function table(items, keyOf, columns) {
-  const labels = columns.map(([label, kind]) => h(label ? `th.${kind}` : "th", { scope: "col" }, label));
+  const labels = columns.map(([label, kind]) => h(`th.${kind}`, { scope: "col" }, label));
   const cells = (item) =>
-    columns.map(([label, kind, show]) => h(`td.${kind}`, { "data-label": label }, show(item)));
+    columns.map(([label, kind, show]) =>
+      h(`td.${kind}`, { "data-label": typeof label === "string" && label }, show(item)),
+    );
   const rows = items.map((item) => h("tr", { key: keyOf(item) }, cells(item)));
-  return h("table", h("thead", h("tr", labels)), h("tbody", rows));
+  return h("table", { key: "table" }, h("thead", h("tr", labels)), h("tbody", rows));
 }
 
 export const facts = (...list) => h("dl.facts", list);
 export const fact = (label, value) => value != null && h("div", h("dt", label), h("dd", value));
 
 // Focusable, so that the keyboard can scroll it.
-export const block = (label, text) =>
-  text && h("div.wide", { key: label }, h("dt", label), h("dd", h("pre", { tabindex: 0 }, text)));
+export const block = (label, text, kind = "pre") =>
+  text && h("div.wide", { key: kind + label }, h("dt", label), h("dd", h(kind, { tabindex: 0 }, text)));
+export const dataBlock = (label, data) => !isEmpty(data) && block(label, json(data, 2));
+export const outputBlock = ({ output, output_cut }) =>
+  block(output_cut ? "Output, cut to its last 16 KiB" : "Output", plainText(output), "pre.output");
+
+// Links of which one is current. Each is a label, an address and whether it is that one.
+export const tabs = (label, choices) =>
+  h(
+    "div.switch",
+    { role: "group", "aria-label": label },
+    choices.map(([text, href, isCurrent]) => h("a", { href, "aria-current": isCurrent && "true" }, text)),
+  );
 
 export function recentOutcomes(newestFirst) {
   const label = `Newest first: ${newestFirst.join(", ") || "no runs"}`;
@@ -72,8 +88,6 @@ export function recentOutcomes(newestFirst) {
 }
 
 export const jobBadges = (job) => [
-  job.running > 0 && badge(job.running > 1 ? `${job.running} running` : "Running", "busy"),
-  job.waiting > 0 && badge(`${job.waiting} waiting`, "idle"),
-  job.paused && stateBadge("paused"),
+  job.running > 0 && badge(job.running > 1 ? `${number(job.running)} running` : "Running", "busy"),
   job.orphaned && stateBadge("orphaned", "No live node can run it"),
 ];

@@ -3,12 +3,12 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use hostling::scheduler::{JobData, RunId, RunRequest, Scope};
+use hostling::scheduler::{JobData, RunRequest, Scope};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::info;
 
-use super::input::Body;
+use super::input::{Body, OneRun, OneService, run_id};
 use crate::problem::{Problem, Result, in_time};
 use crate::site::SiteState;
 
@@ -36,12 +36,6 @@ pub(crate) struct Switch {
 pub(crate) struct JobOrRun {
     job: Option<String>,
     run: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct OneRun {
-    run: String,
 }
 
 pub(crate) async fn run(
@@ -110,6 +104,16 @@ pub(crate) async fn discard(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// It answers once the service has started again, which its own timeouts bound.
+pub(crate) async fn restart(
+    State(site): SiteState,
+    Body(OneService { service }): Body<OneService>,
+) -> Result<StatusCode> {
+    info!(?service, "an operator asked for a restart");
+    site.context.services().restart(&service).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
 impl Switch {
     fn scope(self) -> Result<Scope> {
         match (self.all, self.group, self.job, self.trigger) {
@@ -122,8 +126,4 @@ impl Switch {
             )),
         }
     }
-}
-
-fn run_id(text: &str) -> Result<RunId> {
-    (text.trim().parse()).map_err(|_| Problem::bad_request(format!("{text:?} is not a run id")))
 }

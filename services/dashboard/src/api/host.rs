@@ -2,9 +2,12 @@
 
 use axum::Json;
 use axum::extract::State;
+use hostling::ControlError;
 use serde_json::{Value, json};
 
+use super::input::{OneService, Params};
 use super::shapes;
+use crate::problem::Result;
 use crate::site::SiteState;
 
 pub(crate) async fn host(State(site): SiteState) -> Json<Value> {
@@ -22,6 +25,16 @@ pub(crate) async fn host(State(site): SiteState) -> Json<Value> {
         "needs_token": site.token.is_some(),
         "services": services.iter().map(shapes::service).collect::<Value>(),
     }))
+}
+
+pub(crate) async fn service(
+    State(site): SiteState,
+    Params(OneService { service }): Params<OneService>,
+) -> Result<Json<Value>> {
+    let output = site.service_output.of(&service);
+    let found = site.context.health().service(&service);
+    let found = found.ok_or(ControlError::Unknown(service))?;
+    Ok(Json(shapes::service_with_output(&found, &output)))
 }
 
 pub(crate) async fn health(State(site): SiteState) -> Json<Value> {

@@ -1,4 +1,4 @@
-//! Looking up jobs, triggers and runs.
+//! Looking up jobs and triggers, and the runs that are running or have failed.
 
 use axum::Json;
 use axum::extract::State;
@@ -7,12 +7,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::input::Params;
+use super::paging::{Limit, MAX_LIMIT};
 use super::shapes;
-use crate::problem::{Problem, Result, in_time};
+use crate::problem::{Result, in_time};
 use crate::site::SiteState;
-
-const DEFAULT_LIMIT: usize = 50;
-const MAX_LIMIT: usize = 500;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -70,6 +68,7 @@ pub(crate) async fn overview(
         "paused_groups": overview.paused_groups,
         "activity": activity.map(shapes::minute).collect::<Value>(),
         "nodes": overview.nodes.iter().map(shapes::node).collect::<Value>(),
+        "dead_nodes": overview.dead_nodes.iter().map(shapes::node).collect::<Value>(),
     })))
 }
 
@@ -108,7 +107,7 @@ pub(crate) async fn history(
     State(site): SiteState,
     Params(History { job, limit }): Params<History>,
 ) -> Result<Json<Value>> {
-    let limit = checked_limit(limit.or(Some(MAX_LIMIT)))?;
+    let Limit(limit) = Limit::new(limit.or(Some(MAX_LIMIT)))?;
     let records = in_time(site.scheduler.history(job)).await?;
     let items: Value = records.iter().take(limit).map(shapes::attempt).collect();
     Ok(Json(json!({ "items": items, "total": records.len() })))
@@ -131,34 +130,15 @@ pub(crate) async fn failed(
 }
 
 impl Listing {
-    /// Asks for one item more than a page holds, to learn whether another page follows.
     fn query(&self) -> Result<Query> {
-        let mut query = Query::all()
-            .search(self.search.as_deref().unwrap_or_default().trim())
-            .limit(checked_limit(self.limit)? + 1);
+        let mut query = Query::all().search(self.search.as_deref().unwrap_or_default().trim());
         if let Some(group) = self.group.as_ref().filter(|group| !group.is_empty()) {
             query = query.group(group);
         }
-        if let Some(after) = self.after.as_ref().filter(|after| !after.is_empty()) {
-            query = query.after(after);
-        }
-        Ok(query)
+        Ok(Limit::new(self.limit)?.query(query, self.after.as_deref()))
     }
 
-    /// `cursor` is the field of an item that `after` refers to.
     fn page<T>(&self, found: &[T], shape: fn(&T) -> Value, cursor: &str) -> Result<Json<Value>> {
-        let limit = checked_limit(self.limit)?;
-        let items: Vec<Value> = found.iter().take(limit).map(shape).collect();
-        let next = (found.len() > limit).then(|| &items[limit - 1][cursor]);
-        Ok(Json(json!({ "items": items, "next": next })))
-    }
-}
-
-fn checked_limit(limit: Option<usize>) -> Result<usize> {
-    match limit.unwrap_or(DEFAULT_LIMIT) {
-        limit @ 1..=MAX_LIMIT => Ok(limit),
-        limit => Err(Problem::bad_request(format!(
-            "the limit is {limit}; use 1 to {MAX_LIMIT}"
-        ))),
+        Ok(Limit::new(self.limit)?.page(found, shape, cursor))
     }
 }

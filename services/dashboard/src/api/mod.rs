@@ -2,7 +2,11 @@
 //! browser would resolve a job called `..`.
 
 pub(crate) mod actions;
+mod filter;
 pub(crate) mod host;
 mod input;
 pub(crate) mod jobs;
+mod paging;
+pub(crate) mod run_actions;
+pub(crate) mod runs;
 mod shapes;

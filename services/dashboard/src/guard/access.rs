@@ -11,16 +11,28 @@ use crate::problem::{Problem, Result};
 use crate::site::{Site, SiteState};
 
 /// A request that brings a token is judged by that alone, whatever its cookies.
-pub(crate) fn is_allowed(site: &Site, request: &HeaderMap) -> bool {
-    (site.token.as_ref()).is_none_or(|token| match headers::bearer(request) {
-        Some(candidate) => token.is(candidate),
-        None => session::is_open(token, request),
-    })
+pub(crate) async fn is_allowed(site: &Site, request: &HeaderMap) -> bool {
+    let Some(token) = &site.token else {
+        return true;
+    };
+    if let Some(candidate) = headers::token(request) {
+        return token.is(candidate);
+    }
+    for session in session::sessions(token, request) {
+        if !site.signed_out.has(&session).await {
+            return true;
+        }
+    }
+    false
 }
 
-pub(crate) fn challenge(body: impl IntoResponse) -> Response {
-    let scheme = [(WWW_AUTHENTICATE, "Bearer")];
-    (StatusCode::UNAUTHORIZED, scheme, body).into_response()
+/// A browser would take a 401 to mean that its password for a proxy is wrong, and forget it.
+pub(crate) fn challenge(request: &HeaderMap, body: impl IntoResponse) -> Response {
+    let status = match headers::credentials(request, "basic") {
+        Some(_) => StatusCode::FORBIDDEN,
+        None => StatusCode::UNAUTHORIZED,
+    };
+    (status, [(WWW_AUTHENTICATE, "Bearer")], body).into_response()
 }
 
 pub(crate) async fn require_token(
@@ -28,13 +40,15 @@ pub(crate) async fn require_token(
     request: Request,
     next: Next,
 ) -> Response {
-    if is_allowed(&site, request.headers()) {
+    if is_allowed(&site, request.headers()).await {
         return next.run(request).await;
     }
-    challenge(Problem::new(
-        StatusCode::UNAUTHORIZED,
-        "the token is missing or wrong; send it as `Authorization: Bearer TOKEN`",
-    ))
+    let why = "the token is missing or wrong; send it as `Authorization: Bearer TOKEN` or \
+               `Hostling-Token: TOKEN`";
+    challenge(
+        request.headers(),
+        Problem::new(StatusCode::UNAUTHORIZED, why),
+    )
 }
 
 pub(crate) async fn require_writable(

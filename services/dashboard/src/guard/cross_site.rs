@@ -13,7 +13,7 @@ pub(crate) async fn refuse(request: Request, next: Next) -> Result<Response> {
     if is_from_elsewhere(&request) && !is_link(&request) {
         return Err(Problem::new(
             StatusCode::FORBIDDEN,
-            "requests from other sites are refused; a proxy must pass the Host header on unchanged",
+            "requests from other sites are refused; a proxy must pass the Host header on",
         ));
     }
     Ok(next.run(request).await)
@@ -29,7 +29,14 @@ fn is_from_elsewhere(request: &Request) -> bool {
     let own = text(headers, HOST).or(request.uri().authority().map(|own| own.as_str()));
     let origin = text(headers, ORIGIN).and_then(|origin| origin.split_once("://"));
     headers.contains_key(ORIGIN)
-        && !(origin.zip(own)).is_some_and(|((_, theirs), own)| theirs.eq_ignore_ascii_case(own))
+        && !(origin.zip(own)).is_some_and(|((_, theirs), own)| is_same(theirs, own))
+}
+
+/// nginx's `Host $host` drops the port. Another port's page still cannot act: every action needs a
+/// header or a method that a browser asks permission for, and none is given.
+fn is_same(origin: &str, host: &str) -> bool {
+    let without_port = origin.rsplit_once(':').map_or(origin, |(name, _)| name);
+    origin.eq_ignore_ascii_case(host) || without_port.eq_ignore_ascii_case(host)
 }
 
 /// Following a link changes nothing, and shows the other site nothing.

@@ -8,9 +8,14 @@ pub(crate) fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str>
     headers.get(name)?.to_str().ok()
 }
 
-pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+/// `Hostling-Token` is for use behind a proxy that wants `Authorization` for itself.
+pub(crate) fn token(headers: &HeaderMap) -> Option<&str> {
+    text(headers, "hostling-token").or(credentials(headers, "bearer"))
+}
+
+pub(crate) fn credentials<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, rest) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then(|| rest.trim())
 }
 
 /// Allows scripts and styles from `source` only, and no script to turn a string into markup.

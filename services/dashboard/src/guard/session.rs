@@ -1,7 +1,7 @@
 //! Keeps a browser signed in without keeping the token in it.
 //!
-//! The cookie is an expiry time signed with the token. Nothing is stored, so it holds across
-//! restarts and on every node with that token, and ends when the token changes.
+//! The cookie is an expiry time and a random id, signed with the token. So it holds across restarts
+//! and on every node with that token, until it is signed out or the token changes.
 
 use axum::extract::State;
 use axum::http::header::{COOKIE, ORIGIN, SET_COOKIE};
@@ -9,48 +9,63 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse};
 use jiff::Timestamp;
 
-use super::headers::{bearer, text};
+use super::headers::{self, text};
 use crate::problem::{Problem, Result};
+use crate::signed_out::SESSION_LIFETIME;
 use crate::site::SiteState;
-use crate::token::Token;
+use crate::token::{Token, random_text};
 
-const LIFETIME_SECONDS: i64 = 12 * 60 * 60;
+const LIFETIME_SECONDS: i64 = SESSION_LIFETIME.as_secs() as i64;
 
-pub(crate) fn is_open(token: &Token, request: &HeaderMap) -> bool {
-    let (name, now) = (cookie_name(token), Timestamp::now());
-    // Other applications' cookies come in the same header, and need not be ASCII.
-    request.get_all(COOKIE).iter().any(|header| {
-        String::from_utf8_lossy(header.as_bytes())
+/// The sessions that the request has genuine cookies for, whether or not they are signed out.
+pub(crate) fn sessions(token: &Token, request: &HeaderMap) -> Vec<String> {
+    let (name, now, mut sessions) = (cookie_name(token), Timestamp::now(), Vec::new());
+    for header in request.get_all(COOKIE) {
+        // Other applications' cookies come in the same header, and need not be ASCII.
+        let cookies = String::from_utf8_lossy(header.as_bytes());
+        let cookies = cookies
             .split(';')
-            .filter_map(|cookie| cookie.trim().split_once('='))
-            .any(|(found, ticket)| found == name && is_valid(token, ticket, now))
-    })
+            .filter_map(|it| it.trim().split_once('='));
+        let tickets = cookies.filter(|(found, _)| *found == name);
+        sessions.extend(tickets.filter_map(|(_, it)| Some(session(token, it, now)?.to_owned())));
+    }
+    sessions
 }
 
 pub(crate) async fn open(State(site): SiteState, request: HeaderMap) -> Result<impl IntoResponse> {
     // A session must not be able to prolong itself.
-    let token = (site.token.as_ref().filter(|_| bearer(&request).is_some()))
-        .ok_or_else(|| Problem::bad_request("a session is opened with a token"))?;
-    let ticket = ticket(token, Timestamp::now());
+    let token = (site
+        .token
+        .as_ref()
+        .filter(|_| headers::token(&request).is_some()))
+    .ok_or_else(|| Problem::bad_request("a session is opened with a token"))?;
+    let ticket = ticket(token, &random_text()?, Timestamp::now());
     let cookie = cookie(token, &ticket, LIFETIME_SECONDS, &request);
     Ok((StatusCode::NO_CONTENT, [(SET_COOKIE, cookie)]))
 }
 
 pub(crate) async fn close(State(site): SiteState, request: HeaderMap) -> impl IntoResponse {
-    let expired = (site.token.as_ref()).map(|token| (SET_COOKIE, cookie(token, "", 0, &request)));
+    let token = site.token.as_ref();
+    for session in token.map_or(Vec::new(), |token| sessions(token, &request)) {
+        if let Err(problem) = site.signed_out.add(&session).await {
+            tracing::warn!(?problem, "a session was signed out on this node only");
+        }
+    }
+    let expired = token.map(|token| (SET_COOKIE, cookie(token, "", 0, &request)));
     (StatusCode::NO_CONTENT, AppendHeaders(expired))
 }
 
-fn ticket(token: &Token, now: Timestamp) -> String {
-    let expiry = now.as_second() + LIFETIME_SECONDS;
-    format!("{expiry}.{}", token.sign(&format!("session {expiry}")))
+fn ticket(token: &Token, id: &str, now: Timestamp) -> String {
+    let session = format!("{}-{id:.32}", now.as_second() + LIFETIME_SECONDS);
+    format!("{session}.{}", token.sign(&format!("session {session}")))
 }
 
-fn is_valid(token: &Token, ticket: &str, now: Timestamp) -> bool {
-    ticket.split_once('.').is_some_and(|(expiry, signature)| {
-        token.has_signed(&format!("session {expiry}"), signature)
-            && expiry.parse().is_ok_and(|expiry| now.as_second() < expiry)
-    })
+/// The ticket without its signature, which opens nothing and so may be stored.
+fn session<'a>(token: &Token, ticket: &'a str, now: Timestamp) -> Option<&'a str> {
+    let (session, signature) = ticket.split_once('.')?;
+    let expiry: i64 = session.split('-').next()?.parse().ok()?;
+    let is_genuine = token.has_signed(&format!("session {session}"), signature);
+    (is_genuine && now.as_second() < expiry).then_some(session)
 }
 
 /// With no `Path`, the browser keeps it for the folder that `session` is in, wherever that is.
@@ -76,8 +91,8 @@ mod tests {
     fn a_ticket_lasts_twelve_hours() {
         let token: Token = "0123456789abcdef".parse().unwrap();
         let after = |minutes| Timestamp::UNIX_EPOCH + SignedDuration::from_mins(minutes);
-        let ticket = ticket(&token, after(0));
-        assert!(is_valid(&token, &ticket, after(719)));
-        assert!(!is_valid(&token, &ticket, after(720)));
+        let ticket = ticket(&token, "id", after(0));
+        assert!(session(&token, &ticket, after(719)).is_some());
+        assert!(session(&token, &ticket, after(720)).is_none());
     }
 }

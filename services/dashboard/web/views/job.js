@@ -1,14 +1,15 @@
-import { interruptButton, jobPauseButton, pauseButton, runButton } from "../actions.js";
+import { interruptButton, jobPauseButton, pauseButton, runButton } from "../actions/jobs.js";
 import { get } from "../api.js";
+import { attemptRow } from "../attempts.js";
 import { h } from "../dom.js";
-import { capital, duration, isEmpty, json, number, plural, words } from "../format.js";
-import { groupNotice } from "../frame.js";
-import { pager, searchBox } from "../listing.js";
+import { capital, duration, exact, isEmpty, json, number, plural, relative, words } from "../format.js";
+import { getPage, pager, searchBox } from "../listing.js";
+import { groupNotice, pauseBadges } from "../pauses.js";
 import { link } from "../route.js";
-import { dataBlock, runRow } from "../runs.js";
 import {
   actions,
   card,
+  dataBlock,
   due,
   empty,
   fact,
@@ -21,6 +22,7 @@ import {
   tile,
   titled,
   when,
+  whenExactly,
 } from "../widgets.js";
 
 const SHORT_LIST = 15;
@@ -28,36 +30,41 @@ const SHORT_LIST = 15;
 export async function load({ job, search, after, history }) {
   const [details, triggers, attempts] = await Promise.all([
     get("job", { job }),
-    get("triggers", { job, search, after, limit: SHORT_LIST }),
+    getPage("triggers", { job, search, after, limit: SHORT_LIST }),
     get("history", { job, limit: history ? null : SHORT_LIST }),
   ]);
   return { job: details, triggers, attempts };
 }
 
-export function render({ job, triggers, attempts }, { route, overview }) {
+export function render({ job, triggers, attempts }, { route }) {
   const { succeeded, failed, skipped } = job.counts;
   return [
     heading(
-      [h("bdi", job.key), jobBadges(job)],
+      [h("bdi", job.key), jobBadges(job), pauseBadges(job)],
       job.description,
-      job.running > 0 && [
-        h("a.button", { href: link("running", { search: job.key }) }, "See runs"),
-        interruptButton({ job: job.key }),
-      ],
-      jobPauseButton(job, overview),
-      runButton(job.key, "Run now", "button.primary"),
+      h("a.button", { href: link("runs", { job: job.key }) }, "See runs"),
+      interruptButton(job),
+      jobPauseButton(job),
+      runButton(job, "Run now", "button.primary"),
     ),
-    overview?.paused_groups.includes(job.group) && groupNotice(job.group),
+    job.paused_by.includes("group") && groupNotice(job.group),
     job.orphaned &&
       notice("warn", "No live node can run this job. It keeps its history, and waits for one that can."),
     h(
       "div.tiles",
-      tile("Next run", due(job.next_run), {
-        note: job.paused ? "paused" : skipped > 0 && `${plural(skipped, "tick")} skipped so far`,
+      tile("Next run", when(job.next_run, "late"), {
+        note: job.next_run ? exact(job.next_run) : job.paused_by.length > 0 && "paused",
       }),
-      tile("Last run", when(job.last_run), { note: job.recent[0]?.replace("-", " ") }),
-      tile("Succeeded", number(succeeded), { note: "attempts" }),
-      tile("Failed", number(failed), { note: "attempts", tone: failed > 0 && "bad" }),
+      tile("Last run", when(job.last_run), { note: job.last_run && exact(job.last_run) }),
+      tile("Waiting", number(job.waiting), {
+        note: job.ready_since && `the oldest was due ${relative(job.ready_since, "ago")}`,
+        href: link("runs", { job: job.key }),
+      }),
+      tile("Failed attempts", number(failed), {
+        note: `${number(succeeded)} succeeded${skipped > 0 ? `, ${plural(skipped, "tick")} skipped` : ""}`,
+        tone: failed > 0 && "bad",
+        href: link("runs", { job: job.key, state: "failed" }),
+      }),
     ),
     card(
       ["Triggers", job.triggers > SHORT_LIST && actions(searchBox("Search triggers", route))],
@@ -79,7 +86,7 @@ const triggerTable = (job, triggers) =>
       (trigger) => [
         titled(
           h("span.name", trigger.name),
-          trigger.paused && stateBadge("paused"),
+          pauseBadges(trigger),
           trigger.orphaned && stateBadge("orphaned", "No live node declares it"),
         ),
         !isEmpty(trigger.data) && h("code.muted.small", { title: json(trigger.data) }, json(trigger.data)),
@@ -94,13 +101,13 @@ const triggerTable = (job, triggers) =>
         trigger.remaining != null && h("div.muted.small", `${plural(trigger.remaining, "run")} left`),
       ],
     ],
-    ["Next run", "narrow", (trigger) => due(trigger.next_run)],
+    ["Next run", "date", (trigger) => due(trigger.next_run)],
     ["Last run", "narrow", (trigger) => when(trigger.last_run)],
     [
       "",
       "buttons",
       (trigger) =>
-        !job.paused && actions(pauseButton({ job: job.key, trigger: trigger.name }, trigger.paused)),
+        actions(pauseButton({ job: job.key, trigger: trigger.name }, trigger.paused_by.includes("trigger"))),
     ],
   ]);
 
@@ -108,7 +115,7 @@ function history({ items, total }, { params }) {
   const showAll = h("a.button", { href: link("job", { ...params, history: "all" }) }, `Show all ${total}`);
   return card(
     "History",
-    items.length ? items.map((run) => runRow(run)) : empty("It has not run yet"),
+    items.length ? h("div.rows", items.map(attemptRow)) : empty("It has not run yet"),
     total > items.length && h("footer", showAll),
   );
 }
@@ -126,8 +133,10 @@ function settings(job) {
       fact("Missed ticks", cap ? `Run the last ${number(cap)}` : words(job.misfire)),
       fact("Timeout", job.timeout_seconds ? duration(job.timeout_seconds) : "None"),
       fact("Runs at once", job.max_concurrency),
+      fact("Each partition", job.ordered_per_partition ? "One at a time, in order" : job.per_partition),
       fact("Throttle", job.throttle),
-      dataBlock(job.data),
+      job.last_success && fact("Last success", whenExactly(job.last_success)),
+      dataBlock("Data", job.data),
     ),
   );
 }

@@ -1,9 +1,9 @@
-import { jobPauseButton, pauseButton, runButton } from "../actions.js";
-import { get } from "../api.js";
+import { jobPauseButton, pauseButton, runButton } from "../actions/jobs.js";
 import { h } from "../dom.js";
-import { capital, plural } from "../format.js";
-import { groupNotice } from "../frame.js";
-import { pager, searchBox } from "../listing.js";
+import { capital, number, plural, relative } from "../format.js";
+import { getPage, pager, searchBox } from "../listing.js";
+import { groupNotice, pauseBadges } from "../pauses.js";
+import { link } from "../route.js";
 import {
   actions,
   card,
@@ -12,55 +12,68 @@ import {
   heading,
   jobBadges,
   jobLink,
+  none,
   recentOutcomes,
   table,
   titled,
   when,
 } from "../widgets.js";
 
-export const load = ({ search, group, after }) => get("jobs", { search, group, after });
+export const load = ({ search, group, after }) => getPage("jobs", { search, group, after });
 
 export function render({ items, next }, { route, overview }) {
-  const { search, group, after } = route.params;
+  const { search, group } = route.params;
   const pausedGroups = overview?.paused_groups ?? [];
-  const isShown = (name) => name === group || items.some((job) => job.group === name);
   const nothing =
-    search || group || after
+    search || group
       ? empty("No job matches", "The search looks at a job's group and name.")
       : empty("No jobs yet", "Jobs appear here as soon as they are added to the scheduler.");
+  const groups = [...new Set(items.map((job) => job.group))].filter(Boolean);
   return [
     heading(
       group ? `Jobs in ${group}` : "Jobs",
-      null,
-      searchBox("Search jobs", route),
-      group && !pausedGroups.includes(group) && pauseButton({ group }, false, " group"),
+      group && h("a.more", { href: link("jobs") }, "All jobs"),
+      searchBox("Search jobs and groups", route),
+      group && pauseButton({ group }, pausedGroups.includes(group), " group"),
     ),
-    pausedGroups.filter(isShown).map(groupNotice),
-    card(null, items.length ? jobTable(items, overview) : nothing, pager(route, next)),
+    !group && groups.length > 0 && h("div.filters", h("span.muted", "Groups"), groups.map(groupLink)),
+    pausedGroups.filter((name) => !group || name === group).map(groupNotice),
+    card(null, items.length ? jobTable(items) : nothing, pager(route, next)),
   ];
 }
 
-const jobTable = (jobs, overview) =>
+const groupLink = (group) =>
+  h("a.button.group", { key: group, href: link("jobs", { group }) }, h("span.clipped", group));
+
+const jobTable = (jobs) =>
   table(jobs, (job) => job.key, [
     [
       "Job",
       "lead",
       (job) => [
-        titled(jobLink(job.key), jobBadges(job)),
+        titled(jobLink(job.key), jobBadges(job), pauseBadges(job)),
         job.description && h("div.muted.small", job.description),
       ],
     ],
     ["Schedule", "text", schedule],
-    ["Next run", "narrow", (job) => due(job.next_run)],
-    ["Last run", "narrow", (job) => when(job.last_run)],
-    ["Recent", "narrow", (job) => recentOutcomes(job.recent)],
-    ["", "buttons", (job) => actions(runButton(job.key), jobPauseButton(job, overview))],
+    ["Next run", "date", (job) => due(job.next_run)],
+    ["Waiting", "narrow", backlog],
+    ["Last run", "narrow", (job) => [when(job.last_run), recentOutcomes(job.recent)]],
+    ["", "buttons", (job) => actions(runButton(job), jobPauseButton(job))],
   ]);
 
 function schedule(job) {
   if (!job.schedule) return h("span.muted", "On request");
   return [
-    capital(job.schedule),
+    h("div.lines", capital(job.schedule)),
     job.triggers > 1 && h("div.muted.small", `and ${plural(job.triggers - 1, "other trigger")}`),
+  ];
+}
+
+function backlog({ key, waiting, ready_since }) {
+  if (waiting === 0) return none();
+  return [
+    h("a.name", { href: link("runs", { job: key }) }, number(waiting)),
+    ready_since && h("div.muted.small", `oldest ${relative(ready_since, "")}`),
   ];
 }

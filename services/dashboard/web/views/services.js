@@ -1,7 +1,9 @@
+import { restartButton } from "../actions/services.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { duration, number } from "../format.js";
-import { card, empty, heading, stateBadge, table, when } from "../widgets.js";
+import { duration, number, plural, relative } from "../format.js";
+import { link } from "../route.js";
+import { actions, card, empty, heading, stateBadge, table, when } from "../widgets.js";
 
 export const load = () => get("health");
 
@@ -33,12 +35,28 @@ export const serviceTable = (services) =>
       "Service",
       "text",
       (service) => [
-        h("span.name", service.name),
+        h("a.name", { href: link("service", { service: service.name }) }, service.name),
         service.supervisor && h("div.muted.small", `in ${service.supervisor}`),
       ],
     ],
-    ["State", "narrow", (service) => stateBadge(service.state)],
+    [
+      "State",
+      "narrow",
+      (service) => [
+        stateBadge(service.state),
+        service.next_restart_at && h("div.muted.small", relative(service.next_restart_at, "late")),
+      ],
+    ],
     ["Started", "narrow", (service) => when(service.started_at)],
+    [
+      "Last failed",
+      "narrow",
+      (service) => [
+        when(service.last_failed_at),
+        service.failures > 0 && h("div.muted.small", plural(service.failures, "failure")),
+      ],
+    ],
     ["Restarts", "number", (service) => number(service.restarts)],
-    ["Last error", "message", (service) => service.last_error && h("p.error", service.last_error)],
+    ["Last error", "message", (service) => service.last_error && h("p.error.lines", service.last_error)],
+    ["", "buttons", (service) => actions(restartButton(service))],
   ]);
