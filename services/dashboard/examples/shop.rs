@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use hostling::scheduler::{JobContext, JobSpec, Scheduler, Trigger};
+use hostling::scheduler::{JobContext, JobSpec, RunRequest, Scheduler, Trigger};
 use hostling::throttle::{Limits, Rate, Throttle};
 use hostling::{Cancelled, CheckOutcome, Host, Restart, Result, factory, service_fn};
 use hostling_dashboard::Dashboard;
@@ -67,10 +67,18 @@ async fn add_jobs(scheduler: &Scheduler, customers: u32) -> Result {
         JobSpec::new("stock/sync", |ctx| work(ctx, SECOND))
             .timeout(SECOND * 30)
             .trigger(Trigger::cron("*/10 * * * * *")?),
-        JobSpec::new("export", |ctx| work(ctx, SECOND * 8)).description("Exports one account"),
+        JobSpec::new("export", export).description("Exports one account"),
+        JobSpec::new("webhooks/deliver", deliver)
+            .description("Tells each shop of its orders, in order")
+            .ordered_per_partition(),
     ];
     for job in jobs {
         scheduler.add_job(job).await?;
+    }
+    for order in 1000..1040 {
+        let shop = ["books", "garden", "toys", "tools"][order % 4];
+        let request = RunRequest::new("webhooks/deliver").data([("order", order)]);
+        scheduler.enqueue(request.partition(shop)).await?;
     }
     for customer in 0..customers {
         let job = JobSpec::new(format!("statements/{customer:06}"), |ctx| work(ctx, SECOND));
@@ -90,6 +98,24 @@ async fn work(ctx: JobContext, takes: Duration) -> Result {
         .await
         .ok_or(Cancelled)?;
     Ok(())
+}
+
+async fn export(ctx: JobContext) -> Result {
+    let pages: u64 = ctx.step("count", async { Ok(40) }).await?;
+    for page in 0..pages {
+        ctx.set_progress(page, pages);
+        work(ctx.clone(), SECOND).await?;
+    }
+    Ok(())
+}
+
+async fn deliver(ctx: JobContext) -> Result {
+    let order: u32 = ctx.data().require("order")?;
+    ctx.write_output(&format!("POST /orders/{order}\n"));
+    if order % 4 == 1 {
+        bail!("the shop's certificate has expired");
+    }
+    work(ctx, SECOND * 10).await
 }
 
 async fn reconcile(ctx: JobContext) -> Result {

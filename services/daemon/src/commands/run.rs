@@ -2,7 +2,7 @@
 
 use hostling::config::Config;
 use hostling::{Host, Result};
-use hostling_dashboard::Dashboard;
+use hostling_dashboard::{Dashboard, ServiceOutput};
 
 use crate::jobs::loader::JobLoader;
 use crate::process::inherited::raise_file_limit;
@@ -27,11 +27,12 @@ pub fn run(config: Config) -> Result {
     let janitor = Janitor::start()?;
 
     host.store(settings.fixed.store.store.clone())?;
+    let output = ServiceOutput::default();
     // First in and last out, so that the probes answer all through start-up and shutdown.
     if let Some(dashboard) = Dashboard::from_config(&config)? {
-        host.add_hosted_service(dashboard);
+        host.add_hosted_service(dashboard.service_output(output.clone()));
     }
     host.add_hosted_service(JobLoader::new(host.scheduler(), watched, janitor.clone()));
-    services::add_all(&mut host, &settings.fixed.services, &janitor);
+    services::add_all(&mut host, &settings.fixed.services, &janitor, &output);
     Ok(host.run_blocking()?)
 }

@@ -1,5 +1,6 @@
 //! A long-running process as a service.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -9,9 +10,11 @@ use tokio::time::sleep;
 
 use super::readiness::ExitFlag;
 use crate::process::janitor::Janitor;
-use crate::process::output::log_line;
 use crate::process::running::{Running, TermOrder, require_success};
 use crate::settings::command::CommandSettings;
+
+/// Takes each line of the command's output.
+pub type OnLine = Arc<dyn Fn(&str) + Send + Sync>;
 
 pub struct CommandService {
     command: CommandSettings,
@@ -20,6 +23,7 @@ pub struct CommandService {
     stop_timeout: Duration,
     exited: ExitFlag,
     janitor: Janitor,
+    on_line: OnLine,
     lifetime: Option<Lifetime>,
     running: Option<Running>,
 }
@@ -31,6 +35,7 @@ impl CommandService {
         stop_timeout: Duration,
         exited: ExitFlag,
         janitor: Janitor,
+        on_line: OnLine,
     ) -> Self {
         Self {
             command: command.clone(),
@@ -38,6 +43,7 @@ impl CommandService {
             stop_timeout,
             exited,
             janitor,
+            on_line,
             lifetime: None,
             running: None,
         }
@@ -63,7 +69,10 @@ impl BackgroundService for CommandService {
         let Some(mut running) = self.running.take() else {
             return Ok(());
         };
-        let Some(status) = token.run_until_cancelled(running.wait(&mut log_line)).await else {
+        let Some(status) = token
+            .run_until_cancelled(running.wait(&mut &*self.on_line))
+            .await
+        else {
             self.running = Some(running);
             return Ok(());
         };
@@ -73,7 +82,7 @@ impl BackgroundService for CommandService {
             tracing::warn!(%status, "the command has exited; stopping the processes that it left");
         }
         // They would hold the ports and files that a restart needs.
-        end(running, sleep(self.stop_timeout)).await;
+        end(running, sleep(self.stop_timeout), &self.on_line).await;
         require_success(status)
     }
 
@@ -83,7 +92,7 @@ impl BackgroundService for CommandService {
         };
         // A singleton's token does not follow `stop_timeout`.
         let time_is_up = time_is_up.run_until_cancelled(sleep(self.stop_timeout));
-        let in_time = end(running, time_is_up).await;
+        let in_time = end(running, time_is_up, &self.on_line).await;
         // A singleton that has lost its lease gets only moments, which is no fault of the command.
         let is_shutdown = self.lifetime.as_ref().is_some_and(Lifetime::is_stopping);
         ensure!(
@@ -94,6 +103,6 @@ impl BackgroundService for CommandService {
     }
 }
 
-async fn end(running: Running, time_is_up: impl Future) -> bool {
-    (running.end(TermOrder::ParentsFirst, time_is_up, &mut log_line)).await
+async fn end(running: Running, time_is_up: impl Future, on_line: &OnLine) -> bool {
+    (running.end(TermOrder::ParentsFirst, time_is_up, &mut &**on_line)).await
 }

@@ -23,6 +23,29 @@ fn it_shows_a_commands_failure_and_the_end_of_its_output_to_the_tokens_holder() 
 }
 
 #[test]
+fn it_shows_what_a_crashed_service_wrote_last_and_when_it_restarts() {
+    let site = Site::new(&format!(
+        "dashboard = {{ listen = '127.0.0.1:0', token = '{TOKEN}' }}\n\
+         log.level = 'info,hostling::output=off'\n\
+         [services.web]\n\
+         command = 'echo first; seq 20000; echo no port; exit 3'\n\
+         backoff = '1h'"
+    ));
+    let daemon = site.start();
+    daemon.wait_for("exited with code 3");
+    let service = || request(&daemon.log(), "/api/service?service=web", TOKEN);
+    site.wait_until("the back-off", || {
+        service().contains(r#""next_restart_at":"2"#)
+    });
+    let shown = service();
+    assert!(
+        shown.contains(r#"20000\nno port\n","output_cut":true"#) && !shown.contains("first"),
+        "{shown}"
+    );
+    daemon.stop();
+}
+
+#[test]
 fn check_covers_its_section() {
     let site =
         Site::new("dashboard = { listen = '127.0.0.1:0', token = 'hunter2', readonl = true }");
