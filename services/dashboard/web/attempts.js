@@ -23,8 +23,8 @@ export function attemptRow(attempt) {
     h("span.what", stateBadge(attempt.outcome)),
     h(
       "span.gist.clipped.muted",
-      attempt.attempt > 1 && `Attempt ${attempt.attempt}. `,
-      gist.join(" · ").slice(0, 300),
+      `Run ${attempt.run}${attempt.attempt > 1 ? `, attempt ${attempt.attempt}` : ""}`,
+      gist.map((part) => ` · ${part.slice(0, 300)}`),
     ),
     h("span.muted.small", duration(attempt.duration_seconds)),
     when(attempt.started_at),

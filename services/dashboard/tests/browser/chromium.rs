@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::support::PATIENCE;
 
-const FLAGS: [&str; 9] = [
+const FLAGS: [&str; 11] = [
     "--headless",
     "--remote-debugging-pipe",
     "--window-size=1280,900",
@@ -22,6 +22,9 @@ const FLAGS: [&str; 9] = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--no-proxy-server",
+    // Browsers trust a loopback address as they do TLS, but not a name that leads there.
+    "--host-resolver-rules=MAP ops.test 127.0.0.1",
 ];
 
 pub struct Browser {
@@ -100,7 +103,7 @@ impl Browser {
         let deadline = Instant::now() + PATIENCE;
         while Instant::now() < deadline {
             match self.eval(expression).await {
-                Value::Null | Value::Bool(false) => sleep(PATIENCE / 1200).await,
+                Value::Null | Value::Bool(false) => sleep(PATIENCE / 2400).await,
                 value => return value,
             }
         }
@@ -113,24 +116,55 @@ impl Browser {
         self.wait_for(&format!("!!{}", find(selector, text))).await;
     }
 
-    /// Clicks the first element that matches and shows `text`, once nothing covers it.
+    /// Waits until no element that matches shows `text`.
+    pub async fn see_no(&mut self, selector: &str, text: &str) {
+        self.wait_for(&format!("!{}", find(selector, text))).await;
+    }
+
+    /// Clicks the first element that matches and shows `text`, and takes the pointer away.
     pub async fn click(&mut self, selector: &str, text: &str) {
+        let at = self.point_at(selector, text).await;
+        self.click_at(&at).await;
+        self.point_away().await;
+    }
+
+    /// Rests the pointer on it, once it is on and nothing covers it, and says where that is.
+    pub async fn point_at(&mut self, selector: &str, text: &str) -> Value {
         let script = format!(
             "(element => {{
-                element.scrollIntoView({{ block: 'center' }});
+                element.scrollIntoView({{ block: 'nearest' }});
                 const box = element.getClientRects()[0];
                 const [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
-                const isSettled = !document.querySelector('[aria-busy]');
-                return isSettled && element.contains(document.elementFromPoint(x, y)) && [x, y];
+                const isReady = !document.querySelector('[aria-busy]') && !element.ariaDisabled;
+                return isReady && element.contains(document.elementFromPoint(x, y)) && [x, y];
             }})({})",
             find(selector, text)
         );
-        let at = self.wait_for(&script).await;
-        for kind in ["mousePressed", "mouseReleased"] {
-            let event =
-                json!({ "type": kind, "x": at[0], "y": at[1], "button": "left", "clickCount": 1 });
-            self.call("Input.dispatchMouseEvent", event).await;
+        let mut at = self.wait_for(&script).await;
+        loop {
+            self.mouse("mouseMoved", &at).await;
+            // It may have moved before the pointer got there.
+            let before = std::mem::replace(&mut at, self.wait_for(&script).await);
+            if at == before {
+                return at;
+            }
         }
+    }
+
+    pub async fn point_away(&mut self) {
+        self.mouse("mouseMoved", &json!([1, 1])).await;
+    }
+
+    pub async fn click_at(&mut self, at: &Value) {
+        self.mouse("mousePressed", at).await;
+        self.mouse("mouseReleased", at).await;
+    }
+
+    async fn mouse(&mut self, kind: &str, at: &Value) {
+        let button = if kind == "mouseMoved" { "none" } else { "left" };
+        let event =
+            json!({ "type": kind, "x": at[0], "y": at[1], "button": button, "clickCount": 1 });
+        self.call("Input.dispatchMouseEvent", event).await;
     }
 
     pub async fn type_text(&mut self, text: &str) {
@@ -151,7 +185,7 @@ impl Browser {
         }
     }
 
-    async fn call(&mut self, method: &str, params: Value) -> Value {
+    pub async fn call(&mut self, method: &str, params: Value) -> Value {
         let mut answer = self.try_call(method, params).await;
         assert!(answer["error"].is_null(), "{method}: {answer}");
         answer["result"].take()

@@ -133,7 +133,7 @@ async fn a_bad_request_is_told_why() {
     ] {
         client.post(path, body).await.expect_error(status, words);
     }
-    let answer = client.get("/api/run").await;
+    let answer = client.get("/api/pause").await;
     answer.expect_error(405, "another method");
     assert_eq!(answer.header("allow"), Some("POST"));
 }

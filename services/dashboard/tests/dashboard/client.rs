@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 
 use crate::support::TOKEN;
 
-pub const READS: [&str; 14] = [
+pub const READS: [&str; 19] = [
     "/",
     "/assets/main.js",
     "/assets/views/jobs.js",
@@ -23,15 +23,22 @@ pub const READS: [&str; 14] = [
     "/api/history?job=report",
     "/api/running",
     "/api/failed",
+    "/api/runs",
+    "/api/runs/count",
+    "/api/failures",
+    "/api/partitions",
+    "/api/service?service=dashboard",
 ];
 
-pub const ACTIONS: [(&str, &str); 6] = [
+pub const ACTIONS: [(&str, &str); 8] = [
     ("/api/run", r#"{"job": "report"}"#),
     ("/api/pause", r#"{"job": "report"}"#),
     ("/api/resume", r#"{"all": true}"#),
     ("/api/interrupt", r#"{"job": "report"}"#),
     ("/api/retry", r#"{"run": "m1"}"#),
     ("/api/discard", r#"{"run": "m1"}"#),
+    ("/api/runs/change", r#"{"action": "cancel", "filter": {}}"#),
+    ("/api/restart", r#"{"service": "dashboard"}"#),
 ];
 
 #[derive(Clone)]

@@ -40,7 +40,9 @@ async fn no_action_is_open_to_a_form_or_a_link() {
             let answer = browser.with("Content-Type", kind).post(path, body).await;
             answer.expect_error(415, "application/json");
         }
-        assert_eq!(browser.get(path).await.status, 405);
+        // A `GET` of `/api/run` looks a run up.
+        let refusal = if path == "/api/run" { 400 } else { 405 };
+        assert_eq!(browser.get(path).await.status, refusal);
     }
 }
 
@@ -54,6 +56,16 @@ async fn the_page_itself_can_act_and_can_be_linked_to_but_not_framed() {
     let proxied = browser.with("Origin", "https://ops.example");
     let proxied = proxied.with("Sec-Fetch-Site", "same-origin");
     proxied.post(path, body).await.expect(202);
+    let portless = browser.with("Host", "ops.example");
+    let from = |origin| portless.with("Origin", origin);
+    from("http://ops.example:8080")
+        .post(path, body)
+        .await
+        .expect(202);
+    from("http://other.example:8080")
+        .post(path, body)
+        .await
+        .expect(403);
 
     let link = browser.with("Sec-Fetch-Site", "cross-site");
     let page = link.with("Sec-Fetch-Dest", "document").get("/").await;

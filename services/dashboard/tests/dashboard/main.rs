@@ -7,6 +7,7 @@ mod listing;
 mod metrics;
 mod nesting;
 mod probes;
+mod runs;
 mod service;
 mod settings;
 mod stores;

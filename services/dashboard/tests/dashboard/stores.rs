@@ -84,7 +84,12 @@ mod outage {
         let (host, address) = node(url.trim(), "report").await;
         let client = Client::operator(address);
 
+        let (browser, ended) = tokio::join!(Client::signed_in(address), Client::signed_in(address));
+        ended.send("DELETE", "/session", "").await.expect(204);
+
         script(&["crash", &server.folder]);
+        let (open, closed) = tokio::join!(browser.get("/api/host"), ended.get("/api/host"));
+        assert_eq!((open.status, closed.status), (200, 401));
         let (jobs, metrics) = tokio::join!(client.get("/api/jobs"), client.get("/metrics"));
         jobs.expect_error(503, "the job store");
         assert!(metrics.body.contains("\nhostling_store_up 0\n"));

@@ -1,11 +1,9 @@
 //! Who gets in.
 
-use std::time::Duration;
-
 use hostling_dashboard::{Token, TokenError};
 
 use crate::client::{ACTIONS, Client, READS};
-use crate::support::{TOKEN, host_with, idle_job, started_host, token};
+use crate::support::{HOUR, TOKEN, host_with, idle_job, started_host, token};
 
 #[tokio::test]
 async fn every_route_refuses_a_missing_or_wrong_token() {
@@ -17,7 +15,7 @@ async fn every_route_refuses_a_missing_or_wrong_token() {
         stranger.with_token("wrong-horse-battery-staple"),
         stranger.with_token(&TOKEN[..TOKEN.len() - 1]),
         stranger.with_token(&format!("{TOKEN}s")),
-        stranger.with("Authorization", format!("Basic {TOKEN}")),
+        stranger.with("Hostling-Token", "wrong-horse-battery-staple"),
         stranger.with("Cookie", format!("token={TOKEN}")),
     ];
     for intruder in intruders {
@@ -50,6 +48,31 @@ async fn the_token_or_a_session_opens_every_route() {
         }
         let (path, body) = ACTIONS[0];
         client.post(path, body).await.expect(202);
+    }
+}
+
+#[tokio::test]
+async fn a_proxys_password_opens_nothing_and_leaves_room_for_the_token() {
+    let (_host, address) = started_host([idle_job("report")]).await;
+    let proxied = Client::stranger(address).with("Authorization", format!("Basic {TOKEN}"));
+    for path in READS {
+        assert_eq!(proxied.get(path).await.status, 403, "{path}");
+        let answer = proxied.with("Hostling-Token", TOKEN).get(path).await;
+        assert_eq!(answer.status, 200, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn signing_out_ends_that_session_and_no_other() {
+    let (_host, address) = started_host([idle_job("report")]).await;
+    let (ended, other) = tokio::join!(Client::signed_in(address), Client::signed_in(address));
+    ended.send("DELETE", "/session", "").await.expect(204);
+    for path in READS {
+        assert_eq!(ended.get(path).await.status, 401, "{path}");
+        assert_eq!(other.get(path).await.status, 200, "{path}");
+    }
+    for (path, body) in ACTIONS {
+        ended.post(path, body).await.expect(401);
     }
 }
 
@@ -100,7 +123,7 @@ async fn a_session_cannot_be_prolonged_and_holds_only_where_the_token_does() {
 #[tokio::test]
 async fn read_only_refuses_every_action_and_allows_every_read() {
     let (mut host, address) = host_with(|dashboard| dashboard.token(token()).read_only(true));
-    let hourly = hostling::scheduler::Trigger::every(Duration::from_secs(3600));
+    let hourly = hostling::scheduler::Trigger::every(HOUR);
     let job = idle_job("report").trigger(hourly);
     host.scheduler().add_job(job).await.unwrap();
     host.start().await.unwrap();

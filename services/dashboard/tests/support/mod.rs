@@ -12,6 +12,8 @@ pub const TOKEN: &str = "correct-horse-battery-staple";
 /// Long enough for a loaded machine. It is only ever used up by a test that fails.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+pub const HOUR: Duration = Duration::from_hours(1);
+
 pub fn token() -> Token {
     TOKEN.parse().unwrap()
 }

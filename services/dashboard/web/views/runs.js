@@ -13,7 +13,14 @@ const GROUPS = 5;
 
 // The runs that are ticked, by id. A new filter or page starts with none.
 const selected = new Map();
-addEventListener("hashchange", () => selected.clear());
+const rowBoxes = () => document.querySelectorAll(".runs tbody input");
+addEventListener("hashchange", clearSelection);
+
+// A row that has left the filter is no longer redrawn, and its tick would hold the list for ever.
+function clearSelection() {
+  selected.clear();
+  for (const box of rowBoxes()) box.checked = false;
+}
 
 function filterOf({ state, job, search, partition, error, timed_out }) {
   return { state, job, search, partition, error, timed_out: timed_out ? true : undefined };
@@ -35,7 +42,7 @@ export function render({ items, next }, { route, counts, redraw }) {
   const filter = filterOf(route.params);
   for (const run of items) if (selected.has(run.run)) selected.set(run.run, run);
   const total = counts ? plural(counts.total, "run") : "Counting…";
-  const buttons = items.length > 0 && bulkButtons(filter, [...selected.values()], () => selected.clear());
+  const buttons = items.length > 0 && bulkButtons(filter, [...selected.values()], clearSelection);
   const ungrouped = counts && counts.total - counts.groups.reduce((sum, group) => sum + group.runs, 0);
   return [
     heading("Runs", null, searchBox("Search by job", route), searchBox("Partition", route, "partition")),
@@ -96,16 +103,21 @@ function nothing({ state, ...others }) {
 }
 
 function runTable(runs, redraw) {
-  const tick = (label, those) => {
+  const tick = (label, isOn, change) => {
     const onchange = ({ target }) => {
-      for (const run of those) target.checked ? selected.set(run.run, run) : selected.delete(run.run);
+      change(target.checked);
       redraw();
     };
-    const checked = those.every((run) => selected.has(run.run)) && "";
-    return h("label", h("input", { type: "checkbox", "aria-label": label, checked, onchange }));
+    return h("label", h("input", { type: "checkbox", "aria-label": label, checked: isOn && "", onchange }));
   };
+  // The rows in sight, which need not be the latest.
+  const tickAll = (isOn) => (isOn ? rowBoxes().forEach((box) => box.click()) : clearSelection());
+  const tickRow = (run) =>
+    tick(`Select run ${run.run}`, selected.has(run.run), (isOn) =>
+      isOn ? selected.set(run.run, run) : selected.delete(run.run),
+    );
   const columns = [
-    [tick("Select this page", runs), "tick", (run) => tick(`Select run ${run.run}`, [run])],
+    [tick("Select this page", selected.size > 0, tickAll), "tick", tickRow],
     ["Run", "state", (run) => [runLink(run.run), h("div", runBadge(run))]],
     ["Job", "lead", (run) => [jobLink(run.job), run.partition && h("div", partitionLink(run))]],
     ["Details", "details", details],
