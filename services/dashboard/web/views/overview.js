@@ -8,7 +8,6 @@ import { groupNotice } from "../pauses.js";
 import { link } from "../route.js";
 import { failureTable } from "../runs.js";
 import { card, empty, heading, notice, tabs, tile } from "../widgets.js";
-import { partitionTable } from "./partitions.js";
 import { serviceTable } from "./services.js";
 
 const HOUR = { label: "Hour", minutes: 60, bars: 60 };
@@ -20,11 +19,7 @@ export async function load(params) {
   return { span, totals: await get("overview", { minutes: span.minutes }) };
 }
 
-export async function count() {
-  const lists = ["failures", "partitions"].map((name) => get(name, { limit: SHORT_LIST }));
-  const [failures, partitions] = await Promise.all(lists);
-  return { failures: failures.items, partitions: partitions.items };
-}
+export const count = () => get("failures", { limit: SHORT_LIST });
 
 export function render({ span, totals }, { host, counts }) {
   const { legend, figure } = activityChart(totals.activity, span);
@@ -70,14 +65,7 @@ export function render({ span, totals }, { host, counts }) {
       ),
     card(
       ["Failures by error", totals.failed_runs > 0 && more("All failed runs", "runs", { state: "failed" })],
-      counts?.failures.length
-        ? failureTable(counts.failures)
-        : empty(counts ? "No failed runs" : "Counting…"),
+      counts?.items.length ? failureTable(counts.items) : empty(counts ? "No failed runs" : "Counting…"),
     ),
-    counts?.partitions.length > 0 &&
-      card(
-        ["Held and busiest partitions", more("More partitions", "partitions")],
-        partitionTable(counts.partitions),
-      ),
   ];
 }

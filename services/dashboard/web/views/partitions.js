@@ -18,7 +18,7 @@ export function render(_, { route, counts }) {
   ];
 }
 
-export const partitionTable = (partitions) =>
+const partitionTable = (partitions) =>
   table(partitions, ({ job, partition }) => `${job}\n${partition}`, [
     [
       "Partition",
