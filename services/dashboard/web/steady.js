@@ -23,7 +23,6 @@ export function draw(content, isNewView) {
   // Output opens at its end and follows it, unless it has been scrolled back.
   for (const pre of app.querySelectorAll(".output")) if (!ends.has(pre)) scrollToEnd(pre);
   if (anchor) keepAt(anchor, top);
-  else app.querySelector("main").removeAttribute("style");
   if (!focusPath[0].isConnected) focusNearest(focusPath);
 }
 
@@ -46,7 +45,8 @@ function elementsInUse() {
   return [pointed, focused, ...chosen].filter((element) => element?.closest("main"));
 }
 
-// Makes up for what has come or gone above it: by scrolling, and where that runs out, by padding.
+// Makes up for what has come or gone above it: by scrolling, and where that runs out, with room
+// that the next update takes away again.
 function keepAt(anchor, top) {
   const main = app.querySelector("main");
   const drift = () => anchor.getBoundingClientRect().top - top;
@@ -57,7 +57,7 @@ function keepAt(anchor, top) {
     main.style.minHeight = `${scrollY + innerHeight + left}px`;
     scrollBy(0, left);
   } else if (left <= -1) {
-    main.style.marginTop = `${parseFloat(main.style.marginTop || 0) - left}px`;
+    main.style.marginTop = `${-left}px`;
   }
 }
 

@@ -182,6 +182,7 @@ async fn a_runs_page_follows_it_from_waiting_to_its_result(cluster: &mut Cluster
     confirm(&mut browser, "Cancel run", "asked to stop").await;
     browser.see("h1", "Stopping").await;
     browser.click(".heading a", "export").await;
+    browser.see("h1", "Running\nStopping").await;
     browser.click("button", "Interrupt").await;
     release.cancel();
     scheduler.outcome(run).await?;

@@ -8,6 +8,7 @@ import { groupNotice, pauseBadges } from "../pauses.js";
 import { link } from "../route.js";
 import {
   actions,
+  badge,
   card,
   dataBlock,
   due,
@@ -28,19 +29,20 @@ import {
 const SHORT_LIST = 15;
 
 export async function load({ job, search, after, history }) {
-  const [details, triggers, attempts] = await Promise.all([
+  const [details, triggers, attempts, running] = await Promise.all([
     get("job", { job }),
     getPage("triggers", { job, search, after, limit: SHORT_LIST }),
     get("history", { job, limit: history ? null : SHORT_LIST }),
+    get("runs", { job, state: "running", limit: SHORT_LIST }),
   ]);
-  return { job: details, triggers, attempts };
+  return { job: details, triggers, attempts, stopping: running.items.filter((run) => run.stopping) };
 }
 
-export function render({ job, triggers, attempts }, { route }) {
+export function render({ job, triggers, attempts, stopping }, { route }) {
   const { succeeded, failed, skipped } = job.counts;
   return [
     heading(
-      [h("bdi", job.key), jobBadges(job), pauseBadges(job)],
+      [h("bdi", job.key), jobBadges(job), stopping.length > 0 && badge("Stopping", "warn"), pauseBadges(job)],
       job.description,
       h("a.button", { href: link("runs", { job: job.key }) }, "See runs"),
       interruptButton(job),
