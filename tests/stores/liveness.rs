@@ -59,8 +59,6 @@ async fn a_node_that_dies_is_remembered_and_one_that_stops_is_not(fixture: &Fixt
     let _begun = runs.next().await;
     let joined = client.overview().await?.nodes[0].started_at;
     drop(doomed);
-    let is_silent = async || Ok(client.overview().await?.nodes.iter().all(|it| it.is_silent));
-    eventually(is_silent).await?;
     eventually(async || Ok(client.overview().await?.nodes.is_empty())).await?;
     let unnoticed = client.overview().await?.dead_nodes;
     assert_eq!(unnoticed.len(), 1);

@@ -29,7 +29,8 @@ fn it_shows_what_a_crashed_service_wrote_last_and_when_it_restarts() {
          log.level = 'info,hostling::output=off'\n\
          [services.web]\n\
          command = 'echo first; seq 20000; echo no port; exit 3'\n\
-         backoff = '1h'"
+         restart = 'on-failure'\n\
+         backoff = '4m'"
     ));
     let daemon = site.start();
     daemon.wait_for("exited with code 3");

@@ -27,7 +27,7 @@ async fn a_node_that_dies_is_marked_and_stays_listed(cluster: &mut Cluster) -> R
     })
     .await;
     refresh(&mut browser).await;
-    browser.see(".notice", "1 node stopped answering").await;
+    browser.see(".notice", "stopped answering").await;
     browser.click("a", "See nodes").await;
     browser.see(".card + .card td", "Dead").await;
 

@@ -2,7 +2,7 @@
 
 use hostling::Result;
 use hostling::scheduler::{RunRequest, RunState, Scope};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::chromium::Browser;
 use crate::cluster::{Cluster, on_both_databases};
@@ -78,6 +78,15 @@ async fn what_is_pointed_at_focused_or_open_stays_where_it_is(cluster: &mut Clus
         label
     );
     assert_eq!(top_of(&mut browser, ":focus").await, top);
+
+    // A finger gives no warning of where it will land, so it is asked.
+    let at = browser.point_at(".runs td button", "Retry").await;
+    let finger = json!([{ "x": at[0], "y": at[1] }]);
+    for (kind, points) in [("touchStart", finger), ("touchEnd", json!([]))] {
+        let event = json!({ "type": kind, "touchPoints": points });
+        browser.call("Input.dispatchTouchEvent", event).await;
+    }
+    browser.see("dialog h2", "of noisy?").await;
 
     // A button that a dialog's action takes away leaves the focus near where it was.
     browser

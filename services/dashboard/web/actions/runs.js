@@ -82,8 +82,11 @@ function runButton(action, run) {
   const { label, done, isSafe } = ACTIONS[action];
   const [target, what] = [{ runs: [run.run] }, `run ${run.run}`];
   const news = `Run ${run.run} is ${run.state === "running" ? "asked to stop" : done}.`;
-  const act = () =>
-    isSafe ? attempt(() => change({ action, ...target }, news)) : confirm(action, target, what, { news });
+  // No row can be held still for a finger that has yet to land, so a tap is always asked about.
+  const act = ({ pointerType }) =>
+    isSafe && pointerType !== "touch"
+      ? attempt(() => change({ action, ...target }, news))
+      : confirm(action, target, `${what} of ${run.job}`, { news });
   return button(label, what, act, { isOff: !allows(action, run) });
 }
 

@@ -134,7 +134,7 @@ function details(run) {
   const ending = run.error != null ? firstLine(run.error) : run.outcome === "timed-out" && words(run.outcome);
   const line = (kind, content) => content && h(`${kind}.clipped`, content);
   return [
-    line("div.wait", whyItWaits(run)),
+    run.waiting_for && h("div.wait", whyItWaits(run)),
     run.progress && progressBar(run.progress),
     line("div.node.muted.small", run.node && `On ${run.node}`),
     line("div.error", ending),
