@@ -11,7 +11,7 @@ import { badge, notice } from "./widgets.js";
 const RECENT_MS = 3_600_000;
 const PARENTS = { job: "jobs", run: "runs", service: "services" };
 
-export const isRecent = (time) => time != null && now() - Date.parse(time) < RECENT_MS;
+const isRecent = (time) => time != null && now() - Date.parse(time) < RECENT_MS;
 
 // One that keeps crashing is running nearly whenever it is looked at.
 export const isTroubled = (service) =>

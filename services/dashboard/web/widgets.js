@@ -11,7 +11,7 @@ const TONES = {
   busy: ["starting", "stopping"],
 };
 
-export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "idle";
+const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].includes(state)) ?? "idle";
 export const badge = (text, tone, title) => h(`span.badge.${tone}`, { title }, text);
 export const stateBadge = (state, title) => badge(words(state), toneOf(state), title);
 export const titled = (...parts) => h("div.titled", parts);

@@ -1,6 +1,6 @@
 //! What may name a job, a group, a trigger, a handler or a throttle.
 
-const MAX_BYTES: usize = 255;
+pub(super) const MAX_BYTES: usize = 255;
 
 /// Names reach logs, URLs and database indexes, so they are short and printable.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {

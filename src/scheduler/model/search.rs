@@ -1,5 +1,7 @@
 //! Text to find in a name, in any letter case.
 
+use super::name::MAX_BYTES;
+
 /// For each character of the text, the characters that match it. Every store matches by these, since
 /// neither database folds the case of all letters by itself.
 #[derive(Clone, Debug)]
@@ -8,7 +10,9 @@ pub(crate) struct Search(pub(crate) Vec<Vec<char>>);
 impl Search {
     /// `None` for no text, which is in every name.
     pub(super) fn new(text: &str) -> Option<Self> {
-        (!text.is_empty()).then(|| Self(text.chars().map(cases).collect()))
+        // No name is that long, and a database limits its patterns.
+        let letters = text.chars().take(MAX_BYTES + 1);
+        (!text.is_empty()).then(|| Self(letters.map(cases).collect()))
     }
 
     pub(super) fn finds(&self, name: &str) -> bool {

@@ -24,6 +24,7 @@ pub async fn a_search_ignores_the_case_of_any_letter_and_has_no_wildcards(rig: &
         ("*[B]^\\(?", &keys[4..5]),
         ("?", &keys[4..5]),
         ("uberw", &[]),
+        (&"ü".repeat(100_000), &[]),
         ("a\0", &[]),
     ] {
         let found = rig.scheduler.jobs(Query::all().search(text)).await?;
