@@ -30,6 +30,7 @@ const ASSETS: &[(&str, &str)] = &embed![
     "chart.js",
     "dom.js",
     "feed.js",
+    "filter.js",
     "format.js",
     "frame.js",
     "listing.js",

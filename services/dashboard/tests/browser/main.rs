@@ -4,6 +4,7 @@
 mod basics;
 mod chromium;
 mod cluster;
+mod confirmations;
 mod jobs;
 mod nginx;
 mod operator;

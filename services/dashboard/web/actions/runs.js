@@ -2,6 +2,7 @@
 
 import { post } from "../api.js";
 import { h } from "../dom.js";
+import { conditions } from "../filter.js";
 import { now, number, plural, sentence } from "../format.js";
 import { ask, attempt, button, caveat } from "./ask.js";
 
@@ -66,16 +67,42 @@ export function bulkButtons(filter, selected, onDone) {
 
 // The count is confirmed first, and runs that are requested after it are left alone.
 export function filterButton(action, filter, label, subject = "the runs that the filter finds") {
-  const act = () =>
+  const act = ({ target }) =>
     attempt(async () => {
+      // The boxes show the next filter by now, and this button still has the last.
+      if (target.closest("[aria-busy]")) return caveat("The list is still loading. Try again in a moment.");
       const hash = location.hash;
-      const at = action === "reschedule" ? new Date().toISOString() : undefined;
-      const { count, up_to } = await post("runs/change", { action, at, filter, dry_run: true });
+      const { count, up_to } = await dryRun(action, filter);
       if (count === 0) return caveat(`None of these runs is ${ACTIONS[action].states.join(" or ")}.`);
-      if (hash === location.hash) confirm(action, { filter: { ...filter, up_to } }, plural(count, "run"));
+      if (hash === location.hash) confirmFound(action, { ...filter, up_to }, count);
       return null;
     });
   return button(label, subject, act, { key: action });
+}
+
+function dryRun(action, filter) {
+  const at = action === "reschedule" ? new Date().toISOString() : undefined;
+  return post("runs/change", { action, at, filter, dry_run: true });
+}
+
+// Older runs can come to match while the question is open, by failing for example. It is then asked
+// again, but only once, or a steady stream of them would never let the action through.
+function confirmFound(action, filter, counted) {
+  const what = h("span", plural(counted, "run"));
+  let isAskedAgain = false;
+  const check = async () => {
+    if (isAskedAgain) return;
+    const { count } = await dryRun(action, filter);
+    if (count <= counted) return;
+    isAskedAgain = true;
+    what.textContent = plural(count, "run");
+    throw new Error(
+      `nothing was changed, as the count has grown from ${number(counted)} to ${number(count)}. ` +
+        "Confirm again to include those, and any older runs that follow them",
+    );
+  };
+  const lines = conditions(filter).map(([, text]) => h("div", text));
+  confirm(action, { filter }, what, { scope: h("div.scope", lines.length ? lines : "Of every job"), check });
 }
 
 function runButton(action, run) {
@@ -90,11 +117,13 @@ function runButton(action, run) {
   return button(label, what, act, { isOff: !allows(action, run) });
 }
 
-function confirm(action, target, what, { news, onDone } = {}) {
+// `scope` shows which runs are meant, and `check` may refuse at the last moment.
+function confirm(action, target, what, { scope, check, news, onDone }) {
   const { label, verb = label, note } = ACTIONS[action];
   const time = action === "reschedule" ? timeField() : null;
-  const question = action === "force" ? `Start ${what} now?` : `${label} ${what}?`;
-  ask(question, time?.field ?? h("p.muted", note), verb, async () => {
+  const question = action === "force" ? ["Start ", what, " now?"] : [`${label} `, what, "?"];
+  ask(question, [scope, time?.field ?? h("p.muted", note)], verb, async () => {
+    await check?.();
     const outcome = await change({ action, ...target, at: time?.read() }, news);
     onDone?.();
     return outcome;

@@ -2,6 +2,7 @@ import { mayAct } from "../actions/ask.js";
 import { bulkButtons, rowButtons } from "../actions/runs.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
+import { conditions, filterOf } from "../filter.js";
 import { capital, firstLine, lastLine, number, plural, words } from "../format.js";
 import { getPage, pager, searchBox } from "../listing.js";
 import { link } from "../route.js";
@@ -9,6 +10,7 @@ import { failureTable, progressBar, runBadge, whyItWaits } from "../runs.js";
 import { actions, card, empty, heading, jobLink, runLink, table, tabs, when } from "../widgets.js";
 
 const STATES = ["scheduled", "blocked", "ready", "running", "failed", "succeeded", "cancelled"];
+const WITH_CONTROLS = ["state", "search", "partition"];
 const GROUPS = 5;
 
 // The runs that are ticked, by id. A new filter or page starts with none.
@@ -20,10 +22,6 @@ addEventListener("hashchange", clearSelection);
 function clearSelection() {
   selected.clear();
   for (const box of rowBoxes()) box.checked = false;
-}
-
-function filterOf({ state, job, search, partition, error, timed_out }) {
-  return { state, job, search, partition, error, timed_out: timed_out ? true : undefined };
 }
 
 export const load = (params) => getPage("runs", { ...filterOf(params), after: params.after });
@@ -75,17 +73,12 @@ function stateTabs({ params }) {
 
 // The conditions that links bring, each with a way to drop it.
 function chips({ params }) {
-  const texts = {
-    job: `Job: ${params.job}`,
-    error: `Error: ${firstLine(params.error ?? "")}`,
-    timed_out: "Timed out",
-  };
   const chip = ([name, text]) => {
     const href = link("runs", { ...params, [name]: null, after: null });
     return h("a.chip", { key: name, href, "aria-label": `Drop the filter ${text}` }, h("span.clipped", text));
   };
-  return Object.entries(texts)
-    .filter(([name]) => params[name] != null)
+  return conditions(filterOf(params))
+    .filter(([name]) => !WITH_CONTROLS.includes(name))
     .map(chip);
 }
 
