@@ -2,7 +2,9 @@
 
 use hostling::Result;
 use hostling::scheduler::{RunRequest, RunState};
+use serde_json::json;
 
+use crate::chromium::Browser;
 use crate::cluster::{Cluster, on_both_databases};
 use crate::operator::confirm;
 use crate::support::{HOUR, echo_job};
@@ -10,6 +12,7 @@ use crate::support::{HOUR, echo_job};
 on_both_databases!(
     a_count_that_has_grown_is_asked_about_again,
     an_action_covers_the_filter_that_is_shown,
+    the_second_half_of_a_double_click_does_nothing,
 );
 
 fn failing(job: &str) -> RunRequest {
@@ -75,5 +78,27 @@ async fn an_action_covers_the_filter_that_is_shown(cluster: &mut Cluster) -> Res
         .await;
     confirm(&mut browser, "Discard 1 run?", "1 run discarded").await;
     assert_eq!(browser.errors, [""; 0]);
+    Ok(())
+}
+
+/// Sends only the second half of a double click, and says whether the page began to act on it.
+async fn acts_on_second_click(browser: &mut Browser, selector: &str, text: &str) -> bool {
+    let at = browser.point_at(selector, text).await;
+    for kind in ["mousePressed", "mouseReleased"] {
+        let event =
+            json!({ "type": kind, "x": at[0], "y": at[1], "button": "left", "clickCount": 2 });
+        browser.call("Input.dispatchMouseEvent", event).await;
+    }
+    browser.eval("!!document.querySelector('#toast p')").await == true
+}
+
+async fn the_second_half_of_a_double_click_does_nothing(cluster: &mut Cluster) -> Result {
+    let scheduler = cluster.start(|| [echo_job("mail")]).await?;
+    scheduler.enqueue(failing("mail")).await?.outcome().await?;
+    let mut browser = cluster.browse("runs").await;
+    assert!(!acts_on_second_click(&mut browser, "td button", "Retry").await);
+    browser.click("button", "Discard all").await;
+    assert!(!acts_on_second_click(&mut browser, "dialog .primary", "").await);
+    confirm(&mut browser, "Discard 1 run?", "1 run discarded").await;
     Ok(())
 }

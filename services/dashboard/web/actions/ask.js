@@ -13,10 +13,16 @@ let openedFrom = [];
 export const allowActions = (allowed) => (canAct = allowed);
 export const mayAct = () => canAct;
 
+// The second half of a double click would undo the first, or answer a question that nobody has read.
+const isSecondClick = (event) => event.detail > 1;
+
 // One that `isOff` keeps its place and can be focused, so that nothing moves when it is needed.
 export function button(label, subject, act, { kind = "button", key = label, isOff = false } = {}) {
   const attributes = { key, "aria-label": `${label}: ${subject}`, "aria-disabled": isOff && "true" };
-  return canAct && h(kind, { ...attributes, onclick: isOff ? null : act }, label);
+  const onclick = (event) => {
+    if (!isOff && !isSecondClick(event)) act(event);
+  };
+  return canAct && h(kind, { ...attributes, onclick }, label);
 }
 
 // `change` resolves to the words that announce it, to a `caveat`, or to null if it did nothing yet.
@@ -35,7 +41,10 @@ const report = (error) => toast({ tone: "bad", text: sentence(error.message) });
 // The dialog stays open after a refusal, so that what was typed is not lost.
 export function ask(question, content, verb, change) {
   const problem = h("p.error", { role: "alert" });
-  const submit = h("button.primary", verb);
+  const onclick = (event) => {
+    if (isSecondClick(event)) event.preventDefault();
+  };
+  const submit = h("button.primary", { onclick }, verb);
   const onsubmit = async (event) => {
     event.preventDefault();
     if (submit.ariaDisabled) return;

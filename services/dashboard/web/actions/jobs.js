@@ -40,9 +40,7 @@ export function pauseButton(scope, isPaused, suffix = "") {
     const still = await stillHolding(scope).catch(() => null);
     return still ? caveat(`Still held: ${still}.`) : `Resumed ${what}.`;
   };
-  const act = (event) => {
-    // The second half of a double click would undo the first.
-    if (event.detail > 1) return;
+  const act = () => {
     if (isPaused || scope.job) return attempt(isPaused ? resume : pause);
     const warning = h("p.muted", "No run starts until you resume. Runs that have begun go on.");
     ask(`Pause ${what}?`, warning, "Pause", pause);
