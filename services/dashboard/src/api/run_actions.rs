@@ -115,6 +115,8 @@ async fn count(scheduler: &Scheduler, action: Action, filter: &Filter) -> Result
             up_to = up_to.max(Some(newest.id));
         }
     }
+    // Passed on in a filter, `null` would be no bound at all.
+    let up_to = up_to.map_or(json!("0"), |newest| json!(newest));
     Ok(json!({ "count": count, "up_to": up_to }))
 }
 

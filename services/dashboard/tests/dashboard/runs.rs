@@ -172,3 +172,16 @@ async fn a_service_that_cannot_be_restarted_says_why() -> Result {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_dry_run_that_finds_nothing_still_bounds_the_change() -> Result {
+    let (host, address) = started_host([idle_job("mail")]).await;
+    let client = Client::operator(address);
+    let dry_run = json!({ "action": "cancel", "filter": {}, "dry_run": true });
+    let counted = change(&client, dry_run).await;
+    let latecomer = RunRequest::new("mail").delay(HOUR);
+    host.scheduler().enqueue(latecomer).await?;
+    let all = json!({ "action": "cancel", "filter": { "up_to": counted["up_to"] } });
+    assert_eq!(change(&client, all).await["changed"], 0);
+    Ok(())
+}
