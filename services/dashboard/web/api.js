@@ -8,7 +8,7 @@ let hasSession = false;
 export const setHasSession = (value) => (hasSession = value);
 
 class ApiError extends Error {
-  // `status` is 0 if there was no answer.
+  // `status` is 0 if the dashboard gave no answer.
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -60,7 +60,7 @@ async function request(path, options) {
   if (hasSession && response.headers.get("WWW-Authenticate") === "Bearer") return leave();
   const body = parseJson(text);
   if (response.ok && body) return body;
+  if (typeof body?.error === "string") throw new ApiError(response.status, body.error);
   // A proxy, or an application's own authentication, may answer in the dashboard's place.
-  const stranger = `the answer was not the dashboard's (HTTP ${response.status})`;
-  throw new ApiError(response.status, typeof body?.error === "string" ? body.error : stranger);
+  throw new ApiError(0, `the answer was not the dashboard's (HTTP ${response.status})`);
 }

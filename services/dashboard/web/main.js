@@ -86,7 +86,10 @@ function render() {
 }
 
 // A view of one thing is named after the parameter that says which.
-const subjectOf = (view, params) => (view === "run" ? `Run ${params.run}` : params[view]);
+function subjectOf(view, params) {
+  if (!Object.hasOwn(params, view)) return null;
+  return view === "run" ? `Run ${params.run}` : params[view];
+}
 
 // The last view stays until the next has loaded, so that moving about does not flicker.
 function content(state) {

@@ -26,7 +26,11 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self> {
         match Query::try_from_uri(&request.uri) {
             Ok(Query(params)) => Ok(Self(params)),
-            Err(refusal) => Err(Problem::bad_request(refusal.body_text())),
+            Err(refusal) => Err(Problem::bad_request(refusal.body_text().replacen(
+                "Failed to deserialize query string",
+                "the parameters are not valid",
+                1,
+            ))),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The page, in headless Chromium. Run with `--ignored`.
 #![cfg(unix)]
 
+mod addresses;
 mod basics;
 mod chromium;
 mod cluster;
