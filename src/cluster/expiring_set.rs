@@ -38,14 +38,37 @@ impl ExpiringSet {
     /// Keeps `member` for `lifetime` from now. Like the set's name, it has 1 to 255 bytes and no
     /// control character.
     pub async fn insert(&self, member: &str, lifetime: Duration) -> Result<(), SchedulerError> {
-        (check_name("set's name", &self.name).and(check_name("member", member)))
-            .map_err(SchedulerError::InvalidSetup)?;
+        self.check(member)?;
         self.store().add_member(&self.name, member, lifetime).await
+    }
+
+    /// As [`insert`](Self::insert), but a member that is there keeps its time. Of the processes that
+    /// insert one together, only one gets `true`.
+    pub async fn insert_new(
+        &self,
+        member: &str,
+        lifetime: Duration,
+    ) -> Result<bool, SchedulerError> {
+        self.check(member)?;
+        self.store()
+            .add_new_member(&self.name, member, lifetime)
+            .await
+    }
+
+    /// Says whether it was there. Of the processes that remove one together, only one gets `true`.
+    pub async fn remove(&self, member: &str) -> Result<bool, SchedulerError> {
+        self.check(member)?;
+        self.store().remove_member(&self.name, member).await
     }
 
     /// Those whose time is not up, in order.
     pub async fn members(&self) -> Result<Vec<String>, SchedulerError> {
         self.store().members(&self.name).await
+    }
+
+    fn check(&self, member: &str) -> Result<(), SchedulerError> {
+        (check_name("set's name", &self.name).and(check_name("member", member)))
+            .map_err(SchedulerError::InvalidSetup)
     }
 
     fn store(&self) -> &dyn Backend {

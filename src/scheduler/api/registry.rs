@@ -222,7 +222,7 @@ impl Scheduler {
         self.engine.store_of(&job).triggers(&job, &query).await
     }
 
-    /// A job's last attempts, newest first: at most 100.
+    /// A job's last attempts, newest first: as many as are [kept](crate::scheduler::Retention::max_history).
     pub async fn history(&self, job: impl Into<JobKey>) -> Result<Vec<RunRecord>, SchedulerError> {
         let job = job.into();
         self.engine.store_of(&job).history(&job).await

@@ -16,8 +16,6 @@ use super::trigger::timing::{Pattern, Timing};
 use crate::throttle::limits::Limits;
 use crate::throttle::priority::Priority;
 
-/// How many attempts a job's history has at most.
-pub(crate) const HISTORY: usize = 100;
 /// How many outcomes [`JobInfo::recent`] has at most.
 pub(crate) const RECENT: usize = 10;
 /// How far back [`Overview::activity`] goes.

@@ -22,7 +22,7 @@ pub(crate) use data::saved::SavedChanges;
 pub(crate) use error::Refusal;
 pub(crate) use error::Result;
 pub use error::SchedulerError;
-pub(crate) use info::{ACTIVITY_MINUTES, HISTORY, RECENT};
+pub(crate) use info::{ACTIVITY_MINUTES, RECENT};
 pub use info::{Counts, JobInfo, Minute, NodeInfo, Overview, TriggerInfo};
 pub use job::args::JobArgs;
 pub(crate) use job::definition::JobDefinition;

@@ -159,6 +159,10 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Keeps a member in a named set for `lifetime` from now.
     async fn add_member(&self, set: &str, member: &str, lifetime: Duration) -> Result;
+    /// Says whether it was absent. One that is there keeps its time.
+    async fn add_new_member(&self, set: &str, member: &str, lifetime: Duration) -> Result<bool>;
+    /// Says whether it was there.
+    async fn remove_member(&self, set: &str, member: &str) -> Result<bool>;
     /// Those whose time is not up, in byte order.
     async fn members(&self, set: &str) -> Result<Vec<String>>;
 

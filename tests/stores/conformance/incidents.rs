@@ -190,6 +190,11 @@ pub async fn a_member_of_a_set_is_kept_for_its_time(rig: &mut Rig) -> Result {
         tokio::time::sleep(ms(10)).await;
     }
     assert_eq!(other.members().await?, [""; 0]);
+    let both = tokio::try_join!(set.insert_new("brief", HOUR), set.insert_new("brief", HOUR))?;
+    assert_ne!(both.0, both.1);
+    let both = tokio::try_join!(set.remove("y"), set.remove("y"))?;
+    assert_ne!(both.0, both.1);
+    assert_eq!(set.members().await?, ["brief", "z"]);
     let refusal = set.insert("", HOUR).await.unwrap_err();
     assert_eq!(refusal.to_string(), "the member is empty");
     Ok(())

@@ -44,6 +44,7 @@ macro_rules! suite {
                 runs::an_idempotency_key_makes_one_run
                 runs::a_batch_is_enqueued_whole_or_not_at_all
                 runs::history_has_each_attempt_newest_first
+                runs::the_length_of_history_can_be_raised_and_lowered
                 runs::a_run_that_uses_up_its_retries_is_kept_and_can_be_retried
                 runs::a_run_can_be_interrupted
                 runs::runs_that_are_going_are_listed

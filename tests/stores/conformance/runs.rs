@@ -274,3 +274,21 @@ pub async fn runs_that_are_going_are_listed(rig: &mut Rig) -> Result {
     assert_eq!(list(Query::all().search("B")).await?, [last]);
     Ok(())
 }
+
+pub async fn the_length_of_history_can_be_raised_and_lowered(rig: &mut Rig) -> Result {
+    let keep = |attempts| hostling::scheduler::Retention::new().max_history(attempts);
+    rig.scheduler.retention(keep(120));
+    rig.start([idle("job")]).await?;
+    for run in rig.scheduler.enqueue_many(["job"; 130]).await? {
+        run.outcome().await?;
+    }
+    assert_eq!(rig.scheduler.history("job").await?.len(), 120);
+
+    rig.scheduler.retention(keep(3));
+    assert_eq!(rig.scheduler.history("job").await?.len(), 3);
+    let last = rig.scheduler.enqueue("job").await?;
+    last.outcome().await?;
+    let history = rig.scheduler.history("job").await?;
+    assert_eq!((history.len(), history[0].id), (3, last.id()));
+    Ok(())
+}

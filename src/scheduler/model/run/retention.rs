@@ -20,6 +20,7 @@ pub struct Retention {
     pub(crate) max_age: Duration,
     pub(crate) max_runs: usize,
     pub(crate) max_bytes: usize,
+    pub(crate) max_history: usize,
 }
 
 impl Retention {
@@ -29,6 +30,7 @@ impl Retention {
             max_age: Duration::from_hours(24),
             max_runs: 100_000,
             max_bytes: 64 << 20,
+            max_history: 100,
         }
     }
 
@@ -47,6 +49,13 @@ impl Retention {
     /// How much room their data, errors and output may take together.
     pub const fn max_bytes(mut self, bytes: usize) -> Self {
         self.max_bytes = bytes;
+        self
+    }
+
+    /// How many attempts each job's [history](crate::scheduler::Scheduler::history) has, apart from
+    /// the other bounds. The default is 100, and a number outside 1 to 10,000 counts as the nearer.
+    pub fn max_history(mut self, attempts: usize) -> Self {
+        self.max_history = attempts.clamp(1, 10_000);
         self
     }
 }

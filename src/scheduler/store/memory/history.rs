@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::time::Micros;
 use crate::scheduler::model::{
-    ACTIVITY_MINUTES, Counts, Ending, HISTORY, JobKey, Minute, Outcome, Run, RunId, RunRecord,
+    ACTIVITY_MINUTES, Counts, Ending, JobKey, Minute, Outcome, Retention, Run, RunId, RunRecord,
     TriggerName,
 };
 
@@ -98,6 +98,7 @@ impl JobHistory {
 /// What all jobs' histories share.
 pub(super) struct Archive {
     bytes: usize,
+    max_per_job: usize,
     /// Halved whenever the histories outgrow their room, and doubled when they have plenty.
     per_job: usize,
     /// By the minute's number since 1970, oldest first.
@@ -106,9 +107,11 @@ pub(super) struct Archive {
 
 impl Default for Archive {
     fn default() -> Self {
+        let max_per_job = Retention::new().max_history;
         Self {
             bytes: 0,
-            per_job: HISTORY,
+            max_per_job,
+            per_job: max_per_job,
             activity: VecDeque::new(),
         }
     }
@@ -123,7 +126,7 @@ impl Archive {
         }
         self.minute(ended.as_second()).count(&ending.outcome);
         if self.bytes < MAX_BYTES / 4 {
-            self.per_job = HISTORY.min(self.per_job * 2);
+            self.per_job = self.max_per_job.min(self.per_job * 2);
         }
         // An even share from the start spares a host with many jobs the cost of shrinking later.
         let keep = (MAX_BYTES / size_of::<HistoryEntry>() / jobs).clamp(1, self.per_job);
@@ -135,6 +138,15 @@ impl Archive {
         let entry = HistoryEntry::new(run, ending);
         self.bytes += entry.bytes();
         entries.push_front(entry);
+    }
+
+    /// A job's history is cut to a new length at its next attempt.
+    pub(super) fn set_length(&mut self, attempts: usize) {
+        (self.max_per_job, self.per_job) = (attempts, attempts);
+    }
+
+    pub(super) fn length(&self) -> usize {
+        self.max_per_job
     }
 
     pub(super) fn add_skip(&mut self, history: &mut JobHistory, now: Timestamp) {

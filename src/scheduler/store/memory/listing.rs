@@ -109,6 +109,7 @@ impl MemoryState {
     pub(super) fn history(&self, key: &JobKey) -> Result<Vec<RunRecord>> {
         let job = &self.jobs.by_id[self.jobs.find(key)?];
         let entries = job.history.iter().flat_map(|history| &history.entries);
+        let entries = entries.take(self.archive.length());
         Ok(entries.map(|entry| entry.record(key)).collect())
     }
 

@@ -19,6 +19,25 @@ impl Sets {
         all.insert((set.into(), member.into()), later(now, lifetime));
     }
 
+    pub(super) fn add_new(
+        &self,
+        set: &str,
+        member: &str,
+        lifetime: Duration,
+        now: Timestamp,
+    ) -> bool {
+        let mut all = self.0.lock();
+        all.retain(|_, expiry| *expiry > now);
+        let before = all.len();
+        (all.entry((set.into(), member.into()))).or_insert(later(now, lifetime));
+        all.len() > before
+    }
+
+    pub(super) fn remove(&self, set: &str, member: &str, now: Timestamp) -> bool {
+        let expiry = self.0.lock().remove(&(set.into(), member.into()));
+        expiry.is_some_and(|expiry| expiry > now)
+    }
+
     pub(super) fn members(&self, set: &str, now: Timestamp) -> Vec<String> {
         let all = self.0.lock();
         let live = (all.iter()).filter(|&((name, _), &expiry)| name == set && expiry > now);

@@ -270,7 +270,9 @@ impl Backend for MemoryStore {
     }
 
     fn set_retention(&self, retention: Retention) {
-        self.locked.lock().state.finished.retention = retention;
+        let state = &mut self.locked.lock().state;
+        state.finished.retention = retention;
+        state.archive.set_length(retention.max_history);
     }
 
     async fn put_job(&self, mut job: NewJob, put: Put) -> Result {
@@ -423,6 +425,14 @@ impl Backend for MemoryStore {
     async fn add_member(&self, set: &str, member: &str, lifetime: Duration) -> Result {
         (self.sets).add(set, member, lifetime, self.executor.clock.now());
         Ok(())
+    }
+
+    async fn add_new_member(&self, set: &str, member: &str, lifetime: Duration) -> Result<bool> {
+        Ok((self.sets).add_new(set, member, lifetime, self.executor.clock.now()))
+    }
+
+    async fn remove_member(&self, set: &str, member: &str) -> Result<bool> {
+        Ok(self.sets.remove(set, member, self.executor.clock.now()))
     }
 
     async fn members(&self, set: &str) -> Result<Vec<String>> {

@@ -344,6 +344,14 @@ impl Backend for SqlStore {
         sets::add(self.current().await?, set, member, lifetime).await
     }
 
+    async fn add_new_member(&self, set: &str, member: &str, lifetime: Duration) -> Result<bool> {
+        sets::add_new(self.current().await?, set, member, lifetime).await
+    }
+
+    async fn remove_member(&self, set: &str, member: &str) -> Result<bool> {
+        sets::remove(self.current().await?, set, member).await
+    }
+
     async fn members(&self, set: &str) -> Result<Vec<String>> {
         sets::members(self.current().await?, set).await
     }

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 
 use super::live_nodes::LiveCode;
 use crate::scheduler::model::{
-    Counts, HISTORY, JobData, JobDefinition, JobInfo, JobKey, JobSettings, Query, RECENT, Result,
-    RunRecord, SchedulerError, Scope, Trigger, TriggerInfo, TriggerSettings,
+    Counts, JobData, JobDefinition, JobInfo, JobKey, JobSettings, Query, RECENT, Result, RunRecord,
+    SchedulerError, Scope, Trigger, TriggerInfo, TriggerSettings,
 };
 use crate::scheduler::store::db::link::Dialect;
 use crate::scheduler::store::db::pool::Tx;
@@ -300,7 +300,8 @@ async fn describe_triggers(
 pub(crate) async fn history(shared: &Shared, key: &JobKey) -> Result<Vec<RunRecord>> {
     let mut tx = shared.pool.report().await?;
     let job = job::find(&mut *tx, key).await?;
-    let found = history::last_attempts(&mut *tx, &[job], HISTORY, true).await?;
+    let length = shared.pruning.max_history();
+    let found = history::last_attempts(&mut *tx, &[job], length, true).await?;
     tx.commit().await?;
     Ok(found.into_values().next().unwrap_or_default())
 }

@@ -20,6 +20,10 @@ impl Pruning {
         self.state.lock().0 = retention;
     }
 
+    pub(crate) fn max_history(&self) -> usize {
+        self.state.lock().0.max_history
+    }
+
     pub(crate) fn count(&self, runs: usize) {
         let (retention, settled) = &mut *self.state.lock();
         *settled += runs;

@@ -162,7 +162,8 @@ impl Exchange {
 
         let mut tx = pool.quick().await?;
         let locks = job::queue_lock(&mut tx, jobs).await?;
-        let settled = settle::settle(&mut tx, &locks, ended, node, self.is_unsure).await?;
+        let history = shared.pruning.max_history();
+        let settled = settle::settle(&mut tx, &locks, ended, node, self.is_unsure, history).await?;
         write_reports(&mut tx, reports, node).await?;
         let position = self.position.as_ref().filter(|_| errand > Errand::None);
         let unread = match position.map(|it| it.read_on(tx.dialect())) {

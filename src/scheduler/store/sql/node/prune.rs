@@ -11,6 +11,7 @@ use crate::scheduler::store::db::news::{NEWS_LIFETIME, Position};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::tables::history;
 use crate::scheduler::store::sql::tables::outcome::{self, Gone};
 use crate::scheduler::store::sql::tables::{dependency, unfinished};
 
@@ -33,12 +34,15 @@ struct Pruner {
     cutoffs: [Key; 2],
     /// The news before the first is deleted. That before the second may go once it is old enough.
     news: (i64, i64, Instant),
+    /// The length of histories at the last pass.
+    max_history: usize,
 }
 
 pub(crate) async fn keep_pruning(shared: Arc<Shared>) {
     let mut pruner = Pruner {
         cutoffs: [FIRST; 2],
         news: (0, 0, Instant::now()),
+        max_history: Retention::new().max_history,
     };
     for pass in 1.. {
         if pass % FULL_PASS == 0 {
@@ -69,12 +73,16 @@ impl Pruner {
             sleep(COURTESY).await;
             tx = shared.pool.work().await?;
         }
+        if retention.max_history != self.max_history {
+            history::shorten(&mut tx, retention.max_history).await?;
+        }
         let news = self.delete_news(&mut tx).await?;
         let oldest = tx.now.as_second().div_euclid(60) - ACTIVITY_MINUTES;
         let activity = sql("DELETE FROM hostling_activity WHERE minute <= $1");
         tx.queue(activity.bind(oldest)).await?;
         tx.commit().await?;
         (self.cutoffs, self.news) = ([self.cutoffs[1].min(cutoff), cutoff], news);
+        self.max_history = retention.max_history;
         Ok(())
     }
 

@@ -46,6 +46,7 @@ pub(super) async fn settle(
     ended: &[Ended],
     node: i64,
     is_unsure: bool,
+    max_history: usize,
 ) -> Result<Settled> {
     let (mut changes, mut attempts, mut others) = (Changes::default(), Vec::new(), Vec::new());
     let (mut settled, now) = (Settled::default(), tx.now);
@@ -106,7 +107,7 @@ pub(super) async fn settle(
     }
     let mut history = Additions::default();
     (attempts.into_iter()).for_each(|(job, run, ending)| history.attempt(job, run, ending));
-    history.save(tx, node).await?;
+    history.save(tx, node, max_history).await?;
     settled.written = changes.write(tx).await?;
     epoch::move_on(tx, ended.iter().map(|it| it.row.job)).await?;
     Ok(settled)

@@ -124,7 +124,7 @@ impl TickBatch {
         for (job, ..) in (self.news.iter()).filter(|it| matches!(it.3, Fired::Skipped { .. })) {
             history.skip(*job);
         }
-        history.save(tx, node).await?;
+        history.save_counts(tx, node).await?;
         Ok(changes)
     }
 

@@ -10,9 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{decode, encode};
 use super::job::JobRow;
-use crate::scheduler::model::{
-    Counts, Ending, HISTORY, JobKey, Outcome, Result, Run, RunId, RunRecord,
-};
+use crate::scheduler::model::{Counts, Ending, JobKey, Outcome, Result, Run, RunId, RunRecord};
 use crate::scheduler::store::db::link::Link;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
@@ -141,12 +139,19 @@ impl<'a> Additions<'a> {
         self.by_job.entry(job).or_default().0.skipped += 1;
     }
 
-    /// Queues its statements, none of which needs an answer.
-    pub(crate) async fn save(self, tx: &mut Tx, node: i64) -> Result {
+    /// Queues its statements, none of which needs an answer. Each job keeps `length` attempts.
+    pub(crate) async fn save(self, tx: &mut Tx, node: i64, length: usize) -> Result {
+        if !self.by_job.is_empty() {
+            self.save_attempts(tx, length).await?;
+        }
+        self.save_counts(tx, node).await
+    }
+
+    /// All that there is to save of ticks that were skipped.
+    pub(crate) async fn save_counts(self, tx: &mut Tx, node: i64) -> Result {
         if self.by_job.is_empty() {
             return Ok(());
         }
-        self.save_attempts(tx).await?;
         let skipping = Vec::from_iter(self.by_job.iter().filter(|(_, it)| it.0.skipped > 0));
         let skipped = insert("hostling_skipped", &skipping)
             .column("job_id", |(job, _)| **job)
@@ -169,7 +174,7 @@ impl<'a> Additions<'a> {
         tx.queue(minute).await.map(drop)
     }
 
-    async fn save_attempts(&self, tx: &mut Tx) -> Result {
+    async fn save_attempts(&self, tx: &mut Tx, length: usize) -> Result {
         let jobs = Vec::from_iter(self.by_job.iter().filter(|(_, it)| !it.1.is_empty()));
         let has_output = jobs
             .iter()
@@ -195,9 +200,9 @@ impl<'a> Additions<'a> {
                 let last = attempts.iter().rfind(|it| it.1.outcome.is_success());
                 last.map(|it| it.1.ended_at())
             })
-            .column("records", |(_, it)| encode_last(&it.1, Record::new))
+            .column("records", |(_, it)| encode_last(&it.1, length, Record::new))
             .column("outputs", |(_, it)| {
-                encode_last(&it.1, |_, ending| &ending.output)
+                encode_last(&it.1, length, |_, ending| &ending.output)
             });
         tx.queue_batch(add.within(statement.private(has_output)))
             .await?;
@@ -207,17 +212,27 @@ impl<'a> Additions<'a> {
         let trim = sql(format!(
             "DELETE FROM hostling_batch WHERE (job_id, attempts) IN (
                 SELECT old.job_id, old.attempts FROM {{rows}} AS batch CROSS JOIN hostling_batch AS old
-                WHERE old.job_id = batch.job_id AND old.attempts <= {last} - {HISTORY}
-                    AND old.attempts > {last} - {HISTORY} - batch.attempts)"
+                WHERE old.job_id = batch.job_id AND old.attempts <= {last} - {length}
+                    AND old.attempts > {last} - {length} - batch.attempts)"
         ));
         tx.queue_batch(sizes().within(trim)).await.map(drop)
     }
 }
 
+/// Deletes all that is beyond `length`, as saving does not once the length has been lowered.
+pub(crate) async fn shorten(tx: &mut Tx, length: usize) -> Result {
+    let delete = sql("DELETE FROM hostling_batch WHERE (job_id, attempts) IN (
+        SELECT old.job_id, old.attempts FROM hostling_job AS job CROSS JOIN hostling_batch AS old
+        WHERE old.job_id = job.id
+            AND old.attempts <= (SELECT max(attempts) FROM hostling_batch WHERE job_id = job.id) - $1)");
+    tx.queue(delete.bind(length)).await.map(drop)
+}
+
 fn encode_last<'a, T: Serialize>(
     attempts: &Attempts<'a>,
+    length: usize,
     part: impl Fn(&Run, &'a Ending) -> T,
 ) -> String {
-    let last = attempts.iter().rev().take(HISTORY);
+    let last = attempts.iter().rev().take(length);
     encode(&Vec::from_iter(last.map(|(run, ending)| part(run, ending))))
 }
