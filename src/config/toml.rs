@@ -36,6 +36,10 @@ fn syntax_error(origin: &str, text: &str, offset: usize, message: &str) -> Confi
         "; the line has curly quotes, and TOML needs straight ones"
     } else if source_line.contains(['\u{a0}', '\u{202f}', '\u{200b}']) {
         "; the line has a no-break or zero-width space"
+    } else if message.contains("escape") && source_line.contains("\\%") {
+        "; only a crontab needs \\%, so write a plain %"
+    } else if text.lines().any(is_crontab_entry) {
+        "; the file has a crontab's lines, which `hostling import-crontab` turns into TOML"
     } else if message.contains("escape") {
         "; put a Windows path in 'single quotes'"
     } else {
@@ -46,6 +50,19 @@ fn syntax_error(origin: &str, text: &str, offset: usize, message: &str) -> Confi
         format_args!("{origin}:{line}:{column}"),
         format_args!("not valid TOML: {message}{hint}"),
     )
+}
+
+/// Whether the line has a schedule and then a command.
+fn is_crontab_entry(line: &str) -> bool {
+    let words = Vec::from_iter(line.split_whitespace().take(6));
+    let is_time = |word: &str| word.chars().all(|c| "0123456789*/,-~".contains(c));
+    match words[..] {
+        [nickname, _, ..] if nickname.starts_with('@') => true,
+        [minute, hour, day, _, _, _] => {
+            [minute, hour, day].map(is_time) == [true; 3] && !minute.ends_with(',')
+        }
+        _ => false,
+    }
 }
 
 fn list_tables(table: &dyn TableLike, path: &mut KeyPath, found: &mut Vec<KeyPath>) {

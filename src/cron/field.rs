@@ -162,6 +162,10 @@ impl Field<'_> {
             }
         };
         outcome.map_err(|problem| {
+            let problem = match self.text.contains('~') {
+                true => "~ is not read: for a random time, give the earliest and set `jitter`",
+                false => &problem,
+            };
             let Scale { name, allowed, .. } = scale;
             format!(
                 "in field {} ({name}), {problem}; allowed: {allowed}",

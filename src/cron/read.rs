@@ -82,7 +82,8 @@ pub(super) fn read(text: &str, dialect: Dialect) -> Result<Pattern, String> {
 fn unknown_name(text: &str) -> Option<String> {
     let upper = text.to_ascii_uppercase();
     Some(if upper == "@REBOOT" || upper.starts_with("@EVERY") {
-        "cron follows the calendar; use a timeout to run at start-up, or an interval".to_owned()
+        "cron follows the calendar; use `after` to run at start-up, or `every` for an interval"
+            .to_owned()
     } else if upper.starts_with('@') {
         format!(
             "the nicknames are {}",
