@@ -33,7 +33,8 @@ impl ServiceOutput {
         }
     }
 
-    pub(crate) fn of(&self, service: &str) -> String {
+    /// What the service of that name has last written.
+    pub fn of(&self, service: &str) -> String {
         let all = self.0.lock();
         all.get(service).map_or("", |text| tail(text)).into()
     }

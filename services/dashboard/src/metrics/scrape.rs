@@ -6,9 +6,10 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use hostling::scheduler::{Overview, Query, Scheduler, SchedulerError};
+use hostling::scheduler::{JobInfo, Overview, Query, Scheduler, SchedulerError};
 use hostling::throttle::Throttle;
 use hostling::{ServiceSnapshot, ServiceState};
+use jiff::Timestamp;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -30,8 +31,9 @@ pub(crate) async fn scrape(State(site): SiteState, runs: Arc<RunMetrics>) -> imp
     let mut registry = Registry::with_prefix("hostling");
     let store_up = ConstGauge::new(i64::from(overview.is_ok()));
     registry.register("store_up", "Whether the job store answered", store_up);
-    if let Ok(overview) = overview {
+    if let Ok((overview, jobs)) = overview {
         register_overview(&mut registry, &overview);
+        register_jobs(&mut registry, &jobs, site.context.clock().now());
     }
     runs.register(&mut registry);
     register_services(&mut registry, &site.context.health().services());
@@ -42,14 +44,31 @@ pub(crate) async fn scrape(State(site): SiteState, runs: Arc<RunMetrics>) -> imp
     ([(CONTENT_TYPE, OPEN_METRICS)], text)
 }
 
-async fn ask_store(scheduler: &Scheduler, runs: &RunMetrics) -> Result<Overview, SchedulerError> {
+async fn ask_store(
+    scheduler: &Scheduler,
+    runs: &RunMetrics,
+) -> Result<(Overview, Vec<JobInfo>), SchedulerError> {
     let overview = scheduler.overview().await?;
+    let jobs = scheduler.jobs(Query::all().limit(MAX_NAMES)).await?;
     if overview.jobs <= MAX_NAMES as u64 {
-        for job in scheduler.jobs(Query::all().limit(MAX_NAMES)).await? {
-            runs.expect(&job.key);
-        }
+        jobs.iter().for_each(|job| runs.expect(&job.key));
     }
-    Ok(overview)
+    Ok((overview, jobs))
+}
+
+fn register_jobs(registry: &mut Registry, jobs: &[JobInfo], now: Timestamp) {
+    let [success, age] = <[ByName<Gauge>; 2]>::default();
+    for job in jobs {
+        let labels = [("job_name", job.key.to_string())];
+        let succeeded = job.last_success.map_or(0, Timestamp::as_second);
+        let waited = (job.ready_since).map_or(0, |since| now.duration_since(since).as_secs());
+        success.get_or_create(&labels).set(succeeded);
+        age.get_or_create(&labels).set(waited.max(0));
+    }
+    let help = "When a job last succeeded, or 0";
+    registry.register("last_success_timestamp_seconds", help, success);
+    let help = "How long a job's oldest ready run has been due, or 0";
+    registry.register("oldest_ready_run_age_seconds", help, age);
 }
 
 fn register_overview(registry: &mut Registry, overview: &Overview) {

@@ -45,6 +45,35 @@ async fn runs_failures_duration_lateness_and_queue_depth_are_reported() {
 }
 
 #[tokio::test]
+async fn the_last_success_and_the_age_of_the_oldest_ready_run_are_reported() {
+    let (host, address) = started_host([idle_job("done"), idle_job("held")]).await;
+    let (scheduler, client) = (host.scheduler(), Client::operator(address));
+    let run = scheduler.enqueue("done").await.unwrap();
+    run.outcome().await.unwrap();
+    scheduler.pause("held").await.unwrap();
+    scheduler.enqueue("held").await.unwrap();
+
+    let value = async |name: &str, job: &str| -> i64 {
+        let series = format!("hostling_{name}{{job_name=\"{job}\"}} ");
+        let text = client.get("/metrics").await.body;
+        let value = text.lines().find_map(|line| line.strip_prefix(&series));
+        value.unwrap().parse().unwrap()
+    };
+    let (success, age) = (
+        "last_success_timestamp_seconds",
+        "oldest_ready_run_age_seconds",
+    );
+    let done = scheduler.job("done").await.unwrap().unwrap();
+    assert_eq!(
+        value(success, "done").await,
+        done.last_success.unwrap().as_second()
+    );
+    assert_eq!(value(success, "held").await, 0);
+    eventually("an age", async || value(age, "held").await > 0).await;
+    assert_eq!(value(age, "done").await, 0);
+}
+
+#[tokio::test]
 async fn a_job_that_has_not_run_counts_from_zero() {
     let (_host, address) = started_host([idle_job("nightly")]).await;
     let line = r#"hostling_run_failures_total{job_name="nightly"} 0"#;
