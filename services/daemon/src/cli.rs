@@ -2,10 +2,14 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueHint};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
+use hostling::config::parse_duration;
 use hostling::cron::{Dialect, parse_zone};
-use hostling::scheduler::JobData;
+use hostling::scheduler::{JobData, RunId, RunState};
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 
 use crate::settings::moment::Moment;
 
@@ -37,6 +41,19 @@ pub enum Command {
     Init,
     /// Show when a cron expression fires
     Next(Next),
+    /// Print a crontab as configuration
+    ImportCrontab(ImportCrontab),
+    /// Run a job once in the foreground, and record nothing
+    Try {
+        job: String,
+        /// A JSON object to lay over the job's data
+        #[arg(long, value_name = "JSON", value_parser = parse_data)]
+        data: Option<JobData>,
+    },
+    /// Show the running daemon's services, and the jobs that are running and due
+    Status(Format),
+    /// Restart a service of the running daemon, with its command as last reloaded
+    Restart { service: String },
     #[command(flatten)]
     Manage(Manage),
     /// Create the store's tables, or upgrade them to this version
@@ -68,36 +85,34 @@ pub struct Next {
     pub json: bool,
 }
 
-/// The commands that work through the configured store.
-#[derive(Subcommand)]
+#[derive(Args)]
+pub struct ImportCrontab {
+    /// The crontab, or - for standard input
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub file: PathBuf,
+    /// Each entry names a user before its command, as in /etc/crontab
+    #[arg(long)]
+    pub system: bool,
+    /// Name the jobs GROUP/NAME, to keep several crontabs apart
+    #[arg(long)]
+    pub group: Option<String>,
+}
+
+/// The commands that work through a running daemon, or else through the database.
+#[derive(Clone, Subcommand, Serialize, Deserialize)]
 pub enum Manage {
-    /// List the jobs in the store
+    /// List the jobs
     List(Format),
-    /// Show recent runs, newest first
-    History {
-        /// Only this job's
-        job: Option<String>,
-        /// How many runs to show
-        #[arg(short = 'n', long, default_value_t = 20)]
-        count: usize,
-        /// Also show what each run printed
-        #[arg(long)]
-        output: bool,
-        #[command(flatten)]
-        format: Format,
-    },
+    /// Show recent attempts, newest first
+    History(History),
     /// Run a job now
-    Trigger {
-        job: String,
-        /// A JSON object to lay over the job's data
-        #[arg(long, value_name = "JSON", value_parser = parse_data)]
-        data: Option<JobData>,
-        /// Wait for the run to end, and fail if it does
-        #[arg(long)]
-        wait: bool,
-        #[command(flatten)]
-        format: Format,
-    },
+    Trigger(Trigger),
+    /// List runs, newest first, with why each waits or failed
+    Runs(Runs),
+    /// Cancel runs that are waiting or running
+    Cancel(Selection),
+    /// Queue failed runs again
+    Retry(Selection),
     /// Hold a job's triggers and its waiting runs
     Pause(Switch),
     /// Let a paused job run again
@@ -111,18 +126,130 @@ pub enum Manage {
     },
 }
 
-#[derive(Args)]
+#[derive(Clone, Args, Serialize, Deserialize)]
+pub struct History {
+    /// Only this job's
+    pub job: Option<String>,
+    /// How many to show
+    #[arg(short = 'n', long, default_value_t = 20)]
+    pub count: usize,
+    /// Only those that failed or timed out
+    #[arg(long)]
+    pub failed: bool,
+    /// Only those begun since a time, or within a duration such as 2h
+    #[arg(long, value_name = "WHEN", value_parser = parse_since)]
+    pub since: Option<Timestamp>,
+    /// Also show what each printed
+    #[arg(long)]
+    pub output: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Clone, Args, Serialize, Deserialize)]
+pub struct Trigger {
+    pub job: String,
+    /// A JSON object to lay over the job's data
+    #[arg(long, value_name = "JSON", value_parser = parse_data)]
+    pub data: Option<JobData>,
+    /// Wait for the run to end, print its output, and fail if it does
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Clone, Args, Serialize, Deserialize)]
+pub struct Runs {
+    /// Only this job's
+    pub job: Option<String>,
+    #[command(flatten)]
+    pub filter: Filter,
+    /// How many to show
+    #[arg(short = 'n', long, default_value_t = 20)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub count: u32,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Clone, Args, Serialize, Deserialize)]
+pub struct Filter {
+    /// Only runs in this state
+    #[arg(long, value_parser = state_parser(), ignore_case = true)]
+    pub state: Option<RunState>,
+    /// Only runs in this partition
+    #[arg(long, value_name = "KEY")]
+    pub partition: Option<String>,
+}
+
+#[derive(Clone, Args, Serialize, Deserialize)]
+#[command(group = ArgGroup::new("which").required(true))]
+pub struct Selection {
+    /// The ids of the runs
+    #[arg(value_name = "RUN", group = "which", value_parser = parse_run)]
+    #[arg(conflicts_with_all = ["state", "partition"])]
+    pub runs: Vec<RunId>,
+    /// This job's runs
+    #[arg(long, group = "which")]
+    pub job: Option<String>,
+    /// Every job's runs
+    #[arg(long, group = "which")]
+    pub all: bool,
+    #[command(flatten)]
+    pub filter: Filter,
+    /// Do not ask first, as it does on a terminal with --job or --all
+    #[arg(long, short)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Clone, Args, Serialize, Deserialize)]
 pub struct Switch {
     pub job: String,
     #[command(flatten)]
     pub format: Format,
 }
 
-#[derive(Args)]
+#[derive(Clone, Args, Serialize, Deserialize)]
 pub struct Format {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+fn parse_run(text: &str) -> Result<RunId, &'static str> {
+    let id = text.trim().to_lowercase().parse();
+    id.or(Err(
+        "expected a run's id, as `hostling runs` shows it; for a job's runs, use --job",
+    ))
+}
+
+fn state_parser() -> impl TypedValueParser<Value = RunState> {
+    let names = [
+        "scheduled",
+        "blocked",
+        "ready",
+        "running",
+        "succeeded",
+        "failed",
+        "cancelled",
+    ];
+    PossibleValuesParser::new(names)
+        .try_map(|name| serde_json::from_value(name.to_lowercase().into()))
+}
+
+fn parse_since(text: &str) -> Result<Timestamp, String> {
+    // A duration may be written like a time of day, which here is more likely meant.
+    if !text.contains(':')
+        && let Ok(ago) = parse_duration(text)
+    {
+        return Ok(Timestamp::now().checked_sub(ago).unwrap_or(Timestamp::MIN));
+    }
+    let moment = text.parse::<Moment>();
+    let moment = moment.map_err(|problem| format!("{problem}, or a duration such as 2h"))?;
+    moment.in_zone(&parse_zone("system").map_err(|error| error.to_string())?)
 }
 
 fn parse_data(text: &str) -> Result<JobData, String> {

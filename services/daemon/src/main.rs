@@ -3,12 +3,18 @@
 #[cfg(not(unix))]
 compile_error!("the daemon is built on Unix signals and process groups; use the library instead");
 
+mod alerts;
 mod cli;
 mod commands;
+mod control;
+mod crontab;
 mod jobs;
+mod manage;
+mod print;
 mod process;
 mod services;
 mod settings;
+mod text_file;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -20,6 +26,7 @@ use clap::Parser;
 use hostling::config::ConfigError;
 use hostling::cron::CronError;
 
+use crate::commands::import_crontab::CrontabError;
 use crate::process::janitor;
 
 /// How long the last message waits for a reader.
@@ -39,7 +46,8 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         report(format!("error: {error:#}\n"));
-        let is_bad_input = error.is::<ConfigError>() || error.is::<CronError>();
+        let is_bad_input =
+            error.is::<ConfigError>() || error.is::<CronError>() || error.is::<CrontabError>();
         ExitCode::from(if is_bad_input { 2 } else { 1 })
     })
 }

@@ -6,7 +6,7 @@ use hostling::config::Config;
 use hostling::{Host, Result};
 use jiff::Timestamp;
 
-use super::print;
+use crate::print;
 use crate::settings::daemon::Settings;
 use crate::settings::job::JobSettings;
 use crate::settings::trigger::{Kind, TriggerSettings};
@@ -31,7 +31,7 @@ pub fn check(config: Config, out: &mut impl Write) -> Result {
     Ok(writeln!(
         out,
         "The configuration is valid: {} and {}.",
-        print::counted(settings.fixed.services.len(), "service"),
+        print::counted(settings.services.len(), "service"),
         print::counted(settings.jobs.len(), "job"),
     )?)
 }

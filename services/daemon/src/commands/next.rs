@@ -9,8 +9,8 @@ use hostling::cron::Cron;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::print;
 use crate::cli::{Cli, Next};
+use crate::print;
 
 pub fn next(arguments: Next, out: &mut impl Write) -> Result {
     let mut cron = match arguments.dialect {

@@ -1,13 +1,20 @@
 //! `hostling run`.
 
+use std::os::unix::net::UnixListener;
+
+use anyhow::ensure;
 use hostling::config::Config;
 use hostling::{Host, Result};
 use hostling_dashboard::{Dashboard, ServiceOutput};
 
+use crate::alerts::service::Alerts;
+use crate::control::server::Server;
+use crate::control::socket::Slot;
 use crate::jobs::loader::JobLoader;
 use crate::process::inherited::raise_file_limit;
 use crate::process::janitor::Janitor;
-use crate::services;
+use crate::services::add::ServiceMaker;
+use crate::services::state::ProcessState;
 use crate::settings::daemon::Settings;
 
 pub fn run(config: Config) -> Result {
@@ -18,21 +25,72 @@ pub fn run(config: Config) -> Result {
         .reloader()
         .watch_with(|config| Ok(Settings::read(config)?))?;
     let settings = watched.get();
+    host.init_logging();
     // Unlike `check`, it goes on, since a reload may bring jobs.
     if let Err(error) = settings.require_work(&config) {
-        host.init_logging();
         tracing::warn!("{error}");
     }
+    let (_slot, listener) = open_control_socket(&settings)?;
     raise_file_limit();
     let janitor = Janitor::start()?;
 
-    host.store(settings.fixed.store.store.clone())?;
-    let output = ServiceOutput::default();
+    host.store(settings.store.store.clone())?;
+    // Before the store is first pruned.
+    host.scheduler().retention(settings.scheduler.retention());
+    let (context, output) = (host.context(), ServiceOutput::default());
+    let states = ProcessState::of_all(&settings.services);
     // First in and last out, so that the probes answer all through start-up and shutdown.
     if let Some(dashboard) = Dashboard::from_config(&config)? {
         host.add_hosted_service(dashboard.service_output(output.clone()));
     }
-    host.add_hosted_service(JobLoader::new(host.scheduler(), watched, janitor.clone()));
-    services::add_all(&mut host, &settings.fixed.services, &janitor, &output);
-    Ok(host.run_blocking()?)
+    if settings.alerts.is_some() {
+        let (watched, output, janitor) = (watched.clone(), output.clone(), janitor.clone());
+        host.add_hosted_service(Alerts::new(&context, watched, &states, output, janitor));
+    }
+    host.add_hosted_service(JobLoader::new(&context, watched.clone(), janitor.clone()));
+    let maker = ServiceMaker {
+        settings: watched,
+        janitor,
+        output,
+    };
+    maker.add_all(&mut host, &settings.services, &states);
+
+    let server = Server {
+        host: context,
+        has_database: settings.store.store.is_durable(),
+        states,
+    };
+    Ok(host.run_blocking_after(async |_| {
+        if let Some(listener) = listener {
+            tokio::spawn(server.serve(listener.try_into()?));
+        }
+        Ok(())
+    })?)
+}
+
+/// A configuration's own folder may well be read-only, so only a chosen one has to work.
+fn open_control_socket(settings: &Settings) -> Result<(Option<Slot>, Option<UnixListener>)> {
+    let (slot, listener) = match Slot::take(&settings.control.folder) {
+        Ok(slot) => {
+            ensure!(
+                slot.number == 1 || settings.store.store.is_durable(),
+                "a daemon is running with this configuration already, and a second would run \
+                 every job again; stop that one, or give them a database to share under [store]"
+            );
+            let listener = slot.listen();
+            (Some(slot), listener)
+        }
+        Err(error) => (None, Err(error)),
+    };
+    match listener {
+        Err(error) if !settings.control.is_chosen => {
+            let error = format!("{error:#}");
+            tracing::warn!(
+                error,
+                "commands cannot reach this daemon; set `folder` under [control]"
+            );
+            Ok((slot, None))
+        }
+        listener => Ok((slot, Some(listener?))),
+    }
 }

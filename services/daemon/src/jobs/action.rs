@@ -8,7 +8,6 @@ use hostling::{Cancelled, Result};
 use tokio::time::{Instant, sleep_until};
 
 use crate::process::janitor::Janitor;
-use crate::process::output::log_line;
 use crate::process::running::{Running, TermOrder, require_success};
 use crate::settings::command::CommandSettings;
 use crate::settings::job::Action;
@@ -19,13 +18,24 @@ const TERM_NOTICE: Duration = Duration::from_secs(3);
 /// the output.
 const KILL_NOTICE: Duration = Duration::from_millis(100);
 
-pub async fn perform(action: &Action, context: &JobContext, janitor: &Janitor) -> Result {
+/// Each line of output goes to `show`, and to the run's history.
+pub async fn perform(
+    action: &Action,
+    context: &JobContext,
+    janitor: &Janitor,
+    show: fn(&str),
+) -> Result {
+    let on_line = |line: &str| {
+        show(line);
+        context.write_output(line);
+        context.write_output("\n");
+    };
     match action {
         Action::Log(message) => {
-            pass_on(context, message);
+            on_line(message);
             Ok(())
         }
-        Action::Command(command) => run_command(command, context, janitor).await,
+        Action::Command(command) => run_command(command, context, janitor, on_line).await,
     }
 }
 
@@ -33,6 +43,7 @@ async fn run_command(
     settings: &CommandSettings,
     context: &JobContext,
     janitor: &Janitor,
+    on_line: impl FnMut(&str),
 ) -> Result {
     let mut command = settings.to_command();
     command
@@ -42,7 +53,7 @@ async fn run_command(
         .env("JOB_RUN_ID", context.run_id().to_string())
         .env("JOB_DATA", serde_json::to_string(&context.data())?);
     let started = Instant::now();
-    let status = supervise(Running::start(command, janitor)?, context).await?;
+    let status = supervise(Running::start(command, janitor)?, context, on_line).await?;
     require_success(status)?;
     let took = started.elapsed();
     tracing::info!(took = format_args!("{took:.0?}"), "command succeeded");
@@ -50,8 +61,11 @@ async fn run_command(
 }
 
 /// The command's exit status, or `Cancelled` if it had to be ended.
-async fn supervise(mut running: Running, context: &JobContext) -> Result<ExitStatus> {
-    let mut on_line = |line: &str| pass_on(context, line);
+async fn supervise(
+    mut running: Running,
+    context: &JobContext,
+    mut on_line: impl FnMut(&str),
+) -> Result<ExitStatus> {
     let status = tokio::select! {
         biased;
         status = running.wait(&mut on_line) => Some(status),
@@ -78,10 +92,4 @@ async fn shutdown_nearly_over(context: &JobContext) {
     let now = Instant::now();
     let deadline = context.deadline().unwrap_or(now);
     sleep_until(deadline - TERM_NOTICE.min((deadline - now) / 4)).await;
-}
-
-fn pass_on(context: &JobContext, line: &str) {
-    log_line(line);
-    context.write_output(line);
-    context.write_output("\n");
 }

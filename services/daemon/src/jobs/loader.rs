@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use hostling::retry::Backoff;
-use hostling::scheduler::Scheduler;
-use hostling::{BackgroundService, CancellationToken, Cancelled, Result, Watched, async_trait};
+use hostling::{
+    BackgroundService, CancellationToken, Cancelled, HostContext, Lifetime, Result, Watched,
+    async_trait,
+};
 use tokio::time::sleep;
 
 use super::registry::Registry;
@@ -15,25 +17,39 @@ pub struct JobLoader {
     registry: Registry,
     settings: Watched<Settings>,
     at_start: Arc<Settings>,
+    lifetime: Lifetime,
 }
 
 impl JobLoader {
-    pub fn new(scheduler: Scheduler, settings: Watched<Settings>, janitor: Janitor) -> Self {
+    pub fn new(host: &HostContext, settings: Watched<Settings>, janitor: Janitor) -> Self {
         let at_start = settings.get();
-        let has_database = at_start.fixed.store.store.is_durable();
+        let has_database = at_start.store.store.is_durable();
         Self {
-            registry: Registry::new(scheduler, janitor, has_database),
+            registry: Registry::new(host.scheduler(), janitor, has_database),
             settings,
             at_start,
+            lifetime: host.lifetime(),
         }
     }
 
     async fn follow_reloads(&mut self) {
+        if !self.lifetime.started().await {
+            return;
+        }
+        if self.registry.arm().await.is_err() {
+            self.apply_until_accepted().await;
+        }
         loop {
-            let settings = self.settings.changed().await;
-            if settings.fixed != self.at_start.fixed {
+            let sections = self
+                .settings
+                .changed()
+                .await
+                .needing_restart(&self.at_start);
+            if !sections.is_empty() {
+                let sections = sections.join(", ");
                 tracing::warn!(
-                    "only [jobs], [throttles] and [scheduler] are reloaded; restart for the rest"
+                    sections,
+                    "not every change was applied; restart for the rest"
                 );
             }
             self.apply_until_accepted().await;
@@ -41,10 +57,15 @@ impl JobLoader {
         }
     }
 
+    async fn apply(&mut self) -> Result {
+        self.registry.apply(&self.settings.get()).await?;
+        self.registry.arm().await
+    }
+
     /// The settings have been checked, so a failure is the store's, and may pass.
     async fn apply_until_accepted(&mut self) {
         let mut failures = 0;
-        while let Err(error) = self.registry.apply(&self.settings.get()).await {
+        while let Err(error) = self.apply().await {
             failures += 1;
             let retry_in = Backoff::default().delay(failures);
             let error = format!("{error:#}");
@@ -64,7 +85,8 @@ impl BackgroundService for JobLoader {
     }
 
     async fn start(&mut self, token: CancellationToken) -> Result {
-        let applied = token.run_until_cancelled(self.registry.apply(&self.at_start));
+        let settings = self.settings.get();
+        let applied = token.run_until_cancelled(self.registry.apply(&settings));
         applied.await.ok_or(Cancelled)?
     }
 

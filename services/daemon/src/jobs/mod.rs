@@ -1,6 +1,6 @@
 //! Configured jobs on the host's scheduler.
 
 mod action;
-mod declaration;
+pub mod declaration;
 pub mod loader;
 mod registry;

@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet};
 
 use hostling::Result;
-use hostling::scheduler::{Scheduler, SchedulerError};
+use hostling::scheduler::{Scheduler, SchedulerError, Trigger};
 use hostling::throttle::Throttle;
 use jiff::Timestamp;
 
@@ -20,6 +20,8 @@ pub struct Registry {
     has_database: bool,
     /// What the scheduler has accepted, so that an attempt that failed halfway can be resumed.
     applied: HashMap<String, Declaration>,
+    /// The `after` triggers of stored jobs that have yet to be set, by job and name.
+    unarmed: HashMap<(String, String), Trigger>,
 }
 
 impl Registry {
@@ -29,17 +31,21 @@ impl Registry {
             janitor,
             has_database,
             applied: HashMap::new(),
+            unarmed: HashMap::new(),
         }
     }
 
     pub async fn apply(&mut self, settings: &Settings) -> Result {
         self.apply_limits(settings)?;
-        let declare = |job| Declaration::all_of(job, self.has_database);
-        let wanted: Vec<_> = settings.jobs.iter().flat_map(declare).collect();
+        let declare = |job| Declaration::new(job, self.has_database);
+        let wanted: Vec<_> = settings.jobs.iter().map(declare).collect();
         self.withdraw_all_but(&wanted);
         for new in wanted {
+            if self.applied.get(&new.name) == Some(&new) {
+                continue;
+            }
+            self.plan_per_start_triggers(&new).await?;
             match self.applied.get(&new.name) {
-                Some(old) if *old == new => continue,
                 Some(old) if !old.is_stored && !new.is_stored => self.change(old, &new).await?,
                 Some(_) => {
                     // As a restart would: the database works out what has changed.
@@ -50,6 +56,41 @@ impl Registry {
                 None => self.add(&new).await?,
             }
             self.applied.insert(new.name.clone(), new);
+        }
+        Ok(())
+    }
+
+    /// Sets the `after` triggers that [`apply`](Self::apply) has left, so that they count from now.
+    pub async fn arm(&mut self) -> Result {
+        for (key, trigger) in self.unarmed.clone() {
+            if self.applied.contains_key(&key.0) {
+                self.scheduler.set_trigger(&key.0, trigger).await?;
+            }
+            self.unarmed.remove(&key);
+        }
+        Ok(())
+    }
+
+    /// Notes the ones that are new or changed. What an earlier start left of them must not fire too.
+    async fn plan_per_start_triggers(&mut self, new: &Declaration) -> Result {
+        let old = self.applied.get(&new.name).into_iter();
+        let old = Vec::from_iter(old.flat_map(Declaration::per_start_triggers));
+        let wanted = Vec::from_iter(new.per_start_triggers());
+        let dropped = old.iter().filter(|it| !wanted.contains(it));
+        for trigger in dropped.chain(wanted.iter().filter(|it| !old.contains(it))) {
+            match self
+                .scheduler
+                .remove_trigger(&new.name, &trigger.name)
+                .await
+            {
+                Err(SchedulerError::UnknownJob(_) | SchedulerError::UnknownTrigger(..)) => {}
+                removal => removal?,
+            }
+            let key = (new.name.clone(), trigger.name.clone());
+            match wanted.contains(trigger) {
+                true => self.unarmed.insert(key, trigger.trigger.clone()),
+                false => self.unarmed.remove(&key),
+            };
         }
         Ok(())
     }
@@ -66,7 +107,8 @@ impl Registry {
                 }
             }
         }
-        let limit = settings.max_concurrency.map(u32::from);
+        self.scheduler.retention(settings.scheduler.retention());
+        let limit = settings.scheduler.max_concurrency.map(u32::from);
         Ok(self.scheduler.max_concurrency(limit)?)
     }
 
@@ -82,7 +124,7 @@ impl Registry {
     }
 
     async fn add(&self, new: &Declaration) -> Result {
-        let mut spec = new.spec(&self.scheduler, &self.janitor);
+        let mut spec = new.spec(&self.janitor);
         for trigger in new.triggers() {
             if self.is_owed(new, trigger).await? {
                 spec = spec.trigger(trigger.trigger.clone());
@@ -94,7 +136,7 @@ impl Registry {
     /// Changes a job in memory, where withdrawing it would lose its history and next times.
     async fn change(&self, old: &Declaration, new: &Declaration) -> Result {
         let mut dropped: HashMap<_, _> = old.triggers().map(|it| (&it.name, it)).collect();
-        let mut spec = new.spec(&self.scheduler, &self.janitor);
+        let mut spec = new.spec(&self.janitor);
         for trigger in new.triggers() {
             // An unchanged trigger is left out, or one that has finished would start again.
             if dropped.get(&trigger.name) == Some(&trigger) {

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use hostling::Result;
+use rustix::process::Signal;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::inherited;
@@ -91,7 +92,9 @@ pub fn serve() -> Result {
         }
     }
     let members = Members::read(|_| !sessions.is_empty());
-    sessions.iter().for_each(|it| it.terminate(&members));
+    sessions
+        .iter()
+        .for_each(|it| it.terminate(&members, Signal::TERM));
     let kill_at = Instant::now() + GRACE;
     while !sessions.is_empty() && Instant::now() < kill_at {
         std::thread::sleep(LIST_PERIOD);

@@ -7,6 +7,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use anyhow::{Context, anyhow};
 use hostling::Result;
 use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
+use rustix::process::Signal;
 use tracing::Instrument;
 
 use super::janitor::Janitor;
@@ -14,13 +15,13 @@ use super::members::Members;
 use super::output::{Output, log_line};
 use super::session::Session;
 
-/// Which of a command's processes get TERM when.
+/// Which of a command's processes are told to stop when.
 #[derive(Clone, Copy)]
 pub enum TermOrder {
-    /// For a job, whose work is to be abandoned.
+    /// TERM, for a job, whose work is to be abandoned.
     AllAtOnce,
     /// For a service, whose main process may want its workers to finish what they have.
-    ParentsFirst,
+    ParentsFirst(Signal),
 }
 
 /// A command in a session of its own. Dropping it kills that session.
@@ -47,10 +48,14 @@ impl Drop for Claim {
 }
 
 impl Running {
-    pub fn start(mut command: Command, janitor: &Janitor) -> Result<Self> {
+    pub fn start(command: Command, janitor: &Janitor) -> Result<Self> {
+        Self::start_reading(Stdio::null(), command, janitor)
+    }
+
+    pub fn start_reading(input: Stdio, mut command: Command, janitor: &Janitor) -> Result<Self> {
         let (output, writer) = Output::pipe().context("cannot make a pipe for the output")?;
         command
-            .stdin(Stdio::null())
+            .stdin(input)
             .stdout(writer.try_clone()?)
             .stderr(writer);
         let mut command = CommandWrap::from(tokio::process::Command::from(command));
@@ -74,6 +79,10 @@ impl Running {
         })
     }
 
+    pub fn pid(&self) -> i32 {
+        self.claim.session.id()
+    }
+
     /// Waits for the command's own process to end, whoever still holds its output open. Cancel safe.
     pub async fn wait(&mut self, on_line: &mut impl FnMut(&str)) -> io::Result<ExitStatus> {
         let status = while_following(&mut self.output, on_line, self.child.wait()).await;
@@ -86,8 +95,8 @@ impl Running {
         self.claim.session.is_empty(&*Members::current().await)
     }
 
-    /// Sends TERM, and KILL to what is left of the session when `time_is_up`. Says whether TERM was
-    /// enough.
+    /// Asks the session to stop, and sends KILL to what is left when `time_is_up`. Says whether
+    /// asking was enough.
     pub async fn end(
         mut self,
         order: TermOrder,
@@ -99,17 +108,20 @@ impl Running {
         let session = self.claim.session;
         let emptied = async {
             match order {
-                TermOrder::AllAtOnce => session.terminate(&*Members::current().await),
-                TermOrder::ParentsFirst if self.child.id().is_some() => {
-                    session.terminate_leader().await
+                TermOrder::AllAtOnce => session.terminate(&*Members::current().await, Signal::TERM),
+                TermOrder::ParentsFirst(signal) if self.child.id().is_some() => {
+                    session.terminate_leader(signal).await
                 }
-                TermOrder::ParentsFirst => {}
+                TermOrder::ParentsFirst(_) => {}
             }
             let _ = self.child.wait().await;
+            let TermOrder::ParentsFirst(signal) = order else {
+                return session.ended().await;
+            };
             tokio::select! {
                 biased;
                 () = session.ended() => {}
-                () = session.terminate_orphans(), if matches!(order, TermOrder::ParentsFirst) => {}
+                () = session.terminate_orphans(signal) => {}
             }
         };
         let in_time = async {
@@ -121,7 +133,7 @@ impl Running {
         };
         let in_time = while_following(&mut self.output, on_line, in_time).await;
         if !in_time {
-            tracing::warn!("the command is still running after TERM; sending KILL");
+            tracing::warn!("the command has not stopped in time; sending KILL");
             session.kill().await;
         }
         self.claim.kill_on_drop = false;

@@ -30,35 +30,35 @@ impl Session {
         self.0.as_raw_pid()
     }
 
-    pub fn terminate(self, members: &Members) {
-        self.signal(members, Signal::TERM);
-        // A stopped process cannot act on TERM.
+    pub fn terminate(self, members: &Members, signal: Signal) {
+        self.signal(members, signal);
+        // A stopped process cannot act on it.
         self.signal(members, Signal::CONT);
     }
 
-    /// TERM for the first process alone, which must not have been reaped.
-    pub async fn terminate_leader(self) {
-        let _ = kill_process(self.0, Signal::TERM);
+    /// Signals the first process alone, which must not have been reaped.
+    pub async fn terminate_leader(self, signal: Signal) {
+        let _ = kill_process(self.0, signal);
         self.signal(&*Members::current().await, Signal::CONT);
     }
 
-    /// Sends TERM to each process once its parent has gone. So a server that a shell has left behind
+    /// Signals each process once its parent has gone. So a server that a shell has left behind
     /// can still end its own workers. It never returns.
-    pub async fn terminate_orphans(self) {
+    pub async fn terminate_orphans(self, signal: Signal) {
         let mut terminated = HashSet::new();
         loop {
             let all = Members::current().await;
             let members = all.of(self.0);
             // With no way to tell them apart, all get it at once.
             if members.is_empty() && terminated.is_empty() {
-                self.terminate(&all);
+                self.terminate(&all, signal);
                 return std::future::pending().await;
             }
             let ids: HashSet<_> = members.iter().map(|member| member.id).collect();
             for member in members {
                 let is_orphan = member.parent.is_none_or(|parent| !ids.contains(&parent));
                 if is_orphan && terminated.insert(member.id) {
-                    let _ = kill_process(member.id, Signal::TERM);
+                    let _ = kill_process(member.id, signal);
                     self.signal(&all, Signal::CONT);
                 }
             }

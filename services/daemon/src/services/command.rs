@@ -1,52 +1,113 @@
-//! A long-running process as a service.
+//! A command as a service: one that keeps running, or a step that has to succeed.
 
+use std::process::{Command, ExitStatus};
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::ensure;
-use hostling::cluster::FencingToken;
-use hostling::{BackgroundService, CancellationToken, HostContext, Lifetime, Result, async_trait};
+use anyhow::{Context, anyhow, ensure};
+use hostling::{
+    BackgroundService, CancellationToken, Cancelled, HostContext, Lifetime, ReadySignal, Result,
+    async_trait,
+};
+use hostling_dashboard::ServiceOutput;
 use tokio::time::sleep;
 
-use super::readiness::ExitFlag;
+use super::ready;
+use super::state::{Presence, ProcessState};
 use crate::process::janitor::Janitor;
+use crate::process::output::log_line;
 use crate::process::running::{Running, TermOrder, require_success};
 use crate::settings::command::CommandSettings;
+use crate::settings::process::ProcessSettings;
+use crate::settings::service::Mode;
 
-/// Takes each line of the command's output.
-pub type OnLine = Arc<dyn Fn(&str) + Send + Sync>;
+/// What one start of a service needs.
+pub struct Launch {
+    pub settings: ProcessSettings,
+    /// `INSTANCE` or `FENCING_TOKEN`.
+    pub variable: Option<(&'static str, u64)>,
+    pub state: Arc<ProcessState>,
+    pub ready: ReadySignal,
+    pub janitor: Janitor,
+    pub output: ServiceOutput,
+}
 
 pub struct CommandService {
-    command: CommandSettings,
-    /// The term, if it is a singleton.
-    fence: Option<FencingToken>,
-    stop_timeout: Duration,
-    exited: ExitFlag,
-    janitor: Janitor,
-    on_line: OnLine,
+    launch: Launch,
     lifetime: Option<Lifetime>,
-    running: Option<Running>,
+    process: Option<Process>,
+}
+
+struct Process {
+    running: Running,
+    _presence: Presence,
 }
 
 impl CommandService {
-    pub fn new(
-        command: &CommandSettings,
-        fence: Option<FencingToken>,
-        stop_timeout: Duration,
-        exited: ExitFlag,
-        janitor: Janitor,
-        on_line: OnLine,
-    ) -> Self {
+    pub fn new(launch: Launch) -> Self {
         Self {
-            command: command.clone(),
-            fence,
-            stop_timeout,
-            exited,
-            janitor,
-            on_line,
+            launch,
             lifetime: None,
-            running: None,
+            process: None,
         }
+    }
+
+    /// Follows the process until it has ended, or else leaves it for `stop` when `token` fires.
+    async fn follow(&mut self, token: &CancellationToken) -> Result {
+        let (Some(mut process), launch) = (self.process.take(), &self.launch) else {
+            return Ok(());
+        };
+        let Some(exit) = token.run_until_cancelled(launch.watch(&mut process)).await else {
+            self.process = Some(process);
+            return Ok(());
+        };
+        let result = exit.and_then(require_success);
+        launch.state.exited(result.is_ok());
+        if !process.running.is_all_gone().await {
+            tracing::warn!("the service has ended; stopping the processes that it left");
+        }
+        // They would hold the ports and files that a restart needs.
+        launch.end(process, &CancellationToken::new()).await;
+        result
+    }
+}
+
+impl Launch {
+    fn command(&self, settings: &CommandSettings) -> Command {
+        let mut command = settings.to_command();
+        command.envs(self.variable.map(|(name, value)| (name, value.to_string())));
+        command
+    }
+
+    fn on_line(&self) -> impl FnMut(&str) {
+        |line| {
+            log_line(line);
+            self.output.write_line(&self.state.name, line);
+        }
+    }
+
+    /// Waits for the exit, and meanwhile tells the host when the process is ready.
+    async fn watch(&self, process: &mut Process) -> Result<ExitStatus> {
+        let mut on_line = self.on_line();
+        if let Some(settings) = &self.settings.ready {
+            tokio::select! {
+                biased;
+                status = process.running.wait(&mut on_line) => {
+                    require_success(status?).context("it ended before it was ready")?;
+                    return Err(anyhow!("it ended before it was ready, with code 0"));
+                }
+                passed = ready::wait(settings, |it| self.command(it), &self.janitor) => passed?,
+            }
+        }
+        self.ready.ready();
+        Ok(process.running.wait(&mut on_line).await?)
+    }
+
+    /// Says whether it stopped without KILL.
+    async fn end(&self, process: Process, time_is_up: &CancellationToken) -> bool {
+        let order = TermOrder::ParentsFirst(self.settings.stop_signal);
+        // A singleton's token does not follow `stop_timeout`.
+        let time_is_up = time_is_up.run_until_cancelled(sleep(self.state.supervision.stop_timeout));
+        (process.running.end(order, time_is_up, &mut self.on_line())).await
     }
 }
 
@@ -56,53 +117,38 @@ impl BackgroundService for CommandService {
         self.lifetime = Some(context.lifetime());
     }
 
-    async fn start(&mut self, _: CancellationToken) -> Result {
-        let mut command = self.command.to_command();
-        if let Some(fence) = self.fence {
-            command.env("FENCING_TOKEN", fence.to_string());
+    async fn start(&mut self, token: CancellationToken) -> Result {
+        let launch = &self.launch;
+        let running = Running::start(launch.command(&launch.settings.command), &launch.janitor)?;
+        self.process = Some(Process {
+            _presence: launch.state.started(running.pid()),
+            running,
+        });
+        if launch.state.supervision.mode == Mode::Once {
+            self.follow(&token).await?;
+            if let Some(unfinished) = self.process.take() {
+                self.launch.end(unfinished, &CancellationToken::new()).await;
+                return Err(Cancelled.into());
+            }
         }
-        self.running = Some(Running::start(command, &self.janitor)?);
         Ok(())
     }
 
     async fn execute(&mut self, token: CancellationToken) -> Result {
-        let Some(mut running) = self.running.take() else {
-            return Ok(());
-        };
-        let Some(status) = token
-            .run_until_cancelled(running.wait(&mut &*self.on_line))
-            .await
-        else {
-            self.running = Some(running);
-            return Ok(());
-        };
-        let status = status?;
-        let _exited = self.exited.raise(status.success());
-        if !running.is_all_gone().await {
-            tracing::warn!(%status, "the command has exited; stopping the processes that it left");
-        }
-        // They would hold the ports and files that a restart needs.
-        end(running, sleep(self.stop_timeout), &self.on_line).await;
-        require_success(status)
+        self.follow(&token).await
     }
 
     async fn stop(&mut self, time_is_up: CancellationToken) -> Result {
-        let Some(running) = self.running.take() else {
+        let Some(process) = self.process.take() else {
             return Ok(());
         };
-        // A singleton's token does not follow `stop_timeout`.
-        let time_is_up = time_is_up.run_until_cancelled(sleep(self.stop_timeout));
-        let in_time = end(running, time_is_up, &self.on_line).await;
+        let in_time = self.launch.end(process, &time_is_up).await;
         // A singleton that has lost its lease gets only moments, which is no fault of the command.
         let is_shutdown = self.lifetime.as_ref().is_some_and(Lifetime::is_stopping);
         ensure!(
             in_time || !is_shutdown,
-            "the command outlasted TERM, and was killed"
+            "the command outlasted its stop signal, and was killed"
         );
         Ok(())
     }
-}
-
-async fn end(running: Running, time_is_up: impl Future, on_line: &OnLine) -> bool {
-    (running.end(TermOrder::ParentsFirst, time_is_up, &mut &**on_line)).await
 }

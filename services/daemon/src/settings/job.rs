@@ -6,18 +6,16 @@ use std::time::Duration;
 use hostling::config::{Config, ConfigError, NonZeroDuration};
 use hostling::retry::Retry;
 use hostling::scheduler::{JobData, JobSpec, Misfire, Overlap};
-use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::command::{self, CommandSettings};
+use super::defaults::Defaults;
 use super::table::Table;
-use super::trigger::{self, Kind, TriggerSettings};
+use super::trigger::{self, Kind, TriggerSettings, Zone};
 use super::{backoff, probe};
 
 /// The name of the trigger that is written in the job's own table.
 const INLINE_TRIGGER: &str = "default";
-/// Ends the name of the job that holds a stored job's `after` triggers.
-pub const HELPER_SUFFIX: &str = " (after)";
 const DEFAULT_MISFIRE_CAP: u32 = 100;
 
 #[derive(PartialEq)]
@@ -30,6 +28,7 @@ pub struct JobSettings {
     /// Whether `durable` was written, and so applies to `after` triggers too.
     pub durable_is_chosen: bool,
     pub triggers: Vec<TriggerSettings>,
+    pub expect_success_every: Option<Duration>,
 }
 
 #[derive(PartialEq)]
@@ -61,15 +60,29 @@ enum MisfireName {
 }
 
 impl JobSettings {
-    pub fn read(name: &str, config: &Config, throttles: &[String]) -> Result<Self, ConfigError> {
+    pub fn read(
+        name: &str,
+        config: &Config,
+        defaults: &Defaults,
+        throttles: &[String],
+        has_alerts: bool,
+    ) -> Result<Self, ConfigError> {
         Table::read_entry(config, |table| {
-            if name.ends_with(HELPER_SUFFIX) {
-                table.refuse("", "the daemon keeps names with this ending for itself");
-            }
-            let action = read_action(table);
+            let action = read_action(table, defaults);
             let mut policies = Policies::read(table, throttles);
             table.check("", probe::check(name, |job| policies.apply(job)));
-            let triggers = read_triggers(table);
+            let triggers = read_triggers(table, defaults);
+            if matches!(&action, Some(Action::Command(command)) if command.sets("CRON_TZ"))
+                && triggers.iter().any(|trigger| trigger.zone.is_none())
+            {
+                let problem = "the variable CRON_TZ does not set the schedule's zone, as it does \
+                               in a crontab; set the key `timezone`";
+                table.refuse("env", problem);
+            }
+            if !has_alerts {
+                table.refuse_without(&["expect_success_every"], "[alerts]");
+            }
+            let expect_success_every = table.get("expect_success_every");
             // `overlap` keeps only a trigger's own runs apart, and a second backup must not begin
             // beside the first just because someone asked for it.
             let is_scheduled_command =
@@ -86,6 +99,7 @@ impl JobSettings {
                 durable: durable.unwrap_or(!is_warm_up),
                 durable_is_chosen: durable.is_some(),
                 triggers,
+                expect_success_every: expect_success_every.map(NonZeroDuration::get),
             })
         })
     }
@@ -116,8 +130,8 @@ impl Policies {
     }
 
     pub fn apply(&self, job: JobSpec) -> JobSpec {
-        let mut job = job
-            .data(self.data.clone())
+        let mut job = self
+            .apply_to_attempt(job)
             .overlap(self.overlap)
             .misfire(self.misfire)
             .retry(self.retry);
@@ -130,21 +144,26 @@ impl Policies {
         if let Some(throttle) = &self.throttle {
             job = job.throttle(throttle);
         }
+        if self.at_most_once {
+            job = job.at_most_once();
+        }
+        job
+    }
+
+    /// Only what shapes a single attempt.
+    pub fn apply_to_attempt(&self, mut job: JobSpec) -> JobSpec {
         if let Some(timeout) = self.timeout {
             job = job.timeout(timeout.get());
         }
         if let Some(grace) = self.grace {
             job = job.grace(grace);
         }
-        if self.at_most_once {
-            job = job.at_most_once();
-        }
-        job
+        job.data(self.data.clone())
     }
 }
 
-fn read_action(table: &mut Table) -> Option<Action> {
-    let command = CommandSettings::read(table);
+fn read_action(table: &mut Table, defaults: &Defaults) -> Option<Action> {
+    let command = CommandSettings::read(table, &defaults.command);
     if table.exactly_one(&["command", "log"])? == "command" {
         return command.map(Action::Command);
     }
@@ -165,8 +184,8 @@ fn read_misfire(table: &mut Table) -> Misfire {
     misfire
 }
 
-fn read_triggers(table: &mut Table) -> Vec<TriggerSettings> {
-    let zone = trigger::read_zone(table);
+fn read_triggers(table: &mut Table, defaults: &Defaults) -> Vec<TriggerSettings> {
+    let zone = Zone::read(table, Zone::Default(defaults.zone.clone()));
     let mut triggers = Vec::new();
     let has_inline = trigger::SCHEDULES.iter().any(|key| table.has(key));
     if has_inline {
@@ -179,7 +198,7 @@ fn read_triggers(table: &mut Table) -> Vec<TriggerSettings> {
             if has_inline && name == INLINE_TRIGGER {
                 table.refuse("", "the schedule in the job's own table has this name");
             }
-            let zone = trigger::read_zone(table).or_else(|| zone.clone());
+            let zone = Zone::read(table, zone.clone());
             let data = table.get("data");
             read_trigger(table, name, zone, data)
         })
@@ -190,7 +209,7 @@ fn read_triggers(table: &mut Table) -> Vec<TriggerSettings> {
 fn read_trigger(
     table: &mut Table,
     name: &str,
-    zone: Option<TimeZone>,
+    zone: Zone,
     data: Option<JobData>,
 ) -> Option<TriggerSettings> {
     let mut settings = TriggerSettings::read(table, name, zone)?;

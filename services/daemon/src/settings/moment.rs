@@ -103,9 +103,26 @@ fn tidy(text: &str) -> String {
 }
 
 fn date(text: &str) -> Option<Date> {
-    let mut readings = DATE_FORMATS.iter().map(|f| Date::strptime(f, text));
+    let with_year_last = || match year_last_readings(text)[..] {
+        [only] => Some(only),
+        _ => None,
+    };
+    let mut readings = DATE_FORMATS.iter();
+    (readings.find_map(|format| date_as(format, text))).or_else(with_year_last)
+}
+
+fn date_as(format: &str, text: &str) -> Option<Date> {
     // `%Y` takes any number of digits, and would read 01/02/30 as a day in the year 1.
-    readings.find_map(|date| date.ok().filter(|date| date.year() >= 1000))
+    (Date::strptime(format, text).ok()).filter(|date| date.year() >= 1000)
+}
+
+/// The distinct days that `31.01.2030` or `1/2/2030` can mean.
+fn year_last_readings(text: &str) -> Vec<Date> {
+    let text = text.replace(['.', '-'], "/");
+    let readings = ["%d/%m/%Y", "%m/%d/%Y"].map(|format| date_as(format, &text));
+    let mut readings = Vec::from_iter(readings.into_iter().flatten());
+    readings.dedup();
+    readings
 }
 
 fn time(text: &str) -> Option<Time> {
@@ -135,7 +152,10 @@ fn with_offset(text: &str) -> Option<Timestamp> {
 
 fn refusal(text: &str, example: &str) -> String {
     let digits = text.bytes().take_while(u8::is_ascii_digit).count();
-    if matches!(digits, 1 | 2) && text[digits..].starts_with(['/', '.', '-']) {
+    let day = text.split([' ', 'T', 't']).next().unwrap_or_default();
+    let has_year_last = matches!(digits, 1 | 2) && text[digits..].starts_with(['/', '.', '-']);
+    let has_short_year = day.rsplit(['/', '.', '-']).next().map(str::len) < Some(4);
+    if year_last_readings(day).len() > 1 || (has_year_last && has_short_year) {
         format!("day and month could be either way round; put the year first, as in {example}")
     } else {
         format!("expected a date that exists, written like {example}")

@@ -64,6 +64,20 @@ impl Table {
         (self.written.iter()).any(|written| letters.clone().eq(written.bytes()))
     }
 
+    /// The table at `key`. `None` if it is absent, or if it is refused.
+    pub fn nested<T>(
+        &mut self,
+        key: &'static str,
+        read: impl FnOnce(&mut Self) -> Option<T>,
+    ) -> Option<T> {
+        if !self.has(key) {
+            return None;
+        }
+        let mut entries = self.keep(self.config.entries(""))?.into_iter();
+        let (_, config) = entries.find(|(name, _)| letters(name) == letters(key))?;
+        self.keep(Self::read(&config, read))
+    }
+
     /// Each `[KEY.NAME]` that `read` accepts, in the order written. A later layer cannot delete a
     /// table, so one with `enabled = false` is left out unread.
     pub fn each<T>(
@@ -75,7 +89,10 @@ impl Table {
         let entries = self.keep(self.config.entries(key)).unwrap_or_default();
         let accepted = |(name, entry): (String, Config)| match entry.section("enabled") {
             Ok(Some(false)) => None,
-            _ => self.keep(read(&name, &entry)),
+            _ => {
+                let explain = |error| unquoted_dot(key, &name, &entry).unwrap_or(error);
+                self.keep(read(&name, &entry).map_err(explain))
+            }
         };
         entries.into_iter().filter_map(accepted).collect()
     }
@@ -124,6 +141,23 @@ impl Table {
             self.known.push(key);
         }
     }
+}
+
+/// The error for `[jobs.backup.sh]`, which TOML reads as a table `sh` in the job `backup`.
+fn unquoted_dot(section: &str, name: &str, entry: &Config) -> Option<ConfigError> {
+    const OWN_TABLES: [&str; 5] = ["data", "env", "heartbeat", "ready", "triggers"];
+    const ACTIONS: [&str; 3] = ["command", "log", "heartbeat"];
+    let mut inner = entry.entries("").ok()?;
+    inner.retain(|(key, _)| !OWN_TABLES.contains(&&*letters(key)));
+    inner.into_iter().find_map(|(key, table)| {
+        let name = format!("{name}.{key}");
+        let keys = table.entries("").ok()?;
+        if !(keys.iter()).any(|(key, _)| ACTIONS.contains(&&*letters(key))) {
+            return unquoted_dot(section, &name, &table);
+        }
+        let problem = format_args!("a name with a dot needs quotes: [{section}.{name:?}]");
+        Some(table.error("", problem))
+    })
 }
 
 /// What all spellings of a key have in common.

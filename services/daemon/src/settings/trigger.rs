@@ -36,7 +36,6 @@ pub struct TriggerSettings {
     pub name: String,
     pub trigger: Trigger,
     pub kind: Kind,
-    pub priority: Priority,
     /// The zone that was configured for it.
     pub zone: Option<TimeZone>,
 }
@@ -49,6 +48,21 @@ pub enum Kind {
     At(Timestamp),
 }
 
+/// A trigger's time zone, by where it was written.
+#[derive(Clone)]
+pub enum Zone {
+    /// In the trigger or its job.
+    Own(TimeZone),
+    /// In `[defaults]`, or nowhere.
+    Default(Option<TimeZone>),
+}
+
+impl Zone {
+    pub fn read(table: &mut Table, inherited: Self) -> Self {
+        read_zone(table).map_or(inherited, Self::Own)
+    }
+}
+
 pub fn read_zone(table: &mut Table) -> Option<TimeZone> {
     let name: String = table.get("timezone")?;
     table.check("timezone", parse_zone(&name))
@@ -56,20 +70,27 @@ pub fn read_zone(table: &mut Table) -> Option<TimeZone> {
 
 impl TriggerSettings {
     /// Reads every key but `data`, which in a job's own table is the job's.
-    pub fn read(table: &mut Table, name: &str, zone: Option<TimeZone>) -> Option<Self> {
+    pub fn read(table: &mut Table, name: &str, zone: Zone) -> Option<Self> {
+        let has_exclusions = OPTIONS
+            .iter()
+            .any(|key| key.starts_with("except") && table.has(key));
+        let (zone, applies) = match zone {
+            Zone::Own(zone) => (Some(zone), true),
+            // The scheduler refuses a zone that an interval would ignore.
+            Zone::Default(zone) => (zone, has_exclusions || !table.has("every")),
+        };
         let schedule = read_schedule(table, name, zone.as_ref());
         // With a bad schedule the options are still read, for their own problems.
         let (trigger, kind) = schedule.unzip();
         let mut trigger = read_options(table, trigger.unwrap_or_else(Trigger::now), zone.as_ref());
-        if let Some(zone) = &zone {
+        if let Some(zone) = zone.as_ref().filter(|_| applies) {
             trigger = trigger.timezone(zone.clone());
         }
-        let priority = table.get("priority").unwrap_or_default();
+        let priority: Priority = table.get("priority").unwrap_or_default();
         Some(Self {
             name: name.to_owned(),
             trigger: trigger.name(name).priority(priority),
             kind: kind?,
-            priority,
             zone,
         })
     }

@@ -200,7 +200,8 @@ fn a_name_that_the_daemon_needs_for_itself_is_refused() {
     Site::new(dashboard).hostling(&["check"]).success();
     let site = Site::new(&format!(
         "{dashboard}dashboard.listen = '127.0.0.1:0'\n\
-         services.'job loader'.command = 'true'\njobs.'a (after)'.log = 'x'"
+         services.'job loader'.command = 'true'\n\
+         alerts.command = 'true'\nservices.alerts.command = 'true'"
     ));
     let report = site.hostling(&["check"]).failure(2);
     assert_eq!(report.matches("the daemon").count(), 3, "{report}");

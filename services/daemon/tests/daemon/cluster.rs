@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustix::process::Signal;
 
-use crate::harness::{Site, until_exists};
+use crate::harness::{Site, postgres, until_exists};
 
 fn assert_each_tick_runs_once(url: &str) {
     // The server may be shared with other runs of this test.
@@ -30,10 +30,6 @@ fn assert_each_tick_runs_once(url: &str) {
         .hostling(&["history", &job, "--json", "-n", "15"])
         .json();
     assert_eq!(history.as_array().unwrap().len(), 15);
-}
-
-fn postgres() -> String {
-    std::env::var("HOSTLING_TEST_POSTGRES").expect("scripts/test sets this")
 }
 
 fn sqlite_in(site: &Site) -> String {

@@ -70,6 +70,29 @@ impl Site {
         finish(self.command(BINARY).args(arguments))
     }
 
+    /// What `hostling status` says of the first daemon's service of that name.
+    #[track_caller]
+    pub fn service(&self, name: &str) -> serde_json::Value {
+        let status = self.hostling(&["status", "--json"]).json();
+        let mut services = status["daemons"][0]["services"].as_array().unwrap().iter();
+        services.find(|it| it["name"] == name).unwrap().clone()
+    }
+
+    /// Each line of the file `alerts`, once there are `count`.
+    #[track_caller]
+    pub fn alerts(&self, count: usize) -> Vec<serde_json::Value> {
+        let lines = self.wait_for_lines("alerts", count);
+        Vec::from_iter(lines.iter().map(|line| serde_json::from_str(line).unwrap()))
+    }
+
+    /// Starts the daemon, and waits until it has.
+    #[track_caller]
+    pub fn started(&self) -> Daemon<'_> {
+        let daemon = self.start();
+        daemon.wait_for("host started");
+        daemon
+    }
+
     pub fn start(&self) -> Daemon<'_> {
         self.start_with(&mut self.command(BINARY))
     }
@@ -174,6 +197,14 @@ impl Daemon<'_> {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    #[track_caller]
+    pub fn reload(&self, config: &str) {
+        let done = self.log().matches("jobs are up to date").count();
+        self.site.configure(config);
+        self.signal(Signal::HUP);
+        self.wait_for_count("jobs are up to date", done + 1);
+    }
+
     /// A terminal sends it to the whole foreground group.
     pub fn press_ctrl_c(&self) {
         kill_process_group(Pid::from_child(&self.child), Signal::INT).unwrap();
@@ -236,6 +267,10 @@ pub fn request(log: &str, path: &str, token: &str) -> String {
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
     response
+}
+
+pub fn postgres() -> String {
+    std::env::var("HOSTLING_TEST_POSTGRES").expect("scripts/test sets this")
 }
 
 pub fn shipped(name: &str) -> PathBuf {

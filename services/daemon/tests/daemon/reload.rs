@@ -3,17 +3,9 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Daemon, Site, assert_in_order, until_exists};
+use crate::harness::{Site, assert_in_order, until_exists};
 
 const SQLITE: &str = "store.url = 'sqlite:jobs.db'";
-
-fn reload(site: &Site, daemon: &Daemon, config: &str) {
-    const DONE: &str = "jobs are up to date";
-    let before = daemon.log().matches(DONE).count();
-    site.configure(config);
-    daemon.signal(Signal::HUP);
-    daemon.wait_for_count(DONE, before + 1);
-}
 
 fn assert_changes_apply(store: &str) {
     let site = Site::new(&format!(
@@ -32,7 +24,7 @@ fn assert_changes_apply(store: &str) {
          trimmed = {{ log = 'trimmed ran' }}\n\
          added = {{ log = 'added ran', every = '50ms', throttle = 'api' }}"
     );
-    reload(&site, &daemon, &config);
+    daemon.reload(&config);
     for text in ["new words", "hastened ran", "added ran"] {
         daemon.wait_for_count(text, 3);
     }
@@ -73,7 +65,7 @@ fn an_empty_file_loses_no_history_and_no_queued_run() {
         site.hostling(&["trigger", "a"]).success();
     }
     daemon.wait_for("begun");
-    reload(&site, &daemon, "");
+    daemon.reload("");
     site.write("go", "");
     site.wait_until("the job orphaned and idle", || {
         let job = stored("list").json()[0].take();
@@ -81,7 +73,7 @@ fn an_empty_file_loses_no_history_and_no_queued_run() {
     });
     assert_eq!(stored("list").json()[0]["waiting"], 2);
 
-    reload(&site, &daemon, &config);
+    daemon.reload(&config);
     daemon.wait_for_count("command succeeded", 3);
     daemon.stop();
     assert_eq!(stored("history").json().as_array().unwrap().len(), 3);
@@ -99,9 +91,9 @@ fn a_half_saved_file_neither_resets_a_trigger_nor_repeats_one_that_has_ended() {
     let before = stored_job(&site);
     assert!(before["next_trigger"]["next_run"].is_string());
 
-    reload(&site, &daemon, &half);
+    daemon.reload(&half);
     assert_eq!(stored_job(&site)["next_trigger"], Value::Null);
-    reload(&site, &daemon, &whole);
+    daemon.reload(&whole);
     assert_eq!(stored_job(&site), before);
 }
 
@@ -114,7 +106,7 @@ fn a_change_can_be_taken_back() {
     let daemon = site.start();
     daemon.wait_for("host started");
     for size in [2, 1] {
-        reload(&site, &daemon, &config(size));
+        daemon.reload(&config(size));
         site.wait_until("the data", || stored_job(&site)["data"]["size"] == size);
         site.hostling(&["trigger", "a", "--wait"]).success();
     }
@@ -129,7 +121,7 @@ fn a_date_that_is_moved_into_the_past_does_not_run() {
         let daemon = site.start();
         daemon.wait_for("host started");
         let clock = "jobs.clock = { log = 'a while', after = '500ms' }";
-        reload(&site, &daemon, &(config(2001) + clock));
+        daemon.reload(&(config(2001) + clock));
         daemon.wait_for("a while");
         let log = daemon.stop();
         assert!(
@@ -147,7 +139,7 @@ fn runs_in_flight_finish_as_they_began() {
     let daemon = site.start();
     daemon.wait_for_count("begun", 3);
     let changed = "jobs.changed = { command = 'echo restarted', after = '0s' }";
-    reload(&site, &daemon, &(job("kept") + changed));
+    daemon.reload(&(job("kept") + changed));
     site.write("go", "");
     daemon.wait_for_count("command succeeded", 3);
     let log = daemon.stop();
@@ -169,7 +161,7 @@ fn an_unchanged_trigger_keeps_its_rhythm() {
             .unwrap()
     };
     let before = tick("before");
-    reload(&site, &daemon, &config("after"));
+    daemon.reload(&config("after"));
     let off_beat = tick("after").duration_since(before).as_millis() % 250;
     assert!(off_beat.min(250 - off_beat) <= 2, "{off_beat} ms off");
 }
@@ -203,7 +195,7 @@ fn a_raised_throttle_lets_waiting_runs_start() {
     let site = Site::new(&config(1));
     let daemon = site.start();
     daemon.wait_for("begun");
-    reload(&site, &daemon, &config(2));
+    daemon.reload(&config(2));
     daemon.wait_for_count("begun", 2);
 }
 
@@ -212,6 +204,6 @@ fn a_change_that_needs_a_restart_says_so() {
     let site = Site::new("");
     let daemon = site.start();
     daemon.wait_for("host started");
-    reload(&site, &daemon, "services.new.command = 'true'");
+    daemon.reload("services.new.command = 'true'");
     assert!(daemon.stop().contains("restart for the rest"));
 }

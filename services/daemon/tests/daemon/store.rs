@@ -187,9 +187,20 @@ fn a_pause_holds_a_stored_jobs_after_trigger_too() {
     daemon.stop();
     site.hostling(&["pause", "a"]).success();
     let daemon = site.start();
-    daemon.wait_for("the job is paused");
+    site.wait_until("the trigger set", || first_job(&site)["triggers"] == 2);
     assert!(!daemon.stop().contains("a ran"));
-    assert_eq!(first_job(&site)["waiting"], 0);
+
+    let daemon = site.start();
+    daemon.wait_for("host started");
+    site.wait_until("the trigger set", || first_job(&site)["triggers"] == 2);
+    site.hostling(&["resume", "a"]).success();
+    daemon.wait_for("a ran");
+    daemon.stop();
+    // One job, and one run for all the starts during the pause.
+    let history = site.hostling(&["history", "--json"]).json();
+    let runs = history.as_array().unwrap().iter();
+    let runs = Vec::from_iter(runs.map(|run| json!([run["job"], run["trigger"]])));
+    assert_eq!(runs, [json!(["a", "boot"]), json!(["a", "boot"])]);
 }
 
 #[test]

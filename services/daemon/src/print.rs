@@ -1,5 +1,6 @@
 //! Output for people and for programs.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use hostling::cron::parse_zone;
@@ -45,6 +46,11 @@ pub fn time(instant: Timestamp, zone: Option<&TimeZone>) -> String {
     let zone = zone.cloned().or_else(|| parse_zone("system").ok());
     let zoned = instant.to_zoned_datetime(zone.unwrap_or(TimeZone::UTC));
     zoned.strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
+}
+
+/// Something worth knowing that is no part of the output.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "note: {text}");
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

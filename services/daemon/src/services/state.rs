@@ -1,0 +1,77 @@
+//! What the daemon knows of a service's process, and the host does not.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::settings::service::{Mode, ServiceSettings, Supervision};
+
+/// One service, or one of its instances, through all its restarts.
+pub struct ProcessState {
+    pub name: String,
+    /// The name of its table under `[services]`.
+    pub service: String,
+    pub instance: Option<u32>,
+    pub supervision: Supervision,
+    live: Mutex<Live>,
+}
+
+#[derive(Default)]
+struct Live {
+    pid: Option<i32>,
+    is_missed: bool,
+}
+
+/// Clears the process's marks when it is dropped.
+pub struct Presence(Arc<ProcessState>);
+
+impl ProcessState {
+    pub fn of_all(services: &[ServiceSettings]) -> Vec<Arc<Self>> {
+        let mut states = Vec::new();
+        for service in services {
+            let state = |instance, name| {
+                Arc::new(Self {
+                    name,
+                    service: service.name.clone(),
+                    instance,
+                    supervision: service.supervision.clone(),
+                    live: Mutex::default(),
+                })
+            };
+            match service.supervision.mode {
+                Mode::Instances(_) => {
+                    states.extend((service.instance_names()).map(|(n, name)| state(Some(n), name)));
+                }
+                _ => states.push(state(None, service.name.clone())),
+            }
+        }
+        states
+    }
+
+    pub fn started(self: &Arc<Self>, pid: i32) -> Presence {
+        self.live.lock().pid = Some(pid);
+        Presence(self.clone())
+    }
+
+    pub fn exited(&self, is_success: bool) {
+        let mut live = self.live.lock();
+        live.pid = None;
+        live.is_missed = !self.supervision.on_exit.accepts(is_success);
+    }
+
+    pub fn pid(&self) -> Option<i32> {
+        self.live.lock().pid
+    }
+
+    /// Whether its command has exited and should not have. The host counts the service as running
+    /// until what it left behind has been stopped too.
+    pub fn is_missed(&self) -> bool {
+        self.live.lock().is_missed
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        *self.0.live.lock() = Live::default();
+    }
+}
