@@ -2,15 +2,16 @@
 //!
 //! It is no hosted service, so that it answers before the store has and until the very end.
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
-use hostling::{HostContext, Result};
+use anyhow::{bail, ensure};
+use hostling::{HostContext, Result, ServiceState};
 use rustix::process::geteuid;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixListener;
 use tokio::sync::Semaphore;
@@ -81,15 +82,29 @@ impl Server {
                 to_value(execute(task, &self.host.scheduler(), zone.as_deref()).await)
             }
             Request::Status => to_value(status::gather(&self.host, &self.states).await),
-            Request::Restart { service } => {
-                let is_known =
-                    (self.states.iter()).any(|it| it.name == service || it.service == service);
-                let advice = "`hostling status` shows those that there are";
-                ensure!(is_known, "the daemon has no service {service:?}; {advice}");
-                tracing::info!(service, "an operator asked for a restart");
-                self.host.services().restart(&service).await?;
-                Ok(json!(()))
-            }
+            Request::Restart { service } => to_value(self.restart(&service).await?),
+        }
+    }
+
+    async fn restart(&self, name: &str) -> Result {
+        let is_named = |it: &&Arc<ProcessState>| it.name == name || it.service == name;
+        let processes =
+            HashSet::<_>::from_iter(self.states.iter().filter(is_named).map(|it| &it.name));
+        let advice = "`hostling status` shows those that there are";
+        ensure!(
+            !processes.is_empty(),
+            "the daemon has no service {name:?}; {advice}"
+        );
+        tracing::info!(service = name, "an operator asked for a restart");
+        let began = self.host.clock().now();
+        let result = self.host.services().restart(name).await;
+        // The host leaves a process that ends before it is ready to its policy, and tells only that.
+        let mut failed = self.host.health().services().into_iter();
+        let failed =
+            failed.find(|it| processes.contains(&it.name) && it.last_failed_at >= Some(began));
+        match failed.filter(|it| result.is_err() || it.state != ServiceState::Running) {
+            Some(it) => bail!("{} {}", it.name, it.last_error.unwrap_or_default()),
+            None => Ok(result?),
         }
     }
 }

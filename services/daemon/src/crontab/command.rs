@@ -3,6 +3,8 @@
 use super::line::first_word;
 
 pub struct Command {
+    /// What to call its job.
+    pub name: String,
     /// What a shell is to run.
     pub script: String,
     /// Whether `-s` keeps its runs from overlapping.
@@ -27,6 +29,7 @@ impl Command {
         if script.trim().is_empty() {
             return Err("there is no command");
         }
+        let name = job_name(&script);
         if lines.last().is_some_and(String::is_empty) {
             lines.pop();
         }
@@ -42,6 +45,7 @@ impl Command {
             notes.push(note.to_owned());
         }
         Ok(Self {
+            name,
             script,
             is_single,
             notes,
@@ -67,16 +71,15 @@ fn split_at_percent(text: &str) -> Vec<String> {
 }
 
 /// A name for the job: that of the script or program that does its work.
-pub fn job_name(command: &str) -> String {
-    const WRAPPERS: [&str; 22] = [
+fn job_name(command: &str) -> String {
+    const WRAPPERS: [&str; 24] = [
         "bash", "chronic", "env", "exec", "flock", "ionice", "nice", "node", "nohup", "perl",
         "php", "python", "python3", "ruby", "sh", "sudo", "time", "timeout", "if", "then", "do",
-        "zsh",
+        "zsh", "sleep", "envdir",
     ];
     const PREAMBLES: [&str; 9] = [
         ".", "[", "cd", "command", "export", "sleep", "source", "test", "umask",
     ];
-    let command = command.split('%').next().unwrap_or_default();
     let steps = command.split(['&', '|', ';', '(', '{']).map(str::trim);
     let steps = steps.filter(|step| !PREAMBLES.contains(&first_word(step).0));
     let words = steps.flat_map(|step| step.split(['>', '<']).take(1));
@@ -84,6 +87,7 @@ pub fn job_name(command: &str) -> String {
         let file = word.trim_matches(['"', '\'']).rsplit('/').next()?;
         let stem = file.split('.').next()?;
         let is_plain = stem.starts_with(char::is_alphabetic)
+            && !stem.chars().all(char::is_uppercase)
             && stem
                 .chars()
                 .all(|c| c.is_alphanumeric() || matches!(c, '-' | '_'));

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hostling::cron::parse_zone;
 
-use super::command::{Command, job_name};
+use super::command::Command;
 use super::line::{Entry, Line, first_word};
 use super::schedule::Schedule;
 use super::toml;
@@ -34,8 +34,8 @@ pub struct Import {
 
 struct Importer<'a> {
     options: Options<'a>,
-    /// What the first words of the entries are.
-    words: HashMap<&'a str, Word>,
+    /// For each entry in turn.
+    words: std::vec::IntoIter<Word>,
     env: BTreeMap<&'a str, &'a str>,
     zone: Option<&'a str>,
     random_delay: u32,
@@ -49,10 +49,10 @@ pub fn import<'a>(text: &'a str, mut options: Options<'a>) -> Import {
     let lines = Vec::from_iter(text.lines().map(Line::parse));
     let words = classify_first_words(&lines);
     options.is_system |= user_column::is_system_path(options.path)
-        || words.values().any(|word| matches!(word, Word::User));
+        || (words.contains(&Word::User) && !words.contains(&Word::NoUser));
     let mut importer = Importer {
         options,
-        words,
+        words: words.into_iter(),
         env: BTreeMap::new(),
         zone: None,
         random_delay: 0,
@@ -83,21 +83,17 @@ pub fn import<'a>(text: &'a str, mut options: Options<'a>) -> Import {
     import
 }
 
-fn classify_first_words<'a>(lines: &[Result<Line<'a>, &str>]) -> HashMap<&'a str, Word> {
-    let (mut words, mut path) = (HashMap::new(), None);
+fn classify_first_words(lines: &[Result<Line, &str>]) -> Vec<Word> {
+    let (mut words, mut known, mut path) = (Vec::new(), HashMap::new(), None);
     for line in lines.iter().flatten() {
         match line {
-            Line::Variable {
-                name: "PATH",
-                value,
-            } => path = Some(*value),
-            Line::Entry(entry) => {
-                if let (word, rest) = first_word(entry.rest)
-                    && !rest.is_empty()
-                {
-                    (words.entry(word)).or_insert_with(|| user_column::classify(word, path));
-                }
+            Line::Variable { name, value } if *name == "PATH" => path = Some(*value),
+            Line::Entry(entry) if user_column::may_begin_with_user(entry.rest) => {
+                let name = first_word(entry.rest).0;
+                let classify = || user_column::classify(name, path);
+                words.push(*known.entry(name).or_insert_with(classify));
             }
+            Line::Entry(_) => words.push(Word::NoUser),
             _ => {}
         }
     }
@@ -149,13 +145,12 @@ impl<'a> Importer<'a> {
     }
 
     fn job(&mut self, entry: &Entry<'a>, comments: &[&str]) -> Result<String, String> {
+        let command = Command::read(self.without_user(entry.rest)?)?;
         let schedule = Schedule::read(&entry.fields)?;
-        let text = self.without_user(entry.rest);
-        let command = Command::read(text)?;
         self.notes
             .extend(schedule.notes.into_iter().chain(command.notes));
 
-        let mut table = format!("[jobs.{}]\n", toml::key(&self.unused_name(text)));
+        let mut table = format!("[jobs.{}]\n", toml::key(&self.unused_name(&command.name)));
         let mut set =
             |key: &str, value: &str| table += &format!("{key} = {}\n", toml::string(value));
         let words = comments
@@ -197,27 +192,31 @@ impl<'a> Importer<'a> {
         Ok(table + "at_most_once = true\n")
     }
 
-    fn without_user(&mut self, text: &'a str) -> &'a str {
+    fn without_user(&mut self, text: &'a str) -> Result<&'a str, &'static str> {
         let (word, rest) = first_word(text);
-        if self.options.is_system {
-            self.notes.push(format!(
-                "the user column ({word}) is left out: the job runs as the daemon's user"
-            ));
-            return rest;
+        match (self.options.is_system, self.words.next()) {
+            (true, Some(Word::NoUser)) => Err("a system crontab needs a user and then a command"),
+            (true, _) => {
+                self.notes.push(format!(
+                    "the user column ({word}) is left out: the job runs as the daemon's user"
+                ));
+                Ok(rest)
+            }
+            (false, Some(Word::User | Word::Unknown)) => {
+                self.notes.push(format!(
+                    "there is no program {word} here; if that is a user column, import with --system"
+                ));
+                Ok(text)
+            }
+            (false, _) => Ok(text),
         }
-        if matches!(self.words.get(word), Some(Word::Unknown)) {
-            self.notes.push(format!(
-                "there is no program {word} here; if that is a user column, import with --system"
-            ));
-        }
-        text
     }
 
-    fn unused_name(&mut self, command: &str) -> String {
+    fn unused_name(&mut self, wanted: &str) -> String {
         let group = self.options.group.map(|group| format!("{group}/"));
-        let base = group.unwrap_or_default() + &job_name(command);
+        let base = group.unwrap_or_default() + wanted;
         let (mut name, mut number) = (base.clone(), 1);
-        // Keys that differ only in case or in hyphens and underscores would be merged by a later layer.
+        // The configuration takes keys that differ only in these ways for the same.
         while !(self.names).insert(name.to_lowercase().replace(['-', '_'], "")) {
             number += 1;
             name = format!("{base}-{number}");

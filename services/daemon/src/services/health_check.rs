@@ -1,5 +1,6 @@
 //! Makes a service that should be up and is not fail the readiness probe.
 
+use std::collections::HashSet;
 use std::future::ready;
 use std::sync::Arc;
 
@@ -17,12 +18,10 @@ pub fn add(health: &Health, mut services: Vec<Arc<ProcessState>>) {
 }
 
 fn check(health: &Health, services: &[Arc<ProcessState>]) -> CheckOutcome {
-    let is_down = |service: &&Arc<ProcessState>| {
-        service.is_missed()
-            || (health.service(&service.name)).is_some_and(|it| {
-                !matches!(it.state, ServiceState::Running | ServiceState::Finished)
-            })
-    };
+    let mut up = health.services();
+    up.retain(|it| matches!(it.state, ServiceState::Running | ServiceState::Finished));
+    let up: HashSet<_> = up.iter().map(|it| &it.name).collect();
+    let is_down = |it: &&Arc<ProcessState>| it.is_missed() || !up.contains(&it.name);
     let down = Vec::from_iter(services.iter().filter(is_down).map(|it| it.name.as_str()));
     match down.is_empty() {
         true => CheckOutcome::healthy(),

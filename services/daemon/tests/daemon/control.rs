@@ -84,6 +84,36 @@ fn restart_uses_the_reloaded_command_and_can_take_one_instance() {
 }
 
 #[test]
+fn a_restart_that_does_not_get_ready_says_why() {
+    for restart in ["always", "ignore"] {
+        let config = |command: &str, ready| {
+            format!(
+                "services.w = {{ command = '{command}', ready.command = '{ready}', restart = '{restart}' }}"
+            )
+        };
+        let site = Site::new(&config(&until_exists("never"), "true"));
+        let daemon = site.started();
+        daemon.reload(&config("exit 3", "false"));
+        let report = site.hostling(&["restart", "w"]).failure(1);
+        assert_in_order(&report, &["before it was ready", "exited with code 3"]);
+    }
+}
+
+#[test]
+fn a_step_that_is_restarted_runs_between_the_stop_and_start_of_what_names_it() {
+    let site = Site::new(&format!(
+        "services.step = {{ command = 'echo step >> trace', once = true }}\n\
+         [services.w]\ndepends_on = ['step']\nready.command = 'tail -n 1 trace | grep up'\n\
+         command = \"trap 'echo down >> trace; exit' TERM; echo up >> trace; {}\"",
+        until_exists("never")
+    ));
+    let daemon = site.started();
+    site.hostling(&["restart", "step"]).success();
+    assert_eq!(site.lines("trace"), ["step", "up", "down", "step", "up"]);
+    daemon.stop();
+}
+
+#[test]
 fn commands_see_jobs_in_memory_in_the_readers_zone() {
     let site = Site::new("jobs.a = { command = 'echo one; echo two', cron = '@yearly' }");
     let daemon = site.started();

@@ -122,6 +122,10 @@ fn a_user_column_is_left_out_and_said_by_line() {
     assert_in_order(&imported.stderr, &notes);
     assert_eq!(jobs(imported)["b"]["command"], "./b");
 
+    let mixed = import(&site, "@daily root ./a\n@daily ./b now", &[]);
+    assert_in_order(&mixed.stderr, &["crontab:1: ", "--system"]);
+    assert_eq!(jobs(mixed)["b"]["command"], "./b now");
+
     let unsure = "@daily no-such-user ./b";
     assert_in_order(
         &import(&site, unsure, &[]).stderr,

@@ -155,3 +155,21 @@ fn history_filters_marks_cut_output_and_keeps_as_much_as_it_is_told() {
     assert_filters();
     site.hostling(&["history", "--since", "soon"]).failure(2);
 }
+
+#[test]
+fn a_shorter_history_deletes_what_a_database_had_beyond_it() {
+    let config = |length| format!("{SQLITE}\nscheduler.history = {length}\njobs.a.log = 'x'");
+    let site = Site::new(&config(10));
+    let daemon = site.started();
+    for _ in 0..4 {
+        site.hostling(&["trigger", "a", "--wait"]).success();
+    }
+    daemon.stop();
+    site.configure(&config(1));
+    let daemon = site.started();
+    // Another file has no daemon, and so reads the database for itself.
+    site.write("config/reader.toml", &config(10));
+    let kept = || count(&site, &["history", "--config", "config/reader.toml"]);
+    site.wait_until("the rest deleted", || kept() == 1);
+    daemon.stop();
+}
