@@ -236,6 +236,7 @@ fn site_with_example(script: &str, variables: &str) -> Site {
 }
 
 #[test]
+#[ignore = "needs curl: run scripts/test"]
 fn the_webhook_example_posts_the_alert() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!(
@@ -266,6 +267,7 @@ fn the_webhook_example_posts_the_alert() {
 }
 
 #[test]
+#[ignore = "needs jq: run scripts/test"]
 fn the_mail_example_writes_a_message() {
     let site = site_with_example(
         "alerts/mail.sh",

@@ -64,6 +64,7 @@ fn a_shell_finds_the_same_store_as_the_units_daemon() {
         (&*paused.stdout, &*paused.stderr),
         ("cron is paused.\n", "")
     );
+    assert!(site.path("state/control/1.sock").exists());
     let token = site.read("state/dashboard.token");
     let jobs = request(&daemon.log(), "/api/jobs", token.trim());
     assert!(jobs.contains(r#""paused":true"#), "{jobs}");
