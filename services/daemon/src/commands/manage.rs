@@ -16,7 +16,10 @@ use crate::manage::task::{Report, Task};
 use crate::print;
 use crate::settings::scheduler::SchedulerSettings;
 
-pub async fn manage(command: Manage, config: &Config, out: &mut impl Write) -> Result {
+pub async fn manage(mut command: Manage, config: &Config, out: &mut impl Write) -> Result {
+    if let Manage::Cancel(selection) | Manage::Retry(selection) = &mut command {
+        selection.yes |= !io::stdin().is_terminal();
+    }
     let mut next = Some(Task::Begin(command));
     while let Some(task) = next {
         let report = match through_daemon(&task, config).await? {
@@ -73,11 +76,7 @@ fn client_of_database(config: &Config) -> Result<Scheduler> {
     Ok(scheduler)
 }
 
-/// It asks only on a terminal.
 fn is_confirmed(question: &str) -> io::Result<bool> {
-    if !io::stdin().is_terminal() {
-        return Ok(true);
-    }
     write!(io::stderr(), "{question} [y/N] ")?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;

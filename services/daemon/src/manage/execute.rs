@@ -19,11 +19,7 @@ pub async fn execute(task: Task, scheduler: &Scheduler, zone: Option<&str>) -> R
         Task::Await { job, run, json } => {
             trigger::wait(scheduler, job, run, json, &mut report).await
         }
-        Task::Apply {
-            change,
-            selection,
-            newest,
-        } => runs::apply(scheduler, change, &selection, newest, &mut report).await,
+        Task::Apply(counted) => runs::apply(scheduler, counted, &mut report).await,
     };
     report.error = result.err().map(|error| match error.downcast_ref() {
         Some(SchedulerError::UnknownJob(_)) => format!(

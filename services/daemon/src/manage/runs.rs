@@ -4,11 +4,11 @@ use std::io::Write;
 
 use anyhow::{bail, ensure};
 use hostling::Result;
-use hostling::scheduler::{Outcome, Query, RunId, RunInfo, RunState, Scheduler, SchedulerError};
+use hostling::scheduler::{Outcome, Query, RunInfo, RunState, Scheduler, SchedulerError};
 use serde_json::json;
 
 use super::jobs::find;
-use super::task::{Change, Report, Task};
+use super::task::{Change, Counted, Report, Task};
 use crate::cli::{Filter, Runs, Selection};
 use crate::print;
 
@@ -97,56 +97,70 @@ pub async fn change(
     if !selection.runs.is_empty() {
         return change_named(scheduler, change, &selection, out).await;
     }
-    let (verb, states): (_, &[_]) = match change {
-        Change::Cancel => ("Cancel", &UNFINISHED),
-        Change::Retry => ("Retry", &[RunState::Failed]),
-    };
-    let asked = selection.filter.state;
-    if let Some(state) = asked.filter(|state| !states.contains(state)) {
-        bail!("a run that is {state} cannot be {}", past_tense(change));
-    }
     let query = query(scheduler, selection.job.as_deref(), &selection.filter).await?;
     let (mut count, mut newest) = (0, None);
-    for state in states
-        .iter()
-        .filter(|it| asked.is_none_or(|asked| asked == **it))
-    {
-        let query = query.clone().state(*state);
+    for state in states(change, &selection)? {
+        let query = query.clone().state(state);
         count += scheduler.count_runs(query.clone()).await?;
-        newest = newest.max(
-            scheduler
-                .runs(query.limit(1))
-                .await?
-                .first()
-                .map(|run| run.id),
-        );
+        let found = scheduler.runs(query.limit(1)).await?;
+        newest = newest.max(found.first().map(|run| run.id));
     }
     let Some(newest) = newest else {
         return report_count(change, 0, &selection, out);
     };
-    let question = format!("{verb} {}?", print::counted(count as usize, "run"));
-    out.question = (!selection.yes).then_some(question);
-    out.next = Some(Task::Apply {
+    let counted = Counted {
         change,
         selection,
+        count,
         newest,
-    });
+    };
+    ask_to_apply(counted, out);
     Ok(())
 }
 
-pub async fn apply(
-    scheduler: &Scheduler,
-    change: Change,
-    selection: &Selection,
-    newest: RunId,
-    out: &mut Report,
-) -> Result {
+pub async fn apply(scheduler: &Scheduler, counted: Counted, out: &mut Report) -> Result {
+    let (change, selection) = (counted.change, &counted.selection);
     let query = query(scheduler, selection.job.as_deref(), &selection.filter).await?;
+    let query = query.up_to(counted.newest);
+    if !selection.yes {
+        let mut count = 0;
+        for state in states(change, selection)? {
+            count += scheduler.count_runs(query.clone().state(state)).await?;
+        }
+        // Older runs have come to match while the question was open.
+        if count > counted.count {
+            ask_to_apply(Counted { count, ..counted }, out);
+            return Ok(());
+        }
+    }
     let count = match change {
-        Change::Cancel => scheduler.cancel_all(query.up_to(newest)).await?,
-        Change::Retry => scheduler.retry_all(query.up_to(newest)).await?,
+        Change::Cancel => scheduler.cancel_all(query).await?,
+        Change::Retry => scheduler.retry_all(query).await?,
     };
     report_count(change, count, selection, out)
+}
+
+/// The states of the runs that the change would reach.
+fn states(change: Change, selection: &Selection) -> Result<Vec<RunState>> {
+    let possible: &[_] = match change {
+        Change::Cancel => &UNFINISHED,
+        Change::Retry => &[RunState::Failed],
+    };
+    match selection.filter.state {
+        None => Ok(possible.to_vec()),
+        Some(state) if possible.contains(&state) => Ok(vec![state]),
+        Some(state) => bail!("a run that is {state} cannot be {}", past_tense(change)),
+    }
+}
+
+fn ask_to_apply(counted: Counted, out: &mut Report) {
+    let verb = match counted.change {
+        Change::Cancel => "Cancel",
+        Change::Retry => "Retry",
+    };
+    let runs = print::counted(counted.count as usize, "run");
+    out.question = (!counted.selection.yes).then(|| format!("{verb} {runs}?"));
+    out.next = Some(Task::Apply(counted));
 }
 
 async fn change_named(

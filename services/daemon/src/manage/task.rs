@@ -20,11 +20,16 @@ pub enum Task {
         json: bool,
     },
     /// Changes the runs that were counted.
-    Apply {
-        change: Change,
-        selection: Selection,
-        newest: RunId,
-    },
+    Apply(Counted),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Counted {
+    pub change: Change,
+    pub selection: Selection,
+    pub count: u64,
+    /// Runs that are requested later are left alone.
+    pub newest: RunId,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -39,7 +44,7 @@ pub struct Report {
     /// For standard error.
     pub notes: Vec<String>,
     pub error: Option<String>,
-    /// What to ask, on a terminal, before `next`.
+    /// What to ask before `next`.
     pub question: Option<String>,
     pub next: Option<Task>,
     /// The reader's, or else the system's.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::process::Stdio;
 
 use rustix::pty::{self, OpenptFlags};
 use serde_json::Value;
@@ -92,14 +93,19 @@ fn cancel_ends_a_waiting_run_and_the_command_of_a_running_one() {
     daemon.stop();
 }
 
-fn on_a_terminal(site: &Site, arguments: &[&str], typed: &str) -> Finished {
+/// The keyboard, and the terminal that a program reads.
+fn open_terminal() -> (File, File) {
     let keyboard = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
     pty::grantpt(&keyboard).unwrap();
     pty::unlockpt(&keyboard).unwrap();
     let name = pty::ptsname(&keyboard, []).unwrap();
     let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NOCTTY;
     let terminal = rustix::fs::open(name, flags, rustix::fs::Mode::empty()).unwrap();
-    let mut keyboard = File::from(keyboard);
+    (keyboard.into(), terminal.into())
+}
+
+fn on_a_terminal(site: &Site, arguments: &[&str], typed: &str) -> Finished {
+    let (mut keyboard, terminal) = open_terminal();
     keyboard.write_all(typed.as_bytes()).unwrap();
     finish(site.command(BINARY).args(arguments).stdin(terminal))
 }
@@ -119,6 +125,39 @@ fn a_terminal_is_asked_with_the_count_even_with_no_daemon() {
     assert_eq!(cancel(&[], "Y\n").success(), "2 runs cancelled.\n");
     trigger(&site, "a");
     assert_eq!(cancel(&["--yes"], "n\n").success(), "1 run cancelled.\n");
+}
+
+#[test]
+fn the_question_is_asked_again_if_more_runs_have_come_to_match() {
+    let slow = until_exists("go");
+    let site = Site::new(&format!(
+        "jobs.slow.command = '{slow}; false'\njobs.bad.command = 'false'"
+    ));
+    let daemon = site.started();
+    trigger(&site, "slow");
+    site.hostling(&["trigger", "bad", "--wait"]).failure(1);
+    let (mut keyboard, terminal) = open_terminal();
+    let mut retry = site.command(BINARY);
+    retry
+        .args(["retry", "--all"])
+        .stdin(terminal)
+        .stdout(Stdio::null());
+    let mut retry = retry
+        .stderr(File::create(site.path("asked")).unwrap())
+        .spawn()
+        .unwrap();
+    site.wait_until("the question", || site.read("asked").contains("1 run?"));
+    site.write("go", "");
+    site.wait_until("both fail", || {
+        count(&site, &["runs", "--state", "failed"]) == 2
+    });
+    keyboard.write_all(b"y\nn\n").unwrap();
+    assert_eq!(retry.wait().unwrap().code(), Some(1));
+    assert_in_order(
+        &site.read("asked"),
+        &["Retry 2 runs?", "nothing was changed"],
+    );
+    daemon.stop();
 }
 
 #[test]
