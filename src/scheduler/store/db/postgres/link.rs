@@ -74,6 +74,7 @@ pub(crate) const COMMIT_DURABLY: &str =
     "CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
     THEN set_config('synchronous_commit', 'on', true) END";
 
+const LARGE_BATCH: usize = 1_000;
 const NO_ACTIVE_TRANSACTION: &str = "25P01";
 
 #[async_trait]
@@ -134,17 +135,36 @@ fn pattern(text: &[Vec<char>]) -> String {
     text.iter().map(one_of).collect()
 }
 
-fn spell(batch: Batch) -> Statement {
+fn spell(mut batch: Batch) -> Statement {
     let first = batch.clauses.parameters.len() + 1;
-    // A join would be planned by statistics that a queue outruns, and could turn quadratic.
-    let by_id = |index| format!("(${})[width_bucket(id, ${first})]", first + index);
-    let text = match batch.is_update() {
-        true => batch.text(by_id, &format!("WHERE id = ANY(${first})")),
+    // A large batch is not worth sending a number for each row that all its rows share.
+    let mut is_shared = vec![false; batch.columns.len()];
+    for (cells, is_shared) in batch.columns.iter_mut().zip(&mut is_shared).skip(1) {
+        if let Cells::Ints(cells) = cells
+            && cells.len() >= LARGE_BATCH
+            && cells.iter().all(|cell| *cell == cells[0])
+        {
+            cells.truncate(1);
+            *is_shared = true;
+        }
+    }
+    let value = |index: usize| match first + index {
+        number if is_shared[index] => format!("${number}"),
+        // A join would be planned by statistics that a queue outruns, and could turn quadratic.
+        number if batch.is_update() => format!("(${number})[width_bucket(id, ${first})]"),
         // The subquery hides each list's length, or the statement would be planned anew every time.
-        false => batch.text(|index| format!("unnest((SELECT ${}))", first + index), ""),
+        number => format!("unnest((SELECT ${number}))"),
+    };
+    let text = match batch.is_update() {
+        true => batch.text(value, &format!("WHERE id = ANY(${first})")),
+        false => batch.text(value, ""),
     };
     let mut statement = batch.clauses.with_text(text);
-    (statement.parameters).extend(batch.columns.into_iter().map(Parameter::List));
+    let parameter = |(cells, is_shared)| match is_shared {
+        true => Parameter::One(cells),
+        false => Parameter::List(cells),
+    };
+    (statement.parameters).extend(batch.columns.into_iter().zip(is_shared).map(parameter));
     statement
 }
 
