@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::clock::alarm;
 use crate::retry::Backoff;
 use crate::scheduler::engine::Engine;
-use crate::scheduler::executor::gate::{Hold, Passage, Rule};
+use crate::scheduler::executor::gate::{GateAnswer, Hold, Rule};
 
 const POLL: Backoff = Backoff::exponential(Duration::from_millis(2), Duration::from_millis(250));
 
@@ -71,25 +71,25 @@ impl Gate {
                 line.callers.max(1)
             };
             let wait = match self.ask(callers, tries).await? {
-                Passage::Through(holds) => {
+                GateAnswer::Admitted(holds) => {
                     self.line.lock().holds.extend(holds);
                     continue;
                 }
-                Passage::Wait(wait) => wait,
+                GateAnswer::Wait(wait) => wait,
             };
             alarm::sleep_until(Instant::now() + wait).await;
         }
     }
 
     /// Asks once, as the try with that number.
-    pub(super) async fn try_pass(&self, tries: u32) -> Option<Passage> {
+    pub(super) async fn try_pass(&self, tries: u32) -> Option<GateAnswer> {
         Some(match self.ask(1, tries).await? {
-            Passage::Through(mut holds) => Passage::Through(holds.pop()?),
-            Passage::Wait(wait) => Passage::Wait(wait),
+            GateAnswer::Admitted(mut holds) => GateAnswer::Admitted(holds.pop()?),
+            GateAnswer::Wait(wait) => GateAnswer::Wait(wait),
         })
     }
 
-    async fn ask(&self, callers: usize, tries: u32) -> Option<Passage<Vec<Hold>>> {
+    async fn ask(&self, callers: usize, tries: u32) -> Option<GateAnswer<Vec<Hold>>> {
         let retry_in = POLL.delay(tries);
         let engine = self.engine.upgrade()?;
         if engine.executor.lifetime.is_stopped() {
@@ -102,7 +102,7 @@ impl Gate {
         // The store's health check and log tell of an outage already.
         Some(passage.unwrap_or_else(|error| {
             tracing::debug!(gate = self.name, ?error, "could not ask the store");
-            Passage::Wait(retry_in)
+            GateAnswer::Wait(retry_in)
         }))
     }
 }

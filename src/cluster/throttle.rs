@@ -12,7 +12,7 @@ use crate::clock::alarm::or_never;
 use crate::host::lifetime::Lifetime;
 use crate::retry::Retry;
 use crate::scheduler::api::setup::Scheduler;
-use crate::scheduler::executor::gate::{Hold, Passage, Rule};
+use crate::scheduler::executor::gate::{GateAnswer, Hold, Rule};
 use crate::scheduler::model::SchedulerError;
 use crate::throttle::call::{Call, Timeout};
 use crate::throttle::error::ThrottleError;
@@ -48,13 +48,13 @@ use crate::throttle::priority::Priority;
 pub struct ClusterThrottle {
     /// The same limits for this node alone, which spares the database calls that cannot start.
     local: Throttle,
-    entrance: Arc<Entrance>,
+    queue: Arc<ClusterQueue>,
     lifetime: Lifetime,
 }
 
-struct Entrance {
+struct ClusterQueue {
     /// Lets this node's callers ask one at a time, by priority.
-    turnstile: Throttle,
+    one_at_a_time: Throttle,
     gate: Gate,
 }
 
@@ -85,27 +85,27 @@ impl ClusterThrottle {
             ));
         }
         let local = Throttle::new(limits.clone()).map_err(|error| refuse(&error))?;
-        let turnstile = Throttle::new(Limits::new().max_concurrency(1));
+        let one_at_a_time = Throttle::new(Limits::new().max_concurrency(1));
         let rule = Rule {
             limit: limits.max_concurrency,
             rate: limits.rate.map(|rate| rate.bucket()),
         };
-        let entrance = Arc::new(Entrance {
-            turnstile: turnstile.map_err(|error| refuse(&error))?,
+        let queue = Arc::new(ClusterQueue {
+            one_at_a_time: one_at_a_time.map_err(|error| refuse(&error))?,
             gate: Gate::new(&scheduler.engine, format!("throttle/{name}"), rule),
         });
         scheduler.register_throttle(&name, local.clone())?;
-        let for_jobs = entrance.clone();
+        let for_jobs = queue.clone();
         let gates = &scheduler.engine.executor.registrations.gates;
         let ask = move |tries| -> BoxFuture<'static, _> {
-            let entrance = for_jobs.clone();
-            let never = Passage::Wait(Duration::MAX);
-            Box::pin(async move { entrance.gate.try_pass(tries).await.unwrap_or(never) })
+            let queue = for_jobs.clone();
+            let never = GateAnswer::Wait(Duration::MAX);
+            Box::pin(async move { queue.gate.try_pass(tries).await.unwrap_or(never) })
         };
         gates.add("throttle", name, Arc::new(ask))?;
         Ok(Self {
             local,
-            entrance,
+            queue,
             lifetime: scheduler.engine.executor.lifetime.clone(),
         })
     }
@@ -158,7 +158,7 @@ impl ClusterThrottle {
         let enter = async {
             let _local = self.local.acquire_with(call.priority).await?;
             self.local.note_wait();
-            let hold = self.entrance.clone().enter(call.priority).await?;
+            let hold = self.queue.clone().enter(call.priority).await?;
             Ok(ClusterPermit { hold, _local })
         };
         tokio::select! {
@@ -204,10 +204,13 @@ async fn elapse(timeout: Timeout) {
     timeout.start().await;
 }
 
-impl Entrance {
+impl ClusterQueue {
     async fn enter(self: Arc<Self>, priority: Priority) -> Result<Hold, ThrottleError> {
         let _in_line = self.gate.join_line();
-        let hold = self.turnstile.run_with(priority, self.gate.pass()).await?;
+        let hold = self
+            .one_at_a_time
+            .run_with(priority, self.gate.pass())
+            .await?;
         hold.ok_or(ThrottleError::Stopped)
     }
 }

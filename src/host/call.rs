@@ -16,14 +16,14 @@ use super::context::HostContext;
 use super::error::{Cancelled, Failure, FailureKind, Phase, drop_contained, panic_message};
 use super::events::ServiceEventKind;
 use super::failures::Failures;
-use super::node::{Executed, Execution, Node, Role, Slot, Stage};
+use super::node::{Executed, Execution, Node, Role, Slot, StartProgress};
 use super::record::{ServiceState, Status};
 use super::service::BackgroundService;
 use super::spec::Instance;
 use crate::Result;
 
 /// Decides what follows the end of an `execute`.
-pub(super) trait Overseer: Send + Sync {
+pub(super) trait ExitHandler: Send + Sync {
     /// Returns the failure if it is for whoever is stopping the service to report.
     fn exited(self: Arc<Self>, node: &Arc<Node>, failure: Option<Failure>) -> Option<Failure>;
 }
@@ -32,7 +32,7 @@ pub(super) trait Overseer: Send + Sync {
 #[derive(Clone)]
 pub(super) struct Caller {
     pub(super) context: HostContext,
-    pub(super) overseer: Arc<dyn Overseer>,
+    pub(super) exit_handler: Arc<dyn ExitHandler>,
     pub(super) failures: Arc<Failures>,
 }
 
@@ -209,14 +209,14 @@ impl Caller {
         let Ended { phase, outcome, .. } = ended;
         let succeeded = matches!(outcome, Outcome::Done);
         let stage = match phase {
-            _ if instance.is_none() => Stage::Used,
-            Phase::Starting if succeeded => Stage::Prepared,
-            Phase::Start if succeeded => Stage::Up,
-            Phase::Started | Phase::Stopping => Stage::Up,
-            Phase::Stop if has_method(node, Phase::Stopped) => Stage::Down,
-            _ => Stage::Used,
+            _ if instance.is_none() => StartProgress::Used,
+            Phase::Starting if succeeded => StartProgress::Prepared,
+            Phase::Start if succeeded => StartProgress::Up,
+            Phase::Started | Phase::Stopping => StartProgress::Up,
+            Phase::Stop if has_method(node, Phase::Stopped) => StartProgress::Down,
+            _ => StartProgress::Used,
         };
-        if stage == Stage::Used && node.has_factory {
+        if stage == StartProgress::Used && node.has_factory {
             drop_contained(instance.take());
         }
         let mut state = node.lock();
@@ -227,7 +227,7 @@ impl Caller {
         state.wake_dependents();
         state.stage = stage;
         state.slot = match instance {
-            Some(Instance::Background(service)) if stage == Stage::Up => {
+            Some(Instance::Background(service)) if stage == StartProgress::Up => {
                 Slot::Executing(self.spawn_execute(node, service, epoch, span))
             }
             Some(instance) => Slot::Idle(instance),
@@ -274,7 +274,7 @@ impl Caller {
     ) -> Execution {
         let token = CancellationToken::new();
         let guard = token.clone().drop_guard();
-        let (node, overseer) = (node.clone(), self.overseer.clone());
+        let (node, exit_handler) = (node.clone(), self.exit_handler.clone());
         let execute = async move {
             let call = async { service.as_mut().execute(token.clone()).await };
             let caught = AssertUnwindSafe(call).catch_unwind().await;
@@ -294,7 +294,7 @@ impl Caller {
             };
             let is_current = node.lock().epoch == epoch;
             let failure = is_current
-                .then(|| overseer.exited(&node, failure))
+                .then(|| exit_handler.exited(&node, failure))
                 .flatten();
             Executed { instance, failure }
         };
@@ -314,11 +314,11 @@ impl Caller {
 fn check_out(node: &Node, phase: Phase) -> Option<(Slot, u32)> {
     let mut state = node.lock();
     let is_due = match phase {
-        Phase::Starting => state.stage != Stage::Up,
-        Phase::Start if has_method(node, Phase::Starting) => state.stage == Stage::Prepared,
-        Phase::Start => state.stage != Stage::Up,
-        Phase::Stopped => state.stage == Stage::Down,
-        _ => state.stage == Stage::Up,
+        Phase::Starting => state.stage != StartProgress::Up,
+        Phase::Start if has_method(node, Phase::Starting) => state.stage == StartProgress::Prepared,
+        Phase::Start => state.stage != StartProgress::Up,
+        Phase::Stopped => state.stage == StartProgress::Down,
+        _ => state.stage == StartProgress::Up,
     };
     if !is_due || matches!(state.slot, Slot::InCall) {
         return None;

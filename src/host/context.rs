@@ -18,11 +18,11 @@ use crate::config::layered::Config;
 pub struct HostContext {
     shared: Arc<Shared>,
     /// That of the factory whose service was given this context.
-    heirloom: Option<Weak<Heirloom>>,
+    factory_state: Option<Weak<FactoryState>>,
 }
 
 /// What the values of one factory hand down to each other. It is dropped with the factory.
-pub(super) type Heirloom = OnceLock<Arc<dyn Any + Send + Sync>>;
+pub(super) type FactoryState = OnceLock<Arc<dyn Any + Send + Sync>>;
 
 struct Shared {
     lifetime: Lifetime,
@@ -46,7 +46,7 @@ impl HostContext {
         };
         Self {
             shared: Arc::new(shared),
-            heirloom: None,
+            factory_state: None,
         }
     }
 
@@ -83,18 +83,21 @@ impl HostContext {
         });
     }
 
-    pub(super) fn handing_down(&self, heirloom: &Arc<Heirloom>) -> Self {
+    pub(super) fn with_factory_state(&self, factory_state: &Arc<FactoryState>) -> Self {
         Self {
             shared: self.shared.clone(),
-            heirloom: Some(Arc::downgrade(heirloom)),
+            factory_state: Some(Arc::downgrade(factory_state)),
         }
     }
 
     /// A value for the service that is being attached to hold. If a factory made that service, all
     /// its services get the same one, which therefore lasts through restarts until it is removed.
-    pub(crate) fn inherit<T: Any + Send + Sync>(&self, make: impl Fn() -> T) -> Arc<T> {
-        let heirloom = self.heirloom.as_ref().and_then(Weak::upgrade);
-        heirloom
+    pub(crate) fn kept_across_restarts<T: Any + Send + Sync>(
+        &self,
+        make: impl Fn() -> T,
+    ) -> Arc<T> {
+        let factory_state = self.factory_state.as_ref().and_then(Weak::upgrade);
+        factory_state
             .and_then(|it| it.get_or_init(|| Arc::new(make())).clone().downcast().ok())
             .unwrap_or_else(|| Arc::new(make()))
     }

@@ -1,8 +1,8 @@
 //! The order among services, and the one walk that every start and stop makes through it.
 //!
 //! A service comes only after earlier ones, so the order added is a valid order and there are no
-//! cycles. Services that simply follow one another are joined into a lane, which one task can
-//! serve: a host in which nobody names a dependency is a single lane.
+//! cycles. Services that simply follow one another are joined into a chain, which one task can
+//! serve: a host in which nobody names a dependency is a single chain.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,10 +14,10 @@ use tokio::task::coop::unconstrained;
 
 use super::node::{Node, Role};
 
-/// Lanes of `T`, which stands for a service, and the order among the lanes.
+/// Chains of `T`, which stands for a service, and the order among the chains.
 pub(super) struct Graph<T = Arc<Node>> {
-    lanes: Vec<Vec<T>>,
-    /// For each lane, those that start before it.
+    chains: Vec<Vec<T>>,
+    /// For each chain, those that start before it.
     before: Vec<Vec<usize>>,
     after: Vec<Vec<usize>>,
 }
@@ -40,7 +40,7 @@ impl Graph {
 impl<T> Graph<T> {
     pub(super) fn in_order(items: Vec<T>) -> Self {
         Self {
-            lanes: vec![items],
+            chains: vec![items],
             before: vec![Vec::new()],
             after: vec![Vec::new()],
         }
@@ -69,15 +69,15 @@ impl<T> Graph<T> {
     }
 
     /// In starting order.
-    pub(super) fn lane(&self, lane: usize) -> &[T] {
-        &self.lanes[lane]
+    pub(super) fn chain(&self, chain: usize) -> &[T] {
+        &self.chains[chain]
     }
 
     pub(super) fn items(&self) -> impl Iterator<Item = &T> {
-        self.lanes.iter().flatten()
+        self.chains.iter().flatten()
     }
 
-    /// Runs `visit` for each lane as soon as those that it waits for have ended, and returns the
+    /// Runs `visit` for each chain as soon as those that it waits for have ended, and returns the
     /// results in the order they came.
     pub(super) async fn walk<F: Future>(
         &self,
@@ -90,23 +90,23 @@ impl<T> Graph<T> {
         };
         let mut waits_for: Vec<_> = earlier.iter().map(Vec::len).collect();
         let mut due: VecDeque<_> = (0..waits_for.len())
-            .filter(|lane| waits_for[*lane] == 0)
+            .filter(|chain| waits_for[*chain] == 0)
             .collect();
         let (mut running, mut results) = (FuturesUnordered::new(), Vec::new());
         loop {
-            while let Some(lane) = match direction {
+            while let Some(chain) = match direction {
                 Direction::Start => due.pop_front(),
                 Direction::Stop => due.pop_back(),
             } {
-                let visit = visit(lane);
-                running.push(async move { (lane, visit.await) });
+                let visit = visit(chain);
+                running.push(async move { (chain, visit.await) });
             }
-            // Under tokio's budget, each poll would end 128 lanes and wake all the others in vain.
-            let Some((lane, result)) = unconstrained(running.next()).await else {
+            // Under tokio's budget, each poll would end 128 chains and wake all the others in vain.
+            let Some((chain, result)) = unconstrained(running.next()).await else {
                 return results;
             };
             results.push(result);
-            for &next in &later[lane] {
+            for &next in &later[chain] {
                 waits_for[next] -= 1;
                 if waits_for[next] == 0 {
                     due.push_back(next);
@@ -171,41 +171,41 @@ impl<T> Builder<'_, T> {
         vertex
     }
 
-    /// A vertex continues a lane if it waits only for that lane's end, and nothing else does.
+    /// A vertex continues a chain if it waits only for that chain's end, and nothing else does.
     fn into_lanes(self) -> Graph<T> {
         let mut followers = vec![0_u32; self.vertices.len()];
         for (earlier, _) in &self.edges {
             followers[*earlier] += 1;
         }
         let mut graph = Graph {
-            lanes: Vec::new(),
+            chains: Vec::new(),
             before: Vec::new(),
             after: Vec::new(),
         };
-        let mut lane_of: Vec<usize> = Vec::with_capacity(self.vertices.len());
+        let mut chain_of: Vec<usize> = Vec::with_capacity(self.vertices.len());
         let mut edges = self.edges.chunk_by(|a, b| a.1 == b.1).peekable();
         for (vertex, item) in self.vertices.into_iter().enumerate() {
             let needs = edges.next_if(|edges| edges[0].1 == vertex);
-            let lane = match needs.unwrap_or_default() {
-                [(only, _)] if followers[*only] == 1 => lane_of[*only],
-                needs => graph.add_lane(needs.iter().map(|(it, _)| lane_of[*it]).collect()),
+            let chain = match needs.unwrap_or_default() {
+                [(only, _)] if followers[*only] == 1 => chain_of[*only],
+                needs => graph.add_chain(needs.iter().map(|(it, _)| chain_of[*it]).collect()),
             };
-            lane_of.push(lane);
-            graph.lanes[lane].extend(item);
+            chain_of.push(chain);
+            graph.chains[chain].extend(item);
         }
         graph
     }
 }
 
 impl<T> Graph<T> {
-    fn add_lane(&mut self, before: Vec<usize>) -> usize {
-        let lane = self.lanes.len();
+    fn add_chain(&mut self, before: Vec<usize>) -> usize {
+        let chain = self.chains.len();
         for earlier in &before {
-            self.after[*earlier].push(lane);
+            self.after[*earlier].push(chain);
         }
-        self.lanes.push(Vec::new());
+        self.chains.push(Vec::new());
         self.before.push(before);
         self.after.push(Vec::new());
-        lane
+        chain
     }
 }

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use super::call::Caller;
 use super::error::{Failure, Phase};
 use super::graph::Graph;
+use super::phase::{self, StartLimit};
 use super::record::ServiceState;
 use super::registry::{Registry, Timing, Tree};
-use super::walk::{self, StartLimit};
 use crate::clock::alarm;
 
 /// Begins a host's life, and returns the future that sees it through to the end.
@@ -31,7 +31,7 @@ pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send 
     };
     let caller = Caller {
         context: registry.context.clone(),
-        overseer: registry.clone(),
+        exit_handler: registry.clone(),
         failures: registry.failures.clone(),
     };
     async move {
@@ -64,30 +64,30 @@ fn check(timing: &Timing, shutdown_timeout: Duration) -> anyhow::Result<()> {
 }
 
 struct Plan {
-    foundations: Graph,
+    system_services: Graph,
     services: Graph,
 }
 
 impl Plan {
     fn new(tree: &Tree, concurrent: bool) -> Self {
         Self {
-            foundations: Graph::in_order(tree.foundations.clone()),
+            system_services: Graph::in_order(tree.system_services.clone()),
             services: Graph::of(&tree.roots, concurrent),
         }
     }
 }
 
 async fn start_up(caller: &Caller, plan: Plan, limit: &StartLimit) {
-    let (foundations, services) = (&plan.foundations, &plan.services);
+    let (system_services, services) = (&plan.system_services, &plan.services);
     for (graph, phase) in [
-        (foundations, Phase::Starting),
-        (foundations, Phase::Start),
+        (system_services, Phase::Starting),
+        (system_services, Phase::Start),
         (services, Phase::Starting),
         (services, Phase::Start),
-        (foundations, Phase::Started),
+        (system_services, Phase::Started),
         (services, Phase::Started),
     ] {
-        walk::start(caller, graph, phase, limit).await;
+        phase::start(caller, graph, phase, limit).await;
     }
 }
 
@@ -101,16 +101,16 @@ async fn shut_down(registry: &Registry, caller: &Caller) {
     end_operations(registry, deadline).await;
 
     let plan = Plan::new(&registry.lock(), timing.concurrent_stop);
-    let (foundations, services) = (&plan.foundations, &plan.services);
+    let (system_services, services) = (&plan.system_services, &plan.services);
     for (graph, phase) in [
         (services, Phase::Stopping),
-        (foundations, Phase::Stopping),
+        (system_services, Phase::Stopping),
         (services, Phase::Stop),
         (services, Phase::Stopped),
-        (foundations, Phase::Stop),
-        (foundations, Phase::Stopped),
+        (system_services, Phase::Stop),
+        (system_services, Phase::Stopped),
     ] {
-        walk::stop(caller, graph, phase, deadline).await;
+        phase::stop(caller, graph, phase, deadline).await;
     }
     for node in services.items() {
         (node.record).set_state_if(ServiceState::Stopped, |it| it == ServiceState::Restarting);
@@ -124,6 +124,6 @@ async fn end_operations(registry: &Registry, deadline: Instant) {
     tokio::select! {
         biased;
         () = async { while operations.join_next().await.is_some() {} } => {}
-        () = alarm::sleep_until(walk::latest_end(deadline)) => {}
+        () = alarm::sleep_until(phase::latest_end(deadline)) => {}
     }
 }

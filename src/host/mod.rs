@@ -1,7 +1,7 @@
 //! The host: ordered start-up, supervision, health and graceful shutdown.
 //!
 //! Services are the leaves of a tree of `node`s, whose inner nodes are supervisors. A `call` runs
-//! one method of one service, and a `walk` makes one kind of call on many, under deadlines and in
+//! one method of one service, and `phase` makes one kind of call on many, under deadlines and in
 //! the order of their `graph`. `lifecycle` walks the whole tree, up and later down. In between, an
 //! `operation` walks a part of it, because `supervision` decided on a restart or a user of
 //! `control` asked.
@@ -10,8 +10,8 @@
 //! | --- | --- |
 //! | `Host` and its handles | `entry`, `context`, `lifetime`, `reload` |
 //! | Describing a service | `service`, `service_fn`, `factory`, `supervisor`, `options`, `ready`, `spec` |
-//! | The tree | `registry`, `foundation`, `node`, `dependencies` |
-//! | Starting and stopping | `lifecycle`, `graph`, `walk`, `lane`, `call` |
+//! | The tree | `registry`, `system_service`, `node`, `dependencies` |
+//! | Starting and stopping | `lifecycle`, `graph`, `phase`, `call_task`, `call` |
 //! | Changes while it runs | `control`, `supervision`, `restart`, `operation` |
 //! | Reporting | `error`, `failures`, `health`, `health_check`, `record`, `events`, `slow` |
 //! | Ready-made services | `tasks`, `http` |
@@ -20,6 +20,7 @@
 //! The public names are exported from the crate root.
 
 mod call;
+mod call_task;
 pub(crate) mod context;
 pub(crate) mod control;
 mod dependencies;
@@ -28,19 +29,18 @@ pub(crate) mod error;
 pub(crate) mod events;
 pub(crate) mod factory;
 mod failures;
-mod foundation;
 mod graph;
 pub(crate) mod health;
 pub(crate) mod health_check;
 #[cfg(feature = "axum")]
 pub(crate) mod http;
-mod lane;
 mod lifecycle;
 pub(crate) mod lifetime;
 pub(crate) mod listeners;
 mod node;
 mod operation;
 pub(crate) mod options;
+mod phase;
 pub(crate) mod ready;
 pub(crate) mod record;
 mod registry;
@@ -53,7 +53,7 @@ mod slow;
 pub(crate) mod spec;
 mod supervision;
 pub(crate) mod supervisor;
+mod system_service;
 #[cfg(all(unix, feature = "systemd"))]
 mod systemd;
 pub(crate) mod tasks;
-mod walk;

@@ -37,7 +37,7 @@ pub(super) struct Node {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Origin {
-    Foundation,
+    System,
     /// Added before start-up, which therefore starts it.
     Planned,
     /// Added later, and started by an operation.
@@ -54,7 +54,7 @@ pub(super) enum Role {
 pub(super) struct State {
     pub(super) slot: Slot,
     pub(super) maker: Option<Maker>,
-    pub(super) stage: Stage,
+    pub(super) stage: StartProgress,
     pub(super) epoch: u32,
     control: Option<Box<Control>>,
 }
@@ -71,7 +71,7 @@ pub(super) enum Slot {
 
 /// How far the value in the slot has come.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum StartProgress {
     #[default]
     New,
     /// `starting` has been called.
@@ -221,19 +221,19 @@ impl Node {
     }
 
     pub(super) fn is_foundation(&self) -> bool {
-        self.origin == Origin::Foundation
+        self.origin == Origin::System
     }
 
     /// Whether a start-up that is under way may still have a call to make on this service.
     pub(super) fn belongs_to_start_up(&self) -> bool {
         self.origin == Origin::Planned
-            && (matches!(self.role, Role::Hosted) || self.lock().stage == Stage::New)
+            && (matches!(self.role, Role::Hosted) || self.lock().stage == StartProgress::New)
     }
 
     /// Whether the services after this one are waiting for it to say that it is ready.
     pub(super) fn holds_up_followers(&self) -> bool {
         self.ready_signal().is_some_and(|signal| !signal.is_given())
-            && self.lock().stage != Stage::New
+            && self.lock().stage != StartProgress::New
     }
 
     /// A user's service has its span at the highest level, so that a log of only warnings still
@@ -336,14 +336,14 @@ impl Node {
 
     /// Whether `start` succeeded and `stop` is still to come.
     pub(super) fn is_up(&self) -> bool {
-        self.lock().stage == Stage::Up
+        self.lock().stage == StartProgress::Up
     }
 
     /// Whether it was stopped by name, and no call is under way or due.
     pub(super) fn stays_stopped(&self) -> bool {
         let state = self.lock();
-        let is_idle =
-            !matches!(state.stage, Stage::Up | Stage::Down) && !matches!(state.slot, Slot::InCall);
+        let is_idle = !matches!(state.stage, StartProgress::Up | StartProgress::Down)
+            && !matches!(state.slot, Slot::InCall);
         is_idle
             && state
                 .control
@@ -423,7 +423,7 @@ impl Node {
         let mut state = self.lock();
         let in_call = matches!(state.slot, Slot::InCall);
         if in_call {
-            (state.slot, state.stage) = (Slot::Empty, Stage::Used);
+            (state.slot, state.stage) = (Slot::Empty, StartProgress::Used);
             state.epoch = state.epoch.wrapping_add(1);
             self.record.set_state(ServiceState::Failed);
         }
@@ -441,7 +441,7 @@ impl Node {
     pub(super) fn discard(&self) {
         let mut state = self.lock();
         let discarded = (std::mem::take(&mut state.slot), state.maker.take());
-        state.stage = Stage::Used;
+        state.stage = StartProgress::Used;
         state.epoch = state.epoch.wrapping_add(1);
         drop(state);
         drop_contained(discarded);

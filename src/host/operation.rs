@@ -18,10 +18,10 @@ use super::dependencies::{self, Member};
 use super::error::{Failure, HostError, Phase};
 use super::failures::Failures;
 use super::graph::{Direction, Graph};
-use super::node::{Claim, Node, Stage};
+use super::node::{Claim, Node, StartProgress};
+use super::phase::{self, StartLimit};
 use super::record::ServiceState;
 use super::registry::{Registry, Tree};
-use super::walk::{self, StartLimit};
 use crate::clock::{alarm, wall};
 
 pub(super) struct Operation {
@@ -86,7 +86,7 @@ impl Operation {
     fn caller(&self) -> Caller {
         Caller {
             context: self.registry.context.clone(),
-            overseer: self.registry.clone(),
+            exit_handler: self.registry.clone(),
             failures: Arc::new(Failures::default()),
         }
     }
@@ -96,9 +96,9 @@ impl Operation {
         if self.awaits_host {
             self.registry.lifetime.started().await;
         }
-        let walk = self.claims.walk(Direction::Stop, |lane| async move {
+        let walk = self.claims.walk(Direction::Stop, |chain| async move {
             let mut failures = Vec::new();
-            for claim in self.claims.lane(lane).iter().rev() {
+            for claim in self.claims.chain(chain).iter().rev() {
                 failures.extend(self.stop_one(claim).await);
             }
             failures
@@ -118,7 +118,7 @@ impl Operation {
         let alone = Graph::in_order(vec![claim.node.clone()]);
         let deadline = lifetime.stop_deadline();
         for phase in [Phase::Stopping, Phase::Stop, Phase::Stopped] {
-            walk::stop(&caller, &alone, phase, deadline).await;
+            phase::stop(&caller, &alone, phase, deadline).await;
         }
         if claim.node.lock().is_held() {
             (claim.node.record).set_state_if(ServiceState::Stopped, |it| {
@@ -151,9 +151,9 @@ impl Operation {
 
     /// Starts the services that are not held, dependencies first.
     pub(super) async fn start(&self, on_failure: OnFailure<'_>) -> Result<(), NotStarted> {
-        let walk = self.claims.walk(Direction::Start, |lane| async move {
+        let walk = self.claims.walk(Direction::Start, |chain| async move {
             let mut errors = Vec::new();
-            for claim in self.claims.lane(lane) {
+            for claim in self.claims.chain(chain) {
                 errors.extend(self.start_one(claim, on_failure).await.err());
             }
             errors
@@ -194,7 +194,7 @@ impl Operation {
             let control = state.control();
             (control.doomed, control.starting) = (false, true);
             control.restarted_at = Some(Instant::now());
-            if state.stage != Stage::New {
+            if state.stage != StartProgress::New {
                 node.record.status.lock().restarts += 1;
             }
         }
@@ -220,7 +220,7 @@ impl Operation {
         let alone = Graph::in_order(vec![node.clone()]);
         let calls = async {
             for phase in [Phase::Starting, Phase::Start, Phase::Started] {
-                walk::start(&caller, &alone, phase, &limit).await;
+                phase::start(&caller, &alone, phase, &limit).await;
             }
         };
         let give_up = async {

@@ -82,11 +82,11 @@ pub(super) struct Status {
     pub(super) start_took: Option<Duration>,
     pub(super) stop_took: Option<Duration>,
     /// Most services have none, and pay nothing for it.
-    trouble: Option<Box<Trouble>>,
+    trouble: Option<Box<FailureHistory>>,
 }
 
 #[derive(Clone, Default)]
-struct Trouble {
+struct FailureHistory {
     failures: u64,
     last_error: Option<String>,
     last_failed_at: Option<Timestamp>,

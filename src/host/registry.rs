@@ -36,7 +36,7 @@ pub(super) struct Registry {
     pub(super) timing: Mutex<Timing>,
     /// The values of the typed slots.
     pub(super) slots: Mutex<HashMap<TypeId, TypedSlot>>,
-    /// How many foundations that came after start-up began are still starting.
+    /// How many system services that came after start-up began are still starting.
     pub(super) late_foundations: watch::Sender<usize>,
     tree: Mutex<Tree>,
 }
@@ -51,7 +51,7 @@ pub(super) struct Timing {
 
 #[derive(Default)]
 pub(super) struct Tree {
-    pub(super) foundations: Vec<Arc<Node>>,
+    pub(super) system_services: Vec<Arc<Node>>,
     /// The outermost services, in the order added.
     pub(super) roots: Vec<Arc<Node>>,
     by_name: Names,
@@ -171,7 +171,7 @@ impl Registry {
         self.lifetime.stop();
         let mut tree = std::mem::take(&mut *self.lock());
         tree.operations.abort_all();
-        Node::discard_all(tree.foundations.iter().chain(&tree.roots));
+        Node::discard_all(tree.system_services.iter().chain(&tree.roots));
         let slots = std::mem::take(&mut *self.slots.lock());
         drop(slots);
         self.context.health().clear_checks();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::context::{Heirloom, HostContext};
+use super::context::{FactoryState, HostContext};
 use super::ready::ReadySignal;
 use super::restart::{Restart, Strategy};
 use super::service::{BackgroundService, HostedService};
@@ -139,14 +139,14 @@ impl Instance {
 #[derive(Clone)]
 pub(super) struct Maker {
     make: Arc<Mutex<dyn FnMut() -> Instance + Send>>,
-    heirloom: Arc<Heirloom>,
+    factory_state: Arc<FactoryState>,
 }
 
 impl Maker {
     pub(super) fn new(make: impl FnMut() -> Instance + Send + 'static) -> Self {
         Self {
             make: Arc::new(Mutex::new(make)),
-            heirloom: Arc::default(),
+            factory_state: Arc::default(),
         }
     }
 
@@ -155,7 +155,7 @@ impl Maker {
     }
 
     pub(super) fn attach(&self, instance: &mut Instance, context: &HostContext) {
-        instance.attach(&context.handing_down(&self.heirloom));
+        instance.attach(&context.with_factory_state(&self.factory_state));
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use tokio::time::Instant;
 
-use super::call::Overseer;
+use super::call::ExitHandler;
 use super::error::{Failure, FailureKind, HostError, Phase};
 use super::events::ServiceEventKind;
 use super::node::{Hold, Node, Role};
@@ -17,7 +17,7 @@ use super::restart::{History, Restart};
 use super::spec::Policy;
 use crate::clock::{alarm, wall};
 
-impl Overseer for Registry {
+impl ExitHandler for Registry {
     fn exited(self: Arc<Self>, node: &Arc<Node>, failure: Option<Failure>) -> Option<Failure> {
         match &failure {
             Some(failure) => {

@@ -5,10 +5,10 @@
 
 use std::collections::VecDeque;
 
-use super::timers::{Line, Now, Payload, Pending, TimerId, Timers, Turn};
+use super::timers::{DeliveryOrder, Now, Payload, Pending, TimerClock, TimerId, Timers};
 
-struct Letter<M> {
-    turn: Turn,
+struct QueuedMessage<M> {
+    turn: DeliveryOrder,
     holds_room: bool,
     message: M,
 }
@@ -20,7 +20,7 @@ pub(super) struct Delivery<M> {
 }
 
 pub(super) struct Inbox<M> {
-    letters: VecDeque<Letter<M>>,
+    messages: VecDeque<QueuedMessage<M>>,
     pub timers: Timers<M>,
     /// Wraps. Serials are only compared within one slot or one nanosecond.
     serial: u32,
@@ -29,7 +29,7 @@ pub(super) struct Inbox<M> {
 impl<M> Default for Inbox<M> {
     fn default() -> Self {
         Self {
-            letters: VecDeque::new(),
+            messages: VecDeque::new(),
             timers: Timers::default(),
             serial: 0,
         }
@@ -39,19 +39,19 @@ impl<M> Default for Inbox<M> {
 impl<M> Inbox<M> {
     /// The messages and due timers that are waiting for the handler.
     pub(super) fn backlog(&self, now: Now) -> usize {
-        self.letters.len() + self.timers.count_due(now)
+        self.messages.len() + self.timers.count_due(now)
     }
 
-    pub(super) fn has_letters(&self) -> bool {
-        !self.letters.is_empty()
+    pub(super) fn has_messages(&self) -> bool {
+        !self.messages.is_empty()
     }
 
     pub(super) fn post(&mut self, message: M, time: u64, holds_room: bool) {
-        let turn = Turn {
+        let turn = DeliveryOrder {
             time,
             serial: self.next_serial(),
         };
-        self.letters.push_back(Letter {
+        self.messages.push_back(QueuedMessage {
             turn,
             holds_room,
             message,
@@ -62,7 +62,7 @@ impl<M> Inbox<M> {
     pub(super) fn schedule(
         &mut self,
         payload: Payload<M>,
-        line: Line,
+        line: TimerClock,
         due: u64,
         is_own: bool,
     ) -> (TimerId, bool) {
@@ -78,18 +78,18 @@ impl<M> Inbox<M> {
 
     /// Takes whatever was sent, or fell due, first.
     pub(super) fn take(&mut self, now: Now) -> Option<Delivery<M>> {
-        let rival = self.letters.front().map(|letter| letter.turn);
+        let rival = self.messages.front().map(|letter| letter.turn);
         if let Some(payload) = self.timers.take_due(now, rival) {
             return Some(Delivery {
                 payload,
                 frees_room: false,
             });
         }
-        let Letter {
+        let QueuedMessage {
             message,
             holds_room,
             ..
-        } = self.letters.pop_front()?;
+        } = self.messages.pop_front()?;
         Some(Delivery {
             payload: Payload::Once(message),
             frees_room: holds_room,

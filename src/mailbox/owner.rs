@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::address::Address;
 use super::error::ZeroError;
-use super::served::{Keeper, Served};
+use super::served::{CloseOnDrop, Served};
 use super::service::MailboxService;
 use super::shared::Shared;
 use crate::host::factory::{Factory, factory};
@@ -18,7 +18,7 @@ const DEFAULT_CAPACITY: usize = 1024;
 /// it closes it.
 #[must_use = "a mailbox is closed when it is dropped"]
 pub struct Mailbox<M> {
-    keeper: Arc<Keeper<M>>,
+    close_on_drop: Arc<CloseOnDrop<M>>,
 }
 
 impl<M: Send + 'static> Mailbox<M> {
@@ -43,18 +43,18 @@ impl<M: Send + 'static> Mailbox<M> {
             shared: Arc::new(Shared::new(capacity)),
         };
         Self {
-            keeper: Arc::new(Keeper { address }),
+            close_on_drop: Arc::new(CloseOnDrop { address }),
         }
     }
 
     /// The way to send to this mailbox.
     pub fn address(&self) -> Address<M> {
-        self.keeper.address.clone()
+        self.close_on_drop.address.clone()
     }
 
     /// Gives the mailbox to `service`. Add the result to a host.
     pub fn serve<S: MailboxService<Message = M>>(self, service: S) -> Served<S> {
-        Served::new(service, self.keeper)
+        Served::new(service, self.close_on_drop)
     }
 
     /// Gives the mailbox to each service that `make` returns, so that a restart has fresh state and
@@ -63,7 +63,7 @@ impl<M: Send + 'static> Mailbox<M> {
         self,
         mut make: impl FnMut() -> S + Send + 'static,
     ) -> Factory<Served<S>> {
-        factory(move || Served::new(make(), self.keeper.clone()))
+        factory(move || Served::new(make(), self.close_on_drop.clone()))
     }
 }
 

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::address::Address;
 use super::error::{Refusal, SendError};
-use super::run::Run;
+use super::receiver::Receiver;
 use super::service::MailboxService;
 use crate::Result;
 use crate::host::context::HostContext;
@@ -18,11 +18,11 @@ use crate::host::error::Cancelled;
 use crate::host::service::BackgroundService;
 
 /// Held by all that could still serve a mailbox. When the last lets go, nothing ever will.
-pub(super) struct Keeper<M> {
+pub(super) struct CloseOnDrop<M> {
     pub address: Address<M>,
 }
 
-impl<M> Drop for Keeper<M> {
+impl<M> Drop for CloseOnDrop<M> {
     fn drop(&mut self) {
         self.address.shared.discard();
     }
@@ -33,20 +33,20 @@ impl<M> Drop for Keeper<M> {
 pub struct Served<S: MailboxService> {
     service: S,
     /// Passes from `start` to `execute`.
-    run: Option<Run<S::Message>>,
-    keeper: Arc<Keeper<S::Message>>,
+    run: Option<Receiver<S::Message>>,
+    close_on_drop: Arc<CloseOnDrop<S::Message>>,
 }
 
 impl<S: MailboxService> Served<S> {
-    pub(super) fn new(service: S, keeper: Arc<Keeper<S::Message>>) -> Self {
+    pub(super) fn new(service: S, close_on_drop: Arc<CloseOnDrop<S::Message>>) -> Self {
         Self {
             service,
             run: None,
-            keeper,
+            close_on_drop,
         }
     }
 
-    async fn serve(&mut self, run: Run<S::Message>, token: CancellationToken) -> Result<()> {
+    async fn serve(&mut self, run: Receiver<S::Message>, token: CancellationToken) -> Result<()> {
         while !token.is_cancelled() {
             match run.take() {
                 Some(message) => self.handle(message).await?,
@@ -58,14 +58,14 @@ impl<S: MailboxService> Served<S> {
 
     /// Handles what has been accepted. Unless the host is stopping, the mailbox stays open for the
     /// service's next run, so this goes by a count and not until it is empty.
-    async fn drain(&mut self, run: Run<S::Message>) -> Result<()> {
+    async fn drain(&mut self, run: Receiver<S::Message>) -> Result<()> {
         let mut owed = run.backlog();
         loop {
             if run.close_if_host_is_stopping() {
                 owed = run.backlog();
             }
-            // Dates that a step of the clock makes due take turns that were counted for letters.
-            let owes = owed > 0 || run.has_last_letters();
+            // Dates that a step of the clock makes due take turns that were counted for messages.
+            let owes = owed > 0 || run.has_last_messages();
             let Some(message) = owes.then(|| run.take()).flatten() else {
                 run.finish();
                 return Ok(());
@@ -89,7 +89,9 @@ impl<S: MailboxService> Served<S> {
     }
 
     async fn handle(&mut self, message: S::Message) -> Result<()> {
-        self.service.handle(message, &self.keeper.address).await?;
+        self.service
+            .handle(message, &self.close_on_drop.address)
+            .await?;
         // A handler that never waits must still let other tasks run.
         consume_budget().await;
         Ok(())
@@ -103,7 +105,7 @@ impl<S: MailboxService> BackgroundService for Served<S> {
     }
 
     fn attach(&mut self, context: &HostContext) {
-        self.keeper
+        self.close_on_drop
             .address
             .shared
             .attach(self.service.name(), context);
@@ -111,8 +113,8 @@ impl<S: MailboxService> BackgroundService for Served<S> {
     }
 
     async fn start(&mut self, token: CancellationToken) -> Result<()> {
-        let me = &self.keeper.address;
-        let run = Run::begin(me.shared.clone());
+        let me = &self.close_on_drop.address;
+        let run = Receiver::begin(me.shared.clone());
         let init = me.shared.as_owner(self.service.init(me));
         token.run_until_cancelled(init).await.ok_or(Cancelled)??;
         self.run = Some(run);
@@ -124,12 +126,12 @@ impl<S: MailboxService> BackgroundService for Served<S> {
             .run
             .take()
             .context("`start` must come before `execute`")?;
-        let shared = self.keeper.address.shared.clone();
+        let shared = self.close_on_drop.address.shared.clone();
         shared.as_owner(self.serve(run, token)).await
     }
 
     async fn stop(&mut self, _: CancellationToken) -> Result<()> {
-        self.keeper
+        self.close_on_drop
             .address
             .shared
             .as_owner(self.service.terminate())

@@ -17,7 +17,7 @@ use tokio::task::coop;
 use super::error::{Refusal, SendError};
 use super::inbox::Inbox;
 use super::sender::Sender;
-use super::timers::{Interval, Line, Now, Payload, TimerId, on_wall_line};
+use super::timers::{Interval, Now, Payload, TimerClock, TimerId, to_wall_micros};
 use crate::clock::stopwatch::{Stopwatch, nanos};
 use crate::clock::wall::Clock;
 use crate::host::context::HostContext;
@@ -179,7 +179,7 @@ impl<M> Shared<M> {
     pub(super) fn send_after(&self, message: M, delay: Duration) -> Option<TimerId> {
         self.schedule(
             Payload::Once(message),
-            Line::Monotonic,
+            TimerClock::Monotonic,
             self.stopwatch.now() + nanos(delay),
         )
     }
@@ -190,8 +190,8 @@ impl<M> Shared<M> {
         if time <= self.date() && self.state.lock().is_served {
             return self.send_after(message, Duration::ZERO);
         }
-        let (_, rounded_up) = on_wall_line(time);
-        self.schedule(Payload::Once(message), Line::Wall, rounded_up)
+        let (_, rounded_up) = to_wall_micros(time);
+        self.schedule(Payload::Once(message), TimerClock::Wall, rounded_up)
     }
 
     pub(super) fn send_interval(
@@ -201,10 +201,14 @@ impl<M> Shared<M> {
     ) -> Option<TimerId> {
         let period = nanos(period);
         let payload = Payload::Repeated(Arc::new(Interval { period, make }));
-        self.schedule(payload, Line::Monotonic, self.stopwatch.now() + period)
+        self.schedule(
+            payload,
+            TimerClock::Monotonic,
+            self.stopwatch.now() + period,
+        )
     }
 
-    fn schedule(&self, payload: Payload<M>, line: Line, due: u64) -> Option<TimerId> {
+    fn schedule(&self, payload: Payload<M>, line: TimerClock, due: u64) -> Option<TimerId> {
         let mut state = self.state.lock();
         if !self.is_open(&state) {
             return None;
@@ -270,7 +274,7 @@ impl<M> Shared<M> {
     /// Reads the wall clock only if a timer in `inbox` goes by it.
     pub(super) fn now(&self, inbox: &Inbox<M>) -> Now {
         let (wall, _) = if inbox.timers.needs_wall_clock() {
-            on_wall_line(self.date())
+            to_wall_micros(self.date())
         } else {
             (0, 0)
         };

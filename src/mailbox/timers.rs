@@ -19,15 +19,15 @@ const KEYS_SWEPT_PER_POP: usize = 32;
 
 /// Which clock a timer goes by.
 #[derive(Clone, Copy)]
-pub(super) enum Line {
+pub(super) enum TimerClock {
     /// Nanoseconds since the mailbox was made.
     Monotonic,
     /// Microseconds since `Timestamp::MIN`, which fits every date into 64 bits.
     Wall,
 }
 
-/// `time` on the wall line: rounded down, and rounded up.
-pub(super) fn on_wall_line(time: Timestamp) -> (u64, u64) {
+/// `time` in microseconds of the wall clock: rounded down, and rounded up.
+pub(super) fn to_wall_micros(time: Timestamp) -> (u64, u64) {
     let nanos = time
         .duration_since(Timestamp::MIN)
         .as_nanos()
@@ -35,7 +35,7 @@ pub(super) fn on_wall_line(time: Timestamp) -> (u64, u64) {
     ((nanos / 1000) as u64, nanos.div_ceil(1000) as u64)
 }
 
-pub(super) fn from_wall_line(micros: u64) -> Timestamp {
+pub(super) fn from_wall_micros(micros: u64) -> Timestamp {
     Timestamp::MIN
         .checked_add(Duration::from_micros(micros))
         .unwrap_or(Timestamp::MAX)
@@ -49,17 +49,17 @@ pub(super) struct Now {
 }
 
 impl Now {
-    fn on(self, line: Line) -> u64 {
+    fn on(self, line: TimerClock) -> u64 {
         match line {
-            Line::Monotonic => self.monotonic,
-            Line::Wall => self.wall,
+            TimerClock::Monotonic => self.monotonic,
+            TimerClock::Wall => self.wall,
         }
     }
 }
 
 /// A place in the one order of a mailbox's messages and timers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn {
+pub(super) struct DeliveryOrder {
     pub time: u64,
     /// Breaks ties, which are common under paused time.
     pub serial: u32,
@@ -94,7 +94,7 @@ impl<M> Payload<M> {
 }
 
 pub(super) struct Pending<M> {
-    pub line: Line,
+    pub line: TimerClock,
     pub due: u64,
     pub serial: u32,
     /// Whether the service set it for itself.
@@ -106,8 +106,8 @@ impl<M> Pending<M> {
     pub(super) fn left(&self, now: Now) -> Duration {
         let left = self.due.saturating_sub(now.on(self.line));
         match self.line {
-            Line::Monotonic => Duration::from_nanos(left),
-            Line::Wall => Duration::from_micros(left),
+            TimerClock::Monotonic => Duration::from_nanos(left),
+            TimerClock::Wall => Duration::from_micros(left),
         }
     }
 }
@@ -116,7 +116,7 @@ type Keys = BinaryHeap<Reverse<(u64, TimerId)>>;
 
 pub(super) struct Timers<M> {
     pending: Slab<Pending<M>>,
-    /// One heap for each `Line`.
+    /// One heap for each `TimerClock`.
     keys: [Keys; 2],
 }
 
@@ -142,7 +142,7 @@ impl<M> Timers<M> {
     }
 
     pub(super) fn needs_wall_clock(&self) -> bool {
-        !self.keys[Line::Wall as usize].is_empty()
+        !self.keys[TimerClock::Wall as usize].is_empty()
     }
 
     /// Adds a timer, and says whether it is now the first on its line.
@@ -194,16 +194,16 @@ impl<M> Timers<M> {
     }
 
     /// Drops every stale key on `line`.
-    fn sweep(&mut self, line: Line) {
+    fn sweep(&mut self, line: TimerClock) {
         self.keys[line as usize].retain(|&Reverse((_, id))| find(&self.pending, id).is_some());
     }
 
     /// When the first timer on `line` is due.
-    pub(super) fn first_due(&mut self, line: Line) -> Option<u64> {
+    pub(super) fn first_due(&mut self, line: TimerClock) -> Option<u64> {
         self.first(line).map(|(due, _)| due)
     }
 
-    fn first(&mut self, line: Line) -> Option<(u64, TimerId)> {
+    fn first(&mut self, line: TimerClock) -> Option<(u64, TimerId)> {
         let keys = &mut self.keys[line as usize];
         for _ in 0..SMALL + keys.len() / KEYS_SWEPT_PER_POP {
             let Reverse((due, id)) = *keys.peek()?;
@@ -217,16 +217,20 @@ impl<M> Timers<M> {
     }
 
     /// Takes the timer that has been due longest, unless the turn of `rival` came before its own.
-    pub(super) fn take_due(&mut self, now: Now, rival: Option<Turn>) -> Option<Payload<M>> {
+    pub(super) fn take_due(
+        &mut self,
+        now: Now,
+        rival: Option<DeliveryOrder>,
+    ) -> Option<Payload<M>> {
         let due_on = |line| {
             let (due, id) = self.first(line)?;
             let overdue = now.on(line).checked_sub(due)?;
             let time = match line {
-                Line::Monotonic => due,
-                Line::Wall => now.monotonic.saturating_sub(overdue.saturating_mul(1000)),
+                TimerClock::Monotonic => due,
+                TimerClock::Wall => now.monotonic.saturating_sub(overdue.saturating_mul(1000)),
             };
             Some((
-                Turn {
+                DeliveryOrder {
                     time,
                     serial: id.serial,
                 },
@@ -234,7 +238,9 @@ impl<M> Timers<M> {
                 id,
             ))
         };
-        let due = [Line::Monotonic, Line::Wall].into_iter().filter_map(due_on);
+        let due = [TimerClock::Monotonic, TimerClock::Wall]
+            .into_iter()
+            .filter_map(due_on);
         let (turn, line, id) = due.min_by_key(|&(turn, ..)| turn)?;
         if rival.is_some_and(|rival| rival < turn) {
             return None;

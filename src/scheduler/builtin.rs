@@ -170,7 +170,7 @@ impl JobService {
     }
 
     fn attach(&mut self, context: &HostContext) {
-        self.registration = Some(context.inherit(|| Registration {
+        self.registration = Some(context.kept_across_restarts(|| Registration {
             scheduler: context.scheduler(),
             jobs: Mutex::default(),
         }));

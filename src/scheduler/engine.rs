@@ -14,10 +14,10 @@ use super::executor::attempt::{Attempt, Phase};
 use super::executor::shared::Executor;
 use super::model::{JobKey, Result, Retention, RunId, SchedulerError, StopReason};
 use super::name_clashes::NameClashes;
-use super::store::backend::{Backend, Stage};
+use super::store::backend::{Backend, HostStage};
 use super::store::choice::Store;
 use super::store::memory::store::MemoryStore;
-use super::store::opener::Surroundings;
+use super::store::opener::BackendContext;
 use crate::clock::alarm::or_never;
 use crate::host::context::HostContext;
 use crate::host::error::Cancelled;
@@ -37,7 +37,7 @@ pub(crate) struct Engine {
     pub(crate) name_clashes: NameClashes,
     retention: Mutex<Retention>,
     context: HostContext,
-    stage: Mutex<Stage>,
+    stage: Mutex<HostStage>,
     drain_deadline: OnceLock<Instant>,
     /// When, at shutdown, the runs that have no service of their own were over.
     pub(crate) drained: SetOnce<Instant>,
@@ -67,13 +67,13 @@ impl Engine {
         engine.use_store(store)?;
         engine.memory.abandon();
         // No host will start here, so delays count from when triggers are added.
-        engine.advance(Stage::Armed);
+        engine.advance(HostStage::Armed);
         Ok(engine)
     }
 
     /// The host's one engine.
     pub(crate) fn of(context: &HostContext) -> Arc<Self> {
-        context.foundation(|context| {
+        context.system_service(|context| {
             let engine = Self::new(context, false);
             (
                 engine.clone(),
@@ -88,7 +88,7 @@ impl Engine {
     pub(crate) fn use_store(&self, store: Store) -> Result {
         let (mut store, memory) = (Some(store), self.memory.clone());
         self.durable.get_or_init(|| {
-            let durable = store.take()?.into_backend(Surroundings {
+            let durable = store.take()?.into_backend(BackendContext {
                 executor: self.executor.clone(),
                 health: self.context.health(),
                 mirror: Box::new(move |all, groups| memory.mirror_pauses(all, groups)),
@@ -163,7 +163,7 @@ impl Engine {
         !self.drain(runs, time_is_up.cancelled()).await.is_empty()
     }
 
-    fn advance(&self, stage: Stage) {
+    fn advance(&self, stage: HostStage) {
         let mut reached = self.stage.lock();
         if *reached < stage {
             *reached = stage;
@@ -176,7 +176,7 @@ impl Engine {
         *self.drain_deadline.get_or_init(|| {
             let lifetime = &self.executor.lifetime;
             let (deadline, drained_by) = (lifetime.stop_deadline(), lifetime.drain_deadline());
-            self.advance(Stage::Stopping);
+            self.advance(HostStage::Stopping);
             for run in self.attempts(|_| true) {
                 let deadline = if run.job.has_service {
                     deadline
@@ -247,8 +247,8 @@ impl HostedService for EngineService {
         self.follower = Some(AbortOnDropHandle::new(runtime.spawn(async move {
             let lifetime = &engine.executor.lifetime;
             if lifetime.started().await {
-                engine.advance(Stage::Armed);
-                engine.advance(Stage::Open);
+                engine.advance(HostStage::Armed);
+                engine.advance(HostStage::Open);
             }
             let clashes = engine.durable().map(|it| engine.name_clashes.report(it));
             tokio::select! {
@@ -261,7 +261,7 @@ impl HostedService for EngineService {
     }
 
     async fn started(&mut self, _: CancellationToken) -> anyhow::Result<()> {
-        self.engine.advance(Stage::Armed);
+        self.engine.advance(HostStage::Armed);
         Ok(())
     }
 

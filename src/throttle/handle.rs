@@ -15,9 +15,9 @@ use super::error::{LimitsError, ThrottleError};
 use super::holder;
 use super::limits::Limits;
 use super::permit::Permit;
-use super::place::{Entrant, Place};
+use super::place::{PendingCall, Place};
 use super::report::{Event, Stats};
-use super::run::Run;
+use super::run_future::RunFuture;
 use super::shared::Shared;
 use crate::retry::Retry;
 
@@ -90,7 +90,7 @@ impl Throttle {
         call: impl Into<Call>,
         work: F,
     ) -> impl Future<Output = Result<F::Output, ThrottleError>> {
-        Run::new(Entrant::new(&self.shared, call.into()), work)
+        RunFuture::new(PendingCall::new(&self.shared, call.into()), work)
     }
 
     /// Waits for a turn. The call counts as running until the permit is dropped.
@@ -103,10 +103,10 @@ impl Throttle {
         &self,
         call: impl Into<Call>,
     ) -> impl Future<Output = Result<Permit, ThrottleError>> {
-        let mut entrant = Entrant::new(&self.shared, call.into());
+        let mut pending = PendingCall::new(&self.shared, call.into());
         poll_fn(move |cx| {
-            let started = entrant.poll_start(cx);
-            started.map_ok(|()| Permit::new(entrant.shared(), entrant.call.weight))
+            let started = pending.poll_start(cx);
+            started.map_ok(|()| Permit::new(pending.shared(), pending.call.weight))
         })
     }
 
@@ -215,7 +215,7 @@ impl Throttle {
 
     /// Events from now on. A listener more than 1,024 behind misses the oldest, and delays no call.
     pub fn events(&self) -> broadcast::Receiver<Event> {
-        self.shared.update(|state, _| state.tally.subscribe())
+        self.shared.update(|state, _| state.counters.subscribe())
     }
 
     /// Refuses new calls from now on, and ends when no call waits or runs.

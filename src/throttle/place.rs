@@ -13,7 +13,7 @@ use super::holder;
 use super::queue::Ticket;
 use super::report::Event;
 use super::shared::Shared;
-use super::state::{State, Turn};
+use super::state::{NextStep, State};
 use super::timer_task::TimerTask;
 use crate::clock::alarm::Alarm;
 
@@ -50,7 +50,7 @@ impl<'a> Place<'a> {
             let outcome = self.take_turn(state, call, waker);
             if outcome.is_pending() && state.due().is_some() {
                 let runtime = Handle::current();
-                needs_timer = timers.enrol(runtime.id()).then_some(runtime);
+                needs_timer = timers.register(runtime.id()).then_some(runtime);
             }
             outcome
         });
@@ -67,18 +67,18 @@ impl<'a> Place<'a> {
             None => state.arrive(call, waker),
         };
         match turn {
-            Turn::Go => {
+            NextStep::Go => {
                 if let Some(parent) = &self.shared.parent {
                     ready!(self.pass_parent(parent, state, call, waker))?;
                 }
                 state.start(self.ticket.take(), call.weight);
                 Poll::Ready(Ok(()))
             }
-            Turn::Wait(ticket) => {
+            NextStep::Wait(ticket) => {
                 (self.ticket, self.at_parent) = (Some(ticket), None);
                 Poll::Pending
             }
-            Turn::Refused(error) => {
+            NextStep::Refused(error) => {
                 (self.ticket, self.at_parent) = (None, None);
                 Poll::Ready(Err(error))
             }
@@ -130,14 +130,14 @@ impl Drop for Place<'_> {
 
 /// A call on its way to its start, with its timeouts.
 #[derive(Debug)]
-pub(super) struct Entrant<'a> {
+pub(super) struct PendingCall<'a> {
     place: Place<'a>,
     pub(super) call: Call,
     /// Boxed, because most calls have no timeout and many may wait.
     alarm: Option<Box<Alarm>>,
 }
 
-impl<'a> Entrant<'a> {
+impl<'a> PendingCall<'a> {
     #[inline]
     pub(super) fn new(shared: &'a Arc<Shared>, call: Call) -> Self {
         Self {

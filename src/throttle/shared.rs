@@ -11,12 +11,12 @@ use tokio::sync::Notify;
 use super::limits::Limits;
 use super::report::Event;
 use super::state::State;
-use super::timer_roll::TimerRoll;
+use super::timers::Timers;
 use crate::clock::stopwatch::Stopwatch;
 
 #[derive(Debug)]
 pub(super) struct Shared {
-    locked: Mutex<(State, TimerRoll)>,
+    locked: Mutex<(State, Timers)>,
     pub(super) stopwatch: Stopwatch,
     pub(super) parent: Option<Arc<Shared>>,
     /// Notified when the throttle is shut down and its last call has left.
@@ -26,7 +26,7 @@ pub(super) struct Shared {
 impl Shared {
     pub(super) fn new(limits: Arc<Limits>, parent: Option<Arc<Self>>) -> Arc<Self> {
         Arc::new(Self {
-            locked: Mutex::new((State::new(limits), TimerRoll::default())),
+            locked: Mutex::new((State::new(limits), Timers::default())),
             stopwatch: Stopwatch::start(),
             parent,
             finished: Notify::new(),
@@ -35,7 +35,7 @@ impl Shared {
 
     /// Changes the state without reading the clock, then wakes whomever that concerns.
     #[inline]
-    pub(super) fn update<R>(&self, change: impl FnOnce(&mut State, &mut TimerRoll) -> R) -> R {
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut State, &mut Timers) -> R) -> R {
         let mut locked = self.locked.lock();
         let (state, timers) = &mut *locked;
         let result = change(state, timers);
@@ -60,7 +60,7 @@ impl Shared {
     }
 
     pub(super) fn announce(&self, event: Event) {
-        self.update(|state, _| state.tally.announce(event));
+        self.update(|state, _| state.counters.announce(event));
     }
 
     /// Ends a started call here and in every ancestor.

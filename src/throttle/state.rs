@@ -17,14 +17,14 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::call::Call;
+use super::counters::Counters;
 use super::error::ThrottleError;
 use super::limits::Limits;
 use super::overflow::Overflow;
 use super::pace::{Pace, Promised};
 use super::queue::Ticket;
 use super::report::{Event, Stats};
-use super::tally::Tally;
-use super::waiters::{Stage, Waiters};
+use super::waiters::{WaiterState, Waiters};
 use super::wakeups::Wakeups;
 use crate::clock::stopwatch::{NEVER, nanos};
 
@@ -35,7 +35,7 @@ const ALL: usize = usize::MAX;
 
 /// What a call is to do next.
 #[derive(Debug)]
-pub(super) enum Turn {
+pub(super) enum NextStep {
     /// Before the lock is released: [`State::start`], [`State::wait_at_parent`] or
     /// [`State::leave`].
     Go,
@@ -48,7 +48,7 @@ pub(super) enum Turn {
 pub(super) struct State {
     waiters: Waiters,
     pace: Pace,
-    pub(super) tally: Tally,
+    pub(super) counters: Counters,
     /// Whether time has ever been able to hold a call back.
     timed: bool,
     closed: bool,
@@ -65,7 +65,7 @@ impl State {
             waiters: Waiters::new(limits.max_concurrency),
             timed: limits.is_paced(),
             pace: Pace::new(limits),
-            tally: Tally::default(),
+            counters: Counters::default(),
             closed: false,
             blocked_until: 0,
             stalled_since: None,
@@ -88,35 +88,35 @@ impl State {
 
     /// A new call comes. Without a waker it will not wait.
     #[inline]
-    pub(super) fn arrive(&mut self, call: &Call, waker: Option<&Waker>) -> Turn {
+    pub(super) fn arrive(&mut self, call: &Call, waker: Option<&Waker>) -> NextStep {
         if self.lets_in(call) {
-            return Turn::Go;
+            return NextStep::Go;
         }
         let turn = self.queue_or_refuse(call, waker);
-        if let Turn::Refused(error) = turn
+        if let NextStep::Refused(error) = turn
             && error != ThrottleError::Busy
         {
-            self.tally.refuse_newcomer(error);
+            self.counters.refuse_newcomer(error);
         }
         turn
     }
 
     /// A waiter is polled.
-    pub(super) fn check(&mut self, ticket: Ticket, call: &Call, waker: &Waker) -> Turn {
+    pub(super) fn check(&mut self, ticket: Ticket, call: &Call, waker: &Waker) -> NextStep {
         match self.waiters.stage(ticket) {
-            Stage::Refused(error) => {
+            WaiterState::Refused(error) => {
                 self.waiters.remove(ticket);
-                return Turn::Refused(error);
+                return NextStep::Refused(error);
             }
-            Stage::InLine => self.waiters.remember_waker(ticket, waker),
-            _ if self.pace.allows(call.weight, Promised::default()) => return Turn::Go,
+            WaiterState::InLine => self.waiters.remember_waker(ticket, waker),
+            _ if self.pace.allows(call.weight, Promised::default()) => return NextStep::Go,
             _ => {
                 self.waiters.remember_waker(ticket, waker);
                 self.waiters.send_back(ticket);
                 self.call_waiters(0);
             }
         }
-        Turn::Wait(ticket)
+        NextStep::Wait(ticket)
     }
 
     #[inline]
@@ -127,9 +127,9 @@ impl State {
         }
         self.waiters.admission.occupy(weight);
         self.pace.charge(weight);
-        self.tally.start(ticket.is_some());
+        self.counters.start(ticket.is_some());
         if weight > 0 && self.pace.reservoir() == Some(0) {
-            self.tally.announce(Event::Depleted);
+            self.counters.announce(Event::Depleted);
         }
         // Only a waiter has the relay to pass on.
         self.call_waiters(usize::from(ticket.is_some()));
@@ -150,8 +150,8 @@ impl State {
 
     /// A waiter gives up.
     pub(super) fn leave(&mut self, ticket: Ticket) {
-        if !matches!(self.waiters.remove(ticket), Stage::Refused(_)) {
-            self.tally.abandon();
+        if !matches!(self.waiters.remove(ticket), WaiterState::Refused(_)) {
+            self.counters.abandon();
             self.call_waiters(1);
         }
     }
@@ -161,7 +161,7 @@ impl State {
         // Room that nobody lacked starts no second relay, which would overtake the first.
         let room_was_short = self.waiters.admission.next_in_turn().is_none();
         self.waiters.admission.release(weight);
-        self.tally.finish();
+        self.counters.finish();
         self.call_waiters(usize::from(room_was_short));
     }
 }
@@ -206,7 +206,7 @@ impl State {
             self.refuse(ticket, ThrottleError::TooHeavy);
         }
         // Whoever was let through under the old limits must pass the new ones.
-        for ticket in self.waiters.select(|stage, _| stage != Stage::InLine) {
+        for ticket in self.waiters.select(|stage, _| stage != WaiterState::InLine) {
             self.waiters.send_back(ticket);
             self.waiters.wake(ticket);
         }
@@ -251,20 +251,20 @@ impl State {
 
     #[inline]
     pub(super) fn is_finished(&self) -> bool {
-        self.closed && self.tally.is_idle()
+        self.closed && self.counters.is_idle()
     }
 
     /// Whether a new throttle in this one's place would let no more through.
     pub(super) fn is_at_rest(&self) -> bool {
-        self.is_accepting() && self.tally.is_idle() && self.pace.is_replenished()
+        self.is_accepting() && self.counters.is_idle() && self.pace.is_replenished()
     }
 
     pub(super) fn stats(&self) -> Stats {
         Stats {
-            waiting: self.tally.waiting,
-            running: self.tally.running,
-            started: self.tally.started,
-            refused: self.tally.refused,
+            waiting: self.counters.waiting,
+            running: self.counters.running,
+            started: self.counters.started,
+            refused: self.counters.refused,
             reservoir: self.pace.reservoir(),
             paused_for: self.pace.pause_left(),
             stopped: self.closed,
@@ -287,22 +287,22 @@ impl State {
             && self.pace.allows(call.weight, self.waiters.promised())
     }
 
-    fn queue_or_refuse(&mut self, call: &Call, waker: Option<&Waker>) -> Turn {
+    fn queue_or_refuse(&mut self, call: &Call, waker: Option<&Waker>) -> NextStep {
         if self.closed {
-            return Turn::Refused(ThrottleError::Stopped);
+            return NextStep::Refused(ThrottleError::Stopped);
         }
         if call.weight > 1 && u64::from(call.weight) > self.limits().max_weight() {
-            return Turn::Refused(ThrottleError::TooHeavy);
+            return NextStep::Refused(ThrottleError::TooHeavy);
         }
         let Some(waker) = waker else {
-            return Turn::Refused(ThrottleError::Busy);
+            return NextStep::Refused(ThrottleError::Busy);
         };
         if let Some(bound) = self.limits().queue {
             if self.waiters.in_line() >= bound.max {
                 // Those who wait only for the relay to reach them do not fill the queue.
                 self.call_waiters(ALL);
                 if self.lets_in(call) {
-                    return Turn::Go;
+                    return NextStep::Go;
                 }
             }
             let full = self.waiters.in_line() >= bound.max || !self.is_accepting();
@@ -312,10 +312,10 @@ impl State {
         }
         let ticket = self.enqueue(call, waker);
         self.call_waiters(0);
-        Turn::Wait(ticket)
+        NextStep::Wait(ticket)
     }
 
-    fn overflow(&mut self, call: &Call, waker: &Waker, overflow: Overflow) -> Turn {
+    fn overflow(&mut self, call: &Call, waker: &Waker, overflow: Overflow) -> NextStep {
         if let Some(penalty) = overflow.penalty() {
             self.blocked_until = self.pace.now() + nanos(penalty);
             while let Some((ticket, _)) = self.waiters.admission.queue.first() {
@@ -328,20 +328,20 @@ impl State {
                 let ticket = self.enqueue(call, waker);
                 self.refuse(loser, ThrottleError::QueueFull);
                 self.call_waiters(0);
-                Turn::Wait(ticket)
+                NextStep::Wait(ticket)
             }
-            _ => Turn::Refused(ThrottleError::QueueFull),
+            _ => NextStep::Refused(ThrottleError::QueueFull),
         }
     }
 
     fn enqueue(&mut self, call: &Call, waker: &Waker) -> Ticket {
-        self.tally.queue();
+        self.counters.queue();
         self.waiters.enqueue(call, waker)
     }
 
     fn refuse(&mut self, ticket: Ticket, error: ThrottleError) {
         self.waiters.refuse(ticket, error);
-        self.tally.refuse_waiter(error);
+        self.counters.refuse_waiter(error);
     }
 
     /// Calls up to `quota` waiters, or one if no relay is under way, and sets `due`.

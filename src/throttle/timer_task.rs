@@ -17,7 +17,7 @@ use crate::clock::stopwatch::NEVER;
 const LONGEST_STALL: Duration = Duration::from_millis(50);
 
 pub(super) struct TimerTask {
-    /// `None` once the task is off the roll.
+    /// `None` once the task is no longer listed.
     shared: Option<Arc<Shared>>,
     runtime: Id,
     alarm: Option<(u64, BoxFuture<'static, ()>)>,

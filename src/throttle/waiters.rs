@@ -12,11 +12,11 @@ use super::wakeups::Wakeups;
 #[derive(Debug)]
 pub(super) struct Waiter {
     waker: Option<Waker>,
-    stage: Stage,
+    stage: WaiterState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum WaiterState {
     InLine,
     /// Woken, with its share of the concurrency. Its promise stands while `round` is the latest.
     Called {
@@ -64,14 +64,14 @@ impl Waiters {
         self.called.calls > 0
     }
 
-    pub(super) fn stage(&mut self, ticket: Ticket) -> Stage {
+    pub(super) fn stage(&mut self, ticket: Ticket) -> WaiterState {
         self.entry(ticket).item.stage
     }
 
     /// Those who still wait and are chosen by their stage and weight, in order of arrival.
-    pub(super) fn select(&self, chosen: impl Fn(Stage, u32) -> bool) -> Vec<Ticket> {
+    pub(super) fn select(&self, chosen: impl Fn(WaiterState, u32) -> bool) -> Vec<Ticket> {
         let mut tickets: Vec<_> = (self.admission.queue.iter())
-            .filter(|(_, entry)| !matches!(entry.item.stage, Stage::Refused(_)))
+            .filter(|(_, entry)| !matches!(entry.item.stage, WaiterState::Refused(_)))
             .filter(|(_, entry)| chosen(entry.item.stage, entry.weight))
             .map(|(ticket, _)| ticket)
             .collect();
@@ -82,13 +82,13 @@ impl Waiters {
     pub(super) fn enqueue(&mut self, call: &Call, waker: &Waker) -> Ticket {
         let waiter = Waiter {
             waker: Some(waker.clone()),
-            stage: Stage::InLine,
+            stage: WaiterState::InLine,
         };
         (self.admission.queue).push(waiter, call.priority, call.weight)
     }
 
     pub(super) fn call(&mut self, ticket: Ticket) {
-        let weight = self.move_to(ticket, Stage::Called { round: self.round });
+        let weight = self.move_to(ticket, WaiterState::Called { round: self.round });
         self.admission.occupy(weight);
         self.called.add(weight);
         self.wake(ticket);
@@ -101,24 +101,24 @@ impl Waiters {
     }
 
     pub(super) fn send_to_parent(&mut self, ticket: Ticket) {
-        let weight = self.move_to(ticket, Stage::AtParent);
+        let weight = self.move_to(ticket, WaiterState::AtParent);
         self.admission.occupy(weight);
         self.at_parent.add(weight);
     }
 
     /// Returns a waiter to its old place in line.
     pub(super) fn send_back(&mut self, ticket: Ticket) {
-        self.move_to(ticket, Stage::InLine);
+        self.move_to(ticket, WaiterState::InLine);
         self.admission.queue.step_back(ticket);
     }
 
     pub(super) fn refuse(&mut self, ticket: Ticket, error: ThrottleError) {
-        self.move_to(ticket, Stage::Refused(error));
+        self.move_to(ticket, WaiterState::Refused(error));
         self.wake(ticket);
     }
 
     /// Forgets a waiter, and gives the stage that it had reached.
-    pub(super) fn remove(&mut self, ticket: Ticket) -> Stage {
+    pub(super) fn remove(&mut self, ticket: Ticket) -> WaiterState {
         let entry = self.admission.queue.remove(ticket).expect(HELD);
         self.take_back(entry.item.stage, entry.weight);
         entry.item.stage
@@ -137,7 +137,7 @@ impl Waiters {
     }
 
     /// Leaves a waiter out of line and with nothing set aside. Gives its weight.
-    fn move_to(&mut self, ticket: Ticket, stage: Stage) -> u32 {
+    fn move_to(&mut self, ticket: Ticket, stage: WaiterState) -> u32 {
         self.admission.queue.step_out(ticket);
         let entry = self.entry(ticket);
         let weight = entry.weight;
@@ -146,12 +146,12 @@ impl Waiters {
         weight
     }
 
-    fn take_back(&mut self, stage: Stage, weight: u32) {
+    fn take_back(&mut self, stage: WaiterState, weight: u32) {
         match stage {
-            Stage::InLine | Stage::Refused(_) => return,
-            Stage::Called { round } if round != self.round => {}
-            Stage::Called { .. } => self.called.remove(weight),
-            Stage::AtParent => self.at_parent.remove(weight),
+            WaiterState::InLine | WaiterState::Refused(_) => return,
+            WaiterState::Called { round } if round != self.round => {}
+            WaiterState::Called { .. } => self.called.remove(weight),
+            WaiterState::AtParent => self.at_parent.remove(weight),
         }
         self.admission.release(weight);
     }

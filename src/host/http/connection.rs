@@ -27,7 +27,7 @@ use crate::host::lifetime::Lifetime;
 const LINGER: Duration = Duration::from_millis(500);
 
 /// What the connections of one server share.
-pub(super) struct Site {
+pub(super) struct ServerState {
     pub(super) router: Router,
     pub(super) idle_timeout: Duration,
     /// Fires at the service's turn to stop.
@@ -35,7 +35,7 @@ pub(super) struct Site {
     pub(super) host: Option<Lifetime>,
 }
 
-impl Site {
+impl ServerState {
     /// True from the beginning of the host's shutdown, so that clients leave in the unready delay.
     fn is_closing(&self) -> bool {
         self.host.as_ref().is_some_and(Lifetime::is_stopping) || self.stopping.is_cancelled()
@@ -43,21 +43,21 @@ impl Site {
 }
 
 /// Ends when the connection has, even an upgraded one. Dropping the future closes it.
-pub(super) async fn serve(site: Arc<Site>, stream: TcpStream, peer: SocketAddr) {
+pub(super) async fn serve(server_state: Arc<ServerState>, stream: TcpStream, peer: SocketAddr) {
     // Without it, the small writes of an event stream wait for each other's acknowledgements.
     let _ = stream.set_nodelay(true);
     let (socket, owner) = socket::share(stream);
     // A child, so that a handler that fires it does not stop the server.
-    let token = site.stopping.child_token();
+    let token = server_state.stopping.child_token();
     let _tell_handlers = token.clone().drop_guard();
-    let router = TowerToHyperService::new(site.router.clone());
+    let router = TowerToHyperService::new(server_state.router.clone());
     let has_asked = AtomicBool::new(false);
     let service = service_fn(|mut request: Request<Incoming>| {
         has_asked.store(true, Ordering::Relaxed);
         request.extensions_mut().insert(token.clone());
         request.extensions_mut().insert(ConnectInfo(peer));
         router.call(request).map_ok(|mut response| {
-            if site.is_closing() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            if server_state.is_closing() && response.status() != StatusCode::SWITCHING_PROTOCOLS {
                 let close = HeaderValue::from_static("close");
                 response.headers_mut().insert(header::CONNECTION, close);
             }
@@ -68,12 +68,12 @@ pub(super) async fn serve(site: Arc<Site>, stream: TcpStream, peer: SocketAddr) 
         let mut connection = pin!(
             http1::Builder::new()
                 .timer(TokioTimer::new())
-                .header_read_timeout(site.idle_timeout.min(FOREVER))
+                .header_read_timeout(server_state.idle_timeout.min(FOREVER))
                 .serve_connection(TokioIo::new(socket), service)
                 .with_upgrades()
         );
         let time_to_close = async {
-            site.stopping.cancelled().await;
+            server_state.stopping.cancelled().await;
             tokio::time::sleep_until(owner.last_active() + LINGER).await;
         };
         tokio::select! {

@@ -9,7 +9,7 @@ use tokio::task::{JoinError, JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::connection::{Site, serve};
+use super::connection::{ServerState, serve};
 use crate::Result;
 
 /// The wait after a failure to accept, such as for lack of file descriptors.
@@ -19,23 +19,27 @@ const MAX_BACKLOG: usize = 4096;
 
 /// Dropping it closes the port and every connection.
 pub(super) struct Server {
-    site: Arc<Site>,
+    server_state: Arc<ServerState>,
     task: AbortOnDropHandle<JoinSet<()>>,
 }
 
 impl Server {
-    pub(super) fn spawn(listener: TcpListener, site: Site, max_connections: usize) -> Self {
-        let site = Arc::new(site);
-        let accept = accept(listener, site.clone(), max_connections);
+    pub(super) fn spawn(
+        listener: TcpListener,
+        server_state: ServerState,
+        max_connections: usize,
+    ) -> Self {
+        let server_state = Arc::new(server_state);
+        let accept = accept(listener, server_state.clone(), max_connections);
         Self {
-            site,
+            server_state,
             task: AbortOnDropHandle::new(tokio::spawn(accept.in_current_span())),
         }
     }
 
     /// Closes the port, and waits for the connections until `time_is_up`. Then it closes them too.
     pub(super) async fn stop(self, time_is_up: impl Future) -> Result<()> {
-        self.site.stopping.cancel();
+        self.server_state.stopping.cancel();
         let mut connections = self.task.await?;
         let all_ended = async {
             while let Some(ended) = connections.join_next().await {
@@ -55,12 +59,16 @@ impl Server {
 }
 
 /// Returns the connections that are open when the service is told to stop.
-async fn accept(listener: TcpListener, site: Arc<Site>, max_connections: usize) -> JoinSet<()> {
+async fn accept(
+    listener: TcpListener,
+    server_state: Arc<ServerState>,
+    max_connections: usize,
+) -> JoinSet<()> {
     let mut connections = JoinSet::new();
     loop {
         let accepted = tokio::select! {
             biased;
-            () = site.stopping.cancelled() => break,
+            () = server_state.stopping.cancelled() => break,
             Some(ended) = connections.join_next() => {
                 log_panic(ended);
                 continue;
@@ -69,17 +77,17 @@ async fn accept(listener: TcpListener, site: Arc<Site>, max_connections: usize) 
         };
         match accepted {
             Ok((stream, peer)) => {
-                connections.spawn(serve(site.clone(), stream, peer).in_current_span());
+                connections.spawn(serve(server_state.clone(), stream, peer).in_current_span());
             }
             Err(error) if client_gave_up(&error) => {}
             Err(error) => {
                 tracing::error!(%error, "cannot accept a connection");
                 let pause = tokio::time::sleep(ACCEPT_BACKOFF);
-                site.stopping.run_until_cancelled(pause).await;
+                server_state.stopping.run_until_cancelled(pause).await;
             }
         }
     }
-    if let Err(error) = accept_backlog(listener, &site, &mut connections) {
+    if let Err(error) = accept_backlog(listener, &server_state, &mut connections) {
         tracing::error!(%error, "cannot accept the last connections");
     }
     connections
@@ -88,7 +96,7 @@ async fn accept(listener: TcpListener, site: Arc<Site>, max_connections: usize) 
 /// These clients believe that they are connected, and closing the port would reset them.
 fn accept_backlog(
     listener: TcpListener,
-    site: &Arc<Site>,
+    server_state: &Arc<ServerState>,
     connections: &mut JoinSet<()>,
 ) -> io::Result<()> {
     // The system is asked directly, since tokio may not have heard of the latest yet.
@@ -98,7 +106,7 @@ fn accept_backlog(
             Ok((stream, peer)) => {
                 stream.set_nonblocking(true)?;
                 let stream = TcpStream::from_std(stream)?;
-                connections.spawn(serve(site.clone(), stream, peer).in_current_span());
+                connections.spawn(serve(server_state.clone(), stream, peer).in_current_span());
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => break,
             Err(error) if client_gave_up(&error) => {}

@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::connection::Site;
+use super::connection::ServerState;
 use super::server::Server;
 use crate::Result;
 use crate::clock::alarm;
@@ -137,13 +137,13 @@ impl HostedService for HttpService {
         let bound = self.bind().await;
         let listener = bound.with_context(|| format!("cannot listen on {:?}", self.address))?;
         let address = listener.local_addr()?;
-        let site = Site {
+        let server_state = ServerState {
             router: self.router.clone(),
             idle_timeout: self.idle_timeout,
             stopping: CancellationToken::new(),
             host: self.host.clone(),
         };
-        self.server = Some(Server::spawn(listener, site, self.max_connections));
+        self.server = Some(Server::spawn(listener, server_state, self.max_connections));
         self.bound.send_replace(Some(address));
         tracing::info!("listening on {address}");
         Ok(())

@@ -58,7 +58,7 @@ impl Scheduler {
     ) -> Result<Vec<crate::scheduler::model::RunId>, SchedulerError> {
         let requests = self.through_hooks(requests);
         match self.store_for(&requests)? {
-            Some(store) => store.enqueue_in(transaction.link(), requests).await,
+            Some(store) => store.enqueue_in(transaction.connection(), requests).await,
             None => Ok(Vec::new()),
         }
     }

@@ -83,7 +83,7 @@ impl JobSpec {
             owner: Owner::new(host.scheduler().engine),
         };
         handler(context.clone()).await?;
-        let (left, mut saved) = (context.attempt.take_left(), JobData::new());
+        let (left, mut saved) = (context.attempt.take_data(), JobData::new());
         left.saved.apply_to(&mut saved);
         Ok(Trial {
             result: read(left.result.as_deref().unwrap_or("null"))?,

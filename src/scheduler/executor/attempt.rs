@@ -59,12 +59,12 @@ struct Notes {
     /// It runs on a thread of its own, which dropping its future would not stop.
     is_blocking: bool,
     progress: Option<Progress>,
-    left: Left,
+    data: AttemptData,
 }
 
 /// What a job leaves behind.
 #[derive(Debug, Default)]
-pub(crate) struct Left {
+pub(crate) struct AttemptData {
     pub(crate) saved: SavedChanges,
     pub(crate) result: Option<Box<str>>,
     pub(crate) output: String,
@@ -177,17 +177,17 @@ impl Attempt {
 
     /// `None` deletes the key.
     pub(super) fn save(&self, key: String, value: Option<Value>) -> Result<(), DataError> {
-        let left = &mut self.extras().notes.lock().left;
-        let (mut changes, mut whole) = (left.saved.clone(), self.job.saved.clone());
+        let data = &mut self.extras().notes.lock().data;
+        let (mut changes, mut whole) = (data.saved.clone(), self.job.saved.clone());
         changes.set(key, value);
         changes.apply_to(&mut whole);
         whole.check()?;
-        left.saved = changes;
+        data.saved = changes;
         Ok(())
     }
 
     pub(super) fn write_output(&self, text: &str) {
-        let output = &mut self.extras().notes.lock().left.output;
+        let output = &mut self.extras().notes.lock().data.output;
         output.push_str(tail(text));
         // Trimming only at twice the limit keeps the cost for each byte constant.
         if output.len() > 2 * MAX_OUTPUT {
@@ -196,7 +196,7 @@ impl Attempt {
     }
 
     pub(super) fn set_result(&self, json: String) {
-        self.extras().notes.lock().left.result = Some(json.into());
+        self.extras().notes.lock().data.result = Some(json.into());
     }
 
     pub(super) fn set_progress(&self, progress: Progress) {
@@ -212,13 +212,13 @@ impl Attempt {
         &self.extras().steps
     }
 
-    pub(crate) fn take_left(&self) -> Left {
+    pub(crate) fn take_data(&self) -> AttemptData {
         let Some(extras) = self.extras.get() else {
-            return Left::default();
+            return AttemptData::default();
         };
-        let mut left = std::mem::take(&mut extras.notes.lock().left);
-        left.output = tail(&left.output).into();
-        left
+        let mut data = std::mem::take(&mut extras.notes.lock().data);
+        data.output = tail(&data.output).into();
+        data
     }
 
     fn extras(&self) -> &Extras {

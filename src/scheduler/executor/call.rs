@@ -102,16 +102,16 @@ impl<'a> Call<'a> {
         let holds_partition = matches!(exit, Exit::Snoozed(it) if it.holds_partition);
         let (outcome, retry_in) =
             finish::judge(exit, stopped, &attempt.job.settings, attempt.run.attempt);
-        let left = attempt.take_left();
+        let data = attempt.take_data();
         let ending = Ending {
             holds_partition: holds_partition && outcome == Outcome::Snoozed,
-            result: left.result.filter(|_| outcome.is_success()),
+            result: data.result.filter(|_| outcome.is_success()),
             outcome,
             started_at: self.started_at,
             duration: now - self.started,
             retry_in,
-            saved: left.saved,
-            output: left.output,
+            saved: data.saved,
+            output: data.output,
         };
         attempt.reach(Phase::Ended);
         let details = || Arc::new(FailureDetails::of(attempt, self.error.take()));

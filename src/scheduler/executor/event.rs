@@ -62,7 +62,7 @@ impl Eq for FailureDetails {}
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventKind {
-    /// A trigger was set going, or a run was requested.
+    /// A trigger got its first time, or a run was requested.
     Scheduled {
         /// When it is first due.
         at: Timestamp,

@@ -19,8 +19,8 @@ pub(crate) struct Rule {
     pub(crate) rate: Option<Bucket>,
 }
 
-pub(crate) enum Passage<T = Hold> {
-    Through(T),
+pub(crate) enum GateAnswer<T = Hold> {
+    Admitted(T),
     /// Come back after this long.
     Wait(Duration),
 }

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 
 use super::context::{Handler, JobContext};
-use super::gate::Passage;
+use super::gate::GateAnswer;
 use super::middleware::Middleware;
 use crate::scheduler::model::{Result, RunRequest, SchedulerError, check_name};
 use crate::throttle::handle::Throttle;
@@ -19,7 +19,7 @@ type EnqueueHook = Arc<dyn Fn(RunRequest) -> RunRequest + Send + Sync>;
 type Veto = Arc<dyn Fn(&JobContext) -> bool + Send + Sync>;
 
 /// Asks the cluster once. It is told which try this is, counted from 1.
-pub(crate) type Gate = Arc<dyn Fn(u32) -> BoxFuture<'static, Passage> + Send + Sync>;
+pub(crate) type Gate = Arc<dyn Fn(u32) -> BoxFuture<'static, GateAnswer> + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Registrations {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::attempt::Attempt;
-use super::gate::{Hold, Passage};
+use super::gate::{GateAnswer, Hold};
 use super::shared::{Executor, ThrottleWait};
 use crate::clock::alarm;
 use crate::scheduler::model::StopReason;
@@ -117,8 +117,8 @@ async fn try_pass(
     if let Some(gate) = executor.registrations.gates.get(name) {
         wait.refusals = wait.refusals.saturating_add(1);
         match gate(wait.refusals).await {
-            Passage::Through(held) => hold = Some(held),
-            Passage::Wait(pause) => {
+            GateAnswer::Admitted(held) => hold = Some(held),
+            GateAnswer::Wait(pause) => {
                 wait.permit = Box::pin(std::future::ready(Ok(permit)));
                 let pause = alarm::sleep_until(alarm::deadline(Instant::now(), pause));
                 return put_back(executor, name, admitted, wait, pause);

@@ -33,8 +33,8 @@ const SETTLE_BATCH: usize = 64;
 /// A worker whose last run did not wait takes up to this many ticks at once.
 const TICK_BATCH: usize = 128;
 /// A worker lets other tasks have its thread after this many runs, or this long.
-const TURN_RUNS: u32 = 256;
-const TURN: Duration = Duration::from_micros(500);
+const SLICE_RUNS: u32 = 256;
+const SLICE: Duration = Duration::from_micros(500);
 
 impl Executor {
     /// Makes up to `wanted` more workers spare.
@@ -68,7 +68,7 @@ struct Worker {
     /// Its last run, until it has left that where it will be settled.
     ended: Option<Ended>,
     batch: Option<Arc<Batch>>,
-    turn: Turn,
+    slice: TimeSlice,
     is_spare: bool,
 }
 
@@ -88,7 +88,7 @@ async fn work(executor: Arc<Executor>) {
         executor,
         ended: None,
         batch: None,
-        turn: Turn::begin(),
+        slice: TimeSlice::begin(),
         is_spare: true,
     };
     loop {
@@ -99,23 +99,23 @@ async fn work(executor: Arc<Executor>) {
                 wants_more,
             } => {
                 settle(&me.executor, endings, wants_more);
-                me.turn.now = Instant::now();
+                me.slice.now = Instant::now();
                 continue;
             }
             Step::Yield => {
                 tokio::task::yield_now().await;
-                me.turn = Turn::begin();
+                me.slice = TimeSlice::begin();
                 continue;
             }
             Step::Stop => return,
         };
-        me.ended = run(&me.executor, &owner, work, &mut me.turn).await;
+        me.ended = run(&me.executor, &owner, work, &mut me.slice).await;
     }
 }
 
 impl Worker {
     fn next_step(&mut self) -> Step {
-        let own = self.batch.as_ref().filter(|_| !self.turn.is_over());
+        let own = self.batch.as_ref().filter(|_| !self.slice.is_over());
         if let Some(work) = own.and_then(|batch| batch.next(&mut self.ended)) {
             return Step::Run(work);
         }
@@ -124,7 +124,7 @@ impl Worker {
             state.take_back(|batch| Arc::ptr_eq(batch, &own));
         }
         state.ended.extend(self.ended.take());
-        let was_spare = std::mem::replace(&mut self.is_spare, self.turn.is_over());
+        let was_spare = std::mem::replace(&mut self.is_spare, self.slice.is_over());
         state.spare_workers =
             state.spare_workers + usize::from(self.is_spare) - usize::from(was_spare);
         if self.is_spare {
@@ -148,7 +148,7 @@ impl Worker {
             return Step::Stop;
         };
         let is_tick = |work: &&Work| matches!(work, Work::Unlimited(..));
-        let most = if self.turn.runs > 0 {
+        let most = if self.slice.runs > 0 {
             TICK_BATCH - 1
         } else {
             0
@@ -177,19 +177,19 @@ async fn run(
     executor: &Arc<Executor>,
     owner: &Owner,
     work: Work,
-    turn: &mut Turn,
+    slice: &mut TimeSlice,
 ) -> Option<Ended> {
-    turn.runs += 1;
+    slice.runs += 1;
     let admitted = match work {
         Work::Unlimited(start, place) => {
-            return Some(call(executor, owner, start, place, None, turn).await);
+            return Some(call(executor, owner, start, place, None, slice).await);
         }
         Work::Admitted(admitted) => admitted,
     };
     let mut answer = None;
     if let Some(throttle) = &admitted.throttle {
         answer = Some(Box::pin(throttles::ask(executor, throttle, &admitted)).await?);
-        turn.now = Instant::now();
+        slice.now = Instant::now();
     }
     let id = admitted.run.id;
     let source = executor.source(id.is_in_memory());
@@ -197,7 +197,7 @@ async fn run(
         executor.change(|state| state.admission.release(admitted.place));
         return None;
     };
-    Some(call(executor, owner, start, admitted.place, answer, turn).await)
+    Some(call(executor, owner, start, admitted.place, answer, slice).await)
 }
 
 async fn call(
@@ -206,13 +206,13 @@ async fn call(
     start: Start,
     place: Place,
     mut throttle: Option<Answer>,
-    turn: &mut Turn,
+    slice: &mut TimeSlice,
 ) -> Ended {
     let mut result = AttemptResult::NotBegun;
     // Its store lists the attempt by now, so shutdown either finds it there or is seen here.
     if !executor.lifetime.is_stopping() && start.attempt.stop().is_none() {
         let _current = Current::enter(&start.attempt, place);
-        let mut call = Call::new(executor, owner, &start, turn.now);
+        let mut call = Call::new(executor, owner, &start, slice.now);
         let exit = match &mut throttle {
             None => poll_fn(|cx| call.poll(cx)).await,
             Some(Err(refusal)) => exit_of(refusal),
@@ -222,10 +222,10 @@ async fn call(
             }
         };
         match call.has_waited {
-            true => *turn = Turn::begin(),
-            false => turn.now = Instant::now(),
+            true => *slice = TimeSlice::begin(),
+            false => slice.now = Instant::now(),
         }
-        result = AttemptResult::Ended(call.end(exit, turn.now));
+        result = AttemptResult::Ended(call.end(exit, slice.now));
     }
     let Start { attempt, handler } = start;
     drop_contained(handler);
@@ -264,7 +264,7 @@ fn settle(executor: &Arc<Executor>, mut batch: Vec<Ended>, wants_more: bool) {
 }
 
 /// What a worker has done since it last let other tasks have its thread.
-struct Turn {
+struct TimeSlice {
     began: Instant,
     /// A reading of the clock is a tenth of the cost of a fire, so one run's end is the next one's
     /// start.
@@ -272,7 +272,7 @@ struct Turn {
     runs: u32,
 }
 
-impl Turn {
+impl TimeSlice {
     fn begin() -> Self {
         let now = Instant::now();
         Self {
@@ -283,6 +283,6 @@ impl Turn {
     }
 
     fn is_over(&self) -> bool {
-        self.runs >= TURN_RUNS || self.now > self.began + TURN
+        self.runs >= SLICE_RUNS || self.now > self.began + SLICE
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::ticks::{Then, Ticks};
+use super::ticks::{AfterTick, Ticks};
 use crate::scheduler::model::{
     Due, Effect, MAX_BACKLOG, Overlap, Run, RunId, Tick, Timing, TriggerSettings,
 };
@@ -58,7 +58,7 @@ pub(crate) fn fire(
     progress: &mut TriggerProgress,
     ticks: &Ticks,
     mut effects: impl FnMut(Fired),
-) -> Then {
+) -> AfterTick {
     if let Some(since) = ticks.missed_since {
         let runs = ticks.to_run.len();
         effects(Fired::Misfired { since, runs });
@@ -82,7 +82,7 @@ pub(crate) fn fire(
         progress.previous = Some(tick);
         progress.fired = progress.fired.saturating_add(1);
         if progress.remaining(trigger.settings.times) == Some(0) {
-            return Then::Ends;
+            return AfterTick::Ends;
         }
     }
     ticks.then
@@ -168,7 +168,7 @@ mod tests {
             let ticks = Ticks {
                 to_run: vec![Timestamp::UNIX_EPOCH; 2],
                 missed_since: None,
-                then: Then::WaitsForRun,
+                then: AfterTick::WaitsForRun,
             };
             let mut effects = Vec::new();
             let then = fire(&due, &mut TriggerProgress::default(), &ticks, |fired| {
@@ -181,7 +181,7 @@ mod tests {
                 });
             });
             assert_eq!(effects.join(" "), expected, "{overlap:?} {unfinished}");
-            assert_eq!(then == Then::Ends, trigger.settings.times.is_some());
+            assert_eq!(then == AfterTick::Ends, trigger.settings.times.is_some());
         }
     }
 }

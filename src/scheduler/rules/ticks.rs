@@ -14,19 +14,19 @@ pub(crate) struct Ticks {
     pub(crate) to_run: Vec<Timestamp>,
     /// The first tick that was missed, if any was.
     pub(crate) missed_since: Option<Timestamp>,
-    pub(crate) then: Then,
+    pub(crate) then: AfterTick,
 }
 
 /// What a trigger does after it has fired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Then {
+pub(crate) enum AfterTick {
     TicksAt(Timestamp),
     /// Its next tick is [`Timing::tick_after_run`].
     WaitsForRun,
     Ends,
 }
 
-impl From<Option<Timestamp>> for Then {
+impl From<Option<Timestamp>> for AfterTick {
     fn from(next: Option<Timestamp>) -> Self {
         next.map_or(Self::Ends, Self::TicksAt)
     }
@@ -77,7 +77,7 @@ pub(crate) fn due(
     }
     let then = match (timing.waits_for_run(), to_run.is_empty()) {
         (true, true) => timing.tick_after_run(now).into(),
-        (true, false) => Then::WaitsForRun,
+        (true, false) => AfterTick::WaitsForRun,
         (false, _) => next.into(),
     };
     Ticks {
@@ -162,17 +162,17 @@ mod tests {
         let (ten, all) = (Duration::from_secs(10), Misfire::RunAll { cap: 2 });
         let [every, delay, once] = [Trigger::every, Trigger::fixed_delay, Trigger::after];
         for (trigger, misfire, resumed_at, to_run, then) in [
-            (every, RunOnce, None, &[30][..], Then::TicksAt(at(40))),
-            (every, Skip, None, &[], Then::TicksAt(at(40))),
-            (every, all, None, &[20, 30], Then::TicksAt(at(40))),
-            (every, RunOnce, Some(9), &[30], Then::TicksAt(at(40))),
-            (every, RunOnce, Some(25), &[30], Then::TicksAt(at(40))),
-            (every, RunOnce, Some(30), &[], Then::TicksAt(at(40))),
-            (every, all, Some(36), &[20, 30], Then::TicksAt(at(40))),
-            (delay, RunOnce, None, &[10], Then::WaitsForRun),
-            (delay, RunOnce, Some(35), &[], Then::TicksAt(at(45))),
-            (once, Skip, None, &[], Then::Ends),
-            (once, Skip, Some(36), &[10], Then::Ends),
+            (every, RunOnce, None, &[30][..], AfterTick::TicksAt(at(40))),
+            (every, Skip, None, &[], AfterTick::TicksAt(at(40))),
+            (every, all, None, &[20, 30], AfterTick::TicksAt(at(40))),
+            (every, RunOnce, Some(9), &[30], AfterTick::TicksAt(at(40))),
+            (every, RunOnce, Some(25), &[30], AfterTick::TicksAt(at(40))),
+            (every, RunOnce, Some(30), &[], AfterTick::TicksAt(at(40))),
+            (every, all, Some(36), &[20, 30], AfterTick::TicksAt(at(40))),
+            (delay, RunOnce, None, &[10], AfterTick::WaitsForRun),
+            (delay, RunOnce, Some(35), &[], AfterTick::TicksAt(at(45))),
+            (once, Skip, None, &[], AfterTick::Ends),
+            (once, Skip, Some(36), &[10], AfterTick::Ends),
         ] {
             let timing = trigger(ten).timing;
             let cursor = timing.arm(at(0)).unwrap();

@@ -10,7 +10,7 @@ use tokio::sync::SetOnce;
 
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
-use crate::scheduler::executor::gate::{Hold, Passage, Rule};
+use crate::scheduler::executor::gate::{GateAnswer, Hold, Rule};
 use crate::scheduler::model::{
     FailureGroup, JobDefinition, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result,
     Retention, RunId, RunInfo, RunRecord, RunRequest, RunState, Scope, Slot, Trigger, TriggerInfo,
@@ -22,7 +22,7 @@ use crate::scheduler::rules::declare::Put;
 
 /// How far the host has come. A store is told of each stage once, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stage {
+pub(crate) enum HostStage {
     /// Only jobs that have a service may run.
     #[default]
     Starting,
@@ -87,7 +87,7 @@ pub(crate) trait Backend: Send + Sync {
     /// Begins to fire triggers and offer runs to the executor, until the host is stopping. The
     /// registry works before this, too.
     async fn start(&self) -> Result;
-    fn advance(&self, stage: Stage);
+    fn advance(&self, stage: HostStage);
     /// Called when no run is running any more. Makes the last outcomes safe and leaves the cluster.
     async fn close(&self) -> Result;
     /// Ends its tasks and drops users' closures, without I/O. It follows `close`, or stands in for
@@ -111,11 +111,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Enqueues all or nothing, and answers each request, in order.
     async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<Receipt>>;
-    /// Enqueues inside the transaction that the user has open on `link`.
+    /// Enqueues inside the transaction that the user has open on `connection`.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     async fn enqueue_in(
         &self,
-        _link: &mut dyn super::db::link::Link,
+        _link: &mut dyn super::db::connection::Connection,
         requests: Vec<RunRequest>,
     ) -> Result<Vec<RunId>> {
         let problem = "it is not in a database store, so no transaction can enqueue it";
@@ -153,8 +153,8 @@ pub(crate) trait Backend: Send + Sync {
         _rule: Rule,
         _callers: usize,
         _retry_in: Duration,
-    ) -> Result<Passage<Vec<Hold>>> {
-        Ok(Passage::Through(vec![Hold::alone()]))
+    ) -> Result<GateAnswer<Vec<Hold>>> {
+        Ok(GateAnswer::Admitted(vec![Hold::alone()]))
     }
 
     /// Keeps a member in a named set for `lifetime` from now.

@@ -9,7 +9,7 @@ use super::backend::Backend;
 use super::db::postgres::server::Server;
 #[cfg(feature = "sqlite")]
 use super::db::sqlite::File;
-use super::opener::{Opener, Surroundings};
+use super::opener::{BackendContext, Opener};
 use super::settings::Settings;
 use crate::scheduler::model::SchedulerError;
 
@@ -113,9 +113,9 @@ impl Store {
     }
 
     /// `None` for memory, which every scheduler has already.
-    pub(crate) fn into_backend(mut self, surroundings: Surroundings) -> Option<Arc<dyn Backend>> {
-        self.settings.may_migrate = !surroundings.is_client;
-        Some(self.database?.open(self.settings, surroundings))
+    pub(crate) fn into_backend(mut self, context: BackendContext) -> Option<Arc<dyn Backend>> {
+        self.settings.may_migrate = !context.is_client;
+        Some(self.database?.open(self.settings, context))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::scheduler::model::Result;
     not(any(feature = "sqlite", feature = "postgres")),
     expect(dead_code, reason = "only a database reads it")
 )]
-pub(crate) struct Surroundings {
+pub(crate) struct BackendContext {
     pub(crate) executor: Arc<Executor>,
     pub(crate) health: Health,
     pub(crate) mirror: PauseMirror,
@@ -27,7 +27,7 @@ pub(crate) struct Surroundings {
 #[async_trait]
 pub(crate) trait Opener: fmt::Debug + Send + Sync {
     /// Does no I/O.
-    fn open(self: Arc<Self>, settings: Settings, surroundings: Surroundings) -> Arc<dyn Backend>;
+    fn open(self: Arc<Self>, settings: Settings, context: BackendContext) -> Arc<dyn Backend>;
     /// Creates the tables, or brings them up to this version.
     async fn migrate(self: Arc<Self>, settings: Settings) -> Result;
 }

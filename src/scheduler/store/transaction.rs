@@ -1,32 +1,32 @@
 //! Enqueueing inside a transaction of the user's own.
 
-use super::db::link::Link;
+use super::db::connection::Connection;
 
 /// An open `sqlx::Transaction` on the database that a store is in, or a connection that is inside
 /// one. See [`Scheduler::enqueue_in`](crate::scheduler::Scheduler::enqueue_in).
 #[expect(private_bounds, reason = "it seals the trait")]
-pub trait StoreTransaction: HasLink {}
+pub trait StoreTransaction: HasConnection {}
 
-pub(crate) trait HasLink: Send {
-    fn link(&mut self) -> &mut dyn Link;
+pub(crate) trait HasConnection: Send {
+    fn connection(&mut self) -> &mut dyn Connection;
 }
 
-impl<DB: sqlx::Database<Connection: Link>> HasLink for sqlx::Transaction<'_, DB> {
-    fn link(&mut self) -> &mut dyn Link {
+impl<DB: sqlx::Database<Connection: Connection>> HasConnection for sqlx::Transaction<'_, DB> {
+    fn connection(&mut self) -> &mut dyn Connection {
         &mut **self
     }
 }
 
 #[cfg(feature = "sqlite")]
-impl HasLink for sqlx::SqliteConnection {
-    fn link(&mut self) -> &mut dyn Link {
+impl HasConnection for sqlx::SqliteConnection {
+    fn connection(&mut self) -> &mut dyn Connection {
         self
     }
 }
 
 #[cfg(feature = "postgres")]
-impl HasLink for sqlx::PgConnection {
-    fn link(&mut self) -> &mut dyn Link {
+impl HasConnection for sqlx::PgConnection {
+    fn connection(&mut self) -> &mut dyn Connection {
         self
     }
 }

@@ -77,7 +77,7 @@ fn register_overview(registry: &mut Registry, overview: &Overview) {
     };
     gauge("jobs", "Jobs", overview.jobs);
     gauge("triggers", "Triggers", overview.triggers);
-    gauge("running_runs", "Runs that are going", overview.running);
+    gauge("running_runs", "Runs that are running", overview.running);
     gauge("waiting_runs", "Runs that are queued", overview.waiting);
     gauge(
         "orphaned_runs",
@@ -114,7 +114,7 @@ fn register_throttles(registry: &mut Registry, throttles: &BTreeMap<String, Thro
         started.get_or_create(&labels).inc_by(stats.started);
         refused.get_or_create(&labels).inc_by(stats.refused);
     }
-    registry.register("throttle_running", "Calls that are going", running);
+    registry.register("throttle_running", "Calls that are running", running);
     registry.register("throttle_waiting", "Calls that wait", waiting);
     registry.register("throttle_started", "Calls started", started);
     registry.register("throttle_refused", "Calls refused", refused);

@@ -22,6 +22,7 @@ use crate::throttle::priority::Priority;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum RunState {
     /// It waits for a time: a delay, jitter, a retry or a snooze.
     Scheduled,

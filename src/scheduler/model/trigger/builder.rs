@@ -179,7 +179,7 @@ impl Trigger {
         self
     }
 
-    /// The times it would fire at if it were set going at `start` and its runs took no time,
+    /// The times it would fire at if it were added at `start` and its runs took no time,
     /// before jitter.
     pub fn upcoming(&self, start: Timestamp) -> impl Iterator<Item = Timestamp> {
         let cursor = self

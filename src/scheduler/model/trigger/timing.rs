@@ -138,7 +138,7 @@ impl Timing {
         }
     }
 
-    /// The first tick of a trigger that is set going at `now`. `None` if it will never have one.
+    /// The first tick of a trigger that is armed at `now`. `None` if it will never have one.
     pub(crate) fn arm(&self, now: Timestamp) -> Option<Cursor> {
         let delayed = later(now, self.initial_delay.unwrap_or_default())?;
         let start = self.starts_at.map_or(Some(delayed), round_up)?;

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 
+use super::connection::{Connection, Purpose, Source, failure};
 use super::dialer::Dialer;
-use super::link::{Link, Purpose, Source, failure};
 use super::loan::{Loan, Place};
 use super::news::News;
 use super::schema;
@@ -68,8 +68,8 @@ impl Database {
         let open = async {
             let may_create = self.dialer.settings.may_create;
             let place = Place::take(&self.opening).await?;
-            let link = self.dialer.dial(may_create).await?;
-            let mut loan = Loan::new(link, place, &self.dialer);
+            let connection = self.dialer.dial(may_create).await?;
+            let mut loan = Loan::new(connection, place, &self.dialer);
             let id = async {
                 let id = schema::open(&mut loan, self.work(false), &self.dialer.settings).await?;
                 self.catch_up_counters(&mut loan).await.map(|()| id)
@@ -85,10 +85,10 @@ impl Database {
     pub(super) async fn connect(&self, place: Place) -> Result<Loan> {
         self.open().await?;
         // A file that goes missing later must not be replaced by an empty one.
-        let link = self.dialer.dial(false).await;
-        let mut link = link.map_err(|error| self.cannot_open(error))?;
-        link.configure().await?;
-        let mut loan = Loan::new(link, place, &self.dialer);
+        let connection = self.dialer.dial(false).await;
+        let mut connection = connection.map_err(|error| self.cannot_open(error))?;
+        connection.configure().await?;
+        let mut loan = Loan::new(connection, place, &self.dialer);
         self.catch_up_counters(&mut loan).await?;
         Ok(loan)
     }
@@ -111,20 +111,24 @@ impl Database {
     }
 
     /// Has the news reach other processes when the transaction commits.
-    pub(crate) async fn publish(&self, link: &mut dyn Link, news: &News) -> Result {
-        link.queue_batch(news.insertion(link.dialect())).await?;
+    pub(crate) async fn publish(&self, connection: &mut dyn Connection, news: &News) -> Result {
+        connection
+            .queue_batch(news.insertion(connection.dialect()))
+            .await?;
         match news.headline() {
-            Some(headline) => self.notify(link, &headline).await,
+            Some(headline) => self.notify(connection, &headline).await,
             None => Ok(()),
         }
     }
 
-    pub(crate) async fn notify(&self, link: &mut dyn Link, headline: &str) -> Result {
-        if let Some(notify) = link.dialect().notify
+    pub(crate) async fn notify(&self, connection: &mut dyn Connection, headline: &str) -> Result {
+        if let Some(notify) = connection.dialect().notify
             && let Some((channel, signature)) = self.turn_to_notify(false)
         {
             let message = format!("{signature} {headline}");
-            link.queue(sql(notify).bind(channel).bind(message)).await?;
+            connection
+                .queue(sql(notify).bind(channel).bind(message))
+                .await?;
         }
         Ok(())
     }

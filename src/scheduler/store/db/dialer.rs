@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::link::{OwnLink, Site, Source, TxId};
+use super::connection::{OwnConnection, SchemaLocation, Source, TxId};
 use crate::scheduler::model::Result;
 use crate::scheduler::store::settings::Settings;
 
@@ -50,9 +50,11 @@ impl Dialer {
         })
     }
 
-    pub(super) async fn dial(&self, may_create: bool) -> Result<Box<dyn OwnLink>> {
+    pub(super) async fn dial(&self, may_create: bool) -> Result<Box<dyn OwnConnection>> {
         let folder = &self.settings.folder;
-        self.source.connect(Site { folder, may_create }).await
+        self.source
+            .connect(SchemaLocation { folder, may_create })
+            .await
     }
 
     /// Listens until the connection is lost, is in doubt, or has to make room.
@@ -122,9 +124,9 @@ impl Dialer {
         let asked_at = Instant::now();
         // A server that cannot be reached cannot be crowded, and callers should hear what is wrong.
         let busy = match timeout(CHECK_TIMEOUT, self.dial(false)).await {
-            Ok(Ok(mut link)) => {
-                let answer = timeout(CHECK_TIMEOUT, link.busy_transactions()).await;
-                _ = timeout(CHECK_TIMEOUT, link.close()).await;
+            Ok(Ok(mut connection)) => {
+                let answer = timeout(CHECK_TIMEOUT, connection.busy_transactions()).await;
+                _ = timeout(CHECK_TIMEOUT, connection.close()).await;
                 answer.ok().map(Result::unwrap_or_default)
             }
             Ok(Err(error)) if error.sqlstate() == Some(TOO_MANY_CONNECTIONS) => None,

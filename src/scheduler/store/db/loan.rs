@@ -12,14 +12,14 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
+use super::connection::{OwnConnection, PATIENCE, Purpose, TxId, failure};
 use super::dialer::Dialer;
-use super::link::{OwnLink, PATIENCE, Purpose, TxId, failure};
 use crate::scheduler::model::Result;
 
 /// A connection that cannot begin, roll back or close in this time is dropped.
 pub(super) const BRIEF: Duration = Duration::from_secs(2);
 
-pub(super) type Idle = Mutex<Vec<Box<dyn OwnLink>>>;
+pub(super) type Idle = Mutex<Vec<Box<dyn OwnConnection>>>;
 
 /// The right to one of the server's connections.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl Place {
 /// Rolls back its transaction if it is dropped.
 pub(super) struct Loan {
     /// Taken only when the loan ends.
-    link: Option<Box<dyn OwnLink>>,
+    connection: Option<Box<dyn OwnConnection>>,
     is_open: bool,
     id: Option<TxId>,
     writer: Option<OwnedMutexGuard<()>>,
@@ -51,9 +51,13 @@ pub(super) struct Loan {
 }
 
 impl Loan {
-    pub(super) fn new(link: Box<dyn OwnLink>, place: Place, dialer: &Arc<Dialer>) -> Self {
+    pub(super) fn new(
+        connection: Box<dyn OwnConnection>,
+        place: Place,
+        dialer: &Arc<Dialer>,
+    ) -> Self {
         Self {
-            link: Some(link),
+            connection: Some(connection),
             is_open: false,
             id: None,
             writer: None,
@@ -69,12 +73,14 @@ impl Loan {
         self
     }
 
-    pub(super) fn link(&self) -> &(dyn OwnLink + 'static) {
-        self.link.as_deref().expect("the loan has not ended")
+    pub(super) fn connection(&self) -> &(dyn OwnConnection + 'static) {
+        self.connection.as_deref().expect("the loan has not ended")
     }
 
-    pub(super) fn link_mut(&mut self) -> &mut (dyn OwnLink + 'static) {
-        self.link.as_deref_mut().expect("the loan has not ended")
+    pub(super) fn link_mut(&mut self) -> &mut (dyn OwnConnection + 'static) {
+        self.connection
+            .as_deref_mut()
+            .expect("the loan has not ended")
     }
 
     /// Whether the database has a transaction open for it.
@@ -89,7 +95,8 @@ impl Loan {
 
     /// Gives the database's time.
     pub(super) async fn begin(&mut self, purpose: Purpose) -> Result<Timestamp> {
-        self.is_open = !self.link().dialect().has_one_writer || matches!(purpose, Purpose::Report);
+        self.is_open =
+            !self.connection().dialect().has_one_writer || matches!(purpose, Purpose::Report);
         let began = self.link_mut().begin(purpose).await?;
         self.id = began.id;
         Ok(began.now)
@@ -111,24 +118,24 @@ impl Loan {
 
     /// Hangs up on a connection that could not begin, or is on the wrong server.
     pub(super) fn discard(mut self) {
-        self.link = None;
+        self.connection = None;
     }
 
     /// Closes the connection, unless there is a transaction to roll back first.
     pub(super) async fn close(mut self) {
-        if let Some(link) = self.link.take_if(|_| !self.is_open) {
-            link.close().await;
+        if let Some(connection) = self.connection.take_if(|_| !self.is_open) {
+            connection.close().await;
         }
     }
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let Some(mut link) = self.link.take() else {
+        let Some(mut connection) = self.connection.take() else {
             return;
         };
         if !self.is_open {
-            return put_back(link, &self.idle);
+            return put_back(connection, &self.idle);
         }
         let Ok(runtime) = Handle::try_current() else {
             return;
@@ -137,10 +144,10 @@ impl Drop for Loan {
         let held = (self.writer.take(), self.place.clone());
         runtime.spawn(async move {
             let _held = held;
-            if let Ok(Ok(())) = timeout(BRIEF, link.roll_back()).await {
-                return put_back(link, &idle);
+            if let Ok(Ok(())) = timeout(BRIEF, connection.roll_back()).await {
+                return put_back(connection, &idle);
             }
-            drop(link);
+            drop(connection);
             if let Some(id) = id {
                 Dialer::wait_for_end(&dialer, id).await;
             }
@@ -151,8 +158,8 @@ impl Drop for Loan {
     }
 }
 
-fn put_back(link: Box<dyn OwnLink>, idle: &Weak<Idle>) {
+fn put_back(connection: Box<dyn OwnConnection>, idle: &Weak<Idle>) {
     if let Some(idle) = idle.upgrade() {
-        idle.lock().push(link);
+        idle.lock().push(connection);
     }
 }

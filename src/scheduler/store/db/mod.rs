@@ -1,9 +1,9 @@
 //! Connections, transactions and the schema. Only `sqlite` and `postgres` know their database.
 
 pub(crate) mod answer;
+pub(crate) mod connection;
 pub(crate) mod database;
 mod dialer;
-pub(crate) mod link;
 mod loan;
 pub(crate) mod news;
 pub(crate) mod pool;

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::answer::Answer;
-use super::link::{Dialect, failure};
+use super::connection::{Dialect, failure};
 use super::statement::{Batch, Statement, rows, sql};
 use crate::scheduler::model::Result;
 

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::connection::{Connection, OwnConnection, PATIENCE, Purpose, failure};
 use super::database::Database;
-use super::link::{Link, OwnLink, PATIENCE, Purpose, failure};
 use super::loan::{BRIEF, Idle, Loan, Place};
 use super::news::News;
 use crate::clock::alarm;
@@ -43,7 +43,7 @@ impl Pool {
     }
 
     /// The same, for work that is to take one round trip: statements that are all
-    /// [queued](Link::queue), and the commit. Its `now` may be out by the network's jitter.
+    /// [queued](Connection::queue), and the commit. Its `now` may be out by the network's jitter.
     pub(crate) async fn quick(self: &Arc<Self>) -> Result<Tx> {
         self.begin(self.database.work(true)).await
     }
@@ -55,8 +55,8 @@ impl Pool {
         statement: super::statement::Statement,
     ) -> Result<Vec<T>> {
         let (mut loan, _) = self.begin_on_any(Purpose::OneStatement).await?;
-        let link: &mut dyn Link = loan.link_mut();
-        let rows = link.all(statement).await?;
+        let connection: &mut dyn Connection = loan.link_mut();
+        let rows = connection.all(statement).await?;
         loan.commit().await.map(|()| rows)
     }
 
@@ -80,8 +80,8 @@ impl Pool {
     async fn begin_on_any(&self, purpose: Purpose) -> Result<(Loan, Timestamp)> {
         let (place, dialer) = (Place::take(&self.places).await?, &self.database.dialer);
         let idle = self.idle.lock().pop();
-        if let Some(link) = idle {
-            let mut loan = Loan::new(link, place.clone(), dialer).returning_to(&self.idle);
+        if let Some(connection) = idle {
+            let mut loan = Loan::new(connection, place.clone(), dialer).returning_to(&self.idle);
             if let Ok(Ok(now)) = tokio::time::timeout(BRIEF, loan.begin(purpose)).await
                 && dialer.is_current(loan.server())
             {
@@ -101,8 +101,8 @@ impl Pool {
 
     /// Closes the idle connections. The pool can still be used.
     pub(crate) async fn close(&self) {
-        for link in self.take_idle() {
-            _ = tokio::time::timeout(BRIEF, link.close()).await;
+        for connection in self.take_idle() {
+            _ = tokio::time::timeout(BRIEF, connection.close()).await;
         }
     }
 
@@ -110,7 +110,7 @@ impl Pool {
         self.take_idle();
     }
 
-    fn take_idle(&self) -> Vec<Box<dyn OwnLink>> {
+    fn take_idle(&self) -> Vec<Box<dyn OwnConnection>> {
         std::mem::take(&mut self.idle.lock())
     }
 }
@@ -180,10 +180,10 @@ impl Tx {
 }
 
 impl Deref for Tx {
-    type Target = dyn Link;
+    type Target = dyn Connection;
 
     fn deref(&self) -> &Self::Target {
-        self.loan.link()
+        self.loan.connection()
     }
 }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::link::{Link, Purpose, failure};
+use super::connection::{Connection, Purpose, failure};
 use super::loan::Loan;
 use super::statement::{insert, sql, update};
 use crate::scheduler::model::{Outcome, Result};
@@ -53,33 +53,35 @@ pub(super) async fn open(loan: &mut Loan, work: Purpose, settings: &Settings) ->
     Ok(id)
 }
 
-async fn migrate(link: &mut dyn Link) -> Result<i64> {
-    let dialect = link.dialect();
-    link.script(dialect.lock_schema).await?;
-    let meta = read(link).await?;
+async fn migrate(connection: &mut dyn Connection) -> Result<i64> {
+    let dialect = connection.dialect();
+    connection.script(dialect.lock_schema).await?;
+    let meta = read(connection).await?;
     if (1..MIGRATIONS.len()).contains(&meta.version) {
-        refuse_live_nodes(link, dialect.lock_nodes).await?;
+        refuse_live_nodes(connection, dialect.lock_nodes).await?;
     }
     for migration in &MIGRATIONS[meta.version..] {
         let spell = |text: String, (word, meaning): &(&str, &str)| text.replace(word, meaning);
         let script = (dialect.schema_words.iter()).fold(migration.to_string(), spell);
         for statement in script.split(";\n").filter(|it| !it.trim().is_empty()) {
-            link.run(sql(statement.to_owned()).unhurried()).await?;
+            connection
+                .run(sql(statement.to_owned()).unhurried())
+                .await?;
         }
     }
     if meta.version == 1 {
-        complete_failed_runs(link).await?;
+        complete_failed_runs(connection).await?;
     }
     let entries = [("version", MIGRATIONS.len() as i64), ("id", meta.id)];
     let entries = insert("hostling_meta", &entries)
         .column("name", |entry| entry.0)
         .column("value", |entry| entry.1)
         .ending("ON CONFLICT (name) DO UPDATE SET value = excluded.value");
-    link.send(entries).await?;
+    connection.send(entries).await?;
     // A change of role can move the search path, and so start a second, empty store.
     let schema: Option<String> = match dialect.has_one_writer {
         true => None,
-        false => link.one(sql("SELECT current_schema()::text")).await?,
+        false => connection.one(sql("SELECT current_schema()::text")).await?,
     };
     match (meta.version, MIGRATIONS.len()) {
         (0, _) => tracing::info!(schema, "created a new, empty job store"),
@@ -90,12 +92,13 @@ async fn migrate(link: &mut dyn Link) -> Result<i64> {
 }
 
 /// A node of the old version would go on with runs that it could no longer finish.
-async fn refuse_live_nodes(link: &mut dyn Link, lock: &str) -> Result {
+async fn refuse_live_nodes(connection: &mut dyn Connection, lock: &str) -> Result {
     if !lock.is_empty() {
-        link.script(lock).await?;
+        connection.script(lock).await?;
     }
-    let live = sql("SELECT name FROM hostling_node WHERE expires_at >= $1").bind(link.now().await?);
-    let live: Vec<String> = link.all(live).await?;
+    let live =
+        sql("SELECT name FROM hostling_node WHERE expires_at >= $1").bind(connection.now().await?);
+    let live: Vec<String> = connection.all(live).await?;
     match live.is_empty() {
         true => Ok(()),
         false => Err(failure(format!(
@@ -106,7 +109,7 @@ async fn refuse_live_nodes(link: &mut dyn Link, lock: &str) -> Result {
 }
 
 /// Copies what schema 1 had only in a failed run's record into its row.
-async fn complete_failed_runs(link: &mut dyn Link) -> Result {
+async fn complete_failed_runs(connection: &mut dyn Connection) -> Result {
     #[derive(Deserialize)]
     struct Record {
         trigger: Option<String>,
@@ -120,7 +123,7 @@ async fn complete_failed_runs(link: &mut dyn Link) -> Result {
     loop {
         let page = "SELECT run_id, record FROM hostling_attempt WHERE run_id > $1
             ORDER BY run_id LIMIT 500";
-        let page: Vec<(i64, String)> = link.all(sql(page).bind(after)).await?;
+        let page: Vec<(i64, String)> = connection.all(sql(page).bind(after)).await?;
         let Some(last) = page.last() else {
             return Ok(());
         };
@@ -135,19 +138,19 @@ async fn complete_failed_runs(link: &mut dyn Link) -> Result {
                 it.started_at.checked_add(it.duration).ok()
             })
             .column("outcome", |(_, it)| serde_json::to_string(&it.outcome).ok());
-        link.send(rows.plain()).await?;
+        connection.send(rows.plain()).await?;
     }
 }
 
-async fn read(link: &mut dyn Link) -> Result<Meta> {
+async fn read(connection: &mut dyn Connection) -> Result<Meta> {
     let mut meta = Meta {
         version: 0,
         id: fastrand::i64(0..),
     };
-    let find_store = sql(link.dialect().find_store);
-    if link.one::<i64>(find_store).await?.is_some() {
+    let find_store = sql(connection.dialect().find_store);
+    if connection.one::<i64>(find_store).await?.is_some() {
         let entries = sql("SELECT name, value FROM hostling_meta");
-        for (name, value) in link.all::<(String, i64)>(entries).await? {
+        for (name, value) in connection.all::<(String, i64)>(entries).await? {
             match name.as_str() {
                 "version" => meta.version = value.try_into().map_err(failure)?,
                 "id" => meta.id = value,

@@ -8,14 +8,14 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions, SqliteRow};
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Executor, Row as _, Sqlite, SqliteConnection,
+    AssertSqlSafe, ConnectOptions, Connection as _, Executor, Row as _, Sqlite, SqliteConnection,
     SqlitePool, TypeInfo, ValueRef,
 };
 use tokio::time::Instant;
 
-use super::link::{
-    Began, Counter, Dialect, Link, OwnLink, PATIENCE, Purpose, Site, Source, answer_of,
-    as_expected, connect_beside, failure, patiently,
+use super::connection::{
+    Began, Connection, Counter, Dialect, OwnConnection, PATIENCE, Purpose, SchemaLocation, Source,
+    answer_of, as_expected, connect_beside, failure, patiently,
 };
 use super::row::{Row, Value};
 use super::statement::{Batch, Cells, Parameter, Statement, Use, sql};
@@ -105,7 +105,7 @@ impl Source for File {
         &DIALECT
     }
 
-    async fn connect(&self, site: Site<'_>) -> Result<Box<dyn OwnLink>> {
+    async fn connect(&self, site: SchemaLocation<'_>) -> Result<Box<dyn OwnConnection>> {
         let options = match self {
             Self::At(options) => SqliteConnectOptions::clone(options),
             Self::Behind(pool) => {
@@ -132,7 +132,7 @@ impl Source for File {
 }
 
 #[async_trait]
-impl Link for SqliteConnection {
+impl Connection for SqliteConnection {
     fn dialect(&self) -> &'static Dialect {
         &DIALECT
     }
@@ -164,15 +164,17 @@ impl Link for SqliteConnection {
     async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
         let take =
             sql("UPDATE hostling_meta SET value = value + $2 WHERE name = $1 RETURNING value");
-        let link: &mut dyn Link = self;
-        let last: Option<i64> = link.one(take.bind(counter.name()).bind(count)).await?;
+        let connection: &mut dyn Connection = self;
+        let last: Option<i64> = connection
+            .one(take.bind(counter.name()).bind(count))
+            .await?;
         let last = last.ok_or_else(|| failure("a counter is missing"))?;
         Ok((last + 1 - count as i64..=last).collect())
     }
 }
 
 #[async_trait]
-impl OwnLink for SqliteConnection {
+impl OwnConnection for SqliteConnection {
     async fn configure(&mut self) -> Result {
         self.script(PRAGMAS).await
     }
@@ -186,7 +188,7 @@ impl OwnLink for SqliteConnection {
     }
 
     async fn close(self: Box<Self>) {
-        _ = Connection::close(*self).await;
+        _ = sqlx::Connection::close(*self).await;
     }
 }
 

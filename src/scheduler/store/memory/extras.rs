@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::time::Line;
+use super::time::TimeLine;
 use crate::scheduler::model::Values;
 use crate::scheduler::rules::after::Predecessor;
 
@@ -15,7 +15,7 @@ pub(super) struct Extras {
     /// How many of those it still waits for.
     pub(super) unmet: usize,
     /// When it is due, once it waits for none.
-    pub(super) due: Option<(Line, Timestamp)>,
+    pub(super) due: Option<(TimeLine, Timestamp)>,
     /// Whether it is pinned, as a failed run of an ordered job.
     pub(super) holds_partition: bool,
     pub(super) values: Values,

@@ -15,7 +15,7 @@ use crate::scheduler::model::{
 };
 use crate::scheduler::rules::admit::JobLimits;
 use crate::scheduler::rules::fire::TriggerProgress;
-use crate::scheduler::store::backend::Stage;
+use crate::scheduler::store::backend::HostStage;
 
 slotmap::new_key_type! {
     pub(super) struct JobId;
@@ -99,7 +99,7 @@ pub(super) struct Jobs {
     pub(super) all_paused: bool,
     pub(super) paused_groups: BTreeSet<String>,
     pub(super) orphans: BTreeSet<JobId>,
-    pub(super) stage: Stage,
+    pub(super) stage: HostStage,
 }
 
 impl Jobs {
@@ -136,13 +136,13 @@ impl Jobs {
         job.is_paused || self.all_paused || (!self.paused_groups.is_empty() && in_paused_group())
     }
 
-    pub(super) fn has_reached(&self, stage: Stage, job: &JobEntry) -> bool {
+    pub(super) fn has_reached(&self, stage: HostStage, job: &JobEntry) -> bool {
         self.stage >= stage || job.definition.has_service
     }
 
     /// Whether its code is there, and the host has come far enough for it.
     pub(super) fn is_served(&self, job: &JobEntry) -> bool {
-        !job.is_orphaned && self.has_reached(Stage::Open, job)
+        !job.is_orphaned && self.has_reached(HostStage::Open, job)
     }
 
     pub(super) fn may_fire(&self, trigger: &TriggerEntry) -> bool {

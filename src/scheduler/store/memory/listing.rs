@@ -9,7 +9,7 @@ use super::extras::Extras;
 use super::history::HistoryEntry;
 use super::jobs::{JobEntry, JobId, runs_under};
 use super::state::{MemoryState, Position};
-use super::time::{Line, Now};
+use super::time::{Now, TimeLine};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::model::{
     FailureGroup, Input, JobInfo, JobKey, Outcome, Overview, Query, RECENT, Result, Run, RunId,
@@ -97,7 +97,7 @@ impl MemoryState {
 
     fn next_run(&self, id: TriggerId, now: Now) -> Option<Timestamp> {
         let group = self.jobs.timetable.of(id);
-        let line = Line::of(&group.timing);
+        let line = TimeLine::of(&group.timing);
         let cursor = match group.state {
             TriggerState::Unarmed => group.timing.arm(now.on(line))?,
             TriggerState::Queued(cursor) | TriggerState::Parked(cursor) => cursor,

@@ -5,7 +5,7 @@
 
 use super::jobs::{JobId, runs_under};
 use super::state::{MemoryState, Order};
-use super::time::{Line, Now};
+use super::time::{Now, TimeLine};
 use crate::scheduler::model::{JobDefinition, PartitionInfo, PartitionKey, Query, Run, RunState};
 use crate::scheduler::rules::admit::{Candidate, Pool};
 use crate::scheduler::rules::limits::PartitionView;
@@ -89,7 +89,7 @@ impl MemoryState {
                 }),
                 held_until: load
                     .hold_ends(now.steady)
-                    .map(|time| now.to_wall(Line::Steady, time)),
+                    .map(|time| now.to_wall(TimeLine::Steady, time)),
             })
         };
         let all = self.partitions.by_key.iter().filter_map(list);

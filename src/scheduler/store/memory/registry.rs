@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::by_name::TriggersByName;
 use super::jobs::{JobEntry, JobId, TriggerEntry, runs_under};
 use super::state::{MemoryState, Order, Position};
-use super::time::{Line, Now};
+use super::time::{Now, TimeLine};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::executor::context::Handler;
 use crate::scheduler::model::{
@@ -15,7 +15,7 @@ use crate::scheduler::model::{
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::declare::{self, Origin, Put};
 use crate::scheduler::rules::fire::TriggerProgress;
-use crate::scheduler::store::backend::{NewJob, Stage};
+use crate::scheduler::store::backend::{HostStage, NewJob};
 
 impl MemoryState {
     pub(super) fn put_job(&mut self, new: NewJob, put: Put, now: Now) -> Result {
@@ -70,7 +70,7 @@ impl MemoryState {
     /// A job that has not been added gets an entry with no code, which adding it fills in.
     pub(super) fn find_or_expect_job(&mut self, key: &JobKey, now: Now) -> JobId {
         self.jobs.find(key).unwrap_or_else(|_| {
-            if self.jobs.stage == Stage::Open {
+            if self.jobs.stage == HostStage::Open {
                 let job = key.as_str();
                 tracing::warn!(job, "runs are waiting, and this job has not been added");
             }
@@ -155,7 +155,7 @@ impl MemoryState {
             }
         };
         let timing = Arc::new(new.timing);
-        if !jobs.has_reached(Stage::Armed, &jobs.by_id[job_id]) {
+        if !jobs.has_reached(HostStage::Armed, &jobs.by_id[job_id]) {
             return (jobs.timetable).insert(id, timing, priority, TriggerState::Unarmed);
         }
         let state = arm(&timing, jobs.triggers[id].progress(), now);
@@ -169,7 +169,7 @@ impl MemoryState {
         let job = &self.jobs.by_id[trigger.job].definition.key;
         let name = trigger.settings.name.as_str();
         if let TriggerState::Queued(cursor) = group.state {
-            let at = now.to_wall(Line::of(&group.timing), cursor.next);
+            let at = now.to_wall(TimeLine::of(&group.timing), cursor.next);
             self.reporter.scheduled(job, Some(name), at);
         } else {
             self.reporter.has_no_ticks(job, name);
@@ -224,7 +224,7 @@ impl MemoryState {
     }
 
     fn note_resume(&mut self, id: TriggerId, now: Now) {
-        let line = Line::of(&self.jobs.timetable.of(id).timing);
+        let line = TimeLine::of(&self.jobs.timetable.of(id).timing);
         self.jobs.triggers[id].resumed_at = now.on(line).into();
     }
 
@@ -252,8 +252,8 @@ impl MemoryState {
         runs.into_iter().for_each(|run| self.requeue(run, now));
     }
 
-    pub(super) fn advance(&mut self, stage: Stage, now: Now) {
-        if stage == Stage::Stopping {
+    pub(super) fn advance(&mut self, stage: HostStage, now: Now) {
+        if stage == HostStage::Stopping {
             return self.close(now);
         }
         self.jobs.stage = stage;
@@ -302,9 +302,9 @@ impl MemoryState {
     }
 }
 
-/// Where a trigger that is set going now stands: still unarmed, if it has no tick.
+/// Where a trigger that is armed now stands: still unarmed, if it has no tick.
 fn arm(timing: &Timing, progress: TriggerProgress, now: Now) -> TriggerState {
-    let line = Line::of(timing);
-    let previous = progress.previous.filter(|_| line == Line::Wall);
+    let line = TimeLine::of(timing);
+    let previous = progress.previous.filter(|_| line == TimeLine::Wall);
     declare::arm(timing, previous, now.on(line)).map_or(TriggerState::Unarmed, TriggerState::Queued)
 }

@@ -11,7 +11,7 @@ use slotmap::KeyData;
 use super::finished::Finished;
 use super::jobs::JobId;
 use super::state::{Entry, MemoryState, Order, Position};
-use super::time::{Line, Now};
+use super::time::{Now, TimeLine};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::source::Start;
@@ -390,7 +390,10 @@ impl MemoryState {
         }
         let group = self.jobs.timetable.of(id);
         if group.state == TriggerState::AwaitingRun {
-            match group.timing.tick_after_run(now.on(Line::of(&group.timing))) {
+            match group
+                .timing
+                .tick_after_run(now.on(TimeLine::of(&group.timing)))
+            {
                 Some(next) => {
                     let queued = TriggerState::Queued(Cursor { anchor: next, next });
                     self.jobs.timetable.move_trigger(id, queued);

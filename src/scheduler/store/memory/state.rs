@@ -14,7 +14,7 @@ use super::history::Archive;
 use super::jobs::{JobId, Jobs};
 use super::partitions::Partitions;
 use super::series::Series;
-use super::time::Line;
+use super::time::TimeLine;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
 use crate::scheduler::executor::report::Reporter;
@@ -31,7 +31,7 @@ pub(super) struct MemoryState {
     pub(super) archive: Archive,
     /// Every unfinished run that is not running, by its job and whether it is ready.
     pub(super) waiting: BTreeSet<((JobId, bool), RunId)>,
-    /// The scheduled runs, for each [`Line`].
+    /// The scheduled runs, for each [`TimeLine`].
     pub(super) timers: [BTreeSet<(Timestamp, RunId)>; 2],
     pub(super) series: Series,
     pub(super) partitions: Partitions,
@@ -76,7 +76,7 @@ pub(super) struct Entry {
 pub(super) enum Position {
     /// It is blocked, or it is ready and its job may not start it.
     Held,
-    Timer(Line, Timestamp),
+    Timer(TimeLine, Timestamp),
     Offered(Candidate),
     /// It is ready, and its partition offers it when its turn comes.
     InPartition,
@@ -112,12 +112,15 @@ impl MemoryState {
         RunId::in_memory(self.last_number)
     }
 
-    /// When something is due next, on each [`Line`].
+    /// When something is due next, on each [`TimeLine`].
     pub(super) fn first_due(&self) -> [Option<Timestamp>; 2] {
-        [Line::Wall, Line::Steady].map(|line| {
+        [TimeLine::Wall, TimeLine::Steady].map(|line| {
             let run = self.timers[line as usize].first().map(|&(time, _)| time);
             let trigger = self.jobs.timetable.first_due(line);
-            let partition = self.partitions.first_due().filter(|_| line == Line::Steady);
+            let partition = self
+                .partitions
+                .first_due()
+                .filter(|_| line == TimeLine::Steady);
             trigger.into_iter().chain(run).chain(partition).min()
         })
     }

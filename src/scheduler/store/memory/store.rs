@@ -28,7 +28,7 @@ use crate::scheduler::model::{
 use crate::scheduler::rules::after::Earlier;
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::declare::Put;
-use crate::scheduler::store::backend::{Backend, Detail, NewJob, Receipt, Stage, Verdict};
+use crate::scheduler::store::backend::{Backend, Detail, HostStage, NewJob, Receipt, Verdict};
 
 /// While workers take a herd's ticks as they need them, the timer task only looks this often.
 const HERD_CHECK: Duration = Duration::from_millis(1);
@@ -240,7 +240,7 @@ impl Backend for MemoryStore {
         Ok(())
     }
 
-    fn advance(&self, stage: Stage) {
+    fn advance(&self, stage: HostStage) {
         self.change(|locked, now| locked.state.advance(stage, now));
     }
 

@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use slotmap::Key;
 
 use super::state::MemoryState;
-use super::time::{Line, Now};
+use super::time::{Now, TimeLine};
 use super::timetable::{GroupId, MAX_GROUP, TriggerId, TriggerState};
 use crate::scheduler::model::{Cancellation, Cursor, Misfire, Timing};
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::fire::{self, DueTrigger, Fired};
-use crate::scheduler::rules::ticks::{self, Then, Ticks};
+use crate::scheduler::rules::ticks::{self, AfterTick, Ticks};
 
 /// What the ticks of a group's member depend on, besides what the group shares.
 type Policy = (Misfire, Option<Timestamp>);
@@ -19,7 +19,7 @@ impl MemoryState {
     pub(super) fn fire_due(&mut self, now: Now) -> bool {
         // Work is counted, not runs, so that skipped and paused ticks do not hold the lock either.
         let mut work = 0;
-        for line in [Line::Wall, Line::Steady] {
+        for line in [TimeLine::Wall, TimeLine::Steady] {
             while let Some(&(time, run)) = self.timers[line as usize].first()
                 && time <= now.on(line)
             {
@@ -49,7 +49,7 @@ impl MemoryState {
     fn fire_group(&mut self, id: GroupId, cursor: Cursor, now: Now) {
         let group = self.jobs.timetable.group(id);
         let (timing, members) = (group.timing.clone(), group.members.clone());
-        let line = Line::of(&timing);
+        let line = TimeLine::of(&timing);
         let ticks_under = |policy @ (misfire, resumed_at): Policy| {
             let mut ticks = ticks::due(&timing, cursor, misfire, resumed_at, now.on(line));
             for tick in ticks.to_run.iter_mut().chain(&mut ticks.missed_since) {
@@ -58,9 +58,9 @@ impl MemoryState {
             (policy, ticks)
         };
         let state_after = |then| match then {
-            Then::TicksAt(next) => Some(TriggerState::Queued(Cursor { next, ..cursor })),
-            Then::WaitsForRun => Some(TriggerState::AwaitingRun),
-            Then::Ends => None,
+            AfterTick::TicksAt(next) => Some(TriggerState::Queued(Cursor { next, ..cursor })),
+            AfterTick::WaitsForRun => Some(TriggerState::AwaitingRun),
+            AfterTick::Ends => None,
         };
         let mut last = ticks_under(Policy::default());
         let usual = state_after(last.1.then);
@@ -94,7 +94,7 @@ impl MemoryState {
         timing: &Timing,
         ticks: &Ticks,
         effects: &mut Vec<Fired>,
-    ) -> Then {
+    ) -> AfterTick {
         let (trigger, series) = (&mut self.jobs.triggers[id], id.data().as_ffi());
         let due = DueTrigger {
             id: series,

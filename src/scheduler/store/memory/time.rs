@@ -8,13 +8,13 @@ use crate::clock::wall::later;
 use crate::scheduler::model::{Due, Timing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Line {
+pub(super) enum TimeLine {
     Wall,
     /// tokio's monotonic clock, written as timestamps so that one arithmetic serves both lines.
     Steady,
 }
 
-impl Line {
+impl TimeLine {
     pub(super) fn of(timing: &Timing) -> Self {
         if timing.is_monotonic() {
             Self::Steady
@@ -32,36 +32,36 @@ pub(super) struct Now {
 }
 
 impl Now {
-    pub(super) fn on(self, line: Line) -> Timestamp {
+    pub(super) fn on(self, line: TimeLine) -> Timestamp {
         match line {
-            Line::Wall => self.wall,
-            Line::Steady => self.steady,
+            TimeLine::Wall => self.wall,
+            TimeLine::Steady => self.steady,
         }
     }
 
     /// A delay follows the steady line.
-    pub(super) fn when(self, due: Due) -> (Line, Timestamp) {
+    pub(super) fn when(self, due: Due) -> (TimeLine, Timestamp) {
         match due {
-            Due::After(delay) => (Line::Steady, later(self.steady, delay)),
-            Due::At(time) => (Line::Wall, time),
+            Due::After(delay) => (TimeLine::Steady, later(self.steady, delay)),
+            Due::At(time) => (TimeLine::Wall, time),
         }
     }
 
     /// Undoes [`when`](Self::when).
-    pub(super) fn due(self, (line, time): (Line, Timestamp)) -> Due {
+    pub(super) fn due(self, (line, time): (TimeLine, Timestamp)) -> Due {
         match line {
-            Line::Steady => {
+            TimeLine::Steady => {
                 Due::After((self.steady.duration_until(time).try_into()).unwrap_or_default())
             }
-            Line::Wall => Due::At(time),
+            TimeLine::Wall => Due::At(time),
         }
     }
 
     /// What the wall clock would show at `time`, if it were not changed meanwhile.
-    pub(super) fn to_wall(self, line: Line, time: Timestamp) -> Timestamp {
+    pub(super) fn to_wall(self, line: TimeLine, time: Timestamp) -> Timestamp {
         match line {
-            Line::Wall => time,
-            Line::Steady => {
+            TimeLine::Wall => time,
+            TimeLine::Steady => {
                 (self.wall.checked_add(self.steady.duration_until(time))).unwrap_or(Timestamp::MAX)
             }
         }

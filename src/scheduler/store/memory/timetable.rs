@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use slab::Slab;
 use slotmap::SecondaryMap;
 
-use super::time::{Line, Now};
+use super::time::{Now, TimeLine};
 use crate::scheduler::model::{Cursor, Timing};
 use crate::throttle::priority::Priority;
 
@@ -57,7 +57,7 @@ pub(super) struct Timetable {
     open: HashTable<GroupId>,
     hasher: RandomState,
     places: SecondaryMap<TriggerId, Place>,
-    /// The queued groups of each [`Line`].
+    /// The queued groups of each [`TimeLine`].
     queues: [BTreeSet<(Timestamp, Priority, GroupId)>; 2],
 }
 
@@ -80,16 +80,18 @@ impl Timetable {
         self.group(self.places[trigger].group)
     }
 
-    pub(super) fn first_due(&self, line: Line) -> Option<Timestamp> {
+    pub(super) fn first_due(&self, line: TimeLine) -> Option<Timestamp> {
         Some(self.queues[line as usize].first()?.0)
     }
 
     /// The group that has been due the longest, or the most urgent of several.
     pub(super) fn most_due(&self, now: Now) -> Option<(GroupId, Cursor)> {
-        let firsts = [Line::Wall, Line::Steady].into_iter().filter_map(|line| {
-            let &(time, priority, id) = self.queues[line as usize].first()?;
-            (time <= now.on(line)).then(|| (now.on(line).duration_until(time), priority, id))
-        });
+        let firsts = [TimeLine::Wall, TimeLine::Steady]
+            .into_iter()
+            .filter_map(|line| {
+                let &(time, priority, id) = self.queues[line as usize].first()?;
+                (time <= now.on(line)).then(|| (now.on(line).duration_until(time), priority, id))
+            });
         let (.., id) = firsts.min()?;
         match self.group(id).state {
             TriggerState::Queued(cursor) => Some((id, cursor)),
@@ -178,7 +180,11 @@ impl Timetable {
             self.open.insert_unique(hash_of(&id), id, hash_of);
         }
         if let TriggerState::Queued(cursor) = group.state {
-            self.queues[Line::of(&group.timing) as usize].insert((cursor.next, group.priority, id));
+            self.queues[TimeLine::of(&group.timing) as usize].insert((
+                cursor.next,
+                group.priority,
+                id,
+            ));
         }
     }
 
@@ -186,7 +192,7 @@ impl Timetable {
         self.close(id);
         let group = &self.groups[id as usize];
         if let TriggerState::Queued(cursor) = group.state {
-            self.queues[Line::of(&group.timing) as usize].remove(&(
+            self.queues[TimeLine::of(&group.timing) as usize].remove(&(
                 cursor.next,
                 group.priority,
                 id,

@@ -25,7 +25,7 @@ use super::tables::{outcome, value};
 use crate::host::health::Health;
 use crate::host::health_check::CheckOutcome;
 use crate::scheduler::executor::attempt::Attempt;
-use crate::scheduler::executor::gate::{Hold, Passage, Rule};
+use crate::scheduler::executor::gate::{GateAnswer, Hold, Rule};
 use crate::scheduler::model::{
     FailureGroup, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention,
     RunId, RunInfo, RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger,
@@ -34,10 +34,10 @@ use crate::scheduler::model::{
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::deadlock::Waiter;
 use crate::scheduler::rules::declare::Put;
-use crate::scheduler::store::backend::{Backend, Detail, NewJob, Receipt, Stage, Verdict};
+use crate::scheduler::store::backend::{Backend, Detail, HostStage, NewJob, Receipt, Verdict};
+use crate::scheduler::store::db::connection::{Connection, Source, failure};
 use crate::scheduler::store::db::database::Database;
-use crate::scheduler::store::db::link::{Link, Source, failure};
-use crate::scheduler::store::opener::{Opener, Surroundings};
+use crate::scheduler::store::opener::{BackendContext, Opener};
 use crate::scheduler::store::settings::Settings;
 
 /// How long shutdown waits for a database that does not answer.
@@ -60,7 +60,7 @@ struct Tasks {
 
 #[async_trait]
 impl<S: Source + 'static> Opener for S {
-    fn open(self: Arc<Self>, settings: Settings, around: Surroundings) -> Arc<dyn Backend> {
+    fn open(self: Arc<Self>, settings: Settings, around: BackendContext) -> Arc<dyn Backend> {
         Arc::new(SqlStore {
             shared: Arc::new(Shared::new(self, settings, around.executor, around.mirror)),
             enqueues: Enqueues::default(),
@@ -129,10 +129,10 @@ impl Backend for SqlStore {
         Ok(())
     }
 
-    fn advance(&self, stage: Stage) {
+    fn advance(&self, stage: HostStage) {
         self.shared.catalog.advance(stage);
         self.shared.signals.raise(Want::Anything);
-        if stage == Stage::Stopping {
+        if stage == HostStage::Stopping {
             self.shared.claimed.give_back(|_, _| true);
         }
     }
@@ -219,14 +219,14 @@ impl Backend for SqlStore {
 
     async fn enqueue_in(
         &self,
-        link: &mut dyn Link,
+        connection: &mut dyn Connection,
         requests: Vec<RunRequest>,
     ) -> Result<Vec<RunId>> {
         // No sooner than it has to, since the user's transaction may be keeping other writers out.
         if (requests.iter()).any(|request| self.shared.catalog.is_unwritten(&request.job)) {
             self.current().await?;
         }
-        enqueue::enqueue_in(&self.shared, link, requests).await
+        enqueue::enqueue_in(&self.shared, connection, requests).await
     }
 
     async fn try_gate(
@@ -235,7 +235,7 @@ impl Backend for SqlStore {
         rule: Rule,
         callers: usize,
         retry_in: Duration,
-    ) -> Result<Passage<Vec<Hold>>> {
+    ) -> Result<GateAnswer<Vec<Hold>>> {
         gates::try_gate(&self.shared, gate, rule, callers, retry_in).await
     }
 

@@ -3,7 +3,7 @@
 //! Logical replication copies rows and not sequences, so a new row would take an old one's id.
 
 use crate::scheduler::model::{Refusal, Result, SchedulerError};
-use crate::scheduler::store::db::link::{Counter, Link, failure};
+use crate::scheduler::store::db::connection::{Connection, Counter, failure};
 use crate::scheduler::store::db::statement::sql;
 
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
@@ -40,18 +40,20 @@ fn safe_id(counter: Counter) -> String {
 }
 
 /// Moves both sequences on if either is behind, since whatever left one behind left the other.
-pub(super) async fn catch_up(link: &mut dyn Link) -> Result {
-    match is_behind(link).await {
+pub(super) async fn catch_up(connection: &mut dyn Connection) -> Result {
+    match is_behind(connection).await {
         Ok(true) => {}
         // A role that may use only some of the tables leaves it to the nodes.
         Err(error) if error.sqlstate() == Some(INSUFFICIENT_PRIVILEGE) => return Ok(()),
         other => return other.map(drop),
     }
-    link.script(link.dialect().lock_schema).await?;
-    if is_behind(link).await? {
+    connection.script(connection.dialect().lock_schema).await?;
+    if is_behind(connection).await? {
         for counter in Counter::ALL {
             let (name, id) = (counter.name(), safe_id(counter));
-            let moved = link.script(&format!("SELECT setval('{name}', {id})")).await;
+            let moved = connection
+                .script(&format!("SELECT setval('{name}', {id})"))
+                .await;
             moved.map_err(explain_denial)?;
         }
         tracing::warn!("the job store's sequences were behind its tables, and have been moved on");
@@ -73,7 +75,7 @@ fn explain_denial(error: SchedulerError) -> SchedulerError {
     })
 }
 
-async fn is_behind(link: &mut dyn Link) -> Result<bool> {
+async fn is_behind(connection: &mut dyn Connection) -> Result<bool> {
     let conditions = Counter::ALL.map(|counter| {
         let (name, highest) = (counter.name(), highest_id(counter));
         format!(
@@ -82,5 +84,5 @@ async fn is_behind(link: &mut dyn Link) -> Result<bool> {
         )
     });
     let ask = format!("SELECT 1::bigint WHERE {}", conditions.join(" OR "));
-    Ok(link.one::<i64>(sql(ask)).await?.is_some())
+    Ok(connection.one::<i64>(sql(ask)).await?.is_some())
 }

@@ -6,12 +6,12 @@ use async_trait::async_trait;
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
 use sqlx::{ConnectOptions, PgConnection, PgPool};
 
-use super::link::DIALECT;
+use super::connection::DIALECT;
 use super::session::Session;
 use super::url::{self, Target};
 use crate::scheduler::model::Result;
-use crate::scheduler::store::db::link::{
-    Dialect, OwnLink, PATIENCE, Site, Source, connect_beside, failure, patiently,
+use crate::scheduler::store::db::connection::{
+    Dialect, OwnConnection, PATIENCE, SchemaLocation, Source, connect_beside, failure, patiently,
 };
 
 pub(crate) enum Server {
@@ -65,7 +65,7 @@ impl Source for Server {
         &DIALECT
     }
 
-    async fn connect(&self, _: Site<'_>) -> Result<Box<dyn OwnLink>> {
+    async fn connect(&self, _: SchemaLocation<'_>) -> Result<Box<dyn OwnConnection>> {
         let target = self.target()?;
         Ok(Box::new(Session::new(match self {
             Self::At { .. } => connect(target).await?,

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use sqlx::{Connection, Executor, PgConnection, Row as _};
+use sqlx::{Connection as _, Executor, PgConnection, Row as _};
 use tokio::time::Instant;
 
-use super::link::{COMMIT_DURABLY, NOW};
+use super::connection::{COMMIT_DURABLY, NOW};
 use super::script::Script;
 use super::sequences;
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::link::{
-    Began, Counter, Dialect, LOCK_TIMEOUT, Link, OwnLink, PATIENCE, Purpose, TxId, failure,
-    patiently,
+use crate::scheduler::store::db::connection::{
+    Began, Connection, Counter, Dialect, LOCK_TIMEOUT, OwnConnection, PATIENCE, Purpose, TxId,
+    failure, patiently,
 };
 use crate::scheduler::store::db::row::Row;
 use crate::scheduler::store::db::statement::{Cells, Statement, sql};
@@ -120,7 +120,7 @@ fn read_check(check: Answer) -> Result<Began> {
 }
 
 #[async_trait]
-impl Link for Session {
+impl Connection for Session {
     fn dialect(&self) -> &'static Dialect {
         self.connection.dialect()
     }
@@ -181,7 +181,7 @@ impl Link for Session {
 }
 
 #[async_trait]
-impl OwnLink for Session {
+impl OwnConnection for Session {
     async fn configure(&mut self) -> Result {
         let row = patiently(self.connection.fetch_one("SHOW server_encoding")).await?;
         match row.try_get(0).map_err(failure)? {

@@ -12,7 +12,7 @@ use super::jobs;
 use crate::scheduler::model::{Result, RunId, RunRequest};
 use crate::scheduler::rules::request;
 use crate::scheduler::store::backend::Receipt;
-use crate::scheduler::store::db::link::{Counter, LOCK_TIMEOUT, Link};
+use crate::scheduler::store::db::connection::{Connection, Counter, LOCK_TIMEOUT};
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
@@ -90,14 +90,14 @@ fn tell(shared: &Shared, calls: &[Call], accepted: Accepted) -> Answers {
     accepted.receipts
 }
 
-/// Enqueues inside the transaction that the user has open on `link`.
+/// Enqueues inside the transaction that the user has open on `connection`.
 pub(crate) async fn enqueue_in(
     shared: &Shared,
-    link: &mut dyn Link,
+    connection: &mut dyn Connection,
     requests: Vec<RunRequest>,
 ) -> Result<Vec<RunId>> {
     shared.database.open().await?;
-    link.join_writers().await?;
+    connection.join_writers().await?;
     let calls = &mut [Call::new(requests)];
     let ids = |receipts: Vec<Receipt>| receipts.iter().map(|receipt| receipt.id).collect();
     #[cfg(feature = "postgres")]
@@ -105,7 +105,7 @@ pub(crate) async fn enqueue_in(
         && calls[0].size <= Call::MAX_SHARED
         && calls[0].is_independent()
     {
-        let answer = super::enqueue_at_once::add(shared, link, calls)
+        let answer = super::enqueue_at_once::add(shared, connection, calls)
             .await?
             .receipts
             .remove(0);
@@ -113,13 +113,13 @@ pub(crate) async fn enqueue_in(
             return answer.map(ids);
         }
     }
-    let now = link.now().await?;
+    let now = connection.now().await?;
     let caller = match shared.database.has_one_writer() {
         true => Caller::SoleWriter,
         false => Caller::User(&shared.pool),
     };
-    let mut accepted = add(link, calls, Vec::new(), caller, now).await?;
-    shared.database.publish(link, &accepted.news).await?;
+    let mut accepted = add(connection, calls, Vec::new(), caller, now).await?;
+    shared.database.publish(connection, &accepted.news).await?;
     accepted.receipts.remove(0).map(ids)
 }
 
@@ -147,7 +147,7 @@ pub(super) async fn apply(shared: &Shared, mut tx: Tx, keys: Vec<UniqueKey>) -> 
 
 /// Accepts the calls, after what has been left with their unique keys and with `other_keys`.
 async fn add(
-    link: &mut dyn Link,
+    connection: &mut dyn Connection,
     calls: &mut [Call],
     other_keys: Vec<UniqueKey>,
     caller: Caller<'_>,
@@ -157,7 +157,7 @@ async fn add(
         now,
         ..Acceptance::default()
     };
-    look_up(link, calls, &mut accept).await?;
+    look_up(connection, calls, &mut accept).await?;
     let passing = calls.iter().filter(|call| accept.check(call, true).is_ok());
     let requests = Vec::from_iter(passing.flat_map(|call| &call.requests));
     let expected = requests
@@ -170,18 +170,18 @@ async fn add(
             let jobs = jobs::expect(&mut *tx, keys).await?;
             tx.commit().await.map(|()| jobs)?
         }
-        (_, keys) => jobs::expect(link, keys).await?,
+        (_, keys) => jobs::expect(connection, keys).await?,
     };
     accept.jobs.extend(expected);
 
     if let Caller::Store(key_wait) = caller {
-        link.set_lock_wait(key_wait).await?;
+        connection.set_lock_wait(key_wait).await?;
     }
     let unique_key =
         |it: &&RunRequest| Some((accept.jobs[&it.job], it.unique.as_ref()?.key.clone()));
     let unique_keys = requests.iter().filter_map(unique_key).chain(other_keys);
-    let left = accept.unique.lock(link, unique_keys, now).await?;
-    let mut ids = link
+    let left = accept.unique.lock(connection, unique_keys, now).await?;
+    let mut ids = connection
         .new_ids(Counter::Runs, left.len() + requests.len())
         .await?
         .into_iter();
@@ -190,12 +190,18 @@ async fn add(
             (accept.keys.entry((accept.jobs[&request.job], key.clone()))).or_insert(id);
         }
     }
-    accept.keys = put_keys(link, &accept.keys, sql(on_known_key("$1")).bind(now), now).await?;
+    accept.keys = put_keys(
+        connection,
+        &accept.keys,
+        sql(on_known_key("$1")).bind(now),
+        now,
+    )
+    .await?;
     if let Caller::Store(_) = caller {
-        link.set_lock_wait(LOCK_TIMEOUT).await?;
+        connection.set_lock_wait(LOCK_TIMEOUT).await?;
     }
     let may_lock_jobs = !matches!(caller, Caller::User(_));
-    accept.unique.read_runs(link, may_lock_jobs).await?;
+    accept.unique.read_runs(connection, may_lock_jobs).await?;
 
     for ((job, request), id) in left.into_iter().zip(&mut ids) {
         accept.accept(job, &request, request.input.encode(), id);
@@ -205,7 +211,7 @@ async fn add(
             .iter_mut()
             .map(|call| accept.accept_call(call, &mut ids)),
     );
-    let news = write(link, accept).await?;
+    let news = write(connection, accept).await?;
     Ok(Accepted {
         receipts,
         news,
@@ -214,9 +220,13 @@ async fn add(
 }
 
 /// Reads the requests' jobs, and how the runs have ended that they come after.
-async fn look_up(link: &mut dyn Link, calls: &[Call], accept: &mut Acceptance) -> Result {
+async fn look_up(
+    connection: &mut dyn Connection,
+    calls: &[Call],
+    accept: &mut Acceptance,
+) -> Result {
     let requests = || calls.iter().flat_map(|call| &call.requests);
-    let jobs = link
+    let jobs = connection
         .queue(job::ids_of(requests().map(|it| it.job.as_str())))
         .await?;
     let earlier = requests().flat_map(|request| request.after.keys());
@@ -224,10 +234,10 @@ async fn look_up(link: &mut dyn Link, calls: &[Call], accept: &mut Acceptance) -
     let mut endings = Vec::new();
     for runs in earlier.chunks(20_000) {
         let ticks = sql("SELECT id FROM hostling_run WHERE id IN $1 AND trigger_name IS NOT NULL");
-        let ticks = link.queue(ticks.list(runs.iter().copied())).await?;
-        endings.push((link.queue(outcome::find(runs)).await?, ticks));
+        let ticks = connection.queue(ticks.list(runs.iter().copied())).await?;
+        endings.push((connection.queue(outcome::find(runs)).await?, ticks));
     }
-    link.flush().await?;
+    connection.flush().await?;
     accept.jobs.extend(jobs.rows()?);
     for (found, ticks) in endings {
         accept.ticks.extend(ticks.rows::<u64>()?);
@@ -236,7 +246,7 @@ async fn look_up(link: &mut dyn Link, calls: &[Call], accept: &mut Acceptance) -
     Ok(())
 }
 
-async fn write(link: &mut dyn Link, mut accept: Acceptance) -> Result<News> {
+async fn write(connection: &mut dyn Connection, mut accept: Acceptance) -> Result<News> {
     let (mut news, unique, now) = (
         News::default(),
         std::mem::take(&mut accept.unique),
@@ -244,11 +254,11 @@ async fn write(link: &mut dyn Link, mut accept: Acceptance) -> Result<News> {
     );
     accept
         .runs
-        .extend(unique.write(link, &mut news, now).await?);
-    new_run::add(link, &accept.runs, now).await?;
-    dependency::put(link, &accept.dependencies).await?;
+        .extend(unique.write(connection, &mut news, now).await?);
+    new_run::add(connection, &accept.runs, now).await?;
+    dependency::put(connection, &accept.dependencies).await?;
     let replace = sql("ON CONFLICT (job_id, key) DO UPDATE SET run_id = excluded.run_id");
-    put_keys(link, &accept.moved_keys, replace, now).await?;
+    put_keys(connection, &accept.moved_keys, replace, now).await?;
     news.merge(accept.news());
     Ok(news)
 }
@@ -256,7 +266,7 @@ async fn write(link: &mut dyn Link, mut accept: Acceptance) -> Result<News> {
 /// Records idempotency keys with their runs. They go in order, so that two transactions with the
 /// same keys do not wait for each other.
 async fn put_keys(
-    link: &mut dyn Link,
+    connection: &mut dyn Connection,
     keys: &Keys,
     ending: Statement,
     now: Timestamp,
@@ -268,5 +278,5 @@ async fn put_keys(
         .column("run_id", |(_, run)| **run)
         .column("expires_at", |_| request::key_expiry(now))
         .within(ending);
-    Ok(link.send_returning(put).await?.into_iter().collect())
+    Ok(connection.send_returning(put).await?.into_iter().collect())
 }

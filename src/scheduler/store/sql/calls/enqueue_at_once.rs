@@ -13,9 +13,9 @@ use super::call::Call;
 use crate::scheduler::model::{Due, Result, RunRequest};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::{key_expiry, time_of};
-use crate::scheduler::store::db::link::{LOCK_TIMEOUT, Link};
+use crate::scheduler::store::db::connection::{Connection, LOCK_TIMEOUT};
 use crate::scheduler::store::db::news::{DUE, UNFINISHED};
-use crate::scheduler::store::db::postgres::link::{COMMIT_DURABLY, DIALECT, NOW};
+use crate::scheduler::store::db::postgres::connection::{COMMIT_DURABLY, DIALECT, NOW};
 use crate::scheduler::store::db::statement::{Statement, rows, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::run::{MAX_INLINE, Status, rank_code};
@@ -105,10 +105,10 @@ pub(super) async fn commit(
 /// Inside a user's transaction, whose settings it leaves alone.
 pub(super) async fn add(
     shared: &Shared,
-    link: &mut dyn Link,
+    connection: &mut dyn Connection,
     calls: &mut [Call],
 ) -> Result<Accepted> {
-    let found = link.all(statement(shared, calls, None)).await?;
+    let found = connection.all(statement(shared, calls, None)).await?;
     Ok(accept(found, calls))
 }
 

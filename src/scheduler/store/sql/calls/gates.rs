@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clock::wall::later;
-use crate::scheduler::executor::gate::{Hold, Passage, Rule};
+use crate::scheduler::executor::gate::{GateAnswer, Hold, Rule};
 use crate::scheduler::model::Result;
 use crate::scheduler::rules::limits::job_room;
 use crate::scheduler::store::db::pool::Pool;
@@ -21,9 +21,9 @@ pub(crate) async fn try_gate(
     rule: Rule,
     callers: usize,
     retry_in: Duration,
-) -> Result<Passage<Vec<Hold>>> {
+) -> Result<GateAnswer<Vec<Hold>>> {
     let Some(me) = shared.lease.current() else {
-        return Ok(Passage::Wait(retry_in));
+        return Ok(GateAnswer::Wait(retry_in));
     };
     let mut tx = shared.pool.quick().await?;
     tx.write().await?;
@@ -37,7 +37,7 @@ pub(crate) async fn try_gate(
     tx.read_clock().await?;
     let (token, full_at, next_node, kept_until): (u64, u64, Option<i64>, _) = state.row()?;
     if next_node.is_some_and(|node| node != me.node) && Some(tx.now) < kept_until {
-        return Ok(Passage::Wait(retry_in));
+        return Ok(GateAnswer::Wait(retry_in));
     }
 
     let now = u64::try_from(tx.now.as_nanosecond()).unwrap_or_default();
@@ -64,7 +64,7 @@ pub(crate) async fn try_gate(
         let keep = keep.bind(gate).bind(me.node).bind(until);
         tx.queue(keep.bind(full_at as i64)).await?;
         tx.commit().await?;
-        return Ok(Passage::Wait(wait));
+        return Ok(GateAnswer::Wait(wait));
     }
 
     let full_at = rule
@@ -86,7 +86,7 @@ pub(crate) async fn try_gate(
     tx.queue_batch(holds.plain()).await?;
     tx.commit().await?;
     if me.lost.is_cancelled() || !shared.lease.is_held_as(me.node) {
-        return Ok(Passage::Wait(retry_in));
+        return Ok(GateAnswer::Wait(retry_in));
     }
     let hold = |(token, guard): (u64, Option<_>)| Hold {
         token,
@@ -94,7 +94,7 @@ pub(crate) async fn try_gate(
         notice: shared.lease.notice(),
         _place: Some(Box::new(guard)),
     };
-    Ok(Passage::Through(
+    Ok(GateAnswer::Admitted(
         (token + 1..).zip(guards).map(hold).collect(),
     ))
 }

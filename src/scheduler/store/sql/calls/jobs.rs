@@ -10,7 +10,7 @@ use super::triggers::{self, Change};
 use crate::scheduler::model::{JobKey, Result};
 use crate::scheduler::rules::declare::Origin;
 use crate::scheduler::rules::versions::{Digests, JOB, Versions};
-use crate::scheduler::store::db::link::{Counter, Link};
+use crate::scheduler::store::db::connection::{Connection, Counter};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{insert, sql};
@@ -131,10 +131,10 @@ pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) ->
 /// Gives the ids of jobs that typed requests have come before. Each is a row with no settings and no
 /// code, which adding the job fills in.
 pub(super) async fn expect(
-    link: &mut dyn Link,
+    connection: &mut dyn Connection,
     keys: BTreeSet<&JobKey>,
 ) -> Result<Vec<(JobKey, i64)>> {
-    let ids = link.new_ids(Counter::Others, keys.len()).await?;
+    let ids = connection.new_ids(Counter::Others, keys.len()).await?;
     let jobs = Vec::from_iter(ids.into_iter().zip(keys));
     let rows = insert("hostling_job", &jobs)
         .column("id", |(id, _)| *id)
@@ -142,12 +142,14 @@ pub(super) async fn expect(
         .column("job_group", |(_, key)| key.group().unwrap_or_default())
         .column("settings", |_| "{}")
         .column("versions", |_| "{}");
-    link.send(rows.ending("ON CONFLICT (key) DO NOTHING"))
+    connection
+        .send(rows.ending("ON CONFLICT (key) DO NOTHING"))
         .await?;
     match jobs.is_empty() {
         true => Ok(Vec::new()),
         false => {
-            link.all(job::ids_of(jobs.iter().map(|(_, key)| key.as_str())))
+            connection
+                .all(job::ids_of(jobs.iter().map(|(_, key)| key.as_str())))
                 .await
         }
     }

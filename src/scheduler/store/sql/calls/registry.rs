@@ -9,7 +9,7 @@ use super::{declarations, dependents};
 use crate::scheduler::model::{JobKey, Result, SchedulerError, Scope, Trigger};
 use crate::scheduler::rules::declare::{Origin, Put};
 use crate::scheduler::rules::versions::Versions;
-use crate::scheduler::store::backend::{NewJob, Stage};
+use crate::scheduler::store::backend::{HostStage, NewJob};
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::catalog::{Draft, TriggerDraft};
@@ -28,7 +28,8 @@ const WRITTEN_AT_ONCE: usize = 100;
 pub(crate) fn defer_job(shared: &Shared, job: NewJob, put: Put) -> Result<Option<Arc<Draft>>> {
     let (catalog, draft) = (&shared.catalog, Arc::new(Draft::new(job)?));
     let is_declaration = put == Put::Add && draft.code.is_some();
-    if !is_declaration || catalog.stage() != Stage::Starting || catalog.len() < WRITTEN_AT_ONCE {
+    if !is_declaration || catalog.stage() != HostStage::Starting || catalog.len() < WRITTEN_AT_ONCE
+    {
         return Ok(Some(draft));
     }
     catalog.put_unwritten(&draft)?;

@@ -1,4 +1,4 @@
-//! Writing triggers, and setting them going.
+//! Writing triggers, and arming them.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::scheduler::model::{JobKey, Pattern, Result, Timing, TriggerSettings};
 use crate::scheduler::rules::declare::{self, Origin};
-use crate::scheduler::store::db::link::Counter;
+use crate::scheduler::store::db::connection::Counter;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::local::catalog::{Armed, TriggerDraft};
 use crate::scheduler::store::sql::local::shared::Shared;

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use crate::scheduler::model::{Effect, Result, RunRequest, RunState, Unique, Uniqueness};
 use crate::scheduler::rules::request::time_of;
 use crate::scheduler::rules::unique::{self, Merge};
-use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::statement::{rows, sql};
 use crate::scheduler::store::sql::tables::job;
@@ -40,12 +40,12 @@ impl UniqueKeys {
     /// Locks the keys, and gives the requests that were left with them, each with its job.
     pub(super) async fn lock(
         &mut self,
-        link: &mut dyn Link,
+        connection: &mut dyn Connection,
         keys: impl Iterator<Item = UniqueKey>,
         now: Timestamp,
     ) -> Result<Vec<(i64, RunRequest)>> {
         let mut keys = Deferred::from_iter(keys.map(|key| (key, None)));
-        table::lock(link, &mut keys, now).await?;
+        table::lock(connection, &mut keys, now).await?;
         let mut left = Vec::new();
         for (key, request) in keys {
             self.deferred
@@ -57,25 +57,32 @@ impl UniqueKeys {
     }
 
     /// Reads the runs that have the keys, under their jobs' locks if it `may_lock` those.
-    pub(super) async fn read_runs(&mut self, link: &mut dyn Link, may_lock: bool) -> Result {
+    pub(super) async fn read_runs(
+        &mut self,
+        connection: &mut dyn Connection,
+        may_lock: bool,
+    ) -> Result {
         let keys = Vec::from_iter(self.runs.keys());
         self.has_job_locks = may_lock;
         if may_lock && !keys.is_empty() {
             let jobs = keys.iter().map(|key| key.0);
-            link.queue(job::by_id(jobs, link.dialect().for_update))
+            connection
+                .queue(job::by_id(jobs, connection.dialect().for_update))
                 .await?;
         }
         let same_key = "unique_key = wanted.key AND job_id = wanted.job";
         let select = sql(format!(
             "SELECT {}, unique_key, requested_at FROM hostling_run WHERE {}",
             RunRow::COLUMNS,
-            link.dialect().rows_for_each("hostling_run", "id", same_key)
+            connection
+                .dialect()
+                .rows_for_each("hostling_run", "id", same_key)
         ));
         let wanted = rows(&keys)
             .column("job", |key| key.0)
             .column("key", |key| key.1.as_str());
         let found: Vec<(RunRow, String, Timestamp)> =
-            link.send_returning(wanted.within(select)).await?;
+            connection.send_returning(wanted.within(select)).await?;
         for (row, key, since) in found
             .into_iter()
             .filter(|it| it.0.run.state != RunState::Failed)
@@ -135,14 +142,14 @@ impl UniqueKeys {
     /// Writes the keys and deletes the rows that are replaced. Gives the runs to insert.
     pub(super) async fn write(
         self,
-        link: &mut dyn Link,
+        connection: &mut dyn Connection,
         news: &mut News,
         now: Timestamp,
     ) -> Result<Vec<NewRun>> {
         if self.deferred.values().any(Option::is_some) {
             news.follow_up();
         }
-        table::put(link, self.deferred, now).await?;
+        table::put(connection, self.deferred, now).await?;
         let runs = Vec::from_iter(
             self.runs
                 .into_values()
@@ -160,7 +167,8 @@ impl UniqueKeys {
         for rows in ["hostling_run WHERE id", "hostling_data WHERE run_id"] {
             if !replaced.is_empty() {
                 let delete = sql(format!("DELETE FROM {rows} IN $1"));
-                link.queue(delete.list(replaced.iter().map(|it| it.id())))
+                connection
+                    .queue(delete.list(replaced.iter().map(|it| it.id())))
                     .await?;
             }
         }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::scheduler::executor::context::Handler;
 use crate::scheduler::model::{JobKey, Result, SchedulerError, Trigger};
 use crate::scheduler::rules::versions::{Digests, JOB, digest};
-use crate::scheduler::store::backend::{NewJob, Stage};
+use crate::scheduler::store::backend::{HostStage, NewJob};
 use crate::scheduler::store::sql::tables::codec::{encode_settings, encode_timing};
 
 /// A job that is ready to be written.
@@ -85,7 +85,7 @@ impl Draft {
     }
 }
 
-/// A trigger that has just been set going.
+/// A trigger that has just been armed.
 #[derive(Clone)]
 pub(crate) struct Armed {
     pub(crate) job_id: i64,
@@ -111,15 +111,15 @@ struct State {
     unreviewed: BTreeSet<JobKey>,
     /// Armed before the host had started, and so to be armed again when it has.
     early: VecDeque<Armed>,
-    stage: Stage,
+    stage: HostStage,
 }
 
 impl Catalog {
-    pub(crate) fn stage(&self) -> Stage {
+    pub(crate) fn stage(&self) -> HostStage {
         self.state.lock().stage
     }
 
-    pub(crate) fn advance(&self, stage: Stage) {
+    pub(crate) fn advance(&self, stage: HostStage) {
         self.state.lock().stage = stage;
     }
 
@@ -166,7 +166,7 @@ impl Catalog {
     /// Drops users' closures.
     pub(crate) fn clear(&self) {
         let closed = State {
-            stage: Stage::Stopping,
+            stage: HostStage::Stopping,
             ..State::default()
         };
         let _dropped_after_unlock = std::mem::replace(&mut *self.state.lock(), closed);
@@ -174,13 +174,13 @@ impl Catalog {
 
     /// Whether the host has started, and is not stopping.
     pub(crate) fn is_open(&self) -> bool {
-        self.stage() == Stage::Open
+        self.stage() == HostStage::Open
     }
 
     pub(super) fn may_run(&self, job: &str, declared: Option<&str>) -> bool {
         let state = self.state.lock();
         state.jobs.get(job).is_some_and(|draft| {
-            let is_open = state.stage == Stage::Open || draft.has_service;
+            let is_open = state.stage == HostStage::Open || draft.has_service;
             is_open && declared.is_none_or(|name| draft.declares(name))
         })
     }
@@ -229,7 +229,7 @@ impl Catalog {
         let state = &mut *self.state.lock();
         let is_early = |armed: &Armed| {
             let has_service = state.jobs.get(&armed.job).is_some_and(|it| it.has_service);
-            state.stage == Stage::Starting && armed.next.is_some() && !has_service
+            state.stage == HostStage::Starting && armed.next.is_some() && !has_service
         };
         let (early, final_times): (Vec<_>, _) = armed.into_iter().partition(is_early);
         state.early.extend(early);
@@ -239,7 +239,7 @@ impl Catalog {
     /// Those to be armed again now.
     pub(crate) fn early(&self, most: usize) -> Vec<Armed> {
         let state = self.state.lock();
-        let has_started = matches!(state.stage, Stage::Armed | Stage::Open);
+        let has_started = matches!(state.stage, HostStage::Armed | HostStage::Open);
         let early = state.early.iter().take(if has_started { most } else { 0 });
         early.cloned().collect()
     }

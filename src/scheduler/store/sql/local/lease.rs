@@ -20,7 +20,7 @@ pub(crate) struct LeaseTerm {
     pub(crate) node: i64,
     /// When its last renewal was answered, and the first of those that came without a gap.
     renewed: (Instant, Instant),
-    /// From then on nothing starts, and what is going is asked to stop.
+    /// From then on nothing starts, and what is running is asked to stop.
     pub(crate) safe_until: Instant,
     pub(crate) lost: CancellationToken,
 }

@@ -2,11 +2,11 @@
 
 pub(super) mod catalog;
 pub(super) mod claimed;
+pub(super) mod known_nodes;
 pub(super) mod lease;
 pub(super) mod outcomes;
 pub(super) mod pruning;
 pub(super) mod releases;
-pub(super) mod roll;
 pub(super) mod shared;
 pub(super) mod signals;
 pub(super) mod starts;

@@ -6,18 +6,18 @@ use parking_lot::Mutex;
 
 use super::catalog::Catalog;
 use super::claimed::ClaimedRuns;
+use super::known_nodes::KnownNodes;
 use super::lease::Lease;
 use super::outcomes::Outcomes;
 use super::pruning::Pruning;
 use super::releases::Releases;
-use super::roll::Roll;
 use super::signals::Signals;
 use super::values::UnwrittenValues;
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::backend::PauseMirror;
+use crate::scheduler::store::db::connection::Source;
 use crate::scheduler::store::db::database::Database;
-use crate::scheduler::store::db::link::Source;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::settings::Settings;
 use crate::scheduler::store::sql::tables::changes::{Changes, Written};
@@ -41,7 +41,7 @@ pub(crate) struct Shared {
     /// reading.
     pub(crate) mirror: tokio::sync::Mutex<PauseMirror>,
     pub(crate) pruning: Pruning,
-    pub(crate) roll: Mutex<Roll>,
+    pub(crate) known_nodes: Mutex<KnownNodes>,
 }
 
 impl Shared {
@@ -62,7 +62,7 @@ impl Shared {
             mirror: tokio::sync::Mutex::new(mirror),
             values: UnwrittenValues::default(),
             pruning: Pruning::default(),
-            roll: Mutex::default(),
+            known_nodes: Mutex::default(),
             executor,
             database,
             pool,

@@ -50,7 +50,7 @@ fn queues_of(job: i64) -> RangeInclusive<QueueId> {
 }
 
 /// What a job's row said when it was last read.
-struct Standing {
+struct KnownJob {
     /// `None` if this node cannot run it.
     settings: Option<Arc<JobSettings>>,
     is_paused: bool,
@@ -61,7 +61,7 @@ pub(super) struct Backlog {
     pub(super) open: BTreeMap<QueueId, Queue>,
     /// Those of jobs that are paused, unknown or another program's. They cost a claim nothing.
     held: BTreeMap<QueueId, Cursor>,
-    jobs: HashMap<i64, Standing>,
+    jobs: HashMap<i64, KnownJob>,
     /// The jobs whose rows are to be read before the next claim.
     pub(super) unknown: BTreeSet<i64>,
     /// How many runs other nodes have, of the jobs with a limit.
@@ -105,10 +105,10 @@ impl Backlog {
             cursor.first = cursor.first.min(first);
             return;
         }
-        let (cursor, standing) = (Cursor { first, share }, self.jobs.get(&job));
-        self.unknown.extend(standing.is_none().then_some(job));
-        let standing = standing.filter(|it| !is_held_by_pause(rank == Rank::Forced, it.is_paused));
-        match standing.and_then(|it| it.settings.clone()) {
+        let (cursor, known) = (Cursor { first, share }, self.jobs.get(&job));
+        self.unknown.extend(known.is_none().then_some(job));
+        let known = known.filter(|it| !is_held_by_pause(rank == Rank::Forced, it.is_paused));
+        match known.and_then(|it| it.settings.clone()) {
             Some(settings) => _ = self.open.insert(id, Queue { cursor, settings }),
             None => _ = self.held.insert(id, cursor),
         }
@@ -128,12 +128,12 @@ impl Backlog {
                 .map_err(|error| self.set_aside.note(id, row.key.as_str(), None, &error))
                 .ok()
         });
-        let standing = Standing {
+        let known = KnownJob {
             settings: settings.map(Arc::new),
             is_paused: row.is_some_and(|row| row.pause.is_on()),
         };
-        let settings = standing.settings.clone();
-        self.jobs.insert(id, standing);
+        let settings = known.settings.clone();
+        self.jobs.insert(id, known);
         self.unknown.remove(&id);
         let ranks = queues_of(id);
         let open = self.open.extract_if(ranks.clone(), |_, _| true);

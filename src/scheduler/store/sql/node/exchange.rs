@@ -12,7 +12,7 @@ use super::backlog::Backlog;
 use super::claim::{Claim, Turns};
 use super::{partitions, settle};
 use crate::scheduler::model::{Progress, Result};
-use crate::scheduler::store::db::link::is_unexpected;
+use crate::scheduler::store::db::connection::is_unexpected;
 use crate::scheduler::store::db::news::{News, Position};
 use crate::scheduler::store::db::pool::{Pool, Reading, Tx};
 use crate::scheduler::store::db::statement::{sql, update};
@@ -43,7 +43,7 @@ pub(super) struct Exchange {
 
 /// What an exchange is for, besides settling and claiming.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Errand {
+pub(super) enum ExchangePurpose {
     /// So it is left out if there is nothing to settle or claim.
     None,
     ReadNews,
@@ -61,7 +61,7 @@ impl Exchange {
     pub(super) async fn settle_all(&mut self, shared: &Shared, pool: &Arc<Pool>) -> Result {
         self.ended.append(&mut shared.claimed.take_ended());
         while !self.ended.is_empty() {
-            self.transact(shared, pool, Claim::default(), Errand::None)
+            self.transact(shared, pool, Claim::default(), ExchangePurpose::None)
                 .await?;
         }
         Ok(())
@@ -72,7 +72,7 @@ impl Exchange {
         &mut self,
         shared: &Shared,
         pool: &Arc<Pool>,
-        errand: Errand,
+        purpose: ExchangePurpose,
     ) -> Result<Option<News>> {
         let mut load = shared.claimed.take_load();
         load.round_trip = self.took;
@@ -86,9 +86,9 @@ impl Exchange {
         let mut claim = Claim::plan(shared, &mut self.backlog, &self.turns, load, now);
         self.next_turn = claim.next_turn.map(|time| self.instant(time));
         let (of_partitions, mut news) = (claim.split_off_partitions(), None);
-        if errand > Errand::None || !self.ended.is_empty() || !claim.jobs.is_empty() {
+        if purpose > ExchangePurpose::None || !self.ended.is_empty() || !claim.jobs.is_empty() {
             news = self
-                .transact(shared, pool, claim, errand.max(Errand::ReadNews))
+                .transact(shared, pool, claim, purpose.max(ExchangePurpose::ReadNews))
                 .await?;
         }
         // Nothing is claimed while there are endings left to write.
@@ -127,10 +127,10 @@ impl Exchange {
         shared: &Shared,
         pool: &Arc<Pool>,
         claim: Claim,
-        errand: Errand,
+        purpose: ExchangePurpose,
     ) -> Result<Option<News>> {
         let began = Instant::now();
-        let result = self.try_to_transact(shared, pool, claim, errand).await;
+        let result = self.try_to_transact(shared, pool, claim, purpose).await;
         self.took = began.elapsed();
         match result {
             Err(error) if is_unexpected(&error) => {
@@ -146,11 +146,11 @@ impl Exchange {
         shared: &Shared,
         pool: &Arc<Pool>,
         mut claim: Claim,
-        errand: Errand,
+        purpose: ExchangePurpose,
     ) -> Result<Option<News>> {
         let node = shared.lease.node().unwrap_or_default();
         let ended = &self.ended[..self.ended.len().min(SETTLE_BATCH)];
-        let reports = match errand == Errand::Poll || self.is_unsure {
+        let reports = match purpose == ExchangePurpose::Poll || self.is_unsure {
             true => shared.claimed.take_reports(self.is_unsure),
             false => Vec::new(),
         };
@@ -165,7 +165,10 @@ impl Exchange {
         let history = shared.pruning.max_history();
         let settled = settle::settle(&mut tx, &locks, ended, node, self.is_unsure, history).await?;
         write_reports(&mut tx, reports, node).await?;
-        let position = self.position.as_ref().filter(|_| errand > Errand::None);
+        let position = self
+            .position
+            .as_ref()
+            .filter(|_| purpose > ExchangePurpose::None);
         let unread = match position.map(|it| it.read_on(tx.dialect())) {
             Some(read) => Some(tx.queue(read).await?),
             None => None,
@@ -205,7 +208,10 @@ impl Exchange {
         news: &News,
         is_seen: impl Fn(queue::QueueId, i64) -> bool,
     ) {
-        if self.backlog.hear(news, shared.roll.lock().nodes(), is_seen) {
+        if self
+            .backlog
+            .hear(news, shared.known_nodes.lock().nodes(), is_seen)
+        {
             self.position = None;
         }
     }

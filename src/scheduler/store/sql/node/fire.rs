@@ -40,7 +40,7 @@ pub(super) struct Firer {
 }
 
 /// A trigger or a run that is due, or will be soon: its time, its id and its job.
-type Coming = (Timestamp, i64, i64);
+type Upcoming = (Timestamp, i64, i64);
 
 impl Firer {
     /// Fires a batch of what is due, and gives when there may be more to do.
@@ -65,7 +65,7 @@ impl Firer {
             tx.queue(beyond.bind(until)).await?,
         );
         let mut triggers = self.coming_triggers(shared, &mut tx, since, until).await?;
-        let mut runs: Vec<Coming> = runs.rows()?;
+        let mut runs: Vec<Upcoming> = runs.rows()?;
         let (next_tick, next_run): (Option<_>, Option<_>) = beyond.row()?;
         let is_full = since == Timestamp::MIN;
         if is_full {
@@ -121,7 +121,7 @@ impl Firer {
         tx: &mut Tx,
         since: Timestamp,
         until: Timestamp,
-    ) -> Result<Vec<Coming>> {
+    ) -> Result<Vec<Upcoming>> {
         let (mut after, mut coming) = ((since, 0), Vec::new());
         while coming.len() < TRIGGER_BATCH {
             let look = sql(format!(
@@ -157,7 +157,7 @@ impl Firer {
         &mut self,
         tx: &mut Tx,
         jobs: &Jobs,
-        due: &[Coming],
+        due: &[Upcoming],
         batch: &mut TickBatch,
     ) -> Result<bool> {
         if due.is_empty() {

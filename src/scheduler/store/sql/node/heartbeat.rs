@@ -12,11 +12,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
-use crate::scheduler::store::db::link::{Counter, failure};
+use crate::scheduler::store::db::connection::{Counter, failure};
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
+use crate::scheduler::store::sql::local::known_nodes::NodeRow;
 use crate::scheduler::store::sql::local::lease::LeaseTerm;
-use crate::scheduler::store::sql::local::roll::NodeRow;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::local::signals::{Task, Want};
 use crate::scheduler::store::sql::tables::codec::encode;
@@ -151,7 +151,7 @@ impl Heartbeat {
         Ok(())
     }
 
-    /// Brings the roll up to date, and says whether this node is on it.
+    /// Brings the known nodes up to date, and says whether this node is among them.
     async fn commit_and_count(&self, mut tx: Tx, node: i64) -> Result<bool> {
         let nodes = sql("SELECT id, renewed_at, expires_at,
             (SELECT value FROM hostling_meta WHERE name = 'departures') FROM hostling_node");
@@ -164,9 +164,9 @@ impl Heartbeat {
         let rows: Vec<(NodeRow, Option<i64>)> = nodes.rows()?;
         let (mut nodes, departures): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
         let is_listed = nodes.extract_if(.., |it| it.0 == node).count() > 0;
-        let mut roll = self.shared.roll.lock();
-        roll.update(nodes, now, Instant::now());
-        roll.departures = departures.into_iter().next().flatten();
+        let mut known_nodes = self.shared.known_nodes.lock();
+        known_nodes.update(nodes, now, Instant::now());
+        known_nodes.departures = departures.into_iter().next().flatten();
         Ok(is_listed)
     }
 

@@ -1,7 +1,6 @@
 //! A started host as a member of the cluster.
 
 mod backlog;
-mod census;
 mod claim;
 mod exchange;
 mod fire;
@@ -13,6 +12,7 @@ mod set_aside;
 mod settle;
 mod steps;
 mod survey;
+mod take_over;
 mod tick_batch;
 mod values;
 mod watch;

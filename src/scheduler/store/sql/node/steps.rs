@@ -9,7 +9,7 @@ pub(super) const POLL: Duration = Duration::from_millis(250);
 #[derive(Clone, Copy)]
 pub(super) enum Step {
     /// Take over from the nodes that have died.
-    Census,
+    TakeOver,
     /// Find the queues and the lost runs from the tables.
     Survey,
     /// Read the jobs that have queues again.

@@ -7,8 +7,8 @@ use crate::scheduler::model::{
     Cancellation, Cursor, JobKey, JobSettings, Result, RunId, Timing, TriggerSettings,
 };
 use crate::scheduler::rules::fire::{self, DueTrigger, Fired};
-use crate::scheduler::rules::ticks::{self, Then};
-use crate::scheduler::store::db::link::Counter;
+use crate::scheduler::rules::ticks::{self, AfterTick};
+use crate::scheduler::store::db::connection::Counter;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::history::Additions;
@@ -69,9 +69,9 @@ impl TickBatch {
             later => later.into(),
         };
         row.next = match then {
-            Then::TicksAt(next) => Some(next),
-            Then::WaitsForRun => None,
-            Then::Ends => return self.ended.push(row.id),
+            AfterTick::TicksAt(next) => Some(next),
+            AfterTick::WaitsForRun => None,
+            AfterTick::Ends => return self.ended.push(row.id),
         };
         self.going_on.push(row);
     }
@@ -83,7 +83,7 @@ impl TickBatch {
         parts: &Parts<'_>,
         next: Timestamp,
         now: Timestamp,
-    ) -> Then {
+    ) -> AfterTick {
         let (anchor, resumed_at) = (row.anchor, row.pause.max(job.pause).resumed_at());
         let cursor = Cursor { anchor, next };
         let ticks = ticks::due(parts.timing, cursor, parts.job.misfire, resumed_at, now);

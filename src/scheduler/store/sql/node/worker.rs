@@ -11,17 +11,17 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::exchange::{Errand, Exchange};
+use super::exchange::{Exchange, ExchangePurpose};
 use super::fire::Firer;
 use super::steps::{POLL, Step, Steps};
 use super::survey::{self, Orphans};
-use super::{census, values, watch, zones};
+use super::{take_over, values, watch, zones};
 use crate::clock::alarm::{self, or_never};
 use crate::host::error::panic_message;
 use crate::retry::Backoff;
 use crate::scheduler::model::Result;
+use crate::scheduler::store::db::connection::failure;
 use crate::scheduler::store::db::database::NOTIFY_GAP;
-use crate::scheduler::store::db::link::failure;
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::calls::{declarations, dependents, enqueue, gates, registry};
@@ -109,7 +109,7 @@ impl Worker {
         watch::watch(&self.shared, &self.pool, node, true).await?;
         self.settle().await?;
         self.shared.lease.give_up();
-        census::leave(&self.pool, node).await
+        take_over::leave(&self.pool, node).await
     }
 
     async fn rest(&mut self, failures: u32) {
@@ -150,13 +150,13 @@ impl Worker {
 
     async fn turn(&mut self) -> Result {
         let (shared, pool) = (self.shared.clone(), self.pool.clone());
-        let errand = self.heed_signals();
+        let purpose = self.heed_signals();
         gates::release(&shared, &pool).await?;
         self.write_values().await?;
         let Some(node) = shared.lease.current().map(|term| term.node) else {
             return self.settle().await;
         };
-        self.take_census(node).await?;
+        self.take_over_dead_nodes(node).await?;
         shared.claimed.give_back_stale();
         if self.is_due(Step::Watch, ROUTINE) {
             if self.has_failed {
@@ -181,7 +181,7 @@ impl Worker {
             self.survey().await?;
         }
         self.follow_up().await?;
-        self.exchange(errand).await
+        self.exchange(purpose).await
     }
 
     /// One batch, so that jobs that never stop writing do not keep it from its other steps.
@@ -213,7 +213,7 @@ impl Worker {
         self.steps.take(step, Instant::now(), Some(period))
     }
 
-    fn heed_signals(&mut self) -> Errand {
+    fn heed_signals(&mut self) -> ExchangePurpose {
         let ((wants, mut news), now) = (self.shared.signals.take(), Instant::now());
         if wants.has(Want::Anything) {
             news.anything();
@@ -226,8 +226,8 @@ impl Worker {
                 .no_later_than(Step::Recheck, now + 2 * NOTIFY_GAP);
         }
         match wants.has(Want::Read) || is_recheck {
-            true => Errand::ReadNews,
-            false => Errand::None,
+            true => ExchangePurpose::ReadNews,
+            false => ExchangePurpose::None,
         }
     }
 
@@ -251,24 +251,24 @@ impl Worker {
         }
     }
 
-    async fn take_census(&mut self, node: i64) -> Result {
+    async fn take_over_dead_nodes(&mut self, node: i64) -> Result {
         let (shared, now) = (self.shared.clone(), Instant::now());
-        if self.steps.take(Step::Census, now, None)
+        if self.steps.take(Step::TakeOver, now, None)
             && shared.lease.is_steady()
-            && census::remove_dead(&shared, &self.pool).await?
+            && take_over::remove_dead(&shared, &self.pool).await?
         {
             self.cluster = None;
         }
         let (first_death, departures) = {
-            let roll = shared.roll.lock();
-            (roll.first_death(), roll.departures)
+            let known_nodes = shared.known_nodes.lock();
+            (known_nodes.first_death(), known_nodes.departures)
         };
         let soonest = now + shared.lease.heartbeat() / 10;
-        (self.steps).no_later_than(Step::Census, first_death.map(|time| time.max(soonest)));
+        (self.steps).no_later_than(Step::TakeOver, first_death.map(|time| time.max(soonest)));
         if self.cluster != Some((node, departures)) {
             // Runs that were found earlier must be settled first, or they would be found twice.
             self.settle().await?;
-            self.exchange.ended = census::lost_runs(&self.pool).await?;
+            self.exchange.ended = take_over::lost_runs(&self.pool).await?;
             // They may be its own, from before it joined again.
             self.exchange.is_unsure |= !self.exchange.ended.is_empty();
             if let Some((_, before)) = self.cluster.replace((node, departures))
@@ -333,7 +333,7 @@ impl Worker {
         Ok(())
     }
 
-    async fn exchange(&mut self, mut errand: Errand) -> Result {
+    async fn exchange(&mut self, mut purpose: ExchangePurpose) -> Result {
         let Shared {
             claimed, signals, ..
         } = &*self.shared;
@@ -347,9 +347,9 @@ impl Worker {
             now,
             Some(if is_quiet { QUIET_POLL } else { POLL }),
         ) {
-            errand = Errand::Poll;
+            purpose = ExchangePurpose::Poll;
         }
-        if let Some(news) = self.exchange.run(&self.shared, &self.pool, errand).await? {
+        if let Some(news) = self.exchange.run(&self.shared, &self.pool, purpose).await? {
             signals.raise(Want::Room);
             self.heed(&news);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::codec::encode_outcome;
-use super::finished::{self, Leaving};
+use super::finished::{self, EndedRun};
 use super::history::encode_attempt;
 use super::job::Jobs;
 use super::outcome::{self, Gone};
@@ -39,7 +39,7 @@ const UPDATE_BATCH: usize = 500;
 pub(crate) struct Changes {
     moved: Vec<(RunRow, Effect)>,
     /// Each with whether it is kept.
-    leaving: Vec<(Leaving, bool)>,
+    leaving: Vec<(EndedRun, bool)>,
     discarded: Vec<i64>,
     attempts: Vec<(i64, u32, (String, String))>,
     has_output: bool,
@@ -119,7 +119,7 @@ impl Changes {
         self.depended_on.push(row.id());
     }
 
-    fn place(&mut self, mut row: RunRow, effect: Effect, has_job: bool) -> Option<&mut Leaving> {
+    fn place(&mut self, mut row: RunRow, effect: Effect, has_job: bool) -> Option<&mut EndedRun> {
         self.turns.note(&row, &effect);
         match &effect {
             Effect::Delete => {
@@ -134,7 +134,7 @@ impl Changes {
                 self.depended_on.push(row.id());
                 let is_kept = finish::is_kept(&row.run, has_job);
                 if !is_kept || row.run.state != RunState::Failed {
-                    let leaving = Leaving {
+                    let leaving = EndedRun {
                         row,
                         outcome: outcome.clone(),
                         last_attempt: None,
@@ -235,7 +235,7 @@ pub(crate) async fn make_ready(tx: &mut Tx, ids: Vec<i64>, from: Status) -> Resu
 }
 
 /// Takes the runs, which are in order of their ids, out of `hostling_run`.
-async fn move_out(tx: &mut Tx, leaving: &[(Leaving, bool)]) -> Result {
+async fn move_out(tx: &mut Tx, leaving: &[(EndedRun, bool)]) -> Result {
     let those = |kept| {
         leaving
             .iter()

@@ -10,7 +10,7 @@ use super::span::Span;
 use crate::scheduler::model::{Need, Result, RunId};
 use crate::scheduler::rules::after::{Dependency, Predecessor};
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{insert, sql};
 
@@ -70,7 +70,7 @@ pub(crate) struct DependencyRow {
 }
 
 /// Queues the statements that insert the rows, or change their judgements.
-pub(crate) async fn put(link: &mut dyn Link, all: &[DependencyRow]) -> Result {
+pub(crate) async fn put(connection: &mut dyn Connection, all: &[DependencyRow]) -> Result {
     for rows in all.chunks(20_000) {
         let rows = insert("hostling_dependency", rows)
             .column("earlier", |row| row.earlier.id.number())
@@ -79,29 +79,32 @@ pub(crate) async fn put(link: &mut dyn Link, all: &[DependencyRow]) -> Result {
             .column("gives_result", |row| row.earlier.gives_result)
             .column("state", |row| row.judgement as i64)
             .ending("ON CONFLICT (earlier, later) DO UPDATE SET state = excluded.state");
-        link.queue_batch(rows).await?;
+        connection.queue_batch(rows).await?;
     }
     Ok(())
 }
 
 /// Marks what depends on the runs, which have ended or been retried. The answer has a row for each.
-pub(super) async fn mark(link: &mut dyn Link, runs: &[Span]) -> Result<Answer> {
+pub(super) async fn mark(connection: &mut dyn Connection, runs: &[Span]) -> Result<Answer> {
     let (due, met) = (Judgement::Due, Judgement::Met);
     let unmet = format!("{} AND state <> {met}", Span::covers("earlier"));
-    let rows = (link.dialect()).rows_for_each("hostling_dependency", "earlier, later", &unmet);
+    let rows =
+        (connection.dialect()).rows_for_each("hostling_dependency", "earlier, later", &unmet);
     let mark = format!(
         "UPDATE hostling_dependency SET state = {due}, has_ended = 1 WHERE {rows} RETURNING need"
     );
-    link.queue_batch(Span::rows(runs).within(sql(mark))).await
+    connection
+        .queue_batch(Span::rows(runs).within(sql(mark)))
+        .await
 }
 
 /// Stops keeping what the runs came after. Their rows that are not met go when they are next judged,
 /// since the earlier runs' endings may have those locked.
-pub(super) async fn release(link: &mut dyn Link, runs: Vec<i64>) -> Result {
+pub(super) async fn release(connection: &mut dyn Connection, runs: Vec<i64>) -> Result {
     if !runs.is_empty() {
         let met = Judgement::Met;
         let delete = format!("DELETE FROM hostling_dependency WHERE state = {met} AND later IN $1");
-        link.queue(sql(delete).list(runs)).await?;
+        connection.queue(sql(delete).list(runs)).await?;
     }
     Ok(())
 }

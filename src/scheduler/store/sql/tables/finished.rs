@@ -21,7 +21,7 @@ const MAX_RUNS: usize = 64;
 const MAX_BYTES: usize = 32 << 10;
 
 /// A run that has just succeeded or been cancelled.
-pub(crate) struct Leaving {
+pub(crate) struct EndedRun {
     pub(crate) row: RunRow,
     pub(crate) outcome: Outcome,
     /// When its last attempt began and how long it took, if that has no row in `hostling_attempt`.
@@ -29,7 +29,7 @@ pub(crate) struct Leaving {
     pub(crate) result: Option<Box<str>>,
 }
 
-impl Leaving {
+impl EndedRun {
     fn bytes(&self) -> usize {
         self.row.size + self.row.recorded.1
     }
@@ -41,9 +41,9 @@ impl Leaving {
 struct Record(Priority, u32, Option<String>, i64, Option<(i64, u64)>);
 
 /// Queues the statement that copies the runs, which are in order of their ids, from their rows.
-pub(super) async fn add(tx: &mut Tx, runs: &[&Leaving]) -> Result {
+pub(super) async fn add(tx: &mut Tx, runs: &[&EndedRun]) -> Result {
     let (now, mut size) = (tx.now, (0, 0));
-    let share_a_row = |before: &&Leaving, next: &&Leaving| {
+    let share_a_row = |before: &&EndedRun, next: &&EndedRun| {
         size = (
             size.0 + 1,
             size.1 + before.bytes() + before.result.as_deref().map_or(0, str::len),
@@ -57,11 +57,11 @@ pub(super) async fn add(tx: &mut Tx, runs: &[&Leaving]) -> Result {
     };
     let groups = Vec::from_iter(runs.chunk_by(share_a_row));
     let ago = |time: Timestamp| now.as_microsecond() - time.as_microsecond();
-    let record = |&Leaving {
+    let record = |&EndedRun {
                       row: RunRow { run, .. },
                       last_attempt,
                       ..
-                  }: &&Leaving| {
+                  }: &&EndedRun| {
         let last = last_attempt.map(|(began, took)| (ago(began), took.as_nanos() as u64));
         let trigger = run.trigger().map(Into::into);
         Record(
@@ -72,7 +72,7 @@ pub(super) async fn add(tx: &mut Tx, runs: &[&Leaving]) -> Result {
             last,
         )
     };
-    let partitions = |runs: &[&Leaving]| {
+    let partitions = |runs: &[&EndedRun]| {
         let keys = runs
             .iter()
             .map(|it| it.row.run.partition().unwrap_or_default());

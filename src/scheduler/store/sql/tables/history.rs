@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::codec::{decode, encode};
 use super::job::JobRow;
 use crate::scheduler::model::{Counts, Ending, JobKey, Outcome, Result, Run, RunId, RunRecord};
-use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{insert, rows, sql};
@@ -88,7 +88,7 @@ pub(crate) fn join_last_batch(job: &str) -> String {
 
 /// The last `count` attempts of each of the jobs, newest first. Unreadable ones are left out.
 pub(crate) async fn last_attempts(
-    link: &mut dyn Link,
+    connection: &mut dyn Connection,
     jobs: &[JobRow],
     count: usize,
     with_output: bool,
@@ -103,7 +103,7 @@ pub(crate) async fn last_attempts(
     let select = select.list(jobs.iter().map(|job| job.id)).bind(count);
     let keys = HashMap::from_iter(jobs.iter().map(|job| (job.id, &job.key)));
     let mut found = HashMap::<_, Vec<_>>::default();
-    for (job, records, outputs) in link.all::<(i64, String, String)>(select).await? {
+    for (job, records, outputs) in connection.all::<(i64, String, String)>(select).await? {
         let records: Vec<Record> = decode(&records).unwrap_or_default();
         let outputs: Vec<String> = decode(&outputs).unwrap_or_default();
         let attempts = records

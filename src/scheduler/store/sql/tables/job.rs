@@ -9,7 +9,7 @@ use super::codec::decode;
 use super::pause::{self, Pause};
 use crate::scheduler::model::{JobDefinition, JobKey, JobSettings, Result, SchedulerError};
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, sql};
@@ -85,8 +85,11 @@ pub(crate) async fn queue_lock(tx: &mut Tx, ids: Vec<i64>) -> Result<Answer> {
     tx.queue(lock).await
 }
 
-pub(crate) async fn load(link: &mut dyn Link, ids: impl IntoIterator<Item = i64>) -> Result<Jobs> {
-    Ok(by_ids(link.all(by_id(ids, "")).await?))
+pub(crate) async fn load(
+    connection: &mut dyn Connection,
+    ids: impl IntoIterator<Item = i64>,
+) -> Result<Jobs> {
+    Ok(by_ids(connection.all(by_id(ids, "")).await?))
 }
 
 pub(crate) fn by_id(ids: impl IntoIterator<Item = i64>, locking: &str) -> Statement {
@@ -113,12 +116,12 @@ pub(crate) async fn lock_one(tx: &mut Tx, key: &JobKey) -> Result<JobRow> {
     require(&mut **tx, key, for_update).await
 }
 
-pub(crate) async fn find(link: &mut dyn Link, key: &JobKey) -> Result<JobRow> {
-    require(link, key, "").await
+pub(crate) async fn find(connection: &mut dyn Connection, key: &JobKey) -> Result<JobRow> {
+    require(connection, key, "").await
 }
 
-async fn require(link: &mut dyn Link, key: &JobKey, locking: &str) -> Result<JobRow> {
+async fn require(connection: &mut dyn Connection, key: &JobKey, locking: &str) -> Result<JobRow> {
     let find = sql(format!("{} WHERE key = $1 {locking}", JobRow::select()));
-    let job = link.one(find.bind(key.as_str())).await?;
+    let job = connection.one(find.bind(key.as_str())).await?;
     job.ok_or_else(|| SchedulerError::UnknownJob(key.clone()))
 }

@@ -7,7 +7,7 @@ use super::run::{self, MAX_INLINE, Status, rank_code};
 use super::turn::{self, TurnRow};
 use crate::scheduler::model::{Effect, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
-use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::statement::insert;
 
@@ -54,7 +54,11 @@ impl NewRun {
 }
 
 /// The runs have to be [announced](NewRun::announce) too.
-pub(crate) async fn add(link: &mut dyn Link, runs: &[NewRun], now: Timestamp) -> Result {
+pub(crate) async fn add(
+    connection: &mut dyn Connection,
+    runs: &[NewRun],
+    now: Timestamp,
+) -> Result {
     for runs in chunks(runs) {
         let mut rows = insert("hostling_run", runs)
             .column("id", NewRun::id)
@@ -82,17 +86,17 @@ pub(crate) async fn add(link: &mut dyn Link, runs: &[NewRun], now: Timestamp) ->
                 })
                 .column("requested_at", |new| new.unique.as_ref().map(|it| it.1));
         }
-        link.send(rows.plain()).await?;
+        connection.send(rows.plain()).await?;
         let large = Vec::from_iter(runs.iter().filter(|new| new.large_data().is_some()));
         let data = insert("hostling_data", &large)
             .column("run_id", |new| new.id())
             .column("data", |new| new.large_data());
-        link.send(data.plain()).await?;
+        connection.send(data.plain()).await?;
     }
     let turns = runs
         .iter()
         .filter_map(|new| TurnRow::after(new.job, &new.run, &new.effect, now));
-    turn::add(link, turns.collect()).await
+    turn::add(connection, turns.collect()).await
 }
 
 /// Pieces of about a megabyte, so that no statement is long in coming or too large to send.

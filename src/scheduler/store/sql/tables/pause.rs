@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::scheduler::model::Result;
-use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::sql;
 
@@ -38,9 +38,9 @@ impl FromRow for Pause {
 }
 
 /// Whether everything is paused, and which groups are, in order.
-pub(crate) async fn groups(link: &mut dyn Link) -> Result<(bool, Vec<String>)> {
+pub(crate) async fn groups(connection: &mut dyn Connection) -> Result<(bool, Vec<String>)> {
     let paused = sql("SELECT name FROM hostling_group WHERE paused_until = $1 ORDER BY name");
-    let mut groups: Vec<String> = link.all(paused.bind(Pause::ON.0)).await?;
+    let mut groups: Vec<String> = connection.all(paused.bind(Pause::ON.0)).await?;
     let all = groups.extract_if(.., |name| name.is_empty()).count() > 0;
     Ok((all, groups))
 }

@@ -12,7 +12,7 @@ use super::turn::{self, OF_PARTITIONS};
 use crate::scheduler::model::{Effect, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::time_of;
-use crate::scheduler::store::db::link::Dialect;
+use crate::scheduler::store::db::connection::Dialect;
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Batch, Statement, rows, sql};

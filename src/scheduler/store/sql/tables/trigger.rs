@@ -9,7 +9,7 @@ use super::codec::decode;
 use super::pause::Pause;
 use crate::scheduler::model::{Cursor, Result, Timing};
 use crate::scheduler::rules::fire::TriggerProgress;
-use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
 
@@ -64,16 +64,24 @@ pub(crate) fn select(condition: &str) -> Statement {
     ))
 }
 
-pub(crate) async fn find(link: &mut dyn Link, job: i64, name: &str) -> Result<Option<TriggerRow>> {
+pub(crate) async fn find(
+    connection: &mut dyn Connection,
+    job: i64,
+    name: &str,
+) -> Result<Option<TriggerRow>> {
     let find = select("job_id = $1 AND name = $2").bind(job).bind(name);
-    link.one(find).await
+    connection.one(find).await
 }
 
 /// Writes the triggers that go on, and deletes those that have ended.
-pub(crate) async fn save(link: &mut dyn Link, rows: &[TriggerRow], ended: &[i64]) -> Result {
+pub(crate) async fn save(
+    connection: &mut dyn Connection,
+    rows: &[TriggerRow],
+    ended: &[i64],
+) -> Result {
     if !ended.is_empty() {
         let delete = sql("DELETE FROM hostling_trigger WHERE id IN $1");
-        link.run(delete.list(ended.iter().copied())).await?;
+        connection.run(delete.list(ended.iter().copied())).await?;
     }
     let rows = insert("hostling_trigger", rows)
         .column("id", |row| row.id)
@@ -94,14 +102,17 @@ pub(crate) async fn save(link: &mut dyn Link, rows: &[TriggerRow], ended: &[i64]
                 next_at = excluded.next_at, previous_at = excluded.previous_at,
                 fired = excluded.fired, skipping = excluded.skipping",
         );
-    link.send(rows).await
+    connection.send(rows).await
 }
 
 /// Writes the triggers that have a next time, and deletes the others and takes them off the list.
-pub(crate) async fn save_or_end(link: &mut dyn Link, rows: &mut Vec<TriggerRow>) -> Result {
+pub(crate) async fn save_or_end(
+    connection: &mut dyn Connection,
+    rows: &mut Vec<TriggerRow>,
+) -> Result {
     let ended = rows.extract_if(.., |row| row.next.is_none());
     let ended = Vec::from_iter(ended.map(|row| row.id));
-    save(link, rows, &ended).await
+    save(connection, rows, &ended).await
 }
 
 /// Reads stored timings. Many triggers tend to share one, which is then parsed once.

@@ -18,7 +18,7 @@ use crate::scheduler::model::{Effect, PartitionKey, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::partition::PartitionLoad;
 use crate::scheduler::rules::serve::PlaceInLine;
-use crate::scheduler::store::db::link::{Dialect, Link};
+use crate::scheduler::store::db::connection::{Connection, Dialect};
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
@@ -95,7 +95,7 @@ pub(crate) fn runs_in_order(job: &str, key: &str) -> String {
 }
 
 /// Queues the statement that adds the rows, each of them once.
-pub(crate) async fn add(link: &mut dyn Link, mut turns: Vec<TurnRow>) -> Result {
+pub(crate) async fn add(connection: &mut dyn Connection, mut turns: Vec<TurnRow>) -> Result {
     let mut seen = HashSet::default();
     turns.retain(|turn| seen.insert(turn.clone()));
     for turns in turns.chunks(20_000) {
@@ -106,7 +106,7 @@ pub(crate) async fn add(link: &mut dyn Link, mut turns: Vec<TurnRow>) -> Result 
             .column("full_at", |turn| turn.place.load.full_at)
             .column("held_until", |turn| turn.place.load.held_until)
             .column("partition_key", |turn| turn.key.as_str());
-        link.queue_batch(rows.plain()).await?;
+        connection.queue_batch(rows.plain()).await?;
     }
     Ok(())
 }
@@ -129,20 +129,20 @@ pub(crate) fn take(
 }
 
 /// A change to what a partition has used.
-pub(super) enum Relief {
+pub(super) enum LimitRelease {
     /// Of its rate, in nanoseconds.
     Refund(u64),
     EndHold,
 }
 
-pub(super) async fn relieve(
+pub(super) async fn release(
     tx: &mut Tx,
     (job, key): &(i64, PartitionKey),
-    relief: &Relief,
+    release: &LimitRelease,
 ) -> Result {
-    let (change, amount) = match *relief {
-        Relief::Refund(nanos) => ("full_at = full_at - $3 WHERE full_at >= $3", nanos),
-        Relief::EndHold => ("held_until = $3 WHERE held_until > $3", 0),
+    let (change, amount) = match *release {
+        LimitRelease::Refund(nanos) => ("full_at = full_at - $3 WHERE full_at >= $3", nanos),
+        LimitRelease::EndHold => ("held_until = $3 WHERE held_until > $3", 0),
     };
     let update = sql(format!(
         "UPDATE hostling_turn SET {change} AND job_id = $1 AND partition_key = $2"

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::run::RunRow;
-use super::turn::{self, Relief, TurnRow};
+use super::turn::{self, LimitRelease, TurnRow};
 use crate::scheduler::model::{Effect, PartitionKey, Result};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::partition::PartitionPolicy;
@@ -18,7 +18,7 @@ pub(super) struct TurnChanges {
     touched: BTreeSet<(i64, PartitionKey)>,
     /// One with no time is for now.
     added: Vec<TurnRow>,
-    reliefs: Vec<((i64, PartitionKey), Relief)>,
+    releases: Vec<((i64, PartitionKey), LimitRelease)>,
 }
 
 impl TurnChanges {
@@ -31,10 +31,10 @@ impl TurnChanges {
         turn.place.at = None;
         match effect {
             Effect::Queue => {
-                self.reliefs.extend(
+                self.releases.extend(
                     row.run
                         .is_forced
-                        .then(|| (partition.clone(), Relief::EndHold)),
+                        .then(|| (partition.clone(), LimitRelease::EndHold)),
                 );
                 self.added.push(turn);
             }
@@ -61,15 +61,15 @@ impl TurnChanges {
         let first_due = row.run.scheduled_at.min(now).max(Timestamp::UNIX_EPOCH);
         if let Some(turn) = TurnRow::of(row.job, &row.run, first_due) {
             let refund = row.claim.and_then(|claim| policy.refund(claim.since, now));
-            (self.reliefs)
-                .extend(refund.map(|it| ((row.job, turn.key.clone()), Relief::Refund(it))));
+            (self.releases)
+                .extend(refund.map(|it| ((row.job, turn.key.clone()), LimitRelease::Refund(it))));
             self.added.push(turn);
         }
     }
 
     pub(super) async fn write(mut self, tx: &mut Tx) -> Result {
-        for (partition, relief) in &self.reliefs {
-            turn::relieve(tx, partition, relief).await?;
+        for (partition, release) in &self.releases {
+            turn::release(tx, partition, release).await?;
         }
         for turn in &mut self.added {
             turn.place.at.get_or_insert(tx.now);

@@ -14,7 +14,7 @@ use crate::scheduler::model::{
     Due, Input, JobKey, Need, PartitionKey, Result, RunId, RunRequest, Uniqueness,
 };
 use crate::scheduler::rules::request::key_expiry;
-use crate::scheduler::store::db::link::{Dialect, Link};
+use crate::scheduler::store::db::connection::{Connection, Dialect};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
 use crate::throttle::priority::Priority;
 
@@ -43,7 +43,11 @@ struct Fields {
 }
 
 /// Locks the keys, and fills in their requests.
-pub(crate) async fn lock(link: &mut dyn Link, keys: &mut Deferred, now: Timestamp) -> Result {
+pub(crate) async fn lock(
+    connection: &mut dyn Connection,
+    keys: &mut Deferred,
+    now: Timestamp,
+) -> Result {
     let wanted = Vec::from_iter(keys.keys());
     let lock = insert("hostling_unique", &wanted)
         .column("job_id", |key| key.0)
@@ -53,7 +57,7 @@ pub(crate) async fn lock(link: &mut dyn Link, keys: &mut Deferred, now: Timestam
             "ON CONFLICT (job_id, key) DO UPDATE SET expires_at = excluded.expires_at
             RETURNING job_id, key, request",
         );
-    for (key, request) in link
+    for (key, request) in connection
         .send_returning::<(UniqueKey, Option<String>)>(lock)
         .await?
     {
@@ -66,7 +70,7 @@ pub(crate) async fn lock(link: &mut dyn Link, keys: &mut Deferred, now: Timestam
 }
 
 /// Sets the requests of keys that are locked.
-pub(crate) async fn put(link: &mut dyn Link, keys: Deferred, now: Timestamp) -> Result {
+pub(crate) async fn put(connection: &mut dyn Connection, keys: Deferred, now: Timestamp) -> Result {
     let keys = Vec::from_iter(
         keys.into_iter()
             .map(|(key, request)| (key, request.map(Stored))),
@@ -82,7 +86,7 @@ pub(crate) async fn put(link: &mut dyn Link, keys: Deferred, now: Timestamp) -> 
             "ON CONFLICT (job_id, key) DO UPDATE SET
                 expires_at = excluded.expires_at, request = excluded.request",
         );
-    link.send(rows).await
+    connection.send(rows).await
 }
 
 /// Locks and gives some of the keys that have requests, leaving out those that others have locked.

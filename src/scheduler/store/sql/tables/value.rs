@@ -1,7 +1,7 @@
 //! Rows of `hostling_value`.
 
 use crate::scheduler::model::{Result, Slot};
-use crate::scheduler::store::db::link::Link;
+use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
 
@@ -20,7 +20,7 @@ impl FromRow for Slot {
 }
 
 /// No slot of a run may be there twice.
-pub(crate) async fn put(link: &mut dyn Link, values: &[(i64, &Slot, &str)]) -> Result {
+pub(crate) async fn put(connection: &mut dyn Connection, values: &[(i64, &Slot, &str)]) -> Result {
     let rows = insert("hostling_value", values)
         .column("run_id", |(run, ..)| *run)
         .column("kind", |(_, slot, _)| match slot {
@@ -34,7 +34,7 @@ pub(crate) async fn put(link: &mut dyn Link, values: &[(i64, &Slot, &str)]) -> R
         })
         .column("value", |(.., json)| *json);
     let replace = "ON CONFLICT (run_id, kind, name) DO UPDATE SET value = excluded.value";
-    link.send(rows.ending(replace)).await
+    connection.send(rows.ending(replace)).await
 }
 
 /// Gives each slot of the run with its value.

@@ -12,14 +12,14 @@ use tokio::time::Instant;
 pub(crate) type NodeRow = (i64, Timestamp, Timestamp);
 
 #[derive(Default)]
-pub(crate) struct Roll {
+pub(crate) struct KnownNodes {
     /// The other nodes: each one's last renewal, and when it is dead unless there is another.
     others: HashMap<i64, (Timestamp, Instant)>,
     /// Changes whenever a node has gone, or a declaration may have lost its last node.
     pub(crate) departures: Option<i64>,
 }
 
-impl Roll {
+impl KnownNodes {
     /// `now` is the database's time.
     pub(crate) fn update(&mut self, others: Vec<NodeRow>, now: Timestamp, seen: Instant) {
         let until =
@@ -68,14 +68,14 @@ mod tests {
             (&[(100, 101), (101, 5000), (101, 5001)], 11),
             (&[(100, 101), (50, 0)], 11),
         ] {
-            let (mut roll, start) = (Roll::default(), Instant::now());
+            let (mut known_nodes, start) = (KnownNodes::default(), Instant::now());
             let at = |second| Timestamp::constant(second, 0);
             for (second, &(renewed, now)) in (0..).zip(sightings) {
                 let seen = start + Duration::from_secs(second);
-                roll.update(vec![(7, at(renewed), at(renewed + 10))], at(now), seen);
+                known_nodes.update(vec![(7, at(renewed), at(renewed + 10))], at(now), seen);
             }
             assert_eq!(
-                roll.first_death(),
+                known_nodes.first_death(),
                 Some(start + Duration::from_secs(dead_at))
             );
         }

@@ -15,7 +15,7 @@ use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};
 
 /// Removes the nodes that have not renewed their leases in time, and says whether there were any.
 pub(super) async fn remove_dead(shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
-    let mut dead = shared.roll.lock().take_dead(Instant::now());
+    let mut dead = shared.known_nodes.lock().take_dead(Instant::now());
     if dead.is_empty() {
         return Ok(false);
     }

@@ -5,13 +5,14 @@ use jiff::Timestamp;
 use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{
-    AssertSqlSafe, Column, Connection, Decode, Executor, PgConnection, Postgres, Row as _, ValueRef,
+    AssertSqlSafe, Column, Connection as _, Decode, Executor, PgConnection, Postgres, Row as _,
+    ValueRef,
 };
 
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::link::{
-    Counter, Dialect, Link, answer_of, as_expected, patiently,
+use crate::scheduler::store::db::connection::{
+    Connection, Counter, Dialect, answer_of, as_expected, patiently,
 };
 use crate::scheduler::store::db::row::{Row, Value};
 use crate::scheduler::store::db::statement::{Batch, Cells, Parameter, Statement, sql};
@@ -78,7 +79,7 @@ const LARGE_BATCH: usize = 1_000;
 const NO_ACTIVE_TRANSACTION: &str = "25P01";
 
 #[async_trait]
-impl Link for PgConnection {
+impl Connection for PgConnection {
     fn dialect(&self) -> &'static Dialect {
         &DIALECT
     }

@@ -20,21 +20,21 @@ use super::node::Node;
 use super::record::ServiceState;
 use crate::clock::alarm;
 
-/// How long a lane waits for the one before it to begin, in case that one blocks.
+/// How long a task waits for the one before it to begin, in case that one blocks.
 const PATIENCE: Duration = Duration::from_millis(50);
 /// How long an aborted task is given to drop what it holds. A blocked one never does.
 const UNWIND: Duration = Duration::from_millis(20);
 
-/// Makes lanes that run side by side begin their first calls in order.
+/// Makes tasks that run side by side begin their first calls in order.
 #[derive(Default)]
-pub(super) struct Baton {
+pub(super) struct StartOrder {
     from: Option<oneshot::Receiver<()>>,
     /// Dropped to pass it on.
     to: Option<oneshot::Sender<()>>,
 }
 
-impl Baton {
-    pub(super) fn relay() -> impl Iterator<Item = Self> {
+impl StartOrder {
+    pub(super) fn sequence() -> impl Iterator<Item = Self> {
         let mut previous = None;
         std::iter::repeat_with(move || {
             let (to, next) = oneshot::channel();
@@ -46,7 +46,7 @@ impl Baton {
     }
 }
 
-pub(super) struct Lane<'a> {
+pub(super) struct CallTask<'a> {
     caller: &'a Caller,
     phase: Phase,
     token: CancellationToken,
@@ -59,13 +59,13 @@ struct Queue {
     current: Option<Arc<Node>>,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> CallTask<'a> {
     pub(super) fn spawn(
         caller: &'a Caller,
         nodes: Vec<Arc<Node>>,
         phase: Phase,
         token: CancellationToken,
-        baton: Baton,
+        start_order: StartOrder,
     ) -> Self {
         let queue = Arc::new(Mutex::new(Queue {
             waiting: nodes.into_iter(),
@@ -74,7 +74,7 @@ impl<'a> Lane<'a> {
         let calls = make_calls(caller.clone(), queue.clone(), phase, token.clone());
         let patience = Instant::now() + PATIENCE;
         let task = tokio::spawn(async move {
-            let Baton { from, mut to } = baton;
+            let StartOrder { from, mut to } = start_order;
             if let Some(from) = from {
                 tokio::select! {
                     biased;
@@ -99,7 +99,7 @@ impl<'a> Lane<'a> {
         }
     }
 
-    /// Waits for the last call, or for `limit`. Returns whether the lane finished.
+    /// Waits for the last call, or for `limit`. Returns whether the task finished.
     pub(super) async fn finishes_before(&mut self, limit: impl Future<Output = ()>) -> bool {
         tokio::select! {
             biased;
@@ -108,7 +108,7 @@ impl<'a> Lane<'a> {
         }
     }
 
-    /// Ends a lane that is out of time. The call in flight is reported, has its token fired, and
+    /// Ends a task that is out of time. The call in flight is reported, has its token fired, and
     /// is aborted if it outlasts `grace`. Returns the services that were not called.
     pub(super) async fn cut_short(mut self, why: &str, grace: Duration) -> Vec<Arc<Node>> {
         let (late, uncalled): (_, Vec<_>) = {

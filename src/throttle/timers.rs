@@ -1,4 +1,4 @@
-//! The roll of a throttle's timer tasks.
+//! A throttle's timer tasks.
 //!
 //! One timer serves the whole queue. It is a task, so that it does not depend on any one waiter
 //! being polled. Each runtime with waiters has its own, because another may be idle or gone.
@@ -10,7 +10,7 @@ use tokio::runtime::Id;
 use super::wakeups::Wakeups;
 
 #[derive(Debug, Default)]
-pub(super) struct TimerRoll(Vec<Timer>);
+pub(super) struct Timers(Vec<Timer>);
 
 #[derive(Debug)]
 struct Timer {
@@ -20,9 +20,9 @@ struct Timer {
     set_for: u64,
 }
 
-impl TimerRoll {
+impl Timers {
     /// Whether that runtime had no timer, in which case the caller must spawn one.
-    pub(super) fn enrol(&mut self, runtime: Id) -> bool {
+    pub(super) fn register(&mut self, runtime: Id) -> bool {
         let missing = self.0.iter().all(|timer| timer.runtime != runtime);
         if missing {
             self.0.push(Timer {

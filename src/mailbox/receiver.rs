@@ -1,6 +1,6 @@
 //! The receiving end of a mailbox.
 //!
-//! Only the latest [`Run`] takes messages, so an aborted service that was blocked and wakes later
+//! Only the latest [`Receiver`] takes messages, so an aborted service that was blocked and wakes later
 //! takes none from its successor.
 
 use std::mem;
@@ -9,16 +9,16 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 
 use super::shared::{Shared, State};
-use super::timers::{Line, from_wall_line};
+use super::timers::{TimerClock, from_wall_micros};
 use crate::clock::alarm;
 
 /// The right to take messages, from one start of the service until it stops or fails.
-pub(super) struct Run<M> {
+pub(super) struct Receiver<M> {
     shared: Arc<Shared<M>>,
     number: u64,
 }
 
-impl<M> Run<M> {
+impl<M> Receiver<M> {
     pub(super) fn begin(shared: Arc<Shared<M>>) -> Self {
         let mut state = shared.state.lock();
         state.latest_run += 1;
@@ -50,14 +50,14 @@ impl<M> Run<M> {
         let news = self.shared.news.notified();
         let (delayed, dated) = {
             let mut state = self.shared.state.lock();
-            if state.inbox.has_letters() {
+            if state.inbox.has_messages() {
                 return;
             }
             state.is_idle = true;
             let timers = &mut state.inbox.timers;
             (
-                timers.first_due(Line::Monotonic),
-                timers.first_due(Line::Wall),
+                timers.first_due(TimerClock::Monotonic),
+                timers.first_due(TimerClock::Wall),
             )
         };
         let delay_ends = async {
@@ -65,7 +65,7 @@ impl<M> Run<M> {
             Some(())
         };
         let date_comes = async {
-            let date = from_wall_line(dated?);
+            let date = from_wall_micros(dated?);
             self.shared.clock()?.sleep_until(date).await;
             Some(())
         };
@@ -85,9 +85,9 @@ impl<M> Run<M> {
     }
 
     /// Whether it has accepted messages that no later run will handle.
-    pub(super) fn has_last_letters(&self) -> bool {
+    pub(super) fn has_last_messages(&self) -> bool {
         let state = self.lock_if_latest();
-        self.shared.room.is_closed() && state.is_some_and(|state| state.inbox.has_letters())
+        self.shared.room.is_closed() && state.is_some_and(|state| state.inbox.has_messages())
     }
 
     /// Closes the mailbox if the host is stopping, and says whether this call did.
@@ -111,7 +111,7 @@ impl<M> Run<M> {
     }
 }
 
-impl<M> Drop for Run<M> {
+impl<M> Drop for Receiver<M> {
     fn drop(&mut self) {
         if let Some(mut state) = self.lock_if_latest() {
             state.is_served = false;

@@ -13,11 +13,11 @@ use super::spec::{Instance, Spec};
 impl HostContext {
     /// This host's value of type `T`. The first call makes it, with the service that runs it.
     ///
-    /// That service is a *foundation*. It starts before, and stops after, every ordinary service,
+    /// That service is a *system service*. It starts before, and stops after, every ordinary service,
     /// and its `stopping` hook ends before any `stop` begins. If start-up has already begun, it is
     /// started now, and services that are added later wait for it. If shutdown has, it never is.
-    /// `make` may ask for another foundation, which then starts first.
-    pub(crate) fn foundation<T: Clone + Send + Sync + 'static, S: HostedService>(
+    /// `make` may ask for another system service, which then starts first.
+    pub(crate) fn system_service<T: Clone + Send + Sync + 'static, S: HostedService>(
         &self,
         make: impl FnOnce(&HostContext) -> (T, S),
     ) -> T {
@@ -27,7 +27,7 @@ impl HostContext {
         let slot = (registry.slots.lock().entry(TypeId::of::<T>()).or_default()).clone();
         let value = slot.get_or_init(|| {
             let (value, service) = make(self);
-            lay(
+            add_to_tree(
                 &registry,
                 Spec::leaf(Instance::Hosted(Box::new(service)), None),
             );
@@ -38,13 +38,13 @@ impl HostContext {
     }
 }
 
-fn lay(registry: &Arc<Registry>, mut spec: Spec) {
+fn add_to_tree(registry: &Arc<Registry>, mut spec: Spec) {
     spec.attach(&registry.context);
-    let node = Node::build(0, spec, Origin::Foundation);
+    let node = Node::build(0, spec, Origin::System);
     let Some(mut tree) = registry.lock_if_open() else {
         return;
     };
-    tree.foundations.push(node.clone());
+    tree.system_services.push(node.clone());
     if tree.runtime.is_none() {
         return;
     }
@@ -108,7 +108,7 @@ mod tests {
             }
             for value in [1, 2] {
                 let make = |_: &HostContext| (value, Noted("base", 2, log.clone()));
-                assert_eq!(host.context().foundation(make), 1);
+                assert_eq!(host.context().system_service(make), 1);
             }
             host.services()
                 .add(Noted("user", 1, log.clone()))

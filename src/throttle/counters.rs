@@ -9,7 +9,7 @@ use super::report::Event;
 const EVENT_BACKLOG: usize = 1024;
 
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct Counters {
     pub(super) waiting: usize,
     pub(super) running: usize,
     pub(super) started: u64,
@@ -18,7 +18,7 @@ pub(super) struct Tally {
     listeners: Option<broadcast::Sender<Event>>,
 }
 
-impl Tally {
+impl Counters {
     pub(super) fn subscribe(&mut self) -> broadcast::Receiver<Event> {
         let sender = (self.listeners).get_or_insert_with(|| broadcast::Sender::new(EVENT_BACKLOG));
         sender.subscribe()

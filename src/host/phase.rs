@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::call::{Caller, has_method};
+use super::call_task::{CallTask, StartOrder};
 use super::error::{Failure, FailureKind, Phase};
 use super::graph::{Direction, Graph};
-use super::lane::{Baton, Lane};
 use super::node::Node;
 use super::slow;
 use crate::clock::alarm::{self, FOREVER};
@@ -23,7 +23,7 @@ pub(super) const GRACE: Duration = Duration::from_millis(250);
 const OVERTIME: Duration = Duration::from_secs(2);
 /// What the services that even overtime did not reach are given, side by side.
 const LAST_CHANCE: Duration = Duration::from_millis(80);
-/// A lane needs a moment to begin its call, even if the service's own timeout is zero.
+/// A task needs a moment to begin its call, even if the service's own timeout is zero.
 const SHORTEST_TURN: Duration = Duration::from_millis(1);
 
 /// When starting has to end.
@@ -50,24 +50,26 @@ pub(super) async fn start(caller: &Caller, graph: &Graph, phase: Phase, limit: &
     if limit.token.is_cancelled() {
         return;
     }
-    let mut batons = Baton::relay();
-    let walk = graph.walk(Direction::Start, |lane| {
-        let nodes = with_method(graph.lane(lane), phase);
+    let mut start_orders = StartOrder::sequence();
+    let walk = graph.walk(Direction::Start, |chain| {
+        let nodes = with_method(graph.chain(chain), phase);
         let is_due = !nodes.is_empty() && !limit.token.is_cancelled();
-        let baton = is_due.then(|| batons.next()).flatten();
-        OptionFuture::from(baton.map(|baton| start_lane(caller, nodes, phase, limit, baton)))
+        let start_order = is_due.then(|| start_orders.next()).flatten();
+        OptionFuture::from(
+            start_order.map(|start_order| start_chain(caller, nodes, phase, limit, start_order)),
+        )
     });
     slow::log_while(graph, phase, walk).await;
 }
 
-async fn start_lane(
+async fn start_chain(
     caller: &Caller,
     nodes: Vec<Arc<Node>>,
     phase: Phase,
     limit: &StartLimit,
-    baton: Baton,
+    start_order: StartOrder,
 ) {
-    let mut lane = Lane::spawn(caller, nodes, phase, limit.token.clone(), baton);
+    let mut task = CallTask::spawn(caller, nodes, phase, limit.token.clone(), start_order);
     let mut why = None;
     let out_of_time = async {
         let given_up = async {
@@ -80,11 +82,11 @@ async fn start_lane(
             () = given_up => why = Some(shutdown_timeout_passed(caller)),
         }
     };
-    if lane.finishes_before(out_of_time).await {
+    if task.finishes_before(out_of_time).await {
         return;
     }
     let why = why.unwrap_or_else(|| format!("the start timeout of {:?} passed", limit.timeout));
-    let uncalled = lane.cut_short(&why, GRACE).await;
+    let uncalled = task.cut_short(&why, GRACE).await;
     // Time ran out between two calls. A start-up that was given up must still say why.
     if let Some(next) = uncalled.first()
         && caller.failures.is_empty()
@@ -95,15 +97,23 @@ async fn start_lane(
 
 /// Makes the calls of one phase of stopping, each service's before those of its dependencies.
 pub(super) async fn stop(caller: &Caller, graph: &Graph, phase: Phase, deadline: Instant) {
-    let mut batons = Baton::relay();
-    let walk = graph.walk(Direction::Stop, |lane| {
-        let nodes = with_method(graph.lane(lane), phase);
-        let baton = (!nodes.is_empty()).then(|| batons.next()).flatten();
-        stop_lane(caller, nodes, phase, deadline, baton.unwrap_or_default())
+    let mut start_orders = StartOrder::sequence();
+    let walk = graph.walk(Direction::Stop, |chain| {
+        let nodes = with_method(graph.chain(chain), phase);
+        let start_order = (!nodes.is_empty()).then(|| start_orders.next()).flatten();
+        stop_chain(
+            caller,
+            nodes,
+            phase,
+            deadline,
+            start_order.unwrap_or_default(),
+        )
     });
     let uncalled = slow::log_while(graph, phase, walk).await;
     // All at once, so that a deep graph takes no longer than a flat one.
-    let uncalled = uncalled.into_iter().flat_map(|lane| lane.into_iter().rev());
+    let uncalled = uncalled
+        .into_iter()
+        .flat_map(|chain| chain.into_iter().rev());
     last_chance(caller, uncalled.collect(), phase).await;
 }
 
@@ -113,12 +123,12 @@ pub(super) fn latest_end(deadline: Instant) -> Instant {
 }
 
 /// Takes services in starting order, and returns those that even overtime did not reach.
-async fn stop_lane(
+async fn stop_chain(
     caller: &Caller,
     mut nodes: Vec<Arc<Node>>,
     phase: Phase,
     deadline: Instant,
-    mut baton: Baton,
+    mut start_order: StartOrder,
 ) -> Vec<Arc<Node>> {
     while let Some(next) = nodes.last() {
         let now = Instant::now();
@@ -126,7 +136,7 @@ async fn stop_lane(
         let Some(shared_limit) = limits.into_iter().find(|limit| now < *limit) else {
             break;
         };
-        // A service with a timeout of its own needs a lane of its own.
+        // A service with a timeout of its own needs a task of its own.
         let own_timeout = next.stop_timeout();
         let others = match own_timeout {
             Some(_) => nodes.len() - 1,
@@ -137,14 +147,14 @@ async fn stop_lane(
         let own_timeout = own_timeout.filter(|own| alarm::deadline(now, *own) < shared_limit);
         let limit = own_timeout.map_or(shared_limit, |own| now + own.max(SHORTEST_TURN));
 
-        let baton = std::mem::take(&mut baton);
-        let mut lane = Lane::spawn(caller, batch, phase, CancellationToken::new(), baton);
-        if !lane.finishes_before(alarm::sleep_until(limit)).await {
+        let start_order = std::mem::take(&mut start_order);
+        let mut task = CallTask::spawn(caller, batch, phase, CancellationToken::new(), start_order);
+        if !task.finishes_before(alarm::sleep_until(limit)).await {
             let why = match own_timeout {
                 Some(own) => format!("its stop timeout of {own:?} passed"),
                 None => shutdown_timeout_passed(caller),
             };
-            nodes.extend(lane.cut_short(&why, GRACE).await.into_iter().rev());
+            nodes.extend(task.cut_short(&why, GRACE).await.into_iter().rev());
         }
     }
     nodes
@@ -159,14 +169,14 @@ async fn last_chance(caller: &Caller, nodes: Vec<Arc<Node>>, phase: Phase) {
     token.cancel();
     let limit = Instant::now() + LAST_CHANCE;
     let why = &shutdown_timeout_passed(caller);
-    let lanes = nodes.into_iter().zip(Baton::relay());
-    let lanes = lanes.map(|(node, baton)| {
-        let mut lane = Lane::spawn(caller, vec![node], phase, token.clone(), baton);
+    let tasks = nodes.into_iter().zip(StartOrder::sequence());
+    let tasks = tasks.map(|(node, start_order)| {
+        let mut task = CallTask::spawn(caller, vec![node], phase, token.clone(), start_order);
         async move {
-            if lane.finishes_before(alarm::sleep_until(limit)).await {
+            if task.finishes_before(alarm::sleep_until(limit)).await {
                 return;
             }
-            for node in lane.cut_short(why, Duration::ZERO).await {
+            for node in task.cut_short(why, Duration::ZERO).await {
                 if node.is_up() {
                     report_uncalled(caller, &node, phase, FailureKind::Aborted, why);
                     node.discard();
@@ -174,8 +184,8 @@ async fn last_chance(caller: &Caller, nodes: Vec<Arc<Node>>, phase: Phase) {
             }
         }
     });
-    // Under tokio's budget, each poll would end 128 of the lanes and wake all the others in vain.
-    unconstrained(join_all(lanes)).await;
+    // Under tokio's budget, each poll would end 128 of the tasks and wake all the others in vain.
+    unconstrained(join_all(tasks)).await;
 }
 
 fn with_method(nodes: &[Arc<Node>], phase: Phase) -> Vec<Arc<Node>> {

@@ -8,15 +8,15 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use super::error::ThrottleError;
-use super::place::Entrant;
+use super::place::PendingCall;
 use super::shared::Shared;
 
 pin_project! {
-    pub(super) struct Run<'a, F> {
+    pub(super) struct RunFuture<'a, F> {
         // Before `running`, so that the work is gone before its place is handed on.
         #[pin]
         work: Option<F>,
-        entrant: Entrant<'a>,
+        pending: PendingCall<'a>,
         running: Running<'a>,
     }
 }
@@ -37,35 +37,35 @@ impl Drop for Running<'_> {
     }
 }
 
-impl<'a, F> Run<'a, F> {
-    pub(super) fn new(entrant: Entrant<'a>, work: F) -> Self {
+impl<'a, F> RunFuture<'a, F> {
+    pub(super) fn new(pending: PendingCall<'a>, work: F) -> Self {
         Self {
             work: Some(work),
-            entrant,
+            pending,
             running: Running::default(),
         }
     }
 }
 
-impl<F: Future> Future for Run<'_, F> {
+impl<F: Future> Future for RunFuture<'_, F> {
     type Output = Result<F::Output, ThrottleError>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let entrant = this.entrant;
+        let pending = this.pending;
         let work = (this.work.as_mut().as_pin_mut()).expect("polled after it finished");
         // On the stack while the work is polled, so that a panic frees the place as it unwinds.
         let mut running = std::mem::take(this.running);
         if running.shared.is_none() {
-            ready!(entrant.poll_start(cx))?;
-            running.shared = Some(entrant.shared());
-            running.weight = entrant.call.weight;
-            entrant.set_alarm(entrant.call.run_timeout);
+            ready!(pending.poll_start(cx))?;
+            running.shared = Some(pending.shared());
+            running.weight = pending.call.weight;
+            pending.set_alarm(pending.call.run_timeout);
         }
         let outcome = match work.poll(cx) {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
-            Poll::Pending => entrant.poll_alarm(cx, ThrottleError::RunTimeout).map(Err),
+            Poll::Pending => pending.poll_alarm(cx, ThrottleError::RunTimeout).map(Err),
         };
         match outcome {
             Poll::Ready(_) => this.work.set(None),

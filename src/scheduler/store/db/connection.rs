@@ -157,7 +157,7 @@ impl Counter {
 
 /// One connection.
 #[async_trait]
-pub(crate) trait Link: Send {
+pub(crate) trait Connection: Send {
     fn dialect(&self) -> &'static Dialect;
     async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>>;
     /// Sends the statement along with the next that is waited for, where that saves a round trip.
@@ -179,7 +179,7 @@ pub(crate) trait Link: Send {
 
 /// A connection that the store has made, and so may begin transactions on.
 #[async_trait]
-pub(crate) trait OwnLink: Link {
+pub(crate) trait OwnConnection: Connection {
     /// Sets up a new connection, once the store is known to be one that may be touched.
     async fn configure(&mut self) -> Result;
     /// Begins a transaction, and fails if the server is read-only. Where there is one writer, work
@@ -202,7 +202,7 @@ pub(crate) trait OwnLink: Link {
     async fn close(self: Box<Self>);
 }
 
-impl dyn Link + '_ {
+impl dyn Connection + '_ {
     pub(crate) async fn send(&mut self, batch: Batch) -> Result {
         self.send_returning::<(i64,)>(batch).await.map(drop)
     }
@@ -284,7 +284,7 @@ impl dyn Link + '_ {
 #[async_trait]
 pub(crate) trait Source: fmt::Debug + Send + Sync {
     fn dialect(&self) -> &'static Dialect;
-    async fn connect(&self, site: Site<'_>) -> Result<Box<dyn OwnLink>>;
+    async fn connect(&self, site: SchemaLocation<'_>) -> Result<Box<dyn OwnConnection>>;
 
     /// Calls `heard` with each message on the channel, until the connection is lost.
     async fn listen(&self, channel: &str, heard: &(dyn for<'a> Fn(&'a str) + Sync)) -> Result;
@@ -293,7 +293,7 @@ pub(crate) trait Source: fmt::Debug + Send + Sync {
 /// What a store in a file needs to know.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
-pub(crate) struct Site<'a> {
+pub(crate) struct SchemaLocation<'a> {
     pub(super) folder: &'a Path,
     pub(super) may_create: bool,
 }
