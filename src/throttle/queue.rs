@@ -47,7 +47,7 @@ pub(super) struct Entry<T> {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Lane {
+struct PriorityList {
     first: u32,
     last: u32,
 }
@@ -55,9 +55,9 @@ struct Lane {
 #[derive(Debug)]
 pub(super) struct Queue<T> {
     entries: Slab<Entry<T>>,
-    lanes: [Lane; Priority::LEVELS],
-    /// Bit `n` is set while lane `n` has entries.
-    busy_lanes: u32,
+    lists: [PriorityList; Priority::LEVELS],
+    /// Bit `n` is set while level `n` has entries.
+    busy_levels: u32,
     in_line: u32,
     arrivals: u64,
     /// The slot that stepped back last. Crowds step back roughly in order, so the next goes near it.
@@ -66,14 +66,14 @@ pub(super) struct Queue<T> {
 
 impl<T> Queue<T> {
     pub(super) const fn new() -> Self {
-        let empty = Lane {
+        let empty = PriorityList {
             first: NONE,
             last: NONE,
         };
         Self {
             entries: Slab::new(),
-            lanes: [empty; Priority::LEVELS],
-            busy_lanes: 0,
+            lists: [empty; Priority::LEVELS],
+            busy_levels: 0,
             in_line: 0,
             arrivals: 0,
             stepped_back: NONE,
@@ -87,21 +87,21 @@ impl<T> Queue<T> {
 
     /// Whether a newcomer of that priority would have to stand behind someone.
     pub(super) fn has_any_ahead_of(&self, priority: Priority) -> bool {
-        self.busy_lanes.trailing_zeros() <= priority.level().into()
+        self.busy_levels.trailing_zeros() <= priority.level().into()
     }
 
     /// The oldest of the most urgent entries.
     pub(super) fn first(&self) -> Option<(Ticket, &Entry<T>)> {
-        self.first_of_lane(self.busy_lanes.trailing_zeros())
+        self.first_of_level(self.busy_levels.trailing_zeros())
     }
 
     /// The oldest of the least urgent entries.
     pub(super) fn least_urgent(&self) -> Option<(Ticket, &Entry<T>)> {
-        self.first_of_lane(self.busy_lanes.checked_ilog2()?)
+        self.first_of_level(self.busy_levels.checked_ilog2()?)
     }
 
-    fn first_of_lane(&self, lane: u32) -> Option<(Ticket, &Entry<T>)> {
-        let slot = self.lanes.get(lane as usize)?.first;
+    fn first_of_level(&self, level: u32) -> Option<(Ticket, &Entry<T>)> {
+        let slot = self.lists.get(level as usize)?.first;
         let entry = &self.entries[slot as usize];
         Some((Ticket::new(entry.arrival, slot), entry))
     }
@@ -131,7 +131,7 @@ impl<T> Queue<T> {
             next: NONE,
         });
         let slot = u32::try_from(slot).expect("memory runs out before 2^32 entries");
-        self.link(slot, self.lanes[usize::from(priority.level())].last, NONE);
+        self.link(slot, self.lists[usize::from(priority.level())].last, NONE);
         Ticket::new(arrival, slot)
     }
 
@@ -151,11 +151,11 @@ impl<T> Queue<T> {
             return;
         };
         entry.in_line = false;
-        let (lane, previous, next) = (entry.priority.level(), entry.previous, entry.next);
-        self.join(lane, previous, next);
+        let (level, previous, next) = (entry.priority.level(), entry.previous, entry.next);
+        self.join(level, previous, next);
         self.in_line -= 1;
         if previous == NONE && next == NONE {
-            self.busy_lanes &= !(1 << lane);
+            self.busy_levels &= !(1 << level);
         }
     }
 
@@ -169,7 +169,7 @@ impl<T> Queue<T> {
             .filter(|other| other.in_line && other.priority == priority);
         let (mut previous, mut next) = match nearby {
             Some(other) => (self.stepped_back, other.next),
-            None => (NONE, self.lanes[usize::from(priority.level())].first),
+            None => (NONE, self.lists[usize::from(priority.level())].first),
         };
         while let Some(other) = self.entries.get(previous as usize)
             && other.arrival > ticket.arrival()
@@ -188,23 +188,23 @@ impl<T> Queue<T> {
     fn link(&mut self, slot: u32, previous: u32, next: u32) {
         let entry = &mut self.entries[slot as usize];
         entry.in_line = true;
-        let lane = entry.priority.level();
-        self.join(lane, previous, slot);
-        self.join(lane, slot, next);
+        let level = entry.priority.level();
+        self.join(level, previous, slot);
+        self.join(level, slot, next);
         self.in_line += 1;
-        self.busy_lanes |= 1 << lane;
+        self.busy_levels |= 1 << level;
     }
 
-    /// Makes two slots neighbours. `NONE` stands for an end of the lane.
-    fn join(&mut self, lane: u8, previous: u32, next: u32) {
-        let lane = &mut self.lanes[usize::from(lane)];
+    /// Makes two slots neighbours. `NONE` stands for an end of the list.
+    fn join(&mut self, level: u8, previous: u32, next: u32) {
+        let list = &mut self.lists[usize::from(level)];
         match self.entries.get_mut(previous as usize) {
             Some(entry) => entry.next = next,
-            None => lane.first = next,
+            None => list.first = next,
         }
         match self.entries.get_mut(next as usize) {
             Some(entry) => entry.previous = previous,
-            None => lane.last = previous,
+            None => list.last = previous,
         }
     }
 }
