@@ -79,7 +79,11 @@ impl JobSpec {
         let run = Run::new(RunId::in_memory(0), Priority::default(), Timestamp::now());
         let host = Host::new();
         let context = JobContext {
-            attempt: Attempt::new(run, Arc::new(self.job.definition.clone()), data.into()),
+            attempt: Arc::new(Attempt::new(
+                run,
+                Arc::new(self.job.definition.clone()),
+                data.into(),
+            )),
             owner: Owner::new(host.scheduler().engine),
         };
         handler(context.clone()).await?;

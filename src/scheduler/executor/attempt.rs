@@ -79,8 +79,8 @@ pub(crate) struct Stop {
 }
 
 impl Attempt {
-    pub(crate) fn new(run: Run, job: Arc<JobDefinition>, input: Input) -> Arc<Self> {
-        Arc::new(Self {
+    pub(crate) fn new(run: Run, job: Arc<JobDefinition>, input: Input) -> Self {
+        Self {
             run,
             job,
             input,
@@ -88,7 +88,15 @@ impl Attempt {
             started_at: AtomicI64::new(i64::MIN),
             task: AtomicWaker::new(),
             extras: OnceLock::new(),
-        })
+        }
+    }
+
+    /// Whether it holds no data, token or output.
+    pub(crate) fn is_bare(&self) -> bool {
+        self.extras.get().is_none()
+            && self.input.is_empty()
+            && self.job.settings.data.is_empty()
+            && self.job.saved.is_empty()
     }
 
     pub(crate) fn has(&self, phase: Phase) -> bool {

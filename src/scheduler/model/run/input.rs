@@ -17,6 +17,10 @@ impl Input {
     #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
     pub(crate) const MAX_BYTES: usize = MAX_DATA_BYTES + MAX_META_BYTES + "[,]".len();
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.data.is_empty() && self.meta.is_empty()
+    }
+
     pub(crate) fn check(&self) -> Result<(), String> {
         self.data.check().map_err(|error| error.to_string())?;
         match self.meta.encode().map_or(0, |json| json.len()) {

@@ -1,8 +1,9 @@
 //! From requests to runs in memory.
 
+use super::entry::Entry;
 use super::extras::Extras;
 use super::jobs::JobId;
-use super::state::{Entry, MemoryState};
+use super::state::MemoryState;
 use super::time::Now;
 use crate::scheduler::model::{Result, RunId, RunRequest, SchedulerError, Unique};
 use crate::scheduler::rules::unique::{self, Merge};
@@ -87,7 +88,7 @@ impl MemoryState {
         let (run, effect) = request::accept(&request, id, unmet > 0, now.wall);
         (self.reporter).scheduled(&request.job, None, run.scheduled_at);
         let due = now.when(request::due(&request, Default::default(), now.wall));
-        let mut entry = Entry::new(run, job, request.input);
+        let mut entry = Box::new(Entry::new(run, job, request.input));
         if request.unique.is_some() || !request.after.is_empty() {
             entry.extras = Some(Box::new(Extras {
                 unique: request.unique.map(|it| (it.key, now.steady)),

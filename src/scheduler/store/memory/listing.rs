@@ -5,10 +5,11 @@ use std::ops::Bound::{Excluded, Unbounded};
 use foldhash::HashMap;
 use jiff::Timestamp;
 
+use super::entry::Position;
 use super::extras::Extras;
 use super::history::HistoryEntry;
 use super::jobs::{JobEntry, JobId, runs_under};
-use super::state::{MemoryState, Position};
+use super::state::MemoryState;
 use super::time::{Now, TimeLine};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::model::{

@@ -6,6 +6,7 @@
 mod by_name;
 mod dependencies;
 mod enqueue;
+mod entry;
 mod extras;
 mod finished;
 mod history;
@@ -17,6 +18,7 @@ mod registry;
 mod runs;
 mod series;
 mod sets;
+mod spares;
 mod state;
 pub(crate) mod store;
 mod ticks;

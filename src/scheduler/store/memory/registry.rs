@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::by_name::TriggersByName;
+use super::entry::Position;
 use super::jobs::{JobEntry, JobId, TriggerEntry, runs_under};
-use super::state::{MemoryState, Order, Position};
+use super::state::{MemoryState, Order};
 use super::time::{Now, TimeLine};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::executor::context::Handler;

@@ -2,15 +2,15 @@
 //!
 //! A run is taken out of its position, given to a rule, and put where the rule's effect says.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry::Occupied;
 use std::sync::Arc;
 
 use slotmap::KeyData;
 
+use super::entry::{Entry, Position};
 use super::finished::Finished;
 use super::jobs::JobId;
-use super::state::{Entry, MemoryState, Order, Position};
+use super::state::{MemoryState, Order};
 use super::time::{Now, TimeLine};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::executor::attempt::Attempt;
@@ -24,44 +24,7 @@ use crate::scheduler::rules::command::{self, Command};
 use crate::scheduler::rules::finish::{self, FollowUp};
 use crate::scheduler::rules::limits::is_held_by_pause;
 use crate::scheduler::rules::partition::PartitionPolicy;
-use crate::scheduler::store::backend::{Receipt, Verdict};
-
-impl Entry {
-    pub(super) fn new(run: Run, job: JobId, input: Input) -> Box<Self> {
-        Box::new(Self {
-            run,
-            job,
-            input,
-            extras: None,
-            position: Position::Held,
-            outcome: None,
-            attempts: VecDeque::new(),
-        })
-    }
-
-    fn waiting_key(&self) -> ((JobId, bool), RunId) {
-        ((self.job, self.run.state == RunState::Ready), self.run.id)
-    }
-
-    fn unique_key(&self) -> Option<(JobId, String)> {
-        Some((self.job, self.extras.as_ref()?.unique.as_ref()?.0.clone()))
-    }
-
-    pub(super) fn keep(&mut self, slot: Slot, json: String) {
-        self.extras
-            .get_or_insert_default()
-            .values
-            .insert(slot, json);
-    }
-
-    pub(super) fn receipt(&mut self) -> Receipt {
-        Receipt {
-            id: self.run.id,
-            is_duplicate: false,
-            outcome: Some(self.outcome.get_or_insert_default().clone()),
-        }
-    }
-}
+use crate::scheduler::store::backend::Verdict;
 
 impl MemoryState {
     pub(super) fn add_tick(&mut self, id: TriggerId, mut run: Run, effect: Effect, now: Now) {
@@ -70,7 +33,8 @@ impl MemoryState {
             self.series.push(series, run.id);
         }
         let trigger = &self.jobs.triggers[id];
-        let mut entry = Entry::new(run, trigger.job, trigger.settings.data.clone().into());
+        let entry = Entry::new(run, trigger.job, trigger.settings.data.clone().into());
+        let mut entry = self.spares.boxed(entry);
         let job = &mut self.jobs.by_id[trigger.job];
         let settings = &job.definition.settings;
         let has_limit = settings.max_concurrency.is_some() || settings.throttle.is_some();
@@ -140,6 +104,7 @@ impl MemoryState {
             job.definition.clone(),
             entry.input.clone(),
         );
+        let attempt = self.spares.shared(attempt);
         entry.position = Position::Running {
             attempt: self.attempts.insert(attempt.clone()),
             is_unlimited,
@@ -229,7 +194,7 @@ impl MemoryState {
             self.finished.unpin(id);
         }
         let input = Input::decode(finished.input.as_deref()).expect("it was encoded here");
-        let mut entry = Entry::new(finished.run, finished.job, input);
+        let mut entry = Box::new(Entry::new(finished.run, finished.job, input));
         (entry.attempts, entry.extras) = (finished.attempts, finished.extras);
         self.enlist(&entry);
         Some(entry)
@@ -252,7 +217,7 @@ impl MemoryState {
                 attempt,
                 is_unlimited,
             } => {
-                self.attempts.remove(attempt);
+                self.spares.keep_attempt(self.attempts.remove(attempt));
                 if let Some(job) = job {
                     job.running -= 1;
                     job.unlimited -= u32::from(is_unlimited);
@@ -277,8 +242,8 @@ impl MemoryState {
     pub(super) fn put(&mut self, mut entry: Box<Entry>, effect: Effect, now: Now) {
         let id = entry.run.id;
         entry.position = match effect {
-            Effect::End(outcome) => return self.end(*entry, Some(outcome), now),
-            Effect::Delete => return self.end(*entry, None, now),
+            Effect::End(outcome) => return self.end(entry, Some(outcome), now),
+            Effect::Delete => return self.end(entry, None, now),
             Effect::Interrupt => {
                 if let Position::Running { attempt, .. } = entry.position {
                     self.attempts[attempt].interrupt(StopReason::Interrupt);
@@ -328,7 +293,7 @@ impl MemoryState {
 
     /// The one way out for every run, so none can leave another blocked. With no outcome, it is
     /// deleted.
-    fn end(&mut self, mut entry: Entry, outcome: Option<Outcome>, now: Now) {
+    fn end(&mut self, mut entry: Box<Entry>, outcome: Option<Outcome>, now: Now) {
         let (id, mut job) = (entry.run.id, self.jobs.by_id.get_mut(entry.job));
         let is_kept = outcome.is_some() && finish::is_kept(&entry.run, job.is_some());
         let may_be_retried = is_kept && entry.run.state == RunState::Failed;
@@ -371,6 +336,8 @@ impl MemoryState {
                 ended_at: now.wall,
                 kept_since: now.steady,
             });
+        } else {
+            self.spares.keep_entry(entry);
         }
     }
 

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use jiff::Timestamp;
 use slab::Slab;
-use tokio::sync::SetOnce;
 
-use super::extras::Extras;
+use super::entry::Entry;
 use super::finished::FinishedRuns;
 use super::history::Archive;
 use super::jobs::{JobId, Jobs};
 use super::partitions::Partitions;
 use super::series::Series;
+use super::spares::Spares;
 use super::time::TimeLine;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
 use crate::scheduler::executor::report::Reporter;
 use crate::scheduler::executor::source::Start;
-use crate::scheduler::model::{Input, JobKey, Need, Outcome, Run, RunId, RunRecord};
+use crate::scheduler::model::{JobKey, Need, RunId};
 use crate::scheduler::rules::admit::Candidate;
 use crate::scheduler::store::backend::Receipt;
 
@@ -42,6 +42,7 @@ pub(super) struct MemoryState {
     /// The unfinished runs that have each unique key.
     pub(super) unique: HashMap<(JobId, String), Vec<RunId>>,
     pub(super) attempts: Slab<Arc<Attempt>>,
+    pub(super) spares: Spares,
     /// Idempotency keys with their first runs, and their steady expiries, oldest first.
     pub(super) keys: HashMap<(JobId, String), Receipt>,
     pub(super) key_expiries: VecDeque<(Timestamp, (JobId, String))>,
@@ -57,35 +58,6 @@ pub(super) struct MemoryState {
     /// How many runs of each job shutdown has thrown away.
     pub(super) discarded: BTreeMap<JobKey, u64>,
     pub(super) reporter: Arc<Reporter>,
-}
-
-/// An unfinished run.
-pub(super) struct Entry {
-    pub(super) run: Run,
-    pub(super) job: JobId,
-    pub(super) input: Input,
-    pub(super) extras: Option<Box<Extras>>,
-    pub(super) position: Position,
-    /// Made when someone first wants it.
-    pub(super) outcome: Option<Arc<SetOnce<Outcome>>>,
-    pub(super) attempts: VecDeque<RunRecord>,
-}
-
-/// Where an unfinished run is listed.
-#[derive(Clone, Copy)]
-pub(super) enum Position {
-    /// It is blocked, or it is ready and its job may not start it.
-    Held,
-    Timer(TimeLine, Timestamp),
-    Offered(Candidate),
-    /// It is ready, and its partition offers it when its turn comes.
-    InPartition,
-    Running {
-        /// Its key in `attempts`.
-        attempt: usize,
-        /// Whether it went past admission, which then does not count it against its job.
-        is_unlimited: bool,
-    },
 }
 
 pub(super) enum Order {

@@ -324,7 +324,7 @@ impl RunSource for ClaimedRuns {
             (state.lately.throttles.entry(name.clone()).or_default()).begun += 1;
             self.signals.raise(Want::Room);
         }
-        let attempt = Attempt::new(row.run.clone(), job, input);
+        let attempt = Arc::new(Attempt::new(row.run.clone(), job, input));
         (state.running).insert(address(&attempt), (row, attempt.clone()));
         Some(Start { attempt, handler })
     }

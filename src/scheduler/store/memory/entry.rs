@@ -1,0 +1,79 @@
+//! An unfinished run, and where it is listed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::sync::SetOnce;
+
+use super::extras::Extras;
+use super::jobs::JobId;
+use super::time::TimeLine;
+use crate::scheduler::model::{Input, Outcome, Run, RunId, RunRecord, RunState, Slot};
+use crate::scheduler::rules::admit::Candidate;
+use crate::scheduler::store::backend::Receipt;
+
+pub(super) struct Entry {
+    pub(super) run: Run,
+    pub(super) job: JobId,
+    pub(super) input: Input,
+    pub(super) extras: Option<Box<Extras>>,
+    pub(super) position: Position,
+    /// Made when someone first wants it.
+    pub(super) outcome: Option<Arc<SetOnce<Outcome>>>,
+    pub(super) attempts: VecDeque<RunRecord>,
+}
+
+/// Where an unfinished run is listed.
+#[derive(Clone, Copy)]
+pub(super) enum Position {
+    /// It is blocked, or it is ready and its job may not start it.
+    Held,
+    Timer(TimeLine, Timestamp),
+    Offered(Candidate),
+    /// It is ready, and its partition offers it when its turn comes.
+    InPartition,
+    Running {
+        /// Its key in `attempts`.
+        attempt: usize,
+        /// Whether it went past admission, which then does not count it against its job.
+        is_unlimited: bool,
+    },
+}
+
+impl Entry {
+    pub(super) fn new(run: Run, job: JobId, input: Input) -> Self {
+        Self {
+            run,
+            job,
+            input,
+            extras: None,
+            position: Position::Held,
+            outcome: None,
+            attempts: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn waiting_key(&self) -> ((JobId, bool), RunId) {
+        ((self.job, self.run.state == RunState::Ready), self.run.id)
+    }
+
+    pub(super) fn unique_key(&self) -> Option<(JobId, String)> {
+        Some((self.job, self.extras.as_ref()?.unique.as_ref()?.0.clone()))
+    }
+
+    pub(super) fn keep(&mut self, slot: Slot, json: String) {
+        self.extras
+            .get_or_insert_default()
+            .values
+            .insert(slot, json);
+    }
+
+    pub(super) fn receipt(&mut self) -> Receipt {
+        Receipt {
+            id: self.run.id,
+            is_duplicate: false,
+            outcome: Some(self.outcome.get_or_insert_default().clone()),
+        }
+    }
+}
