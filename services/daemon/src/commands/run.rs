@@ -1,20 +1,22 @@
 //! `hostling run`.
 
 use std::os::unix::net::UnixListener;
+use std::path::Path;
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use hostling::config::Config;
 use hostling::{Host, Result};
 use hostling_dashboard::{Dashboard, ServiceOutput};
 
 use crate::alerts::service::Alerts;
 use crate::control::server::Server;
-use crate::control::socket::Slot;
+use crate::control::socket::{Slot, is_foreign};
 use crate::jobs::loader::JobLoader;
 use crate::process::inherited::raise_file_limit;
 use crate::process::janitor::Janitor;
 use crate::services::add::ServiceMaker;
 use crate::services::state::ProcessState;
+use crate::settings::control::ControlSettings;
 use crate::settings::daemon::Settings;
 
 pub fn run(config: Config) -> Result {
@@ -30,7 +32,7 @@ pub fn run(config: Config) -> Result {
     if let Err(error) = settings.require_work(&config) {
         tracing::warn!("{error}");
     }
-    let (_slot, listener) = open_control_socket(&settings)?;
+    let (_slots, listener) = open_control_socket(&settings)?;
     raise_file_limit();
     let janitor = Janitor::start()?;
 
@@ -69,28 +71,41 @@ pub fn run(config: Config) -> Result {
 }
 
 /// A configuration's own folder may well be read-only, so only a chosen one has to work.
-fn open_control_socket(settings: &Settings) -> Result<(Option<Slot>, Option<UnixListener>)> {
-    let (slot, listener) = match Slot::take(&settings.control.folder) {
-        Ok(slot) => {
-            ensure!(
-                slot.number == 1 || settings.store.store.is_durable(),
-                "a daemon is running with this configuration already, and a second would run \
-                 every job again; stop that one, or give them a database to share under [store]"
-            );
-            let listener = slot.listen();
-            (Some(slot), listener)
-        }
-        Err(error) => (None, Err(error)),
+///
+/// A slot whose socket fails is held all the same, since its lock keeps a second daemon out.
+fn open_control_socket(settings: &Settings) -> Result<(Vec<Slot>, Option<UnixListener>)> {
+    let mut slots = Vec::new();
+    let mut listen_in = |folder: &Path| {
+        let slot = Slot::take(folder)?;
+        let listener = slot.listen();
+        slots.push(slot);
+        listener
     };
-    match listener {
-        Err(error) if !settings.control.is_chosen => {
-            let error = format!("{error:#}");
-            tracing::warn!(
-                error,
-                "commands cannot reach this daemon; set `folder` under [control]"
-            );
-            Ok((slot, None))
+    let ControlSettings { folder, fallback } = &settings.control;
+    let listener = match (listen_in(folder), fallback) {
+        (Err(error), Some(fallback)) => {
+            let (reason, folder) = (format!("{error:#}"), fallback.display());
+            tracing::info!(reason, %folder, "using a temporary folder for the control socket");
+            let listener = match is_foreign(fallback) {
+                true => Err(anyhow!("{folder} is not a private folder of this user")),
+                false => listen_in(fallback),
+            };
+            listener.inspect_err(warn_of_no_socket).ok()
         }
-        listener => Ok((slot, Some(listener?))),
-    }
+        (listener, _) => Some(listener?),
+    };
+    ensure!(
+        slots.iter().all(|slot| slot.number == 1) || settings.store.store.is_durable(),
+        "a daemon is running with this configuration already, and a second would run \
+         every job again; stop that one, or give them a database to share under [store]"
+    );
+    Ok((slots, listener))
+}
+
+fn warn_of_no_socket(error: &anyhow::Error) {
+    let error = format!("{error:#}");
+    tracing::warn!(
+        error,
+        "commands cannot reach this daemon; set `folder` under [control]"
+    );
 }

@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::protocol::{Connection, Greeting, Request, receive, send, store_variables};
-use super::socket::EXTENSION;
+use super::socket::{EXTENSION, is_foreign};
 use crate::print;
 use crate::settings::control::ControlSettings;
 
@@ -26,8 +26,16 @@ pub struct Daemon {
 
 /// The sockets of the configuration's daemons, and any that crashed ones have left.
 pub fn sockets(config: &Config) -> Result<Vec<PathBuf>> {
-    let folder = ControlSettings::read(config)?.folder;
-    let entries = match std::fs::read_dir(&folder) {
+    let ControlSettings { folder, fallback } = ControlSettings::read(config)?;
+    let mut sockets = sockets_in(&folder);
+    if let Some(fallback) = fallback.filter(|it| it.exists() && !is_foreign(it)) {
+        sockets.extend(sockets_in(&fallback));
+    }
+    Ok(sockets)
+}
+
+fn sockets_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = match std::fs::read_dir(folder) {
         Ok(entries) => entries.flatten(),
         Err(error) => {
             if error.kind() != ErrorKind::NotFound {
@@ -36,13 +44,13 @@ pub fn sockets(config: &Config) -> Result<Vec<PathBuf>> {
                     folder.display()
                 ));
             }
-            return Ok(Vec::new());
+            return Vec::new();
         }
     };
     let mut sockets = Vec::from_iter(entries.map(|entry| entry.path()));
     sockets.retain(|path| path.extension().is_some_and(|end| end == EXTENSION));
     sockets.sort();
-    Ok(sockets)
+    sockets
 }
 
 impl Daemon {

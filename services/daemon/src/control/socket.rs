@@ -3,7 +3,7 @@
 //! Each daemon takes the lowest number whose lock is free. The system frees a lock however its
 //! holder ends, so a socket that a crash has left is replaced, and one in use never is.
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,17 @@ use rustix::process::geteuid;
 use super::protocol::store_variables;
 
 pub const EXTENSION: &str = "sock";
+
+/// Whether no other user can put a socket in this folder.
+fn is_private(folder: &Metadata) -> bool {
+    folder.is_dir() && folder.uid() == geteuid().as_raw() && folder.mode() & 0o022 == 0
+}
+
+/// Whether the name holds anything but a private folder. Where all may write, even a link to one
+/// can be another user's.
+pub fn is_foreign(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|it| !is_private(&it))
+}
 
 /// Dropping it removes the socket and frees the number.
 pub struct Slot {
@@ -34,10 +45,8 @@ impl Slot {
             .recursive(true)
             .mode(0o700)
             .create(folder)?;
-        let found = folder.metadata()?;
-        let is_own = found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0;
         ensure!(
-            is_own,
+            is_private(&folder.metadata()?),
             "it must belong to the daemon's user, and be writable by no other"
         );
         // Each profile is a configuration of its own.

@@ -1,7 +1,7 @@
 //! The socket: `status`, `restart`, and the other commands while a daemon runs.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use rustix::process::Signal;
 
@@ -216,11 +216,48 @@ fn a_folder_that_others_can_write_to_gets_no_socket() {
     let folder = site.path("config/.hostling-default");
     fs::create_dir(&folder).unwrap();
     fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
-    assert!(site.start().stop().contains("set `folder` under [control]"));
+    let daemon = site.started();
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+    site.hostling(&["status"]).success();
+    let second = site.hostling(&[]).failure(1);
+    assert!(second.contains("running with this configuration already"));
+    daemon.stop();
     site.configure("control.folder = '.hostling-default'\njobs.a.log = 'x'");
     assert!(
         site.hostling(&[])
             .failure(1)
             .contains("writable by no other")
     );
+}
+
+#[test]
+fn a_default_folder_that_will_not_do_gives_way_to_a_private_temporary_one() {
+    let site = Site::new("");
+    let deep = "d".repeat(120);
+    fs::create_dir(site.path(&deep)).unwrap();
+    symlink(site.path(&deep), site.path("link")).unwrap();
+    let file = format!("{deep}/default.toml");
+    site.write(&file, "jobs.a.log = 'x'");
+    let start = || {
+        let daemon = site.start_with(site.command(BINARY).args(["--config", &deep]));
+        daemon.wait_for("host started");
+        daemon
+    };
+    let status = |config| site.hostling(&["status", "--config", config]);
+
+    let daemon = start();
+    status("link").success();
+    status("config").failure(1);
+    let second = site.hostling(&["--config", "link"]).failure(1);
+    assert!(second.contains("running with this configuration already"));
+
+    let entries = fs::read_dir(site.path("")).unwrap().flatten();
+    let mut temporary =
+        entries.filter(|it| it.file_name().to_string_lossy().starts_with("hostling-"));
+    let temporary = temporary.next().unwrap().path();
+    fs::rename(&temporary, site.path("moved")).unwrap();
+    symlink(site.path("moved"), &temporary).unwrap();
+    status(&deep).failure(1);
+    daemon.stop();
+    assert!(start().stop().contains("set `folder` under [control]"));
 }

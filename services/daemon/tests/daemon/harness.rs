@@ -62,6 +62,7 @@ impl Site {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env_clear();
         command.env("PATH", std::env::var_os("PATH").unwrap());
+        command.env("TMPDIR", self.0.path());
         command.env("TZ", "UTC").stdin(Stdio::null());
         command
     }
