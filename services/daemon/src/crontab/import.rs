@@ -7,7 +7,7 @@ use hostling::cron::parse_zone;
 
 use super::command::Command;
 use super::line::{Entry, Line, first_word};
-use super::schedule::Schedule;
+use super::schedule::{Schedule, When};
 use super::toml;
 use super::user_column::{self, Word};
 use crate::print;
@@ -166,9 +166,10 @@ impl<'a> Importer<'a> {
             );
         }
         set("command", &command.script);
-        match &schedule.cron {
-            None => set("after", "0s"),
-            Some(cron) => {
+        match &schedule.when {
+            When::Never => {}
+            When::Reboot => set("after", "0s"),
+            When::Cron(cron) => {
                 set("cron", cron);
                 self.zone.inspect(|zone| set("timezone", zone));
                 match schedule.jitter_minutes + self.random_delay {

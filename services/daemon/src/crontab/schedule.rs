@@ -1,6 +1,8 @@
 //! An entry's time fields.
 
 use hostling::cron::{Cron, Dialect};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 /// Each field's first and last value, and for a time of day the minutes in one step.
 const FIELDS: [(u32, u32, Option<u32>); 5] = [
@@ -12,9 +14,17 @@ const FIELDS: [(u32, u32, Option<u32>); 5] = [
 ];
 
 #[derive(Default)]
+pub enum When {
+    #[default]
+    Reboot,
+    Cron(String),
+    /// A date such as 31 February, which is a common way to switch an entry off.
+    Never,
+}
+
+#[derive(Default)]
 pub struct Schedule {
-    /// `None` for `@reboot`.
-    pub cron: Option<String>,
+    pub when: When,
     pub jitter_minutes: u32,
     pub notes: Vec<String>,
 }
@@ -47,8 +57,16 @@ impl Schedule {
             schedule.notes.push(note.to_owned());
         }
         let expression = fixed.join(" ");
-        Cron::parse_as(&expression, Dialect::Standard).map_err(|error| error.to_string())?;
-        schedule.cron = Some(expression);
+        let cron =
+            Cron::parse_as(&expression, Dialect::Standard).map_err(|error| error.to_string())?;
+        schedule.when = match cron.timezone(TimeZone::UTC).next_after(Timestamp::now()) {
+            Some(_) => When::Cron(expression),
+            None => {
+                let note = format!("{expression} never comes, so the job runs only on request");
+                schedule.notes.push(note);
+                When::Never
+            }
+        };
         Ok(schedule)
     }
 }

@@ -201,3 +201,17 @@ fn a_crontabs_habits_in_toml_are_refused_with_the_right_key() {
         assert!(report.contains(advice), "{report}");
     }
 }
+
+#[test]
+fn an_entry_that_an_impossible_date_switches_off_runs_only_on_request() {
+    let crontab = "0 0 29 2 * ./leap\n0 5 31 2 * ./off";
+    let imported = import(&Site::empty(), crontab, &[]);
+    assert_in_order(&imported.stderr, &["crontab:2: ", "only on request"]);
+    let jobs = jobs(imported);
+    assert_eq!(jobs["leap"]["cron"], "0 0 29 2 *");
+    assert_eq!(jobs["off"]["command"], "./off");
+    assert_eq!(
+        [&jobs["off"]["cron"], &jobs["off"]["after"]],
+        [&Value::Null; 2]
+    );
+}
