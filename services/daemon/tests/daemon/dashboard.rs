@@ -57,3 +57,20 @@ fn check_covers_its_section() {
     );
     assert!(!report.contains("hunter2"), "{report}");
 }
+
+#[test]
+fn each_of_many_jobs_has_its_last_success_and_oldest_wait_as_metrics() {
+    let jobs = String::from_iter((0..150).map(|n| format!("jobs.j{n}.log = 'x'\n")));
+    let site = Site::new(&format!(
+        "dashboard = {{ listen = '127.0.0.1:0', token = '{TOKEN}' }}\n{jobs}"
+    ));
+    let daemon = site.started();
+    let text = request(&daemon.log(), "/metrics", TOKEN);
+    for name in [
+        "last_success_timestamp_seconds",
+        "oldest_ready_run_age_seconds",
+    ] {
+        assert_eq!(text.matches(&format!("\nhostling_{name}{{")).count(), 150);
+    }
+    daemon.stop();
+}

@@ -23,6 +23,10 @@ use crate::site::SiteState;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// How many jobs get gauges. It is far above [`MAX_NAMES`], because a job that is left out cannot
+/// be watched through `(other)`, and each costs only two series.
+const MAX_WATCHED_JOBS: usize = 10_000;
+
 type ByName<M> = Family<[(&'static str, String); 1], M>;
 
 /// A store that is away costs only its own gauges: that is when the rest are needed most.
@@ -49,7 +53,7 @@ async fn ask_store(
     runs: &RunMetrics,
 ) -> Result<(Overview, Vec<JobInfo>), SchedulerError> {
     let overview = scheduler.overview().await?;
-    let jobs = scheduler.jobs(Query::all().limit(MAX_NAMES)).await?;
+    let jobs = scheduler.jobs(Query::all().limit(MAX_WATCHED_JOBS)).await?;
     if overview.jobs <= MAX_NAMES as u64 {
         jobs.iter().for_each(|job| runs.expect(&job.key));
     }
