@@ -105,7 +105,8 @@ impl Launch {
     /// Says whether it stopped without KILL.
     async fn end(&self, process: Process, time_is_up: &CancellationToken) -> bool {
         let order = TermOrder::ParentsFirst(self.settings.stop_signal);
-        // A singleton's token does not follow `stop_timeout`.
+        // The host's token follows `stop_timeout` neither for a singleton, nor for a cancelled step
+        // or the processes that an exit has left.
         let time_is_up = time_is_up.run_until_cancelled(sleep(self.state.supervision.stop_timeout));
         (process.running.end(order, time_is_up, &mut self.on_line())).await
     }

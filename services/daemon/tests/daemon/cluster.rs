@@ -131,3 +131,18 @@ fn a_daemon_that_must_kill_a_lost_singleton_stays_up_and_stands_by() {
     site.wait_for_lines("pids", 3);
     assert!(!first_term.is_alive());
 }
+
+#[test]
+fn a_singleton_is_killed_at_its_stop_timeout() {
+    let site = Site::new(&format!(
+        "host.shutdown_timeout = '1h'\n[services.deaf]\nsingleton = true\nstop_timeout = '200ms'\n\
+         command = \"trap '' TERM; echo $$ > pid; {}\"",
+        until_exists("never")
+    ));
+    let mut daemon = site.started();
+    let command = site.process("pid");
+    daemon.signal(Signal::TERM);
+    assert_eq!(daemon.exit_code(), Some(1));
+    assert!(daemon.log().contains("sending KILL"));
+    site.wait_for_end(command);
+}
