@@ -185,8 +185,13 @@ fn read_mode(table: &mut Table) -> Mode {
 fn read_depends_on(table: &mut Table, earlier: &[String]) -> Option<Vec<String>> {
     let names: Vec<String> = table.get("depends_on")?;
     for name in names.iter().filter(|name| !earlier.contains(name)) {
+        let choices = match earlier {
+            [] => "there are none".to_owned(),
+            _ => earlier.join(", "),
+        };
         let problem = format_args!(
-            "{name:?} is not one of the enabled services written before this one: {earlier:?}"
+            "{name:?} is not one of the enabled services written before this one ({choices}); \
+             write each service after those that it needs"
         );
         table.refuse("depends_on", problem);
     }

@@ -111,6 +111,7 @@ fn keys_that_cannot_work_are_refused_by_name() {
     );
     let problems = [
         "services.a.depends_on: \"b\" is not one of",
+        "(there are none); write each service after",
         "services.b.restart: cannot be used with `once`",
         "services.c.stop_signal: expected one of TERM",
         "services.c.instances: expected a whole number from 1 to 1000",
