@@ -115,7 +115,8 @@ impl Connection for PgConnection {
 
     async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
         let name = counter.name();
-        let text = format!("SELECT ARRAY(SELECT nextval('{name}') FROM generate_series(1, $1))");
+        let rows = "(SELECT generate_series(1, $1)) AS unstored";
+        let text = format!("SELECT ARRAY(SELECT nextval('{name}') FROM {rows})");
         let query = sqlx::query_scalar(AssertSqlSafe(text)).bind(count as i64);
         patiently(query.fetch_one(self)).await
     }
