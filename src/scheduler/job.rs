@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 use super::executor::context::{JobContext, JobFuture};
 use super::executor::lending::Current;
+use crate::throttle::holder;
 
 /// The code of a job: a closure or function that takes a [`JobContext`], and gives a future.
 #[diagnostic::on_unimplemented(
@@ -98,7 +99,7 @@ where
         Box::pin(async move {
             context.attempt.mark_blocking();
             let (span, current) = (tracing::Span::current(), Current::get());
-            let work = move || span.in_scope(|| handler(context));
+            let work = holder::carry_over(move || span.in_scope(|| handler(context)));
             let thread = tokio::task::spawn_blocking(|| match current {
                 Some(current) => current.carry_over(work),
                 None => work(),

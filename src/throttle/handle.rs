@@ -169,6 +169,10 @@ impl Throttle {
         attempts::repeat(&self.shared, retry, call)
     }
 
+    pub(crate) fn concurrency_limits(&self) -> impl Iterator<Item = (usize, u32)> {
+        self.shared.concurrency_limits()
+    }
+
     /// For a call that may have to wait for places beyond this process.
     pub(crate) fn note_wait(&self) {
         holder::note_wait(&self.shared);

@@ -3,7 +3,6 @@
 //! If all that hold its places did so, each would wait for the others. So the first such call asks
 //! the work's owner to give its permit up.
 
-use std::iter::successors;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
@@ -41,18 +40,26 @@ impl Holder {
     }
 }
 
+/// Has `work` count as this task's, on whichever thread it is called.
+pub(crate) fn carry_over<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    let holder = HOLDER.try_with(Arc::clone);
+    move || match holder {
+        Ok(holder) => HOLDER.sync_scope(holder, work),
+        Err(_) => work(),
+    }
+}
+
 /// Tells this task's holder, if it has one, that a call has to wait for `throttle`.
 pub(super) fn note_wait(throttle: &Shared) {
     _ = HOLDER.try_with(|holder| {
-        let is_held = |level| levels(&holder.throttle).any(|held| std::ptr::eq(held, level));
-        let is_limited =
-            |level: &Shared| level.update(|state, _| state.limits().max_concurrency.is_some());
-        if levels(throttle).any(|level| is_held(level) && is_limited(level)) {
+        let is_held = |limit| {
+            holder
+                .throttle
+                .concurrency_limits()
+                .any(|held| held == limit)
+        };
+        if throttle.concurrency_limits().any(is_held) {
             holder.in_the_way.notify_one();
         }
     });
-}
-
-fn levels(throttle: &Shared) -> impl Iterator<Item = &Shared> {
-    successors(Some(throttle), |it| it.parent.as_deref())
 }

@@ -63,6 +63,15 @@ impl Shared {
         self.update(|state, _| state.counters.announce(event));
     }
 
+    /// Those of this throttle and its ancestors, each with an address that identifies it.
+    pub(super) fn concurrency_limits(&self) -> impl Iterator<Item = (usize, u32)> {
+        let levels = std::iter::successors(Some(self), |it| it.parent.as_deref());
+        levels.filter_map(|level| {
+            let limit = level.update(|state, _| state.limits().max_concurrency)?;
+            Some((std::ptr::from_ref(level).addr(), limit))
+        })
+    }
+
     /// Ends a started call here and in every ancestor.
     #[inline]
     pub(super) fn finish(&self, weight: u32) {

@@ -1,6 +1,6 @@
-use hostling::Result;
-use hostling::scheduler::Trigger;
-use hostling::throttle::{Limits, Priority, Throttle};
+use hostling::scheduler::{JobSpec, RunRequest, Trigger};
+use hostling::throttle::{Limits, Priority, Rate, Throttle};
+use hostling::{Host, Result};
 
 use crate::stage::{Stage, pass, secs};
 
@@ -108,5 +108,38 @@ async fn priority_holds_across_a_whole_herd() -> Result {
     pass(2).await;
     assert_eq!(stage.diary.take(), "urgent@1");
     assert_eq!(stage.scheduler.overview().await?.waiting, 1000);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn more_parents_than_may_lend_all_get_their_throttled_children() -> Result {
+    let mut host = Host::new();
+    let scheduler = host.scheduler();
+    let api = Throttle::new(Limits::new().rate(Rate::per_second(100)))?;
+    scheduler.register_throttle("api", api)?;
+    scheduler.max_concurrency(8)?;
+    let parent = JobSpec::new("parent", |ctx| async move {
+        let child = RunRequest::new("child").priority(Priority::HIGHEST);
+        Ok(ctx
+            .scheduler()
+            .enqueue(child)
+            .await?
+            .outcome()
+            .await
+            .map(drop)?)
+    });
+    scheduler.add_job(parent).await?;
+    scheduler
+        .add_job(JobSpec::new("child", |_| async { Ok(()) }).throttle("api"))
+        .await?;
+    host.start().await?;
+    let hour = secs(3600);
+    for run in scheduler.enqueue_many(vec!["parent"; 10_050]).await? {
+        assert!(
+            tokio::time::timeout(hour, run.outcome())
+                .await??
+                .is_success()
+        );
+    }
     Ok(())
 }

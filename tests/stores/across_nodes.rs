@@ -20,6 +20,7 @@ on_both_databases!(
     a_wait_inside_a_job_ends_at_shutdown,
     parents_that_hold_their_jobs_limit_on_two_nodes_are_told,
     a_circle_of_waits_across_nodes_is_an_error,
+    a_run_of_another_database_is_not_taken_for_the_waiter,
     a_run_can_be_cancelled_after_its_job_is_removed,
     a_lost_run_that_is_not_repeated_shows_when_it_began,
     a_next_time_from_other_zone_rules_is_put_right_at_the_start,
@@ -89,6 +90,26 @@ async fn a_circle_of_waits_across_nodes_is_an_error(fixture: &Fixture) -> Result
     assert!(
         outcome.to_string().contains("cannot end while"),
         "{outcome}"
+    );
+    Ok(())
+}
+
+async fn a_run_of_another_database_is_not_taken_for_the_waiter(fixture: &Fixture) -> Result {
+    let elsewhere = Fixture::sqlite().await;
+    let slow = JobSpec::new("a", |_| async {
+        tokio::time::sleep(ms(4500)).await;
+        Ok(())
+    });
+    let _other = elsewhere.node([slow]).await?;
+    let waits = with_state(elsewhere.client(), |client, ctx| async move {
+        let namesake = client.enqueue("a").await?;
+        assert_eq!(namesake.id(), ctx.run_id());
+        Ok(namesake.outcome().await.map(drop)?)
+    });
+    let node = fixture.node([JobSpec::new("a", waits)]).await?;
+    assert_eq!(
+        node.scheduler.enqueue("a").await?.outcome().await?,
+        Outcome::Succeeded
     );
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Ends the waits of jobs that await each other's runs in a circle, on any nodes.
 
 use std::any::Any;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -15,33 +16,41 @@ use crate::scheduler::rules::partition::PartitionPolicy;
 use crate::scheduler::store::backend::Detail;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+const PAUSE_A_WAITER: Duration = Duration::from_millis(2);
+/// A deadlock has to be found so often in a row. Another node may be just about to take a run that
+/// has become ready, and what it last said of its waiters may be two looks old.
+const FINDINGS: u32 = 3;
 /// How far the runs that an awaited one comes after are followed.
 const MAX_DEPTH: usize = 16;
 const MAX_EARLIER_RUNS: usize = 1_000;
 
 /// Looks for deadlocks for as long as any job of this process waits.
 pub(super) async fn watch(engine: Weak<dyn Any + Send + Sync>) {
-    let (process, mut pause) = (fastrand::u64(..), SHORTEST_PAUSE);
-    let mut suspects = HashSet::default();
+    let (process, mut findings) = (fastrand::u64(..), HashMap::default());
+    let mut next_search = Instant::now();
     loop {
-        sleep(pause).await;
+        sleep(SHORTEST_PAUSE).await;
         let Some(engine) = engine.upgrade().and_then(|it| it.downcast::<Engine>().ok()) else {
             return;
         };
-        let waiting = engine.executor.waits_to_watch();
-        if waiting.is_empty() {
+        // Between searches it only lends places.
+        let (engine, is_due) = (&*engine, Instant::now() >= next_search);
+        let Some(mut waiting) = engine.executor.waits_to_watch(is_due) else {
             return;
-        }
-        let (engine, began) = (&*engine, Instant::now());
-        let found = Search { engine, process }.run(&waiting, pause).await;
-        let found = found.unwrap_or_default();
-        // Twice in a row, since another node may be just about to take a run that has become ready.
-        for &(waiter, awaited) in found.intersection(&suspects) {
+        };
+        let search = Search { engine, process };
+        let (Ok(runs), true) = (search.lend_places(&mut waiting).await, is_due) else {
+            continue;
+        };
+        let pause = (PAUSE_A_WAITER * waiting.len() as u32).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let found = search.find(&waiting, &runs, pause).await;
+        let count = |wait| (wait, findings.get(&wait).unwrap_or(&0) + 1);
+        findings = found.into_iter().flatten().map(count).collect();
+        for (&(waiter, awaited), _) in findings.iter().filter(|it| *it.1 >= FINDINGS) {
             engine.executor.break_wait(waiter, awaited);
         }
-        suspects = found;
-        pause = (began.elapsed() * 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        next_search = Instant::now() + pause;
     }
 }
 
@@ -53,30 +62,16 @@ struct Search<'a> {
 
 impl Search<'_> {
     /// The waits that are part of a deadlock.
-    async fn run(&self, waiting: &[Awaiting], pause: Duration) -> Result<HashSet<(RunId, RunId)>> {
-        let mut awaited = HashMap::<_, (_, HashSet<_>)>::default();
-        for (run, scheduler) in waiting.iter().flat_map(|it| &it.runs) {
-            let own = awaited.entry(Arc::as_ptr(scheduler).addr());
-            own.or_insert((scheduler, HashSet::default()))
-                .1
-                .insert(*run);
-        }
+    async fn find(
+        &self,
+        waiting: &[Awaiting],
+        runs: &[RunInfo],
+        pause: Duration,
+    ) -> Result<Vec<(RunId, RunId)>> {
         let mut waiters = Vec::from_iter(waiting.iter().map(|it| self.of_running(it)));
-        let mut lack_places = HashSet::default();
-        for (scheduler, runs) in awaited.into_values() {
-            let engine = scheduler.downcast_ref().unwrap_or(self.engine);
-            let runs = unstarted(engine, runs).await?;
-            let placeless = runs
-                .iter()
-                .filter(|it| it.waiting_for == Some(WaitReason::FreePlace));
-            lack_places.extend(placeless.map(|it| it.id));
-            waiters.extend(self.of_unstarted(engine, &runs).await?);
-        }
-        for (waiter, _) in waits(waiting).filter(|(_, run)| lack_places.contains(run)) {
-            self.engine.executor.lend_now(waiter);
-        }
+        waiters.extend(self.of_unstarted(runs).await?);
         if let Some(store) = self.engine.durable() {
-            waiters.extend(store.share_waiters(&waiters, pause * 3 / 2).await?);
+            waiters.extend(store.share_waiters(&waiters, pause * 2).await?);
         }
         let stuck = waiters.iter().zip(deadlock::find(&waiters));
         let stuck = stuck.filter_map(|(waiter, is_stuck)| is_stuck.then_some(&waiter.holds));
@@ -87,15 +82,31 @@ impl Search<'_> {
             .collect())
     }
 
+    /// Has waiters that kept their places lend them to the runs that they await. A run that waits
+    /// for something else may need a place next, and one in each look is enough for those. Gives
+    /// the [`unstarted`] runs.
+    async fn lend_places(&self, waiting: &mut [Awaiting]) -> Result<Vec<RunInfo>> {
+        leave_out_other_stores(self.engine, waiting).await?;
+        let runs = unstarted(self.engine, waits(waiting).map(|it| it.1).collect()).await?;
+        let reasons = HashMap::from_iter(runs.iter().map(|it| (it.id, it.waiting_for)));
+        let mut has_spare = true;
+        for waiter in waiting.iter().filter(|it| !it.has_lent) {
+            let mut reasons = waiter.runs.iter().filter_map(|(run, _)| *reasons.get(run)?);
+            if reasons.any(|reason| match reason {
+                WaitReason::FreePlace => true,
+                WaitReason::Throttle | WaitReason::OtherRuns => std::mem::take(&mut has_spare),
+                _ => false,
+            }) {
+                self.engine.executor.lend_now(waiter.attempt.run.id);
+            }
+        }
+        Ok(runs)
+    }
+
     fn of_running(&self, waiter: &Awaiting) -> Waiter {
         let (run, job) = (&waiter.attempt.run, &waiter.attempt.job);
-        let throttles = &self.engine.executor.registrations.throttles;
-        let throttle = job.settings.throttle.as_deref().and_then(|name| {
-            Some((
-                self.throttle_name(name),
-                throttles.get(name)?.limits().max_concurrency?,
-            ))
-        });
+        let throttle =
+            (job.settings.throttle.as_deref()).filter(|_| !waiter.attempt.has_left_throttle());
         let limit = |partition, size: Option<u32>| {
             Some((self.limit_name(run.id, &job.key, partition), size?))
         };
@@ -105,10 +116,13 @@ impl Search<'_> {
             limit(None, job.settings.max_concurrency),
             run.partition()
                 .and_then(|key| limit(Some(key), each_partition)),
-            throttle,
         ];
         Waiter {
-            holds: holds.into_iter().flatten().collect(),
+            holds: holds
+                .into_iter()
+                .flatten()
+                .chain(self.limits_of(throttle))
+                .collect(),
             needs: waiter
                 .runs
                 .iter()
@@ -117,20 +131,20 @@ impl Search<'_> {
         }
     }
 
-    async fn of_unstarted(&self, engine: &Engine, runs: &[RunInfo]) -> Result<Vec<Waiter>> {
+    async fn of_unstarted(&self, runs: &[RunInfo]) -> Result<Vec<Waiter>> {
         let (mut waiters, mut throttles) = (Vec::new(), HashMap::default());
         for run in runs {
             if !throttles.contains_key(&run.job) {
-                let job = engine.store_of_run(run.id).job(&run.job).await?;
+                let job = self.engine.store_of_run(run.id).job(&run.job).await?;
                 throttles.insert(&run.job, job.and_then(|job| job.throttle));
             }
             let limit = |partition| self.limit_name(run.id, &run.job, partition);
             let mut needs = vec![limit(None)];
             needs.extend(run.partition.as_deref().map(|key| limit(Some(key))));
             needs.extend(
-                throttles[&run.job]
-                    .as_deref()
-                    .map(|name| self.throttle_name(name)),
+                self.limits_of(throttles[&run.job].as_deref())
+                    .into_iter()
+                    .map(|it| it.0),
             );
             needs.extend(run.after.iter().map(|&id| self.run_name(id)));
             let holds = vec![(self.run_name(run.id), 1)];
@@ -150,9 +164,19 @@ impl Search<'_> {
         )
     }
 
-    fn throttle_name(&self, name: &str) -> String {
-        let is_local = self.engine.executor.registrations.gates.get(name).is_none();
-        self.name(is_local, format_args!("throttle {name}"))
+    /// The concurrency limits of a throttle and its parents.
+    fn limits_of(&self, throttle: Option<&str>) -> Vec<(String, u32)> {
+        let registered = &self.engine.executor.registrations;
+        let Some((name, throttle)) =
+            throttle.and_then(|it| Some((it, registered.throttles.get(it)?)))
+        else {
+            return Vec::new();
+        };
+        let named = |(address, size)| match registered.gates.get(name) {
+            Some(_) => (self.name(false, format_args!("throttle {name}")), size),
+            None => (self.name(true, format_args!("throttle {address}")), size),
+        };
+        throttle.concurrency_limits().map(named).collect()
     }
 
     fn name(&self, is_local: bool, name: std::fmt::Arguments<'_>) -> String {
@@ -163,6 +187,29 @@ impl Search<'_> {
 /// Each as the waiter and the run that it awaits.
 fn waits(waiting: &[Awaiting]) -> impl Iterator<Item = (RunId, RunId)> {
     (waiting.iter()).flat_map(|it| it.runs.iter().map(|(run, _)| (it.attempt.run.id, *run)))
+}
+
+/// A run may be awaited through a client of any database. That is this one if it has the waiter.
+async fn leave_out_other_stores(engine: &Engine, waiting: &mut [Awaiting]) -> Result {
+    let mut is_own = HashMap::from_iter([(std::ptr::from_ref(engine).addr(), true)]);
+    for Awaiting { attempt, runs, .. } in waiting {
+        let (run, job) = (&attempt.run, &attempt.job.key);
+        for (_, client) in runs.iter().filter(|_| !run.id.is_in_memory()) {
+            if let Entry::Vacant(unknown) = is_own.entry(Arc::as_ptr(client).addr())
+                && let Some(client) = client.downcast_ref::<Engine>()
+            {
+                let found = client
+                    .store_of_run(run.id)
+                    .runs(&[run.id], Detail::Summary)
+                    .await?;
+                let is_waiter =
+                    |it: &RunInfo| (&it.job, it.scheduled_at) == (job, run.scheduled_at);
+                unknown.insert(found.iter().any(is_waiter));
+            }
+        }
+        runs.retain(|(_, client)| is_own.get(&Arc::as_ptr(client).addr()) == Some(&true));
+    }
+    Ok(())
 }
 
 /// Those of `runs` that wait for more than their time, and the same of the runs that they come

@@ -58,6 +58,7 @@ struct Notes {
     stop: Option<Stop>,
     /// It runs on a thread of its own, which dropping its future would not stop.
     is_blocking: bool,
+    has_left_throttle: bool,
     progress: Option<Progress>,
     data: AttemptData,
 }
@@ -181,6 +182,15 @@ impl Attempt {
 
     pub(super) fn is_blocking(&self) -> bool {
         self.extras().notes.lock().is_blocking
+    }
+
+    pub(super) fn leave_throttle(&self) {
+        self.extras().notes.lock().has_left_throttle = true;
+    }
+
+    /// Whether it has given up its throttle's permit.
+    pub(crate) fn has_left_throttle(&self) -> bool {
+        self.extras().notes.lock().has_left_throttle
     }
 
     /// `None` deletes the key.

@@ -120,22 +120,29 @@ pub(crate) type Awaited = (RunId, Arc<dyn Any + Send + Sync>);
 pub(crate) struct Awaiting {
     pub(crate) attempt: Arc<Attempt>,
     pub(crate) runs: Vec<Awaited>,
+    pub(crate) has_lent: bool,
 }
 
 impl Executor {
-    pub(crate) fn waits_to_watch(&self) -> Vec<Awaiting> {
+    /// All the attempts that await runs, or only those that have kept their places. `None` if no
+    /// attempt waits.
+    pub(crate) fn waits_to_watch(&self, all: bool) -> Option<Vec<Awaiting>> {
         let mut state = self.state.lock();
-        let waiting = state.lenders.values().filter(|it| !it.waits.is_empty());
+        state.are_waits_watched = state.lenders.values().any(|it| !it.waits.is_empty());
+        let waiting = state
+            .lenders
+            .values()
+            .filter(|it| (all || !it.has_lent) && !it.waits.is_empty());
         let waiting = Vec::from_iter(waiting.map(|it| {
             Awaiting {
                 attempt: it.attempt.clone(),
+                has_lent: it.has_lent,
                 runs: (it.waits.iter().take(WATCHED_WAITS))
                     .map(|(&run, wait)| (run, wait.scheduler.clone()))
                     .collect(),
             }
         }));
-        state.are_waits_watched = !waiting.is_empty();
-        waiting
+        state.are_waits_watched.then_some(waiting)
     }
 
     /// Lends the place of a run that has kept it while it waits.

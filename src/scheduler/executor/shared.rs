@@ -187,6 +187,7 @@ impl State {
         self.starting.push_back(Work::Unlimited(start, place));
     }
 
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn has_lent(&self, run: RunId) -> bool {
         self.lenders.get(&run).is_some_and(|it| it.has_lent)
     }

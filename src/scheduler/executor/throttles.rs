@@ -51,6 +51,7 @@ pub(super) async fn run_with<T>(
         () = holder.in_the_way() => {}
     }
     *pass = None;
+    attempt.leave_throttle();
     work.await
 }
 

@@ -84,6 +84,8 @@ pub async fn parents_that_await_their_children_lend_out_their_places(rig: &mut R
 
 pub async fn awaiting_a_run_that_its_own_limit_blocks_is_an_error(rig: &mut Rig) -> Result {
     let throttle = Throttle::new(Limits::new().max_concurrency(1))?;
+    rig.scheduler
+        .register_throttle("part", throttle.child(Limits::new())?)?;
     rig.scheduler.register_throttle("api", throttle)?;
     let scheduler = Arc::new(rig.scheduler.clone());
     let job = |key: &str| {
@@ -98,7 +100,7 @@ pub async fn awaiting_a_run_that_its_own_limit_blocks_is_an_error(rig: &mut Rig)
         JobSpec::new(key, awaits)
     };
     let limited = [("one", 1), ("two", 2)].map(|(key, limit)| job(key).max_concurrency(limit));
-    let throttled = ["x", "y"].map(|key| job(key).throttle("api"));
+    let throttled = [("x", "api"), ("y", "part")].map(|(key, name)| job(key).throttle(name));
     rig.start(limited.into_iter().chain(throttled)).await?;
     for (parent, child, is_stuck) in [
         ("one", "one", true),
@@ -171,5 +173,26 @@ pub async fn a_job_can_call_the_throttle_that_it_names(rig: &mut Rig) -> Result 
         assert_eq!(run.outcome().await?, Outcome::Succeeded);
     }
     assert_eq!(calls.peak(), 2);
+    Ok(())
+}
+
+pub async fn a_run_that_has_given_up_its_permit_blocks_no_child(rig: &mut Rig) -> Result {
+    let api = Throttle::new(Limits::new().max_concurrency(1))?;
+    rig.scheduler.register_throttle("api", api.clone())?;
+    let runtime = tokio::runtime::Handle::current();
+    let parent = blocking(move |ctx| {
+        runtime.block_on(async {
+            api.run(async {}).await?;
+            api.pause_for(ms(4500));
+            ctx.scheduler().enqueue("child").await?.outcome().await?;
+            Ok(())
+        })
+    });
+    rig.start([JobSpec::new("a", parent), idle("child")].map(|job| job.throttle("api")))
+        .await?;
+    assert_eq!(
+        rig.scheduler.enqueue("a").await?.outcome().await?,
+        Outcome::Succeeded
+    );
     Ok(())
 }

@@ -73,6 +73,7 @@ macro_rules! suite {
                 admission::awaiting_a_run_that_its_own_limit_blocks_is_an_error
                 admission::a_circle_of_waits_through_other_jobs_is_an_error
                 admission::a_job_can_call_the_throttle_that_it_names
+                admission::a_run_that_has_given_up_its_permit_blocks_no_child
                 typed::a_typed_job_gives_its_result
                 typed::a_typed_request_waits_for_its_job_to_be_added
                 typed::arguments_that_do_not_parse_fail_their_run_and_are_kept
