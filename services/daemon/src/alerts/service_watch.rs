@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hostling::{HostContext, Phase, Result, ServiceEvent, ServiceEventKind, ServiceState};
+use hostling::{HostContext, Phase, Result, ServiceEvent, ServiceEventKind};
 use hostling_dashboard::ServiceOutput;
 use jiff::{SignedDuration, Timestamp};
 
@@ -110,9 +110,5 @@ fn is_steady(host: &HostContext, service: &Watched) -> bool {
         return false;
     };
     let uptime = (snapshot.started_at).map(|at| Timestamp::now().duration_since(at).unsigned_abs());
-    matches!(
-        snapshot.state,
-        ServiceState::Running | ServiceState::Finished
-    ) && !service.state.is_missed()
-        && uptime >= Some(service.state.supervision.steady_after)
+    service.state.is_up(&snapshot) && uptime >= Some(service.state.supervision.steady_after)
 }

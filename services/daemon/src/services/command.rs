@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use hostling::{
-    BackgroundService, CancellationToken, Cancelled, HostContext, Lifetime, ReadySignal, Result,
-    async_trait,
+    BackgroundService, CancellationToken, Cancelled, HostContext, ReadySignal, Result, async_trait,
 };
 use hostling_dashboard::ServiceOutput;
 use tokio::time::sleep;
@@ -33,7 +32,7 @@ pub struct Launch {
 
 pub struct CommandService {
     launch: Launch,
-    lifetime: Option<Lifetime>,
+    host: Option<HostContext>,
     process: Option<Process>,
 }
 
@@ -46,7 +45,7 @@ impl CommandService {
     pub fn new(launch: Launch) -> Self {
         Self {
             launch,
-            lifetime: None,
+            host: None,
             process: None,
         }
     }
@@ -61,7 +60,9 @@ impl CommandService {
             return Ok(());
         };
         let result = exit.and_then(require_success);
-        launch.state.exited(result.is_ok());
+        if let Some(host) = &self.host {
+            launch.state.exited(result.is_ok(), &host.health());
+        }
         if !process.running.is_all_gone().await {
             tracing::warn!("the service has ended; stopping the processes that it left");
         }
@@ -115,7 +116,7 @@ impl Launch {
 #[async_trait]
 impl BackgroundService for CommandService {
     fn attach(&mut self, context: &HostContext) {
-        self.lifetime = Some(context.lifetime());
+        self.host = Some(context.clone());
     }
 
     async fn start(&mut self, token: CancellationToken) -> Result {
@@ -145,7 +146,7 @@ impl BackgroundService for CommandService {
         };
         let in_time = self.launch.end(process, &time_is_up).await;
         // A singleton that has lost its lease gets only moments, which is no fault of the command.
-        let is_shutdown = self.lifetime.as_ref().is_some_and(Lifetime::is_stopping);
+        let is_shutdown = (self.host.as_ref()).is_some_and(|it| it.lifetime().is_stopping());
         ensure!(
             in_time || !is_shutdown,
             "the command outlasted its stop signal, and was killed"

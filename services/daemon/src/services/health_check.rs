@@ -1,10 +1,10 @@
 //! Makes a service that should be up and is not fail the readiness probe.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::future::ready;
 use std::sync::Arc;
 
-use hostling::{CheckOutcome, Health, ServiceState};
+use hostling::{CheckOutcome, Health};
 
 use super::state::ProcessState;
 use crate::settings::service::OnExit;
@@ -18,10 +18,10 @@ pub fn add(health: &Health, mut services: Vec<Arc<ProcessState>>) {
 }
 
 fn check(health: &Health, services: &[Arc<ProcessState>]) -> CheckOutcome {
-    let mut up = health.services();
-    up.retain(|it| matches!(it.state, ServiceState::Running | ServiceState::Finished));
-    let up: HashSet<_> = up.iter().map(|it| &it.name).collect();
-    let is_down = |it: &&Arc<ProcessState>| it.is_missed() || !up.contains(&it.name);
+    let snapshots = health.services();
+    let snapshots: HashMap<_, _> = snapshots.iter().map(|it| (&it.name, it)).collect();
+    let is_down =
+        |it: &&Arc<ProcessState>| !snapshots.get(&it.name).is_some_and(|seen| it.is_up(seen));
     let down = Vec::from_iter(services.iter().filter(is_down).map(|it| it.name.as_str()));
     match down.is_empty() {
         true => CheckOutcome::healthy(),

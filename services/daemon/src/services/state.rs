@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hostling::{Health, ServiceSnapshot, ServiceState};
 use parking_lot::Mutex;
 
 use crate::settings::service::{Mode, ServiceSettings, Supervision};
@@ -19,10 +20,11 @@ pub struct ProcessState {
 #[derive(Default)]
 struct Live {
     pid: Option<i32>,
-    is_missed: bool,
+    /// How often it had been restarted when its command last exited and should not have.
+    exited_after: Option<u64>,
 }
 
-/// Clears the process's marks when it is dropped.
+/// Forgets the process's id when it is dropped.
 pub struct Presence(Arc<ProcessState>);
 
 impl ProcessState {
@@ -53,25 +55,29 @@ impl ProcessState {
         Presence(self.clone())
     }
 
-    pub fn exited(&self, is_success: bool) {
+    pub fn exited(&self, is_success: bool, health: &Health) {
+        let restarts = health.service(&self.name).map(|it| it.restarts);
         let mut live = self.live.lock();
         live.pid = None;
-        live.is_missed = !self.supervision.on_exit.accepts(is_success);
+        live.exited_after = restarts.filter(|_| !self.supervision.on_exit.accepts(is_success));
     }
 
     pub fn pid(&self) -> Option<i32> {
         self.live.lock().pid
     }
 
-    /// Whether its command has exited and should not have. The host counts the service as running
-    /// until what it left behind has been stopped too.
-    pub fn is_missed(&self) -> bool {
-        self.live.lock().is_missed
+    /// Whether it runs, or has finished as it should. The host counts a service as running until
+    /// what its command left behind has been stopped too.
+    pub fn is_up(&self, snapshot: &ServiceSnapshot) -> bool {
+        matches!(
+            snapshot.state,
+            ServiceState::Running | ServiceState::Finished
+        ) && self.live.lock().exited_after < Some(snapshot.restarts)
     }
 }
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        *self.0.live.lock() = Live::default();
+        self.0.live.lock().pid = None;
     }
 }
