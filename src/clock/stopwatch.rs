@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::alarm::{FOREVER, deadline};
@@ -32,5 +33,15 @@ impl Stopwatch {
     /// When it shows `time`.
     pub(crate) fn instant(&self, time: u64) -> Instant {
         deadline(self.0, Duration::from_nanos(time))
+    }
+
+    /// What it shows, as if it had been started in 1970.
+    pub(crate) fn timestamp(&self) -> Timestamp {
+        (Timestamp::UNIX_EPOCH.checked_add(self.0.elapsed())).unwrap_or(Timestamp::MAX)
+    }
+
+    /// When its [`timestamp`](Self::timestamp) is `time`.
+    pub(crate) fn instant_of(&self, time: Timestamp) -> Instant {
+        deadline(self.0, time.as_duration().unsigned_abs())
     }
 }

@@ -5,7 +5,8 @@
 
 use std::collections::VecDeque;
 
-use super::timers::{DeliveryOrder, Now, Payload, Pending, TimerClock, TimerId, Timers};
+use super::timers::{DeliveryOrder, Now, Payload, Pending, TimerId, Timers};
+use crate::clock::time_line::TimeLine;
 
 struct QueuedMessage<M> {
     turn: DeliveryOrder,
@@ -62,7 +63,7 @@ impl<M> Inbox<M> {
     pub(super) fn schedule(
         &mut self,
         payload: Payload<M>,
-        line: TimerClock,
+        line: TimeLine,
         due: u64,
         is_own: bool,
     ) -> (TimerId, bool) {

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use parking_lot::MutexGuard;
 
 use super::shared::{Shared, State};
-use super::timers::{TimerClock, from_wall_micros};
+use super::timers::from_wall_micros;
 use crate::clock::alarm;
+use crate::clock::time_line::TimeLine;
 
 /// The right to take messages, from one start of the service until it stops or fails.
 pub(super) struct Receiver<M> {
@@ -56,8 +57,8 @@ impl<M> Receiver<M> {
             state.is_idle = true;
             let timers = &mut state.inbox.timers;
             (
-                timers.first_due(TimerClock::Monotonic),
-                timers.first_due(TimerClock::Wall),
+                timers.first_due(TimeLine::Steady),
+                timers.first_due(TimeLine::Wall),
             )
         };
         let delay_ends = async {

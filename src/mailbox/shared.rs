@@ -17,8 +17,9 @@ use tokio::task::coop;
 use super::error::{Refusal, SendError};
 use super::inbox::Inbox;
 use super::sender::Sender;
-use super::timers::{Interval, Now, Payload, TimerClock, TimerId, to_wall_micros};
+use super::timers::{Interval, Now, Payload, TimerId, to_wall_micros};
 use crate::clock::stopwatch::{Stopwatch, nanos};
+use crate::clock::time_line::TimeLine;
 use crate::clock::wall::Clock;
 use crate::host::context::HostContext;
 use crate::host::lifetime::Lifetime;
@@ -179,7 +180,7 @@ impl<M> Shared<M> {
     pub(super) fn send_after(&self, message: M, delay: Duration) -> Option<TimerId> {
         self.schedule(
             Payload::Once(message),
-            TimerClock::Monotonic,
+            TimeLine::Steady,
             self.stopwatch.now() + nanos(delay),
         )
     }
@@ -191,7 +192,7 @@ impl<M> Shared<M> {
             return self.send_after(message, Duration::ZERO);
         }
         let (_, rounded_up) = to_wall_micros(time);
-        self.schedule(Payload::Once(message), TimerClock::Wall, rounded_up)
+        self.schedule(Payload::Once(message), TimeLine::Wall, rounded_up)
     }
 
     pub(super) fn send_interval(
@@ -201,14 +202,10 @@ impl<M> Shared<M> {
     ) -> Option<TimerId> {
         let period = nanos(period);
         let payload = Payload::Repeated(Arc::new(Interval { period, make }));
-        self.schedule(
-            payload,
-            TimerClock::Monotonic,
-            self.stopwatch.now() + period,
-        )
+        self.schedule(payload, TimeLine::Steady, self.stopwatch.now() + period)
     }
 
-    fn schedule(&self, payload: Payload<M>, line: TimerClock, due: u64) -> Option<TimerId> {
+    fn schedule(&self, payload: Payload<M>, line: TimeLine, due: u64) -> Option<TimerId> {
         let mut state = self.state.lock();
         if !self.is_open(&state) {
             return None;
@@ -279,7 +276,7 @@ impl<M> Shared<M> {
             (0, 0)
         };
         Now {
-            monotonic: self.stopwatch.now(),
+            steady: self.stopwatch.now(),
             wall,
         }
     }

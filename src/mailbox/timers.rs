@@ -12,19 +12,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use slab::Slab;
 
+use crate::clock::time_line::{Moment, TimeLine};
+
 /// Storage up to this many timers is not worth sweeping or giving back.
 const SMALL: usize = 1024;
 /// Roughly how many keys a sweep gets through in the time of one pop from a large heap.
 const KEYS_SWEPT_PER_POP: usize = 32;
 
-/// Which clock a timer goes by.
-#[derive(Clone, Copy)]
-pub(super) enum TimerClock {
-    /// Nanoseconds since the mailbox was made.
-    Monotonic,
-    /// Microseconds since `Timestamp::MIN`, which fits every date into 64 bits.
-    Wall,
-}
+/// Steady time is in nanoseconds since the mailbox was made. Wall time is in microseconds since
+/// `Timestamp::MIN`, which fits every date into 64 bits.
+pub(super) type Now = Moment<u64>;
 
 /// `time` in microseconds of the wall clock: rounded down, and rounded up.
 pub(super) fn to_wall_micros(time: Timestamp) -> (u64, u64) {
@@ -39,22 +36,6 @@ pub(super) fn from_wall_micros(micros: u64) -> Timestamp {
     Timestamp::MIN
         .checked_add(Duration::from_micros(micros))
         .unwrap_or(Timestamp::MAX)
-}
-
-/// A reading of both clocks.
-#[derive(Clone, Copy)]
-pub(super) struct Now {
-    pub monotonic: u64,
-    pub wall: u64,
-}
-
-impl Now {
-    fn on(self, line: TimerClock) -> u64 {
-        match line {
-            TimerClock::Monotonic => self.monotonic,
-            TimerClock::Wall => self.wall,
-        }
-    }
 }
 
 /// A place in the one order of a mailbox's messages and timers.
@@ -94,7 +75,7 @@ impl<M> Payload<M> {
 }
 
 pub(super) struct Pending<M> {
-    pub line: TimerClock,
+    pub line: TimeLine,
     pub due: u64,
     pub serial: u32,
     /// Whether the service set it for itself.
@@ -106,8 +87,8 @@ impl<M> Pending<M> {
     pub(super) fn left(&self, now: Now) -> Duration {
         let left = self.due.saturating_sub(now.on(self.line));
         match self.line {
-            TimerClock::Monotonic => Duration::from_nanos(left),
-            TimerClock::Wall => Duration::from_micros(left),
+            TimeLine::Steady => Duration::from_nanos(left),
+            TimeLine::Wall => Duration::from_micros(left),
         }
     }
 }
@@ -116,7 +97,7 @@ type Keys = BinaryHeap<Reverse<(u64, TimerId)>>;
 
 pub(super) struct Timers<M> {
     pending: Slab<Pending<M>>,
-    /// One heap for each `TimerClock`.
+    /// One heap for each `TimeLine`.
     keys: [Keys; 2],
 }
 
@@ -142,7 +123,7 @@ impl<M> Timers<M> {
     }
 
     pub(super) fn needs_wall_clock(&self) -> bool {
-        !self.keys[TimerClock::Wall as usize].is_empty()
+        !self.keys[TimeLine::Wall as usize].is_empty()
     }
 
     /// Adds a timer, and says whether it is now the first on its line.
@@ -194,16 +175,16 @@ impl<M> Timers<M> {
     }
 
     /// Drops every stale key on `line`.
-    fn sweep(&mut self, line: TimerClock) {
+    fn sweep(&mut self, line: TimeLine) {
         self.keys[line as usize].retain(|&Reverse((_, id))| find(&self.pending, id).is_some());
     }
 
     /// When the first timer on `line` is due.
-    pub(super) fn first_due(&mut self, line: TimerClock) -> Option<u64> {
+    pub(super) fn first_due(&mut self, line: TimeLine) -> Option<u64> {
         self.first(line).map(|(due, _)| due)
     }
 
-    fn first(&mut self, line: TimerClock) -> Option<(u64, TimerId)> {
+    fn first(&mut self, line: TimeLine) -> Option<(u64, TimerId)> {
         let keys = &mut self.keys[line as usize];
         for _ in 0..SMALL + keys.len() / KEYS_SWEPT_PER_POP {
             let Reverse((due, id)) = *keys.peek()?;
@@ -226,8 +207,8 @@ impl<M> Timers<M> {
             let (due, id) = self.first(line)?;
             let overdue = now.on(line).checked_sub(due)?;
             let time = match line {
-                TimerClock::Monotonic => due,
-                TimerClock::Wall => now.monotonic.saturating_sub(overdue.saturating_mul(1000)),
+                TimeLine::Steady => due,
+                TimeLine::Wall => now.steady.saturating_sub(overdue.saturating_mul(1000)),
             };
             Some((
                 DeliveryOrder {
@@ -238,7 +219,7 @@ impl<M> Timers<M> {
                 id,
             ))
         };
-        let due = [TimerClock::Monotonic, TimerClock::Wall]
+        let due = [TimeLine::Steady, TimeLine::Wall]
             .into_iter()
             .filter_map(due_on);
         let (turn, line, id) = due.min_by_key(|&(turn, ..)| turn)?;
@@ -253,7 +234,7 @@ impl<M> Timers<M> {
             return self.remove(id).map(|timer| timer.payload);
         };
         // Whole periods, so that it neither drifts nor makes up for missed ticks.
-        timer.due += ((now.monotonic - timer.due) / interval.period + 1) * interval.period;
+        timer.due += ((now.steady - timer.due) / interval.period + 1) * interval.period;
         keys.push(Reverse((timer.due, id)));
         Some(Payload::Repeated(interval.clone()))
     }

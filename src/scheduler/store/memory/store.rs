@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 use tokio::task::AbortHandle;
-use tokio::time::Instant;
 
 use super::extras::Extras;
 use super::sets::Sets;
 use super::state::{MemoryState, Order};
-use super::time::{Epoch, Now};
+use super::time::Now;
 use super::timetable::MAX_GROUP;
 use crate::clock::alarm::{self, or_never};
+use crate::clock::stopwatch::Stopwatch;
 use crate::host::error::drop_contained;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::shared::Executor;
@@ -38,7 +38,7 @@ pub(crate) struct MemoryStore {
     executor: Arc<Executor>,
     locked: Mutex<Locked>,
     /// Read on first use, which is inside the runtime and so follows its paused time.
-    epoch: OnceLock<Epoch>,
+    stopwatch: OnceLock<Stopwatch>,
     due_sooner: Notify,
     sets: Sets,
 }
@@ -64,7 +64,7 @@ impl MemoryStore {
                     awaited: [None; 2],
                     is_abandoned: false,
                 }),
-                epoch: OnceLock::new(),
+                stopwatch: OnceLock::new(),
                 due_sooner: Notify::new(),
                 sets: Sets::default(),
             }
@@ -98,13 +98,13 @@ impl MemoryStore {
         _ = self.write(|state, now| state.mirror_pauses(all, groups, now));
     }
 
-    fn epoch(&self) -> Epoch {
-        *self.epoch.get_or_init(|| Epoch(Instant::now()))
+    fn stopwatch(&self) -> Stopwatch {
+        *self.stopwatch.get_or_init(Stopwatch::start)
     }
 
     fn now(&self) -> Now {
         Now {
-            steady: self.epoch().now(),
+            steady: self.stopwatch().timestamp(),
             wall: self.executor.clock.now(),
         }
     }
@@ -203,7 +203,7 @@ impl MemoryStore {
                 tokio::task::yield_now().await;
                 continue;
             }
-            let steady = steady.map(|time| self.epoch().instant(time));
+            let steady = steady.map(|time| self.stopwatch().instant_of(time));
             tokio::select! {
                 biased;
                 () = self.due_sooner.notified() => {}

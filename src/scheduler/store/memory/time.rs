@@ -1,18 +1,11 @@
-//! The two time lines that triggers in memory follow.
+//! When triggers and runs in memory are due, on the wall clock or the steady one.
 
 use jiff::Timestamp;
-use tokio::time::Instant;
 
-use crate::clock::alarm;
+use crate::clock::time_line::Moment;
+pub(super) use crate::clock::time_line::TimeLine;
 use crate::clock::wall::later;
 use crate::scheduler::model::{Due, Timing};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum TimeLine {
-    Wall,
-    /// tokio's monotonic clock, written as timestamps so that one arithmetic serves both lines.
-    Steady,
-}
 
 impl TimeLine {
     pub(super) fn of(timing: &Timing) -> Self {
@@ -24,21 +17,10 @@ impl TimeLine {
     }
 }
 
-/// One moment, on both lines.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Now {
-    pub(super) wall: Timestamp,
-    pub(super) steady: Timestamp,
-}
+/// Steady time is written as timestamps too, so that one arithmetic serves both lines.
+pub(super) type Now = Moment<Timestamp>;
 
 impl Now {
-    pub(super) fn on(self, line: TimeLine) -> Timestamp {
-        match line {
-            TimeLine::Wall => self.wall,
-            TimeLine::Steady => self.steady,
-        }
-    }
-
     /// A delay follows the steady line.
     pub(super) fn when(self, due: Due) -> (TimeLine, Timestamp) {
         match due {
@@ -65,22 +47,6 @@ impl Now {
                 (self.wall.checked_add(self.steady.duration_until(time))).unwrap_or(Timestamp::MAX)
             }
         }
-    }
-}
-
-/// The instant at which the steady line shows 1970.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Epoch(pub(super) Instant);
-
-impl Epoch {
-    pub(super) fn now(self) -> Timestamp {
-        Timestamp::UNIX_EPOCH
-            .checked_add(self.0.elapsed())
-            .unwrap_or(Timestamp::MAX)
-    }
-
-    pub(super) fn instant(self, steady: Timestamp) -> Instant {
-        alarm::deadline(self.0, steady.as_duration().unsigned_abs())
     }
 }
 

@@ -1,0 +1,25 @@
+//! The two clocks that a timer can follow, and a reading of both.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TimeLine {
+    /// The date, which may be stepped either way.
+    Wall,
+    /// A [`Stopwatch`](super::stopwatch::Stopwatch), which only goes forward.
+    Steady,
+}
+
+/// One moment on both lines, in whatever unit its user keeps times.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Moment<T> {
+    pub(crate) wall: T,
+    pub(crate) steady: T,
+}
+
+impl<T> Moment<T> {
+    pub(crate) fn on(self, line: TimeLine) -> T {
+        match line {
+            TimeLine::Wall => self.wall,
+            TimeLine::Steady => self.steady,
+        }
+    }
+}
