@@ -8,7 +8,7 @@ use hostling::sqlx::{Connection, Executor, SqliteConnection};
 use rustix::process::getpid;
 use tokio::time::sleep;
 
-use crate::conformance::rig::{Rig, ms, watched};
+use crate::conformance::rig::{Rig, ms, watched, watched_past_its_token};
 use crate::fixture::Fixture;
 use crate::support::{LEASE, Log, eventually, on_both_databases, run_alone};
 
@@ -53,7 +53,7 @@ async fn is_taken_over(fixture: &Fixture, lease: Duration, blocked_for: Duration
 }
 
 async fn a_node_that_dies_is_remembered_and_one_that_stops_is_not(fixture: &Fixture) -> Result {
-    let (client, (job, mut runs)) = (fixture.client(), watched("a"));
+    let (client, (job, mut runs)) = (fixture.client(), watched_past_its_token("a"));
     let doomed = fixture.mortal_node([job]).await?;
     client.enqueue("a").await?;
     let _begun = runs.next().await;
@@ -140,7 +140,8 @@ async fn a_lone_node_that_was_frozen_keeps_its_runs() -> Result {
     }
     let freeze = async {
         let me = getpid().as_raw_nonzero();
-        let script = format!("kill -STOP {me}; sleep 5; kill -CONT {me}");
+        let seconds = LEASE.as_secs() + 2;
+        let script = format!("kill -STOP {me}; sleep {seconds}; kill -CONT {me}");
         std::process::Command::new("sh")
             .args(["-c", &script])
             .status()?;

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use crate::conformance::rig::{Rig, ms};
 use crate::fixture::Fixture;
 
-/// Short enough to wait out, and long enough for a loaded machine to renew.
-pub const LEASE: Duration = Duration::from_secs(3);
+/// Short enough to wait out. A node keeps it through a stall of three fifths as long.
+pub const LEASE: Duration = Duration::from_secs(5);
 
 /// Runs each `async fn(&Fixture) -> Result` on SQLite and on PostgreSQL.
 macro_rules! on_both_databases {
