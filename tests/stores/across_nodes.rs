@@ -182,8 +182,10 @@ async fn a_pause_holds_jobs_in_memory_on_every_node_and_after_a_restart(
 }
 
 async fn an_error_at_shutdown_is_a_cut_off_unless_it_is_final(fixture: &Fixture) -> Result {
+    let began = Log::new();
     let job = |key: &str| {
-        JobSpec::new(key, |ctx| async move {
+        let work = with_state(began.clone(), |began, ctx| async move {
+            began.add(());
             ctx.token().cancelled().await;
             let error = anyhow::anyhow!("the pool is closed");
             match ctx.job().as_str() {
@@ -191,15 +193,14 @@ async fn an_error_at_shutdown_is_a_cut_off_unless_it_is_final(fixture: &Fixture)
                 "panic" => panic!("{error}"),
                 _ => Err(error),
             }
-        })
+        });
+        JobSpec::new(key, work)
     };
     let keys = ["plain", "no retry", "panic", "once"];
     let jobs = keys[..3].iter().map(|key| job(key));
     let node = (fixture.node(jobs.chain([job("once").at_most_once()]))).await?;
-    let handles = node.scheduler.enqueue_many(keys).await?;
-    for handle in &handles {
-        node.until_run(handle.id(), RunState::Running).await?;
-    }
+    node.scheduler.enqueue_many(keys).await?;
+    began.reaches(keys.len()).await;
     node.host.stop().await?;
     let runs = fixture.client().runs(Query::all()).await?;
     let states = Vec::from_iter(runs.iter().rev().map(|run| (run.state, run.attempt)));
@@ -227,7 +228,7 @@ async fn a_wait_inside_a_job_ends_at_shutdown(fixture: &Fixture) -> Result {
 }
 
 async fn a_lost_run_that_is_not_repeated_shows_when_it_began(fixture: &Fixture) -> Result {
-    let (job, mut runs) = watched("a");
+    let (job, mut runs) = watched_past_its_token("a");
     let dies = fixture.node([job.at_most_once()]).await?;
     let id = dies.scheduler.enqueue("a").await?.id();
     let (_running, began_by) = (runs.next().await, Timestamp::now());

@@ -11,7 +11,7 @@ use hostling::throttle::{Limits, Rate};
 
 use crate::conformance::after::{Join, after, join};
 use crate::conformance::partitions::{at_once, of};
-use crate::conformance::rig::{HOUR, Rig, idle, ms, watched};
+use crate::conformance::rig::{HOUR, Rig, idle, ms, watched, watched_past_its_token};
 use crate::conformance::typed::{Repeat, repeat, repeating};
 use crate::conformance::unique::version;
 use crate::fixture::Fixture;
@@ -93,7 +93,8 @@ async fn partition_limits_hold_across_nodes_and_leave_nothing_behind(fixture: &F
 
 async fn a_permit_lasts_as_long_as_its_run_and_goes_with_its_node(fixture: &Fixture) -> Result {
     let ordered = |(job, runs): (JobSpec, _)| (job.ordered_per_partition(), runs);
-    let ((job, mut first_runs), (other, mut runs)) = (ordered(watched("a")), ordered(watched("a")));
+    let (job, mut first_runs) = ordered(watched_past_its_token("a"));
+    let (other, mut runs) = ordered(watched("a"));
     let first = fixture.mortal_node([job]).await?;
     let both = first.scheduler.enqueue_many([of("p"), of("p")]).await?;
     let running = first_runs.next().await;

@@ -7,7 +7,7 @@ use hostling::scheduler::{
     EventKind, JobSpec, Outcome, Overlap, Query, RunRequest, Scope, Trigger,
 };
 
-use crate::conformance::rig::{HOUR, Rig, idle, ms, watched};
+use crate::conformance::rig::{HOUR, Rig, idle, ms, watched, watched_past_its_token};
 use crate::fixture::Fixture;
 use crate::support::{LEASE, eventually, on_both_databases};
 
@@ -128,9 +128,10 @@ async fn an_at_most_once_run_that_was_cut_off_is_kept_as_failed(fixture: &Fixtur
     stops.host.stop().await?;
     assert_eq!(by_shutdown.outcome().await?, Outcome::Cancelled);
 
-    let crashes = fixture.mortal_node([job.clone()]).await?;
+    let (doomed, mut doomed_runs) = watched_past_its_token("a");
+    let crashes = fixture.mortal_node([doomed.at_most_once()]).await?;
     let by_crash = client.enqueue("a").await?;
-    let _going = runs.next().await;
+    let _going = doomed_runs.next().await;
     drop(crashes);
     let mut node = Rig::new(fixture.store().lease(LEASE)?);
     let mut events = node.scheduler.events();

@@ -123,9 +123,10 @@ pub async fn a_run_that_waits_for_its_throttle_can_be_cancelled(rig: &mut Rig) -
         (RunState::Ready, Some(WaitReason::Throttle))
     );
     assert!(rig.scheduler.cancel(waiting.id).await?);
+    rig.until_run(waiting.id, RunState::Cancelled).await?;
     drop(permit);
     assert_eq!(runs.pass().await.run_id(), handles[1].id());
-    rig.until_run(waiting.id, RunState::Cancelled).await
+    Ok(())
 }
 
 pub async fn cancelling_a_queued_tick_lets_the_next_one_go(rig: &mut Rig) -> Result {

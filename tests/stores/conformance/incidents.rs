@@ -8,9 +8,8 @@ use hostling::jiff::civil::{Weekday, date, time};
 use hostling::scheduler::{
     CalendarUnit, JobSpec, Outcome, Query, RunRequest, RunState, Scope, Trigger,
 };
-use tokio::sync::watch;
 
-use super::rig::{HOUR, Rig, idle, ms};
+use super::rig::{HOUR, Rig, idle, ms, watched_past_its_token};
 
 pub async fn a_search_ignores_the_case_of_any_letter_and_has_no_wildcards(rig: &mut Rig) -> Result {
     let keys = ["Überweisung", "ОТЧЁТ", "οδος", "a.b", "a*[b]^\\(?", "axb"];
@@ -99,19 +98,15 @@ pub async fn a_schedule_is_told_in_its_zone_with_its_exclusions(rig: &mut Rig) -
 }
 
 pub async fn a_run_that_ignores_a_cancel_is_stopping_until_it_ends(rig: &mut Rig) -> Result {
-    let (release, released) = watch::channel(());
-    let stubborn = JobSpec::new("a", move |_| {
-        let mut released = released.clone();
-        async move { Ok(released.changed().await?) }
-    });
+    let (stubborn, mut runs) = watched_past_its_token("a");
     rig.start([stubborn]).await?;
     let id = rig.scheduler.enqueue("a").await?.id();
-    rig.until_run(id, RunState::Running).await?;
+    let running = runs.next().await;
     assert!(!rig.run(id).await?.stopping);
     rig.scheduler.cancel(id).await?;
     let run = rig.run(id).await?;
     assert_eq!((run.state, run.stopping), (RunState::Running, true));
-    release.send(())?;
+    drop(running);
     rig.scheduler.outcome(id).await?;
     assert!(!rig.run(id).await?.stopping);
     Ok(())
