@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+use sqlx::{Connection, Executor, SqliteConnection};
 
-use crate::harness::{Site, postgres, until_exists};
+use crate::harness::{Daemon, Site, postgres, until_exists};
 
 fn assert_each_tick_runs_once(url: &str) {
     // The server may be shared with other runs of this test.
@@ -114,6 +115,20 @@ fn a_singleton_passes_from_daemon_to_daemon_on_postgres() {
     assert_a_singleton_passes_from_daemon_to_daemon(&postgres());
 }
 
+/// Holds the write lock meanwhile. A daemon that was frozen with it would keep all others out.
+fn freeze(daemon: &Daemon, site: &Site) {
+    let url = format!("sqlite:{}", site.path("config/jobs.db").display());
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let mut connection = SqliteConnection::connect(&url).await.unwrap();
+        let lock = "PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE";
+        connection.execute(lock).await.unwrap();
+        daemon.signal(Signal::STOP);
+        let id = Pid::from_raw(daemon.id() as i32).unwrap();
+        waitpid(Some(id), WaitOptions::UNTRACED).unwrap();
+        connection.close().await.unwrap();
+    });
+}
+
 #[test]
 fn a_daemon_that_must_kill_a_lost_singleton_stays_up_and_stands_by() {
     let site = Site::new(&format!(
@@ -123,7 +138,7 @@ fn a_daemon_that_must_kill_a_lost_singleton_stays_up_and_stands_by() {
     ));
     let daemon = site.start();
     let first_term = site.process("pids");
-    daemon.signal(Signal::STOP);
+    freeze(&daemon, &site);
     let other = site.start();
     site.wait_for_lines("pids", 2);
     daemon.signal(Signal::CONT);

@@ -22,8 +22,10 @@ fn status_shows_services_and_what_is_running_and_due() {
             .contains("no daemon is running")
     );
     let daemon = site.start();
-    daemon.wait_for("restarting");
     daemon.wait_for("begun");
+    site.wait_until("the back-off", || {
+        site.service("flaky")["state"] == "restarting"
+    });
     let (own, web) = (daemon.id().to_string(), site.process("pid").0.to_string());
     let shown = [
         &*own,

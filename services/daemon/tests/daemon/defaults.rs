@@ -1,6 +1,8 @@
 //! `[defaults]`, `shell` and `env_file`, seen through `hostling try`.
 
-use std::process::Stdio;
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use rustix::process::Signal;
 
@@ -100,15 +102,20 @@ fn try_makes_one_attempt_with_data_and_a_timeout_and_records_nothing() {
 
 #[test]
 fn ctrl_c_ends_the_command_that_is_being_tried() {
+    // In a shell's background job, `try` would inherit an ignored INT. A handled one is reset.
+    let is_fatal = Arc::new(AtomicBool::new(true));
+    signal_hook::flag::register_conditional_default(Signal::INT.as_raw(), is_fatal).unwrap();
     let site = Site::new(&format!(
-        "jobs.a.command = 'echo $$ > pid; {}'",
+        "jobs.a.command = 'echo $$ > pid; echo begun; {}'",
         until_exists("never")
     ));
     let tried = site.start_with(
         site.command(BINARY)
             .args(["try", "a"])
-            .stdout(Stdio::null()),
+            .stdout(File::create(site.path("output")).unwrap()),
     );
+    // Output is passed on only once the janitor knows of the command.
+    site.wait_for_lines("output", 1);
     let process = site.process("pid");
     tried.signal(Signal::INT);
     site.wait_for_end(process);

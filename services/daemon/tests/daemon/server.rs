@@ -33,7 +33,7 @@ fn it_goes_through_a_failed_migration_a_reload_an_alert_and_a_stop() {
     let (site, never) = (Site::new(""), until_exists("never"));
     site.write(
         "crontab",
-        "@reboot echo booted >> trace\n30 2 * * * sh backup +\\%F",
+        "@reboot echo booted >> trace\n30 2 29 2 * sh backup +\\%F",
     );
     let mut import = site.command(BINARY);
     import

@@ -13,7 +13,8 @@ const FILL: &str = "yes $(printf %0100d 0) | head -n 600";
 fn jobs_timeouts_probes_and_shutdown_go_on_while_a_noisy_service_waits() {
     let site = Site::new(&format!(
         "dashboard = {{ listen = '127.0.0.1:0', token = '{TOKEN}' }}\n\
-         services.noisy.command = ['sh', 'noisy']\n\
+         host.shutdown_timeout = '1m'\n\
+         services.noisy = {{ command = ['sh', 'noisy'], stop_timeout = '1m' }}\n\
          jobs.tick = {{ command = 'echo tick | tee -a ticks', every = '50ms' }}\n\
          jobs.slow = {{ command = ['sh', 'slow'], every = '50ms', timeout = '200ms' }}"
     ));

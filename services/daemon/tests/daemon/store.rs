@@ -67,7 +67,9 @@ fn tables_show_failures_and_keep_output_inert() {
 
 #[test]
 fn a_pause_and_a_queued_run_wait_in_the_store_for_the_next_daemon() {
-    let site = site("jobs.a = { command = 'echo $JOB_DATA >> runs', every = '100ms' }");
+    let site = site(
+        "jobs.a = { command = 'echo $JOB_DATA >> runs', every = '100ms' }\njobs.other.log = 'x'",
+    );
     site.start().stop();
     assert_eq!(
         site.hostling(&["pause", "a", "--json"]).json()["paused"],
@@ -76,7 +78,9 @@ fn a_pause_and_a_queued_run_wait_in_the_store_for_the_next_daemon() {
     site.hostling(&["trigger", "a", "--data", "\u{feff}{\"asked\":1}\r"])
         .success();
 
-    let daemon = site.start();
+    let daemon = site.started();
+    // The daemon has now looked at the queue.
+    site.hostling(&["trigger", "other", "--wait"]).success();
     assert_eq!(first_job(&site)["paused"], true);
     assert!(!site.read("runs").contains("asked"));
     let before = site.lines("runs").len();
