@@ -187,8 +187,10 @@ fn was_aborted(replay: &Replay, name: &str, hooks: &[&str]) -> bool {
 /// Rules 1 and 2.
 fn stops_what_started(case: &Case, replay: &Replay) -> Result<()> {
     let stopping = replay.position("app.stopping");
+    // In real time, a late trigger may fall between the host's end and the process's.
+    let last = replay.events.iter().rfind(|it| parts(it).0 != "trigger");
     ensure!(
-        replay.events.last().is_some_and(|it| it == "app.stopped"),
+        last.is_some_and(|it| it == "app.stopped"),
         "stopped is not last"
     );
     let mut earlier = vec!["started", "execute"];
