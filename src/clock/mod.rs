@@ -6,6 +6,7 @@
 
 pub(crate) mod alarm;
 pub(crate) mod readable;
+pub(crate) mod seconds;
 pub(crate) mod stopwatch;
 pub(crate) mod time_line;
 mod timer_thread;

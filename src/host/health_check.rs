@@ -88,6 +88,8 @@ pub struct CheckReport {
     /// Why it is not healthy.
     pub message: Option<String>,
     /// How long it took.
+    #[serde(rename = "duration_seconds", alias = "duration")]
+    #[serde(with = "crate::clock::seconds")]
     pub duration: Duration,
 }
 

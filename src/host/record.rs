@@ -61,8 +61,12 @@ pub struct ServiceSnapshot {
     /// When it last started, by the host's clock.
     pub started_at: Option<Timestamp>,
     /// How long its latest successful start took, with any wait for it to be ready.
+    #[serde(rename = "start_seconds", default)]
+    #[serde(with = "crate::clock::seconds::option")]
     pub start_took: Option<Duration>,
     /// How long its latest successful stop took, with the wait for `execute` to return.
+    #[serde(rename = "stop_seconds", default)]
+    #[serde(with = "crate::clock::seconds::option")]
     pub stop_took: Option<Duration>,
 }
 

@@ -23,6 +23,7 @@ pub struct Stats {
     /// What is left in the reservoir, if there is one.
     pub reservoir: Option<i64>,
     /// What is left of a pause.
+    #[serde(rename = "paused_seconds", with = "crate::clock::seconds::option")]
     pub paused_for: Option<Duration>,
     /// Whether new calls are refused because of a shutdown.
     pub stopped: bool,

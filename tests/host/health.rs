@@ -69,7 +69,7 @@ async fn a_snapshot_shows_state_restarts_last_error_and_start_time() {
         "name": "a", "supervisor": null, "state": "running", "restarts": 1, "failures": 1,
         "last_error": "failed in execute: a.execute broke", "started_at": "2030-01-01T00:00:10Z",
         "last_failed_at": "2030-01-01T00:00:09Z", "next_restart_at": null,
-        "start_took": { "secs": 0, "nanos": 0 }, "stop_took": { "secs": 0, "nanos": 0 },
+        "start_seconds": 0.0, "stop_seconds": 0.0,
     }]);
     assert_eq!(json!(host.health().services()), expected);
 }

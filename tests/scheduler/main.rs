@@ -13,6 +13,7 @@ mod middleware;
 mod model;
 mod partitions;
 mod refusals;
+mod reports;
 mod runs;
 mod set_up;
 mod shutdown;

@@ -50,7 +50,7 @@ async fn stats_serialise_with_their_limits() {
     (throttle.acquire_with(Call::new().weight(3)).await).unwrap_err();
     let wanted = json!({
         "waiting": 1, "running": 1, "started": 1, "refused": 1,
-        "reservoir": 3, "paused_for": null, "stopped": false,
+        "reservoir": 3, "paused_seconds": null, "stopped": false,
         "limits": {"max_concurrency": 2, "reservoir": {"initial": 5}},
     });
     assert_eq!(serde_json::to_value(throttle.stats()).unwrap(), wanted);

@@ -46,7 +46,7 @@ pub struct JobInfo {
     /// The throttle that its attempts wait for.
     pub throttle: Option<String>,
     /// How long an attempt may take.
-    #[serde(rename = "timeout_seconds", with = "super::seconds")]
+    #[serde(rename = "timeout_seconds", with = "crate::clock::seconds::option")]
     pub timeout: Option<Duration>,
     /// Whether it is in a database store.
     pub durable: bool,

@@ -10,7 +10,6 @@ mod partition;
 mod query;
 mod run;
 mod search;
-mod seconds;
 mod trigger;
 
 pub use data::error::DataError;

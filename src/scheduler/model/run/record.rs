@@ -89,7 +89,7 @@ pub struct RunRecord {
     /// When the attempt began.
     pub started_at: Timestamp,
     /// How long it took.
-    #[serde(rename = "duration_seconds", with = "crate::scheduler::model::seconds")]
+    #[serde(rename = "duration_seconds", with = "crate::clock::seconds")]
     pub duration: Duration,
     /// How it ended.
     pub outcome: Outcome,
