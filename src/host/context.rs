@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
+use super::error::drop_contained;
 use super::events::{ServiceEvent, ServiceEventKind};
 use super::health::Health;
 use super::lifetime::Lifetime;
@@ -76,11 +77,12 @@ impl HostContext {
     }
 
     pub(super) fn emit(&self, service: &str, kind: ServiceEventKind) {
-        self.shared.health.listeners().emit(|| ServiceEvent {
+        let event = || ServiceEvent {
             service: service.to_owned(),
             at: self.shared.clock.now(),
             kind: kind.clone(),
-        });
+        };
+        self.shared.health.listeners().emit(event, drop_contained);
     }
 
     pub(super) fn with_factory_state(&self, factory_state: &Arc<FactoryState>) -> Self {

@@ -217,7 +217,7 @@ impl Throttle {
         self.shared.update_now(|state| state.stats())
     }
 
-    /// Events from now on. A listener more than 1,024 behind misses the oldest, and delays no call.
+    /// Events from now on. A [slow listener](crate::EventStream#slow-listeners) delays no call.
     pub fn events(&self) -> broadcast::Receiver<Event> {
         self.shared.update(|state, _| state.counters.subscribe())
     }

@@ -117,12 +117,14 @@ async fn a_snapshot_has_the_times_of_the_start_the_last_failure_and_the_next_res
 async fn a_listener_that_does_not_read_holds_up_nothing_and_is_told_what_it_missed() {
     let log = Log::new();
     let mut host = Host::new();
-    let events = host.health().events();
+    let mut events = host.health().events();
     for number in 0..65_537 {
         host.add_hosted_service(log.hosted(&number.to_string()));
     }
     host.start().await.unwrap();
     host.stop().await.unwrap();
     assert_eq!(events.missed(), 4);
-    assert_eq!(events.count().await, 262_144);
+    // The oldest are those of the first two starts.
+    assert_eq!(events.recv().await.unwrap().service, "2");
+    assert_eq!(events.count().await, 262_143);
 }

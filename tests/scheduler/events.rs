@@ -1,6 +1,8 @@
+use futures_util::FutureExt;
 use hostling::Result;
 use hostling::jiff::SignedDuration;
 use hostling::retry::{Backoff, Retry};
+use hostling::scheduler::Scheduler;
 use hostling::scheduler::{EventKind, JobSpec, Trigger};
 
 use crate::stage::{Stage, pass, secs, time};
@@ -57,5 +59,36 @@ async fn a_listener_that_never_reads_stalls_nothing_and_learns_what_it_missed() 
     let runs = stage.scheduler.enqueue_many(vec!["a"; 90_000]).await?;
     assert!(runs.last().unwrap().outcome().await?.is_success());
     assert_eq!(events.missed(), 3 * 90_000 - 262_144);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_error_in_a_lost_event_may_use_the_scheduler_as_it_is_dropped() -> Result {
+    #[derive(Debug, thiserror::Error)]
+    #[error("nosy")]
+    struct Nosy(Scheduler);
+    impl Drop for Nosy {
+        fn drop(&mut self) {
+            self.0.enqueue("heard").now_or_never();
+        }
+    }
+    let mut stage = Stage::new();
+    let jobs = [
+        JobSpec::new(
+            "nosy",
+            |ctx| async move { Err(Nosy(ctx.scheduler()).into()) },
+        ),
+        JobSpec::new("fails", |_| async { anyhow::bail!("no") }),
+        JobSpec::new("heard", |_| async { Ok(()) }),
+        JobSpec::new("held", |_| async { Ok(()) }),
+    ];
+    stage.start(jobs).await?;
+    let (scheduler, _events) = (&stage.scheduler, stage.scheduler.events());
+    scheduler.enqueue("nosy").await?.outcome().await?;
+    scheduler.pause("held").await?;
+    scheduler.enqueue_many(vec!["held"; 262_144]).await?;
+    scheduler.enqueue("fails").await?.outcome().await?;
+    tokio::time::sleep(secs(1)).await;
+    assert_eq!(scheduler.history("heard").await?.len(), 1);
     Ok(())
 }

@@ -35,7 +35,12 @@ async fn a_listener_that_never_reads_delays_no_call() {
     for _ in 0..2000 {
         throttle.run(async {}).await.unwrap();
     }
-    assert!(matches!(events.try_recv(), Err(TryRecvError::Lagged(_))));
+    assert_eq!(
+        events.try_recv(),
+        Err(TryRecvError::Lagged(3 * 2000 - 1024))
+    );
+    let kept = std::iter::from_fn(|| events.try_recv().ok());
+    assert_eq!(kept.last(), Some(Event::Idle));
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,9 +5,11 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::attempt::Attempt;
 use super::event::{Event, EventKind, FailureDetails};
+use crate::host::error::drop_contained;
 use crate::host::listeners::Listeners;
 use crate::scheduler::model::{Ending, JobKey, Outcome, Run};
 
@@ -16,11 +18,22 @@ const TARGET: &str = "hostling::run";
 #[derive(Debug, Default)]
 pub(crate) struct Reporter {
     pub(crate) listeners: Listeners<Event>,
+    /// Those of events that slow listeners have lost. They hold users' errors, which must not be
+    /// dropped under a store's lock, so they wait for the next failure.
+    lost_failures: Mutex<Vec<Arc<FailureDetails>>>,
 }
 
 impl Reporter {
+    fn send(&self, event: impl Fn() -> Event) {
+        self.listeners.emit(event, |lost| {
+            if let Some(failure) = lost.failure {
+                self.lost_failures.lock().push(failure);
+            }
+        });
+    }
+
     fn emit(&self, job: &JobKey, trigger: Option<&str>, kind: impl Fn() -> EventKind) {
-        self.listeners.emit(|| event(job, trigger, kind()));
+        self.send(|| event(job, trigger, kind()));
     }
 
     pub(crate) fn scheduled(&self, job: &JobKey, trigger: Option<&str>, at: Timestamp) {
@@ -69,6 +82,7 @@ impl Reporter {
         tracing::info!(target: TARGET, error, "returned an error after it was asked to stop");
     }
 
+    /// Only a caller that holds no lock may give a `failure`.
     pub(crate) fn ended(
         &self,
         job: &JobKey,
@@ -77,7 +91,7 @@ impl Reporter {
         failure: Option<&Arc<FailureDetails>>,
     ) {
         log_ending(job.as_str(), run.attempt, ending);
-        self.listeners.emit(|| {
+        self.send(|| {
             let (record, retry_in) = (ending.record(job, run), ending.retry_in);
             let kind = match &record.outcome {
                 Outcome::Succeeded => EventKind::Succeeded(record),
@@ -93,6 +107,10 @@ impl Reporter {
                 ..event(job, run.trigger(), kind)
             }
         });
+        if failure.is_some() {
+            let lost = std::mem::take(&mut *self.lost_failures.lock());
+            lost.into_iter().for_each(drop_contained);
+        }
     }
 }
 
