@@ -7,6 +7,7 @@
 mod expiring_set;
 mod gate;
 mod singleton;
+mod term;
 mod throttle;
 
 pub use expiring_set::ExpiringSet;

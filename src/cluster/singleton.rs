@@ -7,17 +7,16 @@ use anyhow::Context;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::gate::Gate;
+use super::term::Term;
 use crate::host::context::HostContext;
-use crate::host::error::Cancelled;
 use crate::host::factory::factory;
 use crate::host::service::BackgroundService;
 use crate::host::spec::{IntoService, Spec, kind};
 use crate::scheduler::engine::Engine;
-use crate::scheduler::executor::gate::{Hold, Rule};
+use crate::scheduler::executor::gate::Rule;
 use crate::scheduler::model::check_name;
 
 /// Numbers the terms of a [`Singleton`]: each is greater than all before it, on whichever node.
@@ -44,7 +43,8 @@ impl fmt::Display for FencingToken {
 ///
 /// Each term gets a fresh service, which is started, executed and stopped. Its token fires at
 /// shutdown, or when the node cannot renew its lease; in that case it is dropped a fifth of the
-/// lease later, before another node may begin.
+/// lease later, before another node may begin. The token of its `stop` fires at its
+/// [`stop_timeout`](crate::ServiceOptions::stop_timeout), like any service's.
 ///
 /// When the service returns or fails, the next node has its turn. As with any service, a failure
 /// also stops this host by default; with `restart`, the node stands by again instead.
@@ -91,7 +91,7 @@ impl Singleton {
         Self::new(name, move |fence| {
             let stop = CancellationToken::new();
             let work = Box::pin(term(fence, stop.clone()));
-            Term { work, stop }
+            Stoppable { work, stop }
         })
     }
 }
@@ -102,19 +102,20 @@ impl IntoService<kind::Fresh<kind::Background>> for Singleton {
             name: self.name.clone(),
             make: self.make.clone(),
             host: None,
+            stopping: None,
         };
         factory(candidate).into_spec()
     }
 }
 
-/// One call of a closure, as a service.
-struct Term {
+/// Work that was made with a token of its own, as a service.
+struct Stoppable {
     work: BoxFuture<'static, anyhow::Result<()>>,
     stop: CancellationToken,
 }
 
 #[async_trait]
-impl BackgroundService for Term {
+impl BackgroundService for Stoppable {
     async fn execute(&mut self, token: CancellationToken) -> anyhow::Result<()> {
         if let Some(result) = token.run_until_cancelled(&mut self.work).await {
             return result;
@@ -129,6 +130,8 @@ struct Candidate {
     name: String,
     make: Maker,
     host: Option<(HostContext, Gate)>,
+    /// The end of the term that the host is stopping, which needs the token that `stop` is given.
+    stopping: Option<Stoppable>,
 }
 
 #[async_trait]
@@ -160,50 +163,33 @@ impl BackgroundService for Candidate {
             tracing::info!(%fence, "this node runs the singleton");
             let mut instance = (self.make.lock())(fence);
             instance.attach(context);
-            serve_term(instance, &hold, &token, context).await?;
-            if !hold.lost.is_cancelled() {
+            let lost = hold.lost.clone();
+            let mut term = Term::new(instance, hold, &token);
+            let executed = term.start_and_execute().await;
+            // The host times only a stop that it has asked for.
+            let timeout = (!token.is_cancelled()).then(|| context.stop_timeout());
+            let mut stopping = Stoppable {
+                stop: term.time_is_up.clone(),
+                work: Box::pin(term.stop(timeout)),
+            };
+            let Some(stopped) = token.run_until_cancelled(&mut stopping.work).await else {
+                self.stopping = Some(stopping);
+                return executed;
+            };
+            executed.and(stopped)?;
+            if !lost.is_cancelled() {
                 break;
             }
             tracing::warn!(%fence, "this node has lost the singleton, and stands by");
         }
         Ok(())
     }
-}
 
-async fn serve_term(
-    mut service: Box<dyn BackgroundService>,
-    hold: &Hold,
-    token: &CancellationToken,
-    context: &HostContext,
-) -> anyhow::Result<()> {
-    let (please_stop, time_is_up) = (token.child_token(), CancellationToken::new());
-    let is_asked = |error: &anyhow::Error| please_stop.is_cancelled() && Cancelled::caused(error);
-    let excuse = |error| if is_asked(&error) { Ok(()) } else { Err(error) };
-    let life = async {
-        if let Err(error) = service.start(please_stop.clone()).await {
-            return excuse(error);
+    async fn stop(&mut self, time_is_up: CancellationToken) -> anyhow::Result<()> {
+        match self.stopping.take() {
+            Some(mut stopping) => stopping.execute(time_is_up).await,
+            None => Ok(()),
         }
-        let executed = service.execute(please_stop.clone()).await.or_else(excuse);
-        executed.and(service.stop(time_is_up.clone()).await.or_else(excuse))
-    };
-    let loss = async {
-        hold.lost.cancelled().await;
-        please_stop.cancel();
-        sleep(hold.notice / 2).await;
-        time_is_up.cancel();
-        sleep(hold.notice / 2).await;
-    };
-    let shutdown = async {
-        token.cancelled().await;
-        sleep_until(context.lifetime().stop_deadline()).await;
-        time_is_up.cancel();
-        std::future::pending().await
-    };
-    tokio::select! {
-        biased;
-        () = loss => Ok(()),
-        () = shutdown => Ok(()),
-        result = life => result,
     }
 }
 

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use super::error::drop_contained;
 use super::events::{ServiceEvent, ServiceEventKind};
@@ -23,7 +24,12 @@ pub struct HostContext {
 }
 
 /// What the values of one factory hand down to each other. It is dropped with the factory.
-pub(super) type FactoryState = OnceLock<Arc<dyn Any + Send + Sync>>;
+#[derive(Default)]
+pub(super) struct FactoryState {
+    kept: OnceLock<Arc<dyn Any + Send + Sync>>,
+    /// Set later than the first value is attached, since options follow the adding.
+    pub(super) stop_timeout: OnceLock<Duration>,
+}
 
 struct Shared {
     lifetime: Lifetime,
@@ -100,8 +106,21 @@ impl HostContext {
     ) -> Arc<T> {
         let factory_state = self.factory_state.as_ref().and_then(Weak::upgrade);
         factory_state
-            .and_then(|it| it.get_or_init(|| Arc::new(make())).clone().downcast().ok())
+            .and_then(|it| {
+                it.kept
+                    .get_or_init(|| Arc::new(make()))
+                    .clone()
+                    .downcast()
+                    .ok()
+            })
             .unwrap_or_else(|| Arc::new(make()))
+    }
+
+    /// How long a stop may take, for a service of a factory that stops something by itself.
+    pub(crate) fn stop_timeout(&self) -> Duration {
+        let factory_state = self.factory_state.as_ref().and_then(Weak::upgrade);
+        let own = factory_state.and_then(|it| it.stop_timeout.get().copied());
+        (own.unwrap_or(Duration::MAX)).min(self.shared.lifetime.shutdown_timeout())
     }
 
     pub(super) fn registry<R: Any + Send + Sync>(&self) -> Option<Arc<R>> {

@@ -184,6 +184,9 @@ impl Node {
                         Instance::Background(_) => Role::Background,
                     };
                     runs_once = instance.runs_once();
+                    if let (Some(maker), Some(timeout)) = (&maker, stop_timeout) {
+                        maker.set_stop_timeout(timeout);
+                    }
                     (state.slot, state.maker) = (Slot::Idle(instance), maker);
                     role
                 }

@@ -150,6 +150,10 @@ impl Maker {
         }
     }
 
+    pub(super) fn set_stop_timeout(&self, timeout: Duration) {
+        self.factory_state.stop_timeout.get_or_init(|| timeout);
+    }
+
     pub(super) fn make(&self) -> Instance {
         self.make.lock()()
     }

@@ -28,6 +28,7 @@ mod restarts;
 mod rolling_restart;
 #[cfg(unix)]
 mod signals;
+mod singletons;
 #[cfg(unix)]
 mod slow_log;
 mod stress;

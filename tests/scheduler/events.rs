@@ -2,8 +2,7 @@ use futures_util::FutureExt;
 use hostling::Result;
 use hostling::jiff::SignedDuration;
 use hostling::retry::{Backoff, Retry};
-use hostling::scheduler::Scheduler;
-use hostling::scheduler::{EventKind, JobSpec, Trigger};
+use hostling::scheduler::{EventKind, JobSpec, Scheduler, Trigger};
 
 use crate::stage::{Stage, pass, secs, time};
 

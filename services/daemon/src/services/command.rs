@@ -3,7 +3,7 @@
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use hostling::{
     BackgroundService, CancellationToken, Cancelled, HostContext, ReadySignal, Result, async_trait,
 };
@@ -67,7 +67,7 @@ impl CommandService {
             tracing::warn!("the service has ended; stopping the processes that it left");
         }
         // They would hold the ports and files that a restart needs.
-        launch.end(process, &CancellationToken::new()).await;
+        launch.clean_up(process).await;
         result
     }
 }
@@ -103,13 +103,16 @@ impl Launch {
         Ok(process.running.wait(&mut on_line).await?)
     }
 
-    /// Says whether it stopped without KILL.
-    async fn end(&self, process: Process, time_is_up: &CancellationToken) -> bool {
+    /// Sends the stop signal, and KILL when `time_is_up`.
+    async fn end(&self, process: Process, time_is_up: impl Future) {
         let order = TermOrder::ParentsFirst(self.settings.stop_signal);
-        // The host's token follows `stop_timeout` neither for a singleton, nor for a cancelled step
-        // or the processes that an exit has left.
-        let time_is_up = time_is_up.run_until_cancelled(sleep(self.state.supervision.stop_timeout));
-        (process.running.end(order, time_is_up, &mut self.on_line())).await
+        (process.running.end(order, time_is_up, &mut self.on_line())).await;
+    }
+
+    /// Ends processes outside `stop`, where no token of the host's follows the stop timeout.
+    async fn clean_up(&self, process: Process) {
+        let timeout = self.state.supervision.stop_timeout;
+        self.end(process, sleep(timeout)).await;
     }
 }
 
@@ -129,7 +132,7 @@ impl BackgroundService for CommandService {
         if launch.state.supervision.mode == Mode::Once {
             self.follow(&token).await?;
             if let Some(unfinished) = self.process.take() {
-                self.launch.end(unfinished, &CancellationToken::new()).await;
+                self.launch.clean_up(unfinished).await;
                 return Err(Cancelled.into());
             }
         }
@@ -141,16 +144,10 @@ impl BackgroundService for CommandService {
     }
 
     async fn stop(&mut self, time_is_up: CancellationToken) -> Result {
-        let Some(process) = self.process.take() else {
-            return Ok(());
-        };
-        let in_time = self.launch.end(process, &time_is_up).await;
-        // A singleton that has lost its lease gets only moments, which is no fault of the command.
-        let is_shutdown = (self.host.as_ref()).is_some_and(|it| it.lifetime().is_stopping());
-        ensure!(
-            in_time || !is_shutdown,
-            "the command outlasted its stop signal, and was killed"
-        );
+        // The host reports a stop that takes too long.
+        if let Some(process) = self.process.take() {
+            self.launch.end(process, time_is_up.cancelled()).await;
+        }
         Ok(())
     }
 }

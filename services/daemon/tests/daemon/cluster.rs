@@ -158,6 +158,8 @@ fn a_singleton_is_killed_at_its_stop_timeout() {
     let command = site.process("pid");
     daemon.signal(Signal::TERM);
     assert_eq!(daemon.exit_code(), Some(1));
-    assert!(daemon.log().contains("sending KILL"));
+    let log = daemon.log();
+    assert!(log.contains("sending KILL"), "{log}");
+    assert_eq!(log.matches("service failed").count(), 1, "{log}");
     site.wait_for_end(command);
 }
