@@ -52,6 +52,7 @@ pub mod logging;
 pub mod mailbox;
 pub mod retry;
 pub mod scheduler;
+mod sync;
 pub mod throttle;
 
 pub use anyhow;

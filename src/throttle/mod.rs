@@ -22,6 +22,8 @@ pub(crate) mod error;
 mod group;
 pub(crate) mod handle;
 pub(crate) mod holder;
+#[cfg(test)]
+mod interleavings;
 #[cfg(feature = "tower")]
 mod layer;
 pub(crate) mod limits;

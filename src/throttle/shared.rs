@@ -5,14 +5,12 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-
 use super::limits::Limits;
 use super::report::Event;
 use super::state::State;
 use super::timers::Timers;
 use crate::clock::stopwatch::Stopwatch;
+use crate::sync::{Mutex, Notify};
 
 #[derive(Debug)]
 pub(super) struct Shared {

@@ -1,7 +1,6 @@
 //! Steps and checkpoints: what a run keeps from one attempt to the next.
 
 use anyhow::anyhow;
-use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -9,6 +8,7 @@ use crate::scheduler::executor::attempt::Phase;
 use crate::scheduler::executor::context::JobContext;
 use crate::scheduler::executor::steps::StepLog;
 use crate::scheduler::model::{NoRetry, SchedulerError, Slot, Values, encode_value};
+use crate::sync::Mutex;
 
 /// What the run keeps from one attempt to the next, through retries, snoozes and crashes.
 ///

@@ -3,15 +3,13 @@
 //! A herd makes one of these for every schedule on every tick, so what few runs need (a token,
 //! saved data, output) is allocated on first use.
 
-use std::sync::atomic::{AtomicI64, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
-use futures_util::task::AtomicWaker;
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::{Notify, OnceCell};
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -20,6 +18,7 @@ use crate::clock::alarm;
 use crate::scheduler::model::{
     DataError, Input, JobDefinition, Progress, Run, SavedChanges, StopReason,
 };
+use crate::sync::{AtomicU8, AtomicWaker, Mutex, Notify};
 
 const MAX_OUTPUT: usize = 16 << 10;
 

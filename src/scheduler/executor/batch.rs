@@ -5,9 +5,8 @@
 
 use std::collections::VecDeque;
 
-use parking_lot::Mutex;
-
 use super::work::{Ended, Work};
+use crate::sync::Mutex;
 
 pub(super) struct Batch(Mutex<Runs>);
 

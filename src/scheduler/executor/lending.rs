@@ -6,13 +6,14 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
 use super::attempt::{Attempt, Phase};
 use super::shared::{Executor, Lender, Wait};
 use crate::clock::alarm::or_never;
 use crate::scheduler::model::{Result, RunId, SchedulerError};
 use crate::scheduler::rules::admit::Place;
+use crate::sync::{Notify, task_local};
 
 /// Beyond this many, a run that waits keeps its place, or every waiting parent of a backlog would
 /// be started. It still lends on finding that the run it waits for lacks only a place.
@@ -20,7 +21,7 @@ const MAX_LENDERS: usize = 10_000;
 /// Of the runs that one attempt awaits at once, so many are watched, oldest first.
 const WATCHED_WAITS: usize = 100;
 
-tokio::task_local! {
+task_local! {
     static WORKER: Worker;
 }
 

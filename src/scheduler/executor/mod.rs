@@ -12,6 +12,8 @@ mod call;
 pub(crate) mod context;
 pub(crate) mod event;
 pub(crate) mod gate;
+#[cfg(test)]
+mod interleavings;
 pub(crate) mod lending;
 pub(crate) mod middleware;
 pub(crate) mod registrations;

@@ -7,9 +7,8 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::attempt::{Attempt, Phase};
@@ -23,6 +22,7 @@ use crate::host::lifetime::Lifetime;
 use crate::scheduler::model::RunId;
 use crate::scheduler::rules::admit::{Admission, Place};
 use crate::scheduler::rules::limits::ProcessLimit;
+use crate::sync::{Mutex, Notify};
 use crate::throttle::error::ThrottleError;
 use crate::throttle::permit::Permit;
 use crate::throttle::priority::Priority;

@@ -8,7 +8,6 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::MutexGuard;
 use tokio::time::Instant;
 
 use super::attempt::Phase;
@@ -23,6 +22,7 @@ use super::work::{Ended, Work};
 use crate::host::error::drop_contained;
 use crate::scheduler::model::AttemptResult;
 use crate::scheduler::rules::admit::Place;
+use crate::sync::{self, MutexGuard};
 
 /// So many can start on each of tokio's rounds, however busy the runtime is with other tasks.
 const SPARE_WORKERS_A_THREAD: usize = 8;
@@ -48,7 +48,7 @@ impl Executor {
         state.spare_workers += new;
         drop(state);
         for _ in 0..new {
-            runtime.spawn(Current::scope(self.clone(), work(self.clone())));
+            sync::spawn(runtime, Current::scope(self.clone(), work(self.clone())));
         }
     }
 }
