@@ -86,6 +86,7 @@ pub enum EventKind {
         retry_in: Option<Duration>,
     },
     /// An attempt returned a [`Snooze`](crate::scheduler::Snooze).
+    #[non_exhaustive]
     Snoozed {
         /// The attempt.
         record: RunRecord,
