@@ -29,7 +29,9 @@
 //! | keep to the pace of the log's reader | [`logging`] |
 //!
 //! The crates whose types appear in this API are exported too, so that a program needs no matching
-//! version of its own: [`anyhow`] for errors, [`jiff`] for dates and, with a store, `sqlx`.
+//! version of its own: [`anyhow`], [`futures_util`], [`jiff`], [`serde`], [`serde_json`], [`tokio`],
+//! [`config::figment`] and [`cron::cron_crate`], and with their features `axum`, `sqlx`,
+//! `tower_layer` and `tower_service`.
 //!
 //! # Features
 //!
@@ -57,6 +59,9 @@ pub mod throttle;
 
 pub use anyhow;
 pub use async_trait::async_trait;
+#[cfg(feature = "axum")]
+pub use axum;
+pub use futures_util;
 pub use host::context::HostContext;
 pub use host::control::{ControlError, Services};
 pub use host::entry::Host;
@@ -81,9 +86,14 @@ pub use host::supervisor::Supervisor;
 pub use host::tasks::{SpawnError, Tasks};
 pub use jiff;
 pub use scheduler::builtin::{CronService, IntervalService, TimeoutService};
+pub use serde;
+pub use serde_json;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use sqlx;
+pub use tokio;
 pub use tokio_util::sync::CancellationToken;
+#[cfg(feature = "tower")]
+pub use {tower_layer, tower_service};
 
 /// What services and jobs return. `?` takes any error, and [`anyhow`] has the ways to make one.
 ///

@@ -2,7 +2,7 @@
 //!
 //! [`Dashboard`] is a hosted service with a port of its own. [`Routes`] is the same thing as an
 //! axum router, to nest in your own application. In both, all but `/healthz` and `/readyz` needs
-//! a [`Token`].
+//! a [`Token`]. The crates [`axum`] and [`hostling`] are exported, for their types in this API.
 //!
 //! ```no_run
 //! use hostling::{Host, Result};
@@ -33,6 +33,8 @@ mod site;
 mod token;
 mod token_file;
 
+pub use axum;
+pub use hostling;
 pub use routes::Routes;
 pub use service::Dashboard;
 pub use service_output::ServiceOutput;
