@@ -17,7 +17,7 @@ use tokio::task::coop;
 use super::error::{Refusal, SendError};
 use super::inbox::Inbox;
 use super::sender::Sender;
-use super::timers::{Interval, Now, Payload, TimerId, to_wall_micros};
+use super::timers::{Interval, Now, Payload, Pending, TimerId, to_wall_micros};
 use crate::clock::stopwatch::{Stopwatch, nanos};
 use crate::clock::time_line::TimeLine;
 use crate::clock::wall::Clock;
@@ -228,15 +228,25 @@ impl<M> Shared<M> {
 
     pub(super) fn time_left(&self, id: TimerId) -> Option<Duration> {
         let state = self.state.lock();
-        Some(state.inbox.timers.get(id)?.left(self.now(&state.inbox)))
+        Some(self.left(state.inbox.timers.get(id)?))
     }
 
     pub(super) fn cancel(&self, id: TimerId) -> Option<Duration> {
         let mut state = self.state.lock();
-        let now = self.now(&state.inbox);
         let timer = state.inbox.timers.remove(id)?;
         drop(state);
-        Some(timer.left(now))
+        Some(self.left(&timer))
+    }
+
+    fn left(&self, timer: &Pending<M>) -> Duration {
+        match timer.line {
+            TimeLine::Steady => {
+                Duration::from_nanos(timer.due.saturating_sub(self.stopwatch.now()))
+            }
+            TimeLine::Wall => {
+                Duration::from_micros(timer.due.saturating_sub(to_wall_micros(self.date()).0))
+            }
+        }
     }
 
     pub(super) fn discard_if_abandoned(&self) {

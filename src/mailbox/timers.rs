@@ -83,16 +83,6 @@ pub(super) struct Pending<M> {
     pub payload: Payload<M>,
 }
 
-impl<M> Pending<M> {
-    pub(super) fn left(&self, now: Now) -> Duration {
-        let left = self.due.saturating_sub(now.on(self.line));
-        match self.line {
-            TimeLine::Steady => Duration::from_nanos(left),
-            TimeLine::Wall => Duration::from_micros(left),
-        }
-    }
-}
-
 type Keys = BinaryHeap<Reverse<(u64, TimerId)>>;
 
 pub(super) struct Timers<M> {
@@ -118,7 +108,7 @@ impl<M> Timers<M> {
     pub(super) fn count_due(&self, now: Now) -> usize {
         self.pending
             .iter()
-            .filter(|(_, timer)| timer.left(now).is_zero())
+            .filter(|(_, timer)| timer.due <= now.on(timer.line))
             .count()
     }
 

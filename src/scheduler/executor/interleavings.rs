@@ -31,7 +31,11 @@ impl RunSource for Store {
         self.ready.lock().remove(&run)
     }
 
-    fn settle(&self, results: &mut dyn Iterator<Item = Settlement<'_>>, _: bool) {
+    fn settle(
+        &self,
+        results: &mut dyn Iterator<Item = Settlement<'_>>,
+        _: Option<&mut Vec<Start>>,
+    ) {
         (self.settled.lock()).extend(results.map(|(attempt, _)| attempt.run.id));
     }
 }

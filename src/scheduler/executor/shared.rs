@@ -155,9 +155,10 @@ impl Executor {
         read(&self.state.lock())
     }
 
-    /// How many runs have their places and wait for a worker.
-    pub(crate) fn backlog(&self) -> usize {
-        self.state.lock().starting.len()
+    /// Whether workers have batches of ticks in hand, or this many runs wait for a worker.
+    pub(crate) fn is_busy(&self, runs: usize) -> bool {
+        let state = self.state.lock();
+        state.starting.len() >= runs || !state.batches.is_empty()
     }
 
     /// Waits for these attempts to end and be settled, and leaves those that have not if dropped.

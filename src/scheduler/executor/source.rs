@@ -17,9 +17,13 @@ pub(crate) trait RunSource: Send + Sync {
     /// Makes an admitted run running, with its job as it is now. `None` if it is not to start.
     fn start(&self, run: RunId) -> Option<Start>;
 
-    /// Takes in what became of attempts. With `wants_more`, the executor is about to run out of
-    /// work, so this is the cheapest moment to offer some.
-    fn settle(&self, results: &mut dyn Iterator<Item = Settlement<'_>>, wants_more: bool);
+    /// Takes in what became of attempts. With `ticks`, the caller has no work left, and starts the
+    /// due ticks that are put there.
+    fn settle(
+        &self,
+        results: &mut dyn Iterator<Item = Settlement<'_>>,
+        ticks: Option<&mut Vec<Start>>,
+    );
 
     /// What may start has changed, though no run has ended.
     fn reconsider(&self) {}

@@ -32,7 +32,8 @@ const MAX_YIELDS: usize = 16;
 const SETTLE_BATCH: usize = 64;
 /// A worker whose last run did not wait takes up to this many ticks at once.
 const TICK_BATCH: usize = 128;
-/// A worker lets other tasks have its thread after this many runs, or this long.
+/// A worker lets other tasks have its thread after this many runs, or this long. It may take as
+/// long again to finish its batch.
 const SLICE_RUNS: u32 = 256;
 const SLICE: Duration = Duration::from_micros(500);
 
@@ -68,6 +69,8 @@ struct Worker {
     /// Its last run, until it has left that where it will be settled.
     ended: Option<Ended>,
     batch: Option<Arc<Batch>>,
+    /// Ticks that it has just made, and that are still in its core's cache.
+    fired: Vec<Start>,
     slice: TimeSlice,
     is_spare: bool,
 }
@@ -88,6 +91,7 @@ async fn work(executor: Arc<Executor>) {
         executor,
         ended: None,
         batch: None,
+        fired: Vec::new(),
         slice: TimeSlice::begin(),
         is_spare: true,
     };
@@ -98,7 +102,7 @@ async fn work(executor: Arc<Executor>) {
                 endings,
                 wants_more,
             } => {
-                settle(&me.executor, endings, wants_more);
+                settle(&me.executor, endings, wants_more.then_some(&mut me.fired));
                 me.slice.now = Instant::now();
                 continue;
             }
@@ -115,7 +119,7 @@ async fn work(executor: Arc<Executor>) {
 
 impl Worker {
     fn next_step(&mut self) -> Step {
-        let own = self.batch.as_ref().filter(|_| !self.slice.is_over());
+        let own = (self.batch.as_ref()).filter(|_| !self.slice.has_lasted(2 * SLICE));
         if let Some(work) = own.and_then(|batch| batch.next(&mut self.ended)) {
             return Step::Run(work);
         }
@@ -124,7 +128,9 @@ impl Worker {
             state.take_back(|batch| Arc::ptr_eq(batch, &own));
         }
         state.ended.extend(self.ended.take());
-        let was_spare = std::mem::replace(&mut self.is_spare, self.slice.is_over());
+        (self.fired.drain(..)).for_each(|start| state.start_unlimited(start));
+        let yields = self.slice.is_over() && state.ended.len() < SETTLE_BATCH;
+        let was_spare = std::mem::replace(&mut self.is_spare, yields);
         state.spare_workers =
             state.spare_workers + usize::from(self.is_spare) - usize::from(was_spare);
         if self.is_spare {
@@ -134,25 +140,22 @@ impl Worker {
         if has_nothing || was_spare {
             state.take_back(|batch| has_nothing || batch.is_stalled());
         }
-        let backlog = state.starting.len();
+        let (backlog, takes_batches) = (state.starting.len(), self.slice.runs > 0);
         // Before the last run too, which may take long and leave no worker to do it.
         if state.ended.len() >= SETTLE_BATCH
             || (!state.ended.is_empty() && (was_spare || backlog < 2))
         {
             return Step::Settle {
                 endings: std::mem::take(&mut state.ended),
-                wants_more: backlog < TICK_BATCH,
+                // A batch that it makes has to be the batch that it takes.
+                wants_more: backlog < if takes_batches { 1 } else { TICK_BATCH },
             };
         }
         let Some(work) = state.starting.pop_front() else {
             return Step::Stop;
         };
         let is_tick = |work: &&Work| matches!(work, Work::Unlimited(..));
-        let most = if self.slice.runs > 0 {
-            TICK_BATCH - 1
-        } else {
-            0
-        };
+        let most = if takes_batches { TICK_BATCH - 1 } else { 0 };
         let ticks = state.starting.iter().take(most).take_while(is_tick).count();
         if ticks > 0 {
             let batch = Arc::new(Batch::new(state.starting.drain(..ticks).collect()));
@@ -237,7 +240,7 @@ async fn call(
 }
 
 /// Tells the stores, and then gives back the places.
-fn settle(executor: &Arc<Executor>, mut batch: Vec<Ended>, wants_more: bool) {
+fn settle(executor: &Arc<Executor>, mut batch: Vec<Ended>, mut ticks: Option<&mut Vec<Start>>) {
     let is_in_memory = |ended: &Ended| ended.attempt.run.id.is_in_memory();
     for group in batch.chunk_by_mut(|a, b| is_in_memory(a) == is_in_memory(b)) {
         if let Some(source) = executor.source(is_in_memory(&group[0])) {
@@ -245,7 +248,7 @@ fn settle(executor: &Arc<Executor>, mut batch: Vec<Ended>, wants_more: bool) {
                 let result = std::mem::replace(&mut ended.result, AttemptResult::NotBegun);
                 (&*ended.attempt, result)
             });
-            source.settle(&mut results, wants_more);
+            source.settle(&mut results, ticks.as_deref_mut());
         }
     }
     executor.change(|state| {
@@ -283,6 +286,10 @@ impl TimeSlice {
     }
 
     fn is_over(&self) -> bool {
-        self.runs >= SLICE_RUNS || self.now > self.began + SLICE
+        self.runs >= SLICE_RUNS || self.has_lasted(SLICE)
+    }
+
+    fn has_lasted(&self, limit: Duration) -> bool {
+        self.now > self.began + limit
     }
 }

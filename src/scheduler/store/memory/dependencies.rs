@@ -10,7 +10,7 @@ use crate::scheduler::rules::command::Command;
 impl MemoryState {
     /// `None` if the store never had it, or no longer knows how it ended.
     pub(super) fn earlier(&self, id: RunId) -> Option<Earlier> {
-        match self.unfinished.contains_key(&id) {
+        match self.unfinished.get(id).is_some() {
             true => Some(Earlier::Unfinished),
             false if id.number() > self.last_number => None,
             false => self.finished.ending_of(id),
@@ -66,7 +66,7 @@ impl MemoryState {
 
     fn meet(&mut self, earlier: RunId, later: RunId, now: Now) {
         self.dependencies.remove(&(earlier, later));
-        let Some(extras) = (self.unfinished.get_mut(&later)).and_then(|it| it.extras.as_mut())
+        let Some(extras) = (self.unfinished.get_mut(later)).and_then(|it| it.extras.as_mut())
         else {
             return;
         };

@@ -60,14 +60,14 @@ impl MemoryState {
             .get(&(job, unique.key.clone()))
             .into_iter()
             .flatten();
-        let id = match unique::merge(same_key.map(|id| &self.unfinished[id].run)) {
+        let id = match unique::merge(same_key.map(|id| &self.unfinished[*id].run)) {
             Merge::New(same_key) => return self.add_request(job, request, same_key, now),
             Merge::Into(id) => id,
         };
         if unique.mode == Unique::Replace {
             self.replace(id, request, now);
         }
-        duplicate_of(self.unfinished.get_mut(&id).expect("it waits").receipt())
+        duplicate_of(self.unfinished.get_mut(id).expect("it waits").receipt())
     }
 
     fn add_request(
@@ -80,7 +80,7 @@ impl MemoryState {
         let id = self.take_id();
         let is_tick = |id| {
             self.unfinished
-                .get(&id)
+                .get(id)
                 .is_some_and(|it| it.run.tick.is_some())
         };
         let after = after::predecessors(&request, same_key, is_tick);

@@ -15,7 +15,7 @@ use crate::scheduler::model::{
 const MAX_BYTES: usize = 32 << 20;
 
 pub(super) struct HistoryEntry {
-    id: RunId,
+    pub(super) id: RunId,
     trigger: Option<TriggerName>,
     scheduled_at: Micros,
     started_at: Micros,

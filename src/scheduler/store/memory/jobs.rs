@@ -37,6 +37,12 @@ pub(super) struct JobEntry {
 }
 
 impl JobEntry {
+    /// Reads what a run will touch. In a loop over jobs, the waits for memory then overlap.
+    pub(super) fn prefetch(&self) {
+        let oldest = (self.history.as_ref()).and_then(|it| Some(it.entries.back()?.id));
+        std::hint::black_box((self.handler.as_ref().map(Arc::strong_count), oldest));
+    }
+
     pub(super) fn limits(&self) -> JobLimits<'_> {
         let settings = &self.definition.settings;
         JobLimits {

@@ -43,7 +43,7 @@ impl MemoryState {
             last_run: entries.clone().next().map(HistoryEntry::started_at),
             last_success: job.history.as_ref().and_then(|it| it.last_success?.get()),
             ready_since: (runs_under(&self.waiting, (id, true)).next())
-                .map(|run| self.unfinished[&run].run.scheduled_at),
+                .map(|run| self.unfinished[run].run.scheduled_at),
             counts: job.history.as_ref().map(|it| it.counts).unwrap_or_default(),
             recent: entries.take(RECENT).map(HistoryEntry::outcome).collect(),
             ..self.job_summary(job)
@@ -164,7 +164,7 @@ impl MemoryState {
             move |is_finished| query.state.is_none_or(|it| it.is_finished() == is_finished);
         let unfinished = self
             .unfinished
-            .range(earlier)
+            .below(before)
             .rev()
             .take_while(move |_| may_be(false));
         let finished = self
@@ -174,7 +174,7 @@ impl MemoryState {
             .rev()
             .take_while(move |_| may_be(true));
         (
-            unfinished.filter_map(move |(_, it)| found(&it.run, it.job, None)),
+            unfinished.filter_map(move |it| found(&it.run, it.job, None)),
             finished.filter_map(move |(_, it)| found(&it.run, it.job, Some(&it.outcome))),
         )
     }
@@ -194,7 +194,7 @@ impl MemoryState {
             add_values(&mut info, finished.extras.as_deref(), detail);
             return Some(info);
         }
-        let entry = self.unfinished.get(&id)?;
+        let entry = self.unfinished.get(id)?;
         let job = self.jobs.by_id.get(entry.job)?;
         let mut info = RunInfo::of(&job.definition.key, &entry.run);
         info.add_input(entry.input.clone());

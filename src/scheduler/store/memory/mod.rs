@@ -24,3 +24,4 @@ pub(crate) mod store;
 mod ticks;
 mod time;
 mod timetable;
+mod unfinished;

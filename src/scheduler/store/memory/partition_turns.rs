@@ -33,7 +33,7 @@ impl MemoryState {
             true => partitions.oldest(id),
             false => partitions.most_urgent(id),
         };
-        let next = next.and_then(|run| Some((self.unfinished.get(&run)?.run.urgency(), run)));
+        let next = next.and_then(|run| Some((self.unfinished.get(run)?.run.urgency(), run)));
         let next = next.filter(|&(priority, run)| partitions.ready.contains(&(id, priority, run)));
         let load = &mut partitions.by_id[id].load;
         let turn = policy.map(|it| it.turn(load, next.is_some(), now.steady));
@@ -77,7 +77,7 @@ impl MemoryState {
                 return None;
             }
             let members = runs_under(&self.partitions.members, id);
-            let states = members.filter_map(|run| Some(self.unfinished.get(&run)?.run.state));
+            let states = members.filter_map(|run| Some(self.unfinished.get(run)?.run.state));
             let load = self.partitions.by_id[id].load;
             Some(PartitionInfo {
                 job: job.clone(),
@@ -85,7 +85,7 @@ impl MemoryState {
                 ready: states.filter(|&state| state == RunState::Ready).count() as u64,
                 running: load.running as u64,
                 held_by: self.partitions.oldest(id).filter(|run| {
-                    settings.ordered_per_partition && !self.unfinished.contains_key(run)
+                    settings.ordered_per_partition && self.unfinished.get(*run).is_none()
                 }),
                 held_until: load
                     .hold_ends(now.steady)
@@ -103,7 +103,7 @@ impl MemoryState {
         let id = self.partitions.find(job, run)?;
         let state = |id| {
             self.unfinished
-                .get(&id)
+                .get(id)
                 .map_or(RunState::Failed, |it| it.run.state)
         };
         Some(PartitionView {

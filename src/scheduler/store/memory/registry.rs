@@ -246,7 +246,7 @@ impl MemoryState {
 
     fn review_runs(&mut self, mut runs: Vec<RunId>, now: Now) {
         runs.retain(|id| {
-            let entry = &self.unfinished[id];
+            let entry = &self.unfinished[*id];
             let is_offered = matches!(entry.position, Position::Offered(_) | Position::InPartition);
             entry.run.state == RunState::Ready && is_offered != self.may_start(entry)
         });
@@ -273,7 +273,10 @@ impl MemoryState {
                 _ => {}
             }
         }
-        self.review_runs(self.unfinished.keys().copied().collect(), now);
+        self.review_runs(
+            self.unfinished.below(None).map(|it| it.run.id).collect(),
+            now,
+        );
     }
 
     /// Ends every run that waits, and has later ones end as they come.

@@ -29,8 +29,8 @@ use crate::scheduler::store::backend::Verdict;
 impl MemoryState {
     pub(super) fn add_tick(&mut self, id: TriggerId, mut run: Run, effect: Effect, now: Now) {
         run.id = self.take_id();
-        if let Some(series) = run.series() {
-            self.series.push(series, run.id);
+        if run.series().is_some() {
+            self.series.push(id, run.id);
         }
         let trigger = &self.jobs.triggers[id];
         let entry = Entry::new(run, trigger.job, trigger.settings.data.clone().into());
@@ -44,8 +44,8 @@ impl MemoryState {
         // No limit applies, so admission would only cost time.
         job.unfinished += 1;
         let start = self.begin(&mut entry, true);
-        self.outbox.extend(start.map(Order::Start));
-        self.unfinished.insert(entry.run.id, entry);
+        self.started.extend(start);
+        self.unfinished.insert(entry);
     }
 
     pub(super) fn add(&mut self, entry: Box<Entry>, effect: Effect, now: Now) {
@@ -64,7 +64,7 @@ impl MemoryState {
 
     /// As `RunSource::start`.
     pub(super) fn start(&mut self, id: RunId, now: Now) -> Option<Start> {
-        let entry = self.unfinished.get(&id)?;
+        let entry = self.unfinished.get(id)?;
         match entry.position {
             Position::Offered(_) => {}
             Position::InPartition if self.partitions.offers(entry.job, &entry.run) => {}
@@ -74,14 +74,14 @@ impl MemoryState {
             self.requeue(id, now);
             return None;
         }
-        let mut entry = self.unfinished.remove(&id)?;
+        let mut entry = self.unfinished.remove(id)?;
         self.waiting.remove(&entry.waiting_key());
         if entry.run.partition.is_some() {
             let policy = PartitionPolicy::of(&self.jobs.by_id[entry.job].definition.settings);
             self.partitions.start(entry.job, &entry.run, policy, now);
         }
         let start = self.begin(&mut entry, false);
-        self.unfinished.insert(id, entry);
+        self.unfinished.insert(entry);
         start
     }
 
@@ -159,7 +159,7 @@ impl MemoryState {
         now: Now,
     ) -> Verdict {
         let finished = || self.finished.by_id.get(&id).map(|it| &it.run);
-        let Some(run) = (self.unfinished.get(&id).map(|it| &it.run)).or_else(finished) else {
+        let Some(run) = (self.unfinished.get(id).map(|it| &it.run)).or_else(finished) else {
             return Verdict::Unknown;
         };
         let (mut run, state) = (run.clone(), run.state);
@@ -168,7 +168,7 @@ impl MemoryState {
             return Verdict::Refused(state);
         };
         let entry = match effect {
-            Effect::Interrupt => self.unfinished.remove(&id),
+            Effect::Interrupt => self.unfinished.remove(id),
             _ => self.take(id).or_else(|| self.revive(id)),
         };
         let Some(mut entry) = entry else {
@@ -210,7 +210,7 @@ impl MemoryState {
 
     /// Takes an unfinished run out of wherever it is listed.
     pub(super) fn take(&mut self, id: RunId) -> Option<Box<Entry>> {
-        let mut entry = self.unfinished.remove(&id)?;
+        let mut entry = self.unfinished.remove(id)?;
         let job = self.jobs.by_id.get_mut(entry.job);
         match std::mem::replace(&mut entry.position, Position::Held) {
             Position::Running {
@@ -248,7 +248,7 @@ impl MemoryState {
                 if let Position::Running { attempt, .. } = entry.position {
                     self.attempts[attempt].interrupt(StopReason::Interrupt);
                 }
-                self.unfinished.insert(id, entry);
+                self.unfinished.insert(entry);
                 return;
             }
             _ if self.is_closing => return self.discard(entry, now),
@@ -261,7 +261,7 @@ impl MemoryState {
             }
         };
         self.waiting.insert(entry.waiting_key());
-        self.unfinished.insert(id, entry);
+        self.unfinished.insert(entry);
     }
 
     fn offer(&mut self, Entry { run, job, .. }: &Entry) -> Position {
@@ -323,7 +323,7 @@ impl MemoryState {
             _ = cell.set(outcome.clone());
         }
         if let Some(series) = entry.run.series() {
-            self.follow_up(series, id, now);
+            self.follow_up(KeyData::from_ffi(series).into(), id, now);
         }
         if is_kept {
             self.finished.insert(Finished {
@@ -341,12 +341,12 @@ impl MemoryState {
         }
     }
 
-    fn follow_up(&mut self, series: u64, ended: RunId, now: Now) {
-        let oldest = self.series.remove(series, ended);
-        let state = oldest.map(|id| self.unfinished[&id].run.state);
+    fn follow_up(&mut self, trigger: TriggerId, ended: RunId, now: Now) {
+        let oldest = self.series.remove(trigger, ended);
+        let state = oldest.map(|id| self.unfinished[id].run.state);
         match (finish::follow_up(state), oldest) {
             (FollowUp::Unblock, Some(oldest)) => self.requeue(oldest, now),
-            (FollowUp::Rearm, _) => self.rearm(KeyData::from_ffi(series).into(), now),
+            (FollowUp::Rearm, _) => self.rearm(trigger, now),
             _ => {}
         }
     }

@@ -1,47 +1,54 @@
 //! The unfinished runs of each trigger whose runs go one at a time.
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
+use slotmap::SecondaryMap;
 
+use super::timetable::TriggerId;
 use crate::scheduler::model::RunId;
 
-/// The oldest run of each series, and those behind it. Most have none, and allocate nothing.
 #[derive(Default)]
-pub(super) struct Series(HashMap<u64, (RunId, VecDeque<RunId>)>);
+pub(super) struct Series {
+    /// It may forget a trigger that has been removed, which fires no more and so needs no answer.
+    oldest: SecondaryMap<TriggerId, RunId>,
+    /// Oldest first, and never empty. Most triggers have none.
+    behind: HashMap<TriggerId, VecDeque<RunId>>,
+}
 
 impl Series {
-    pub(super) fn count(&self, series: u64) -> usize {
-        self.0.get(&series).map_or(0, |(_, rest)| 1 + rest.len())
+    pub(super) fn count(&self, trigger: TriggerId) -> usize {
+        let behind = self.behind.get(&trigger).map_or(0, VecDeque::len);
+        usize::from(self.oldest.contains_key(trigger)) + behind
     }
 
     /// Oldest first.
-    pub(super) fn runs(&self, series: u64) -> Vec<RunId> {
-        let runs = self.0.get(&series).into_iter();
-        let runs = runs.flat_map(|(oldest, rest)| std::iter::once(oldest).chain(rest));
+    pub(super) fn runs(&self, trigger: TriggerId) -> Vec<RunId> {
+        let behind = self.behind.get(&trigger).into_iter().flatten();
+        let runs = self.oldest.get(trigger).into_iter().chain(behind);
         runs.copied().collect()
     }
 
-    pub(super) fn push(&mut self, series: u64, run: RunId) {
-        let runs = self.0.entry(series);
-        (runs.and_modify(|(_, rest)| rest.push_back(run))).or_insert((run, VecDeque::new()));
+    pub(super) fn push(&mut self, trigger: TriggerId, run: RunId) {
+        match self.oldest.contains_key(trigger) {
+            true => self.behind.entry(trigger).or_default().push_back(run),
+            false => _ = self.oldest.insert(trigger, run),
+        }
     }
 
     /// Gives the oldest run that is left.
-    pub(super) fn remove(&mut self, series: u64, run: RunId) -> Option<RunId> {
-        let Entry::Occupied(mut runs) = self.0.entry(series) else {
+    pub(super) fn remove(&mut self, trigger: TriggerId, run: RunId) -> Option<RunId> {
+        let Some(behind) = self.behind.get_mut(&trigger) else {
+            self.oldest.remove(trigger);
             return None;
         };
-        let (oldest, rest) = runs.get_mut();
-        if *oldest != run {
-            rest.retain(|&other| other != run);
-        } else if let Some(next) = rest.pop_front() {
-            *oldest = next;
-        } else {
-            runs.remove();
-            return None;
+        let oldest = match behind.binary_search(&run) {
+            Ok(index) => behind.remove(index).and(self.oldest.get(trigger).copied()),
+            Err(_) => (behind.pop_front()).inspect(|&next| _ = self.oldest.insert(trigger, next)),
+        };
+        if behind.is_empty() {
+            self.behind.remove(&trigger);
         }
-        Some(*oldest)
+        oldest
     }
 }

@@ -1,18 +1,25 @@
 //! The allocations of ticks that have ended, kept for the next ones.
 //!
-//! A herd allocates and frees them by the hundred and on different threads, which is the system
-//! allocator's slowest case. Only those that hold nothing of a user's are kept.
+//! When thousands of triggers fire together, these are allocated and freed by the hundred, which is
+//! the system allocator's slowest case. Each thread has its own, which stay in its core's cache.
+//! Only those that hold nothing of a user's are kept.
 
+use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::sync::Arc;
+
+use thread_local::ThreadLocal;
 
 use super::entry::Entry;
 use crate::scheduler::executor::attempt::Attempt;
 
-const MAX_SPARES: usize = 4096;
+const MAX_SPARES: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Spares {
+pub(super) struct Spares(ThreadLocal<RefCell<Lists>>);
+
+#[derive(Default)]
+struct Lists {
     #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
     entries: Vec<Box<Entry>>,
     /// Oldest first, since the executor lets go of each a moment after the store does.
@@ -20,16 +27,23 @@ pub(super) struct Spares {
 }
 
 impl Spares {
-    pub(super) fn boxed(&mut self, entry: Entry) -> Box<Entry> {
-        let Some(mut spare) = self.entries.pop() else {
+    fn own(&self) -> RefMut<'_, Lists> {
+        self.0.get_or_default().borrow_mut()
+    }
+
+    pub(super) fn boxed(&self, entry: Entry) -> Box<Entry> {
+        let Some(mut spare) = self.own().entries.pop() else {
             return Box::new(entry);
         };
         *spare = entry;
         spare
     }
 
-    pub(super) fn shared(&mut self, attempt: Attempt) -> Arc<Attempt> {
-        if let Some(mut spare) = self.attempts.pop_front_if(|it| Arc::strong_count(it) == 1)
+    pub(super) fn shared(&self, attempt: Attempt) -> Arc<Attempt> {
+        if let Some(mut spare) = self
+            .own()
+            .attempts
+            .pop_front_if(|it| Arc::strong_count(it) == 1)
             && let Some(place) = Arc::get_mut(&mut spare)
         {
             *place = attempt;
@@ -38,20 +52,22 @@ impl Spares {
         Arc::new(attempt)
     }
 
-    pub(super) fn keep_entry(&mut self, entry: Box<Entry>) {
+    pub(super) fn keep_entry(&self, entry: Box<Entry>) {
         let is_bare = entry.input.is_empty() && entry.extras.is_none() && entry.outcome.is_none();
-        if is_bare && entry.attempts.is_empty() && self.entries.len() < MAX_SPARES {
-            self.entries.push(entry);
+        let entries = &mut self.own().entries;
+        if is_bare && entry.attempts.is_empty() && entries.len() < MAX_SPARES {
+            entries.push(entry);
         }
     }
 
-    pub(super) fn keep_attempt(&mut self, attempt: Arc<Attempt>) {
+    pub(super) fn keep_attempt(&self, attempt: Arc<Attempt>) {
         if attempt.is_bare() {
+            let attempts = &mut self.own().attempts;
             // One that a user holds on to must not stay at the front.
-            if self.attempts.len() == MAX_SPARES {
-                self.attempts.pop_front();
+            if attempts.len() == MAX_SPARES {
+                attempts.pop_front();
             }
-            self.attempts.push_back(attempt);
+            attempts.push_back(attempt);
         }
     }
 }

@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use slab::Slab;
 
-use super::entry::Entry;
 use super::finished::FinishedRuns;
 use super::history::Archive;
 use super::jobs::{JobId, Jobs};
@@ -15,6 +14,7 @@ use super::partitions::Partitions;
 use super::series::Series;
 use super::spares::Spares;
 use super::time::TimeLine;
+use super::unfinished::UnfinishedRuns;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
 use crate::scheduler::executor::report::Reporter;
@@ -26,7 +26,7 @@ use crate::scheduler::store::backend::Receipt;
 #[derive(Default)]
 pub(super) struct MemoryState {
     pub(super) jobs: Jobs,
-    pub(super) unfinished: BTreeMap<RunId, Box<Entry>>,
+    pub(super) unfinished: UnfinishedRuns,
     pub(super) finished: FinishedRuns,
     pub(super) archive: Archive,
     /// Every unfinished run that is not running, by its job and whether it is ready.
@@ -49,6 +49,8 @@ pub(super) struct MemoryState {
     pub(super) last_number: u64,
     /// What the executor is to be told, in order, before the lock is let go.
     pub(super) outbox: Vec<Order>,
+    /// Ticks that need no admission, for the executor too.
+    pub(super) started: Vec<Start>,
     /// Users' closures, to be dropped after the lock is let go.
     pub(super) retired: Vec<Handler>,
     /// Whether the process has a concurrency limit, so that ticks need admitting too.
@@ -64,7 +66,6 @@ pub(super) enum Order {
     /// Also brings admission up to date with the job's limits, which is all it does with no run.
     Offer(JobId, Option<Candidate>),
     Withdraw(JobKey, Candidate),
-    Start(Start),
 }
 
 impl MemoryState {

@@ -117,7 +117,7 @@ impl MemoryStore {
 
     fn read_extras<T: Default>(&self, run: RunId, read: impl FnOnce(&Extras) -> T) -> T {
         let extras =
-            |state: &mut MemoryState, _| state.unfinished.get(&run)?.extras.as_deref().map(read);
+            |state: &mut MemoryState, _| state.unfinished.get(run)?.extras.as_deref().map(read);
         self.read(extras).unwrap_or_default()
     }
 
@@ -147,8 +147,16 @@ impl MemoryStore {
         result
     }
 
-    fn instruct_executor(&self, MemoryState { outbox, jobs, .. }: &mut MemoryState) {
-        if outbox.is_empty() {
+    fn instruct_executor(
+        &self,
+        MemoryState {
+            outbox,
+            started,
+            jobs,
+            ..
+        }: &mut MemoryState,
+    ) {
+        if outbox.is_empty() && started.is_empty() {
             return;
         }
         self.executor.change(|executor| {
@@ -159,11 +167,12 @@ impl MemoryStore {
                         job.for_each(|job| executor.admission.push(job.limits(), run));
                     }
                     Order::Withdraw(job, run) => executor.admission.remove(&job, run),
-                    Order::Start(start) => executor.start_unlimited(start),
                 }
             }
+            (started.drain(..)).for_each(|start| executor.start_unlimited(start));
         });
         outbox.shrink_to(2 * MAX_GROUP);
+        started.shrink_to(2 * MAX_GROUP);
     }
 
     /// A change that a caller asks for. If it is refused, it is dropped after the lock is.
@@ -191,7 +200,7 @@ impl MemoryStore {
 
     async fn keep_time(self: Arc<Self>) {
         while !self.executor.lifetime.is_stopping() {
-            if self.executor.backlog() >= MAX_GROUP {
+            if self.executor.is_busy(MAX_GROUP) {
                 tokio::time::sleep(HERD_CHECK).await;
             }
             let (has_more, [wall, steady]) = self.change(|locked, now| {
@@ -221,12 +230,16 @@ impl RunSource for MemoryStore {
         self.change(|locked, now| locked.state.start(run, now))
     }
 
-    fn settle(&self, results: &mut dyn Iterator<Item = Settlement<'_>>, wants_more: bool) {
+    fn settle(
+        &self,
+        results: &mut dyn Iterator<Item = Settlement<'_>>,
+        ticks: Option<&mut Vec<Start>>,
+    ) {
         self.change(|Locked { state, timer, .. }, now| {
             results.for_each(|(attempt, result)| state.settle(attempt, result, now));
-            // Ticks that a worker makes just before it runs them are still in its core's cache.
-            if wants_more && timer.is_some() && !state.is_closing {
+            if let Some(ticks) = ticks.filter(|_| timer.is_some() && !state.is_closing) {
                 state.fire_due(now);
+                ticks.append(&mut state.started);
             }
         });
     }
@@ -335,7 +348,7 @@ impl Backend for MemoryStore {
     }
 
     async fn outcome(&self, run: RunId) -> Result<Outcome> {
-        let outcome = self.read(|state, _| match state.unfinished.get_mut(&run) {
+        let outcome = self.read(|state, _| match state.unfinished.get_mut(run) {
             Some(entry) => entry.receipt().outcome,
             None => {
                 let outcome = state.finished.by_id.get(&run)?.outcome.clone();
@@ -363,7 +376,7 @@ impl Backend for MemoryStore {
 
     async fn keep(&self, attempt: &Attempt, slot: Slot, json: String) -> Result {
         let state = &mut self.locked.lock().state;
-        if let Some(entry) = state.unfinished.get_mut(&attempt.run.id) {
+        if let Some(entry) = state.unfinished.get_mut(attempt.run.id) {
             entry.keep(slot, json);
         }
         Ok(())

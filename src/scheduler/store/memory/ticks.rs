@@ -48,7 +48,11 @@ impl MemoryState {
 
     fn fire_group(&mut self, id: GroupId, cursor: Cursor, now: Now) {
         let group = self.jobs.timetable.group(id);
-        let (timing, members) = (group.timing.clone(), group.members.clone());
+        let policy = |&member: &TriggerId| (member, self.policy(member, cursor));
+        let (timing, members) = (
+            group.timing.clone(),
+            Vec::from_iter(group.members.iter().map(policy)),
+        );
         let line = TimeLine::of(&timing);
         let ticks_under = |policy @ (misfire, resumed_at): Policy| {
             let mut ticks = ticks::due(&timing, cursor, misfire, resumed_at, now.on(line));
@@ -68,14 +72,11 @@ impl MemoryState {
             self.jobs.timetable.move_group(id, state);
         }
         let mut effects = Vec::new();
-        for member in members {
-            let trigger = &self.jobs.triggers[member];
+        for (member, policy) in members {
             let mut state = Some(TriggerState::Parked(cursor));
-            if self.jobs.may_fire(trigger) {
-                let misfire = self.jobs.by_id[trigger.job].definition.settings.misfire;
-                let resumed_at = trigger.resumed_at.get().filter(|&it| it >= cursor.next);
-                if last.0 != (misfire, resumed_at) {
-                    last = ticks_under((misfire, resumed_at));
+            if let Some(policy) = policy {
+                if last.0 != policy {
+                    last = ticks_under(policy);
                 }
                 state = state_after(self.fire_trigger(member, &timing, &last.1, &mut effects));
                 (effects.drain(..)).for_each(|fired| self.apply(member, fired, now));
@@ -88,6 +89,16 @@ impl MemoryState {
         }
     }
 
+    /// `None` if the trigger may not fire.
+    fn policy(&self, id: TriggerId, cursor: Cursor) -> Option<Policy> {
+        let trigger = &self.jobs.triggers[id];
+        let job = &self.jobs.by_id[trigger.job];
+        job.prefetch();
+        let misfire = job.definition.settings.misfire;
+        let resumed_at = trigger.resumed_at.get().filter(|&it| it >= cursor.next);
+        self.jobs.may_fire(trigger).then_some((misfire, resumed_at))
+    }
+
     fn fire_trigger(
         &mut self,
         id: TriggerId,
@@ -95,13 +106,13 @@ impl MemoryState {
         ticks: &Ticks,
         effects: &mut Vec<Fired>,
     ) -> AfterTick {
-        let (trigger, series) = (&mut self.jobs.triggers[id], id.data().as_ffi());
+        let trigger = &mut self.jobs.triggers[id];
         let due = DueTrigger {
-            id: series,
+            id: id.data().as_ffi(),
             timing,
             settings: &trigger.settings,
             overlap: self.jobs.by_id[trigger.job].definition.settings.overlap,
-            unfinished: self.series.count(series),
+            unfinished: self.series.count(id),
         };
         let mut progress = trigger.progress();
         let then = fire::fire(&due, &mut progress, ticks, |fired| effects.push(fired));
@@ -118,13 +129,7 @@ impl MemoryState {
         match fired {
             Fired::Run(run, effect) => self.add_tick(id, run, effect, now),
             Fired::ReplaceEarlier => {
-                for run in self
-                    .series
-                    .runs(id.data().as_ffi())
-                    .into_iter()
-                    .rev()
-                    .skip(1)
-                {
+                for run in self.series.runs(id).into_iter().rev().skip(1) {
                     self.command(run, Command::Cancel(Cancellation::NextTick), None, now);
                 }
             }

@@ -329,7 +329,11 @@ impl RunSource for ClaimedRuns {
         Some(Start { attempt, handler })
     }
 
-    fn settle(&self, results: &mut dyn Iterator<Item = Settlement<'_>>, _: bool) {
+    fn settle(
+        &self,
+        results: &mut dyn Iterator<Item = Settlement<'_>>,
+        _: Option<&mut Vec<Start>>,
+    ) {
         let state = &mut *self.state.lock();
         for (attempt, result) in results {
             let Some((row, _)) = state.running.remove(&address(attempt)) else {
