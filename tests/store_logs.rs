@@ -23,13 +23,15 @@ async fn a_job_in_memory_that_hides_a_stored_one_is_named() -> Result {
 
     let mut host = Host::new();
     host.store(Store::open(&url)?)?;
-    for key in ["early", "alone"] {
+    for key in ["early", "first", "alone"] {
         let hourly = IntervalService::new(key, Duration::from_hours(1), |_| async { Ok(()) });
         host.add_hosted_service(hourly);
     }
     host.start().await?;
     let late = JobSpec::new("late", |_| async { Ok(()) }).durable(false);
     host.scheduler().add_job(late).await?;
+    let stored_later = JobSpec::for_handler("first", "elsewhere");
+    client.add_job(stored_later).await?;
 
     let warnings = async {
         loop {
@@ -37,13 +39,13 @@ async fn a_job_in_memory_that_hides_a_stored_one_is_named() -> Result {
             let hidden = log.lines().filter(|it| it.contains("hides the stored job"));
             let mut jobs = Vec::from_iter(hidden.filter_map(|it| it.split("job=").last()));
             jobs.sort();
-            if jobs.len() >= 2 {
+            if jobs.len() >= 3 {
                 return anyhow::Ok(jobs.join(" "));
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
     let warnings = tokio::time::timeout(Duration::from_secs(60), warnings).await??;
-    assert_eq!(warnings, r#""early" "late""#);
+    assert_eq!(warnings, r#""early" "first" "late""#);
     Ok(host.stop().await?)
 }

@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
 use super::context::HostContext;
+use super::current_call::CurrentCall;
 use super::error::{Cancelled, Failure, FailureKind, Phase, drop_contained, panic_message};
 use super::events::ServiceEventKind;
 use super::failures::Failures;
@@ -186,7 +187,12 @@ impl Caller {
             (Instance::Background(service), Phase::Start) => service.as_mut().start(token),
             (Instance::Background(service), _) => service.as_mut().stop(token),
         };
-        call.await
+        let is_start = matches!(phase, Phase::Starting | Phase::Start | Phase::Started);
+        let current = CurrentCall {
+            service: node.key(),
+            holds_up: (is_start && node.belongs_to_start_up()).then(|| self.context.lifetime()),
+        };
+        current.scope(call).await
     }
 
     fn make(&self, node: &Node) -> Result<Instance> {
@@ -276,7 +282,11 @@ impl Caller {
         let guard = token.clone().drop_guard();
         let (node, exit_handler) = (node.clone(), self.exit_handler.clone());
         let execute = async move {
-            let call = async { service.as_mut().execute(token.clone()).await };
+            let current = CurrentCall {
+                service: node.key(),
+                holds_up: None,
+            };
+            let call = current.scope(async { service.as_mut().execute(token.clone()).await });
             let caught = AssertUnwindSafe(call).catch_unwind().await;
             let mut instance = Some(Instance::Background(service));
             if caught.is_err() {

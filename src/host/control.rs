@@ -68,8 +68,11 @@ pub enum ControlError {
 ///
 /// A name can be a service's, also inside a supervisor, or a supervisor's. Of two requests for one
 /// service the later wins, and cuts short a start or a back-off. The host's start and shutdown
-/// timeouts apply to each service. A service that awaits its own stop or restart is waiting for
-/// itself, and is aborted at the timeout: it should spawn the request.
+/// timeouts apply to each service.
+///
+/// A request that has to wait for its own caller returns `Ok` once it is accepted, and is carried
+/// out afterwards. That is a service's request for its own stop or restart, and one from inside
+/// `start` for a service that start-up has not finished with.
 ///
 /// Requests follow the dependencies that services [name](ServiceOptions::depends_on), and not those
 /// that come only from the order added.
@@ -140,24 +143,26 @@ impl Services {
     /// Stops a service, and leaves it stopped until it is restarted by name. Those that name it
     /// stop first, and start again with it. Stopping one that has stopped is no error.
     pub async fn stop(&self, name: &str) -> Result<(), ControlError> {
-        let reply = self.request(name, |registry, tree, node| {
-            let operation = Operation::to_stop(registry, &node);
-            Ok(spawn(tree, async move { stop(&operation, &node).await }))
-        })?;
-        self.outcome(reply).await
+        let claim = |registry: &_, node: &_| Ok(Operation::to_stop(registry, node));
+        self.request(name, claim, |tree, operation, node| {
+            spawn(tree, async move { stop(&operation, &node).await })
+        })
+        .await
     }
 
     /// Stops a service and forgets it, which frees its name. It is refused while another names it.
     pub async fn remove(&self, name: &str) -> Result<(), ControlError> {
-        let reply = self.request(name, |registry, tree, node| {
+        let claim = |registry: &_, node: &Arc<Node>| {
             if node.parent.upgrade().is_some() {
                 return Err(ControlError::Supervised(name.to_owned()));
             }
-            check_not_named(&node)?;
-            let operation = Operation::to_stop(registry, &node);
-            Ok(spawn(tree, async move { remove(&operation, &node).await }))
-        })?;
-        self.outcome(reply).await
+            check_not_named(node)?;
+            Ok(Operation::to_stop(registry, node))
+        };
+        self.request(name, claim, |tree, operation, node| {
+            spawn(tree, async move { remove(&operation, &node).await })
+        })
+        .await
     }
 
     /// Stops a service if it is running, and starts it at once: from its factory if it has one,
@@ -166,33 +171,46 @@ impl Services {
     ///
     /// If a start fails, the error is returned, and a restart policy goes on trying.
     pub async fn restart(&self, name: &str) -> Result<(), ControlError> {
-        let reply = self.request(name, |registry, tree, node| {
-            let operation = Operation::claim(registry, dependencies::to_restart(&node)?);
+        let claim = |registry: &_, node: &_| {
+            Ok(Operation::claim(registry, dependencies::to_restart(node)?))
+        };
+        self.request(name, claim, |tree, operation, node| {
             renew_supervisors(&node, std::time::Duration::ZERO);
             let (sender, reply) = oneshot::channel();
             tree.spawn(restart(operation, sender));
-            Ok(reply)
-        })?;
-        self.outcome(reply).await
+            reply
+        })
+        .await
     }
 
     fn registry(&self) -> Result<Arc<Registry>, ControlError> {
         self.context.registry().ok_or(ControlError::HostStopping)
     }
 
-    fn request(
+    async fn request(
         &self,
         name: &str,
-        begin: impl FnOnce(&Arc<Registry>, &mut Tree, Arc<Node>) -> Result<Reply, ControlError>,
-    ) -> Result<Reply, ControlError> {
-        let registry = self.registry()?;
-        let mut tree = registry.lock_if_open().ok_or(ControlError::HostStopping)?;
-        let node = tree.find(name).cloned();
-        let node = node.ok_or_else(|| ControlError::Unknown(name.to_owned()))?;
-        if tree.runtime.is_none() {
-            return Err(ControlError::NotRunning);
+        claim: impl FnOnce(&Arc<Registry>, &Arc<Node>) -> Result<Operation, ControlError>,
+        begin: impl FnOnce(&mut Tree, Operation, Arc<Node>) -> Reply,
+    ) -> Result<(), ControlError> {
+        let (waits_for_caller, reply) = {
+            let registry = self.registry()?;
+            let mut tree = registry.lock_if_open().ok_or(ControlError::HostStopping)?;
+            let node = tree.find(name).cloned();
+            let node = node.ok_or_else(|| ControlError::Unknown(name.to_owned()))?;
+            if tree.runtime.is_none() {
+                return Err(ControlError::NotRunning);
+            }
+            let operation = claim(&registry, &node)?;
+            (
+                operation.waits_for_current_call(),
+                begin(&mut tree, operation, node),
+            )
+        };
+        match waits_for_caller {
+            true => Ok(()),
+            false => self.outcome(reply).await,
         }
-        begin(&registry, &mut tree, node)
     }
 
     async fn outcome(&self, reply: Reply) -> Result<(), ControlError> {

@@ -46,6 +46,10 @@ struct Event {
 }
 
 impl Lifetime {
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+
     pub(super) fn new() -> Self {
         Self {
             shared: Arc::default(),

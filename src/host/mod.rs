@@ -11,9 +11,9 @@
 //! | `Host` and its handles | `entry`, `context`, `lifetime`, `reload` |
 //! | Describing a service | `service`, `service_fn`, `factory`, `supervisor`, `options`, `ready`, `spec` |
 //! | The tree | `registry`, `system_service`, `node`, `dependencies` |
-//! | Starting and stopping | `lifecycle`, `graph`, `phase`, `call_task`, `call` |
+//! | Starting and stopping | `lifecycle`, `graph`, `phase`, `call_task`, `call`, `current_call` |
 //! | Changes while it runs | `control`, `supervision`, `restart`, `operation` |
-//! | Reporting | `error`, `failures`, `health`, `health_check`, `record`, `events`, `slow` |
+//! | Reporting | `error`, `failures`, `health`, `health_check`, `record`, `events`, `listeners`, `slow` |
 //! | Ready-made services | `tasks`, `http` |
 //! | The process | `signals`, `systemd` |
 //!
@@ -23,6 +23,7 @@ mod call;
 mod call_task;
 pub(crate) mod context;
 pub(crate) mod control;
+pub(crate) mod current_call;
 mod dependencies;
 pub(crate) mod entry;
 pub(crate) mod error;

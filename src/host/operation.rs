@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::call::Caller;
+use super::current_call;
 use super::dependencies::{self, Member};
 use super::error::{Failure, HostError, Phase};
 use super::failures::Failures;
@@ -81,6 +82,12 @@ impl Operation {
 
     pub(super) fn services(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.claims.items().map(|claim| &claim.node)
+    }
+
+    /// Whether its stop cannot end until the code that asks has returned.
+    pub(super) fn waits_for_current_call(&self) -> bool {
+        self.services().any(|node| current_call::is_on(node.key()))
+            || (self.awaits_host && current_call::holds_up_start_up(&self.registry.lifetime))
     }
 
     fn caller(&self) -> Caller {

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::executor::attempt::{Attempt, Phase};
 use super::executor::shared::Executor;
 use super::model::{JobKey, Result, Retention, RunId, SchedulerError, StopReason};
-use super::name_clashes::NameClashes;
+use super::name_clashes;
 use super::store::backend::{Backend, HostStage};
 use super::store::choice::Store;
 use super::store::memory::store::MemoryStore;
@@ -34,7 +34,6 @@ pub(crate) struct Engine {
     durable: OnceLock<Option<Arc<dyn Backend>>>,
     /// Whether it belongs to no host, and so runs nothing.
     pub(crate) is_client: bool,
-    pub(crate) name_clashes: NameClashes,
     retention: Mutex<Retention>,
     context: HostContext,
     stage: Mutex<HostStage>,
@@ -52,7 +51,6 @@ impl Engine {
                 executor,
                 durable: OnceLock::new(),
                 is_client,
-                name_clashes: NameClashes::default(),
                 retention: Mutex::default(),
                 context: context.clone(),
                 stage: Mutex::default(),
@@ -250,7 +248,9 @@ impl HostedService for EngineService {
                 engine.advance(HostStage::Armed);
                 engine.advance(HostStage::Open);
             }
-            let clashes = engine.durable().map(|it| engine.name_clashes.report(it));
+            let clashes = engine
+                .durable()
+                .map(|it| name_clashes::report(&engine.memory, it));
             tokio::select! {
                 () = lifetime.stopping() => {}
                 () = or_never(clashes) => {}

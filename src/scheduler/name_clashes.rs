@@ -4,45 +4,34 @@
 
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use foldhash::HashSet;
+use tokio::time::{Instant, sleep};
 
-use super::model::JobKey;
 use super::store::backend::Backend;
+use super::store::memory::store::MemoryStore;
 
-const ASK_AGAIN: Duration = Duration::from_secs(5);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_mins(5);
+/// So that many jobs in memory cost the database a hundredth of the time.
+const PAUSE_FACTOR: u32 = 100;
 
-#[derive(Default)]
-pub(crate) struct NameClashes {
-    unchecked: Mutex<Vec<JobKey>>,
-    added: Notify,
-}
-
-impl NameClashes {
-    /// Adding a job in memory must not wait for the database, so the key is checked later.
-    pub(crate) fn check(&self, job: JobKey) {
-        self.unchecked.lock().push(job);
-        self.added.notify_one();
-    }
-
-    /// It never returns.
-    pub(super) async fn report(&self, database: &dyn Backend) {
-        loop {
-            self.added.notified().await;
-            let keys = std::mem::take(&mut *self.unchecked.lock());
-            let clashes = loop {
-                match database.existing_jobs(&keys).await {
-                    Ok(clashes) => break clashes,
-                    Err(_) => tokio::time::sleep(ASK_AGAIN).await,
-                }
-            };
-            for job in clashes {
+/// It never returns, since either job may be the later one.
+pub(super) async fn report(memory: &MemoryStore, database: &dyn Backend) {
+    let mut reported = HashSet::default();
+    loop {
+        let (began, keys) = (Instant::now(), memory.job_keys());
+        if !keys.is_empty()
+            && let Ok(clashes) = database.stored_jobs(&keys).await
+        {
+            for job in clashes.iter().filter(|&job| !reported.contains(job)) {
                 tracing::warn!(
                     job = job.as_str(),
                     "a job in memory hides the stored job with its key from this process; \
                      rename one, or remove the stored one from a client"
                 );
             }
+            reported = clashes.into_iter().collect();
         }
+        sleep((began.elapsed() * PAUSE_FACTOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
     }
 }

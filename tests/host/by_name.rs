@@ -256,3 +256,41 @@ async fn a_service_that_says_it_runs_once_is_left_running_by_a_restart() {
     assert!(matches!(refusal, ControlError::NeedsFactory(_)));
     assert_eq!(state(&host, "Once"), ServiceState::Running);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_service_can_await_its_own_stop() {
+    let (host, _) = running().await;
+    let services = host.services();
+    let quitter = service_fn("quitter", move |token| async move {
+        services.stop("quitter").await?;
+        token.cancelled().await;
+        Ok(())
+    });
+    host.services().add(quitter).await.unwrap();
+    sleep(ms(1)).await;
+    assert_eq!(state(&host, "quitter"), ServiceState::Stopped);
+    host.stop().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_from_inside_start_is_carried_out_after_start_up() {
+    struct Restarter(hostling::Services);
+
+    #[async_trait]
+    impl BackgroundService for Restarter {
+        async fn start(&mut self, _: CancellationToken) -> Result {
+            Ok(self.0.restart("b").await?)
+        }
+
+        async fn execute(&mut self, _: CancellationToken) -> Result {
+            Ok(())
+        }
+    }
+
+    let (log, mut host) = (Log::new(), Host::new());
+    host.add_hosted_service(Restarter(host.services()));
+    host.add_hosted_service(log.worker("b"));
+    let run = host.run_until(sleep(secs(1)));
+    run.await.unwrap();
+    assert_eq!(log.take_calls(), "b.start b.stop b.start b.stop");
+}

@@ -22,13 +22,7 @@ impl Scheduler {
                 Err(SchedulerError::DuplicateJob(job.key().clone()))
             }
             Some(durable) => durable.put_job(job.job, Put::Add).await,
-            None => {
-                let key = self.engine.durable().map(|_| job.key().clone());
-                self.engine.memory.put_job(job.job, Put::Add).await?;
-                key.into_iter()
-                    .for_each(|key| self.engine.name_clashes.check(key));
-                Ok(())
-            }
+            None => self.engine.memory.put_job(job.job, Put::Add).await,
         }
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::deadlocks;
+use crate::host::current_call;
 use crate::scheduler::engine::Engine;
 use crate::scheduler::executor::lending::Current;
 use crate::scheduler::executor::shared::Executor;
@@ -40,6 +41,9 @@ impl RunHandle {
     /// If this host shuts down first, a run in memory ends as [`Outcome::Cancelled`]. A run in a
     /// database stays there, and the wait ends with [`SchedulerError::ShutDown`].
     ///
+    /// A service's `start` cannot await a run in memory that waits for the host to start: the error
+    /// is [`SchedulerError::InvalidSetup`].
+    ///
     /// A job that waits lends out its place under the process's limit, and keeps its other limits.
     /// If the run cannot end until the job's own run has, the error is
     /// [`SchedulerError::WouldDeadlock`]. The job's wait ends with `ShutDown` when its token fires.
@@ -50,6 +54,15 @@ impl RunHandle {
     pub async fn outcome(&self) -> Result<Outcome, SchedulerError> {
         if let Some(outcome) = self.first_outcome().filter(|it| !it.is_failure()) {
             return Ok(outcome.clone());
+        }
+        if current_call::holds_up_start_up(&self.engine.executor.lifetime)
+            && self.engine.memory.waits_for_start_up(self.id())
+        {
+            return Err(SchedulerError::InvalidSetup(format!(
+                "run {} begins once every service has started, so a `start` cannot await it; \
+                 await it in `execute`",
+                self.id()
+            )));
         }
         let Some(waiter) = Current::get() else {
             return self.wait().await;

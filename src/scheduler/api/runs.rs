@@ -36,8 +36,8 @@ impl Scheduler {
         Ok(self.describe(&[run], Detail::Full).await?.pop())
     }
 
-    /// Waits for any run to finish, as [`RunHandle::outcome`] does. A database knows how a run ended
-    /// for at least 3 days; an id that the store does not know is an error.
+    /// Waits for any run to finish, as [`RunHandle::outcome`] does. A database knows how a
+    /// requested run ended for at least 3 days; an unknown id is an error.
     ///
     /// # Cancel safety
     ///

@@ -169,12 +169,14 @@ pub(crate) trait Backend: Send + Sync {
     /// In byte order of their keys.
     async fn jobs(&self, query: &Query) -> Result<Vec<JobInfo>>;
     async fn job(&self, job: &JobKey) -> Result<Option<JobInfo>>;
-    /// Those of the keys that it has a job with.
-    async fn existing_jobs(&self, keys: &[JobKey]) -> Result<Vec<JobKey>>;
+    /// Those of the keys that a database has a job with.
+    async fn stored_jobs(&self, _keys: &[JobKey]) -> Result<Vec<JobKey>> {
+        Ok(Vec::new())
+    }
     /// In byte order of their names.
     async fn triggers(&self, job: &JobKey, query: &Query) -> Result<Vec<TriggerInfo>>;
     async fn trigger(&self, job: &JobKey, name: &str) -> Result<Option<TriggerInfo>>;
-    /// The last 100 attempts to have ended, at most, newest first.
+    /// The last attempts to have ended, newest first.
     async fn history(&self, job: &JobKey) -> Result<Vec<RunRecord>>;
     /// Those with an id below `before`, highest first. `query.after` is not looked at.
     async fn find_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<RunId>>;

@@ -75,6 +75,23 @@ impl MemoryStore {
         self.locked.lock().state.jobs.by_key.contains_key(key)
     }
 
+    pub(crate) fn job_keys(&self) -> Vec<JobKey> {
+        self.locked
+            .lock()
+            .state
+            .jobs
+            .by_key
+            .keys()
+            .cloned()
+            .collect()
+    }
+
+    pub(crate) fn waits_for_start_up(&self, run: RunId) -> bool {
+        let state = &self.locked.lock().state;
+        let job = (state.unfinished.get(run)).and_then(|entry| state.jobs.by_id.get(entry.job));
+        job.is_some_and(|job| !state.jobs.has_reached(HostStage::Open, job))
+    }
+
     /// Keeps a job whose service has stopped, and starts none of its runs until it is added again.
     pub(crate) fn orphan(&self, job: &JobKey) {
         _ = self.write_unless_stopping(|state, now| {
@@ -391,14 +408,6 @@ impl Backend for MemoryStore {
 
     async fn jobs(&self, query: &Query) -> Result<Vec<JobInfo>> {
         Ok(self.read(|state, now| state.jobs(query, now)))
-    }
-
-    async fn existing_jobs(&self, keys: &[JobKey]) -> Result<Vec<JobKey>> {
-        Ok(keys
-            .iter()
-            .filter(|key| self.has_job(key))
-            .cloned()
-            .collect())
     }
 
     async fn job(&self, job: &JobKey) -> Result<Option<JobInfo>> {

@@ -304,8 +304,8 @@ impl Backend for SqlStore {
         job_listing::jobs(self.current().await?, query).await
     }
 
-    async fn existing_jobs(&self, keys: &[JobKey]) -> Result<Vec<JobKey>> {
-        registry::existing_jobs(self.current().await?, keys).await
+    async fn stored_jobs(&self, keys: &[JobKey]) -> Result<Vec<JobKey>> {
+        registry::stored_jobs(self.current().await?, keys).await
     }
 
     async fn job(&self, job: &JobKey) -> Result<Option<JobInfo>> {

@@ -227,7 +227,7 @@ pub(crate) async fn mirror_pauses(shared: &Shared, pool: &Arc<Pool>) -> Result {
     Ok(())
 }
 
-pub(crate) async fn existing_jobs(shared: &Shared, keys: &[JobKey]) -> Result<Vec<JobKey>> {
+pub(crate) async fn stored_jobs(shared: &Shared, keys: &[JobKey]) -> Result<Vec<JobKey>> {
     let mut tx = shared.pool.quick().await?;
     let found = tx
         .queue(job::ids_of(keys.iter().map(JobKey::as_str)))
