@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::backlog::{Backlog, Queue};
-use super::partitions::Wanted;
+use super::partitions::{self, Wanted};
 use crate::scheduler::model::{
     AttemptResult, Ending, Input, JobDefinition, JobSettings, Outcome, Result,
 };
@@ -16,7 +16,7 @@ use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::local::claimed::{Delivery, Ended};
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::tables::job::{JobRow, Jobs};
+use crate::scheduler::store::sql::tables::job::{JobRow, Jobs, LockedJobs};
 use crate::scheduler::store::sql::tables::queue::{Head, QueueId, Taking};
 use crate::scheduler::store::sql::tables::run::{self, RunRow, Status};
 
@@ -34,14 +34,13 @@ pub(super) struct Claim {
     /// The queues that one statement can take from: by rank, whether their runs begin at once, and
     /// roughly how many there are.
     groups: BTreeMap<(Rank, Status, usize), Vec<(Head, usize)>>,
-    /// Claimed in a transaction of their own.
-    pub(super) partitions: Vec<Wanted>,
+    partitions: Vec<Wanted>,
     /// When the first partition that waits for a time may go on.
     pub(super) next_turn: Option<Timestamp>,
     /// The settings that it was planned by.
     pub(super) jobs: HashMap<i64, Arc<JobSettings>>,
-    pub(super) bytes: usize,
-    pub(super) answers: Vec<Answer>,
+    bytes: usize,
+    answers: Vec<Answer>,
 }
 
 /// A claimed run, with its data unless that is in `hostling_data`.
@@ -113,19 +112,8 @@ impl Claim {
         claim
     }
 
-    /// Takes out what it asks of partitions.
-    pub(super) fn split_off_partitions(&mut self) -> Self {
-        let partitions = std::mem::take(&mut self.partitions);
-        let own = partitions.iter().map(|it| it.head.queue.job);
-        let jobs = own.map(|job| (job, self.jobs[&job].clone())).collect();
-        let left = HashSet::from_iter(self.heads().map(|head| head.queue.job));
-        self.jobs.retain(|job, _| left.contains(job));
-        Self {
-            partitions,
-            jobs,
-            bytes: self.bytes,
-            ..Self::default()
-        }
+    pub(super) fn has_partitions(&self) -> bool {
+        !self.partitions.is_empty()
     }
 
     pub(super) fn heads(&self) -> impl Iterator<Item = Head> {
@@ -133,8 +121,8 @@ impl Claim {
         of_runs.chain(self.partitions.iter().map(|it| it.head))
     }
 
-    /// Queues its statements. The transaction must have locked its jobs.
-    pub(super) async fn queue(&mut self, tx: &mut Tx, node: i64) -> Result {
+    /// Queues its statements. `locks` must have locked its jobs.
+    pub(super) async fn queue(&mut self, tx: &mut Tx, locks: &mut LockedJobs, node: i64) -> Result {
         let bytes = (self.bytes / self.groups.len().max(1)).max(self.bytes.min(Input::MAX_BYTES));
         for (&(rank, status, _), heads) in &self.groups {
             let taking = Taking {
@@ -147,6 +135,10 @@ impl Claim {
             };
             let take = taking.statement(tx.dialect());
             self.answers.push(tx.queue_batch(take).await?);
+        }
+        if self.has_partitions() {
+            let answers = partitions::claim(tx, locks, &self.partitions, node, self.bytes).await?;
+            self.answers.extend(answers);
         }
         Ok(())
     }

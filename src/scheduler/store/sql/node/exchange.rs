@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::backlog::Backlog;
 use super::claim::{Claim, Turns};
-use super::{partitions, settle};
+use super::settle;
 use crate::scheduler::model::{Progress, Result};
 use crate::scheduler::store::db::connection::is_unexpected;
 use crate::scheduler::store::db::news::{News, Position};
@@ -18,7 +18,7 @@ use crate::scheduler::store::db::pool::{Pool, Reading, Tx};
 use crate::scheduler::store::db::statement::{sql, update};
 use crate::scheduler::store::sql::local::claimed::Ended;
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::tables::job;
+use crate::scheduler::store::sql::tables::job::{self, LockedJobs};
 use crate::scheduler::store::sql::tables::queue;
 use crate::scheduler::store::sql::tables::run::{RunRow, Status};
 
@@ -83,43 +83,13 @@ impl Exchange {
             return Ok(Some(News::default()));
         }
         let now = self.clock.map_or(Timestamp::MAX, Reading::now);
-        let mut claim = Claim::plan(shared, &mut self.backlog, &self.turns, load, now);
+        let claim = Claim::plan(shared, &mut self.backlog, &self.turns, load, now);
         self.next_turn = claim.next_turn.map(|time| self.instant(time));
-        let (of_partitions, mut news) = (claim.split_off_partitions(), None);
-        if purpose > ExchangePurpose::None || !self.ended.is_empty() || !claim.jobs.is_empty() {
-            news = self
-                .transact(shared, pool, claim, purpose.max(ExchangePurpose::ReadNews))
-                .await?;
+        if purpose == ExchangePurpose::None && self.ended.is_empty() && claim.jobs.is_empty() {
+            return Ok(None);
         }
-        // Nothing is claimed while there are endings left to write.
-        if !of_partitions.jobs.is_empty() && self.ended.is_empty() {
-            self.claim_partitions(shared, pool, of_partitions).await?;
-            news.get_or_insert_default();
-        }
-        Ok(news)
-    }
-
-    async fn claim_partitions(
-        &mut self,
-        shared: &Shared,
-        pool: &Arc<Pool>,
-        mut claim: Claim,
-    ) -> Result {
-        let (began, node) = (Instant::now(), shared.lease.node().unwrap_or_default());
-        let mut tx = pool.quick().await?;
-        let jobs;
-        (jobs, claim.answers) =
-            partitions::claim(&mut tx, &claim.partitions, node, claim.bytes).await?;
-        // What it has put back may be before the cursors.
-        self.hear(shared, &tx.news, |_, _| false);
-        let heads = self.backlog.heads_to_check(claim.heads());
-        let checked = tx.queue_batch(queue::check(&heads, node)).await?;
-        self.clock = Some(tx.reading());
-        tx.commit().await?;
-        self.took += began.elapsed();
-        self.backlog.move_on(checked)?;
-        let delivery = claim.deliver(shared, pool, &mut self.backlog, &mut self.turns, &jobs);
-        delivery.await.map(drop)
+        let purpose = purpose.max(ExchangePurpose::ReadNews);
+        self.transact(shared, pool, claim, purpose).await
     }
 
     async fn transact(
@@ -161,9 +131,9 @@ impl Exchange {
         let jobs = Vec::from_iter(rows.map(|row| row.job).chain(claim.jobs.keys().copied()));
 
         let mut tx = pool.quick().await?;
-        let locks = job::queue_lock(&mut tx, jobs).await?;
+        let locks = &mut LockedJobs::new(job::queue_lock(&mut tx, jobs).await?);
         let history = shared.pruning.max_history();
-        let settled = settle::settle(&mut tx, &locks, ended, node, self.is_unsure, history).await?;
+        let settled = settle::settle(&mut tx, locks, ended, node, self.is_unsure, history).await?;
         write_reports(&mut tx, reports, node).await?;
         let position = self
             .position
@@ -173,17 +143,22 @@ impl Exchange {
             Some(read) => Some(tx.queue(read).await?),
             None => None,
         };
-        claim.queue(&mut tx, node).await?;
+        let (settled_runs, has_partitions) = (ended.len(), claim.has_partitions());
+        claim.queue(&mut tx, locks, node).await?;
+        if has_partitions {
+            // What it has put back may be before the cursors.
+            self.hear(shared, &tx.news, |_, _| false);
+        }
         let heads = self.backlog.heads_to_check(claim.heads());
         let checked = tx.queue_batch(queue::check(&heads, node)).await?;
         let server = tx.server();
         self.clock = Some(tx.reading());
         shared.commit_written(tx, settled.written).await?;
 
-        shared.pruning.count(ended.len());
-        self.ended.drain(..ended.len());
+        shared.pruning.count(settled_runs);
+        self.ended.drain(..settled_runs);
         self.is_unsure = false;
-        let jobs = settled.jobs.map_or_else(|| job::of(locks), Ok)?;
+        let jobs = locks.rows()?;
         let has_room = self.backlog.move_on(checked)?;
         let mut news = News::default();
         if let Some(unread) = unread {
@@ -196,10 +171,10 @@ impl Exchange {
         let is_seen = |queue, first| cursors.get(&queue).is_some_and(|&cursor| cursor <= first);
         self.hear(shared, &news, is_seen);
         let has_taken = claim
-            .deliver(shared, pool, &mut self.backlog, &mut self.turns, &jobs)
+            .deliver(shared, pool, &mut self.backlog, &mut self.turns, jobs)
             .await?;
-        settle::tell_of_given_up(shared, pool, &jobs, settled.given_up).await?;
-        Ok((has_taken || has_room || !news.is_empty()).then_some(news))
+        settle::tell_of_given_up(shared, pool, jobs, settled.given_up).await?;
+        Ok((has_taken || has_room || has_partitions || !news.is_empty()).then_some(news))
     }
 
     pub(super) fn hear(

@@ -17,9 +17,10 @@ use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::tables::epoch;
-use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs};
+use crate::scheduler::store::sql::tables::job::{JobRow, LockedJobs};
 use crate::scheduler::store::sql::tables::queue::Head;
 use crate::scheduler::store::sql::tables::run::{RunRow, Status};
+use crate::scheduler::store::sql::tables::span::Span;
 use crate::scheduler::store::sql::tables::turn::{self, TurnRow};
 
 /// What a node asks of one line of partitions.
@@ -47,18 +48,16 @@ struct Claimed {
     by_partition: HashMap<PartitionKey, usize>,
 }
 
-/// Gives the jobs, which it has locked, and the answers that have the claimed runs with their data.
+/// Gives the answers that have the claimed runs with their data. `locks` must have locked the jobs.
 pub(super) async fn claim(
     tx: &mut Tx,
+    locks: &mut LockedJobs,
     wanted: &[Wanted],
     node: i64,
     mut bytes: usize,
-) -> Result<(Jobs, Vec<Answer>)> {
+) -> Result<Vec<Answer>> {
     let ids = BTreeSet::from_iter(wanted.iter().map(|it| it.head.queue.job));
-    let (locks, mut taken) = (
-        job::queue_lock(tx, ids.iter().copied().collect()).await?,
-        Vec::new(),
-    );
+    let mut taken = Vec::new();
     for Wanted { head, runs, .. } in wanted {
         let line = (head.queue.job, head.queue.rank);
         let take = turn::take(tx.dialect(), line, (head.first, tx.now), *runs);
@@ -70,7 +69,7 @@ pub(super) async fn claim(
     ));
     let own = tx.queue(own.bind(node)).await?;
     let mut claimed = count_claimed(tx, ids).await?;
-    let (jobs, is_live) = (job::of(locks)?, !own.rows::<i64>()?.is_empty());
+    let (jobs, is_live) = (locks.rows()?, !own.rows::<i64>()?.is_empty());
 
     let (mut lines, mut going_back) = (Vec::new(), Vec::new());
     for (wanted, turns) in wanted.iter().zip(taken) {
@@ -86,25 +85,27 @@ pub(super) async fn claim(
     let mut answers = Vec::new();
     for line in lines {
         let (job, status) = (line.wanted.head.queue.job, line.wanted.status);
-        let chosen = line.serve(
+        let mut chosen = line.serve(
             tx,
             claimed.entry(job).or_default(),
             &mut bytes,
             &mut going_back,
         )?;
         let claim = sql(format!(
-            "UPDATE hostling_run SET node_id = $2, state = $3, started_at = $4, epoch = {}
-            WHERE id IN $1 RETURNING {}, data",
-            epoch::of("$5"),
+            "UPDATE hostling_run SET node_id = $1, state = $2, started_at = $3, epoch = {}
+            WHERE {} RETURNING {}, data",
+            epoch::of("$4"),
+            (tx.dialect()).rows_for_each("hostling_run", "id", &Span::covers("id")),
             RunRow::COLUMNS
         ));
-        let claim = claim.list(chosen.into_iter().map(RunId::number)).bind(node);
-        let claim = claim.bind(status as i64).bind(tx.now).bind(job);
-        answers.push(tx.queue(claim).await?);
+        let claim = claim.bind(node).bind(status as i64).bind(tx.now).bind(job);
+        chosen.sort_unstable();
+        let spans = Span::all_of(chosen.iter().map(|id| id.number() as i64));
+        answers.push(tx.queue_batch(Span::rows(&spans).within(claim)).await?);
     }
     (going_back.iter()).for_each(|turn| turn.announce(&mut tx.news));
     turn::add(&mut **tx, going_back).await?;
-    Ok((jobs, answers))
+    Ok(answers)
 }
 
 fn settings_if_open(job: &JobRow, rank: Rank) -> Option<JobSettings> {

@@ -11,7 +11,6 @@ use crate::scheduler::model::{
 };
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::finish;
-use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::claimed::Ended;
@@ -20,7 +19,7 @@ use crate::scheduler::store::sql::tables::changes::{Changes, Written};
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
 use crate::scheduler::store::sql::tables::epoch;
 use crate::scheduler::store::sql::tables::history::Additions;
-use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs};
+use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs, LockedJobs};
 use crate::scheduler::store::sql::tables::run::{self, RunRow, rank_code};
 
 /// Each with its job, and its run as it was during it.
@@ -30,8 +29,6 @@ type Attempts<'a> = Vec<(i64, Run, &'a Ending)>;
 #[derive(Default)]
 pub(super) struct Settled {
     pub(super) written: Written,
-    /// The locked jobs, if they had to be read.
-    pub(super) jobs: Option<Jobs>,
     /// The lost runs that are not to be repeated, with their jobs.
     pub(super) given_up: Vec<(i64, Run, Ending)>,
 }
@@ -42,7 +39,7 @@ pub(super) struct Settled {
 /// Successes need nothing read, unless the node `is_unsure` that it still has them.
 pub(super) async fn settle(
     tx: &mut Tx,
-    locks: &Answer,
+    locks: &mut LockedJobs,
     ended: &[Ended],
     node: i64,
     is_unsure: bool,
@@ -68,7 +65,7 @@ pub(super) async fn settle(
         let current = run::select("id IN $1").list(others.iter().map(|it| it.row.id()));
         let current: Vec<RunRow> = tx.all(current).await?;
         let mut current = HashMap::from_iter(current.into_iter().map(|row| (row.id(), row)));
-        let jobs = settled.jobs.insert(job::of(locks.clone())?);
+        let jobs = locks.rows()?;
         let settings = HashMap::from_iter(jobs.values().map(|job| (job.id, settings_of(job))));
         for ended in others {
             // A node that has joined again may both find a run lost and see it end. The first counts.

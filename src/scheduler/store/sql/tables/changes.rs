@@ -153,6 +153,8 @@ impl Changes {
 
     /// Fails the transaction unless each run that leaves is still with the node that its row names.
     pub(crate) async fn write(mut self, tx: &mut Tx) -> Result<Written> {
+        // It waits for an answer, so the rest can travel with what follows.
+        std::mem::take(&mut self.turns).write(tx).await?;
         self.moved.sort_unstable_by_key(|(row, _)| row.id());
         for moved in self.moved.chunks(UPDATE_BATCH) {
             write_rows(tx, moved).await?;
@@ -184,7 +186,6 @@ impl Changes {
         for (row, effect) in &self.moved {
             queue::announce(&mut tx.news, row.job, &row.run, effect, tx.now);
         }
-        std::mem::take(&mut self.turns).write(tx).await?;
         tx.news.merge(std::mem::take(&mut self.news));
         self.follow_up(tx).await.map(|()| self.written)
     }

@@ -106,6 +106,28 @@ pub(crate) fn of(answer: Answer) -> Result<Jobs> {
     answer.rows().map(by_ids)
 }
 
+/// Jobs whose lock has been queued. Their rows are there once a later statement has been answered.
+pub(crate) struct LockedJobs {
+    unread: Option<Answer>,
+    jobs: Jobs,
+}
+
+impl LockedJobs {
+    pub(crate) fn new(answer: Answer) -> Self {
+        Self {
+            unread: Some(answer),
+            jobs: Jobs::default(),
+        }
+    }
+
+    pub(crate) fn rows(&mut self) -> Result<&mut Jobs> {
+        if let Some(answer) = self.unread.take() {
+            self.jobs = of(answer)?;
+        }
+        Ok(&mut self.jobs)
+    }
+}
+
 fn by_ids(jobs: Vec<JobRow>) -> Jobs {
     jobs.into_iter().map(|job| (job.id, job)).collect()
 }
