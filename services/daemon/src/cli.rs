@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
 use hostling::config::parse_duration;
 use hostling::cron::{Dialect, parse_zone};
-use hostling::scheduler::{JobData, RunId, RunState};
+use hostling::scheduler::{DataError, JobData, RunId, RunState};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
@@ -252,7 +252,6 @@ fn parse_since(text: &str) -> Result<Timestamp, String> {
     moment.in_zone(&parse_zone("system").map_err(|error| error.to_string())?)
 }
 
-fn parse_data(text: &str) -> Result<JobData, String> {
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| format!(r#"expected a JSON object such as '{{"id": 1}}': {error}"#))
+fn parse_data(text: &str) -> Result<JobData, DataError> {
+    text.trim_start_matches('\u{feff}').parse()
 }

@@ -181,6 +181,10 @@ fn management_refuses_a_memory_store_a_missing_one_and_an_unknown_job() {
             .failure(2)
             .contains("JSON object")
     );
+    for command in ["trigger", "try"] {
+        let refused = site.hostling(&[command, "a", "--data", r#"{"id": 18446744073709551616}"#]);
+        assert!(refused.failure(2).contains("would be rounded"));
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use hostling::scheduler::{JobData, RunRequest, Scope};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tracing::info;
 
@@ -16,7 +17,8 @@ use crate::site::SiteState;
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewRun {
     job: String,
-    data: Option<JobData>,
+    /// As it was written, since a number that has been read may have been rounded.
+    data: Option<Box<RawValue>>,
     idempotency_key: Option<String>,
 }
 
@@ -42,7 +44,10 @@ pub(crate) async fn run(
     State(site): SiteState,
     Body(new): Body<NewRun>,
 ) -> Result<(StatusCode, Json<Value>)> {
-    let mut request = RunRequest::new(&new.job).data(new.data.unwrap_or_default());
+    let json = new.data.as_deref().map_or("{}", RawValue::get);
+    let data =
+        (json.parse::<JobData>()).map_err(|error| Problem::bad_request(error.to_string()))?;
+    let mut request = RunRequest::new(&new.job).data(data);
     if let Some(key) = new.idempotency_key {
         request = request.idempotency_key(key);
     }

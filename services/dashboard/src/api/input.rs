@@ -53,7 +53,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
             .map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive"))?
             .map_err(|refusal| Problem::new(refusal.status(), refusal.body_text()))?;
         match Json::from_bytes(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)) {
-            Ok(Json(body)) => refuse_rounding(&bytes).map(|()| Self(body)),
+            Ok(Json(body)) => Ok(Self(body)),
             Err(refusal) => Err(Problem::bad_request(refusal.body_text())),
         }
     }
@@ -73,24 +73,4 @@ pub(crate) struct OneService {
 
 pub(super) fn run_id(text: &str) -> Result<RunId> {
     (text.trim().parse()).map_err(|_| Problem::bad_request(format!("{text:?} is not a run id")))
-}
-
-/// serde_json reads a whole number of more than 64 bits as a float, and says nothing. `json` is valid.
-fn refuse_rounding(json: &[u8]) -> Result<()> {
-    let (mut is_in_string, mut is_escaped) = (false, false);
-    let ends_number = |&byte: &u8| {
-        is_in_string ^= byte == b'"' && !is_escaped;
-        is_escaped = byte == b'\\' && !is_escaped;
-        is_in_string || !(byte.is_ascii_digit() || b"+-.eE".contains(&byte))
-    };
-    let mut numbers = json.split(ends_number).flat_map(str::from_utf8);
-    let is_rounded = |number: &&str| {
-        let is_whole = !number.is_empty() && !number.contains(['.', 'e', 'E']);
-        is_whole && number.parse::<i64>().is_err() && number.parse::<u64>().is_err()
-    };
-    numbers.find(is_rounded).map_or(Ok(()), |number| {
-        Err(Problem::bad_request(format!(
-            "the number {number} does not fit in 64 bits, and would be rounded; put it in quotes"
-        )))
-    })
 }

@@ -5,3 +5,4 @@ pub(crate) mod into;
 mod lenient;
 pub(crate) mod map;
 pub(crate) mod saved;
+mod text;
