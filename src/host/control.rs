@@ -57,7 +57,7 @@ pub enum ControlError {
     #[error("the host is stopping")]
     HostStopping,
     /// A later request or restart took the service over first.
-    #[error("a later request took the service over")]
+    #[error("a later request or restart took the service over")]
     Superseded,
     /// The service failed to start or to stop. The host goes on.
     #[error(transparent)]
@@ -169,7 +169,8 @@ impl Services {
     /// and otherwise the same value. Those that name it stop first and start after it. No other
     /// service is touched, and no restart limit is used up.
     ///
-    /// If a start fails, the error is returned, and a restart policy goes on trying.
+    /// If a start fails, the error is returned, and a restart policy goes on trying. So is the error
+    /// of a service that ends before it is ready, to which its policy applies as it would later.
     pub async fn restart(&self, name: &str) -> Result<(), ControlError> {
         let claim = |registry: &_, node: &_| {
             Ok(Operation::claim(registry, dependencies::to_restart(node)?))
@@ -323,10 +324,13 @@ async fn restart(operation: Operation, reply: oneshot::Sender<Result<(), Control
     // What goes wrong in stopping has been logged, and is often why a restart is wanted.
     operation.stop().await;
     let started = operation
-        .start(&|registry, tree, node, error| {
-            restart_failed(registry, tree, node, error);
-            send(Err(error.clone().into()));
-        })
+        .start_and_watch(
+            &|registry, tree, node, error| {
+                restart_failed(registry, tree, node, error);
+                send(Err(error.clone().into()));
+            },
+            &|failure| send(Err(HostError::from(failure).into())),
+        )
         .await;
     send(started.map_err(ControlError::from));
 }

@@ -109,6 +109,8 @@ pub(super) struct Control {
     hold: Option<Hold>,
     /// An operation is starting it.
     pub(super) starting: bool,
+    /// How it ended during that start, if it was not ready by then.
+    pub(super) early_exit: Option<Failure>,
     pub(super) history: History,
     /// When it was last restarted or, for a supervisor, is due to be.
     pub(super) restarted_at: Option<Instant>,

@@ -44,6 +44,9 @@ pub(super) enum NotStarted {
 pub(super) type OnFailure<'a> =
     &'a (dyn Fn(&Arc<Registry>, &mut Tree, &Arc<Node>, &HostError) + Sync);
 
+/// Told of a service that ended before it was ready. Its policy has dealt with that already.
+type OnEarlyExit<'a> = &'a (dyn Fn(Failure) + Sync);
+
 impl Operation {
     /// Claims the services at and under `nodes`, to start or restart them.
     pub(super) fn to_start<'a>(
@@ -158,10 +161,18 @@ impl Operation {
 
     /// Starts the services that are not held, dependencies first.
     pub(super) async fn start(&self, on_failure: OnFailure<'_>) -> Result<(), NotStarted> {
+        self.start_and_watch(on_failure, &drop).await
+    }
+
+    pub(super) async fn start_and_watch(
+        &self,
+        on_failure: OnFailure<'_>,
+        on_early_exit: OnEarlyExit<'_>,
+    ) -> Result<(), NotStarted> {
         let walk = self.claims.walk(Direction::Start, |chain| async move {
             let mut errors = Vec::new();
             for claim in self.claims.chain(chain) {
-                errors.extend(self.start_one(claim, on_failure).await.err());
+                errors.extend(self.start_one(claim, on_failure, on_early_exit).await.err());
             }
             errors
         });
@@ -177,7 +188,12 @@ impl Operation {
             .await;
     }
 
-    async fn start_one(&self, claim: &Claim, on_failure: OnFailure<'_>) -> Result<(), NotStarted> {
+    async fn start_one(
+        &self,
+        claim: &Claim,
+        on_failure: OnFailure<'_>,
+        on_early_exit: OnEarlyExit<'_>,
+    ) -> Result<(), NotStarted> {
         let Claim { node, lost, turn } = claim;
         // A hold from a later operation would have fired the token.
         if node.lock().is_held() && !lost.is_cancelled() {
@@ -199,7 +215,7 @@ impl Operation {
                 return Err(NotStarted::Superseded);
             }
             let control = state.control();
-            (control.doomed, control.starting) = (false, true);
+            (control.doomed, control.starting, control.early_exit) = (false, true, None);
             control.restarted_at = Some(Instant::now());
             if state.stage != StartProgress::New {
                 node.record.status.lock().restarts += 1;
@@ -212,6 +228,8 @@ impl Operation {
         {
             on_failure(&self.registry, &mut tree, node, error);
         }
+        let early_exit = node.lock().control().early_exit.take();
+        early_exit.into_iter().for_each(on_early_exit);
         // Only now, so that no dependent takes a failed start for a finished one.
         let mut state = node.lock();
         state.control().starting = false;

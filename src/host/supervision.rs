@@ -59,6 +59,9 @@ impl ExitHandler for Registry {
                 return None;
             }
         };
+        if node.holds_up_followers() {
+            node.lock().control().early_exit = Some(failure.clone());
+        }
         respond(&self, &mut tree, node.clone(), failure);
         None
     }

@@ -102,3 +102,33 @@ async fn a_service_that_is_gone_for_good_holds_up_nobody() {
         assert_eq!(log.times("b.start"), [2000]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_by_name_reports_a_service_that_ends_before_it_is_ready() {
+    let (log, signal) = (Log::new(), ReadySignal::new());
+    let (ready, mut runs) = (signal.clone(), 0);
+    let cache = factory(move || {
+        runs += 1;
+        let ready = ready.clone();
+        service_fn("cache", move |token| async move {
+            ensure!(runs != 2, "cold");
+            ready.ready();
+            token.cancelled().await;
+            Ok(())
+        })
+    });
+    let mut host = Host::new();
+    host.add_hosted_service(cache)
+        .ready_when(signal)
+        .restart(steadily());
+    host.add_hosted_service(log.workers("web"))
+        .depends_on(["cache"]);
+    host.start().await.unwrap();
+
+    let error = host.services().restart("cache").await.unwrap_err();
+    assert!(error.to_string().contains("cold"), "{error}");
+    assert_eq!(log.times("web.start").len(), 1);
+    sleep(secs(60)).await;
+    assert_eq!(state(&host, "web"), ServiceState::Running);
+    host.services().restart("cache").await.unwrap();
+}
