@@ -81,7 +81,7 @@ function copy(fresh, old, inUse) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   for (const name of HANDLERS) old[name] = fresh[name];
-  if (old.type === "checkbox") old.checked = fresh.checked;
+  if (old.type === "checkbox") [old.checked, old.indeterminate] = [fresh.checked, fresh.indeterminate];
   else if (old.nodeName === "INPUT" && old !== document.activeElement) old.value = fresh.value;
   update(old, [...fresh.childNodes], inUse);
   return old;

@@ -96,21 +96,24 @@ function nothing({ state, ...others }) {
 }
 
 function runTable(runs, redraw) {
-  const tick = (label, isOn, change) => {
+  const tick = (label, isOn, change, indeterminate = false) => {
     const onchange = ({ target }) => {
       change(target.checked);
       redraw();
     };
-    return h("label", h("input", { type: "checkbox", "aria-label": label, checked: isOn && "", onchange }));
+    const box = h("input", { type: "checkbox", "aria-label": label, checked: isOn && "", onchange });
+    return h("label", Object.assign(box, { indeterminate }));
   };
   // The rows in sight, which need not be the latest.
-  const tickAll = (isOn) => (isOn ? rowBoxes().forEach((box) => box.click()) : clearSelection());
+  const unticked = () => [...rowBoxes()].filter((box) => !box.checked);
+  const tickAll = (isOn) => (isOn ? unticked().forEach((box) => box.click()) : clearSelection());
+  const [isAny, isAll] = [selected.size > 0, selected.size > 0 && unticked().length === 0];
   const tickRow = (run) =>
     tick(`Select run ${run.run}`, selected.has(run.run), (isOn) =>
       isOn ? selected.set(run.run, run) : selected.delete(run.run),
     );
   const columns = [
-    [tick("Select this page", selected.size > 0, tickAll), "tick", tickRow],
+    [tick("Select this page", isAll, tickAll, isAny && !isAll), "tick", tickRow],
     ["Run", "state", (run) => [runLink(run.run), h("div", runBadge(run))]],
     ["Job", "lead", (run) => [jobLink(run.job), run.partition && h("div", partitionLink(run))]],
     ["Details", "details", details],
