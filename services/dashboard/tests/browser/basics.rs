@@ -128,7 +128,7 @@ async fn markup_stays_text_and_fits_a_phone_in_every_view() {
         assert!(width.as_u64().unwrap() <= 360, "{link} is {width} wide");
     }
     browser.click(".heading button", "Pause").await;
-    browser.see("#toast", &format!("Paused {key}")).await;
+    browser.see_toast("good", &format!("Paused {key}")).await;
     assert_eq!(browser.errors, [""; 0]);
 }
 
@@ -153,8 +153,7 @@ async fn the_keyboard_alone_runs_a_job_under_a_nested_path() {
         browser.press(key).await;
     }
     browser.see(".recent .good", "").await;
-    let focus = browser.eval("document.activeElement.ariaLabel").await;
-    assert_eq!(focus, "Run: report");
+    browser.see("[aria-label='Run: report']:focus", "").await;
     assert_eq!(browser.errors, [""; 0]);
 }
 
@@ -171,7 +170,7 @@ async fn the_page_follows_the_host_and_interrupts_retries_and_discards() {
     browser.click(".heading a", "See runs").await;
     browser.click("td button", "Cancel").await;
     browser.click("dialog button", "Yes").await;
-    browser.see("#toast .good", "asked to stop").await;
+    browser.see_toast("good", "asked to stop").await;
     browser.click("td a", "slow").await;
     browser.click(".heading button", "Interrupt").await;
     browser.click("dialog button", "Interrupt").await;

@@ -27,6 +27,12 @@ const FLAGS: [&str; 11] = [
     "--host-resolver-rules=MAP ops.test 127.0.0.1",
 ];
 
+/// A toast goes after a few seconds, or when the next comes, so a slow test could miss it.
+const KEEP_TOASTS: &str = "window.toasts = [];
+    new MutationObserver(changes => toasts.push(
+        ...changes.filter(it => it.target.id === 'toast').flatMap(it => [...it.addedNodes]),
+    )).observe(document, { childList: true, subtree: true })";
+
 pub struct Browser {
     process: Child,
     commands: ChildStdin,
@@ -73,9 +79,18 @@ impl Browser {
         let tab = json!({ "targetId": tab["targetId"], "flatten": true });
         let attached = browser.call("Target.attachToTarget", tab).await;
         browser.session = attached["sessionId"].as_str().map(Into::into);
-        for method in ["Runtime.enable", "Network.enable", "Log.enable"] {
+        for method in [
+            "Runtime.enable",
+            "Network.enable",
+            "Log.enable",
+            "Page.enable",
+        ] {
             browser.call(method, json!({})).await;
         }
+        let script = json!({ "source": KEEP_TOASTS });
+        browser
+            .call("Page.addScriptToEvaluateOnNewDocument", script)
+            .await;
         browser
     }
 
@@ -119,6 +134,14 @@ impl Browser {
     /// Waits until no element that matches shows `text`.
     pub async fn see_no(&mut self, selector: &str, text: &str) {
         self.wait_for(&format!("!{}", find(selector, text))).await;
+    }
+
+    /// Waits for a toast of that tone with `text`, later than the last that was waited for.
+    pub async fn see_toast(&mut self, tone: &str, text: &str) {
+        let (tone, text) = (json!(tone), json!(text));
+        let is_it = format!("it => it.className === {tone} && it.textContent.includes({text})");
+        let script = format!("toasts.splice(0, toasts.findIndex({is_it}) + 1).length > 0");
+        self.wait_for(&script).await;
     }
 
     /// Clicks the first element that matches and shows `text`, and takes the pointer away.

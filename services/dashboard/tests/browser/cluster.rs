@@ -85,21 +85,32 @@ impl Cluster {
         Ok(Store::open(&self.url)?)
     }
 
-    /// Gives the scheduler of the node that the browser does not look at.
+    /// Starts the nodes that are missing, and gives the scheduler of the one that the browser does not look at.
     pub async fn start<Jobs>(&mut self, jobs: impl Fn() -> Jobs) -> Result<Scheduler>
     where
         Jobs: IntoIterator<Item = JobSpec>,
     {
-        for _ in 0..2 {
-            let (mut host, address) = host_with(|dashboard| dashboard.token(token()));
-            host.store(self.store()?)?;
-            for job in jobs() {
-                host.scheduler().add_job(job).await?;
-            }
-            host.start().await?;
-            self.nodes.push((host, address));
+        while self.nodes.len() < 2 {
+            let (host, address) = host_with(|dashboard| dashboard.token(token()));
+            self.join(host, address, jobs()).await?;
         }
         Ok(self.nodes[1].0.scheduler())
+    }
+
+    /// Starts a host as the next node. The browser looks at the first.
+    pub async fn join(
+        &mut self,
+        mut host: Host,
+        address: SocketAddr,
+        jobs: impl IntoIterator<Item = JobSpec>,
+    ) -> Result {
+        host.store(self.store()?)?;
+        for job in jobs {
+            host.scheduler().add_job(job).await?;
+        }
+        host.start().await?;
+        self.nodes.push((host, address));
+        Ok(())
     }
 
     pub fn address(&self, view: &str) -> String {

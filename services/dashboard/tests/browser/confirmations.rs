@@ -69,7 +69,7 @@ async fn an_action_covers_the_filter_that_is_shown(cluster: &mut Cluster) -> Res
     browser.type_text("bounce").await;
     browser.see("[aria-busy]", "").await;
     browser.click_at(&discard_all).await;
-    browser.see("#toast .warn", "still loading").await;
+    browser.see_toast("warn", "still loading").await;
 
     browser.eval("release()").await;
     browser.click("button", "Discard all").await;

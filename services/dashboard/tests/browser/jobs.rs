@@ -4,14 +4,17 @@ use hostling::Result;
 use hostling::cron::parse_zone;
 use hostling::jiff::Timestamp;
 use hostling::jiff::civil::Weekday;
-use hostling::scheduler::Trigger;
+use hostling::scheduler::{CalendarUnit, Trigger};
 use serde_json::json;
 
 use crate::cluster::{Cluster, on_both_databases};
 use crate::operator::confirm;
 use crate::support::idle_job;
 
-on_both_databases!(a_job_is_found_on_a_phone_and_says_when_it_runs_and_what_holds_it);
+on_both_databases!(
+    a_job_is_found_on_a_phone_and_says_when_it_runs_and_what_holds_it,
+    a_schedule_names_its_zone_even_if_that_is_the_default,
+);
 
 async fn a_job_is_found_on_a_phone_and_says_when_it_runs_and_what_holds_it(
     cluster: &mut Cluster,
@@ -58,7 +61,7 @@ async fn a_job_is_found_on_a_phone_and_says_when_it_runs_and_what_holds_it(
         .await;
     browser.click("td button", "Resume").await;
     let still = "Still held: the group bank is paused, and its trigger is paused.";
-    browser.see("#toast .warn", still).await;
+    browser.see_toast("warn", still).await;
 
     // Back takes the search box and a dialog with it.
     browser.click("input[type=search]", "").await;
@@ -80,5 +83,27 @@ async fn a_job_is_found_on_a_phone_and_says_when_it_runs_and_what_holds_it(
     browser.see_no("dialog", "").await;
     assert_eq!(scheduler.runs(Default::default()).await?, []);
     assert_eq!(browser.errors, [""; 0]);
+    Ok(())
+}
+
+async fn a_schedule_names_its_zone_even_if_that_is_the_default(cluster: &mut Cluster) -> Result {
+    let daily = Trigger::cron("0 9 * * *")?.name("daily");
+    let monthly = Trigger::calendar(1, CalendarUnit::Months)
+        .name("monthly")
+        .starts_at("2200-01-31T11:00Z".parse::<Timestamp>()?)
+        .timezone(parse_zone("Europe/Paris")?);
+    let report = || {
+        [idle_job("report")
+            .trigger(daily.clone())
+            .trigger(monthly.clone())]
+    };
+    cluster.start(report).await?;
+    let mut browser = cluster.browse("job?job=report").await;
+    let zone = parse_zone("system")?;
+    let default = format!("({}", zone.iana_name().unwrap_or_default());
+    browser.see("tbody tr:first-child", &default).await;
+    browser
+        .see("td", "Every month, from 2200-01-31 12:00 (Europe/Paris)")
+        .await;
     Ok(())
 }

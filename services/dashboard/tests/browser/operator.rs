@@ -24,9 +24,9 @@ pub async fn refresh(browser: &mut Browser) {
     browser.eval(script).await;
 }
 
-/// Answers the dialog that asks `question`, and waits for `news` of how it went.
+/// Answers the dialog that asks `question`, and waits for the good `news`.
 pub async fn confirm(browser: &mut Browser, question: &str, news: &str) {
     browser.see("dialog h2", question).await;
     browser.click("dialog .primary", "").await;
-    browser.see("#toast", news).await;
+    browser.see_toast("good", news).await;
 }

@@ -1,16 +1,19 @@
-//! The page behind nginx.
+//! The page behind nginx. These tests need that too, and openssl.
 
 use hostling::Result;
 use serde_json::json;
 
 use crate::chromium::Browser;
+use crate::cluster::{Cluster, on_both_databases};
 use crate::nginx::{LOGIN, Nginx};
 use crate::operator::enter_token;
-use crate::support::{TOKEN, idle_job, started_host};
+use crate::support::{TOKEN, idle_job};
 
-async fn an_operator_signs_in_acts_and_signs_out(scheme: &str) -> Result {
-    let (host, upstream) = started_host([idle_job("report")]).await;
-    let nginx = Nginx::start(upstream, scheme == "https")?;
+on_both_databases!(over_plain_http, over_tls);
+
+async fn an_operator_signs_in_acts_and_signs_out(cluster: &mut Cluster, scheme: &str) -> Result {
+    let scheduler = cluster.start(|| [idle_job("report")]).await?;
+    let nginx = Nginx::start(cluster.nodes[0].1, scheme == "https")?;
     let site = format!("ops.test:{}", nginx.port);
     let mut browser = Browser::launch().await;
     let self_signed = json!({ "ignore": true });
@@ -30,7 +33,7 @@ async fn an_operator_signs_in_acts_and_signs_out(scheme: &str) -> Result {
     enter_token(&mut browser, TOKEN).await;
     browser.click("td button", "Pause").await;
     browser.see("td", "Job paused").await;
-    assert!(host.scheduler().job("report").await?.unwrap().paused);
+    assert!(scheduler.job("report").await?.unwrap().paused);
     let cookie = &browser.call("Network.getCookies", json!({})).await["cookies"][0];
     assert_eq!(cookie["secure"], scheme == "https");
     assert_eq!(cookie["path"], "/ops");
@@ -41,7 +44,7 @@ async fn an_operator_signs_in_acts_and_signs_out(scheme: &str) -> Result {
     browser.see("h1", "Throttles").await;
     browser.click("button", "Sign out").await;
     browser.see("button", "Sign in").await;
-    host.stop().await?;
+    cluster.nodes[0].0.stop().await?;
     enter_token(&mut browser, TOKEN).await;
     browser
         .see(".error", "not the dashboard's (HTTP 502)")
@@ -49,14 +52,10 @@ async fn an_operator_signs_in_acts_and_signs_out(scheme: &str) -> Result {
     Ok(())
 }
 
-#[tokio::test]
-#[ignore = "needs Chromium and nginx"]
-async fn over_plain_http() -> Result {
-    an_operator_signs_in_acts_and_signs_out("http").await
+async fn over_plain_http(cluster: &mut Cluster) -> Result {
+    an_operator_signs_in_acts_and_signs_out(cluster, "http").await
 }
 
-#[tokio::test]
-#[ignore = "needs Chromium, nginx and openssl"]
-async fn over_tls() -> Result {
-    an_operator_signs_in_acts_and_signs_out("https").await
+async fn over_tls(cluster: &mut Cluster) -> Result {
+    an_operator_signs_in_acts_and_signs_out(cluster, "https").await
 }

@@ -16,6 +16,7 @@ on_both_databases!(
     three_hundred_failures_are_grouped_and_retried_in_one_action,
     waiting_runs_are_changed_singly_by_selection_and_by_filter,
     a_runs_page_follows_it_from_waiting_to_its_result,
+    an_interrupted_run_that_carries_on_is_shown_as_stopping,
 );
 
 async fn three_hundred_failures_are_grouped_and_retried_in_one_action(
@@ -56,7 +57,12 @@ async fn three_hundred_failures_are_grouped_and_retried_in_one_action(
     let last_page = format!("runs?state=failed&after={}", runs[0].id());
     browser.open(cluster.address(&last_page)).await;
     browser.see_no(".runs td", JOB).await;
+    browser.click("td input", "").await;
+    browser.see("th input:indeterminate", "").await;
     browser.click("th input", "").await;
+    browser
+        .see("th input:checked:not(:indeterminate)", "")
+        .await;
     browser.click(".runs header button", "Discard").await;
     confirm(&mut browser, "Discard 2 selected runs?", "2 runs discarded").await;
     browser.see(".runs td", "no file 299").await;
@@ -117,7 +123,7 @@ async fn waiting_runs_are_changed_singly_by_selection_and_by_filter(
     }
     browser.click("button", "Retry all").await;
     browser
-        .see("#toast .warn", "None of these runs is failed")
+        .see_toast("warn", "None of these runs is failed")
         .await;
 
     browser.open(cluster.address("runs?job=mail")).await;
@@ -187,7 +193,7 @@ async fn a_runs_page_follows_it_from_waiting_to_its_result(cluster: &mut Cluster
     release.cancel();
     scheduler.outcome(run).await?;
     browser.click("dialog .primary", "").await;
-    browser.see("#toast .warn", "No run was running").await;
+    browser.see_toast("warn", "No run was running").await;
 
     let again = scheduler
         .enqueue(RunRequest::of(&Export { account: 1 }))
@@ -203,5 +209,17 @@ async fn a_runs_page_follows_it_from_waiting_to_its_result(cluster: &mut Cluster
         pre.scrollHeight - pre.scrollTop - pre.clientHeight < 2])(document.querySelector('.output'))";
     assert_eq!(browser.eval(output).await, json!([true, true, true]));
     assert_eq!(browser.errors, [""; 0]);
+    Ok(())
+}
+
+async fn an_interrupted_run_that_carries_on_is_shown_as_stopping(cluster: &mut Cluster) -> Result {
+    let stubborn = || [JobSpec::new("stubborn", |_| std::future::pending())];
+    cluster.start(stubborn).await?.enqueue("stubborn").await?;
+    let mut browser = cluster.browse("job?job=stubborn").await;
+    browser.click("button", "Interrupt").await;
+    confirm(&mut browser, "Interrupt", "Asked 1 run to stop").await;
+    browser.see("h1", "Stopping").await;
+    browser.click("nav a", "Runs").await;
+    browser.see("td", "Stopping").await;
     Ok(())
 }

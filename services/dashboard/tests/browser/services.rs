@@ -1,7 +1,5 @@
 //! Services that crash, and nodes that die.
 
-use std::time::Duration;
-
 use hostling::retry::Backoff;
 use hostling::{
     CancellationToken, Host, HostedService, Restart, Result, ServiceState, async_trait, factory,
@@ -10,18 +8,25 @@ use hostling::{
 use hostling_dashboard::ServiceOutput;
 
 use crate::cluster::{Cluster, on_both_databases};
-use crate::operator::{confirm, refresh, signed_in};
+use crate::operator::{confirm, refresh};
 use crate::support::{HOUR, eventually, host_with, token};
 
-on_both_databases!(a_node_that_dies_is_marked_and_stays_listed);
+on_both_databases!(
+    a_node_that_dies_is_marked_and_stays_listed,
+    a_service_that_has_crashed_stands_out_even_while_it_runs,
+);
 
 async fn a_node_that_dies_is_marked_and_stays_listed(cluster: &mut Cluster) -> Result {
     let scheduler = cluster.start(|| []).await?;
     let mut browser = cluster.browse("overview").await;
     let mut doomed = Host::new();
-    doomed.store(cluster.store()?.lease(Duration::from_secs(1))?)?;
+    doomed.store(cluster.store()?)?;
     doomed.start().await?;
     drop(doomed);
+    // This saves waiting for its lease. A short one would be too short for a busy machine.
+    let expire = "UPDATE hostling_node SET expires_at = renewed_at
+        WHERE id = (SELECT max(id) FROM hostling_node)";
+    cluster.execute(expire.into()).await?;
     eventually("its lease has ended", async || {
         !scheduler.overview().await.unwrap().dead_nodes.is_empty()
     })
@@ -58,9 +63,7 @@ impl HostedService for SlowToStop {
     }
 }
 
-#[tokio::test]
-#[ignore = "needs Chromium"]
-async fn a_service_that_has_crashed_stands_out_even_while_it_runs() -> Result {
+async fn a_service_that_has_crashed_stands_out_even_while_it_runs(cluster: &mut Cluster) -> Result {
     let (output, may_stop) = (ServiceOutput::default(), CancellationToken::new());
     output.write_line("feed", "connection reset");
     let (mut host, address) = host_with(|it| it.token(token()).service_output(output));
@@ -78,19 +81,19 @@ async fn a_service_that_has_crashed_stands_out_even_while_it_runs() -> Result {
         .restart(Restart::on_failure().backoff(Backoff::fixed(HOUR * 2)));
     host.add_hosted_service(SlowToStop(may_stop.clone()))
         .name("slow");
-    host.start().await?;
+    host.shutdown_timeout(HOUR);
+    let health = host.health();
+    cluster.join(host, address, []).await?;
+    cluster.start(|| []).await?;
 
-    let mut browser = signed_in(format!("http://{address}/")).await;
+    let mut browser = cluster.browse("overview").await;
     browser.see("td", "Restarting\nin 2 h").await;
     browser.click("td a", "feed").await;
     browser.see(".output", "connection reset").await;
     browser.see(".facts div", "Next restart\nin 2 h").await;
     browser.click("button", "Restart").await;
     confirm(&mut browser, "Restart feed?", "Restarted feed").await;
-    assert_eq!(
-        host.health().service("feed").unwrap().state,
-        ServiceState::Running
-    );
+    assert_eq!(health.service("feed").unwrap().state, ServiceState::Running);
 
     browser.click("nav a", "Overview").await;
     browser.see(".tile", "3 of 3\nrunning; 1 in trouble").await;
@@ -98,10 +101,12 @@ async fn a_service_that_has_crashed_stands_out_even_while_it_runs() -> Result {
 
     browser.click("nav a", "Services").await;
     browser.click("[aria-label='Restart: slow']", "").await;
-    confirm(&mut browser, "Restart slow?", "Working").await;
+    browser.see("dialog h2", "Restart slow?").await;
+    browser.click("dialog .primary", "").await;
+    browser.see_toast("busy", "Working").await;
     browser.see("dialog .primary", "Working").await;
     may_stop.cancel();
-    browser.see("#toast", "Restarted slow").await;
+    browser.see_toast("good", "Restarted slow").await;
     assert_eq!(browser.errors, [""; 0]);
     Ok(())
 }

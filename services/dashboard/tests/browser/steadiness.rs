@@ -2,7 +2,7 @@
 
 use hostling::Result;
 use hostling::scheduler::{RunRequest, RunState, Scope};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::chromium::Browser;
 use crate::cluster::{Cluster, on_both_databases};
@@ -15,10 +15,15 @@ fn failing(job: &str, count: usize) -> Vec<RunRequest> {
     vec![RunRequest::new(job).data([("error", job)]); count]
 }
 
-async fn top_of(browser: &mut Browser, selector: &str) -> Value {
-    let script =
-        format!("Math.round(document.querySelector('{selector}').getBoundingClientRect().top)");
-    browser.wait_for(&script).await
+async fn top_of(browser: &mut Browser, selector: &str) -> f64 {
+    let script = format!("document.querySelector('{selector}').getBoundingClientRect().top");
+    browser.wait_for(&script).await.as_f64().unwrap()
+}
+
+/// A page scrolls by whole pixels, so each update may leave a fraction of one over.
+async fn assert_stayed(browser: &mut Browser, selector: &str, top: f64) {
+    let moved = top_of(browser, selector).await - top;
+    assert!(moved.abs() < 3.0, "{selector} has moved by {moved}");
 }
 
 async fn what_is_pointed_at_focused_or_open_stays_where_it_is(cluster: &mut Cluster) -> Result {
@@ -53,7 +58,7 @@ async fn what_is_pointed_at_focused_or_open_stays_where_it_is(cluster: &mut Clus
     .await;
     browser.click_at(&next).await;
     browser
-        .see("#toast .warn", "is not among the failed runs")
+        .see_toast("warn", "is not among the failed runs")
         .await;
     cluster.until_runs(RunState::Failed, 61).await;
     browser.point_away().await;
@@ -77,7 +82,7 @@ async fn what_is_pointed_at_focused_or_open_stays_where_it_is(cluster: &mut Clus
         browser.eval("document.activeElement.ariaLabel").await,
         label
     );
-    assert_eq!(top_of(&mut browser, ":focus").await, top);
+    assert_stayed(&mut browser, ":focus", top).await;
 
     // A finger gives no warning of where it will land, so it is asked.
     let at = browser.point_at(".runs td button", "Retry").await;
@@ -104,7 +109,7 @@ async fn what_is_pointed_at_focused_or_open_stays_where_it_is(cluster: &mut Clus
     cluster.until_runs(RunState::Failed, 80).await;
     refresh(&mut browser).await;
     browser.see(".rows[data-waiting='15']", "").await;
-    assert_eq!(top_of(&mut browser, "[open]").await, top);
+    assert_stayed(&mut browser, "[open]", top).await;
     browser.click("[open] summary", "").await;
     browser.see_no("[data-waiting]", "").await;
     assert_eq!(browser.errors, [""; 0]);
