@@ -3,7 +3,7 @@ import { h } from "../dom.js";
 import { number, relative } from "../format.js";
 import { searchBox } from "../listing.js";
 import { link } from "../route.js";
-import { badge, card, empty, heading, jobLink, runLink, table, titled } from "../widgets.js";
+import { badge, card, empty, heading, runLink, table, titled } from "../widgets.js";
 
 export const load = () => null;
 export const count = ({ search }) => get("partitions", { search });
@@ -25,7 +25,7 @@ const partitionTable = (partitions) =>
       "text",
       ({ job, partition }) => h("a.name", { href: link("runs", { job, partition }) }, partition),
     ],
-    ["Job", "text", ({ job }) => jobLink(job)],
+    ["Job", "text", ({ job }) => h("a", { href: link("job", { job }) }, job)],
     ["Held", "text", hold],
     ["Ready", "number", ({ ready }) => number(ready)],
     ["Running", "number", ({ running }) => number(running)],

@@ -6,7 +6,6 @@ import {
   block,
   card,
   due,
-  empty,
   fact,
   facts,
   heading,
@@ -32,7 +31,7 @@ export const render = (service) => [
       fact("Failures", number(service.failures)),
       fact("Restarts", number(service.restarts)),
       block("Last error", service.last_error),
+      outputBlock(service) || h("div.wide", h("dt", "Output"), h("dd.muted", "None")),
     ),
   ),
-  card("Last output", service.output ? facts(outputBlock(service)) : empty("No output")),
 ];
