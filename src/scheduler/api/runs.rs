@@ -11,7 +11,8 @@ use crate::scheduler::store::backend::{Detail, Receipt, Verdict};
 
 const CANCEL: Command = Command::Cancel(Cancellation::Caller);
 /// How many runs one transaction changes, when a query finds more.
-const BATCH: usize = 1000;
+/// Runs of many partitions are all over their indexes, and a batch writes each page of those once.
+const BATCH: usize = 4000;
 /// And how many it reads. Each may have megabytes.
 pub(super) const READ_BATCH: usize = 100;
 
@@ -116,7 +117,7 @@ impl Scheduler {
 
 /// All the runs that a query finds.
 ///
-/// Those that change runs count the ones that they changed. They work in batches of 1,000, so if one
+/// Those that change runs count the ones that they changed. They work in batches of 4,000, so if one
 /// fails or is dropped, some may have been changed.
 impl Scheduler {
     /// Runs, highest id first.

@@ -206,7 +206,7 @@ pub async fn a_query_finds_runs_to_list_retry_discard_and_cancel(rig: &mut Rig) 
     for run in &failed {
         run.outcome().await?;
     }
-    let delayed = vec![RunRequest::new("later").delay(HOUR); 1200];
+    let delayed = vec![RunRequest::new("later").delay(HOUR); 4200];
     let delayed = scheduler.enqueue_many(delayed).await?;
     let ids = async |query| -> Result<Vec<RunId>> {
         Ok(scheduler
@@ -229,7 +229,7 @@ pub async fn a_query_finds_runs_to_list_retry_discard_and_cancel(rig: &mut Rig) 
     assert_eq!(scheduler.discard_all(scheduled()).await?, 0);
     assert_eq!(scheduler.discard_all(Query::all()).await?, 1);
     assert_eq!(scheduler.run(failed[1].id()).await?, None);
-    assert_eq!(scheduler.cancel_all(scheduled().limit(1100)).await?, 1100);
+    assert_eq!(scheduler.cancel_all(scheduled().limit(4100)).await?, 4100);
     assert_eq!(scheduler.cancel_all(Query::all()).await?, 100);
     assert_eq!(delayed[0].outcome().await?, Outcome::Cancelled);
     Ok(())

@@ -6,8 +6,9 @@ use hostling::cron::parse_zone;
 use hostling::jiff::Timestamp;
 use hostling::jiff::civil::{Weekday, date, time};
 use hostling::scheduler::{
-    CalendarUnit, JobSpec, Outcome, Query, RunRequest, RunState, Scope, Trigger,
+    CalendarUnit, JobSpec, Outcome, Query, RunInfo, RunRequest, RunState, Scope, Trigger,
 };
+use hostling::throttle::Priority;
 
 use super::rig::{HOUR, Rig, idle, ms, watched_past_its_token};
 
@@ -159,6 +160,72 @@ pub async fn failed_runs_are_grouped_and_found_by_their_errors(rig: &mut Rig) ->
     );
     let left = scheduler.runs(code_3).await?;
     assert_eq!(Vec::from_iter(left.iter().map(|run| run.id)), [ids[4]]);
+    Ok(())
+}
+
+pub async fn pages_have_every_run_once_whatever_its_job_priority_and_state(
+    rig: &mut Rig,
+) -> Result {
+    const JOBS: [&str; 4] = ["mail/a", "b", "mail/c", "d"];
+    rig.start(JOBS.map(idle)).await?;
+    let scheduler = &rig.scheduler;
+    scheduler.pause(Scope::All).await?;
+    let mut requests = Vec::new();
+    for n in 0..90 {
+        let request =
+            RunRequest::new(JOBS[n * n % 7 % 4]).priority(Priority::try_from([0, 5, 9][n % 3])?);
+        let request = if n % 5 < 2 {
+            request.partition(n % 5)
+        } else {
+            request
+        };
+        requests.push(if n % 4 == 0 {
+            request.delay(HOUR)
+        } else {
+            request
+        });
+    }
+    for run in scheduler.enqueue_many(requests).await?.iter().step_by(11) {
+        scheduler.cancel(run.id()).await?;
+    }
+    let all = scheduler.runs(Query::all()).await?;
+    assert_eq!(all.len(), 90);
+    let filters: [(_, fn(&RunInfo) -> bool); _] = [
+        (Query::all(), |_| true),
+        (Query::all().job("b"), |run| run.job.as_str() == "b"),
+        (Query::all().job("d"), |_| false),
+        (Query::all().group("mail"), |run| run.job.group().is_some()),
+        (Query::all().partition(1), |run| {
+            run.partition.as_deref() == Some("1")
+        }),
+    ];
+    for (filter, finds) in filters {
+        for state in [
+            None,
+            Some(RunState::Ready),
+            Some(RunState::Scheduled),
+            Some(RunState::Cancelled),
+        ] {
+            let query = state.into_iter().fold(filter.clone(), Query::state);
+            let wanted = |run: &&RunInfo| finds(run) && state.is_none_or(|it| it == run.state);
+            let wanted = Vec::from_iter(all.iter().filter(wanted).map(|run| run.id));
+            assert_eq!(
+                scheduler.count_runs(query.clone()).await?,
+                wanted.len() as u64,
+                "{query:?}"
+            );
+            let mut query = query.limit(4);
+            for page in wanted.chunks(4).chain([&[][..]]) {
+                let found = scheduler.runs(query.clone()).await?;
+                assert_eq!(
+                    Vec::from_iter(found.iter().map(|run| run.id)),
+                    page,
+                    "{query:?}"
+                );
+                query = page.last().into_iter().fold(query, Query::after);
+            }
+        }
+    }
     Ok(())
 }
 

@@ -64,6 +64,7 @@ macro_rules! suite {
                 incidents::a_schedule_is_told_in_its_zone_with_its_exclusions
                 incidents::a_run_that_ignores_a_cancel_is_stopping_until_it_ends
                 incidents::failed_runs_are_grouped_and_found_by_their_errors
+                incidents::pages_have_every_run_once_whatever_its_job_priority_and_state
                 incidents::all_that_a_query_finds_can_be_moved_and_forced
                 incidents::a_member_of_a_set_is_kept_for_its_time
                 admission::jobs_that_wait_for_a_throttle_hold_up_no_other

@@ -41,6 +41,9 @@ pub(crate) struct Dialect {
     /// The tables of a `SELECT`: each row of `{outer}`, with the rows of `hostling_run` that the rest of
     /// a `SELECT`, `{inner}`, finds for it. Those are called `head`.
     pub(crate) runs_for_each: &'static str,
+    /// A condition on an index that ends with `{column}` and `id`: the rows with that `{value}` and an
+    /// id below `{before}`. Read backwards, they cost one look at the index.
+    pub(crate) ids_below: &'static str,
     /// Follows a value, and says that `{query}` gives it. That is asked once, and first.
     pub(crate) in_query: &'static str,
     /// Stands between a name and a pattern that it has to match.

@@ -39,6 +39,7 @@ static DIALECT: Dialect = Dialect {
     rows_for_each: "({key}) IN (
         SELECT {key} FROM {rows} AS wanted CROSS JOIN {table} WHERE {condition})",
     runs_for_each: "{outer} CROSS JOIN hostling_run AS head ON head.id IN (SELECT id {inner})",
+    ids_below: "{column} = {value} AND id < {before}",
     in_query: "IN ({query})",
     matches: "GLOB",
     pattern,

@@ -30,6 +30,8 @@ pub(crate) static DIALECT: Dialect = Dialect {
     rows_for_each: "ctid = ANY(ARRAY(
         SELECT unnest(ARRAY(SELECT ctid FROM {table} WHERE {condition})) FROM {rows} AS wanted))",
     runs_for_each: "{outer}, LATERAL (SELECT id, state, rank, size {inner}) AS head",
+    // With `=`, the primary key would give the order too, and could be read from end to end.
+    ids_below: "{column} >= {value} AND ({column}, id) < ({value}, {before})",
     in_query: "= ANY(ARRAY({query}))",
     matches: "~",
     pattern,

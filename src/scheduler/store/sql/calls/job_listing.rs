@@ -26,7 +26,7 @@ fn name_filter(dialect: &Dialect, column: &str, query: &Query) -> (String, Optio
     let pattern = (query.search.as_ref()).map(|search| (dialect.pattern)(&search.0));
     match pattern {
         Some(_) => (format!("{column} {} $3", dialect.matches), pattern),
-        None => ("$3 IS NULL".into(), None),
+        None => ("true".into(), None),
     }
 }
 
@@ -38,9 +38,11 @@ pub(super) fn job_filter(
     // The jobs without a group are stored with an empty one, which a query must not find them by.
     let group = (query.group.as_deref()).map(|group| if group.is_empty() { "/" } else { group });
     let key = query.job.as_ref().map(JobKey::as_str);
-    let by_key = key.map_or("key = coalesce($1, key)", |_| "key = $1");
+    // PostgreSQL takes `key = coalesce($1, key)` to find one job, and may then scan the runs for each.
+    let by_key = key.map_or("true", |_| "key = $1");
+    let by_group = group.map_or("true", |_| "job_group = $2");
     let (by_search, pattern) = name_filter(dialect, "key", query);
-    let condition = format!("{by_key} AND job_group = coalesce($2, job_group) AND {by_search}");
+    let condition = format!("{by_key} AND {by_group} AND {by_search}");
     let bind = move |statement: Statement| statement.bind(key).bind(group).bind(pattern);
     (condition, bind)
 }

@@ -17,6 +17,7 @@ pub(super) mod overview;
 pub(super) mod partition_listing;
 pub(super) mod registry;
 pub(super) mod run_listing;
+mod run_ranges;
 pub(super) mod run_search;
 mod run_waits;
 pub(super) mod sets;

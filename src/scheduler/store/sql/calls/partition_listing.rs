@@ -1,6 +1,7 @@
 //! Snapshots of partitions.
 
 use super::job_listing::job_filter;
+use super::run_ranges::Ranges;
 use crate::scheduler::model::{JobKey, PartitionInfo, Query, Result, RunId};
 use crate::scheduler::rules::partition::PartitionLoad;
 use crate::scheduler::store::db::statement::sql;
@@ -10,7 +11,7 @@ use crate::scheduler::store::sql::tables::run::{CLAIMED, Status};
 
 pub(crate) async fn partitions(shared: &Shared, query: &Query) -> Result<Vec<PartitionInfo>> {
     let (mut tx, failed) = (shared.pool.report().await?, Status::Failed);
-    let with_failures = format!("SELECT DISTINCT job_id FROM hostling_run WHERE {failed}");
+    let with_failures = Ranges::of_status(failed).list() + " SELECT DISTINCT head / 16 FROM ranges";
     let with_failures: Vec<i64> = tx.all(sql(with_failures)).await?;
     let with_failures = job::load(&mut *tx, with_failures).await?.into_values();
     let ordered =
@@ -18,10 +19,12 @@ pub(crate) async fn partitions(shared: &Shared, query: &Query) -> Result<Vec<Par
 
     let (jobs, bind_jobs) = job_filter(tx.dialect(), query);
     let (none, zero) = ("CAST(NULL AS BIGINT)", "CAST(0 AS BIGINT)");
+    let key = (query.partition.as_ref()).map_or("true", |_| "partition_key = $7");
+    // Asking for `partition_key IS NOT NULL` would have every run of every partition read.
     let part = |columns: String, rows: String| {
         format!(
-            "SELECT job_id, partition_key, {columns} FROM {rows}
-                AND partition_key = coalesce($7, partition_key) GROUP BY job_id, partition_key"
+            "SELECT job_id, partition_key, {columns} FROM {rows} AND {key}
+            GROUP BY job_id, partition_key HAVING count(partition_key) > 0"
         )
     };
     let parts = [
@@ -42,9 +45,11 @@ pub(crate) async fn partitions(shared: &Shared, query: &Query) -> Result<Vec<Par
             "hostling_turn WHERE held_until > $5".into(),
         ),
     ];
+    // With a join, the parts could be counted again for each job.
     let select = sql(format!(
         "SELECT key, partition_key, max(ready), max(running), min(failed), {none}, max(held)
-        FROM ({}) AS part JOIN hostling_job AS job ON job.id = job_id WHERE {jobs} GROUP BY key, partition_key
+        FROM (SELECT (SELECT key FROM hostling_job WHERE id = job_id AND {jobs}) AS key, * FROM ({}) AS part)
+            AS named WHERE key IS NOT NULL GROUP BY key, partition_key
         ORDER BY min(failed) IS NULL AND max(held) IS NULL, max(ready) + max(running) DESC, key, partition_key
         LIMIT $6",
         parts.join(" UNION ALL ")

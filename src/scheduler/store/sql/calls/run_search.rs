@@ -1,6 +1,7 @@
 //! Finding the runs that a query asks for.
 
 use super::job_listing::job_filter;
+use super::run_ranges::Ranges;
 use crate::scheduler::model::{FailureGroup, Query, Result, RunId, RunState, SIGNATURE_LENGTH};
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::connection::Dialect;
@@ -36,8 +37,8 @@ pub(crate) async fn failures(
     query: &Query,
     before: Option<RunId>,
 ) -> Result<Vec<FailureGroup>> {
-    let (mut tx, failed) = (shared.pool.report().await?, Status::Failed.to_string());
-    let select = select_runs(tx.dialect(), query, &failed, bound(before), Ask::Groups);
+    let (mut tx, failed) = (shared.pool.report().await?, Part::Unclaimed(Status::Failed));
+    let select = select_runs(tx.dialect(), query, failed, bound(before), Ask::Groups);
     let groups: Vec<(u64, i64, _)> = tx.all(select).await?;
     let newest = sql("SELECT run.id, key, outcome FROM hostling_run AS run
         JOIN hostling_job AS job ON job.id = job_id WHERE run.id IN $1 AND outcome IS NOT NULL");
@@ -73,6 +74,40 @@ enum Ask {
     Groups,
 }
 
+/// Some of `hostling_run`, which one statement can find by one index.
+#[derive(Clone, Copy)]
+enum Part {
+    All,
+    Unclaimed(Status),
+    /// Only their nodes know which of these have begun.
+    Claimed,
+}
+
+fn is_by_job(query: &Query) -> bool {
+    query.job.is_some() || query.group.is_some() || query.search.is_some()
+}
+
+/// Those that may have runs of the query.
+fn parts(query: &Query, ask: Ask) -> Vec<Part> {
+    let state = (query.state).or(query.failure.as_ref().map(|_| RunState::Failed));
+    // The index of jobs is divided by status. That of partitions, and the primary key, are not.
+    if state.is_none()
+        && (query.partition.is_some() || (!is_by_job(query) && matches!(ask, Ask::Ids(_))))
+    {
+        return vec![Part::All];
+    }
+    let statuses = Status::UNCLAIMED.into_iter().filter(|&status| {
+        state.is_none_or(|state| status.state() == state)
+            && (status != Status::Ready || query.partition.is_none())
+    });
+    let has_claimed = matches!(state, None | Some(RunState::Ready | RunState::Running));
+    Vec::from_iter(
+        statuses
+            .map(Part::Unclaimed)
+            .chain(has_claimed.then_some(Part::Claimed)),
+    )
+}
+
 /// Gives what is asked of the runs that the database can pick out alone, and the ids of the others.
 async fn search(
     shared: &Shared,
@@ -81,24 +116,15 @@ async fn search(
     ask: Ask,
 ) -> Result<(Vec<i64>, Vec<i64>)> {
     let before = bound(before);
-    let states = match query.state {
-        None => vec!["true".into()],
-        Some(RunState::Running) => Vec::new(),
-        Some(state) => Status::all_of(state).map(|it| it.to_string()).collect(),
-    };
     let (mut tx, mut unclaimed) = (shared.pool.report().await?, Vec::new());
-    let dialect = tx.dialect();
-    for state in states {
-        unclaimed.push(
-            tx.queue(select_runs(dialect, query, &state, before, ask))
-                .await?,
-        );
-    }
     let (mut claimed, mut finished) = (Answer::of(Vec::new()), Answer::of(Vec::new()));
-    if let Some(RunState::Ready | RunState::Running) = query.state {
-        claimed = tx
-            .queue(select_runs(dialect, query, CLAIMED, before, Ask::Rows))
-            .await?;
+    let dialect = tx.dialect();
+    for part in parts(query, ask) {
+        let select = |ask| select_runs(dialect, query, part, before, ask);
+        match part {
+            Part::Claimed => claimed = tx.queue(select(Ask::Rows)).await?,
+            _ => unclaimed.push(tx.queue(select(ask)).await?),
+        }
     }
     if let Some(select) = select_finished(dialect, query, before, ask) {
         finished = tx.queue(select).await?;
@@ -110,7 +136,8 @@ async fn search(
         asked.extend(found.rows::<i64>()?);
     }
     for row in claimed.rows::<RunRow>()? {
-        others.extend((Some(starts.state(&row)) == query.state).then(|| row.id()));
+        let is_wanted = query.state.is_none_or(|state| state == starts.state(&row));
+        others.extend(is_wanted.then(|| row.id()));
     }
     for (first, last, partitions) in finished.rows::<(i64, i64, Option<String>)>()? {
         let mut keys = finished::partitions_in(partitions.as_deref());
@@ -122,7 +149,7 @@ async fn search(
     Ok((asked, others))
 }
 
-fn select_runs(dialect: &Dialect, query: &Query, state: &str, before: i64, ask: Ask) -> Statement {
+fn select_runs(dialect: &Dialect, query: &Query, part: Part, before: i64, ask: Ask) -> Statement {
     let signature = format!("substr(outcome, 1, {SIGNATURE_LENGTH})");
     let groups = format!("GROUP BY job_id, {signature} ORDER BY 1 DESC, 2 DESC");
     let (columns, order, most) = match ask {
@@ -137,18 +164,35 @@ fn select_runs(dialect: &Dialect, query: &Query, state: &str, before: i64, ask: 
     };
     let failure = match query.failure {
         Some(_) => format!("{} AND {signature} = $7", Status::Failed),
-        None => "$7 IS NULL".into(),
+        None => "true".into(),
     };
     let (jobs, bind_jobs) = job_filter(dialect, query);
     let partition = query
         .partition
         .as_ref()
-        .map_or("$6 IS NULL", |_| "partition_key = $6");
-    let select = sql(format!(
-        "SELECT {columns} FROM hostling_run WHERE {state} AND id < $4 AND {partition} AND {failure}
-            AND job_id IN (SELECT id FROM hostling_job WHERE {jobs}) {order} LIMIT $5"
-    ));
-    (bind_jobs(select).bind(before).bind(most))
+        .map_or("true", |_| "partition_key = $6");
+    let (state, ranges) = match (part, &query.partition) {
+        (Part::All, None) => ("true".into(), None),
+        (Part::All, Some(_)) => ("true".into(), Some(Ranges::of_partition("$6"))),
+        (Part::Unclaimed(status), None) => (status.to_string(), Some(Ranges::of_status(status))),
+        (Part::Unclaimed(status), Some(_)) => (status.to_string(), None),
+        (Part::Claimed, _) => (CLAIMED.into(), None),
+    };
+    let of_jobs = match ask {
+        // Leaving out the runs of a job that is being removed would take three times as long.
+        Ask::Count if !is_by_job(query) => "true".into(),
+        _ => format!("job_id IN (SELECT id FROM hostling_job WHERE {jobs})"),
+    };
+    let select = match (ask, ranges) {
+        (Ask::Ids(_), Some(ranges)) => {
+            ranges.newest(dialect, &jobs, &format!("{partition} AND {failure}"), ("$4", "$5"))
+        }
+        _ => format!(
+            "SELECT {columns} FROM hostling_run WHERE {state} AND id < $4 AND {partition} AND {failure}
+                AND {of_jobs} {order} LIMIT $5"
+        ),
+    };
+    (bind_jobs(sql(select)).bind(before).bind(most))
         .bind(query.partition.as_deref())
         .bind(query.failure.as_deref())
 }
@@ -165,7 +209,7 @@ fn select_finished(dialect: &Dialect, query: &Query, before: i64, ask: Ask) -> O
     let (jobs, bind_jobs) = job_filter(dialect, query);
     let select = sql(format!(
         "SELECT first_id, last_id, partitions FROM hostling_finished WHERE {outcome} AND first_id < $4
-            AND ($6 IS NULL OR replace(partitions, $6, '') <> partitions)
+            AND last_id < $7 AND ($6 IS NULL OR replace(partitions, $6, '') <> partitions)
             AND job_id IN (SELECT id FROM hostling_job WHERE {jobs}) ORDER BY last_id DESC LIMIT $5"
     ));
     // The first row may have the partition only in runs of the page before.
@@ -174,5 +218,7 @@ fn select_finished(dialect: &Dialect, query: &Query, before: i64, ask: Ask) -> O
         _ => usize::MAX,
     };
     let line = query.partition.as_ref().map(|key| format!("\n{key}\n"));
-    Some(bind_jobs(select).bind(before).bind(most).bind(line))
+    // Only `last_id` has an index, by which a later page passes over the rows of earlier ones.
+    let end = before.saturating_add(finished::MAX_RUNS as i64);
+    Some((bind_jobs(select).bind(before).bind(most).bind(line)).bind(end))
 }

@@ -17,7 +17,7 @@ use crate::scheduler::store::db::statement::{Statement, rows, sql};
 use crate::throttle::priority::Priority;
 
 /// Looking one run up reads its whole row, and retention by bytes takes whole rows.
-const MAX_RUNS: usize = 64;
+pub(crate) const MAX_RUNS: usize = 64;
 const MAX_BYTES: usize = 32 << 10;
 
 /// A run that has just succeeded or been cancelled.

@@ -49,17 +49,22 @@ impl Status {
         (Self::Failed, RunState::Failed),
     ];
 
-    /// Those that a run in the state may have: none, once it has left the table.
-    pub(crate) fn all_of(state: RunState) -> impl Iterator<Item = Self> {
-        (Self::ALL.into_iter()).filter_map(move |(status, it)| (it == state).then_some(status))
-    }
+    /// Those in the index `hostling_run_queue`.
+    pub(crate) const UNCLAIMED: [Self; 5] = [
+        Self::Scheduled,
+        Self::Blocked,
+        Self::Ready,
+        Self::Failed,
+        Self::InPartition,
+    ];
 
     pub(crate) fn of(run: &Run) -> Self {
         match run.state {
             RunState::Ready if run.partition.is_some() => Self::InPartition,
-            state => Self::all_of(state)
-                .next()
-                .expect("it is still in the table"),
+            state => {
+                let found = Self::ALL.into_iter().find(|&(_, it)| it == state);
+                found.expect("it is still in the table").0
+            }
         }
     }
 

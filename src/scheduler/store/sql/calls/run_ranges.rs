@@ -1,0 +1,84 @@
+//! Finding the newest runs of a state or a partition, without reading them all.
+//!
+//! No index has those in the order of their ids. But each index is a row of ranges that do: one for
+//! each job, or for each job and rank. So a page is merged from the ends of the ranges, and costs a
+//! look at each range, however long it is.
+
+use crate::scheduler::store::db::connection::Dialect;
+use crate::scheduler::store::sql::tables::run::Status;
+
+/// The ranges that some runs make in an index. Each is named by one number, `job_id * 16 + rank`,
+/// since a subquery gives only one.
+pub(super) struct Ranges {
+    /// The rest of a `SELECT` for the first run beyond the range `head`.
+    next: String,
+    /// A condition on the index's first columns, for the range `head`.
+    prefix: String,
+    /// The column before `id`, and its value in that range.
+    last: (&'static str, &'static str),
+}
+
+impl Ranges {
+    /// In `hostling_run_queue`, so the status is not one of a claimed run.
+    pub(super) fn of_status(status: Status) -> Self {
+        Self {
+            next: format!(
+                "job_id * 16 + rank FROM hostling_run WHERE {status}
+                AND (job_id, rank) >= (head / 16, head % 16 + 1) ORDER BY job_id, rank"
+            ),
+            prefix: format!("{status} AND job_id = head / 16"),
+            last: ("rank", "head % 16"),
+        }
+    }
+
+    /// In `hostling_run_partition`, which has no ranks.
+    pub(super) fn of_partition(key: &str) -> Self {
+        Self {
+            next: format!(
+                "job_id * 16 + 15 FROM hostling_run WHERE partition_key = {key}
+                AND job_id >= (head + 1) / 16 ORDER BY job_id"
+            ),
+            prefix: format!("partition_key = {key}"),
+            last: ("job_id", "head / 16"),
+        }
+    }
+
+    /// Begins a statement, and gives it the table `ranges` with the column `head`.
+    pub(super) fn list(&self) -> String {
+        format!(
+            "WITH RECURSIVE step (head) AS (
+                SELECT CAST(0 AS BIGINT) UNION ALL
+                SELECT (SELECT {} LIMIT 1) FROM step WHERE head IS NOT NULL
+            ), ranges AS (SELECT head FROM step WHERE head > 0)",
+            self.next
+        )
+    }
+
+    /// Selects the `most` highest ids below `before` of the runs that meet `condition`, and whose jobs
+    /// meet `jobs`.
+    pub(super) fn newest(
+        &self,
+        dialect: &Dialect,
+        jobs: &str,
+        condition: &str,
+        (before, most): (&str, &str),
+    ) -> String {
+        let (prefix, (column, value)) = (&self.prefix, self.last);
+        let below = (dialect.ids_below.replace("{column}", column))
+            .replace("{value}", value)
+            .replace("{before}", before);
+        let runs = format!(
+            "FROM hostling_run WHERE {prefix} AND {below} AND {condition} ORDER BY {column} DESC, id DESC"
+        );
+        // A page has runs of no more ranges than it has runs.
+        let latest = format!(
+            "(SELECT head FROM ranges
+            WHERE EXISTS (SELECT 1 FROM hostling_job WHERE id = head / 16 AND {jobs})
+            ORDER BY coalesce((SELECT id {runs} LIMIT 1), 0) DESC LIMIT {most}) AS latest"
+        );
+        let ends = (dialect.runs_for_each.replace("{outer}", &latest))
+            .replace("{inner}", &format!("{runs} LIMIT {most}"));
+        let ranges = self.list();
+        format!("{ranges} SELECT head.id FROM {ends} ORDER BY head.id DESC LIMIT {most}")
+    }
+}
