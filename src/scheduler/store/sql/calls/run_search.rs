@@ -83,16 +83,12 @@ enum Part {
     Claimed,
 }
 
-fn is_by_job(query: &Query) -> bool {
-    query.job.is_some() || query.group.is_some() || query.search.is_some()
-}
-
 /// Those that may have runs of the query.
 fn parts(query: &Query, ask: Ask) -> Vec<Part> {
+    let is_by_job = query.job.is_some() || query.group.is_some() || query.search.is_some();
     let state = (query.state).or(query.failure.as_ref().map(|_| RunState::Failed));
     // The index of jobs is divided by status. That of partitions, and the primary key, are not.
-    if state.is_none()
-        && (query.partition.is_some() || (!is_by_job(query) && matches!(ask, Ask::Ids(_))))
+    if state.is_none() && (query.partition.is_some() || (!is_by_job && matches!(ask, Ask::Ids(_))))
     {
         return vec![Part::All];
     }
@@ -178,18 +174,18 @@ fn select_runs(dialect: &Dialect, query: &Query, part: Part, before: i64, ask: A
         (Part::Unclaimed(status), Some(_)) => (status.to_string(), None),
         (Part::Claimed, _) => (CLAIMED.into(), None),
     };
-    let of_jobs = match ask {
-        // Leaving out the runs of a job that is being removed would take three times as long.
-        Ask::Count if !is_by_job(query) => "true".into(),
-        _ => format!("job_id IN (SELECT id FROM hostling_job WHERE {jobs})"),
+    let id = match ask {
+        Ask::Ids(_) => "id",
+        // The sum keeps the planner from counting by the primary key, which reads every row.
+        _ => "id + 0",
     };
     let select = match (ask, ranges) {
         (Ask::Ids(_), Some(ranges)) => {
             ranges.newest(dialect, &jobs, &format!("{partition} AND {failure}"), ("$4", "$5"))
         }
         _ => format!(
-            "SELECT {columns} FROM hostling_run WHERE {state} AND id < $4 AND {partition} AND {failure}
-                AND {of_jobs} {order} LIMIT $5"
+            "SELECT {columns} FROM hostling_run WHERE {state} AND {id} < $4 AND {partition} AND {failure}
+                AND job_id IN (SELECT id FROM hostling_job WHERE {jobs}) {order} LIMIT $5"
         ),
     };
     (bind_jobs(sql(select)).bind(before).bind(most))
