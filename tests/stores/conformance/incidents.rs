@@ -190,7 +190,8 @@ pub async fn pages_have_every_run_once_whatever_its_job_priority_and_state(
     }
     let all = scheduler.runs(Query::all()).await?;
     assert_eq!(all.len(), 90);
-    let filters: [(_, fn(&RunInfo) -> bool); _] = [
+    type Finds = fn(&RunInfo) -> bool;
+    let filters: [(_, Finds); _] = [
         (Query::all(), |_| true),
         (Query::all().job("b"), |run| run.job.as_str() == "b"),
         (Query::all().job("d"), |_| false),
