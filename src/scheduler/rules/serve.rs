@@ -6,7 +6,8 @@ use super::fetch::Rank;
 use super::partition::{PartitionLoad, PartitionPolicy, Turn};
 use crate::scheduler::model::RunId;
 
-/// One of a partition's first runs: by id if it is ordered, and otherwise of those that are ready.
+/// One of a partition's first runs that no node has: by id if it is ordered, and otherwise of those
+/// that are ready.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FirstRun {
     pub(crate) id: RunId,

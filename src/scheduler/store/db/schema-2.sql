@@ -167,7 +167,7 @@ CREATE INDEX hostling_run_cancelled ON hostling_run (node_id)
     WHERE cancellation IS NOT NULL AND node_id IS NOT NULL;
 CREATE INDEX hostling_run_turn ON hostling_run (job_id, partition_key, rank, id) WHERE state = 6;
 CREATE INDEX hostling_run_partition ON hostling_run (partition_key, job_id, id)
-    WHERE partition_key IS NOT NULL;
+    WHERE partition_key IS NOT NULL AND state NOT IN (3, 4);
 CREATE INDEX hostling_run_unique ON hostling_run (unique_key, job_id) WHERE unique_key IS NOT NULL;
 CREATE INDEX hostling_finished_age ON hostling_finished (ended_at, last_id);
 CREATE INDEX hostling_run_expiry ON hostling_run (expires_at) WHERE expires_at IS NOT NULL;

@@ -5,7 +5,7 @@
 //! look at each range, however long it is.
 
 use crate::scheduler::store::db::connection::Dialect;
-use crate::scheduler::store::sql::tables::run::Status;
+use crate::scheduler::store::sql::tables::run::{NOT_CLAIMED, Status};
 
 /// The ranges that some runs make in an index. Each is named by one number, `job_id * 16 + rank`,
 /// since a subquery gives only one.
@@ -31,14 +31,15 @@ impl Ranges {
         }
     }
 
-    /// In `hostling_run_partition`, which has no ranks.
+    /// In `hostling_run_partition`, which has no ranks and no claimed runs.
     pub(super) fn of_partition(key: &str) -> Self {
+        let prefix = format!("partition_key = {key} AND {NOT_CLAIMED}");
         Self {
             next: format!(
-                "job_id * 16 + 15 FROM hostling_run WHERE partition_key = {key}
+                "job_id * 16 + 15 FROM hostling_run WHERE {prefix}
                 AND job_id >= (head + 1) / 16 ORDER BY job_id"
             ),
-            prefix: format!("partition_key = {key}"),
+            prefix,
             last: ("job_id", "head / 16"),
         }
     }

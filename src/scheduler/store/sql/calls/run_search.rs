@@ -9,7 +9,7 @@ use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::decode_outcome;
 use crate::scheduler::store::sql::tables::finished;
-use crate::scheduler::store::sql::tables::run::{CLAIMED, RunRow, Status};
+use crate::scheduler::store::sql::tables::run::{CLAIMED, NOT_CLAIMED, RunRow, Status};
 
 pub(crate) async fn find(
     shared: &Shared,
@@ -78,6 +78,8 @@ enum Ask {
 #[derive(Clone, Copy)]
 enum Part {
     All,
+    /// Those of the query's partition that no node has.
+    OfPartition,
     Unclaimed(Status),
     /// Only their nodes know which of these have begun.
     Claimed,
@@ -88,9 +90,10 @@ fn parts(query: &Query, ask: Ask) -> Vec<Part> {
     let is_by_job = query.job.is_some() || query.group.is_some() || query.search.is_some();
     let state = (query.state).or(query.failure.as_ref().map(|_| RunState::Failed));
     // The index of jobs is divided by status. That of partitions, and the primary key, are not.
-    if state.is_none() && (query.partition.is_some() || (!is_by_job && matches!(ask, Ask::Ids(_))))
-    {
-        return vec![Part::All];
+    match (state, ask) {
+        (None, _) if query.partition.is_some() => return vec![Part::OfPartition, Part::Claimed],
+        (None, Ask::Ids(_)) if !is_by_job => return vec![Part::All],
+        _ => {}
     }
     let statuses = Status::UNCLAIMED.into_iter().filter(|&status| {
         state.is_none_or(|state| status.state() == state)
@@ -168,8 +171,8 @@ fn select_runs(dialect: &Dialect, query: &Query, part: Part, before: i64, ask: A
         .as_ref()
         .map_or("true", |_| "partition_key = $6");
     let (state, ranges) = match (part, &query.partition) {
-        (Part::All, None) => ("true".into(), None),
-        (Part::All, Some(_)) => ("true".into(), Some(Ranges::of_partition("$6"))),
+        (Part::All, _) => ("true".into(), None),
+        (Part::OfPartition, _) => (NOT_CLAIMED.into(), Some(Ranges::of_partition("$6"))),
         (Part::Unclaimed(status), None) => (status.to_string(), Some(Ranges::of_status(status))),
         (Part::Unclaimed(status), Some(_)) => (status.to_string(), None),
         (Part::Claimed, _) => (CLAIMED.into(), None),

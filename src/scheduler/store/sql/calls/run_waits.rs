@@ -73,11 +73,12 @@ async fn view_partitions(
     partitions: &[(i64, PartitionKey)],
 ) -> Result<HashMap<(i64, PartitionKey), PartitionView>> {
     let claimed = epoch::claimed_of("wanted.job");
+    let claimed = format!("FROM hostling_run WHERE {claimed} AND partition_key || '' = wanted.key");
     let own = "partition_key = wanted.key AND job_id = wanted.job";
     let oldest = turn::runs_in_order("wanted.job", "wanted.key") + " LIMIT 1";
     let select = sql(format!(
         "SELECT job, key, (SELECT id {oldest}), (SELECT state {oldest}),
-            (SELECT count(*) FROM hostling_run WHERE {claimed} AND partition_key || '' = wanted.key),
+            (SELECT count(*) {claimed}), (SELECT min(id + 0) {claimed}),
             (SELECT max(full_at) FROM hostling_turn WHERE {own}),
             (SELECT max(held_until) FROM hostling_turn WHERE {own})
         FROM {{rows}} AS wanted"
@@ -85,11 +86,19 @@ async fn view_partitions(
     let wanted = rows(partitions)
         .column("job", |(job, _)| *job)
         .column("key", |(_, key)| key.as_str());
-    type Found = (i64, String, u64, Status, usize, PartitionLoad);
+    type Found = (
+        i64,
+        String,
+        (Option<u64>, Option<Status>),
+        (usize, Option<u64>),
+        PartitionLoad,
+    );
     let now = tx.now;
-    let view = |(job, key, oldest, status, running, load): Found| {
+    let view = |(job, key, (unclaimed, status), (running, claimed), load): Found| {
         let load = PartitionLoad { running, ..load };
-        let oldest = Some((RunId::stored(oldest), status.state()));
+        let firsts = [unclaimed.zip(status), claimed.zip(Some(Status::Running))];
+        let oldest = firsts.into_iter().flatten().min();
+        let oldest = oldest.map(|(id, status)| (RunId::stored(id), status.state()));
         ((job, key.into()), PartitionView { load, oldest, now })
     };
     Ok(tx

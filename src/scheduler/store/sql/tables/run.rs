@@ -33,6 +33,8 @@ pub(crate) enum Status {
 
 /// Fetched or running.
 pub(crate) const CLAIMED: &str = "state IN (3, 4)";
+/// As the indexes that leave those out have it.
+pub(crate) const NOT_CLAIMED: &str = "state NOT IN (3, 4)";
 /// Ready, fetched or running.
 pub(crate) const DUE: &str = "state IN (2, 3, 4, 6)";
 /// What no node and no retention would ever delete.
@@ -78,7 +80,7 @@ impl Status {
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SQLite uses a partial index only for a statement that repeats its condition.
-        write!(f, "state = {} AND state NOT IN (3, 4)", *self as i64)
+        write!(f, "state = {} AND {NOT_CLAIMED}", *self as i64)
     }
 }
 

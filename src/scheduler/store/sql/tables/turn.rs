@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use jiff::Timestamp;
 
-use super::run::rank_code;
+use super::run::{NOT_CLAIMED, rank_code};
 use crate::scheduler::model::{Effect, PartitionKey, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::partition::PartitionLoad;
@@ -86,11 +86,12 @@ impl FromRow for PartitionLoad {
     }
 }
 
-/// The rest of a `SELECT` for the runs of a job and a partition, oldest first. No other index could
-/// give a range of jobs.
+/// The rest of a `SELECT` for the runs of a job and a partition that no node has, oldest first. No
+/// other index could give a range of jobs.
 pub(crate) fn runs_in_order(job: &str, key: &str) -> String {
     format!(
-        "FROM hostling_run WHERE partition_key = {key} AND job_id BETWEEN {job} AND {job} ORDER BY job_id, id"
+        "FROM hostling_run WHERE partition_key = {key} AND {NOT_CLAIMED}
+            AND job_id BETWEEN {job} AND {job} ORDER BY job_id, id"
     )
 }
 
