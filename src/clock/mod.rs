@@ -5,10 +5,10 @@
 //! simulated.
 
 pub(crate) mod alarm;
+pub(crate) mod clock_kind;
 pub(crate) mod readable;
 pub(crate) mod seconds;
 pub(crate) mod stopwatch;
-pub(crate) mod time_line;
 mod timer_thread;
 pub(crate) mod wall;
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::clock::alarm;
 use crate::retry::Backoff;
 use crate::scheduler::engine::Engine;
-use crate::scheduler::executor::gate::{GateAnswer, Hold, Rule};
+use crate::scheduler::executor::gate::{GateAnswer, GateLimits, GatePermit};
 
 const POLL: Backoff = Backoff::exponential(Duration::from_millis(2), Duration::from_millis(250));
 
@@ -18,15 +18,15 @@ pub(super) struct Gate {
     /// Weak, since the scheduler keeps its throttles.
     engine: Weak<Engine>,
     name: String,
-    rule: Rule,
-    line: Mutex<Line>,
+    rule: GateLimits,
+    line: Mutex<GateWaiters>,
 }
 
 /// This node's callers. One asks for all, and the others find their holds here.
 #[derive(Default)]
-struct Line {
+struct GateWaiters {
     callers: usize,
-    holds: VecDeque<Hold>,
+    holds: VecDeque<GatePermit>,
 }
 
 /// A caller is in line until this is dropped.
@@ -41,7 +41,7 @@ impl Drop for InLine<'_> {
 }
 
 impl Gate {
-    pub(super) fn new(engine: &Arc<Engine>, name: String, rule: Rule) -> Self {
+    pub(super) fn new(engine: &Arc<Engine>, name: String, rule: GateLimits) -> Self {
         let engine = Arc::downgrade(engine);
         let line = Mutex::default();
         Self {
@@ -59,7 +59,7 @@ impl Gate {
     }
 
     /// Waits for a place, also while the database is away. `None` once the host has stopped.
-    pub(super) async fn pass(&self) -> Option<Hold> {
+    pub(super) async fn pass(&self) -> Option<GatePermit> {
         let mut tries = 0_u32;
         loop {
             tries = tries.saturating_add(1);
@@ -89,7 +89,7 @@ impl Gate {
         })
     }
 
-    async fn ask(&self, callers: usize, tries: u32) -> Option<GateAnswer<Vec<Hold>>> {
+    async fn ask(&self, callers: usize, tries: u32) -> Option<GateAnswer<Vec<GatePermit>>> {
         let retry_in = POLL.delay(tries);
         let engine = self.engine.upgrade()?;
         if engine.executor.lifetime.is_stopped() {

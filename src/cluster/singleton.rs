@@ -16,7 +16,7 @@ use crate::host::factory::factory;
 use crate::host::service::BackgroundService;
 use crate::host::spec::{IntoService, Spec, kind};
 use crate::scheduler::engine::Engine;
-use crate::scheduler::executor::gate::Rule;
+use crate::scheduler::executor::gate::GateLimits;
 use crate::scheduler::model::check_name;
 
 /// Numbers the terms of a [`Singleton`]: each is greater than all before it, on whichever node.
@@ -141,7 +141,7 @@ impl BackgroundService for Candidate {
     }
 
     fn attach(&mut self, context: &HostContext) {
-        let rule = Rule {
+        let rule = GateLimits {
             limit: Some(1),
             rate: None,
         };

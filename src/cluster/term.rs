@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Result;
 use crate::host::error::Cancelled;
 use crate::host::service::BackgroundService;
-use crate::scheduler::executor::gate::Hold;
+use crate::scheduler::executor::gate::GatePermit;
 
 pub(super) struct Term {
     /// Before `_hold`, so that it is dropped before another node may begin.
@@ -19,13 +19,13 @@ pub(super) struct Term {
     /// Fires the two tokens once the lease is lost, and ends when the service has to be dropped.
     loss: BoxFuture<'static, ()>,
     is_stop_due: bool,
-    _hold: Hold,
+    _hold: GatePermit,
 }
 
 impl Term {
     pub(super) fn new(
         service: Box<dyn BackgroundService>,
-        hold: Hold,
+        hold: GatePermit,
         token: &CancellationToken,
     ) -> Self {
         let (please_stop, time_is_up) = (token.child_token(), CancellationToken::new());

@@ -12,7 +12,7 @@ use crate::clock::alarm::or_never;
 use crate::host::lifetime::Lifetime;
 use crate::retry::Retry;
 use crate::scheduler::api::setup::Scheduler;
-use crate::scheduler::executor::gate::{GateAnswer, Hold, Rule};
+use crate::scheduler::executor::gate::{GateAnswer, GateLimits, GatePermit};
 use crate::scheduler::model::SchedulerError;
 use crate::throttle::call::{Call, Timeout};
 use crate::throttle::error::ThrottleError;
@@ -61,7 +61,7 @@ struct ClusterQueue {
 /// Counts as a running call, on every node, until it is dropped.
 #[must_use = "the call ends as soon as its permit is dropped"]
 pub struct ClusterPermit {
-    hold: Hold,
+    hold: GatePermit,
     _local: Permit,
 }
 
@@ -86,7 +86,7 @@ impl ClusterThrottle {
         }
         let local = Throttle::new(limits.clone()).map_err(|error| refuse(&error))?;
         let one_at_a_time = Throttle::new(Limits::new().max_concurrency(1));
-        let rule = Rule {
+        let rule = GateLimits {
             limit: limits.max_concurrency,
             rate: limits.rate.map(|rate| rate.bucket()),
         };
@@ -205,7 +205,7 @@ async fn elapse(timeout: Timeout) {
 }
 
 impl ClusterQueue {
-    async fn enter(self: Arc<Self>, priority: Priority) -> Result<Hold, ThrottleError> {
+    async fn enter(self: Arc<Self>, priority: Priority) -> Result<GatePermit, ThrottleError> {
         let _in_line = self.gate.join_line();
         let hold = self
             .one_at_a_time

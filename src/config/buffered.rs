@@ -9,11 +9,11 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::duration::parse_duration;
-use super::fault::Raised;
+use super::fault::RaisedFaults;
 use super::key::KeyPath;
 use super::toml;
 
-/// What stands in for the text that a [`Trial::Text`] is about. No setting has this value.
+/// What stands in for the text that a [`TrialChange::Text`] is about. No setting has this value.
 pub(super) const MARKER: &str = "\0marker\0";
 
 /// A key that no field has, and a value that no type takes. Not being UTF-8, it is not even text.
@@ -30,7 +30,7 @@ pub(super) enum Wanted {
 
 /// The one change that a reading is made with.
 #[derive(Clone, Copy)]
-pub(super) enum Trial<'a> {
+pub(super) enum TrialChange<'a> {
     /// The table begins with one more entry, whose value no type takes. Unless its key is ignored,
     /// that raises a fault. It comes first because a reader may stop at a fault or at a variant.
     Entry { table: &'a [String], key: &'a [u8] },
@@ -49,7 +49,7 @@ pub(super) struct Buffered {
 /// What a reader is told about buffered values, and where it notes them.
 pub(super) struct Buffering<'a> {
     pub(super) conversions: &'a BTreeMap<KeyPath, Wanted>,
-    pub(super) trial: Option<Trial<'a>>,
+    pub(super) trial: Option<TrialChange<'a>>,
     pub(super) seen: RefCell<Buffered>,
 }
 
@@ -80,13 +80,13 @@ impl Wanted {
 
 impl Buffered {
     /// The latest buffered text under `scope` that a type refused and `is_new` accepts, and what
-    /// that type wanted. `try_marker` reads the section with a [`Trial::Text`].
+    /// that type wanted. `try_marker` reads the section with a [`TrialChange::Text`].
     pub(super) fn refused_text(
         &self,
         scope: &[String],
-        raised: &Raised,
+        raised: &RaisedFaults,
         is_new: impl Fn(&KeyPath) -> bool,
-        try_marker: impl Fn(&KeyPath) -> Raised,
+        try_marker: impl Fn(&KeyPath) -> RaisedFaults,
     ) -> Option<(KeyPath, Wanted)> {
         raised.refused_texts.iter().rev().find_map(|refused| {
             let alike = (self.texts.iter())

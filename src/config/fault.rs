@@ -24,7 +24,7 @@ impl Fault {
 
 /// The faults of one reading, those that serde swallowed included.
 #[derive(Default)]
-pub(super) struct Raised {
+pub(super) struct RaisedFaults {
     pub(super) messages: Vec<String>,
     pub(super) refused_texts: Vec<RefusedText>,
     /// Whether the last fault was one of those.
@@ -39,10 +39,10 @@ pub(super) struct RefusedText {
 
 thread_local! {
     /// serde makes errors through functions that are given no state.
-    static RAISED: RefCell<Raised> = RefCell::default();
+    static RAISED: RefCell<RaisedFaults> = RefCell::default();
 }
 
-pub(super) fn watch<T>(read: impl FnOnce() -> T) -> (T, Raised) {
+pub(super) fn watch<T>(read: impl FnOnce() -> T) -> (T, RaisedFaults) {
     let outer = RAISED.take();
     let read = read();
     (read, RAISED.replace(outer))

@@ -10,7 +10,7 @@ use figment::value::{Dict, Value};
 use serde::de::value::{BytesDeserializer, MapAccessDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeSeed, Error, IntoDeserializer, Visitor};
 
-use super::buffered::{self, Buffering, Trial, Wanted};
+use super::buffered::{self, Buffering, TrialChange, Wanted};
 use super::duration::parse_duration;
 use super::fault::Fault;
 use super::key::{self, KeyPath};
@@ -80,7 +80,7 @@ impl<'a> Reader<'a> {
             current: None,
             hides_fields: known.is_none(),
             extra_key: match self.buffering.trial {
-                Some(Trial::Entry { table, key }) if table == self.path => Some(key),
+                Some(TrialChange::Entry { table, key }) if table == self.path => Some(key),
                 _ => None,
             },
         }
@@ -132,7 +132,7 @@ impl<'a> Reader<'a> {
     /// Hands serde's buffer the text, or what an earlier pass found that its type wants.
     fn buffer_text<'de, V: Visitor<'de>>(self, text: &str, visitor: V) -> Result<V::Value, Fault> {
         match self.buffering.trial {
-            Some(Trial::Text(path)) if *path == self.path => {
+            Some(TrialChange::Text(path)) if *path == self.path => {
                 return visitor.visit_str(buffered::MARKER);
             }
             Some(_) => {}
@@ -312,7 +312,7 @@ struct Entries<'a> {
     rest: std::vec::IntoIter<(&'a str, Reader<'a>)>,
     current: Option<Reader<'a>>,
     hides_fields: bool,
-    /// That of a [`Trial::Entry`], until its value has been read.
+    /// That of a [`TrialChange::Entry`], until its value has been read.
     extra_key: Option<&'a [u8]>,
 }
 

@@ -6,9 +6,9 @@ use std::marker::PhantomData;
 use figment::value::{Empty, Value};
 use serde::de::DeserializeOwned;
 
-use super::buffered::{Buffered, Buffering, JUNK, Trial, Wanted};
+use super::buffered::{Buffered, Buffering, JUNK, TrialChange, Wanted};
 use super::error::ConfigError;
-use super::fault::{self, Fault, Raised};
+use super::fault::{self, Fault, RaisedFaults};
 use super::key::{self, KeyPath};
 use super::reader::{self, Reader, Refused};
 use super::tree::Tree;
@@ -70,7 +70,7 @@ struct Section<'a, T> {
 
 struct Pass<T> {
     result: Result<T, Fault>,
-    raised: Raised,
+    raised: RaisedFaults,
     buffered: Buffered,
 }
 
@@ -100,7 +100,7 @@ impl Ignored<'_> {
 }
 
 impl<T: DeserializeOwned> Section<'_, T> {
-    fn pass(&self, trial: Option<Trial<'_>>) -> Pass<T> {
+    fn pass(&self, trial: Option<TrialChange<'_>>) -> Pass<T> {
         let buffering = Buffering {
             conversions: &self.conversions,
             trial,
@@ -164,7 +164,7 @@ impl<T: DeserializeOwned> Section<'_, T> {
             scope,
             &pass.raised,
             |path| self.conversions.contains_key(path) != unconverted,
-            |path| self.pass(Some(Trial::Text(path))).raised,
+            |path| self.pass(Some(TrialChange::Text(path))).raised,
         )
     }
 
@@ -212,7 +212,7 @@ impl<T: DeserializeOwned> Section<'_, T> {
         table: &[String],
         key: &[u8],
     ) -> Option<Option<&'p str>> {
-        let trial = self.pass(Some(Trial::Entry { table, key }));
+        let trial = self.pass(Some(TrialChange::Entry { table, key }));
         let (before, after) = (&pass.raised.messages, &trial.raised.messages);
         let mut replaced = (before.iter().zip(after)).filter(|(old, new)| old != new);
         let cause = replaced.next().map(|(old, _)| old.as_str());

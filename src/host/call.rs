@@ -214,7 +214,7 @@ impl Caller {
     ) -> bool {
         let Ended { phase, outcome, .. } = ended;
         let succeeded = matches!(outcome, Outcome::Done);
-        let stage = match phase {
+        let start_progress = match phase {
             _ if instance.is_none() => StartProgress::Used,
             Phase::Starting if succeeded => StartProgress::Prepared,
             Phase::Start if succeeded => StartProgress::Up,
@@ -222,7 +222,7 @@ impl Caller {
             Phase::Stop if has_method(node, Phase::Stopped) => StartProgress::Down,
             _ => StartProgress::Used,
         };
-        if stage == StartProgress::Used && node.has_factory {
+        if start_progress == StartProgress::Used && node.has_factory {
             drop_contained(instance.take());
         }
         let mut state = node.lock();
@@ -231,9 +231,9 @@ impl Caller {
         }
         self.show_outcome(node, ended);
         state.wake_dependents();
-        state.stage = stage;
+        state.start_progress = start_progress;
         state.slot = match instance {
-            Some(Instance::Background(service)) if stage == StartProgress::Up => {
+            Some(Instance::Background(service)) if start_progress == StartProgress::Up => {
                 Slot::Executing(self.spawn_execute(node, service, epoch, span))
             }
             Some(instance) => Slot::Idle(instance),
@@ -324,11 +324,13 @@ impl Caller {
 fn check_out(node: &Node, phase: Phase) -> Option<(Slot, u32)> {
     let mut state = node.lock();
     let is_due = match phase {
-        Phase::Starting => state.stage != StartProgress::Up,
-        Phase::Start if has_method(node, Phase::Starting) => state.stage == StartProgress::Prepared,
-        Phase::Start => state.stage != StartProgress::Up,
-        Phase::Stopped => state.stage == StartProgress::Down,
-        _ => state.stage == StartProgress::Up,
+        Phase::Starting => state.start_progress != StartProgress::Up,
+        Phase::Start if has_method(node, Phase::Starting) => {
+            state.start_progress == StartProgress::Prepared
+        }
+        Phase::Start => state.start_progress != StartProgress::Up,
+        Phase::Stopped => state.start_progress == StartProgress::Down,
+        _ => state.start_progress == StartProgress::Up,
     };
     if !is_due || matches!(state.slot, Slot::InCall) {
         return None;
@@ -353,7 +355,7 @@ fn check_out(node: &Node, phase: Phase) -> Option<(Slot, u32)> {
 
 fn announce(node: &Node, span: &Span, what: &str, took: Duration) {
     let took = format_args!("{took:.1?}");
-    if node.is_foundation() {
+    if node.is_system_service() {
         tracing::debug!(parent: span, took, "{what}");
     } else {
         tracing::info!(parent: span, took, "{what}");

@@ -21,7 +21,7 @@ use super::record::ServiceState;
 use crate::clock::alarm;
 
 /// How long a task waits for the one before it to begin, in case that one blocks.
-const PATIENCE: Duration = Duration::from_millis(50);
+const START_ORDER_WAIT: Duration = Duration::from_millis(50);
 /// How long an aborted task is given to drop what it holds. A blocked one never does.
 const UNWIND: Duration = Duration::from_millis(20);
 
@@ -50,11 +50,11 @@ pub(super) struct CallTask<'a> {
     caller: &'a Caller,
     phase: Phase,
     token: CancellationToken,
-    queue: Arc<Mutex<Queue>>,
+    queue: Arc<Mutex<PendingCalls>>,
     task: AbortOnDropHandle<()>,
 }
 
-struct Queue {
+struct PendingCalls {
     waiting: std::vec::IntoIter<Arc<Node>>,
     current: Option<Arc<Node>>,
 }
@@ -67,12 +67,12 @@ impl<'a> CallTask<'a> {
         token: CancellationToken,
         start_order: StartOrder,
     ) -> Self {
-        let queue = Arc::new(Mutex::new(Queue {
+        let queue = Arc::new(Mutex::new(PendingCalls {
             waiting: nodes.into_iter(),
             current: None,
         }));
         let calls = make_calls(caller.clone(), queue.clone(), phase, token.clone());
-        let patience = Instant::now() + PATIENCE;
+        let patience = Instant::now() + START_ORDER_WAIT;
         let task = tokio::spawn(async move {
             let StartOrder { from, mut to } = start_order;
             if let Some(from) = from {
@@ -145,7 +145,7 @@ fn after(delay: Duration) -> impl Future<Output = ()> {
 
 async fn make_calls(
     caller: Caller,
-    queue: Arc<Mutex<Queue>>,
+    queue: Arc<Mutex<PendingCalls>>,
     phase: Phase,
     token: CancellationToken,
 ) {

@@ -8,7 +8,7 @@ use anyhow::anyhow;
 use foldhash::HashSet;
 
 use super::error::Failure;
-use super::node::{Hold, Node};
+use super::node::{Node, StoppedBecause};
 use super::record::ServiceState;
 use super::registry::Tree;
 use super::spec::{Body, Spec};
@@ -25,7 +25,7 @@ pub(super) enum Unmet {
 }
 
 /// A service, and why it is to be left stopped, if it is.
-pub(super) type Member = (Arc<Node>, Option<Hold>);
+pub(super) type Member = (Arc<Node>, Option<StoppedBecause>);
 
 /// Checks what `spec` and those under it name. `earlier` gathers the names that they bring.
 pub(super) fn check<'a>(
@@ -81,7 +81,10 @@ fn unknown<'a>(service: &str, name: &str, known: impl Iterator<Item = &'a str>) 
 /// Whether it was stopped on request, so that what names it must not run.
 fn is_withdrawn(leaf: &Node) -> bool {
     let hold = leaf.lock().hold();
-    matches!(hold, Some(Hold::Requested | Hold::WithDependency))
+    matches!(
+        hold,
+        Some(StoppedBecause::Requested | StoppedBecause::WithDependency)
+    )
 }
 
 /// Whether it has finished or failed, with no restart to come.
@@ -130,12 +133,14 @@ pub(super) fn to_stop(node: &Arc<Node>) -> Vec<Member> {
     let dependents = dependents_of(&own).into_iter().map(|leaf| {
         let hold = leaf.lock().hold();
         let hold = hold.unwrap_or_else(|| match has_ended(&leaf) {
-            true => Hold::Ended,
-            false => Hold::WithDependency,
+            true => StoppedBecause::Ended,
+            false => StoppedBecause::WithDependency,
         });
         (leaf, Some(hold))
     });
-    let own = own.into_iter().map(|leaf| (leaf, Some(Hold::Requested)));
+    let own = own
+        .into_iter()
+        .map(|leaf| (leaf, Some(StoppedBecause::Requested)));
     own.chain(dependents).collect()
 }
 
@@ -164,12 +169,12 @@ pub(super) fn to_restart(node: &Arc<Node>) -> Result<Vec<Member>, Unmet> {
     for leaf in dependents {
         let held = leaf.lock().hold();
         let hold = match held {
-            Some(Hold::Requested | Hold::Ended) => held,
+            Some(StoppedBecause::Requested | StoppedBecause::Ended) => held,
             Some(_) if !leaf.can_restart() || missing(&leaf, &starting).is_some() => held,
             Some(_) => None,
             // Its first start is still to come, and will wait.
             None if leaf.record.state() == ServiceState::Pending => continue,
-            None if has_ended(&leaf) => Some(Hold::Ended),
+            None if has_ended(&leaf) => Some(StoppedBecause::Ended),
             None if !leaf.can_restart() => return Err(Unmet::UsedUp(leaf.name().to_owned())),
             None => None,
         };

@@ -65,7 +65,7 @@ impl<T> Graph<T> {
             });
         }
         builder.add_siblings(roots, None, concurrent);
-        builder.into_lanes()
+        builder.into_chains()
     }
 
     /// In starting order.
@@ -172,7 +172,7 @@ impl<T> Builder<'_, T> {
     }
 
     /// A vertex continues a chain if it waits only for that chain's end, and nothing else does.
-    fn into_lanes(self) -> Graph<T> {
+    fn into_chains(self) -> Graph<T> {
         let mut followers = vec![0_u32; self.vertices.len()];
         for (earlier, _) in &self.edges {
             followers[*earlier] += 1;

@@ -117,8 +117,8 @@ async fn shut_down(registry: &Registry, caller: &Caller) {
     }
 }
 
-/// Their claims are lost by now, so each ends with the call that it has in flight, unless it finds
-/// no free worker to run on.
+/// Shutdown has cancelled these operations, so each ends when its current call does, provided that
+/// a runtime worker is free to run it.
 async fn end_operations(registry: &Registry, deadline: Instant) {
     let mut operations = std::mem::take(&mut registry.lock().operations);
     tokio::select! {

@@ -54,7 +54,7 @@ pub(super) enum Role {
 pub(super) struct State {
     pub(super) slot: Slot,
     pub(super) maker: Option<Maker>,
-    pub(super) stage: StartProgress,
+    pub(super) start_progress: StartProgress,
     pub(super) epoch: u32,
     control: Option<Box<Control>>,
 }
@@ -104,9 +104,9 @@ pub(super) struct Control {
     claim: Option<CancellationToken>,
     turn: Arc<tokio::sync::Mutex<()>>,
     /// An operation is going to stop the service, so its exit calls for no other.
-    pub(super) doomed: bool,
+    pub(super) is_about_to_stop: bool,
     /// With one, its supervisor leaves it stopped.
-    hold: Option<Hold>,
+    hold: Option<StoppedBecause>,
     /// An operation is starting it.
     pub(super) starting: bool,
     /// How it ended during that start, if it was not ready by then.
@@ -123,7 +123,7 @@ pub(super) struct Control {
 
 /// Why a service is left stopped.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Hold {
+pub(super) enum StoppedBecause {
     /// It was stopped by name, or failed to start when asked to.
     Requested,
     /// It names a service that was, and starts again with that one.
@@ -133,7 +133,7 @@ pub(super) enum Hold {
 }
 
 /// An operation's right to stop and start one service, until a later operation claims it.
-pub(super) struct Claim {
+pub(super) struct OperationClaim {
     pub(super) node: Arc<Node>,
     /// Fires when the claim is superseded, or shutdown begins.
     pub(super) lost: CancellationToken,
@@ -147,10 +147,12 @@ impl State {
     }
 
     pub(super) fn is_doomed(&self) -> bool {
-        self.control.as_ref().is_some_and(|control| control.doomed)
+        self.control
+            .as_ref()
+            .is_some_and(|control| control.is_about_to_stop)
     }
 
-    pub(super) fn hold(&self) -> Option<Hold> {
+    pub(super) fn hold(&self) -> Option<StoppedBecause> {
         self.control.as_ref()?.hold
     }
 
@@ -225,26 +227,27 @@ impl Node {
         self.state.lock()
     }
 
-    pub(super) fn is_foundation(&self) -> bool {
+    pub(super) fn is_system_service(&self) -> bool {
         self.origin == Origin::System
     }
 
     /// Whether a start-up that is under way may still have a call to make on this service.
     pub(super) fn belongs_to_start_up(&self) -> bool {
         self.origin == Origin::Planned
-            && (matches!(self.role, Role::Hosted) || self.lock().stage == StartProgress::New)
+            && (matches!(self.role, Role::Hosted)
+                || self.lock().start_progress == StartProgress::New)
     }
 
     /// Whether the services after this one are waiting for it to say that it is ready.
     pub(super) fn holds_up_followers(&self) -> bool {
         self.ready_signal().is_some_and(|signal| !signal.is_given())
-            && self.lock().stage != StartProgress::New
+            && self.lock().start_progress != StartProgress::New
     }
 
     /// A user's service has its span at the highest level, so that a log of only warnings still
     /// says which service wrote each. The field is not `name`, which JSON logs use for the span's.
     pub(super) fn span(&self) -> Span {
-        if self.is_foundation() {
+        if self.is_system_service() {
             tracing::debug_span!("service", id = self.name())
         } else {
             tracing::error_span!("service", id = self.name())
@@ -341,14 +344,16 @@ impl Node {
 
     /// Whether `start` succeeded and `stop` is still to come.
     pub(super) fn is_up(&self) -> bool {
-        self.lock().stage == StartProgress::Up
+        self.lock().start_progress == StartProgress::Up
     }
 
     /// Whether it was stopped by name, and no call is under way or due.
     pub(super) fn stays_stopped(&self) -> bool {
         let state = self.lock();
-        let is_idle = !matches!(state.stage, StartProgress::Up | StartProgress::Down)
-            && !matches!(state.slot, Slot::InCall);
+        let is_idle = !matches!(
+            state.start_progress,
+            StartProgress::Up | StartProgress::Down
+        ) && !matches!(state.slot, Slot::InCall);
         is_idle
             && state
                 .control
@@ -362,16 +367,20 @@ impl Node {
     }
 
     /// Takes the service from any earlier operation, whose start or back-off is cancelled.
-    pub(super) fn claim(self: &Arc<Self>, lost: CancellationToken, hold: Option<Hold>) -> Claim {
+    pub(super) fn claim(
+        self: &Arc<Self>,
+        lost: CancellationToken,
+        hold: Option<StoppedBecause>,
+    ) -> OperationClaim {
         let mut state = self.lock();
         let control = state.control();
         if let Some(earlier) = control.claim.replace(lost.clone()) {
             earlier.cancel();
         }
-        (control.doomed, control.hold) = (true, hold);
+        (control.is_about_to_stop, control.hold) = (true, hold);
         let turn = control.turn.clone();
         state.wake_dependents();
-        Claim {
+        OperationClaim {
             node: self.clone(),
             lost,
             turn,
@@ -381,7 +390,8 @@ impl Node {
     /// Whether start-up or an operation has yet to finish starting it.
     pub(super) fn is_due_to_start(&self) -> bool {
         let state = self.lock();
-        let is_claimed = (state.control.as_ref()).is_some_and(|it| it.doomed || it.starting);
+        let is_claimed =
+            (state.control.as_ref()).is_some_and(|it| it.is_about_to_stop || it.starting);
         let is_new = matches!(
             self.record.state(),
             ServiceState::Pending | ServiceState::Starting
@@ -409,7 +419,7 @@ impl Node {
 
     /// Tells listeners, who like the snapshots know only of the user's services.
     pub(super) fn emit(&self, context: &HostContext, kind: ServiceEventKind) {
-        if !self.is_foundation() {
+        if !self.is_system_service() {
             context.emit(self.name(), kind);
         }
     }
@@ -428,7 +438,7 @@ impl Node {
         let mut state = self.lock();
         let in_call = matches!(state.slot, Slot::InCall);
         if in_call {
-            (state.slot, state.stage) = (Slot::Empty, StartProgress::Used);
+            (state.slot, state.start_progress) = (Slot::Empty, StartProgress::Used);
             state.epoch = state.epoch.wrapping_add(1);
             self.record.set_state(ServiceState::Failed);
         }
@@ -446,7 +456,7 @@ impl Node {
     pub(super) fn discard(&self) {
         let mut state = self.lock();
         let discarded = (std::mem::take(&mut state.slot), state.maker.take());
-        state.stage = StartProgress::Used;
+        state.start_progress = StartProgress::Used;
         state.epoch = state.epoch.wrapping_add(1);
         drop(state);
         drop_contained(discarded);

@@ -19,7 +19,7 @@ use super::dependencies::{self, Member};
 use super::error::{Failure, HostError, Phase};
 use super::failures::Failures;
 use super::graph::{Direction, Graph};
-use super::node::{Claim, Node, StartProgress};
+use super::node::{Node, OperationClaim, StartProgress};
 use super::phase::{self, StartLimit};
 use super::record::ServiceState;
 use super::registry::{Registry, Tree};
@@ -27,7 +27,7 @@ use crate::clock::{alarm, wall};
 
 pub(super) struct Operation {
     pub(super) registry: Arc<Registry>,
-    claims: Graph<Claim>,
+    claims: Graph<OperationClaim>,
     /// Start-up still has calls to make on some of the services.
     awaits_host: bool,
 }
@@ -116,7 +116,7 @@ impl Operation {
         walk.await.concat()
     }
 
-    async fn stop_one(&self, claim: &Claim) -> Vec<Failure> {
+    async fn stop_one(&self, claim: &OperationClaim) -> Vec<Failure> {
         let lifetime = &self.registry.lifetime;
         let _turn = claim.turn.lock().await;
         // Two requests to stop agree, so the earlier need not give way.
@@ -190,11 +190,11 @@ impl Operation {
 
     async fn start_one(
         &self,
-        claim: &Claim,
+        claim: &OperationClaim,
         on_failure: OnFailure<'_>,
         on_early_exit: OnEarlyExit<'_>,
     ) -> Result<(), NotStarted> {
-        let Claim { node, lost, turn } = claim;
+        let OperationClaim { node, lost, turn } = claim;
         // A hold from a later operation would have fired the token.
         if node.lock().is_held() && !lost.is_cancelled() {
             return Ok(());
@@ -202,8 +202,8 @@ impl Operation {
         for dependency in dependencies::dependencies_of(node) {
             lost.run_until_cancelled(dependency.settled()).await;
         }
-        if !node.is_foundation() {
-            let mut late = self.registry.late_foundations.subscribe();
+        if !node.is_system_service() {
+            let mut late = self.registry.late_system_services.subscribe();
             let _ = lost
                 .run_until_cancelled(late.wait_for(|count| *count == 0))
                 .await;
@@ -215,9 +215,13 @@ impl Operation {
                 return Err(NotStarted::Superseded);
             }
             let control = state.control();
-            (control.doomed, control.starting, control.early_exit) = (false, true, None);
+            (
+                control.is_about_to_stop,
+                control.starting,
+                control.early_exit,
+            ) = (false, true, None);
             control.restarted_at = Some(Instant::now());
-            if state.stage != StartProgress::New {
+            if state.start_progress != StartProgress::New {
                 node.record.status.lock().restarts += 1;
             }
         }
@@ -237,7 +241,10 @@ impl Operation {
         result
     }
 
-    async fn call_start(&self, Claim { node, lost, .. }: &Claim) -> Result<(), NotStarted> {
+    async fn call_start(
+        &self,
+        OperationClaim { node, lost, .. }: &OperationClaim,
+    ) -> Result<(), NotStarted> {
         // Not the claim's own token, which will fire long after the start is over.
         let timeout = self.registry.timing.lock().start_timeout;
         let limit = StartLimit::new(CancellationToken::new(), timeout);

@@ -86,7 +86,7 @@ pub(super) struct Status {
     pub(super) start_took: Option<Duration>,
     pub(super) stop_took: Option<Duration>,
     /// Most services have none, and pay nothing for it.
-    trouble: Option<Box<FailureHistory>>,
+    failure_history: Option<Box<FailureHistory>>,
 }
 
 #[derive(Clone, Default)]
@@ -137,31 +137,38 @@ impl Record {
     pub(super) fn set_restarting(&self, due: Timestamp) {
         let mut status = self.status.lock();
         status.state = ServiceState::Restarting;
-        status.trouble.get_or_insert_default().next_restart_at = Some(due);
+        status
+            .failure_history
+            .get_or_insert_default()
+            .next_restart_at = Some(due);
     }
 
     pub(super) fn note_failure(&self, summary: String, at: Timestamp) {
         let mut status = self.status.lock();
-        let trouble = status.trouble.get_or_insert_default();
-        trouble.failures += 1;
-        (trouble.last_error, trouble.last_failed_at) = (Some(summary), Some(at));
+        let failure_history = status.failure_history.get_or_insert_default();
+        failure_history.failures += 1;
+        (failure_history.last_error, failure_history.last_failed_at) = (Some(summary), Some(at));
     }
 
     /// Appends this service's snapshot, and then those of the services under it.
     pub(super) fn snapshot_into(&self, supervisor: Option<&str>, all: &mut Vec<ServiceSnapshot>) {
         let position = all.len();
         let status = self.status.lock();
-        let trouble = status.trouble.as_deref().cloned().unwrap_or_default();
+        let failure_history = status
+            .failure_history
+            .as_deref()
+            .cloned()
+            .unwrap_or_default();
         let is_waiting = status.state == ServiceState::Restarting;
         all.push(ServiceSnapshot {
             name: self.name.to_string(),
             supervisor: supervisor.map(str::to_owned),
             state: status.state,
             restarts: status.restarts,
-            failures: trouble.failures,
-            last_error: trouble.last_error,
-            last_failed_at: trouble.last_failed_at,
-            next_restart_at: trouble.next_restart_at.filter(|_| is_waiting),
+            failures: failure_history.failures,
+            last_error: failure_history.last_error,
+            last_failed_at: failure_history.last_failed_at,
+            next_restart_at: failure_history.next_restart_at.filter(|_| is_waiting),
             started_at: status.started_at,
             start_took: status.start_took,
             stop_took: status.stop_took,

@@ -37,7 +37,7 @@ pub(super) struct Registry {
     /// The values of the typed slots.
     pub(super) slots: Mutex<HashMap<TypeId, TypedSlot>>,
     /// How many system services that came after start-up began are still starting.
-    pub(super) late_foundations: watch::Sender<usize>,
+    pub(super) late_system_services: watch::Sender<usize>,
     tree: Mutex<Tree>,
 }
 
@@ -115,7 +115,7 @@ impl Registry {
                 context,
                 timing: Mutex::default(),
                 slots: Mutex::default(),
-                late_foundations: watch::Sender::new(0),
+                late_system_services: watch::Sender::new(0),
                 tree: Mutex::default(),
             }
         })

@@ -21,9 +21,9 @@ use crate::logging::queue;
 /// From the shutdown deadline to the forced exit.
 const FORCED_EXIT_AFTER: Duration = Duration::from_secs(3);
 /// How long shutdown waits for the line that says why it begins.
-const FIRST_WORDS: Duration = Duration::from_secs(1);
+const SHUTDOWN_LOG_WAIT: Duration = Duration::from_secs(1);
 /// How long an exit waits for its line.
-const LAST_WORDS: Duration = Duration::from_millis(50);
+const EXIT_LOG_WAIT: Duration = Duration::from_millis(50);
 /// How long an exit waits for the default log to be written.
 const LAST_FLUSH: Duration = Duration::from_millis(250);
 
@@ -110,7 +110,7 @@ fn dispatch(signal: c_int) {
         });
     } else if !watch.hosts.is_empty() {
         watch.told_to_stop = true;
-        log_within(FIRST_WORDS, move || {
+        log_within(SHUTDOWN_LOG_WAIT, move || {
             tracing::info!(signal = name, "signal received")
         });
         watch.hosts.iter().for_each(|host| host.lifetime.stop());
@@ -132,7 +132,7 @@ fn dispatch(signal: c_int) {
 }
 
 fn exit(code: c_int, last_words: impl FnOnce() + Send + 'static) -> ! {
-    log_within(LAST_WORDS, last_words);
+    log_within(EXIT_LOG_WAIT, last_words);
     queue::flush_blocking(LAST_FLUSH);
     low_level::exit(code)
 }
@@ -168,7 +168,7 @@ mod source {
     /// `timeout`, `npm` and other wrappers deliver one signal twice: to their child, and to its
     /// process group. Waiting this long before acting merges the two, and cannot swallow a signal
     /// that was sent in answer to the first.
-    const ECHO: Duration = Duration::from_millis(20);
+    const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_millis(20);
 
     pub(super) struct Source(Handle);
 
@@ -181,7 +181,7 @@ mod source {
             thread.spawn(move || {
                 loop {
                     let mut received: BTreeSet<_> = signals.wait().collect();
-                    thread::sleep(ECHO);
+                    thread::sleep(DUPLICATE_SIGNAL_WINDOW);
                     received.extend(signals.pending());
                     received.into_iter().for_each(dispatch);
                 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::call::ExitHandler;
 use super::error::{Failure, FailureKind, HostError, Phase};
 use super::events::ServiceEventKind;
-use super::node::{Hold, Node, Role};
+use super::node::{Node, Role, StoppedBecause};
 use super::operation::Operation;
 use super::record::ServiceState;
 use super::registry::{Registry, Tree};
@@ -215,7 +215,7 @@ fn give_up_on(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>) {
     if matches!(node.role, Role::Supervisor(..)) {
         let members = Node::leaves([node]).into_iter().map(|leaf| {
             let hold = leaf.lock().hold();
-            (leaf, hold.or(Some(Hold::Ended)))
+            (leaf, hold.or(Some(StoppedBecause::Ended)))
         });
         stop_in_background(tree, Operation::claim(registry, members.collect()));
     }

@@ -48,9 +48,11 @@ fn add_to_tree(registry: &Arc<Registry>, mut spec: Spec) {
     if tree.runtime.is_none() {
         return;
     }
-    registry.late_foundations.send_modify(|count| *count += 1);
+    registry
+        .late_system_services
+        .send_modify(|count| *count += 1);
     let operation = Operation::to_start(registry, [&node]);
-    let late = registry.late_foundations.clone();
+    let late = registry.late_system_services.clone();
     tree.spawn(async move {
         operation.start_or_fail_host().await;
         late.send_modify(|count| *count -= 1);
@@ -98,7 +100,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_foundation_surrounds_ordinary_services_whenever_it_is_first_wanted() {
+    async fn a_system_service_surrounds_ordinary_services_whenever_it_is_first_wanted() {
         for is_late in [false, true] {
             let log = Log::default();
             let mut host = Host::new();

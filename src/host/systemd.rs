@@ -16,7 +16,7 @@ pub(super) async fn announce<T>(context: HostContext, life: impl Future<Output =
     }
     let lifetime = context.lifetime();
     (context.reloader()).observe(move |event| announce_reload(&lifetime, event));
-    // A task, so that the watchdog goes hungry if the runtime's workers are all stuck.
+    // Sent from a task, so that the watchdog fires if all the runtime's workers are blocked.
     let _watchdog = AbortOnDropHandle::new(tokio::spawn(feed_watchdog(context.clone())));
     tokio::join!(announce_life(context.lifetime()), life).1
 }

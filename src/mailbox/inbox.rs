@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use super::timers::{DeliveryOrder, Now, Payload, Pending, TimerId, Timers};
-use crate::clock::time_line::TimeLine;
+use crate::clock::clock_kind::ClockKind;
 
 struct QueuedMessage<M> {
     turn: DeliveryOrder,
@@ -63,7 +63,7 @@ impl<M> Inbox<M> {
     pub(super) fn schedule(
         &mut self,
         payload: Payload<M>,
-        line: TimeLine,
+        line: ClockKind,
         due: u64,
         is_own: bool,
     ) -> (TimerId, bool) {

@@ -11,7 +11,7 @@ use parking_lot::MutexGuard;
 use super::shared::{Shared, State};
 use super::timers::from_wall_micros;
 use crate::clock::alarm;
-use crate::clock::time_line::TimeLine;
+use crate::clock::clock_kind::ClockKind;
 
 /// The right to take messages, from one start of the service until it stops or fails.
 pub(super) struct Receiver<M> {
@@ -57,8 +57,8 @@ impl<M> Receiver<M> {
             state.is_idle = true;
             let timers = &mut state.inbox.timers;
             (
-                timers.first_due(TimeLine::Steady),
-                timers.first_due(TimeLine::Wall),
+                timers.first_due(ClockKind::Monotonic),
+                timers.first_due(ClockKind::Wall),
             )
         };
         let delay_ends = async {

@@ -18,8 +18,8 @@ use super::error::{Refusal, SendError};
 use super::inbox::Inbox;
 use super::sender::Sender;
 use super::timers::{Interval, Now, Payload, Pending, TimerId, to_wall_micros};
+use crate::clock::clock_kind::ClockKind;
 use crate::clock::stopwatch::{Stopwatch, nanos};
-use crate::clock::time_line::TimeLine;
 use crate::clock::wall::Clock;
 use crate::host::context::HostContext;
 use crate::host::lifetime::Lifetime;
@@ -31,7 +31,7 @@ tokio::task_local! {
 
 pub(super) struct Shared<M> {
     pub state: Mutex<State<M>>,
-    /// A permit for each free place. It is closed with the mailbox, under the lock.
+    /// A permit for each free slot. It is closed with the mailbox, under the lock.
     pub room: Semaphore,
     pub news: Notify,
     pub stopwatch: Stopwatch,
@@ -180,7 +180,7 @@ impl<M> Shared<M> {
     pub(super) fn send_after(&self, message: M, delay: Duration) -> Option<TimerId> {
         self.schedule(
             Payload::Once(message),
-            TimeLine::Steady,
+            ClockKind::Monotonic,
             self.stopwatch.now() + nanos(delay),
         )
     }
@@ -192,7 +192,7 @@ impl<M> Shared<M> {
             return self.send_after(message, Duration::ZERO);
         }
         let (_, rounded_up) = to_wall_micros(time);
-        self.schedule(Payload::Once(message), TimeLine::Wall, rounded_up)
+        self.schedule(Payload::Once(message), ClockKind::Wall, rounded_up)
     }
 
     pub(super) fn send_interval(
@@ -202,10 +202,10 @@ impl<M> Shared<M> {
     ) -> Option<TimerId> {
         let period = nanos(period);
         let payload = Payload::Repeated(Arc::new(Interval { period, make }));
-        self.schedule(payload, TimeLine::Steady, self.stopwatch.now() + period)
+        self.schedule(payload, ClockKind::Monotonic, self.stopwatch.now() + period)
     }
 
-    fn schedule(&self, payload: Payload<M>, line: TimeLine, due: u64) -> Option<TimerId> {
+    fn schedule(&self, payload: Payload<M>, line: ClockKind, due: u64) -> Option<TimerId> {
         let mut state = self.state.lock();
         if !self.is_open(&state) {
             return None;
@@ -240,10 +240,10 @@ impl<M> Shared<M> {
 
     fn left(&self, timer: &Pending<M>) -> Duration {
         match timer.line {
-            TimeLine::Steady => {
+            ClockKind::Monotonic => {
                 Duration::from_nanos(timer.due.saturating_sub(self.stopwatch.now()))
             }
-            TimeLine::Wall => {
+            ClockKind::Wall => {
                 Duration::from_micros(timer.due.saturating_sub(to_wall_micros(self.date()).0))
             }
         }

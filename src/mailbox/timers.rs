@@ -12,7 +12,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use slab::Slab;
 
-use crate::clock::time_line::{Moment, TimeLine};
+use crate::clock::clock_kind::{ClockKind, Moment};
 
 /// Storage up to this many timers is not worth sweeping or giving back.
 const SMALL: usize = 1024;
@@ -75,7 +75,7 @@ impl<M> Payload<M> {
 }
 
 pub(super) struct Pending<M> {
-    pub line: TimeLine,
+    pub line: ClockKind,
     pub due: u64,
     pub serial: u32,
     /// Whether the service set it for itself.
@@ -87,7 +87,7 @@ type Keys = BinaryHeap<Reverse<(u64, TimerId)>>;
 
 pub(super) struct Timers<M> {
     pending: Slab<Pending<M>>,
-    /// One heap for each `TimeLine`.
+    /// One heap for each `ClockKind`.
     keys: [Keys; 2],
 }
 
@@ -113,7 +113,7 @@ impl<M> Timers<M> {
     }
 
     pub(super) fn needs_wall_clock(&self) -> bool {
-        !self.keys[TimeLine::Wall as usize].is_empty()
+        !self.keys[ClockKind::Wall as usize].is_empty()
     }
 
     /// Adds a timer, and says whether it is now the first on its line.
@@ -165,16 +165,16 @@ impl<M> Timers<M> {
     }
 
     /// Drops every stale key on `line`.
-    fn sweep(&mut self, line: TimeLine) {
+    fn sweep(&mut self, line: ClockKind) {
         self.keys[line as usize].retain(|&Reverse((_, id))| find(&self.pending, id).is_some());
     }
 
     /// When the first timer on `line` is due.
-    pub(super) fn first_due(&mut self, line: TimeLine) -> Option<u64> {
+    pub(super) fn first_due(&mut self, line: ClockKind) -> Option<u64> {
         self.first(line).map(|(due, _)| due)
     }
 
-    fn first(&mut self, line: TimeLine) -> Option<(u64, TimerId)> {
+    fn first(&mut self, line: ClockKind) -> Option<(u64, TimerId)> {
         let keys = &mut self.keys[line as usize];
         for _ in 0..SMALL + keys.len() / KEYS_SWEPT_PER_POP {
             let Reverse((due, id)) = *keys.peek()?;
@@ -197,8 +197,8 @@ impl<M> Timers<M> {
             let (due, id) = self.first(line)?;
             let overdue = now.on(line).checked_sub(due)?;
             let time = match line {
-                TimeLine::Steady => due,
-                TimeLine::Wall => now.steady.saturating_sub(overdue.saturating_mul(1000)),
+                ClockKind::Monotonic => due,
+                ClockKind::Wall => now.steady.saturating_sub(overdue.saturating_mul(1000)),
             };
             Some((
                 DeliveryOrder {
@@ -209,7 +209,7 @@ impl<M> Timers<M> {
                 id,
             ))
         };
-        let due = [TimeLine::Steady, TimeLine::Wall]
+        let due = [ClockKind::Monotonic, ClockKind::Wall]
             .into_iter()
             .filter_map(due_on);
         let (turn, line, id) = due.min_by_key(|&(turn, ..)| turn)?;

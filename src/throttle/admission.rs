@@ -7,13 +7,13 @@ use super::queue::{Queue, Ticket};
 
 /// A concurrency limit and the items that wait for it. It allocates nothing until one waits.
 #[derive(Debug)]
-pub(super) struct Admission<T> {
+pub(super) struct ConcurrencyLimiter<T> {
     limit: Option<u32>,
     running: u64,
     pub(super) queue: Queue<T>,
 }
 
-impl<T> Admission<T> {
+impl<T> ConcurrencyLimiter<T> {
     /// `None` is no limit.
     pub(super) const fn new(limit: Option<u32>) -> Self {
         Self {

@@ -15,7 +15,7 @@ use super::error::{LimitsError, ThrottleError};
 use super::holder;
 use super::limits::Limits;
 use super::permit::Permit;
-use super::place::{PendingCall, Place};
+use super::place::{PendingCall, QueuePosition};
 use super::report::{Event, Stats};
 use super::run_future::RunFuture;
 use super::shared::Shared;
@@ -118,7 +118,7 @@ impl Throttle {
     /// [`try_acquire`](Self::try_acquire) with a priority or a weight.
     pub fn try_acquire_with(&self, call: impl Into<Call>) -> Result<Permit, ThrottleError> {
         let call = call.into();
-        match Place::new(&self.shared).try_start(&call, None) {
+        match QueuePosition::new(&self.shared).try_start(&call, None) {
             Poll::Ready(started) => started.map(|()| Permit::new(&self.shared, call.weight)),
             Poll::Pending => Err(ThrottleError::Busy),
         }

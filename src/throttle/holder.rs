@@ -11,19 +11,19 @@ use super::permit::Permit;
 use super::shared::Shared;
 
 tokio::task_local! {
-    static HOLDER: Arc<Holder>;
+    static HOLDER: Arc<PermitHolder>;
 }
 
-pub(crate) struct Holder {
+pub(crate) struct PermitHolder {
     throttle: Arc<Shared>,
-    in_the_way: Notify,
+    blocks_own_call: Notify,
 }
 
-impl Holder {
+impl PermitHolder {
     pub(crate) fn of(permit: &Permit) -> Arc<Self> {
         Arc::new(Self {
             throttle: permit.shared.clone(),
-            in_the_way: Notify::new(),
+            blocks_own_call: Notify::new(),
         })
     }
 
@@ -35,8 +35,8 @@ impl Holder {
     }
 
     /// Ends once a call of the work waits under a concurrency limit that the permit counts against.
-    pub(crate) async fn in_the_way(&self) {
-        self.in_the_way.notified().await;
+    pub(crate) async fn blocks_own_call(&self) {
+        self.blocks_own_call.notified().await;
     }
 }
 
@@ -59,7 +59,7 @@ pub(super) fn note_wait(throttle: &Shared) {
                 .any(|held| held == limit)
         };
         if throttle.concurrency_limits().any(is_held) {
-            holder.in_the_way.notify_one();
+            holder.blocks_own_call.notify_one();
         }
     });
 }

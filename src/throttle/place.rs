@@ -21,13 +21,13 @@ type Outcome = Poll<Result<(), ThrottleError>>;
 
 /// A call's place in one throttle, given up when dropped.
 #[derive(Debug)]
-pub(super) struct Place<'a> {
+pub(super) struct QueuePosition<'a> {
     shared: &'a Arc<Shared>,
     ticket: Option<Ticket>,
-    at_parent: Option<Box<Place<'a>>>,
+    at_parent: Option<Box<QueuePosition<'a>>>,
 }
 
-impl<'a> Place<'a> {
+impl<'a> QueuePosition<'a> {
     #[inline]
     pub(super) fn new(shared: &'a Arc<Shared>) -> Self {
         Self {
@@ -94,7 +94,8 @@ impl<'a> Place<'a> {
         call: &Call,
         waker: Option<&Waker>,
     ) -> Outcome {
-        let mut place = (self.at_parent.take()).map_or_else(|| Place::new(parent), |boxed| *boxed);
+        let mut place =
+            (self.at_parent.take()).map_or_else(|| QueuePosition::new(parent), |boxed| *boxed);
         let outcome = place.try_start(call, waker);
         match (outcome, waker) {
             (Poll::Pending, Some(waker)) => {
@@ -119,7 +120,7 @@ impl<'a> Place<'a> {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueuePosition<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.ticket.is_some() {
@@ -131,7 +132,7 @@ impl Drop for Place<'_> {
 /// A call on its way to its start, with its timeouts.
 #[derive(Debug)]
 pub(super) struct PendingCall<'a> {
-    place: Place<'a>,
+    place: QueuePosition<'a>,
     pub(super) call: Call,
     /// Boxed, because most calls have no timeout and many may wait.
     alarm: Option<Box<Alarm>>,
@@ -141,7 +142,7 @@ impl<'a> PendingCall<'a> {
     #[inline]
     pub(super) fn new(shared: &'a Arc<Shared>, call: Call) -> Self {
         Self {
-            place: Place::new(shared),
+            place: QueuePosition::new(shared),
             call,
             alarm: None,
         }

@@ -7,7 +7,7 @@
 //!    does, the waiter steps back into its old place.
 //! 3. Under time limits, waiters are called in a relay, each start calling the next. A runtime
 //!    would run a batch woken together in any order.
-//! 4. A called future might never be polled. After `PATIENCE` its promise lapses and the relay
+//! 4. A called future might never be polled. After `POLL_WAIT` its promise lapses and the relay
 //!    goes on without it.
 //! 5. After every change, either nobody in line can be called, or a relay is under way; and `due`
 //!    is when time alone may alter that.
@@ -28,7 +28,7 @@ use super::waiters::{WaiterState, Waiters};
 use super::wakeups::Wakeups;
 use crate::clock::stopwatch::{NEVER, nanos};
 
-const PATIENCE: Duration = Duration::from_millis(100);
+const POLL_WAIT: Duration = Duration::from_millis(100);
 
 /// As many calls as the limits allow, for [`State::call_waiters`].
 const ALL: usize = usize::MAX;
@@ -103,7 +103,7 @@ impl State {
 
     /// A waiter is polled.
     pub(super) fn check(&mut self, ticket: Ticket, call: &Call, waker: &Waker) -> NextStep {
-        match self.waiters.stage(ticket) {
+        match self.waiters.waiter_state(ticket) {
             WaiterState::Refused(error) => {
                 self.waiters.remove(ticket);
                 return NextStep::Refused(error);
@@ -158,7 +158,8 @@ impl State {
 
     #[inline]
     pub(super) fn finish(&mut self, weight: u32) {
-        // Room that nobody lacked starts no second relay, which would overtake the first.
+        // If nobody was waiting for the freed capacity, wake no one: a second chain of wake-ups
+        // would overtake the first.
         let room_was_short = self.waiters.admission.next_in_turn().is_none();
         self.waiters.admission.release(weight);
         self.counters.finish();
@@ -172,7 +173,7 @@ impl State {
     pub(super) fn tick(&mut self) {
         let now = self.pace.now();
         let stalled = self.waiters.any_called()
-            && now >= *self.stalled_since.get_or_insert(now) + nanos(PATIENCE);
+            && now >= *self.stalled_since.get_or_insert(now) + nanos(POLL_WAIT);
         if stalled {
             self.waiters.let_promises_lapse();
             self.stalled_since = None;
@@ -206,7 +207,10 @@ impl State {
             self.refuse(ticket, ThrottleError::TooHeavy);
         }
         // Whoever was let through under the old limits must pass the new ones.
-        for ticket in self.waiters.select(|stage, _| stage != WaiterState::InLine) {
+        for ticket in self
+            .waiters
+            .select(|waiter_state, _| waiter_state != WaiterState::InLine)
+        {
             self.waiters.send_back(ticket);
             self.waiters.wake(ticket);
         }
@@ -366,7 +370,7 @@ impl State {
             }
             if self.waiters.any_called() {
                 let since = self.stalled_since.unwrap_or(self.pace.now());
-                self.due = self.due.min(since + nanos(PATIENCE));
+                self.due = self.due.min(since + nanos(POLL_WAIT));
             }
             break;
         }

@@ -2,7 +2,7 @@
 
 use std::task::Waker;
 
-use super::admission::Admission;
+use super::admission::ConcurrencyLimiter;
 use super::call::Call;
 use super::error::ThrottleError;
 use super::pace::Promised;
@@ -12,7 +12,7 @@ use super::wakeups::Wakeups;
 #[derive(Debug)]
 pub(super) struct Waiter {
     waker: Option<Waker>,
-    stage: WaiterState,
+    waiter_state: WaiterState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub(super) enum WaiterState {
 #[derive(Debug)]
 pub(super) struct Waiters {
     /// Its line holds those `InLine`. Its running weight includes those `Called` or `AtParent`.
-    pub(super) admission: Admission<Waiter>,
+    pub(super) admission: ConcurrencyLimiter<Waiter>,
     called: Promised,
     at_parent: Promised,
     round: u32,
@@ -41,7 +41,7 @@ pub(super) struct Waiters {
 impl Waiters {
     pub(super) fn new(max_concurrency: Option<u32>) -> Self {
         Self {
-            admission: Admission::new(max_concurrency),
+            admission: ConcurrencyLimiter::new(max_concurrency),
             called: Promised::default(),
             at_parent: Promised::default(),
             round: 0,
@@ -64,15 +64,15 @@ impl Waiters {
         self.called.calls > 0
     }
 
-    pub(super) fn stage(&mut self, ticket: Ticket) -> WaiterState {
-        self.entry(ticket).item.stage
+    pub(super) fn waiter_state(&mut self, ticket: Ticket) -> WaiterState {
+        self.entry(ticket).item.waiter_state
     }
 
     /// Those who still wait and are chosen by their stage and weight, in order of arrival.
     pub(super) fn select(&self, chosen: impl Fn(WaiterState, u32) -> bool) -> Vec<Ticket> {
         let mut tickets: Vec<_> = (self.admission.queue.iter())
-            .filter(|(_, entry)| !matches!(entry.item.stage, WaiterState::Refused(_)))
-            .filter(|(_, entry)| chosen(entry.item.stage, entry.weight))
+            .filter(|(_, entry)| !matches!(entry.item.waiter_state, WaiterState::Refused(_)))
+            .filter(|(_, entry)| chosen(entry.item.waiter_state, entry.weight))
             .map(|(ticket, _)| ticket)
             .collect();
         tickets.sort_unstable();
@@ -82,7 +82,7 @@ impl Waiters {
     pub(super) fn enqueue(&mut self, call: &Call, waker: &Waker) -> Ticket {
         let waiter = Waiter {
             waker: Some(waker.clone()),
-            stage: WaiterState::InLine,
+            waiter_state: WaiterState::InLine,
         };
         (self.admission.queue).push(waiter, call.priority, call.weight)
     }
@@ -120,8 +120,8 @@ impl Waiters {
     /// Forgets a waiter, and gives the stage that it had reached.
     pub(super) fn remove(&mut self, ticket: Ticket) -> WaiterState {
         let entry = self.admission.queue.remove(ticket).expect(HELD);
-        self.take_back(entry.item.stage, entry.weight);
-        entry.item.stage
+        self.take_back(entry.item.waiter_state, entry.weight);
+        entry.item.waiter_state
     }
 
     pub(super) fn remember_waker(&mut self, ticket: Ticket, waker: &Waker) {
@@ -137,17 +137,17 @@ impl Waiters {
     }
 
     /// Leaves a waiter out of line and with nothing set aside. Gives its weight.
-    fn move_to(&mut self, ticket: Ticket, stage: WaiterState) -> u32 {
+    fn move_to(&mut self, ticket: Ticket, waiter_state: WaiterState) -> u32 {
         self.admission.queue.step_out(ticket);
         let entry = self.entry(ticket);
         let weight = entry.weight;
-        let earlier = std::mem::replace(&mut entry.item.stage, stage);
+        let earlier = std::mem::replace(&mut entry.item.waiter_state, waiter_state);
         self.take_back(earlier, weight);
         weight
     }
 
-    fn take_back(&mut self, stage: WaiterState, weight: u32) {
-        match stage {
+    fn take_back(&mut self, waiter_state: WaiterState, weight: u32) {
+        match waiter_state {
             WaiterState::InLine | WaiterState::Refused(_) => return,
             WaiterState::Called { round } if round != self.round => {}
             WaiterState::Called { .. } => self.called.remove(weight),

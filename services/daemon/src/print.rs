@@ -13,7 +13,9 @@ pub fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let rows = rows.into_iter().map(|row| row.map(|cell| inert(&cell)));
+    let rows = rows
+        .into_iter()
+        .map(|row| row.map(|cell| escape_controls(&cell)));
     let lines = Vec::from_iter([headings.map(str::to_owned)].into_iter().chain(rows));
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
@@ -29,16 +31,16 @@ pub fn table<const N: usize>(
 }
 
 /// `text` with nothing in it that a terminal would act on.
-pub fn inert(text: &str) -> String {
-    let mut inert = String::with_capacity(text.len());
+pub fn escape_controls(text: &str) -> String {
+    let mut escape_controls = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() && c != '\t' {
-            inert.extend(c.escape_default());
+            escape_controls.extend(c.escape_default());
         } else {
-            inert.push(c);
+            escape_controls.push(c);
         }
     }
-    inert
+    escape_controls
 }
 
 /// In `zone`, or else the system's. The zone is always shown.

@@ -13,7 +13,7 @@ const WAITS = {
   "job-limit": "its job's limit",
   "partition-limit": "its partition's limit",
   throttle: "its throttle",
-  "free-place": "a free place",
+  "free-slot": "a free slot",
 };
 
 export function runBadge(run) {

@@ -17,10 +17,10 @@ use crate::scheduler::store::backend::Detail;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
-const PAUSE_A_WAITER: Duration = Duration::from_millis(2);
+const PAUSE_PER_WAITER: Duration = Duration::from_millis(2);
 /// A deadlock has to be found so often in a row. Another node may be just about to take a run that
 /// has become ready, and what it last said of its waiters may be two looks old.
-const FINDINGS: u32 = 3;
+const CONFIRMATIONS: u32 = 3;
 /// How far the runs that an awaited one comes after are followed.
 const MAX_DEPTH: usize = 16;
 const MAX_EARLIER_RUNS: usize = 1_000;
@@ -34,20 +34,20 @@ pub(super) async fn watch(engine: Weak<dyn Any + Send + Sync>) {
         let Some(engine) = engine.upgrade().and_then(|it| it.downcast::<Engine>().ok()) else {
             return;
         };
-        // Between searches it only lends places.
+        // Between searches it only lends slots.
         let (engine, is_due) = (&*engine, Instant::now() >= next_search);
         let Some(mut waiting) = engine.executor.waits_to_watch(is_due) else {
             return;
         };
         let search = Search { engine, process };
-        let (Ok(runs), true) = (search.lend_places(&mut waiting).await, is_due) else {
+        let (Ok(runs), true) = (search.lend_slots(&mut waiting).await, is_due) else {
             continue;
         };
-        let pause = (PAUSE_A_WAITER * waiting.len() as u32).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let pause = (PAUSE_PER_WAITER * waiting.len() as u32).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let found = search.find(&waiting, &runs, pause).await;
         let count = |wait| (wait, findings.get(&wait).unwrap_or(&0) + 1);
         findings = found.into_iter().flatten().map(count).collect();
-        for (&(waiter, awaited), _) in findings.iter().filter(|it| *it.1 >= FINDINGS) {
+        for (&(waiter, awaited), _) in findings.iter().filter(|it| *it.1 >= CONFIRMATIONS) {
             engine.executor.break_wait(waiter, awaited);
         }
         next_search = Instant::now() + pause;
@@ -82,10 +82,10 @@ impl Search<'_> {
             .collect())
     }
 
-    /// Has waiters that kept their places lend them to the runs that they await. A run that waits
-    /// for something else may need a place next, and one in each look is enough for those. Gives
-    /// the [`unstarted`] runs.
-    async fn lend_places(&self, waiting: &mut [Awaiting]) -> Result<Vec<RunInfo>> {
+    /// Makes a waiting run release its concurrency slot if the run that it awaits needs one. Of
+    /// those whose awaited runs wait for a throttle or for other runs, one releases its slot in
+    /// each pass. Returns the [`unstarted`] runs.
+    async fn lend_slots(&self, waiting: &mut [Awaiting]) -> Result<Vec<RunInfo>> {
         leave_out_other_stores(self.engine, waiting).await?;
         let runs = unstarted(self.engine, waits(waiting).map(|it| it.1).collect()).await?;
         let reasons = HashMap::from_iter(runs.iter().map(|it| (it.id, it.waiting_for)));
@@ -93,7 +93,7 @@ impl Search<'_> {
         for waiter in waiting.iter().filter(|it| !it.has_lent) {
             let mut reasons = waiter.runs.iter().filter_map(|(run, _)| *reasons.get(run)?);
             if reasons.any(|reason| match reason {
-                WaitReason::FreePlace => true,
+                WaitReason::FreeSlot => true,
                 WaitReason::Throttle | WaitReason::OtherRuns => std::mem::take(&mut has_spare),
                 _ => false,
             }) {

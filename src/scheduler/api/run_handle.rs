@@ -44,7 +44,7 @@ impl RunHandle {
     /// A service's `start` cannot await a run in memory that waits for the host to start: the error
     /// is [`SchedulerError::InvalidSetup`].
     ///
-    /// A job that waits lends out its place under the process's limit, and keeps its other limits.
+    /// A job that waits lends out its slot under the process's limit, and keeps its other limits.
     /// If the run cannot end until the job's own run has, the error is
     /// [`SchedulerError::WouldDeadlock`]. The job's wait ends with `ShutDown` when its token fires.
     ///

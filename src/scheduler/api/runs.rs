@@ -7,7 +7,7 @@ use crate::scheduler::model::{
     RunState, RunningRun, SchedulerError,
 };
 use crate::scheduler::rules::command::Command;
-use crate::scheduler::store::backend::{Detail, Receipt, Verdict};
+use crate::scheduler::store::backend::{CommandResult, Detail, Receipt};
 
 const CANCEL: Command = Command::Cancel(Cancellation::Caller);
 /// How many runs one transaction changes, when a query finds more.
@@ -53,8 +53,8 @@ impl Scheduler {
     /// or repeated, even if its node dies first.
     pub async fn cancel(&self, run: RunId) -> Result<bool, SchedulerError> {
         match self.command(run, CANCEL, None).await? {
-            Verdict::Unknown => Err(SchedulerError::UnknownRun(run)),
-            verdict => Ok(matches!(verdict, Verdict::Done(_))),
+            CommandResult::Unknown => Err(SchedulerError::UnknownRun(run)),
+            verdict => Ok(matches!(verdict, CommandResult::Done(_))),
         }
     }
 
@@ -76,13 +76,13 @@ impl Scheduler {
     /// [Cancels](Self::cancel) a run if it is running, and says whether it was.
     pub async fn interrupt_run(&self, run: RunId) -> Result<bool, SchedulerError> {
         let verdict = self.command(run, CANCEL, Some(RunState::Running)).await?;
-        Ok(matches!(verdict, Verdict::Done(_)))
+        Ok(matches!(verdict, CommandResult::Done(_)))
     }
 
     /// Queues a failed run again, with the same id and all its retries.
     pub async fn retry_failed(&self, run: RunId) -> Result<RunHandle, SchedulerError> {
         match self.command(run, Command::Retry, None).await? {
-            Verdict::Done(receipt) => Ok(self.handle(receipt)),
+            CommandResult::Done(receipt) => Ok(self.handle(receipt)),
             _ => Err(SchedulerError::UnknownRun(run)),
         }
     }
@@ -90,16 +90,16 @@ impl Scheduler {
     /// Deletes a failed run.
     pub async fn discard_failed(&self, run: RunId) -> Result<(), SchedulerError> {
         match self.command(run, Command::Discard, None).await? {
-            Verdict::Done(_) => Ok(()),
+            CommandResult::Done(_) => Ok(()),
             _ => Err(SchedulerError::UnknownRun(run)),
         }
     }
 
     async fn move_run(&self, run: RunId, command: Command) -> Result<(), SchedulerError> {
         match self.command(run, command, None).await? {
-            Verdict::Done(_) => Ok(()),
-            Verdict::Refused(state) => Err(SchedulerError::NotMovable(run, state)),
-            Verdict::Unknown => Err(SchedulerError::UnknownRun(run)),
+            CommandResult::Done(_) => Ok(()),
+            CommandResult::Refused(state) => Err(SchedulerError::NotMovable(run, state)),
+            CommandResult::Unknown => Err(SchedulerError::UnknownRun(run)),
         }
     }
 
@@ -108,10 +108,10 @@ impl Scheduler {
         run: RunId,
         command: Command,
         only: Option<RunState>,
-    ) -> Result<Verdict, SchedulerError> {
+    ) -> Result<CommandResult, SchedulerError> {
         let store = self.engine.store_of_run(run);
         let verdict = store.command(&[run], command, only).await?.pop();
-        Ok(verdict.unwrap_or(Verdict::Unknown))
+        Ok(verdict.unwrap_or(CommandResult::Unknown))
     }
 }
 
@@ -258,7 +258,10 @@ impl Scheduler {
         for batch in batches(&ids, BATCH) {
             let store = self.engine.store_of_run(batch[0]);
             let verdicts = store.command(batch, command, query.state).await?;
-            count += (verdicts.iter().filter(|it| matches!(it, Verdict::Done(_)))).count();
+            count += (verdicts
+                .iter()
+                .filter(|it| matches!(it, CommandResult::Done(_))))
+            .count();
         }
         Ok(count)
     }

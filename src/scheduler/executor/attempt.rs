@@ -40,7 +40,7 @@ pub(crate) struct Attempt {
 pub(crate) enum Phase {
     Begun = 1,
     Ended,
-    /// Its store knows how it ended, and it holds no place.
+    /// Its store knows how it ended, and it holds no slot.
     Released,
 }
 

@@ -13,30 +13,30 @@ use crate::throttle::rate::Bucket;
     not(any(feature = "sqlite", feature = "postgres")),
     expect(dead_code, reason = "only a database reads it")
 )]
-pub(crate) struct Rule {
+pub(crate) struct GateLimits {
     /// How many holds there may be at once.
     pub(crate) limit: Option<u32>,
     pub(crate) rate: Option<Bucket>,
 }
 
-pub(crate) enum GateAnswer<T = Hold> {
+pub(crate) enum GateAnswer<T = GatePermit> {
     Admitted(T),
     /// Come back after this long.
     Wait(Duration),
 }
 
-/// A place beyond a gate, given back when it is dropped.
-pub(crate) struct Hold {
+/// A permit under a cluster-wide limit. Dropping it releases it.
+pub(crate) struct GatePermit {
     /// Greater than that of every earlier hold of the gate.
     pub(crate) token: u64,
-    /// Fires when the node can no longer be sure of keeping the place.
+    /// Fires when the node can no longer be sure of keeping the permit.
     pub(crate) lost: CancellationToken,
-    /// How long after that the place is still not given to another.
+    /// How long after that the permit is still not given to another.
     pub(crate) notice: Duration,
     pub(crate) _place: Option<Box<dyn Any + Send + Sync>>,
 }
 
-impl Hold {
+impl GatePermit {
     /// For a process that shares nothing.
     pub(crate) fn alone() -> Self {
         Self {

@@ -15,7 +15,7 @@ use super::shared::Executor;
 use super::source::{RunSource, Settlement, Start};
 use crate::Host;
 use crate::scheduler::model::{Input, JobDefinition, Run, RunId, StopReason};
-use crate::scheduler::rules::admit::{Candidate, JobLimits, Pool};
+use crate::scheduler::rules::admit::{Candidate, JobLimits, SlotKind};
 use crate::sync::{explore, join_all, spawn_thread};
 use crate::throttle::Priority;
 
@@ -172,7 +172,7 @@ fn a_blocked_batch_is_taken_over_though_new_runs_use_up_the_spare_workers() {
 }
 
 #[test]
-fn a_place_that_is_given_back_starts_the_next_run() {
+fn a_slot_that_is_given_back_starts_the_next_run() {
     explore(async || {
         let rig = Rig::new(3);
         let starts = rig.starts(|rig, number| async move {
@@ -190,7 +190,7 @@ fn a_place_that_is_given_back_starts_the_next_run() {
             let run = Candidate {
                 id,
                 priority: Priority::default(),
-                pool: Pool::Bounded,
+                pool: SlotKind::Bounded,
                 turn: None,
             };
             (rig.executor).change(|state| state.admission.push(limits, [run]));

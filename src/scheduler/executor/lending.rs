@@ -1,4 +1,4 @@
-//! Runs that wait for other runs, and lend out their places meanwhile.
+//! Runs that wait for other runs, and lend out their slots meanwhile.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -12,29 +12,29 @@ use super::attempt::{Attempt, Phase};
 use super::shared::{Executor, Lender, Wait};
 use crate::clock::alarm::or_never;
 use crate::scheduler::model::{Result, RunId, SchedulerError};
-use crate::scheduler::rules::admit::Place;
+use crate::scheduler::rules::admit::RunSlot;
 use crate::sync::{Notify, task_local};
 
-/// Beyond this many, a run that waits keeps its place, or every waiting parent of a backlog would
-/// be started. It still lends on finding that the run it waits for lacks only a place.
+/// Beyond this many, a run that waits keeps its slot, or every waiting parent of a backlog would
+/// be started. It still lends on finding that the run it waits for lacks only a slot.
 const MAX_LENDERS: usize = 10_000;
 /// Of the runs that one attempt awaits at once, so many are watched, oldest first.
 const WATCHED_WAITS: usize = 100;
 
 task_local! {
-    static WORKER: Worker;
+    static WORKER: WorkerContext;
 }
 
-struct Worker {
+struct WorkerContext {
     executor: Arc<Executor>,
-    running: RefCell<Option<(Arc<Attempt>, Place)>>,
+    running: RefCell<Option<(Arc<Attempt>, RunSlot)>>,
 }
 
 /// The attempt whose code is being polled.
 pub(crate) struct Current {
     executor: Arc<Executor>,
     pub(crate) attempt: Arc<Attempt>,
-    place: Place,
+    slot: RunSlot,
 }
 
 /// Until it is dropped, the worker is running an attempt.
@@ -52,22 +52,22 @@ impl Current {
         work: F,
     ) -> impl Future<Output = F::Output> {
         let running = RefCell::default();
-        WORKER.scope(Worker { executor, running }, work)
+        WORKER.scope(WorkerContext { executor, running }, work)
     }
 
-    pub(super) fn enter(attempt: &Arc<Attempt>, place: Place) -> Entered {
-        WORKER.with(|worker| worker.running.replace(Some((attempt.clone(), place))));
+    pub(super) fn enter(attempt: &Arc<Attempt>, slot: RunSlot) -> Entered {
+        WORKER.with(|worker| worker.running.replace(Some((attempt.clone(), slot))));
         Entered
     }
 
     /// `None` outside a job, and in a task that a job has spawned.
     pub(crate) fn get() -> Option<Self> {
         let current = WORKER.try_with(|worker| {
-            let (attempt, place) = worker.running.borrow().clone()?;
+            let (attempt, slot) = worker.running.borrow().clone()?;
             Some(Self {
                 executor: worker.executor.clone(),
                 attempt,
-                place,
+                slot,
             })
         });
         current.ok()?
@@ -75,12 +75,12 @@ impl Current {
 
     /// Runs `work` on another thread as part of this attempt.
     pub(crate) fn carry_over<T>(self, work: impl FnOnce() -> T) -> T {
-        let running = RefCell::new(Some((self.attempt, self.place)));
+        let running = RefCell::new(Some((self.attempt, self.slot)));
         let executor = self.executor;
-        WORKER.sync_scope(Worker { executor, running }, work)
+        WORKER.sync_scope(WorkerContext { executor, running }, work)
     }
 
-    /// Awaits `run` without a place, and then waits for a place. The first wait of the process
+    /// Awaits `run` without a slot, and then waits for a slot. The first wait of the process
     /// spawns `watch`, which has to call [`Executor::waits_to_watch`] until that finds none.
     ///
     /// If the future is dropped, the job goes on at once and the process may be over its limit
@@ -125,7 +125,7 @@ pub(crate) struct Awaiting {
 }
 
 impl Executor {
-    /// All the attempts that await runs, or only those that have kept their places. `None` if no
+    /// All the attempts that await runs, or only those that have kept their slots. `None` if no
     /// attempt waits.
     pub(crate) fn waits_to_watch(&self, all: bool) -> Option<Vec<Awaiting>> {
         let mut state = self.state.lock();
@@ -146,13 +146,13 @@ impl Executor {
         state.are_waits_watched.then_some(waiting)
     }
 
-    /// Lends the place of a run that has kept it while it waits.
+    /// Lends the slot of a run that has kept it while it waits.
     pub(crate) fn lend_now(self: &Arc<Self>, waiter: RunId) {
         self.change(|state| {
             if let Some(own) = state.lenders.get_mut(&waiter)
                 && !std::mem::replace(&mut own.has_lent, true)
             {
-                state.admission.lend(own.place);
+                state.admission.lend(own.slot);
             }
         });
         self.reconsider();
@@ -184,7 +184,7 @@ impl<'a> Loan<'a> {
         let Current {
             executor,
             attempt,
-            place,
+            slot,
         } = current;
         let deadlock = executor.change(|state| {
             if attempt.has(Phase::Ended) {
@@ -193,11 +193,11 @@ impl<'a> Loan<'a> {
             let has_lent = state.lenders.len() < MAX_LENDERS;
             let lender = state.lenders.entry(attempt.run.id).or_insert_with(|| {
                 if has_lent {
-                    state.admission.lend(*place);
+                    state.admission.lend(*slot);
                 }
                 Lender {
                     attempt: attempt.clone(),
-                    place: *place,
+                    slot: *slot,
                     waits: BTreeMap::new(),
                     has_lent,
                 }
@@ -219,17 +219,17 @@ impl<'a> Loan<'a> {
     }
 
     async fn end(&mut self) {
-        let (tell, has_place) = oneshot::channel();
+        let (tell, has_slot) = oneshot::channel();
         self.current.executor.change(|state| {
             let id = self.current.attempt.run.id;
             if self.leave(state.lenders.get_mut(&id)) {
                 state.returning.push_back((id, tell));
             }
         });
-        _ = has_place.await;
+        _ = has_slot.await;
     }
 
-    /// Says whether the attempt now waits for nothing but its place.
+    /// Says whether the attempt now waits for nothing but its slot.
     fn leave(&mut self, lender: Option<&mut Lender>) -> bool {
         let own = lender.filter(|it| Arc::ptr_eq(&it.attempt, &self.current.attempt));
         own.is_some_and(|own| {

@@ -4,7 +4,7 @@
 //! 1. A run's state is its store's. The executor holds only the ids of ready runs, and asks the
 //!    store at the last moment, so one that was cancelled or paused meanwhile does not start.
 //! 2. A store's lock comes before the executor's, and users' code runs under neither.
-//! 3. Each attempt that a store starts is settled once, and its place is released after that.
+//! 3. Each attempt that a store starts is settled once, and its slot is released after that.
 
 pub(crate) mod attempt;
 mod batch;

@@ -19,14 +19,14 @@ type EnqueueHook = Arc<dyn Fn(RunRequest) -> RunRequest + Send + Sync>;
 type Veto = Arc<dyn Fn(&JobContext) -> bool + Send + Sync>;
 
 /// Asks the cluster once. It is told which try this is, counted from 1.
-pub(crate) type Gate = Arc<dyn Fn(u32) -> BoxFuture<'static, GateAnswer> + Send + Sync>;
+pub(crate) type AskCluster = Arc<dyn Fn(u32) -> BoxFuture<'static, GateAnswer> + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Registrations {
     pub(crate) handlers: Named<Handler>,
     pub(crate) throttles: Named<Throttle>,
     /// What the throttles that are cluster-wide have to pass as well.
-    pub(crate) gates: Named<Gate>,
+    pub(crate) gates: Named<AskCluster>,
     pub(crate) vetoes: Hooks<Veto>,
     pub(crate) middleware: Hooks<Middleware>,
     pub(crate) on_enqueue: Hooks<EnqueueHook>,

@@ -20,7 +20,7 @@ use super::work::{Ended, Work};
 use crate::clock::wall::Clock;
 use crate::host::lifetime::Lifetime;
 use crate::scheduler::model::RunId;
-use crate::scheduler::rules::admit::{Admission, Place};
+use crate::scheduler::rules::admit::{Admission, RunSlot};
 use crate::scheduler::rules::limits::ProcessLimit;
 use crate::sync::{Mutex, Notify};
 use crate::throttle::error::ThrottleError;
@@ -47,7 +47,7 @@ pub(crate) struct Executor {
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) admission: Admission,
-    /// Has a place, and waits for a worker.
+    /// Has a slot, and waits for a worker.
     pub(super) starting: VecDeque<Work>,
     /// Has ended, and waits to be settled with others.
     pub(super) ended: Vec<Ended>,
@@ -64,7 +64,7 @@ pub(crate) struct State {
 
 pub(super) struct Lender {
     pub(super) attempt: Arc<Attempt>,
-    pub(super) place: Place,
+    pub(super) slot: RunSlot,
     pub(super) waits: BTreeMap<RunId, Wait>,
     pub(super) has_lent: bool,
 }
@@ -184,8 +184,8 @@ impl Executor {
 impl State {
     /// Starts a tick that no limit applies to.
     pub(crate) fn start_unlimited(&mut self, start: Start) {
-        let place = self.admission.admit_unlimited();
-        self.starting.push_back(Work::Unlimited(start, place));
+        let slot = self.admission.admit_unlimited();
+        self.starting.push_back(Work::Unlimited(start, slot));
     }
 
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -193,10 +193,10 @@ impl State {
         self.lenders.get(&run).is_some_and(|it| it.has_lent)
     }
 
-    /// Has a run that waited hold its place again.
+    /// Has a run that waited hold its slot again.
     pub(super) fn end_loan(&mut self, run: RunId) {
         if let Some(lender) = self.lenders.remove(&run).filter(|it| it.has_lent) {
-            self.admission.retake(lender.place);
+            self.admission.retake(lender.slot);
         }
     }
 
@@ -207,7 +207,7 @@ impl State {
                 .get(&run)
                 .filter(|lender| lender.waits.is_empty())
             {
-                Some(it) if it.has_lent && !self.admission.has_room_for(it.place) => break,
+                Some(it) if it.has_lent && !self.admission.has_room_for(it.slot) => break,
                 Some(_) => self.end_loan(run),
                 None => {}
             }

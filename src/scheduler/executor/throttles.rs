@@ -1,7 +1,7 @@
 //! Asking a throttle on behalf of all the runs that name it.
 //!
-//! A throttle charges a call when it is polled. The executor polls only for a run that has a place,
-//! so the rate holds for real starts, and no run holds a place while it waits.
+//! A throttle charges a call when it is polled. The executor polls only for a run that has a slot,
+//! so the rate holds for real starts, and no run holds a slot while it waits.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -15,48 +15,48 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::attempt::Attempt;
-use super::gate::{GateAnswer, Hold};
+use super::gate::{GateAnswer, GatePermit};
 use super::shared::{Executor, ThrottleWait};
 use crate::clock::alarm;
 use crate::scheduler::model::StopReason;
 use crate::scheduler::rules::admit::Admitted;
-use crate::throttle::holder::Holder;
+use crate::throttle::holder::PermitHolder;
 use crate::throttle::permit::Permit;
 
-/// How long the executor keeps a turn that has come while it has no run, or no place, to use it
+/// How long the executor keeps a turn that has come while it has no run, or no slot, to use it
 /// for. The throttle's other callers wait meanwhile.
 const KEEP_TURN: Duration = Duration::from_millis(250);
 
-/// A run's places under its throttle: in this process, and in the cluster.
-pub(super) struct Pass {
-    hold: Option<Hold>,
+/// A run's permits under its throttle: in this process, and in the cluster.
+pub(super) struct ThrottlePermits {
+    hold: Option<GatePermit>,
     permit: Permit,
 }
 
 /// Runs an attempt that has `pass`, and gives that up if the attempt itself waits for the throttle.
 pub(super) async fn run_with<T>(
-    pass: &mut Option<Pass>,
+    pass: &mut Option<ThrottlePermits>,
     attempt: &Attempt,
     work: impl Future<Output = T>,
 ) -> T {
     let Some(held) = pass else {
         return work.await;
     };
-    let holder = Holder::of(&held.permit);
+    let holder = PermitHolder::of(&held.permit);
     let mut work = pin!(holder.scope(work));
     tokio::select! {
         biased;
         output = &mut work => return output,
         never = stop_if_lost(held, attempt) => match never {},
-        () = holder.in_the_way() => {}
+        () = holder.blocks_own_call() => {}
     }
     *pass = None;
     attempt.leave_throttle();
     work.await
 }
 
-/// Stops the attempt before its place under a cluster's throttle goes to another node.
-async fn stop_if_lost(pass: &Pass, attempt: &Attempt) -> Infallible {
+/// Stops the attempt before its permit under a cluster's throttle goes to another node.
+async fn stop_if_lost(pass: &ThrottlePermits, attempt: &Attempt) -> Infallible {
     if let Some(hold) = &pass.hold {
         hold.lost.cancelled().await;
         let deadline = Instant::now() + hold.notice;
@@ -68,9 +68,9 @@ async fn stop_if_lost(pass: &Pass, attempt: &Attempt) -> Infallible {
 }
 
 /// An error fails the attempt. `None` is a pass that has been given up.
-pub(super) type Answer = anyhow::Result<Option<Pass>>;
+pub(super) type Answer = anyhow::Result<Option<ThrottlePermits>>;
 
-/// `None` if the run has to wait, in which case it has given up its place.
+/// `None` if the run has to wait, in which case it has given up its slot.
 pub(super) async fn ask(
     executor: &Arc<Executor>,
     name: &Arc<str>,
@@ -126,10 +126,10 @@ async fn try_pass(
             }
         }
     }
-    Some(Ok(Some(Pass { hold, permit })))
+    Some(Ok(Some(ThrottlePermits { hold, permit })))
 }
 
-/// Has the throttle's runs wait, with no place, until `reopens`.
+/// Has the throttle's runs wait, with no slot, until `reopens`.
 fn put_back(
     executor: &Arc<Executor>,
     name: &Arc<str>,

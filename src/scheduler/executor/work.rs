@@ -5,15 +5,15 @@ use std::sync::Arc;
 use super::attempt::Attempt;
 use super::source::Start;
 use crate::scheduler::model::AttemptResult;
-use crate::scheduler::rules::admit::{Admitted, Place};
+use crate::scheduler::rules::admit::{Admitted, RunSlot};
 
 pub(super) enum Work {
     Admitted(Admitted),
-    Unlimited(Start, Place),
+    Unlimited(Start, RunSlot),
 }
 
 pub(super) struct Ended {
     pub(super) attempt: Arc<Attempt>,
-    pub(super) place: Place,
+    pub(super) slot: RunSlot,
     pub(super) result: AttemptResult,
 }

@@ -21,11 +21,11 @@ use super::throttles::{self, Answer};
 use super::work::{Ended, Work};
 use crate::host::error::drop_contained;
 use crate::scheduler::model::AttemptResult;
-use crate::scheduler::rules::admit::Place;
+use crate::scheduler::rules::admit::RunSlot;
 use crate::sync::{self, MutexGuard};
 
 /// So many can start on each of tokio's rounds, however busy the runtime is with other tasks.
-const SPARE_WORKERS_A_THREAD: usize = 8;
+const SPARE_WORKERS_PER_THREAD: usize = 8;
 /// How often a new worker gives way to a busy runtime.
 const MAX_YIELDS: usize = 16;
 /// Endings are settled together, to keep workers off the stores' locks.
@@ -44,7 +44,7 @@ impl Executor {
             return;
         }
         let runtime = self.runtime();
-        let most = SPARE_WORKERS_A_THREAD * runtime.metrics().num_workers();
+        let most = SPARE_WORKERS_PER_THREAD * runtime.metrics().num_workers();
         let new = wanted.min(most.saturating_sub(state.spare_workers));
         state.spare_workers += new;
         drop(state);
@@ -76,8 +76,8 @@ struct Worker {
 }
 
 async fn work(executor: Arc<Executor>) {
-    // Runs that have been woken go first. Or a herd would all be under way at once, and none of it
-    // in the cache.
+    // Yield to runs that have been woken. Otherwise all the runs of a burst would be in progress at
+    // once, and none would stay in the CPU cache.
     for _ in 0..MAX_YIELDS {
         if executor.runtime().metrics().global_queue_depth() == 0 {
             break;
@@ -184,8 +184,8 @@ async fn run(
 ) -> Option<Ended> {
     slice.runs += 1;
     let admitted = match work {
-        Work::Unlimited(start, place) => {
-            return Some(call(executor, owner, start, place, None, slice).await);
+        Work::Unlimited(start, slot) => {
+            return Some(call(executor, owner, start, slot, None, slice).await);
         }
         Work::Admitted(admitted) => admitted,
     };
@@ -197,24 +197,24 @@ async fn run(
     let id = admitted.run.id;
     let source = executor.source(id.is_in_memory());
     let Some(start) = source.and_then(|source| source.start(id)) else {
-        executor.change(|state| state.admission.release(admitted.place));
+        executor.change(|state| state.admission.release(admitted.slot));
         return None;
     };
-    Some(call(executor, owner, start, admitted.place, answer, slice).await)
+    Some(call(executor, owner, start, admitted.slot, answer, slice).await)
 }
 
 async fn call(
     executor: &Executor,
     owner: &Owner,
     start: Start,
-    place: Place,
+    slot: RunSlot,
     mut throttle: Option<Answer>,
     slice: &mut TimeSlice,
 ) -> Ended {
     let mut result = AttemptResult::NotBegun;
     // Its store lists the attempt by now, so shutdown either finds it there or is seen here.
     if !executor.lifetime.is_stopping() && start.attempt.stop().is_none() {
-        let _current = Current::enter(&start.attempt, place);
+        let _current = Current::enter(&start.attempt, slot);
         let mut call = Call::new(executor, owner, &start, slice.now);
         let exit = match &mut throttle {
             None => poll_fn(|cx| call.poll(cx)).await,
@@ -234,12 +234,12 @@ async fn call(
     drop_contained(handler);
     Ended {
         attempt,
-        place,
+        slot,
         result,
     }
 }
 
-/// Tells the stores, and then gives back the places.
+/// Tells the stores, and then gives back the slots.
 fn settle(executor: &Arc<Executor>, mut batch: Vec<Ended>, mut ticks: Option<&mut Vec<Start>>) {
     let is_in_memory = |ended: &Ended| ended.attempt.run.id.is_in_memory();
     for group in batch.chunk_by_mut(|a, b| is_in_memory(a) == is_in_memory(b)) {
@@ -252,12 +252,12 @@ fn settle(executor: &Arc<Executor>, mut batch: Vec<Ended>, mut ticks: Option<&mu
         }
     }
     executor.change(|state| {
-        for Ended { attempt, place, .. } in &batch {
+        for Ended { attempt, slot, .. } in &batch {
             let lender = state.lenders.get(&attempt.run.id);
             if lender.is_some_and(|lender| Arc::ptr_eq(&lender.attempt, attempt)) {
                 state.end_loan(attempt.run.id);
             }
-            state.admission.release(*place);
+            state.admission.release(*slot);
         }
     });
     batch

@@ -31,7 +31,7 @@ pub enum SchedulerError {
     /// node has fetched counts as running.
     #[error("run {0} is {1}, so it cannot be moved")]
     NotMovable(RunId, RunState),
-    /// A job waited for a run that cannot end before the job's own run does: it needs a place that
+    /// A job waited for a run that cannot end before the job's own run does: it needs a slot that
     /// the job holds under a limit or a throttle, comes after it, or awaits it in turn.
     #[error("run {0} cannot end while the run that waits for it is running")]
     WouldDeadlock(RunId),

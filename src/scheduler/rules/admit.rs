@@ -2,12 +2,12 @@
 //!
 //! Runs go by priority, then in turns between jobs, then in turns between a job's partitions,
 //! then oldest first. What cannot start takes no
-//! place and costs no scan:
+//! slot and costs no scan:
 //!
 //! 1. A job's queue is *listed* only while it has a run, and room under its limit and its share.
 //! 2. Queues are listed under their throttle, and a throttle is looked at only while it is open.
 //! 3. A store offers a partition's runs only as its limits allow.
-//! 4. A throttle is asked for one run at a time. That run has a place only while it asks.
+//! 4. A throttle is asked for one run at a time. That run has a slot only while it asks.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,9 +19,9 @@ use super::limits::{ProcessLimit, job_room};
 use crate::scheduler::model::{JobKey, RunId};
 use crate::throttle::priority::Priority;
 
-/// The places that a run counts against. A limit for the process covers both.
+/// The slots that a run counts against. A limit for the process covers both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Pool {
+pub(crate) enum SlotKind {
     /// Requested and stored runs.
     Bounded,
     /// Ticks in memory.
@@ -42,22 +42,22 @@ pub(crate) struct JobLimits<'a> {
 pub(crate) struct Candidate {
     pub(crate) id: RunId,
     pub(crate) priority: Priority,
-    pub(crate) pool: Pool,
+    pub(crate) pool: SlotKind,
     /// Its partition's place in line, unless the run has waited for that in a database.
     pub(crate) turn: Option<u64>,
 }
 
 /// What an admitted run holds until it is released.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
+pub(crate) struct RunSlot {
     queue: Option<usize>,
-    pool: Pool,
+    pool: SlotKind,
 }
 
 #[derive(Debug)]
 pub(crate) struct Admitted {
     pub(crate) run: Candidate,
-    pub(crate) place: Place,
+    pub(crate) slot: RunSlot,
     /// The throttle to ask. Follow with [`Admission::pass`] or [`Admission::refuse`].
     pub(crate) throttle: Option<Arc<str>>,
 }
@@ -68,14 +68,14 @@ pub(crate) struct Admission {
     /// For each pool.
     taken: [usize; 2],
     /// Jobs that have a run waiting or running.
-    queues: Slab<Queue>,
+    queues: Slab<JobQueue>,
     by_job: HashMap<(JobKey, bool), usize>,
     /// The runs with no throttle have a line too.
-    lines: Vec<Line>,
+    lines: Vec<ThrottleQueues>,
     by_throttle: HashMap<Option<Arc<str>>, usize>,
     /// The lines that may be asked, and have a queue listed.
     open: BTreeSet<usize>,
-    /// The queues that have their share, by how many places that is.
+    /// The queues that have their share, by how many slots that is.
     at_share: BTreeSet<(usize, usize)>,
     turns: u64,
 }
@@ -83,14 +83,14 @@ pub(crate) struct Admission {
 /// A queue's first priority, its turn, and its key in the slab.
 type Position = (Priority, u64, usize);
 
-struct Queue {
+struct JobQueue {
     job: (JobKey, bool),
     max_concurrency: Option<u32>,
     line: usize,
     waiting: Waiting,
     running: usize,
-    /// How many bounded places its runs have. One that has lent out its place is still running.
-    places: usize,
+    /// How many bounded slots its runs have. One that has lent out its slot is still running.
+    slots: usize,
     turn: u64,
 }
 
@@ -103,15 +103,15 @@ struct Waiting {
     is_partitions_turn: bool,
 }
 
-struct Line {
+struct ThrottleQueues {
     throttle: Option<Arc<str>>,
     /// For each pool.
     listed: [BTreeSet<Position>; 2],
-    state: LineState,
+    state: ThrottleQueuesState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum LineState {
+enum ThrottleQueuesState {
     Open,
     Asking,
     /// The throttle has refused this priority, and may still allow a more urgent one.
@@ -129,13 +129,13 @@ impl Admission {
         self.turns += 1;
         let key = (job.key.clone(), job.is_stored);
         let id = *self.by_job.entry(key).or_insert_with_key(|key| {
-            self.queues.insert(Queue {
+            self.queues.insert(JobQueue {
                 job: key.clone(),
                 max_concurrency: None,
                 line,
                 waiting: Default::default(),
                 running: 0,
-                places: 0,
+                slots: 0,
                 turn: if job.is_stored { 0 } else { self.turns },
             })
         });
@@ -153,10 +153,10 @@ impl Admission {
     }
 
     /// Counts in a tick that no limit applies to, and so needs no queue.
-    pub(crate) fn admit_unlimited(&mut self) -> Place {
-        let pool = Pool::Unbounded;
+    pub(crate) fn admit_unlimited(&mut self) -> RunSlot {
+        let pool = SlotKind::Unbounded;
         self.taken[pool as usize] += 1;
-        Place { queue: None, pool }
+        RunSlot { queue: None, pool }
     }
 
     /// Admits the next run, if any can start.
@@ -165,11 +165,11 @@ impl Admission {
         let line = &mut self.lines[self.queues[id].line];
         let throttle = line.throttle.clone();
         if throttle.is_some() {
-            line.state = LineState::Asking;
+            line.state = ThrottleQueuesState::Asking;
         }
         let queue = Some(id);
-        let place = Place { queue, pool };
-        self.retake(place);
+        let slot = RunSlot { queue, pool };
+        self.retake(slot);
         self.turns += 1;
         let turn = self.turns;
         let run = self.change(id, |queue| {
@@ -181,31 +181,31 @@ impl Admission {
         })?;
         Some(Admitted {
             run,
-            place,
+            slot,
             throttle,
         })
     }
 
-    fn next_in_turn(&mut self) -> Option<(usize, Pool)> {
-        let free = self.free(Pool::Bounded);
-        while let Some(&(places, id)) = self.at_share.first()
-            && self.limit.share(free, places) > 0
+    fn next_in_turn(&mut self) -> Option<(usize, SlotKind)> {
+        let free = self.free(SlotKind::Bounded);
+        while let Some(&(slots, id)) = self.at_share.first()
+            && self.limit.share(free, slots) > 0
         {
             self.change(id, |_| ());
         }
         loop {
-            let pools = [Pool::Bounded, Pool::Unbounded].into_iter();
+            let pools = [SlotKind::Bounded, SlotKind::Unbounded].into_iter();
             let heads = pools.filter(|&pool| self.free(pool) > 0).flat_map(|pool| {
                 let lines = self.open.iter().map(|&line| &self.lines[line]);
                 lines.filter_map(move |line| Some((*line.listed[pool as usize].first()?, pool)))
             });
             let (position @ (.., id), pool) = heads.min_by_key(|&(position, _)| position)?;
-            let Queue { places, line, .. } = self.queues[id];
-            if pool == Pool::Unbounded || self.limit.share(free, places) > 0 {
+            let JobQueue { slots, line, .. } = self.queues[id];
+            if pool == SlotKind::Unbounded || self.limit.share(free, slots) > 0 {
                 return Some((id, pool));
             }
             self.lines[line].listed[pool as usize].remove(&position);
-            self.at_share.insert((places, id));
+            self.at_share.insert((slots, id));
             self.review(line);
         }
     }
@@ -214,27 +214,27 @@ impl Admission {
     pub(crate) fn pass(&mut self, admitted: &Admitted) {
         self.turns += 1;
         let turn = self.turns;
-        if let Some(id) = admitted.place.queue {
+        if let Some(id) = admitted.slot.queue {
             self.change(id, |queue| queue.turn = turn);
         }
-        self.set_line(admitted.throttle.as_deref(), LineState::Open);
+        self.set_line(admitted.throttle.as_deref(), ThrottleQueuesState::Open);
     }
 
-    /// The throttle has no allowance, so the run gives up its place and waits again.
+    /// The throttle has no allowance, so the run gives up its slot and waits again.
     pub(crate) fn refuse(&mut self, admitted: &Admitted) {
-        let Admitted { run, place, .. } = *admitted;
-        if let Some(id) = place.queue {
+        let Admitted { run, slot, .. } = *admitted;
+        if let Some(id) = slot.queue {
             self.change(id, |queue| queue.waiting.put_back(run));
         }
-        self.release(place);
-        let refused = LineState::Refused(run.priority);
+        self.release(slot);
+        let refused = ThrottleQueuesState::Refused(run.priority);
         self.set_line(admitted.throttle.as_deref(), refused);
     }
 
     /// A throttle that has refused a run may have allowance again.
     pub(crate) fn reopen(&mut self, throttle: &str) {
         if self.refuses(throttle, Priority::LOWEST) {
-            self.set_line(Some(throttle), LineState::Open);
+            self.set_line(Some(throttle), ThrottleQueuesState::Open);
         }
     }
 
@@ -242,50 +242,50 @@ impl Admission {
     pub(crate) fn refuses(&self, throttle: &str, priority: Priority) -> bool {
         let line = self.by_throttle.get(&Some(throttle.into()));
         let state = line.map(|&line| self.lines[line].state);
-        matches!(state, Some(LineState::Refused(refused)) if priority >= refused)
+        matches!(state, Some(ThrottleQueuesState::Refused(refused)) if priority >= refused)
     }
 
-    pub(crate) fn release(&mut self, place: Place) {
-        self.lend(place);
-        if let Some(id) = place.queue {
+    pub(crate) fn release(&mut self, slot: RunSlot) {
+        self.lend(slot);
+        if let Some(id) = slot.queue {
             self.change(id, |queue| queue.running -= 1);
         }
     }
 
-    /// Frees the place under the process's limit, and keeps the one under the job's.
-    pub(crate) fn lend(&mut self, place: Place) {
-        self.taken[place.pool as usize] -= 1;
-        if let (Some(id), Pool::Bounded) = (place.queue, place.pool) {
-            self.change(id, |queue| queue.places -= 1);
+    /// Frees the slot under the process's limit, and keeps the one under the job's.
+    pub(crate) fn lend(&mut self, slot: RunSlot) {
+        self.taken[slot.pool as usize] -= 1;
+        if let (Some(id), SlotKind::Bounded) = (slot.queue, slot.pool) {
+            self.change(id, |queue| queue.slots -= 1);
         }
     }
 
-    /// Undoes [`lend`](Self::lend), whether or not a place is free.
-    pub(crate) fn retake(&mut self, place: Place) {
-        self.taken[place.pool as usize] += 1;
-        if let (Some(id), Pool::Bounded) = (place.queue, place.pool) {
-            self.change(id, |queue| queue.places += 1);
+    /// Undoes [`lend`](Self::lend), whether or not a slot is free.
+    pub(crate) fn retake(&mut self, slot: RunSlot) {
+        self.taken[slot.pool as usize] += 1;
+        if let (Some(id), SlotKind::Bounded) = (slot.queue, slot.pool) {
+            self.change(id, |queue| queue.slots += 1);
         }
     }
 
-    pub(crate) fn has_room_for(&self, place: Place) -> bool {
-        self.free(place.pool) > 0
+    pub(crate) fn has_room_for(&self, slot: RunSlot) -> bool {
+        self.free(slot.pool) > 0
     }
 
-    fn free(&self, pool: Pool) -> usize {
+    fn free(&self, pool: SlotKind) -> usize {
         let taken = match (self.limit.0, pool) {
             (Some(_), _) => self.taken.iter().sum(),
-            (None, Pool::Bounded) => self.taken[pool as usize],
-            (None, Pool::Unbounded) => 0,
+            (None, SlotKind::Bounded) => self.taken[pool as usize],
+            (None, SlotKind::Unbounded) => 0,
         };
-        self.limit.places().saturating_sub(taken)
+        self.limit.slots().saturating_sub(taken)
     }
 
     /// Every change to a queue goes through here, which keeps it listed in the right place.
-    fn change<T>(&mut self, id: usize, change: impl FnOnce(&mut Queue) -> T) -> T {
+    fn change<T>(&mut self, id: usize, change: impl FnOnce(&mut JobQueue) -> T) -> T {
         let queue = &mut self.queues[id];
         let old_line = queue.line;
-        self.at_share.remove(&(queue.places, id));
+        self.at_share.remove(&(queue.slots, id));
         for (pool, position) in queue.positions(id) {
             self.lines[old_line].listed[pool].remove(&position);
         }
@@ -308,9 +308,9 @@ impl Admission {
         let line = &self.lines[id];
         let first = line.listed.iter().filter_map(BTreeSet::first).min();
         let is_open = first.is_some_and(|&(priority, ..)| match line.state {
-            LineState::Open => true,
-            LineState::Asking => false,
-            LineState::Refused(refused) => priority < refused,
+            ThrottleQueuesState::Open => true,
+            ThrottleQueuesState::Asking => false,
+            ThrottleQueuesState::Refused(refused) => priority < refused,
         });
         _ = match is_open {
             true => self.open.insert(id),
@@ -318,7 +318,7 @@ impl Admission {
         };
     }
 
-    fn set_line(&mut self, throttle: Option<&str>, state: LineState) {
+    fn set_line(&mut self, throttle: Option<&str>, state: ThrottleQueuesState) {
         let line = self.line_of(throttle);
         self.lines[line].state = state;
         self.review(line);
@@ -327,21 +327,21 @@ impl Admission {
     fn line_of(&mut self, throttle: Option<&str>) -> usize {
         let known = self.by_throttle.entry(throttle.map(Into::into));
         *known.or_insert_with_key(|throttle| {
-            self.lines.push(Line {
+            self.lines.push(ThrottleQueues {
                 throttle: throttle.clone(),
                 listed: Default::default(),
-                state: LineState::Open,
+                state: ThrottleQueuesState::Open,
             });
             self.lines.len() - 1
         })
     }
 }
 
-impl Queue {
+impl JobQueue {
     /// Where it is listed, in each pool that it has a run for.
     fn positions(&self, id: usize) -> impl Iterator<Item = (usize, Position)> {
         let has_room = job_room(self.max_concurrency, self.running) > 0;
-        let pools = [Pool::Bounded, Pool::Unbounded].into_iter();
+        let pools = [SlotKind::Bounded, SlotKind::Unbounded].into_iter();
         (pools.filter(move |_| has_room)).filter_map(move |pool| {
             let priority = self.waiting.first(pool)?.priority;
             Some((pool as usize, (priority, self.turn, id)))
@@ -368,7 +368,7 @@ impl Waiting {
         };
     }
 
-    fn first(&self, pool: Pool) -> Option<Candidate> {
+    fn first(&self, pool: SlotKind) -> Option<Candidate> {
         let candidate = |priority, turn, id| Candidate {
             id,
             priority,
@@ -377,14 +377,17 @@ impl Waiting {
         };
         let plain = self.plain[pool as usize].first();
         let plain = plain.map(|&(priority, id)| candidate(priority, None, id));
-        let partitioned = self.partitioned.first().filter(|_| pool == Pool::Bounded);
+        let partitioned = self
+            .partitioned
+            .first()
+            .filter(|_| pool == SlotKind::Bounded);
         let partitioned =
             partitioned.map(|&(priority, turn, id)| candidate(priority, Some(turn), id));
         let order = |run: &Candidate| (run.priority, run.turn.is_some() != self.is_partitions_turn);
         plain.into_iter().chain(partitioned).min_by_key(order)
     }
 
-    fn pop(&mut self, pool: Pool) -> Option<Candidate> {
+    fn pop(&mut self, pool: SlotKind) -> Option<Candidate> {
         let run = self.first(pool)?;
         self.remove(run);
         self.is_partitions_turn = run.turn.is_none();
@@ -417,7 +420,7 @@ mod tests {
             let run = Candidate {
                 id: RunId::in_memory(number as u64),
                 priority: Priority::new(priority.parse().unwrap()).unwrap(),
-                pool: Pool::Bounded,
+                pool: SlotKind::Bounded,
                 turn: None,
             };
             admission.push(job, [run]);
@@ -466,12 +469,12 @@ mod tests {
     }
 
     #[test]
-    fn a_jobs_share_grows_as_other_jobs_give_places_back() {
+    fn a_jobs_share_grows_as_other_jobs_give_slots_back() {
         let runs = [vec!["a0"; 200], vec!["b5"; 600]].concat().join(" ");
         let mut admission = admission(None, &runs);
-        let first = Vec::from_iter((0..200).map(|_| admission.pop().unwrap().place));
+        let first = Vec::from_iter((0..200).map(|_| admission.pop().unwrap().slot));
         assert_eq!(starts(&mut admission, 0).len(), 156);
-        first.into_iter().for_each(|place| admission.release(place));
+        first.into_iter().for_each(|slot| admission.release(slot));
         assert_eq!(starts(&mut admission, 0).len(), 100);
     }
 }

@@ -34,7 +34,7 @@ pub(crate) fn predecessors(
 
 /// Where the earlier run stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Earlier {
+pub(crate) enum PredecessorState {
     Unfinished,
     /// Unfinished again, after a failure that the later run has yet to hear of.
     #[cfg_attr(
@@ -49,7 +49,7 @@ pub(crate) enum Earlier {
     Gone,
 }
 
-impl From<RunState> for Earlier {
+impl From<RunState> for PredecessorState {
     fn from(state: RunState) -> Self {
         match state {
             RunState::Succeeded => Self::Succeeded,
@@ -72,11 +72,13 @@ pub(crate) enum Dependency {
     Broken,
 }
 
-pub(crate) fn judge(need: Need, earlier: Earlier) -> Dependency {
+pub(crate) fn judge(need: Need, earlier: PredecessorState) -> Dependency {
     match (need, earlier) {
-        (_, Earlier::Unfinished) | (Need::Success, Earlier::Retried) => Dependency::Pending,
-        (Need::Success, Earlier::Failed) => Dependency::Held,
-        (Need::Success, Earlier::Gone) => Dependency::Broken,
+        (_, PredecessorState::Unfinished) | (Need::Success, PredecessorState::Retried) => {
+            Dependency::Pending
+        }
+        (Need::Success, PredecessorState::Failed) => Dependency::Held,
+        (Need::Success, PredecessorState::Gone) => Dependency::Broken,
         _ => Dependency::Met,
     }
 }
@@ -84,7 +86,7 @@ pub(crate) fn judge(need: Need, earlier: Earlier) -> Dependency {
 #[cfg(test)]
 mod tests {
     use super::Dependency::{Broken, Held, Met, Pending};
-    use super::Earlier::{Failed, Gone, Retried, Succeeded, Unfinished};
+    use super::PredecessorState::{Failed, Gone, Retried, Succeeded, Unfinished};
     use super::*;
 
     #[test]

@@ -20,7 +20,8 @@ pub(crate) fn find(waiters: &[Waiter]) -> Vec<bool> {
     let holds = |it: usize| waiters[it].holds.iter().map(|(name, _)| name.as_str());
     let needs = |it: usize| waiters[it].needs.iter().map(String::as_str);
     let mut is_stuck = vec![true; waiters.len()];
-    // Those that need nothing that is all held by the rest, and then those whom the rest do not need.
+    // First drop the waiters that need nothing which the others hold in full, then those whom no
+    // other waits for.
     let size = |name: &str| sizes.get(name).copied().unwrap_or(1);
     keep_supported(&mut is_stuck, holds, needs, size);
     keep_supported(&mut is_stuck, needs, holds, |_| 1);

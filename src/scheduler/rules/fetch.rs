@@ -18,7 +18,8 @@ const SUSPECT_CRASHES: u32 = 3;
 const MAX_AHEAD: usize = 8192;
 /// A job is fetched ahead by at most this many times the runs that it has ended since the last claim.
 const GROWTH: usize = 4;
-/// And by what it should begin within four round trips, or within these bounds.
+/// It is also limited to the runs that should start within four round trips, a time that is clamped
+/// to this range.
 const HORIZON: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(150));
 /// Runs that last more horizons than this would gain too little.
 const MAX_HORIZONS: u32 = 5;
@@ -68,7 +69,7 @@ pub(crate) struct Load {
 pub(crate) struct JobLoad {
     /// Its runs that count against its own limit.
     pub(crate) claimed: usize,
-    /// Those that have a place, or were claimed for one.
+    /// Those that have a slot, or were claimed for one.
     pub(crate) placed: usize,
     /// Those that were fetched ahead, and have not begun.
     pub(crate) ahead: usize,
@@ -130,9 +131,9 @@ impl Load {
     /// Shares out this node's room. The offers are in order of rank, and then of turn.
     pub(crate) fn plan(mut self, offers: &[Offer<'_>]) -> Plan {
         let sum = |part: fn(&JobLoad) -> usize| self.jobs.values().map(part).sum();
-        let mut room = self.limit.places().saturating_sub(sum(|job| job.placed));
+        let mut room = self.limit.slots().saturating_sub(sum(|job| job.placed));
         let mut room_ahead = MAX_AHEAD.saturating_sub(sum(|job| job.ahead));
-        // As with places, a job gets half of the bytes that other jobs leave.
+        // As with slots, a job gets half of the bytes that other jobs leave.
         let free_bytes = self.free_bytes();
         let has_bytes = |job| self.jobs.get(job).is_none_or(|it| it.bytes <= free_bytes);
         let usable = offers
@@ -144,16 +145,16 @@ impl Load {
         for (place, &(index, offer)) in usable.iter().enumerate() {
             let allowance = self.allowance(offer);
             let job = self.jobs.entry(offer.job).or_default();
-            let places = job.placed + self.limit.share(room, job.placed);
-            let ahead = wanted_ahead(offer, *job, places, self.round_trip).min(room_ahead);
-            let wants_place = allowance > 0 && self.limit.share(1, job.placed) > 0;
-            if room == 0 && ahead == 0 && wants_place {
+            let slots = job.placed + self.limit.share(room, job.placed);
+            let ahead = wanted_ahead(offer, *job, slots, self.round_trip).min(room_ahead);
+            let wants_slot = allowance > 0 && self.limit.share(1, job.placed) > 0;
+            if room == 0 && ahead == 0 && wants_slot {
                 // Fetching ahead for later offers would keep this one from ever finding room.
                 plan.left_out = Some(offer.rank);
                 break;
             }
             let equals = usable[place..].partition_point(|(_, it)| it.rank == offer.rank);
-            let starting = (places.saturating_sub(job.placed + job.ahead))
+            let starting = (slots.saturating_sub(job.placed + job.ahead))
                 .min(allowance.min(offer.share))
                 .min(room.div_ceil(equals));
             let runs = starting + ahead;
@@ -205,7 +206,7 @@ pub(crate) fn may_wait(job: &JobSettings, is_partitioned: bool) -> bool {
     !(job.at_most_once || (is_partitioned && PartitionPolicy::of(job).has_rate()))
 }
 
-fn wanted_ahead(offer: &Offer<'_>, job: JobLoad, places: usize, round_trip: Duration) -> usize {
+fn wanted_ahead(offer: &Offer<'_>, job: JobLoad, slots: usize, round_trip: Duration) -> usize {
     let settings = offer.settings;
     let is_limited = settings.max_concurrency.is_some() || settings.throttle.is_some();
     let horizon = (4 * round_trip).clamp(HORIZON.0, HORIZON.1);
@@ -218,7 +219,7 @@ fn wanted_ahead(offer: &Offer<'_>, job: JobLoad, places: usize, round_trip: Dura
     {
         return 0;
     }
-    let freed = places.max(1) as u128 * horizon.as_nanos() / mean.as_nanos().max(1);
+    let freed = slots.max(1) as u128 * horizon.as_nanos() / mean.as_nanos().max(1);
     (freed.min((GROWTH * job.ended) as u128) as usize).saturating_sub(job.ahead)
 }
 

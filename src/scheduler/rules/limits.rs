@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::partition::{PartitionLoad, PartitionPolicy, Turn};
+use super::partition::{PartitionLoad, PartitionPolicy, PartitionReadiness};
 use crate::scheduler::model::{JobInfo, Run, RunId, RunInfo, RunState, WaitReason};
 
 /// How many requested or stored runs a process runs at once, unless it is given a limit.
@@ -13,11 +13,11 @@ const DEFAULT_PLACES: usize = 512;
 pub(crate) struct ProcessLimit(pub(crate) Option<u32>);
 
 impl ProcessLimit {
-    pub(crate) fn places(self) -> usize {
+    pub(crate) fn slots(self) -> usize {
         self.0.map_or(DEFAULT_PLACES, |limit| limit as usize)
     }
 
-    /// How many of the free places go to a job that has `taken` some already. By default it gets
+    /// How many of the free slots go to a job that has `taken` some already. By default it gets
     /// half of what other jobs leave, so that no backlog fills the process.
     pub(crate) fn share(self, free: usize, taken: usize) -> usize {
         match self.0 {
@@ -49,7 +49,8 @@ pub(crate) fn explain_wait(
     if let (RunState::Ready, Some((oldest, RunState::Failed))) = (run.state, before) {
         info.held_by = Some(oldest);
     }
-    let is_limited = |it: &PartitionView| policy.turn(&mut { it.load }, true, it.now) != Turn::Now;
+    let is_limited =
+        |it: &PartitionView| policy.turn(&mut { it.load }, true, it.now) != PartitionReadiness::Now;
     info.waiting_for = Some(match run.state {
         RunState::Scheduled => WaitReason::Time,
         RunState::Blocked | RunState::Ready if info.held_by.is_some() => WaitReason::FailedRun,
@@ -62,7 +63,7 @@ pub(crate) fn explain_wait(
         }
         RunState::Ready if partition.is_some_and(is_limited) => WaitReason::PartitionLimit,
         RunState::Ready if job.throttle.is_some() => WaitReason::Throttle,
-        RunState::Ready => WaitReason::FreePlace,
+        RunState::Ready => WaitReason::FreeSlot,
         _ => return,
     });
 }

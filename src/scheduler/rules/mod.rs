@@ -17,9 +17,9 @@ pub(crate) mod finish;
 pub(crate) mod fire;
 pub(crate) mod limits;
 pub(crate) mod partition;
-pub(crate) mod request;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
-pub(crate) mod serve;
+pub(crate) mod partition_claim;
+pub(crate) mod request;
 pub(crate) mod ticks;
 pub(crate) mod unique;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

@@ -31,7 +31,7 @@ pub(crate) struct PartitionLoad {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Turn {
+pub(crate) enum PartitionReadiness {
     Now,
     At(Timestamp),
     /// Once one of its runs has ended or been moved.
@@ -64,16 +64,16 @@ impl PartitionPolicy {
         load: &mut PartitionLoad,
         is_next_ready: bool,
         now: Timestamp,
-    ) -> Turn {
+    ) -> PartitionReadiness {
         // What was used under a slower rate is owed only up to this one's burst.
         load.full_at =
             (self.rate).map_or(0, |rate| rate.take_over(rate, load.full_at, nanos_of(now)));
         let is_full = (self.max_concurrency).is_some_and(|limit| load.running >= limit as usize);
         let ready_at = (self.rate).map_or(0, |rate| rate.ready_at(load.full_at, 1));
         match ready_at.max(load.held_until) {
-            _ if is_full || !is_next_ready => Turn::AfterAnother,
-            time if time > nanos_of(now) => Turn::At(timestamp_of(time)),
-            _ => Turn::Now,
+            _ if is_full || !is_next_ready => PartitionReadiness::AfterAnother,
+            time if time > nanos_of(now) => PartitionReadiness::At(timestamp_of(time)),
+            _ => PartitionReadiness::Now,
         }
     }
 
@@ -131,21 +131,31 @@ mod tests {
     fn a_partition_starts_runs_until_a_limit_stops_it() {
         let (two, slow) = (Limits::new().max_concurrency(2), Rate::per_minute(6));
         for (limits, is_ordered, hold, expected) in [
-            (two.clone(), false, 0, (2, Turn::AfterAnother)),
-            (Limits::new(), true, 0, (1, Turn::AfterAnother)),
-            (two.clone().rate(slow), false, 0, (1, Turn::At(at(110)))),
+            (two.clone(), false, 0, (2, PartitionReadiness::AfterAnother)),
+            (
+                Limits::new(),
+                true,
+                0,
+                (1, PartitionReadiness::AfterAnother),
+            ),
+            (
+                two.clone().rate(slow),
+                false,
+                0,
+                (1, PartitionReadiness::At(at(110))),
+            ),
             (
                 Limits::new().rate(slow.burst(3)),
                 false,
                 0,
-                (3, Turn::At(at(110))),
+                (3, PartitionReadiness::At(at(110))),
             ),
-            (two, false, 7, (0, Turn::At(at(107)))),
+            (two, false, 7, (0, PartitionReadiness::At(at(107)))),
         ] {
             let policy = PartitionPolicy::new(Some(&limits), is_ordered);
             let (mut load, now) = (PartitionLoad::default(), at(100));
             load.hold(Duration::from_secs(hold), now);
-            while policy.turn(&mut load, true, now) == Turn::Now {
+            while policy.turn(&mut load, true, now) == PartitionReadiness::Now {
                 policy.start(&mut load, now);
             }
             assert_eq!((load.running, policy.turn(&mut load, true, now)), expected);

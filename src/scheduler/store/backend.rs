@@ -10,7 +10,7 @@ use tokio::sync::SetOnce;
 
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
-use crate::scheduler::executor::gate::{GateAnswer, Hold, Rule};
+use crate::scheduler::executor::gate::{GateAnswer, GateLimits, GatePermit};
 use crate::scheduler::model::{
     FailureGroup, JobDefinition, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result,
     Retention, RunId, RunInfo, RunRecord, RunRequest, RunState, Scope, Slot, Trigger, TriggerInfo,
@@ -63,7 +63,7 @@ impl Receipt {
 }
 
 /// What a command came to for one run.
-pub(crate) enum Verdict {
+pub(crate) enum CommandResult {
     Done(Receipt),
     Refused(RunState),
     Unknown,
@@ -130,7 +130,7 @@ pub(crate) trait Backend: Send + Sync {
         runs: &[RunId],
         command: Command,
         only: Option<RunState>,
-    ) -> Result<Vec<Verdict>>;
+    ) -> Result<Vec<CommandResult>>;
     /// Waits for the run to finish, also while a database is away.
     async fn outcome(&self, run: RunId) -> Result<Outcome>;
     /// Looks once. `None` if it has not finished, or the store cannot say.
@@ -150,11 +150,11 @@ pub(crate) trait Backend: Send + Sync {
     async fn try_gate(
         &self,
         _gate: &str,
-        _rule: Rule,
+        _rule: GateLimits,
         _callers: usize,
         _retry_in: Duration,
-    ) -> Result<GateAnswer<Vec<Hold>>> {
-        Ok(GateAnswer::Admitted(vec![Hold::alone()]))
+    ) -> Result<GateAnswer<Vec<GatePermit>>> {
+        Ok(GateAnswer::Admitted(vec![GatePermit::alone()]))
     }
 
     /// Keeps a member in a named set for `lifetime` from now.

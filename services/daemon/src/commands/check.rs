@@ -20,7 +20,7 @@ pub fn check(config: Config, out: &mut impl Write) -> Result {
     }
     writeln!(out)?;
     let settings = Settings::read(&config)?;
-    rehearse_host(&config)?;
+    check_host_settings(&config)?;
     settings.require_work(&config)?;
     let now = Timestamp::now();
     let rows: Vec<_> = settings.jobs.iter().flat_map(|j| rows(j, now)).collect();
@@ -37,7 +37,7 @@ pub fn check(config: Config, out: &mut impl Write) -> Result {
 }
 
 /// A host checks how its settings fit together when it starts, so start one that has no services.
-fn rehearse_host(config: &Config) -> Result {
+fn check_host_settings(config: &Config) -> Result {
     let host = Host::with_config(config.clone())?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

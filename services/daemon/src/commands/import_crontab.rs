@@ -31,7 +31,8 @@ pub fn import_crontab(arguments: ImportCrontab, out: &mut impl Write) -> Result 
         home: std::env::var("HOME").ok().filter(|home| !home.is_empty()),
     };
     let import = import(&text, options);
-    let place = |(line, text): &(usize, String)| print::inert(&format!("{name}:{line}: {text}"));
+    let place =
+        |(line, text): &(usize, String)| print::escape_controls(&format!("{name}:{line}: {text}"));
     if !import.errors.is_empty() {
         let errors = Vec::from_iter(import.errors.iter().map(place)).join("\n  ");
         return Err(CrontabError(format!("nothing was imported:\n  {errors}")).into());

@@ -14,7 +14,7 @@ use crate::control::status::{DaemonStatus, JobsStatus, RunStatus, ServiceStatus}
 use crate::print;
 
 pub async fn restart(service: String, config: &Config, out: &mut impl Write) -> Result {
-    let name = print::inert(&service);
+    let name = print::escape_controls(&service);
     let answers: Vec<()> = ask_all(config, &Request::Restart { service }).await?;
     let daemons = print::counted(answers.len(), "daemon");
     Ok(writeln!(out, "Restarted {name} on {daemons}.")?)
@@ -28,7 +28,7 @@ pub async fn status(json: bool, config: &Config, out: &mut impl Write) -> Result
     for daemon in &daemons {
         writeln!(out, "Daemon {} is {}.", daemon.pid, daemon.state)?;
         if let Some(error) = &daemon.store_error {
-            writeln!(out, "Its store is away: {}", print::inert(error))?;
+            writeln!(out, "Its store is away: {}", print::escape_controls(error))?;
         }
         let headings = [
             "SERVICE",
@@ -81,7 +81,11 @@ fn print_jobs(jobs: &JobsStatus, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "Everything is paused.")?;
     }
     if !jobs.nodes.is_empty() {
-        writeln!(out, "Nodes: {}", print::inert(&jobs.nodes.join(", ")))?;
+        writeln!(
+            out,
+            "Nodes: {}",
+            print::escape_controls(&jobs.nodes.join(", "))
+        )?;
     }
     let row = |it: &RunStatus| {
         let (started, node) = (print::time(it.started_at, None), it.node.as_deref());

@@ -74,7 +74,7 @@ pub fn import<'a>(text: &'a str, mut options: Options<'a>) -> Import {
             import.toml.push('\n');
         }
         for note in notes {
-            import.toml += &format!("# Line {number}: {}\n", print::inert(&note));
+            import.toml += &format!("# Line {number}: {}\n", print::escape_controls(&note));
             import.notes.push((number, note));
         }
         import.jobs += usize::from(!job.is_empty());

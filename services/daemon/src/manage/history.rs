@@ -87,5 +87,5 @@ pub fn print_output(output: &str, indent: &str, out: &mut Report) -> io::Result<
     if is_cut(output) {
         writeln!(out, "{indent}[cut: only the last 16 KiB are kept]")?;
     }
-    (output.lines()).try_for_each(|line| writeln!(out, "{indent}{}", print::inert(line)))
+    (output.lines()).try_for_each(|line| writeln!(out, "{indent}{}", print::escape_controls(line)))
 }

@@ -63,7 +63,7 @@ pub async fn wait(
         print::json(&answer, out)?;
     } else {
         print_output(&output, "", out)?;
-        let outcome = print::inert(&outcome.to_string());
+        let outcome = print::escape_controls(&outcome.to_string());
         writeln!(out, "Run {run} of {job}: {outcome}")?;
     }
     ensure!(outcome.is_success(), "the run did not succeed");

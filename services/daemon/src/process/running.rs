@@ -28,17 +28,17 @@ pub enum TermOrder {
 pub struct Running {
     child: Box<dyn ChildWrapper>,
     output: Output,
-    claim: Claim,
+    claim: KillGuard,
 }
 
 /// The duty to end a session.
-struct Claim {
+struct KillGuard {
     session: Session,
     janitor: Janitor,
     kill_on_drop: bool,
 }
 
-impl Drop for Claim {
+impl Drop for KillGuard {
     fn drop(&mut self) {
         if self.kill_on_drop {
             Session::kill_all(&[self.session].into());
@@ -67,7 +67,7 @@ impl Running {
         let session = child.id().and_then(Session::led_by);
         let session = session.context("the command has no process id")?;
         janitor.watch(session);
-        let claim = Claim {
+        let claim = KillGuard {
             session,
             janitor: janitor.clone(),
             kill_on_drop: true,

@@ -11,7 +11,7 @@ use hostling_dashboard::ServiceOutput;
 use tokio::time::sleep;
 
 use super::ready;
-use super::state::{Presence, ProcessState};
+use super::state::{ProcessGuard, ProcessState};
 use crate::process::janitor::Janitor;
 use crate::process::output::log_line;
 use crate::process::running::{Running, TermOrder, require_success};
@@ -38,7 +38,7 @@ pub struct CommandService {
 
 struct Process {
     running: Running,
-    _presence: Presence,
+    _presence: ProcessGuard,
 }
 
 impl CommandService {

@@ -25,7 +25,7 @@ struct Live {
 }
 
 /// Forgets the process's id when it is dropped.
-pub struct Presence(Arc<ProcessState>);
+pub struct ProcessGuard(Arc<ProcessState>);
 
 impl ProcessState {
     pub fn of_all(services: &[ServiceSettings]) -> Vec<Arc<Self>> {
@@ -50,9 +50,9 @@ impl ProcessState {
         states
     }
 
-    pub fn started(self: &Arc<Self>, pid: i32) -> Presence {
+    pub fn started(self: &Arc<Self>, pid: i32) -> ProcessGuard {
         self.live.lock().pid = Some(pid);
-        Presence(self.clone())
+        ProcessGuard(self.clone())
     }
 
     pub fn exited(&self, is_success: bool, health: &Health) {
@@ -76,7 +76,7 @@ impl ProcessState {
     }
 }
 
-impl Drop for Presence {
+impl Drop for ProcessGuard {
     fn drop(&mut self) {
         self.0.live.lock().pid = None;
     }

@@ -17,7 +17,7 @@ const DEFAULT_SHELL: &str = "/bin/sh";
 
 #[derive(Clone, PartialEq)]
 pub struct CommandSettings {
-    line: Line,
+    line: CommandLine,
     options: CommandOptions,
 }
 
@@ -35,7 +35,7 @@ pub struct CommandOptions {
     untagged,
     expecting = "expected text, or an array with each word in quotes"
 )]
-enum Line {
+enum CommandLine {
     Text(String),
     Words(Vec<String>),
 }
@@ -53,11 +53,11 @@ impl CommandSettings {
         let options = CommandOptions::read(table, defaults);
         let line = read_line(table, "command")?;
         // An array has no use for a shell, though the command that tests readiness may.
-        if matches!(line, Line::Words(_)) && !table.has("ready") {
+        if matches!(line, CommandLine::Words(_)) && !table.has("ready") {
             table.refuse_without(&["shell"], "a `command` that is text");
         }
         let names_shell = (options.env.get("SHELL")).is_some_and(|it| it != DEFAULT_SHELL);
-        if matches!(line, Line::Text(_)) && names_shell && options.shell.is_none() {
+        if matches!(line, CommandLine::Text(_)) && names_shell && options.shell.is_none() {
             let problem = "the variable SHELL does not choose the shell that runs `command`, \
                            as it does in a crontab; set the key `shell`";
             table.refuse("env", problem);
@@ -80,12 +80,12 @@ impl CommandSettings {
     pub fn to_command(&self) -> Command {
         let CommandOptions { shell, cwd, env } = &self.options;
         let words = match (&self.line, shell) {
-            (Line::Words(words), _) | (Line::Text(_), Some(words)) => words,
-            (Line::Text(_), None) => &vec![DEFAULT_SHELL.to_owned()],
+            (CommandLine::Words(words), _) | (CommandLine::Text(_), Some(words)) => words,
+            (CommandLine::Text(_), None) => &vec![DEFAULT_SHELL.to_owned()],
         };
         let mut command = inherited::command(&words[0]);
         command.args(&words[1..]).envs(env);
-        if let Line::Text(script) = &self.line {
+        if let CommandLine::Text(script) = &self.line {
             command.args(["-c", script]);
         }
         if let Some(cwd) = cwd {
@@ -112,11 +112,11 @@ impl CommandOptions {
     }
 }
 
-fn read_line(table: &mut Table, key: &'static str) -> Option<Line> {
+fn read_line(table: &mut Table, key: &'static str) -> Option<CommandLine> {
     let line = table.get(key)?;
     let words = match &line {
-        Line::Text(text) => std::slice::from_ref(text),
-        Line::Words(words) => words,
+        CommandLine::Text(text) => std::slice::from_ref(text),
+        CommandLine::Words(words) => words,
     };
     let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {
         "is empty"
@@ -131,8 +131,8 @@ fn read_line(table: &mut Table, key: &'static str) -> Option<Line> {
 
 fn read_shell(table: &mut Table) -> Option<Vec<String>> {
     match read_line(table, "shell")? {
-        Line::Words(words) => Some(words),
-        Line::Text(program) => {
+        CommandLine::Words(words) => Some(words),
+        CommandLine::Text(program) => {
             if program.trim().contains(char::is_whitespace) {
                 let problem = r#"to pass arguments, write an array such as ["bash", "-e"]"#;
                 table.refuse("shell", problem);

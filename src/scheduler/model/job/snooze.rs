@@ -26,7 +26,7 @@ pub struct Snooze {
 }
 
 impl Snooze {
-    /// The run waits this long, and holds no place under a limit meanwhile.
+    /// The run waits this long, and holds no slot under a limit meanwhile.
     pub fn new(wait: Duration) -> Self {
         Self {
             wait,

@@ -95,8 +95,8 @@ pub enum WaitReason {
     PartitionLimit,
     /// Its job names a throttle, which has to let it through.
     Throttle,
-    /// It starts when its turn comes on a node with a free place.
-    FreePlace,
+    /// It starts when its turn comes on a node with a free slot.
+    FreeSlot,
 }
 
 impl fmt::Display for WaitReason {
@@ -110,7 +110,7 @@ impl fmt::Display for WaitReason {
             Self::JobLimit => "its job's limit",
             Self::PartitionLimit => "its partition's limit",
             Self::Throttle => "its throttle",
-            Self::FreePlace => "a free place",
+            Self::FreeSlot => "a free slot",
         })
     }
 }

@@ -16,9 +16,9 @@ use super::statement::{Batch, Statement, sql};
 use crate::scheduler::model::{Refusal, Result, SchedulerError};
 
 /// A connection that is silent for this long is given up, since a cut network says nothing.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Under `PATIENCE`, so that the error names the cause. It also ends the waits of a process that
+/// Under `SILENCE_TIMEOUT`, so that the error names the cause. It also ends the waits of a process that
 /// has exited.
 pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(25);
 
@@ -348,11 +348,11 @@ pub(super) async fn answer_of<T>(
     let patience = if may_take_long {
         Duration::MAX
     } else {
-        PATIENCE
+        SILENCE_TIMEOUT
     };
     match tokio::time::timeout(patience, work).await {
         Ok(result) => result.map_err(describe),
-        Err(_) => Err(failure(format!("no answer in {PATIENCE:?}"))),
+        Err(_) => Err(failure(format!("no answer in {SILENCE_TIMEOUT:?}"))),
     }
 }
 

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 
 use super::connection::{Connection, Purpose, Source, failure};
 use super::dialer::Dialer;
-use super::loan::{Loan, Place};
 use super::news::News;
+use super::pooled::{ConnectionSlot, PooledConnection};
 use super::schema;
 use super::statement::sql;
 use crate::scheduler::model::{Refusal, Result, SchedulerError};
@@ -67,9 +67,9 @@ impl Database {
     pub(crate) async fn open(&self) -> Result<&str> {
         let open = async {
             let may_create = self.dialer.settings.may_create;
-            let place = Place::take(&self.opening).await?;
+            let place = ConnectionSlot::take(&self.opening).await?;
             let connection = self.dialer.dial(may_create).await?;
-            let mut loan = Loan::new(connection, place, &self.dialer);
+            let mut loan = PooledConnection::new(connection, place, &self.dialer);
             let id = async {
                 let id = schema::open(&mut loan, self.work(false), &self.dialer.settings).await?;
                 self.catch_up_counters(&mut loan).await.map(|()| id)
@@ -82,19 +82,19 @@ impl Database {
         Ok(channel.map_err(|error| self.cannot_open(error))?)
     }
 
-    pub(super) async fn connect(&self, place: Place) -> Result<Loan> {
+    pub(super) async fn connect(&self, place: ConnectionSlot) -> Result<PooledConnection> {
         self.open().await?;
         // A file that goes missing later must not be replaced by an empty one.
         let connection = self.dialer.dial(false).await;
         let mut connection = connection.map_err(|error| self.cannot_open(error))?;
         connection.configure().await?;
-        let mut loan = Loan::new(connection, place, &self.dialer);
+        let mut loan = PooledConnection::new(connection, place, &self.dialer);
         self.catch_up_counters(&mut loan).await?;
         Ok(loan)
     }
 
     /// For each connection, since any of them may be the first to reach a copy of the database.
-    async fn catch_up_counters(&self, loan: &mut Loan) -> Result {
+    async fn catch_up_counters(&self, loan: &mut PooledConnection) -> Result {
         loan.begin(self.work(false)).await?;
         loan.link_mut().catch_up_counters().await?;
         loan.commit().await
@@ -115,17 +115,21 @@ impl Database {
         connection
             .queue_batch(news.insertion(connection.dialect()))
             .await?;
-        match news.headline() {
-            Some(headline) => self.notify(connection, &headline).await,
+        match news.notify_payload() {
+            Some(notify_payload) => self.notify(connection, &notify_payload).await,
             None => Ok(()),
         }
     }
 
-    pub(crate) async fn notify(&self, connection: &mut dyn Connection, headline: &str) -> Result {
+    pub(crate) async fn notify(
+        &self,
+        connection: &mut dyn Connection,
+        notify_payload: &str,
+    ) -> Result {
         if let Some(notify) = connection.dialect().notify
             && let Some((channel, signature)) = self.turn_to_notify(false)
         {
-            let message = format!("{signature} {headline}");
+            let message = format!("{signature} {notify_payload}");
             connection
                 .queue(sql(notify).bind(channel).bind(message))
                 .await?;
@@ -156,9 +160,9 @@ impl Database {
     pub(crate) async fn listen(&self, heard: impl Fn(News) + Sync) -> Result {
         let heard = |message: &str| {
             self.is_notified.store(true, Ordering::Relaxed);
-            let (signature, headline) = message.split_once(' ').unwrap_or_default();
+            let (signature, notify_payload) = message.split_once(' ').unwrap_or_default();
             if signature != self.signature {
-                heard(News::of_headline(headline));
+                heard(News::of_headline(notify_payload));
             }
         };
         let lost = self.dialer.listen(self.open().await?, &heard).await;

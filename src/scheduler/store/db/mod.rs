@@ -4,9 +4,9 @@ pub(crate) mod answer;
 pub(crate) mod connection;
 pub(crate) mod database;
 mod dialer;
-mod loan;
 pub(crate) mod news;
 pub(crate) mod pool;
+mod pooled;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 pub(crate) mod row;

@@ -1,4 +1,5 @@
-//! What a transaction leaves for the nodes to act on, and the log that they read it from.
+//! The change log, `hostling_news`: each transaction records what nodes must act on, and they read
+//! it from there.
 //!
 //! A node reads the log by transaction id. So it misses nothing that commits late, and it never
 //! walks over dead rows, as a look at the queue itself does while an old snapshot is open.
@@ -97,13 +98,13 @@ impl News {
     }
 
     /// Its first item as a notification has it, which lets a node claim before it has read the log.
-    pub(super) fn headline(&self) -> Option<String> {
+    pub(super) fn notify_payload(&self) -> Option<String> {
         let ((job, rank), Arrival { first, runs }) = self.calls().next()?;
         Some(format!("{job} {rank} {first} {runs}"))
     }
 
-    pub(super) fn of_headline(headline: &str) -> Self {
-        let numbers = Vec::from_iter(headline.split(' ').map_while(|it| it.parse().ok()));
+    pub(super) fn of_headline(notify_payload: &str) -> Self {
+        let numbers = Vec::from_iter(notify_payload.split(' ').map_while(|it| it.parse().ok()));
         let mut news = Self::default();
         if let [job, rank, first, runs @ 0..=0xffff_ffff] = numbers[..] {
             news.add((job, rank), first, runs);
@@ -127,7 +128,7 @@ impl News {
 
 /// How far a node has read the log.
 #[derive(Clone, Debug)]
-pub(crate) struct Position {
+pub(crate) struct LogPosition {
     /// The first transaction that had not ended.
     next: i64,
     /// Those before it that had not ended either.
@@ -136,7 +137,7 @@ pub(crate) struct Position {
     read: Option<(Option<i64>, Instant)>,
 }
 
-impl Position {
+impl LogPosition {
     /// Reads nothing, and finds where the log ends.
     pub(crate) const END: Self = Self {
         next: i64::MAX,

@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::connection::{Connection, OwnConnection, PATIENCE, Purpose, failure};
+use super::connection::{Connection, OwnConnection, Purpose, SILENCE_TIMEOUT, failure};
 use super::database::Database;
-use super::loan::{BRIEF, Idle, Loan, Place};
 use super::news::News;
+use super::pooled::{CONTROL_TIMEOUT, ConnectionSlot, Idle, PooledConnection};
 use crate::clock::alarm;
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
@@ -77,12 +77,16 @@ impl Pool {
         })
     }
 
-    async fn begin_on_any(&self, purpose: Purpose) -> Result<(Loan, Timestamp)> {
-        let (place, dialer) = (Place::take(&self.places).await?, &self.database.dialer);
+    async fn begin_on_any(&self, purpose: Purpose) -> Result<(PooledConnection, Timestamp)> {
+        let (place, dialer) = (
+            ConnectionSlot::take(&self.places).await?,
+            &self.database.dialer,
+        );
         let idle = self.idle.lock().pop();
         if let Some(connection) = idle {
-            let mut loan = Loan::new(connection, place.clone(), dialer).returning_to(&self.idle);
-            if let Ok(Ok(now)) = tokio::time::timeout(BRIEF, loan.begin(purpose)).await
+            let mut loan =
+                PooledConnection::new(connection, place.clone(), dialer).returning_to(&self.idle);
+            if let Ok(Ok(now)) = tokio::time::timeout(CONTROL_TIMEOUT, loan.begin(purpose)).await
                 && dialer.is_current(loan.server())
             {
                 return Ok((loan, now));
@@ -102,7 +106,7 @@ impl Pool {
     /// Closes the idle connections. The pool can still be used.
     pub(crate) async fn close(&self) {
         for connection in self.take_idle() {
-            _ = tokio::time::timeout(BRIEF, connection.close()).await;
+            _ = tokio::time::timeout(CONTROL_TIMEOUT, connection.close()).await;
         }
     }
 
@@ -117,9 +121,9 @@ impl Pool {
 
 /// The database's time, and when it was that.
 #[derive(Clone, Copy)]
-pub(crate) struct Reading(Timestamp, Instant);
+pub(crate) struct DatabaseTime(Timestamp, Instant);
 
-impl Reading {
+impl DatabaseTime {
     pub(crate) fn now(self) -> Timestamp {
         later(self.0, self.1.elapsed())
     }
@@ -136,7 +140,7 @@ impl Reading {
 /// A transaction, which is rolled back if dropped.
 pub(crate) struct Tx {
     database: Arc<Database>,
-    loan: Loan,
+    loan: PooledConnection,
     /// The database's time when the transaction began, or began to write.
     pub(crate) now: Timestamp,
     read_at: Instant,
@@ -149,7 +153,7 @@ impl Tx {
     pub(crate) async fn write(&mut self) -> Result {
         if !self.loan.is_open() {
             let turn = self.database.writer.clone().lock_owned();
-            let turn = tokio::time::timeout(PATIENCE, turn).await;
+            let turn = tokio::time::timeout(SILENCE_TIMEOUT, turn).await;
             let turn = turn.map_err(|_| failure("the database is locked"))?;
             self.loan.begin_writing(Some(turn)).await?;
             self.read_clock().await?;
@@ -169,8 +173,8 @@ impl Tx {
         self.loan.server()
     }
 
-    pub(crate) fn reading(&self) -> Reading {
-        Reading(self.now, self.read_at)
+    pub(crate) fn reading(&self) -> DatabaseTime {
+        DatabaseTime(self.now, self.read_at)
     }
 
     pub(crate) async fn commit(mut self) -> Result {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::connection::{Connection, Purpose, failure};
-use super::loan::Loan;
+use super::pooled::PooledConnection;
 use super::statement::{insert, sql, update};
 use crate::scheduler::model::{Outcome, Result};
 use crate::scheduler::store::settings::Settings;
@@ -21,7 +21,11 @@ struct Meta {
 
 /// Sets up the first connection to a store, and gives the store's id. One that is missing or too
 /// new is refused before anything is written.
-pub(super) async fn open(loan: &mut Loan, work: Purpose, settings: &Settings) -> Result<i64> {
+pub(super) async fn open(
+    loan: &mut PooledConnection,
+    work: Purpose,
+    settings: &Settings,
+) -> Result<i64> {
     loan.begin(work).await?;
     let meta = read(loan.link_mut()).await?;
     if (1..MIGRATIONS.len()).contains(&meta.version) {
@@ -65,7 +69,7 @@ async fn migrate(connection: &mut dyn Connection) -> Result<i64> {
         let script = (dialect.schema_words.iter()).fold(migration.to_string(), spell);
         for statement in script.split(";\n").filter(|it| !it.trim().is_empty()) {
             connection
-                .run(sql(statement.to_owned()).unhurried())
+                .run(sql(statement.to_owned()).without_timeout())
                 .await?;
         }
     }

@@ -14,8 +14,8 @@ use sqlx::{
 use tokio::time::Instant;
 
 use super::connection::{
-    Began, Connection, Counter, Dialect, OwnConnection, PATIENCE, Purpose, SchemaLocation, Source,
-    answer_of, as_expected, connect_beside, failure, patiently,
+    Began, Connection, Counter, Dialect, OwnConnection, Purpose, SILENCE_TIMEOUT, SchemaLocation,
+    Source, answer_of, as_expected, connect_beside, failure, patiently,
 };
 use super::row::{Row, Value};
 use super::statement::{Batch, Cells, Parameter, Statement, Use, sql};
@@ -244,7 +244,7 @@ async fn fetch(
     statement: &Statement,
 ) -> Result<Vec<Row>> {
     let query = || (statement.parameters.iter()).fold(sqlx::query(AssertSqlSafe(text)), bind);
-    let give_up = Instant::now() + PATIENCE / 2;
+    let give_up = Instant::now() + SILENCE_TIMEOUT / 2;
     let fetch = async move {
         loop {
             match connection.fetch_all(query()).await {

@@ -127,7 +127,7 @@ impl Statement {
     }
 
     /// Waits for its answer however long that takes.
-    pub(super) fn unhurried(mut self) -> Self {
+    pub(super) fn without_timeout(mut self) -> Self {
         self.may_take_long = true;
         self
     }

@@ -1,24 +1,27 @@
 //! Runs that come after other runs.
 
-use super::extras::Extras;
+use super::relations::RunRelations;
 use super::state::MemoryState;
 use super::time::Now;
 use crate::scheduler::model::{Cancellation, Due, EARLIER_LISTED, Need, RunId, RunInfo};
-use crate::scheduler::rules::after::{self, Dependency, Earlier, Predecessor};
+use crate::scheduler::rules::after::{self, Dependency, Predecessor, PredecessorState};
 use crate::scheduler::rules::command::Command;
 
 impl MemoryState {
     /// `None` if the store never had it, or no longer knows how it ended.
-    pub(super) fn earlier(&self, id: RunId) -> Option<Earlier> {
+    pub(super) fn earlier(&self, id: RunId) -> Option<PredecessorState> {
         match self.unfinished.get(id).is_some() {
-            true => Some(Earlier::Unfinished),
+            true => Some(PredecessorState::Unfinished),
             false if id.number() > self.last_number => None,
             false => self.finished.ending_of(id),
         }
     }
 
     fn judge(&self, need: Need, earlier: RunId) -> Dependency {
-        after::judge(need, self.earlier(earlier).unwrap_or(Earlier::Gone))
+        after::judge(
+            need,
+            self.earlier(earlier).unwrap_or(PredecessorState::Gone),
+        )
     }
 
     /// Has a new run come after those, and says how many it has to wait for.
@@ -40,7 +43,7 @@ impl MemoryState {
     }
 
     /// For a run that will not run again.
-    pub(super) fn stop_depending(&mut self, later: RunId, extras: &mut Extras) {
+    pub(super) fn stop_depending(&mut self, later: RunId, extras: &mut RunRelations) {
         for Predecessor { id: earlier, .. } in std::mem::take(&mut extras.after) {
             self.dependencies.remove(&(earlier, later));
             self.finished.unpin(earlier);
@@ -80,7 +83,7 @@ impl MemoryState {
         }
     }
 
-    pub(super) fn list_dependencies(&self, info: &mut RunInfo, extras: &Extras) {
+    pub(super) fn list_dependencies(&self, info: &mut RunInfo, extras: &RunRelations) {
         let later = info.id;
         let unmet =
             (extras.after.iter()).filter(|it| self.dependencies.contains_key(&(it.id, later)));

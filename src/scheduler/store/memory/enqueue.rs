@@ -1,8 +1,8 @@
 //! From requests to runs in memory.
 
 use super::entry::Entry;
-use super::extras::Extras;
 use super::jobs::JobId;
+use super::relations::RunRelations;
 use super::state::MemoryState;
 use super::time::Now;
 use crate::scheduler::model::{Result, RunId, RunRequest, SchedulerError, Unique};
@@ -90,12 +90,12 @@ impl MemoryState {
         let due = now.when(request::due(&request, Default::default(), now.wall));
         let mut entry = Box::new(Entry::new(run, job, request.input));
         if request.unique.is_some() || !request.after.is_empty() {
-            entry.extras = Some(Box::new(Extras {
+            entry.extras = Some(Box::new(RunRelations {
                 unique: request.unique.map(|it| (it.key, now.steady)),
                 after,
                 unmet,
                 due: Some(due),
-                ..Extras::default()
+                ..RunRelations::default()
             }));
         }
         let receipt = entry.receipt();

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tokio::sync::SetOnce;
 
-use super::extras::Extras;
 use super::jobs::JobId;
-use super::time::TimeLine;
+use super::relations::RunRelations;
+use super::time::ClockKind;
 use crate::scheduler::model::{Input, Outcome, Run, RunId, RunRecord, RunState, Slot};
 use crate::scheduler::rules::admit::Candidate;
 use crate::scheduler::store::backend::Receipt;
@@ -17,8 +17,8 @@ pub(super) struct Entry {
     pub(super) run: Run,
     pub(super) job: JobId,
     pub(super) input: Input,
-    pub(super) extras: Option<Box<Extras>>,
-    pub(super) position: Position,
+    pub(super) extras: Option<Box<RunRelations>>,
+    pub(super) position: RunLocation,
     /// Made when someone first wants it.
     pub(super) outcome: Option<Arc<SetOnce<Outcome>>>,
     pub(super) attempts: VecDeque<RunRecord>,
@@ -26,10 +26,10 @@ pub(super) struct Entry {
 
 /// Where an unfinished run is listed.
 #[derive(Clone, Copy)]
-pub(super) enum Position {
+pub(super) enum RunLocation {
     /// It is blocked, or it is ready and its job may not start it.
     Held,
-    Timer(TimeLine, Timestamp),
+    Timer(ClockKind, Timestamp),
     Offered(Candidate),
     /// It is ready, and its partition offers it when its turn comes.
     InPartition,
@@ -48,7 +48,7 @@ impl Entry {
             job,
             input,
             extras: None,
-            position: Position::Held,
+            position: RunLocation::Held,
             outcome: None,
             attempts: VecDeque::new(),
         }

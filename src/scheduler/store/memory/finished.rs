@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::extras::Extras;
 use super::jobs::{JobId, runs_under};
+use super::relations::RunRelations;
 use crate::scheduler::model::{Outcome, Retention, Run, RunId, RunRecord, RunState};
-use crate::scheduler::rules::after::Earlier;
+use crate::scheduler::rules::after::PredecessorState;
 
 const MAX_FAILED: usize = 1000;
 const MAX_FORGOTTEN: usize = 100_000;
@@ -19,7 +19,7 @@ pub(super) struct Finished {
     pub(super) job: JobId,
     /// As JSON, which takes a fraction of the room.
     pub(super) input: Option<String>,
-    pub(super) extras: Option<Box<Extras>>,
+    pub(super) extras: Option<Box<RunRelations>>,
     pub(super) attempts: VecDeque<RunRecord>,
     pub(super) outcome: Outcome,
     pub(super) ended_at: Timestamp,
@@ -71,11 +71,11 @@ impl FinishedRuns {
     }
 
     /// For a run that has finished, whether or not it is kept.
-    pub(super) fn ending_of(&self, id: RunId) -> Option<Earlier> {
+    pub(super) fn ending_of(&self, id: RunId) -> Option<PredecessorState> {
         match self.by_id.get(&id) {
             Some(finished) => Some(finished.run.state.into()),
-            None if self.forgotten.contains(&id) => Some(Earlier::Gone),
-            None => (Some(id) > self.known_after).then_some(Earlier::Succeeded),
+            None if self.forgotten.contains(&id) => Some(PredecessorState::Gone),
+            None => (Some(id) > self.known_after).then_some(PredecessorState::Succeeded),
         }
     }
 

@@ -96,7 +96,7 @@ impl JobHistory {
 }
 
 /// What all jobs' histories share.
-pub(super) struct Archive {
+pub(super) struct HistoryBudget {
     bytes: usize,
     max_per_job: usize,
     /// Halved whenever the histories outgrow their room, and doubled when they have plenty.
@@ -105,7 +105,7 @@ pub(super) struct Archive {
     activity: VecDeque<(i64, Counts)>,
 }
 
-impl Default for Archive {
+impl Default for HistoryBudget {
     fn default() -> Self {
         let max_per_job = Retention::new().max_history;
         Self {
@@ -117,7 +117,7 @@ impl Default for Archive {
     }
 }
 
-impl Archive {
+impl HistoryBudget {
     pub(super) fn add(&mut self, history: &mut JobHistory, run: &Run, ending: Ending, jobs: usize) {
         history.counts.count(&ending.outcome);
         let ended = ending.ended_at();

@@ -5,12 +5,12 @@ use std::ops::Bound::{Excluded, Unbounded};
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::entry::Position;
-use super::extras::Extras;
+use super::entry::RunLocation;
 use super::history::HistoryEntry;
 use super::jobs::{JobEntry, JobId, runs_under};
+use super::relations::RunRelations;
 use super::state::MemoryState;
-use super::time::{Now, TimeLine};
+use super::time::{ClockKind, Now};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::model::{
     FailureGroup, Input, JobInfo, JobKey, Outcome, Overview, Query, RECENT, Result, Run, RunId,
@@ -98,7 +98,7 @@ impl MemoryState {
 
     fn next_run(&self, id: TriggerId, now: Now) -> Option<Timestamp> {
         let group = self.jobs.timetable.of(id);
-        let line = TimeLine::of(&group.timing);
+        let line = ClockKind::of(&group.timing);
         let cursor = match group.state {
             TriggerState::Unarmed => group.timing.arm(now.on(line))?,
             TriggerState::Queued(cursor) | TriggerState::Parked(cursor) => cursor,
@@ -211,8 +211,8 @@ impl MemoryState {
             partition.as_ref(),
         );
         match entry.position {
-            Position::Timer(line, time) => info.due_at = Some(now.to_wall(line, time)),
-            Position::Running { attempt, .. } => {
+            RunLocation::Timer(line, time) => info.due_at = Some(now.to_wall(line, time)),
+            RunLocation::Running { attempt, .. } => {
                 info.started_at = self.attempts[attempt].started_at().or(Some(now.wall));
                 info.progress = self.attempts[attempt].progress();
             }
@@ -240,7 +240,7 @@ impl MemoryState {
     }
 }
 
-fn add_values(info: &mut RunInfo, extras: Option<&Extras>, detail: Detail) {
+fn add_values(info: &mut RunInfo, extras: Option<&RunRelations>, detail: Detail) {
     let extras = extras.filter(|_| detail != Detail::Summary);
     (extras.iter().flat_map(|it| &it.values)).for_each(|(slot, json)| info.add_value(slot, json));
 }

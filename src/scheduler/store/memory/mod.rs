@@ -3,11 +3,11 @@
 //! `MemoryState` is plain data, which the other modules change at a `Now` that is passed in.
 //! `MemoryStore` puts it behind a lock, and adds the timer task.
 
+mod allocation_pool;
 mod by_name;
 mod dependencies;
 mod enqueue;
 mod entry;
-mod extras;
 mod finished;
 mod history;
 mod jobs;
@@ -15,10 +15,10 @@ mod listing;
 mod partition_turns;
 mod partitions;
 mod registry;
+mod relations;
 mod runs;
 mod series;
 mod sets;
-mod spares;
 mod state;
 pub(crate) mod store;
 mod ticks;

@@ -4,12 +4,12 @@
 //! real start, and goes to the back of the line after each.
 
 use super::jobs::{JobId, runs_under};
-use super::state::{MemoryState, Order};
-use super::time::{Now, TimeLine};
+use super::state::{ExecutorCommand, MemoryState};
+use super::time::{ClockKind, Now};
 use crate::scheduler::model::{JobDefinition, PartitionInfo, PartitionKey, Query, Run, RunState};
-use crate::scheduler::rules::admit::{Candidate, Pool};
+use crate::scheduler::rules::admit::{Candidate, SlotKind};
 use crate::scheduler::rules::limits::PartitionView;
-use crate::scheduler::rules::partition::{PartitionPolicy, Turn};
+use crate::scheduler::rules::partition::{PartitionPolicy, PartitionReadiness};
 
 impl MemoryState {
     /// Brings the offers of the partitions that have changed up to date, and drops the idle ones.
@@ -39,24 +39,26 @@ impl MemoryState {
         let turn = policy.map(|it| it.turn(load, next.is_some(), now.steady));
 
         let before = partitions.by_id[id].offered;
-        let offered = next.filter(|_| turn == Some(Turn::Now));
+        let offered = next.filter(|_| turn == Some(PartitionReadiness::Now));
         if before.map(|it| (it.priority, it.id)) != offered {
             partitions.turns += 1;
             let offered = offered.map(|(priority, id)| Candidate {
                 id,
                 priority,
-                pool: Pool::Bounded,
+                pool: SlotKind::Bounded,
                 turn: before.map_or(Some(partitions.turns), |it| it.turn),
             });
             partitions.by_id[id].offered = offered;
             let withdrawn = job.zip(before);
-            (self.outbox).extend(withdrawn.map(|(job, run)| Order::Withdraw(job.key.clone(), run)));
-            (self.outbox).extend(offered.map(|run| Order::Offer(job_id, Some(run))));
+            (self.outbox).extend(
+                withdrawn.map(|(job, run)| ExecutorCommand::Withdraw(job.key.clone(), run)),
+            );
+            (self.outbox).extend(offered.map(|run| ExecutorCommand::Offer(job_id, Some(run))));
         }
 
         let is_empty = partitions.oldest(id).is_none();
         let timer = match turn {
-            Some(Turn::At(time)) => Some(time),
+            Some(PartitionReadiness::At(time)) => Some(time),
             _ => partitions.by_id[id]
                 .load
                 .matters_until(now.steady)
@@ -89,7 +91,7 @@ impl MemoryState {
                 }),
                 held_until: load
                     .hold_ends(now.steady)
-                    .map(|time| now.to_wall(TimeLine::Steady, time)),
+                    .map(|time| now.to_wall(ClockKind::Monotonic, time)),
             })
         };
         let all = self.partitions.by_key.iter().filter_map(list);

@@ -1,4 +1,4 @@
-//! The partitions that have runs, or are still paying for earlier ones.
+//! The partitions that have runs, or whose rate limit has not yet refilled.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

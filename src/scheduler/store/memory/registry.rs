@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::by_name::TriggersByName;
-use super::entry::Position;
+use super::entry::RunLocation;
 use super::jobs::{JobEntry, JobId, TriggerEntry, runs_under};
-use super::state::{MemoryState, Order};
-use super::time::{Now, TimeLine};
+use super::state::{ExecutorCommand, MemoryState};
+use super::time::{ClockKind, Now};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::executor::context::Handler;
 use crate::scheduler::model::{
@@ -36,7 +36,7 @@ impl MemoryState {
                 definition.settings = new.definition.settings;
                 definition.has_service |= has_service;
                 (self.retired).extend(std::mem::replace(&mut job.handler, new.handler));
-                self.outbox.push(Order::Offer(id, None));
+                self.outbox.push(ExecutorCommand::Offer(id, None));
                 self.partitions.touch_all(id);
                 id
             }
@@ -170,7 +170,7 @@ impl MemoryState {
         let job = &self.jobs.by_id[trigger.job].definition.key;
         let name = trigger.settings.name.as_str();
         if let TriggerState::Queued(cursor) = group.state {
-            let at = now.to_wall(TimeLine::of(&group.timing), cursor.next);
+            let at = now.to_wall(ClockKind::of(&group.timing), cursor.next);
             self.reporter.scheduled(job, Some(name), at);
         } else {
             self.reporter.has_no_ticks(job, name);
@@ -225,7 +225,7 @@ impl MemoryState {
     }
 
     fn note_resume(&mut self, id: TriggerId, now: Now) {
-        let line = TimeLine::of(&self.jobs.timetable.of(id).timing);
+        let line = ClockKind::of(&self.jobs.timetable.of(id).timing);
         self.jobs.triggers[id].resumed_at = now.on(line).into();
     }
 
@@ -247,7 +247,10 @@ impl MemoryState {
     fn review_runs(&mut self, mut runs: Vec<RunId>, now: Now) {
         runs.retain(|id| {
             let entry = &self.unfinished[*id];
-            let is_offered = matches!(entry.position, Position::Offered(_) | Position::InPartition);
+            let is_offered = matches!(
+                entry.position,
+                RunLocation::Offered(_) | RunLocation::InPartition
+            );
             entry.run.state == RunState::Ready && is_offered != self.may_start(entry)
         });
         runs.into_iter().for_each(|run| self.requeue(run, now));
@@ -308,7 +311,7 @@ impl MemoryState {
 
 /// Where a trigger that is armed now stands: still unarmed, if it has no tick.
 fn arm(timing: &Timing, progress: TriggerProgress, now: Now) -> TriggerState {
-    let line = TimeLine::of(timing);
-    let previous = progress.previous.filter(|_| line == TimeLine::Wall);
+    let line = ClockKind::of(timing);
+    let previous = progress.previous.filter(|_| line == ClockKind::Wall);
     declare::arm(timing, previous, now.on(line)).map_or(TriggerState::Unarmed, TriggerState::Queued)
 }

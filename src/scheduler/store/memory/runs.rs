@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use slotmap::KeyData;
 
-use super::entry::{Entry, Position};
+use super::entry::{Entry, RunLocation};
 use super::finished::Finished;
 use super::jobs::JobId;
-use super::state::{MemoryState, Order};
-use super::time::{Now, TimeLine};
+use super::state::{ExecutorCommand, MemoryState};
+use super::time::{ClockKind, Now};
 use super::timetable::{TriggerId, TriggerState};
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::source::Start;
@@ -19,12 +19,12 @@ use crate::scheduler::model::{
     ATTEMPTS_KEPT, AttemptResult, Cursor, Effect, Ending, Input, Outcome, Run, RunId, RunState,
     Slot, StopReason,
 };
-use crate::scheduler::rules::admit::{Candidate, Pool};
+use crate::scheduler::rules::admit::{Candidate, SlotKind};
 use crate::scheduler::rules::command::{self, Command};
 use crate::scheduler::rules::finish::{self, FollowUp};
 use crate::scheduler::rules::limits::is_held_by_pause;
 use crate::scheduler::rules::partition::PartitionPolicy;
-use crate::scheduler::store::backend::Verdict;
+use crate::scheduler::store::backend::CommandResult;
 
 impl MemoryState {
     pub(super) fn add_tick(&mut self, id: TriggerId, mut run: Run, effect: Effect, now: Now) {
@@ -66,8 +66,8 @@ impl MemoryState {
     pub(super) fn start(&mut self, id: RunId, now: Now) -> Option<Start> {
         let entry = self.unfinished.get(id)?;
         match entry.position {
-            Position::Offered(_) => {}
-            Position::InPartition if self.partitions.offers(entry.job, &entry.run) => {}
+            RunLocation::Offered(_) => {}
+            RunLocation::InPartition if self.partitions.offers(entry.job, &entry.run) => {}
             _ => return None,
         }
         if !self.may_start(entry) {
@@ -105,7 +105,7 @@ impl MemoryState {
             entry.input.clone(),
         );
         let attempt = self.spares.shared(attempt);
-        entry.position = Position::Running {
+        entry.position = RunLocation::Running {
             attempt: self.attempts.insert(attempt.clone()),
             is_unlimited,
         };
@@ -157,22 +157,22 @@ impl MemoryState {
         command: Command,
         only: Option<RunState>,
         now: Now,
-    ) -> Verdict {
+    ) -> CommandResult {
         let finished = || self.finished.by_id.get(&id).map(|it| &it.run);
         let Some(run) = (self.unfinished.get(id).map(|it| &it.run)).or_else(finished) else {
-            return Verdict::Unknown;
+            return CommandResult::Unknown;
         };
         let (mut run, state) = (run.clone(), run.state);
         let effect = command::apply(&mut run, command, now.wall);
         let Some(effect) = effect.filter(|_| only.is_none_or(|only| only == state)) else {
-            return Verdict::Refused(state);
+            return CommandResult::Refused(state);
         };
         let entry = match effect {
             Effect::Interrupt => self.unfinished.remove(id),
             _ => self.take(id).or_else(|| self.revive(id)),
         };
         let Some(mut entry) = entry else {
-            return Verdict::Unknown;
+            return CommandResult::Unknown;
         };
         if command == Command::Retry {
             let job = &self.jobs.by_id[entry.job].definition.key;
@@ -184,7 +184,7 @@ impl MemoryState {
         entry.run = run;
         let receipt = entry.receipt();
         self.put(entry, effect, now);
-        Verdict::Done(receipt)
+        CommandResult::Done(receipt)
     }
 
     /// Has a finished run count as unfinished again.
@@ -212,8 +212,8 @@ impl MemoryState {
     pub(super) fn take(&mut self, id: RunId) -> Option<Box<Entry>> {
         let mut entry = self.unfinished.remove(id)?;
         let job = self.jobs.by_id.get_mut(entry.job);
-        match std::mem::replace(&mut entry.position, Position::Held) {
-            Position::Running {
+        match std::mem::replace(&mut entry.position, RunLocation::Held) {
+            RunLocation::Running {
                 attempt,
                 is_unlimited,
             } => {
@@ -222,18 +222,18 @@ impl MemoryState {
                     job.running -= 1;
                     job.unlimited -= u32::from(is_unlimited);
                     if is_unlimited && job.definition.settings.max_concurrency.is_some() {
-                        self.outbox.push(Order::Offer(entry.job, None));
+                        self.outbox.push(ExecutorCommand::Offer(entry.job, None));
                     }
                 }
                 return Some(entry);
             }
-            Position::Offered(candidate) => {
+            RunLocation::Offered(candidate) => {
                 let key = job.map(|job| job.definition.key.clone());
-                (self.outbox).extend(key.map(|key| Order::Withdraw(key, candidate)));
+                (self.outbox).extend(key.map(|key| ExecutorCommand::Withdraw(key, candidate)));
             }
-            Position::InPartition => self.partitions.set_ready(entry.job, &entry.run, false),
-            Position::Timer(line, time) => _ = self.timers[line as usize].remove(&(time, id)),
-            Position::Held => {}
+            RunLocation::InPartition => self.partitions.set_ready(entry.job, &entry.run, false),
+            RunLocation::Timer(line, time) => _ = self.timers[line as usize].remove(&(time, id)),
+            RunLocation::Held => {}
         }
         self.waiting.remove(&entry.waiting_key());
         Some(entry)
@@ -245,7 +245,7 @@ impl MemoryState {
             Effect::End(outcome) => return self.end(entry, Some(outcome), now),
             Effect::Delete => return self.end(entry, None, now),
             Effect::Interrupt => {
-                if let Position::Running { attempt, .. } = entry.position {
+                if let RunLocation::Running { attempt, .. } = entry.position {
                     self.attempts[attempt].interrupt(StopReason::Interrupt);
                 }
                 self.unfinished.insert(entry);
@@ -253,33 +253,34 @@ impl MemoryState {
             }
             _ if self.is_closing => return self.discard(entry, now),
             Effect::Queue if self.may_start(&entry) => self.offer(&entry),
-            Effect::Queue | Effect::Block => Position::Held,
+            Effect::Queue | Effect::Block => RunLocation::Held,
             Effect::Schedule(due) => {
                 let (line, time) = now.when(due);
                 self.timers[line as usize].insert((time, id));
-                Position::Timer(line, time)
+                RunLocation::Timer(line, time)
             }
         };
         self.waiting.insert(entry.waiting_key());
         self.unfinished.insert(entry);
     }
 
-    fn offer(&mut self, Entry { run, job, .. }: &Entry) -> Position {
+    fn offer(&mut self, Entry { run, job, .. }: &Entry) -> RunLocation {
         if run.partition.is_some() {
             self.partitions.set_ready(*job, run, true);
-            return Position::InPartition;
+            return RunLocation::InPartition;
         }
         let candidate = Candidate {
             turn: None,
             id: run.id,
             priority: run.urgency(),
             pool: match run.tick {
-                Some(_) => Pool::Unbounded,
-                None => Pool::Bounded,
+                Some(_) => SlotKind::Unbounded,
+                None => SlotKind::Bounded,
             },
         };
-        self.outbox.push(Order::Offer(*job, Some(candidate)));
-        Position::Offered(candidate)
+        self.outbox
+            .push(ExecutorCommand::Offer(*job, Some(candidate)));
+        RunLocation::Offered(candidate)
     }
 
     /// Ends a run that would have waited, were the host not stopping.
@@ -359,7 +360,7 @@ impl MemoryState {
         if group.state == TriggerState::AwaitingRun {
             match group
                 .timing
-                .tick_after_run(now.on(TimeLine::of(&group.timing)))
+                .tick_after_run(now.on(ClockKind::of(&group.timing)))
             {
                 Some(next) => {
                     let queued = TriggerState::Queued(Cursor { anchor: next, next });

@@ -7,13 +7,13 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use slab::Slab;
 
+use super::allocation_pool::AllocationPool;
 use super::finished::FinishedRuns;
-use super::history::Archive;
+use super::history::HistoryBudget;
 use super::jobs::{JobId, Jobs};
 use super::partitions::Partitions;
 use super::series::Series;
-use super::spares::Spares;
-use super::time::TimeLine;
+use super::time::ClockKind;
 use super::unfinished::UnfinishedRuns;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
@@ -28,10 +28,10 @@ pub(super) struct MemoryState {
     pub(super) jobs: Jobs,
     pub(super) unfinished: UnfinishedRuns,
     pub(super) finished: FinishedRuns,
-    pub(super) archive: Archive,
+    pub(super) archive: HistoryBudget,
     /// Every unfinished run that is not running, by its job and whether it is ready.
     pub(super) waiting: BTreeSet<((JobId, bool), RunId)>,
-    /// The scheduled runs, for each [`TimeLine`].
+    /// The scheduled runs, for each [`ClockKind`].
     pub(super) timers: [BTreeSet<(Timestamp, RunId)>; 2],
     pub(super) series: Series,
     pub(super) partitions: Partitions,
@@ -42,13 +42,13 @@ pub(super) struct MemoryState {
     /// The unfinished runs that have each unique key.
     pub(super) unique: HashMap<(JobId, String), Vec<RunId>>,
     pub(super) attempts: Slab<Arc<Attempt>>,
-    pub(super) spares: Spares,
+    pub(super) spares: AllocationPool,
     /// Idempotency keys with their first runs, and their steady expiries, oldest first.
     pub(super) keys: HashMap<(JobId, String), Receipt>,
     pub(super) key_expiries: VecDeque<(Timestamp, (JobId, String))>,
     pub(super) last_number: u64,
     /// What the executor is to be told, in order, before the lock is let go.
-    pub(super) outbox: Vec<Order>,
+    pub(super) outbox: Vec<ExecutorCommand>,
     /// Ticks that need no admission, for the executor too.
     pub(super) started: Vec<Start>,
     /// Users' closures, to be dropped after the lock is let go.
@@ -62,7 +62,7 @@ pub(super) struct MemoryState {
     pub(super) reporter: Arc<Reporter>,
 }
 
-pub(super) enum Order {
+pub(super) enum ExecutorCommand {
     /// Also brings admission up to date with the job's limits, which is all it does with no run.
     Offer(JobId, Option<Candidate>),
     Withdraw(JobKey, Candidate),
@@ -85,15 +85,15 @@ impl MemoryState {
         RunId::in_memory(self.last_number)
     }
 
-    /// When something is due next, on each [`TimeLine`].
+    /// When something is due next, on each [`ClockKind`].
     pub(super) fn first_due(&self) -> [Option<Timestamp>; 2] {
-        [TimeLine::Wall, TimeLine::Steady].map(|line| {
+        [ClockKind::Wall, ClockKind::Monotonic].map(|line| {
             let run = self.timers[line as usize].first().map(|&(time, _)| time);
             let trigger = self.jobs.timetable.first_due(line);
             let partition = self
                 .partitions
                 .first_due()
-                .filter(|_| line == TimeLine::Steady);
+                .filter(|_| line == ClockKind::Monotonic);
             trigger.into_iter().chain(run).chain(partition).min()
         })
     }

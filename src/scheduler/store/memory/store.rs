@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 use tokio::task::AbortHandle;
 
-use super::extras::Extras;
+use super::relations::RunRelations;
 use super::sets::Sets;
-use super::state::{MemoryState, Order};
+use super::state::{ExecutorCommand, MemoryState};
 use super::time::Now;
 use super::timetable::MAX_GROUP;
 use crate::clock::alarm::{self, or_never};
@@ -25,13 +25,15 @@ use crate::scheduler::model::{
     RunId, RunInfo, RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger,
     TriggerInfo, Values,
 };
-use crate::scheduler::rules::after::Earlier;
+use crate::scheduler::rules::after::PredecessorState;
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::declare::Put;
-use crate::scheduler::store::backend::{Backend, Detail, HostStage, NewJob, Receipt, Verdict};
+use crate::scheduler::store::backend::{
+    Backend, CommandResult, Detail, HostStage, NewJob, Receipt,
+};
 
 /// While workers take a herd's ticks as they need them, the timer task only looks this often.
-const HERD_CHECK: Duration = Duration::from_millis(1);
+const BURST_CHECK: Duration = Duration::from_millis(1);
 
 pub(crate) struct MemoryStore {
     me: Weak<Self>,
@@ -132,7 +134,7 @@ impl MemoryStore {
         read(state, now)
     }
 
-    fn read_extras<T: Default>(&self, run: RunId, read: impl FnOnce(&Extras) -> T) -> T {
+    fn read_extras<T: Default>(&self, run: RunId, read: impl FnOnce(&RunRelations) -> T) -> T {
         let extras =
             |state: &mut MemoryState, _| state.unfinished.get(run)?.extras.as_deref().map(read);
         self.read(extras).unwrap_or_default()
@@ -179,11 +181,11 @@ impl MemoryStore {
         self.executor.change(|executor| {
             for order in outbox.drain(..) {
                 match order {
-                    Order::Offer(job, run) => {
+                    ExecutorCommand::Offer(job, run) => {
                         let job = jobs.by_id.get(job).into_iter();
                         job.for_each(|job| executor.admission.push(job.limits(), run));
                     }
-                    Order::Withdraw(job, run) => executor.admission.remove(&job, run),
+                    ExecutorCommand::Withdraw(job, run) => executor.admission.remove(&job, run),
                 }
             }
             (started.drain(..)).for_each(|start| executor.start_unlimited(start));
@@ -218,7 +220,7 @@ impl MemoryStore {
     async fn keep_time(self: Arc<Self>) {
         while !self.executor.lifetime.is_stopping() {
             if self.executor.is_busy(MAX_GROUP) {
-                tokio::time::sleep(HERD_CHECK).await;
+                tokio::time::sleep(BURST_CHECK).await;
             }
             let (has_more, [wall, steady]) = self.change(|locked, now| {
                 let has_more = !locked.state.is_closing && locked.state.fire_due(now);
@@ -349,7 +351,7 @@ impl Backend for MemoryStore {
         runs: &[RunId],
         command: Command,
         only: Option<RunState>,
-    ) -> Result<Vec<Verdict>> {
+    ) -> Result<Vec<CommandResult>> {
         let change = |state: &mut MemoryState, now| {
             let verdicts = runs
                 .iter()
@@ -380,8 +382,8 @@ impl Backend for MemoryStore {
         self.read(
             |state, _| match (state.finished.by_id.get(&run), state.earlier(run)?) {
                 (Some(finished), _) => Some(finished.outcome.clone()),
-                (None, Earlier::Succeeded) => Some(Outcome::Succeeded),
-                (None, Earlier::Gone) => Some(Outcome::Cancelled),
+                (None, PredecessorState::Succeeded) => Some(Outcome::Succeeded),
+                (None, PredecessorState::Gone) => Some(Outcome::Cancelled),
                 _ => None,
             },
         )

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use slotmap::Key;
 
 use super::state::MemoryState;
-use super::time::{Now, TimeLine};
+use super::time::{ClockKind, Now};
 use super::timetable::{GroupId, MAX_GROUP, TriggerId, TriggerState};
 use crate::scheduler::model::{Cancellation, Cursor, Misfire, Timing};
 use crate::scheduler::rules::command::Command;
@@ -19,7 +19,7 @@ impl MemoryState {
     pub(super) fn fire_due(&mut self, now: Now) -> bool {
         // Work is counted, not runs, so that skipped and paused ticks do not hold the lock either.
         let mut work = 0;
-        for line in [TimeLine::Wall, TimeLine::Steady] {
+        for line in [ClockKind::Wall, ClockKind::Monotonic] {
             while let Some(&(time, run)) = self.timers[line as usize].first()
                 && time <= now.on(line)
             {
@@ -53,7 +53,7 @@ impl MemoryState {
             group.timing.clone(),
             Vec::from_iter(group.members.iter().map(policy)),
         );
-        let line = TimeLine::of(&timing);
+        let line = ClockKind::of(&timing);
         let ticks_under = |policy @ (misfire, resumed_at): Policy| {
             let mut ticks = ticks::due(&timing, cursor, misfire, resumed_at, now.on(line));
             for tick in ticks.to_run.iter_mut().chain(&mut ticks.missed_since) {

@@ -2,15 +2,15 @@
 
 use jiff::Timestamp;
 
-use crate::clock::time_line::Moment;
-pub(super) use crate::clock::time_line::TimeLine;
+pub(super) use crate::clock::clock_kind::ClockKind;
+use crate::clock::clock_kind::Moment;
 use crate::clock::wall::later;
 use crate::scheduler::model::{Due, Timing};
 
-impl TimeLine {
+impl ClockKind {
     pub(super) fn of(timing: &Timing) -> Self {
         if timing.is_monotonic() {
-            Self::Steady
+            Self::Monotonic
         } else {
             Self::Wall
         }
@@ -22,28 +22,28 @@ pub(super) type Now = Moment<Timestamp>;
 
 impl Now {
     /// A delay follows the steady line.
-    pub(super) fn when(self, due: Due) -> (TimeLine, Timestamp) {
+    pub(super) fn when(self, due: Due) -> (ClockKind, Timestamp) {
         match due {
-            Due::After(delay) => (TimeLine::Steady, later(self.steady, delay)),
-            Due::At(time) => (TimeLine::Wall, time),
+            Due::After(delay) => (ClockKind::Monotonic, later(self.steady, delay)),
+            Due::At(time) => (ClockKind::Wall, time),
         }
     }
 
     /// Undoes [`when`](Self::when).
-    pub(super) fn due(self, (line, time): (TimeLine, Timestamp)) -> Due {
+    pub(super) fn due(self, (line, time): (ClockKind, Timestamp)) -> Due {
         match line {
-            TimeLine::Steady => {
+            ClockKind::Monotonic => {
                 Due::After((self.steady.duration_until(time).try_into()).unwrap_or_default())
             }
-            TimeLine::Wall => Due::At(time),
+            ClockKind::Wall => Due::At(time),
         }
     }
 
     /// What the wall clock would show at `time`, if it were not changed meanwhile.
-    pub(super) fn to_wall(self, line: TimeLine, time: Timestamp) -> Timestamp {
+    pub(super) fn to_wall(self, line: ClockKind, time: Timestamp) -> Timestamp {
         match line {
-            TimeLine::Wall => time,
-            TimeLine::Steady => {
+            ClockKind::Wall => time,
+            ClockKind::Monotonic => {
                 (self.wall.checked_add(self.steady.duration_until(time))).unwrap_or(Timestamp::MAX)
             }
         }

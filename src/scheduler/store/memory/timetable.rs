@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use slab::Slab;
 use slotmap::SecondaryMap;
 
-use super::time::{Now, TimeLine};
+use super::time::{ClockKind, Now};
 use crate::scheduler::model::{Cursor, Timing};
 use crate::throttle::priority::Priority;
 
@@ -45,7 +45,7 @@ pub(super) struct TriggerGroup {
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct GroupPosition {
     group: GroupId,
     index: u32,
 }
@@ -56,8 +56,8 @@ pub(super) struct Timetable {
     /// Groups that have room, at most one of each kind.
     open: HashTable<GroupId>,
     hasher: RandomState,
-    places: SecondaryMap<TriggerId, Place>,
-    /// The queued groups of each [`TimeLine`].
+    places: SecondaryMap<TriggerId, GroupPosition>,
+    /// The queued groups of each [`ClockKind`].
     queues: [BTreeSet<(Timestamp, Priority, GroupId)>; 2],
 }
 
@@ -80,13 +80,13 @@ impl Timetable {
         self.group(self.places[trigger].group)
     }
 
-    pub(super) fn first_due(&self, line: TimeLine) -> Option<Timestamp> {
+    pub(super) fn first_due(&self, line: ClockKind) -> Option<Timestamp> {
         Some(self.queues[line as usize].first()?.0)
     }
 
     /// The group that has been due the longest, or the most urgent of several.
     pub(super) fn most_due(&self, now: Now) -> Option<(GroupId, Cursor)> {
-        let firsts = [TimeLine::Wall, TimeLine::Steady]
+        let firsts = [ClockKind::Wall, ClockKind::Monotonic]
             .into_iter()
             .filter_map(|line| {
                 let &(time, priority, id) = self.queues[line as usize].first()?;
@@ -125,7 +125,7 @@ impl Timetable {
         if members.len() == MAX_GROUP {
             self.close(group);
         }
-        self.places.insert(trigger, Place { group, index });
+        self.places.insert(trigger, GroupPosition { group, index });
     }
 
     pub(super) fn remove(&mut self, trigger: TriggerId) -> Arc<Timing> {
@@ -180,7 +180,7 @@ impl Timetable {
             self.open.insert_unique(hash_of(&id), id, hash_of);
         }
         if let TriggerState::Queued(cursor) = group.state {
-            self.queues[TimeLine::of(&group.timing) as usize].insert((
+            self.queues[ClockKind::of(&group.timing) as usize].insert((
                 cursor.next,
                 group.priority,
                 id,
@@ -192,7 +192,7 @@ impl Timetable {
         self.close(id);
         let group = &self.groups[id as usize];
         if let TriggerState::Queued(cursor) = group.state {
-            self.queues[TimeLine::of(&group.timing) as usize].remove(&(
+            self.queues[ClockKind::of(&group.timing) as usize].remove(&(
                 cursor.next,
                 group.priority,
                 id,

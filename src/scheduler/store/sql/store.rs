@@ -16,7 +16,7 @@ use super::calls::{
     run_listing, run_search, sets, waiters,
 };
 use super::local::shared::Shared;
-use super::local::signals::Want;
+use super::local::signals::WakeReason;
 use super::local::values::Unwritten;
 use super::node::heartbeat::{self, Membership};
 use super::node::worker::Worker;
@@ -25,7 +25,7 @@ use super::tables::{outcome, value};
 use crate::host::health::Health;
 use crate::host::health_check::CheckOutcome;
 use crate::scheduler::executor::attempt::Attempt;
-use crate::scheduler::executor::gate::{GateAnswer, Hold, Rule};
+use crate::scheduler::executor::gate::{GateAnswer, GateLimits, GatePermit};
 use crate::scheduler::model::{
     FailureGroup, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention,
     RunId, RunInfo, RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger,
@@ -34,7 +34,9 @@ use crate::scheduler::model::{
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::deadlock::Waiter;
 use crate::scheduler::rules::declare::Put;
-use crate::scheduler::store::backend::{Backend, Detail, HostStage, NewJob, Receipt, Verdict};
+use crate::scheduler::store::backend::{
+    Backend, CommandResult, Detail, HostStage, NewJob, Receipt,
+};
 use crate::scheduler::store::db::connection::{Connection, Source, failure};
 use crate::scheduler::store::db::database::Database;
 use crate::scheduler::store::opener::{BackendContext, Opener};
@@ -96,11 +98,11 @@ impl SqlStore {
     fn report_health(&self) {
         let (signals, lease) = (self.shared.signals.clone(), self.shared.lease.clone());
         self.health.add_check("job store", move || {
-            std::future::ready(Ok(match (signals.trouble(), lease.current()) {
+            std::future::ready(Ok(match (signals.outage(), lease.current()) {
                 (None, Some(_)) => CheckOutcome::healthy(),
-                (Some(trouble), Some(_)) => CheckOutcome::degraded(trouble),
-                (trouble, None) => {
-                    CheckOutcome::unhealthy(trouble.unwrap_or_else(|| "it has no lease".into()))
+                (Some(outage), Some(_)) => CheckOutcome::degraded(outage),
+                (outage, None) => {
+                    CheckOutcome::unhealthy(outage.unwrap_or_else(|| "it has no lease".into()))
                 }
             }))
         });
@@ -131,7 +133,7 @@ impl Backend for SqlStore {
 
     fn advance(&self, stage: HostStage) {
         self.shared.catalog.advance(stage);
-        self.shared.signals.raise(Want::Anything);
+        self.shared.signals.raise(WakeReason::Anything);
         if stage == HostStage::Stopping {
             self.shared.claimed.give_back(|_, _| true);
         }
@@ -232,10 +234,10 @@ impl Backend for SqlStore {
     async fn try_gate(
         &self,
         gate: &str,
-        rule: Rule,
+        rule: GateLimits,
         callers: usize,
         retry_in: Duration,
-    ) -> Result<GateAnswer<Vec<Hold>>> {
+    ) -> Result<GateAnswer<Vec<GatePermit>>> {
         gates::try_gate(&self.shared, gate, rule, callers, retry_in).await
     }
 
@@ -244,7 +246,7 @@ impl Backend for SqlStore {
         runs: &[RunId],
         command: Command,
         only: Option<RunState>,
-    ) -> Result<Vec<Verdict>> {
+    ) -> Result<Vec<CommandResult>> {
         commands::command(self.current().await?, runs, command, only).await
     }
 
@@ -292,7 +294,7 @@ impl Backend for SqlStore {
             json,
             committed,
         });
-        self.shared.signals.raise(Want::Room);
+        self.shared.signals.raise(WakeReason::Room);
         is_committed.await.map_err(|_| SchedulerError::ShutDown)
     }
 

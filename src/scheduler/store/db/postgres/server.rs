@@ -11,7 +11,8 @@ use super::session::Session;
 use super::url::{self, Target};
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::connection::{
-    Dialect, OwnConnection, PATIENCE, SchemaLocation, Source, connect_beside, failure, patiently,
+    Dialect, OwnConnection, SILENCE_TIMEOUT, SchemaLocation, Source, connect_beside, failure,
+    patiently,
 };
 
 pub(crate) enum Server {
@@ -76,7 +77,8 @@ impl Source for Server {
     async fn listen(&self, channel: &str, heard: &(dyn for<'a> Fn(&'a str) + Sync)) -> Result {
         let Target { options, timeout } = self.target()?;
         let pool = PgPoolOptions::new().max_lifetime(None).idle_timeout(None);
-        let pool = pool.acquire_timeout(timeout.map_or(PATIENCE, |it| it.min(PATIENCE)));
+        let pool =
+            pool.acquire_timeout(timeout.map_or(SILENCE_TIMEOUT, |it| it.min(SILENCE_TIMEOUT)));
         let pool = pool.connect_lazy_with(options);
         let mut listener = patiently(PgListener::connect_with(&pool)).await?;
         listener.eager_reconnect(false);

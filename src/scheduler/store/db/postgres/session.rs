@@ -14,14 +14,14 @@ use crate::clock::wall::later;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::connection::{
-    Began, Connection, Counter, Dialect, LOCK_TIMEOUT, OwnConnection, PATIENCE, Purpose, TxId,
-    failure, patiently,
+    Began, Connection, Counter, Dialect, LOCK_TIMEOUT, OwnConnection, Purpose, SILENCE_TIMEOUT,
+    TxId, failure, patiently,
 };
 use crate::scheduler::store::db::row::Row;
 use crate::scheduler::store::db::statement::{Cells, Statement, sql};
 
 /// For this long after a check, a connection is taken to be alive and on the primary.
-const TRUST: Duration = Duration::from_secs(2);
+const CHECK_LIFETIME: Duration = Duration::from_secs(2);
 
 const SERVER: &str = "(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint";
 
@@ -67,12 +67,12 @@ impl Session {
             }
         );
         let (begin, planning, stall_limit) = match purpose {
-            Purpose::Report => (Some("REPEATABLE READ READ ONLY"), "NULL", PATIENCE),
+            Purpose::Report => (Some("REPEATABLE READ READ ONLY"), "NULL", SILENCE_TIMEOUT),
             Purpose::Work { stall_limit, .. } => {
                 (Some("READ COMMITTED"), PLAN_BY_INDEX, stall_limit)
             }
-            Purpose::OneStatement if self.keeps_statements() => (None, "NULL", PATIENCE),
-            Purpose::OneStatement => (Some("READ COMMITTED"), "NULL", PATIENCE),
+            Purpose::OneStatement if self.keeps_statements() => (None, "NULL", SILENCE_TIMEOUT),
+            Purpose::OneStatement => (Some("READ COMMITTED"), "NULL", SILENCE_TIMEOUT),
         };
         self.is_open = begin.is_some();
         if let Some(level) = begin {
@@ -99,7 +99,10 @@ impl Session {
     /// The last check, moved on to when a statement that is sent now will arrive.
     fn recent_check(&self) -> Option<Began> {
         let (began, sent) = self.last_check?;
-        let now = later(began.now, Some(sent.elapsed()).filter(|&age| age < TRUST)?);
+        let now = later(
+            began.now,
+            Some(sent.elapsed()).filter(|&age| age < CHECK_LIFETIME)?,
+        );
         Some(Began { now, ..began })
     }
 }

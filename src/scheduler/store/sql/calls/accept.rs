@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::call::Call;
 use super::unique_keys::UniqueKeys;
 use crate::scheduler::model::{JobKey, Result, RunId, RunRequest, SchedulerError};
-use crate::scheduler::rules::after::{self, Dependency, Earlier};
+use crate::scheduler::rules::after::{self, Dependency, PredecessorState};
 use crate::scheduler::rules::request;
 use crate::scheduler::rules::unique::Merge;
 use crate::scheduler::store::backend::Receipt;
@@ -119,9 +119,9 @@ impl Acceptance {
                 .ended
                 .get(&(earlier.id.number() as i64))
                 .and_then(Option::as_ref);
-            let standing = ended.map_or(Earlier::Unfinished, |it| it.standing);
+            let earlier_state = ended.map_or(PredecessorState::Unfinished, |it| it.earlier_state);
             // Anything else may have changed by the time that this commits.
-            let is_met = after::judge(earlier.need, standing) == Dependency::Met;
+            let is_met = after::judge(earlier.need, earlier_state) == Dependency::Met;
             is_blocked |= !is_met;
             self.dependencies.push(DependencyRow {
                 earlier,

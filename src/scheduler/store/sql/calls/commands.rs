@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::{dependents, enqueue};
 use crate::scheduler::model::{Result, RunId, RunState};
 use crate::scheduler::rules::command::{self, Command};
-use crate::scheduler::store::backend::{Receipt, Verdict};
+use crate::scheduler::store::backend::{CommandResult, Receipt};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::changes::Changes;
@@ -19,7 +19,7 @@ pub(crate) async fn command(
     runs: &[RunId],
     command: Command,
     only: Option<RunState>,
-) -> Result<Vec<Verdict>> {
+) -> Result<Vec<CommandResult>> {
     let ids = || runs.iter().map(|run| run.number() as i64);
     let mut tx = shared.pool.work().await?;
     let owners = sql("SELECT job_id FROM hostling_run WHERE id IN $1").list(ids());
@@ -46,10 +46,10 @@ pub(crate) async fn command(
         let is_wanted = only.is_none_or(|only| only == starts.state(&row));
         let effect = is_wanted.then(|| command::apply(&mut row.run, command, tx.now));
         let Some(effect) = effect.flatten() else {
-            verdicts.insert(id, Verdict::Refused(state));
+            verdicts.insert(id, CommandResult::Refused(state));
             continue;
         };
-        verdicts.insert(id, Verdict::Done(Receipt::of(id)));
+        verdicts.insert(id, CommandResult::Done(Receipt::of(id)));
         if command == Command::Retry {
             changes.note_retry(&row);
             retried.push((row.job, row.run.clone()));
@@ -65,7 +65,7 @@ pub(crate) async fn command(
             .await?
             .into_iter()
             .flat_map(|row| row.0);
-        verdicts.extend(runs.map(|it| (it.run.id, Verdict::Refused(it.run.state))));
+        verdicts.extend(runs.map(|it| (it.run.id, CommandResult::Refused(it.run.state))));
     }
     let now = tx.now;
     if shared.commit(tx, changes).await? {
@@ -74,6 +74,6 @@ pub(crate) async fn command(
     for (job, run) in retried {
         (shared.executor.reporter).scheduled(&jobs[&job].key, run.trigger(), now);
     }
-    let verdict = |run| verdicts.remove(run).unwrap_or(Verdict::Unknown);
+    let verdict = |run| verdicts.remove(run).unwrap_or(CommandResult::Unknown);
     Ok(runs.iter().map(verdict).collect())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use crate::scheduler::model::{Cancellation, Due, Result, RunState};
-use crate::scheduler::rules::after::{self, Dependency, Earlier, Predecessor};
+use crate::scheduler::rules::after::{self, Dependency, Predecessor, PredecessorState};
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, sql};
@@ -116,13 +116,17 @@ async fn apply(tx: &mut Tx, marked: Vec<Marked>, jobs: &Jobs) -> Result<Changes>
     tx.flush().await?;
     let (ended, mut broken, mut met) = (outcome::of(ended)?, BTreeSet::new(), BTreeSet::new());
     let rows = Vec::from_iter(marked.into_iter().map(|it| {
-        let standing = match ended.get(&it.earlier_id()) {
-            Some(ended) => ended.as_ref().map_or(Earlier::Gone, |it| it.standing),
-            None if it.earlier_job.is_none_or(|job| !jobs.contains_key(&job)) => Earlier::Gone,
-            None if it.has_ended => Earlier::Retried,
-            None => Earlier::Unfinished,
+        let earlier_state = match ended.get(&it.earlier_id()) {
+            Some(ended) => ended
+                .as_ref()
+                .map_or(PredecessorState::Gone, |it| it.earlier_state),
+            None if it.earlier_job.is_none_or(|job| !jobs.contains_key(&job)) => {
+                PredecessorState::Gone
+            }
+            None if it.has_ended => PredecessorState::Retried,
+            None => PredecessorState::Unfinished,
         };
-        let dependency = after::judge(it.earlier.need, standing);
+        let dependency = after::judge(it.earlier.need, earlier_state);
         broken.extend((dependency == Dependency::Broken).then_some(it.later));
         met.extend((dependency == Dependency::Met).then_some(it.later));
         DependencyRow {

@@ -4,24 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::clock::wall::later;
-use crate::scheduler::executor::gate::{GateAnswer, Hold, Rule};
+use crate::scheduler::executor::gate::{GateAnswer, GateLimits, GatePermit};
 use crate::scheduler::model::Result;
 use crate::scheduler::rules::limits::job_room;
 use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::db::statement::{insert, sql};
-use crate::scheduler::store::sql::local::releases::Place;
+use crate::scheduler::store::sql::local::releases::HoldKey;
 use crate::scheduler::store::sql::local::shared::Shared;
 
-/// How late a node may be for the turn that is kept for it.
+/// A refused node keeps its position in the queue until its next try is this late.
 const LEEWAY: Duration = Duration::from_millis(100);
 
 pub(crate) async fn try_gate(
     shared: &Shared,
     gate: &str,
-    rule: Rule,
+    rule: GateLimits,
     callers: usize,
     retry_in: Duration,
-) -> Result<GateAnswer<Vec<Hold>>> {
+) -> Result<GateAnswer<Vec<GatePermit>>> {
     let Some(me) = shared.lease.current() else {
         return Ok(GateAnswer::Wait(retry_in));
     };
@@ -88,7 +88,7 @@ pub(crate) async fn try_gate(
     if me.lost.is_cancelled() || !shared.lease.is_held_as(me.node) {
         return Ok(GateAnswer::Wait(retry_in));
     }
-    let hold = |(token, guard): (u64, Option<_>)| Hold {
+    let hold = |(token, guard): (u64, Option<_>)| GatePermit {
         token,
         lost: guard.as_ref().map(|_| me.lost.clone()).unwrap_or_default(),
         notice: shared.lease.notice(),
@@ -109,7 +109,7 @@ pub(crate) async fn release(shared: &Shared, pool: &Arc<Pool>) -> Result {
     let mut tx = pool.quick().await?;
     tx.write().await?;
     for places in places.chunk_by(|a, b| (&a.gate, a.node) == (&b.gate, b.node)) {
-        let Place { gate, node, .. } = &places[0];
+        let HoldKey { gate, node, .. } = &places[0];
         // Waits for a hold that is still being committed.
         let for_update = tx.dialect().for_update;
         let lock = sql(format!(

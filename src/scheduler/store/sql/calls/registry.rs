@@ -14,7 +14,7 @@ use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::catalog::{Draft, TriggerDraft};
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::local::signals::Want;
+use crate::scheduler::store::sql::local::signals::WakeReason;
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
 use crate::scheduler::store::sql::tables::run::UNCLAIMED;
@@ -33,7 +33,7 @@ pub(crate) fn defer_job(shared: &Shared, job: NewJob, put: Put) -> Result<Option
         return Ok(Some(draft));
     }
     catalog.put_unwritten(&draft)?;
-    shared.signals.raise(Want::Anything);
+    shared.signals.raise(WakeReason::Anything);
     Ok(None)
 }
 
@@ -95,7 +95,7 @@ pub(crate) async fn remove_job(shared: &Shared, key: &JobKey) -> Result {
     shared.claimed.give_back(|_, job| job.key == *key);
     if has_dependents {
         dependents::judge_for_a_while(shared).await;
-        shared.signals.raise(Want::Anything);
+        shared.signals.raise(WakeReason::Anything);
     }
     Ok(())
 }
@@ -210,7 +210,7 @@ pub(crate) async fn set_paused(shared: &Shared, scope: &Scope, paused: bool) -> 
             .claimed
             .give_back(|_, job| scope.holds_runs_of(&job.key));
     }
-    shared.signals.raise(Want::Anything);
+    shared.signals.raise(WakeReason::Anything);
     Ok(())
 }
 

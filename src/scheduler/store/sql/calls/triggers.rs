@@ -11,7 +11,7 @@ use crate::scheduler::store::db::connection::Counter;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::local::catalog::{Armed, TriggerDraft};
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::local::signals::Want;
+use crate::scheduler::store::sql::local::signals::WakeReason;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
@@ -104,7 +104,7 @@ fn arm(row: &mut TriggerRow, timing: &Timing, now: Timestamp) {
 /// Follows the commit of a change to triggers.
 pub(super) fn announce(shared: &Shared, armed: Vec<Armed>) {
     (shared.catalog.hold_early(armed).iter()).for_each(|armed| tell(shared, armed));
-    shared.signals.raise(Want::Anything);
+    shared.signals.raise(WakeReason::Anything);
 }
 
 fn tell(shared: &Shared, armed: &Armed) {

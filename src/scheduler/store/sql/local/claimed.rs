@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::catalog::Catalog;
 use super::lease::Lease;
-use super::signals::{Signals, Want};
+use super::signals::{Signals, WakeReason};
 use super::starts::Starts;
 use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::context::Handler;
@@ -19,7 +19,7 @@ use crate::scheduler::model::{
     AttemptResult, Input, JobDefinition, Outcome, PartitionKey, Progress, RunId, SavedChanges,
     StopReason,
 };
-use crate::scheduler::rules::admit::{Candidate, JobLimits, Pool};
+use crate::scheduler::rules::admit::{Candidate, JobLimits, SlotKind};
 use crate::scheduler::rules::fetch::{self, Load, Rank};
 use crate::scheduler::store::sql::tables::run::RunRow;
 
@@ -40,7 +40,7 @@ impl Ended {
 }
 
 /// The runs of one job that a claim has brought.
-pub(crate) struct Delivery {
+pub(crate) struct ClaimedBatch {
     pub(crate) definition: Arc<JobDefinition>,
     pub(crate) runs: Vec<(RunRow, Input)>,
 }
@@ -52,7 +52,7 @@ pub(crate) struct Fetched {
     since: Instant,
 }
 
-impl Delivery {
+impl ClaimedBatch {
     pub(crate) fn of(definition: &Arc<JobDefinition>) -> Self {
         let (definition, runs) = (definition.clone(), Vec::new());
         Self { definition, runs }
@@ -93,7 +93,7 @@ fn candidate(row: &RunRow) -> Candidate {
     Candidate {
         id: row.run.id,
         priority: row.run.urgency(),
-        pool: Pool::Bounded,
+        pool: SlotKind::Bounded,
         turn: None,
     }
 }
@@ -153,7 +153,7 @@ impl ClaimedRuns {
     }
 
     /// Takes in what a claim has brought, and offers it to the executor.
-    pub(crate) fn receive(&self, deliveries: Vec<(i64, Delivery)>) {
+    pub(crate) fn receive(&self, deliveries: Vec<(i64, ClaimedBatch)>) {
         let (state, since) = (&mut *self.state.lock(), Instant::now());
         self.executor.change(|executor| {
             for (job, mut delivery) in deliveries {
@@ -178,7 +178,7 @@ impl ClaimedRuns {
 
     pub(crate) fn add_ended(&self, ended: impl IntoIterator<Item = Ended>) {
         self.state.lock().ended.extend(ended);
-        self.signals.raise(Want::Room);
+        self.signals.raise(WakeReason::Room);
     }
 
     /// They must be written before the next claim.
@@ -203,7 +203,7 @@ impl ClaimedRuns {
                 state.ended.push(Ended { row, result });
             }
         });
-        self.signals.raise(Want::Room);
+        self.signals.raise(WakeReason::Room);
     }
 
     /// Gives back what has waited too long. Some runs may not wait for a throttle at all.
@@ -317,12 +317,12 @@ impl RunSource for ClaimedRuns {
         let Some(handler) = may_start.then(|| self.handler(&job)).flatten() else {
             let result = AttemptResult::NotBegun;
             state.ended.push(Ended { row, result });
-            self.signals.raise(Want::Room);
+            self.signals.raise(WakeReason::Room);
             return None;
         };
         if let Some(name) = &job.settings.throttle {
             (state.lately.throttles.entry(name.clone()).or_default()).begun += 1;
-            self.signals.raise(Want::Room);
+            self.signals.raise(WakeReason::Room);
         }
         let attempt = Arc::new(Attempt::new(row.run.clone(), job, input));
         (state.running).insert(address(&attempt), (row, attempt.clone()));
@@ -355,10 +355,10 @@ impl RunSource for ClaimedRuns {
             }
             state.ended.push(Ended { row, result });
         }
-        self.signals.raise(Want::Room);
+        self.signals.raise(WakeReason::Room);
     }
 
     fn reconsider(&self) {
-        self.signals.raise(Want::Room);
+        self.signals.raise(WakeReason::Room);
     }
 }

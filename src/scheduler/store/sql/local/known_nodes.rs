@@ -1,6 +1,7 @@
 //! The cluster's nodes as this one has seen them, and when each may be taken for dead.
 //!
-//! That is timed by this process's steady clock, so a step of any wall clock condemns nobody.
+//! It is timed by this process's monotonic clock, so a step of a wall clock cannot make a live node
+//! look dead.
 
 use std::time::Duration;
 

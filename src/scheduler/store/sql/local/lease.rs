@@ -81,7 +81,8 @@ impl Lease {
         }
     }
 
-    /// Notes that no other node can take over before the notice that follows `safe_until`.
+    /// Extends the term without a heartbeat. The caller knows that no other node can take over
+    /// until `safe_until` and the stop period after it have passed.
     pub(crate) fn extend(&self, safe_until: Instant) {
         if let Some(term) = &mut *self.term.lock() {
             term.safe_until = term.safe_until.max(safe_until);

@@ -27,12 +27,12 @@ pub(crate) struct Outcomes {
 /// Orders waits against what is learnt of runs. An outcome answers only the waits that began before
 /// it was read, since a failed run may have been retried since.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment(u64);
+pub(crate) struct WaitSequence(u64);
 
 #[derive(Default)]
 struct Waiters {
-    by_run: BTreeMap<(i64, Moment), oneshot::Sender<Option<Outcome>>>,
-    now: Moment,
+    by_run: BTreeMap<(i64, WaitSequence), oneshot::Sender<Option<Outcome>>>,
+    now: WaitSequence,
     /// It ends when nobody waits.
     asker: Option<JoinHandle<()>>,
 }
@@ -48,7 +48,7 @@ impl Outcomes {
 
     /// `None` if the store does not know the run.
     pub(crate) async fn wait(self: &Arc<Self>, run: i64) -> Option<Outcome> {
-        struct Wait<'a>(&'a Outcomes, (i64, Moment));
+        struct Wait<'a>(&'a Outcomes, (i64, WaitSequence));
         impl Drop for Wait<'_> {
             fn drop(&mut self) {
                 self.0.waiters.lock().by_run.remove(&self.1);
@@ -69,15 +69,19 @@ impl Outcomes {
         outcome.await.ok()?
     }
 
-    pub(crate) fn moment(&self) -> Moment {
+    pub(crate) fn moment(&self) -> WaitSequence {
         self.waiters.lock().now
     }
 
-    pub(crate) fn announce(&self, outcomes: Vec<(i64, impl Into<Option<Outcome>>)>, read: Moment) {
+    pub(crate) fn announce(
+        &self,
+        outcomes: Vec<(i64, impl Into<Option<Outcome>>)>,
+        read: WaitSequence,
+    ) {
         let by_run = &mut self.waiters.lock().by_run;
         for (run, outcome) in outcomes {
             let outcome = outcome.into();
-            for (_, tell) in by_run.extract_if((run, Moment(0))..(run, read), |_, _| true) {
+            for (_, tell) in by_run.extract_if((run, WaitSequence(0))..(run, read), |_, _| true) {
                 _ = tell.send(outcome.clone());
             }
         }

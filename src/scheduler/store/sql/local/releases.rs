@@ -1,29 +1,30 @@
-//! Places beyond gates that this node has given up, and that the worker has yet to delete.
+//! The singleton and cluster-throttle permits that this node has released, and that the worker has
+//! yet to delete.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use parking_lot::Mutex;
 
-use super::signals::{Signals, Want};
+use super::signals::{Signals, WakeReason};
 
 /// A row of `hostling_hold`.
 #[derive(Clone, Debug)]
-pub(crate) struct Place {
+pub(crate) struct HoldKey {
     pub(crate) gate: String,
     pub(crate) node: i64,
     pub(crate) number: i64,
 }
 
 pub(crate) struct Releases {
-    places: Mutex<Vec<Place>>,
+    places: Mutex<Vec<HoldKey>>,
     numbers: AtomicI64,
     signals: Arc<Signals>,
 }
 
 /// Releases its place when it is dropped.
 pub(crate) struct Guard {
-    pub(crate) place: Place,
+    pub(crate) place: HoldKey,
     releases: Arc<Releases>,
 }
 
@@ -38,7 +39,7 @@ impl Releases {
 
     /// Made before the row is, so that a commit whose answer never comes is undone as well.
     pub(crate) fn guard(self: &Arc<Self>, gate: &str, node: i64) -> Guard {
-        let place = Place {
+        let place = HoldKey {
             gate: gate.into(),
             node,
             number: self.numbers.fetch_add(1, Ordering::Relaxed),
@@ -48,7 +49,7 @@ impl Releases {
     }
 
     /// Oldest first.
-    pub(crate) fn pending(&self) -> Vec<Place> {
+    pub(crate) fn pending(&self) -> Vec<HoldKey> {
         self.places.lock().clone()
     }
 
@@ -60,6 +61,6 @@ impl Releases {
 impl Drop for Guard {
     fn drop(&mut self) {
         self.releases.places.lock().push(self.place.clone());
-        self.releases.signals.raise(Want::Room);
+        self.releases.signals.raise(WakeReason::Room);
     }
 }

@@ -1,4 +1,4 @@
-//! All of it, behind one handle.
+//! The state that a database store's API calls and background tasks share.
 
 use std::sync::Arc;
 

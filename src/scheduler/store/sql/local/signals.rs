@@ -11,7 +11,7 @@ use crate::scheduler::store::db::news::News;
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
-pub(crate) enum Want {
+pub(crate) enum WakeReason {
     /// Settle the runs that have ended, and claim what there is room for.
     Room = 1,
     /// Read the news, now and when the next notification could have been held back.
@@ -21,10 +21,10 @@ pub(crate) enum Want {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Wants(u8);
+pub(crate) struct WakeReasons(u8);
 
-impl Wants {
-    pub(crate) fn has(self, want: Want) -> bool {
+impl WakeReasons {
+    pub(crate) fn has(self, want: WakeReason) -> bool {
         self.0 & want as u8 != 0
     }
 }
@@ -43,11 +43,11 @@ pub(crate) struct Signals {
     /// What has been heard since the worker last looked.
     news: Mutex<News>,
     /// Why each task's last try failed.
-    troubles: Mutex<[Option<String>; 2]>,
+    outages: Mutex<[Option<String>; 2]>,
 }
 
 impl Signals {
-    pub(crate) fn raise(&self, want: Want) {
+    pub(crate) fn raise(&self, want: WakeReason) {
         if self.wants.fetch_or(want as u8, Ordering::AcqRel) == 0 {
             self.raised.notify_one();
         }
@@ -56,12 +56,12 @@ impl Signals {
     pub(crate) fn tell(&self, news: News) {
         if !news.is_empty() {
             self.news.lock().merge(news);
-            self.raise(Want::Room);
+            self.raise(WakeReason::Room);
         }
     }
 
-    pub(crate) fn take(&self) -> (Wants, News) {
-        let wants = Wants(self.wants.swap(0, Ordering::AcqRel));
+    pub(crate) fn take(&self) -> (WakeReasons, News) {
+        let wants = WakeReasons(self.wants.swap(0, Ordering::AcqRel));
         (wants, std::mem::take(&mut self.news.lock()))
     }
 
@@ -73,22 +73,22 @@ impl Signals {
 
     /// Logs an outage, each change of its cause, and its end.
     pub(crate) fn report(&self, task: Task, result: &Result) {
-        let trouble = result.as_ref().err().map(|error| match error {
+        let outage = result.as_ref().err().map(|error| match error {
             SchedulerError::Store(cause) => cause.to_string(),
             other => other.to_string(),
         });
-        let mut troubles = self.troubles.lock();
-        let was_well = troubles.iter().all(Option::is_none);
-        if let Some(error) = trouble.as_ref().filter(|_| !troubles.contains(&trouble)) {
+        let mut outages = self.outages.lock();
+        let was_well = outages.iter().all(Option::is_none);
+        if let Some(error) = outage.as_ref().filter(|_| !outages.contains(&outage)) {
             tracing::warn!(error, "the job store failed; trying again");
         }
-        troubles[task as usize] = trouble;
-        if !was_well && troubles.iter().all(Option::is_none) {
+        outages[task as usize] = outage;
+        if !was_well && outages.iter().all(Option::is_none) {
             tracing::info!("the job store works again");
         }
     }
 
-    pub(crate) fn trouble(&self) -> Option<String> {
-        self.troubles.lock().iter().flatten().next().cloned()
+    pub(crate) fn outage(&self) -> Option<String> {
+        self.outages.lock().iter().flatten().next().cloned()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::backlog::{Backlog, Queue};
+use super::known_queues::{KnownQueues, Queue};
 use super::partitions::{self, Wanted};
 use crate::scheduler::model::{
     AttemptResult, Ending, Input, JobDefinition, JobSettings, Outcome, Result,
@@ -14,10 +14,10 @@ use crate::scheduler::model::{
 use crate::scheduler::rules::fetch::{Load, Offer, Rank};
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::local::claimed::{Delivery, Ended};
+use crate::scheduler::store::sql::local::claimed::{ClaimedBatch, Ended};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job::{JobRow, Jobs, LockedJobs};
-use crate::scheduler::store::sql::tables::queue::{Head, QueueId, Taking};
+use crate::scheduler::store::sql::tables::queue::{ClaimRequest, Head, QueueId};
 use crate::scheduler::store::sql::tables::run::{self, RunRow, Status};
 
 /// The claim that each job last had runs from, so that jobs take turns, and whether it is now its
@@ -30,7 +30,7 @@ pub(super) struct Turns {
 
 /// What a node is about to claim.
 #[derive(Default)]
-pub(super) struct Claim {
+pub(super) struct ClaimPlan {
     /// The queues that one statement can take from: by rank, whether their runs begin at once, and
     /// roughly how many there are.
     groups: BTreeMap<(Rank, Status, usize), Vec<(Head, usize)>>,
@@ -46,11 +46,11 @@ pub(super) struct Claim {
 /// A claimed run, with its data unless that is in `hostling_data`.
 type Taken = (RunRow, Option<String>);
 
-impl Claim {
+impl ClaimPlan {
     /// `now` is the database's time, as far as that is known.
     pub(super) fn plan(
         shared: &Shared,
-        backlog: &mut Backlog,
+        backlog: &mut KnownQueues,
         turns: &Turns,
         load: Load,
         now: Timestamp,
@@ -125,7 +125,7 @@ impl Claim {
     pub(super) async fn queue(&mut self, tx: &mut Tx, locks: &mut LockedJobs, node: i64) -> Result {
         let bytes = (self.bytes / self.groups.len().max(1)).max(self.bytes.min(Input::MAX_BYTES));
         for (&(rank, status, _), heads) in &self.groups {
-            let taking = Taking {
+            let taking = ClaimRequest {
                 rank,
                 heads,
                 node,
@@ -148,7 +148,7 @@ impl Claim {
         self,
         shared: &Shared,
         pool: &Arc<Pool>,
-        backlog: &mut Backlog,
+        backlog: &mut KnownQueues,
         turns: &mut Turns,
         rows: &Jobs,
     ) -> Result<bool> {
@@ -222,7 +222,7 @@ async fn hand_over(
             Ok(data) => {
                 let delivery = deliveries
                     .entry(row.job)
-                    .or_insert_with(|| Delivery::of(job));
+                    .or_insert_with(|| ClaimedBatch::of(job));
                 delivery.runs.push((row, data));
             }
             Err(error) => {

@@ -1,5 +1,5 @@
-//! The transaction that a node lives on: it settles what has ended, reads the news, and claims what
-//! comes next. While runs simply succeed, that takes one round trip.
+//! A node's main transaction: it records the runs that have ended, reads the change log, and claims
+//! the next runs. While runs simply succeed, that takes one round trip.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +8,13 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::backlog::Backlog;
-use super::claim::{Claim, Turns};
+use super::claim::{ClaimPlan, Turns};
+use super::known_queues::KnownQueues;
 use super::settle;
 use crate::scheduler::model::{Progress, Result};
 use crate::scheduler::store::db::connection::is_unexpected;
-use crate::scheduler::store::db::news::{News, Position};
-use crate::scheduler::store::db::pool::{Pool, Reading, Tx};
+use crate::scheduler::store::db::news::{LogPosition, News};
+use crate::scheduler::store::db::pool::{DatabaseTime, Pool, Tx};
 use crate::scheduler::store::db::statement::{sql, update};
 use crate::scheduler::store::sql::local::claimed::Ended;
 use crate::scheduler::store::sql::local::shared::Shared;
@@ -26,9 +26,9 @@ const SETTLE_BATCH: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Exchange {
-    pub(super) backlog: Backlog,
+    pub(super) backlog: KnownQueues,
     /// `None` while the backlog has to be found from the tables.
-    pub(super) position: Option<Position>,
+    pub(super) position: Option<LogPosition>,
     /// Taken up, and not yet committed.
     pub(super) ended: Vec<Ended>,
     /// Whether a commit may have gone through unawares, or runs have been taken over.
@@ -36,7 +36,7 @@ pub(super) struct Exchange {
     turns: Turns,
     /// How long the last one took.
     took: Duration,
-    clock: Option<Reading>,
+    clock: Option<DatabaseTime>,
     /// When the first partition that waits for a time may go on.
     pub(super) next_turn: Option<Instant>,
 }
@@ -61,13 +61,14 @@ impl Exchange {
     pub(super) async fn settle_all(&mut self, shared: &Shared, pool: &Arc<Pool>) -> Result {
         self.ended.append(&mut shared.claimed.take_ended());
         while !self.ended.is_empty() {
-            self.transact(shared, pool, Claim::default(), ExchangePurpose::None)
+            self.transact(shared, pool, ClaimPlan::default(), ExchangePurpose::None)
                 .await?;
         }
         Ok(())
     }
 
-    /// Gives the news that it has read, if another exchange might get further.
+    /// Returns the changes that it read from the log, or `None` if repeating it now would do
+    /// nothing more.
     pub(super) async fn run(
         &mut self,
         shared: &Shared,
@@ -82,8 +83,8 @@ impl Exchange {
             self.settle_all(shared, pool).await?;
             return Ok(Some(News::default()));
         }
-        let now = self.clock.map_or(Timestamp::MAX, Reading::now);
-        let claim = Claim::plan(shared, &mut self.backlog, &self.turns, load, now);
+        let now = self.clock.map_or(Timestamp::MAX, DatabaseTime::now);
+        let claim = ClaimPlan::plan(shared, &mut self.backlog, &self.turns, load, now);
         self.next_turn = claim.next_turn.map(|time| self.instant(time));
         if purpose == ExchangePurpose::None && self.ended.is_empty() && claim.jobs.is_empty() {
             return Ok(None);
@@ -96,7 +97,7 @@ impl Exchange {
         &mut self,
         shared: &Shared,
         pool: &Arc<Pool>,
-        claim: Claim,
+        claim: ClaimPlan,
         purpose: ExchangePurpose,
     ) -> Result<Option<News>> {
         let began = Instant::now();
@@ -115,7 +116,7 @@ impl Exchange {
         &mut self,
         shared: &Shared,
         pool: &Arc<Pool>,
-        mut claim: Claim,
+        mut claim: ClaimPlan,
         purpose: ExchangePurpose,
     ) -> Result<Option<News>> {
         let node = shared.lease.node().unwrap_or_default();
@@ -162,7 +163,7 @@ impl Exchange {
         let has_room = self.backlog.move_on(checked)?;
         let mut news = News::default();
         if let Some(unread) = unread {
-            let (position, read) = Position::of(unread, server)?;
+            let (position, read) = LogPosition::of(unread, server)?;
             self.position = self.position.take().and_then(|it| it.followed_by(position));
             news = read;
         }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::due_work::POLL;
 use super::set_aside::SetAside;
-use super::steps::POLL;
 use super::tick_batch::{Parts, TickBatch};
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
@@ -23,17 +23,18 @@ use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};
 
 const TRIGGER_BATCH: usize = 512;
 const RUN_BATCH: usize = 4096;
-/// Paused and orphaned triggers stay overdue, as do dead rows, and there may be many. So a look may
-/// go back only this far, and those that go all the way take at most one part in `THRIFT` of the time.
+/// Paused and orphaned triggers stay overdue, and there may be many of them and of dead rows. So
+/// most scans go back only this far. Full scans are spaced so that they take a small, fixed part of
+/// the time.
 const RECENT: Duration = Duration::from_secs(5);
-const THRIFT: u32 = 50;
+const FULL_SCAN_DIVISOR: u32 = 50;
 /// The same, after a change such as a resume.
-const HINTED_THRIFT: u32 = 3;
+const HINTED_FULL_SCAN_DIVISOR: u32 = 3;
 
 #[derive(Default)]
-pub(super) struct Firer {
+pub(super) struct TriggerFiring {
     /// When the last full look began, and how long it took.
-    full_look: Option<(Instant, Duration)>,
+    full_scan: Option<(Instant, Duration)>,
     pub(super) is_hinted: bool,
     /// With its next time, so that one which is rescheduled is tried at once.
     pub(super) set_aside: SetAside<(i64, Option<Timestamp>)>,
@@ -42,7 +43,7 @@ pub(super) struct Firer {
 /// A trigger or a run that is due, or will be soon: its time, its id and its job.
 type Upcoming = (Timestamp, i64, i64);
 
-impl Firer {
+impl TriggerFiring {
     /// Fires a batch of what is due, and gives when there may be more to do.
     pub(super) async fn fire(
         &mut self,
@@ -71,7 +72,7 @@ impl Firer {
         if is_full {
             let last = [triggers.get(TRIGGER_BATCH - 1), runs.get(RUN_BATCH - 1)];
             let has_backlog = last.into_iter().flatten().any(|it| it.0 <= now);
-            self.full_look = (!has_backlog).then(|| (began, began.elapsed()));
+            self.full_scan = (!has_backlog).then(|| (began, began.elapsed()));
             self.is_hinted = false;
         }
         let soon = (triggers.iter().chain(&runs)).filter_map(|it| (it.0 > now).then_some(it.0));
@@ -105,11 +106,11 @@ impl Firer {
     /// How far back this look goes.
     fn since(&self, now: Timestamp) -> Timestamp {
         let thrift = if self.is_hinted {
-            HINTED_THRIFT
+            HINTED_FULL_SCAN_DIVISOR
         } else {
-            THRIFT
+            FULL_SCAN_DIVISOR
         };
-        let is_full = (self.full_look).is_none_or(|(last, took)| took * thrift <= last.elapsed());
+        let is_full = (self.full_scan).is_none_or(|(last, took)| took * thrift <= last.elapsed());
         let recently = now.checked_sub(RECENT).ok().filter(|_| !is_full);
         recently.unwrap_or(Timestamp::MIN)
     }

@@ -18,7 +18,7 @@ use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::known_nodes::NodeRow;
 use crate::scheduler::store::sql::local::lease::LeaseTerm;
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::local::signals::{Task, Want};
+use crate::scheduler::store::sql::local::signals::{Task, WakeReason};
 use crate::scheduler::store::sql::tables::codec::encode;
 
 /// Six leases. A node whose runtime is stuck for longer must not keep its runs for ever.
@@ -96,7 +96,7 @@ impl Heartbeat {
                 continue;
             }
             if std::mem::replace(&mut handlers, self.handlers()) != handlers {
-                signals.raise(Want::Anything);
+                signals.raise(WakeReason::Anything);
             }
             let result = timeout(lease.length / 2, self.beat()).await;
             let result = result.unwrap_or_else(|_| Err(failure("a heartbeat had no answer")));
@@ -147,7 +147,7 @@ impl Heartbeat {
         self.commit_and_count(tx, node).await?;
         lease.renew(node, sent);
         self.shared.catalog.review_all();
-        self.shared.signals.raise(Want::Anything);
+        self.shared.signals.raise(WakeReason::Anything);
         Ok(())
     }
 

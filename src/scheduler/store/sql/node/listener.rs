@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::local::signals::Want;
+use crate::scheduler::store::sql::local::signals::WakeReason;
 
 /// Polling finds whatever is missed here, so a failure is only tried again.
 pub(crate) async fn listen(shared: Arc<Shared>) {
@@ -11,7 +11,7 @@ pub(crate) async fn listen(shared: Arc<Shared>) {
     loop {
         let heard = shared.database.listen(|news| {
             signals.tell(news);
-            signals.raise(Want::Read);
+            signals.raise(WakeReason::Read);
         });
         _ = heard.await;
         tokio::time::sleep(lease.heartbeat()).await;

@@ -1,16 +1,16 @@
 //! A started host as a member of the cluster.
 
-mod backlog;
 mod claim;
+mod due_work;
 mod exchange;
 mod fire;
 pub(super) mod heartbeat;
+mod known_queues;
 pub(super) mod listener;
 mod partitions;
 pub(super) mod prune;
 mod set_aside;
 mod settle;
-mod steps;
 mod survey;
 mod take_over;
 mod tick_batch;

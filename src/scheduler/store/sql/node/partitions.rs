@@ -11,7 +11,7 @@ use crate::scheduler::model::{JobSettings, PartitionKey, Result, RunId};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::limits::{is_held_by_pause, job_room};
 use crate::scheduler::rules::partition::PartitionPolicy;
-use crate::scheduler::rules::serve::{FirstRun, Serving};
+use crate::scheduler::rules::partition_claim::{FirstRun, PartitionClaim};
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
@@ -31,7 +31,7 @@ pub(super) struct Wanted {
 }
 
 /// The partitions that have been taken out of one line.
-struct Line<'a> {
+struct PartitionBatch<'a> {
     wanted: &'a Wanted,
     settings: JobSettings,
     /// One for each, in order.
@@ -75,7 +75,9 @@ pub(super) async fn claim(
     for (wanted, turns) in wanted.iter().zip(taken) {
         let (job, turns) = (jobs.get(&wanted.head.queue.job), merge(turns.rows()?));
         match job.and_then(|job| settings_if_open(job, wanted.head.queue.rank)) {
-            Some(settings) if is_live => lines.push(Line::read(tx, wanted, settings, turns).await?),
+            Some(settings) if is_live => {
+                lines.push(PartitionBatch::read(tx, wanted, settings, turns).await?)
+            }
             _ => going_back.extend(turns.into_iter().filter(|_| job.is_some())),
         }
     }
@@ -139,7 +141,7 @@ fn merge(mut turns: Vec<TurnRow>) -> Vec<TurnRow> {
     merged
 }
 
-impl<'a> Line<'a> {
+impl<'a> PartitionBatch<'a> {
     /// Queues the statement that reads the partitions' first runs.
     async fn read(
         tx: &mut Tx,
@@ -188,7 +190,7 @@ impl<'a> Line<'a> {
         for (key, run) in self.first_runs.rows()? {
             first_runs.entry(key).or_default().push(run);
         }
-        let mut serving = Serving {
+        let mut serving = PartitionClaim {
             policy: PartitionPolicy::of(&self.settings),
             rank: self.wanted.head.queue.rank,
             now: tx.now,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::scheduler::model::{ACTIVITY_MINUTES, Result, Retention};
-use crate::scheduler::store::db::news::{NEWS_LIFETIME, Position};
+use crate::scheduler::store::db::news::{LogPosition, NEWS_LIFETIME};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
@@ -19,7 +19,7 @@ use crate::scheduler::store::sql::tables::{dependency, unfinished};
 const BATCH: usize = 10_000;
 const FINISHED_BATCH: usize = 1000;
 /// The pause between batches, in which other processes have their turn.
-const COURTESY: Duration = Duration::from_millis(10);
+const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(10);
 /// Once in this many passes, it starts from the beginning of each table. That finds the runs that
 /// were passed over while others depended on them.
 const FULL_PASS: u32 = 20;
@@ -49,7 +49,7 @@ pub(crate) async fn keep_pruning(shared: Arc<Shared>) {
             (pruner.cutoffs, pruner.news.0) = ([FIRST; 2], 0);
         }
         if let Err(error) = pruner.prune(&shared).await
-            && shared.signals.trouble().is_none()
+            && shared.signals.outage().is_none()
         {
             let error = format!("{:#}", anyhow::Error::from(error));
             tracing::warn!(error, "could not prune the job store; trying again later");
@@ -70,7 +70,7 @@ impl Pruner {
                 break;
             }
             tx.commit().await?;
-            sleep(COURTESY).await;
+            sleep(PAUSE_BETWEEN_BATCHES).await;
             tx = shared.pool.work().await?;
         }
         if retention.max_history != self.max_history {
@@ -91,11 +91,11 @@ impl Pruner {
         if marked > 0 && marked_at.elapsed() < NEWS_LIFETIME {
             return Ok(self.news);
         }
-        let end = Position::END.read_on(tx.dialect());
+        let end = LogPosition::END.read_on(tx.dialect());
         let end = tx.queue(end).await?;
         unfinished::prune_news(tx, deleted, marked).await?;
         // The last transaction's stays, since SQLite numbers the next by it.
-        let mark = Position::of(end, None)?.0.oldest_open() - 1;
+        let mark = LogPosition::of(end, None)?.0.oldest_open() - 1;
         Ok((marked, mark, Instant::now()))
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::backlog::Backlog;
+use super::known_queues::KnownQueues;
 use crate::scheduler::model::Result;
-use crate::scheduler::store::db::news::Position;
+use crate::scheduler::store::db::news::LogPosition;
 use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::calls::live_nodes::LiveCode;
 use crate::scheduler::store::sql::calls::registry::remove_runs;
@@ -16,9 +16,12 @@ use crate::scheduler::store::sql::tables::queue::{self, QueueId};
 
 /// Finds every queue that has runs, and gives the place in the news from which that is to be kept
 /// up to date.
-pub(super) async fn find_queues(backlog: &mut Backlog, pool: &Arc<Pool>) -> Result<Position> {
+pub(super) async fn find_queues(
+    backlog: &mut KnownQueues,
+    pool: &Arc<Pool>,
+) -> Result<LogPosition> {
     let mut tx = pool.quick().await?;
-    let end = Position::END.read_on(tx.dialect());
+    let end = LogPosition::END.read_on(tx.dialect());
     let (end, [runs, turns]) = (tx.queue(end).await?, queue::find_all());
     let (runs, turns) = (tx.queue(runs).await?, tx.queue(turns).await?);
     let server = tx.server();
@@ -31,11 +34,15 @@ pub(super) async fn find_queues(backlog: &mut Backlog, pool: &Arc<Pool>) -> Resu
     {
         backlog.place(queue, first, usize::MAX);
     }
-    Ok(Position::of(end, server)?.0)
+    Ok(LogPosition::of(end, server)?.0)
 }
 
 /// Reads the rows of the jobs that the backlog does not know.
-pub(super) async fn read_jobs(backlog: &mut Backlog, shared: &Shared, pool: &Arc<Pool>) -> Result {
+pub(super) async fn read_jobs(
+    backlog: &mut KnownQueues,
+    shared: &Shared,
+    pool: &Arc<Pool>,
+) -> Result {
     if backlog.unknown.is_empty() {
         return Ok(());
     }
@@ -65,7 +72,7 @@ impl Orphans {
     /// when two checks in a row find that.
     pub(super) async fn check(
         &mut self,
-        backlog: &mut Backlog,
+        backlog: &mut KnownQueues,
         shared: &Shared,
         pool: &Arc<Pool>,
     ) -> Result {

@@ -11,9 +11,9 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::due_work::{POLL, Step, Steps};
 use super::exchange::{Exchange, ExchangePurpose};
-use super::fire::Firer;
-use super::steps::{POLL, Step, Steps};
+use super::fire::TriggerFiring;
 use super::survey::{self, Orphans};
 use super::{take_over, values, watch, zones};
 use crate::clock::alarm::{self, or_never};
@@ -26,15 +26,15 @@ use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::calls::{declarations, dependents, enqueue, gates, registry};
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::local::signals::{Task, Want};
+use crate::scheduler::store::sql::local::signals::{Task, WakeReason};
 use crate::scheduler::store::sql::local::values::Unwritten;
 
-/// How often a node looks at what the news would have told it of anyway.
-const ROUTINE: Duration = Duration::from_secs(5);
+/// How often a node reads the tables directly, in case the change log has missed something.
+const ROUTINE_CHECK_PERIOD: Duration = Duration::from_secs(5);
 /// How often it polls once it has had no work and no news for that long, if notifications reach it.
 const QUIET_POLL: Duration = Duration::from_secs(1);
 const SURVEY: Duration = Duration::from_secs(60);
-const REST_A_JOB: Duration = Duration::from_micros(100);
+const REREAD_PAUSE_PER_JOB: Duration = Duration::from_micros(100);
 const RETRY: Backoff =
     Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1)).jitter();
 
@@ -43,7 +43,7 @@ pub(crate) struct Worker {
     pool: Arc<Pool>,
     steps: Steps,
     exchange: Exchange,
-    firer: Firer,
+    firer: TriggerFiring,
     orphans: Orphans,
     /// Taken up, and not yet committed.
     values: Vec<Unwritten>,
@@ -66,7 +66,7 @@ impl Worker {
             pool: Pool::new(&shared.database, 1),
             steps: Steps::all_due_at(now),
             exchange: Exchange::default(),
-            firer: Firer::default(),
+            firer: TriggerFiring::default(),
             orphans: Orphans::default(),
             values: Vec::new(),
             cluster: None,
@@ -115,7 +115,7 @@ impl Worker {
     async fn rest(&mut self, failures: u32) {
         if failures > 0 {
             tokio::time::sleep(RETRY.delay(failures)).await;
-            return self.shared.signals.raise(Want::Anything);
+            return self.shared.signals.raise(WakeReason::Anything);
         }
         let next = match self.shared.lease.current() {
             Some(_) => self
@@ -158,7 +158,7 @@ impl Worker {
         };
         self.take_over_dead_nodes(node).await?;
         shared.claimed.give_back_stale();
-        if self.is_due(Step::Watch, ROUTINE) {
+        if self.is_due(Step::Watch, ROUTINE_CHECK_PERIOD) {
             if self.has_failed {
                 // Or the runs that have ended would look like claims that it knows nothing of.
                 self.settle().await?;
@@ -174,7 +174,7 @@ impl Worker {
                 .cancel([Step::Fire, Step::Survey, Step::Jobs, Step::Orphans]);
         } else {
             self.declare().await?;
-            if self.is_due(Step::Fire, ROUTINE) {
+            if self.is_due(Step::Fire, ROUTINE_CHECK_PERIOD) {
                 let next = self.firer.fire(&shared, &pool, node).await?;
                 self.steps.no_later_than(Step::Fire, next);
             }
@@ -191,13 +191,13 @@ impl Worker {
         }
         if !self.values.is_empty() {
             values::write(&self.pool, &mut self.values).await?;
-            self.shared.signals.raise(Want::Room);
+            self.shared.signals.raise(WakeReason::Room);
         }
         Ok(())
     }
 
     async fn follow_up(&mut self) -> Result {
-        if !self.is_due(Step::FollowUp, ROUTINE) {
+        if !self.is_due(Step::FollowUp, ROUTINE_CHECK_PERIOD) {
             return Ok(());
         }
         let (shared, pool) = (&self.shared, &self.pool);
@@ -215,24 +215,24 @@ impl Worker {
 
     fn heed_signals(&mut self) -> ExchangePurpose {
         let ((wants, mut news), now) = (self.shared.signals.take(), Instant::now());
-        if wants.has(Want::Anything) {
+        if wants.has(WakeReason::Anything) {
             news.anything();
         }
         self.exchange.hear(&self.shared, &news, |_, _| false);
-        self.heed(&news);
+        self.act_on_news(&news);
         let is_recheck = self.steps.take(Step::Recheck, now, None);
-        if wants.has(Want::Read) {
+        if wants.has(WakeReason::Read) {
             self.steps
                 .no_later_than(Step::Recheck, now + 2 * NOTIFY_GAP);
         }
-        match wants.has(Want::Read) || is_recheck {
+        match wants.has(WakeReason::Read) || is_recheck {
             true => ExchangePurpose::ReadNews,
             false => ExchangePurpose::None,
         }
     }
 
     /// Acts on all but the runs that have arrived, which the backlog has heard of.
-    fn heed(&mut self, news: &News) {
+    fn act_on_news(&mut self, news: &News) {
         let now = Instant::now();
         if !news.is_empty() {
             self.last_busy = now;
@@ -294,13 +294,13 @@ impl Worker {
             has_more |= self.zones_checked.is_some();
         }
         if has_more {
-            shared.signals.raise(Want::Room);
+            shared.signals.raise(WakeReason::Room);
         }
         Ok(())
     }
 
-    /// What reads every queue or job rests in proportion, so that a store full of other programs'
-    /// work, or of dead rows, costs this node little.
+    /// A scan of every queue or job is followed by a pause in proportion to its duration, so that
+    /// other programs' work or dead rows cost this node little.
     async fn survey(&mut self) -> Result {
         let (shared, pool, began) = (&self.shared, &self.pool, Instant::now());
         let Exchange {
@@ -310,7 +310,7 @@ impl Worker {
             *position = Some(survey::find_queues(backlog, pool).await?);
             (self.steps).no_later_than(Step::Survey, began + SURVEY.max(began.elapsed() * 1000));
             // It may have passed over some news.
-            shared.signals.raise(Want::Anything);
+            shared.signals.raise(WakeReason::Anything);
         }
         let (began, is_stale) = (
             Instant::now(),
@@ -322,13 +322,16 @@ impl Worker {
         let count = backlog.unknown.len();
         survey::read_jobs(backlog, shared, pool).await?;
         if is_stale {
-            self.jobs_rest = began + REST_A_JOB * count.saturating_sub(100) as u32;
+            self.jobs_rest = began + REREAD_PAUSE_PER_JOB * count.saturating_sub(100) as u32;
         }
         if self.steps.take(Step::Orphans, began, None) {
             backlog.set_aside.age();
             self.firer.set_aside.age();
             self.orphans.check(backlog, shared, pool).await?;
-            (self.steps).no_later_than(Step::Orphans, began + ROUTINE.max(began.elapsed() * 50));
+            (self.steps).no_later_than(
+                Step::Orphans,
+                began + ROUTINE_CHECK_PERIOD.max(began.elapsed() * 50),
+            );
         }
         Ok(())
     }
@@ -341,7 +344,8 @@ impl Worker {
         if !self.exchange.backlog.open.is_empty() || !claimed.is_empty() {
             self.last_busy = now;
         }
-        let is_quiet = self.shared.database.is_notified() && self.last_busy + ROUTINE < now;
+        let is_quiet =
+            self.shared.database.is_notified() && self.last_busy + ROUTINE_CHECK_PERIOD < now;
         if self.steps.take(
             Step::Poll,
             now,
@@ -350,8 +354,8 @@ impl Worker {
             purpose = ExchangePurpose::Poll;
         }
         if let Some(news) = self.exchange.run(&self.shared, &self.pool, purpose).await? {
-            signals.raise(Want::Room);
-            self.heed(&news);
+            signals.raise(WakeReason::Room);
+            self.act_on_news(&news);
         }
         Ok(())
     }

@@ -38,7 +38,8 @@ const UPDATE_BATCH: usize = 500;
 #[derive(Default)]
 pub(crate) struct Changes {
     moved: Vec<(RunRow, Effect)>,
-    /// Each with whether it is kept.
+    /// The runs to delete from `hostling_run`, each with whether it is copied to
+    /// `hostling_finished`.
     leaving: Vec<(EndedRun, bool)>,
     discarded: Vec<i64>,
     attempts: Vec<(i64, u32, (String, String))>,

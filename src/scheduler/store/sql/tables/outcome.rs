@@ -10,7 +10,7 @@ use super::run::Status;
 use super::span::Span;
 use crate::clock::wall::later;
 use crate::scheduler::model::{Need, Outcome, Result};
-use crate::scheduler::rules::after::Earlier;
+use crate::scheduler::rules::after::PredecessorState;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
@@ -128,7 +128,7 @@ pub(crate) fn find(ids: &[i64]) -> Statement {
 /// How a run has ended.
 pub(crate) struct Ended {
     pub(crate) outcome: Outcome,
-    pub(crate) standing: Earlier,
+    pub(crate) earlier_state: PredecessorState,
 }
 
 /// Those of the runs that are not unfinished: `None` for one that is unknown.
@@ -136,12 +136,15 @@ pub(crate) fn of(found: Answer) -> Result<HashMap<i64, Option<Ended>>> {
     let ended = |(id, status, outcome): (i64, Option<Status>, Option<String>)| {
         let ended = outcome.map(|text| {
             let outcome = decode_outcome(Some(text.as_str()).filter(|it| !it.is_empty()));
-            let standing = match status {
-                Some(_) => Earlier::Failed,
-                None if outcome.is_success() => Earlier::Succeeded,
-                None => Earlier::Gone,
+            let earlier_state = match status {
+                Some(_) => PredecessorState::Failed,
+                None if outcome.is_success() => PredecessorState::Succeeded,
+                None => PredecessorState::Gone,
             };
-            Ended { outcome, standing }
+            Ended {
+                outcome,
+                earlier_state,
+            }
         });
         (id, ended)
     };

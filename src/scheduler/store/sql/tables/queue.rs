@@ -146,7 +146,7 @@ pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
 }
 
 /// What a node asks of queues of runs of one rank.
-pub(crate) struct Taking<'a> {
+pub(crate) struct ClaimRequest<'a> {
     pub(crate) rank: Rank,
     /// Each with a number of runs.
     pub(crate) heads: &'a [(Head, usize)],
@@ -157,7 +157,7 @@ pub(crate) struct Taking<'a> {
     pub(crate) bytes: usize,
 }
 
-impl Taking<'_> {
+impl ClaimRequest<'_> {
     /// Claims the runs, and gives each with its data unless that is in `hostling_data`.
     ///
     /// The jobs must be locked. The node has planned by what it knew, so this holds back whatever

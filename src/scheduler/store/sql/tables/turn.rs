@@ -17,7 +17,7 @@ use super::run::{NOT_CLAIMED, rank_code};
 use crate::scheduler::model::{Effect, PartitionKey, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::partition::PartitionLoad;
-use crate::scheduler::rules::serve::PlaceInLine;
+use crate::scheduler::rules::partition_claim::PlaceInLine;
 use crate::scheduler::store::db::connection::{Connection, Dialect};
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::Tx;

@@ -12,48 +12,48 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::connection::{OwnConnection, PATIENCE, Purpose, TxId, failure};
+use super::connection::{OwnConnection, Purpose, SILENCE_TIMEOUT, TxId, failure};
 use super::dialer::Dialer;
 use crate::scheduler::model::Result;
 
 /// A connection that cannot begin, roll back or close in this time is dropped.
-pub(super) const BRIEF: Duration = Duration::from_secs(2);
+pub(super) const CONTROL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) type Idle = Mutex<Vec<Box<dyn OwnConnection>>>;
 
 /// The right to one of the server's connections.
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct ConnectionSlot {
     _permit: Arc<OwnedSemaphorePermit>,
 }
 
-impl Place {
+impl ConnectionSlot {
     pub(super) async fn take(places: &Arc<Semaphore>) -> Result<Self> {
-        let permit = timeout(PATIENCE, places.clone().acquire_owned()).await;
+        let permit = timeout(SILENCE_TIMEOUT, places.clone().acquire_owned()).await;
         let permit =
-            permit.map_err(|_| failure(format!("no connection was free for {PATIENCE:?}")));
+            permit.map_err(|_| failure(format!("no connection was free for {SILENCE_TIMEOUT:?}")));
         let _permit = Arc::new(permit?.map_err(failure)?);
         Ok(Self { _permit })
     }
 }
 
 /// Rolls back its transaction if it is dropped.
-pub(super) struct Loan {
+pub(super) struct PooledConnection {
     /// Taken only when the loan ends.
     connection: Option<Box<dyn OwnConnection>>,
     is_open: bool,
     id: Option<TxId>,
     writer: Option<OwnedMutexGuard<()>>,
-    place: Place,
+    place: ConnectionSlot,
     /// Where the connection goes if it is fit for more.
     idle: Weak<Idle>,
     dialer: Weak<Dialer>,
 }
 
-impl Loan {
+impl PooledConnection {
     pub(super) fn new(
         connection: Box<dyn OwnConnection>,
-        place: Place,
+        place: ConnectionSlot,
         dialer: &Arc<Dialer>,
     ) -> Self {
         Self {
@@ -129,7 +129,7 @@ impl Loan {
     }
 }
 
-impl Drop for Loan {
+impl Drop for PooledConnection {
     fn drop(&mut self) {
         let Some(mut connection) = self.connection.take() else {
             return;
@@ -144,7 +144,7 @@ impl Drop for Loan {
         let held = (self.writer.take(), self.place.clone());
         runtime.spawn(async move {
             let _held = held;
-            if let Ok(Ok(())) = timeout(BRIEF, connection.roll_back()).await {
+            if let Ok(Ok(())) = timeout(CONTROL_TIMEOUT, connection.roll_back()).await {
                 return put_back(connection, &idle);
             }
             drop(connection);

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::fetch::Rank;
-use super::partition::{PartitionLoad, PartitionPolicy, Turn};
+use super::partition::{PartitionLoad, PartitionPolicy, PartitionReadiness};
 use crate::scheduler::model::RunId;
 
 /// One of a partition's first runs that no node has: by id if it is ordered, and otherwise of those
@@ -36,7 +36,7 @@ impl PlaceInLine {
 }
 
 /// One claim from the line of one rank.
-pub(crate) struct Serving {
+pub(crate) struct PartitionClaim {
     pub(crate) policy: PartitionPolicy,
     pub(crate) rank: Rank,
     pub(crate) now: Timestamp,
@@ -47,7 +47,7 @@ pub(crate) struct Serving {
     pub(crate) chosen: Vec<RunId>,
 }
 
-impl Serving {
+impl PartitionClaim {
     /// Chooses from a partition's first runs, of which there is one more than it may get unless it has
     /// no more. Moves its place on, and says whether it still needs one.
     pub(crate) fn serve(&mut self, place: &mut PlaceInLine, mut runs: Vec<FirstRun>) -> bool {
@@ -56,7 +56,7 @@ impl Serving {
             let has_room = taken < self.each && self.runs_left > 0 && self.bytes_left > 0;
             place.rank = run.rank;
             match self.policy.turn(&mut place.load, run.is_ready, self.now) {
-                Turn::Now if has_room && run.rank == self.rank => {
+                PartitionReadiness::Now if has_room && run.rank == self.rank => {
                     self.policy.start(&mut place.load, self.now);
                     self.runs_left -= 1;
                     self.bytes_left = self.bytes_left.saturating_sub(run.size);
@@ -65,9 +65,9 @@ impl Serving {
                     continue;
                 }
                 // If it has had nothing, it keeps its time.
-                Turn::Now => {}
-                Turn::At(time) => place.at = Some(time),
-                Turn::AfterAnother => {
+                PartitionReadiness::Now => {}
+                PartitionReadiness::At(time) => place.at = Some(time),
+                PartitionReadiness::AfterAnother => {
                     // In an ordered partition, the one after it may be what goes next.
                     place.rank = runs[taken..]
                         .iter()
@@ -108,7 +108,7 @@ mod tests {
             (Limits::new(), true, "rf", 9, (1, Some(None))),
             (Limits::new(), true, "-r", 9, (0, Some(None))),
         ] {
-            let mut serving = Serving {
+            let mut serving = PartitionClaim {
                 policy: PartitionPolicy::new(Some(&limits), is_ordered),
                 rank: usual,
                 now: at(100),

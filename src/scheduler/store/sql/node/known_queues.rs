@@ -57,7 +57,7 @@ struct KnownJob {
 }
 
 #[derive(Default)]
-pub(super) struct Backlog {
+pub(super) struct KnownQueues {
     pub(super) open: BTreeMap<QueueId, Queue>,
     /// Those of jobs that are paused, unknown or another program's. They cost a claim nothing.
     held: BTreeMap<QueueId, Cursor>,
@@ -69,9 +69,9 @@ pub(super) struct Backlog {
     pub(super) set_aside: SetAside<i64>,
 }
 
-impl Backlog {
-    /// Takes in the runs that have become ready, except where `is_seen` says that it knows. Says
-    /// whether there are suspects among them, of which the news does not name the newest.
+impl KnownQueues {
+    /// Records the runs that have become ready, except those for which `is_seen` is true. Returns
+    /// whether any is suspected of killing nodes, since the log does not give the newest of those.
     pub(super) fn hear(
         &mut self,
         news: &News,

@@ -1,11 +1,11 @@
 //! The two clocks that a timer can follow, and a reading of both.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum TimeLine {
+pub(crate) enum ClockKind {
     /// The date, which may be stepped either way.
     Wall,
     /// A [`Stopwatch`](super::stopwatch::Stopwatch), which only goes forward.
-    Steady,
+    Monotonic,
 }
 
 /// One moment on both lines, in whatever unit its user keeps times.
@@ -16,10 +16,10 @@ pub(crate) struct Moment<T> {
 }
 
 impl<T> Moment<T> {
-    pub(crate) fn on(self, line: TimeLine) -> T {
+    pub(crate) fn on(self, line: ClockKind) -> T {
         match line {
-            TimeLine::Wall => self.wall,
-            TimeLine::Steady => self.steady,
+            ClockKind::Wall => self.wall,
+            ClockKind::Monotonic => self.steady,
         }
     }
 }

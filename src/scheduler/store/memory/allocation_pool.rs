@@ -16,7 +16,7 @@ use crate::scheduler::executor::attempt::Attempt;
 const MAX_SPARES: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Spares(ThreadLocal<RefCell<Lists>>);
+pub(super) struct AllocationPool(ThreadLocal<RefCell<Lists>>);
 
 #[derive(Default)]
 struct Lists {
@@ -26,7 +26,7 @@ struct Lists {
     attempts: VecDeque<Arc<Attempt>>,
 }
 
-impl Spares {
+impl AllocationPool {
     fn own(&self) -> RefMut<'_, Lists> {
         self.0.get_or_default().borrow_mut()
     }
