@@ -34,5 +34,6 @@ mod report;
 pub use bench::{Bench, Contest, Figures};
 pub use measure::{
     bytes_per_item, cpu_time, installed, nanos_per_call, percentile, resident_bytes,
+    resident_bytes_of,
 };
 pub use report::Row;

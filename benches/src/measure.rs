@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
-use std::{env, fs};
+use std::{env, fs, process};
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -37,7 +37,13 @@ pub fn nanos_per_call<T>(calls: usize, mut call: impl FnMut(usize) -> T) -> f64 
 
 /// This process's resident memory. Linux only.
 pub fn resident_bytes() -> usize {
-    let statm = fs::read_to_string("/proc/self/statm").expect("memory is measured through /proc");
+    resident_bytes_of(process::id())
+}
+
+/// Any process's resident memory. Linux only.
+pub fn resident_bytes_of(pid: u32) -> usize {
+    let statm =
+        fs::read_to_string(format!("/proc/{pid}/statm")).expect("memory is measured through /proc");
     let pages = statm
         .split(' ')
         .nth(1)

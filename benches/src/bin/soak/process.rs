@@ -1,6 +1,4 @@
-//! Runs a mixed workload and prints what the process holds, to show that it stays flat.
-//!
-//! `benches/run soak [MINUTES] [STORE_URL]`: ten minutes on a temporary SQLite file by default.
+//! Runs a mixed workload in one process, and prints what that holds.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -16,22 +14,17 @@ use hostling::{CancellationToken, Host, Restart, Result, Services, async_trait, 
 use hostling_benches::resident_bytes;
 use tokio::time::sleep;
 
+use crate::ms;
+
 static RUNS: AtomicU64 = AtomicU64::new(0);
 
-fn ms(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
-
 #[tokio::main]
-async fn main() -> Result {
-    let mut arguments = std::env::args().skip(1);
-    let minutes: u32 = arguments.next().map_or(Ok(10), |it| it.parse())?;
+pub async fn soak(minutes: u32, url: &str) -> Result {
     let folder = std::env::temp_dir().join(format!("hostling-soak-{}", std::process::id()));
     std::fs::create_dir(&folder)?;
-    let url = arguments.next().unwrap_or("sqlite:soak.db".into());
 
     let mut host = Host::new();
-    host.store(Store::open(&url)?.relative_to(&folder))?;
+    host.store(Store::open(url)?.relative_to(&folder))?;
     let scheduler = host.scheduler();
     add_jobs(&scheduler).await?;
     let mailbox = Mailbox::new();
