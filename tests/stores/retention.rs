@@ -1,5 +1,7 @@
 //! What a database keeps of finished runs, and large data.
 
+use std::collections::BTreeSet;
+
 use hostling::Result;
 use hostling::scheduler::{
     JobSpec, Outcome, Query, Retention, RunRequest, RunState, SchedulerError, Trigger,
@@ -12,6 +14,7 @@ use crate::support::{eventually, on_both_databases};
 
 on_both_databases!(
     each_bound_prunes_the_oldest_and_their_outcomes_stay,
+    successes_share_a_row_in_whatever_order_they_end,
     a_tick_that_succeeded_leaves_only_its_outcome,
     a_node_holds_only_so_much_data,
     counts_outlast_the_log_of_news,
@@ -62,6 +65,35 @@ async fn each_bound_prunes_the_oldest_and_their_outcomes_stay(fixture: &Fixture)
     fixture.execute("DELETE FROM hostling_outcome").await;
     let forgotten = client.outcome(ids[1]).await;
     assert!(matches!(forgotten, Err(SchedulerError::UnknownRun(_))));
+    Ok(())
+}
+
+async fn successes_share_a_row_in_whatever_order_they_end(fixture: &Fixture) -> Result {
+    fixture.node([idle("a")]).await?.host.stop().await?;
+    let (client, later) = (fixture.client(), RunRequest::new("a").delay(ms(3_600_000)));
+    let runs = client.enqueue_many(vec![later; 5]).await?;
+    let rows = async || {
+        fixture
+            .number("SELECT count(*) FROM hostling_outcome")
+            .await
+    };
+    for (ending, expected_rows) in [([0, 4], 2), ([1, 3], 2), ([2, 2], 1)] {
+        let node = fixture.node([idle("a")]).await?;
+        for run in BTreeSet::from(ending).into_iter().map(|index| &runs[index]) {
+            node.scheduler.force(run.id()).await?;
+            node.scheduler.outcome(run.id()).await?;
+        }
+        node.host.stop().await?;
+        let mut pruner = Rig::new(fixture.store());
+        pruner.scheduler.retention(Retention::new().max_age(ms(0)));
+        pruner.start([]).await?;
+        eventually(async || Ok(client.run(runs[ending[1]].id()).await?.is_none())).await?;
+        pruner.host.stop().await?;
+        assert_eq!(rows().await, expected_rows);
+    }
+    for run in runs {
+        assert_eq!(client.outcome(run.id()).await?, Outcome::Succeeded);
+    }
     Ok(())
 }
 

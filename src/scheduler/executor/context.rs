@@ -1,6 +1,7 @@
 //! A job's code, and what it is given when it runs.
 
 use std::any::Any;
+use std::fmt;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -45,12 +46,12 @@ where
         async move {
             let work = work.context("its arguments cannot be read");
             let output = work.map_err(NoRetry::new)?.await?;
-            let json = encode_value(&output).map_err(|error| {
-                NoRetry::new(anyhow::anyhow!(
-                    "its result cannot be kept: {}",
-                    error.problem()
-                ))
-            })?;
+            let refusal = |problem: &dyn fmt::Display| {
+                NoRetry::new(anyhow::anyhow!("its result cannot be kept: {problem}"))
+            };
+            let json = encode_value(&output).map_err(|error| refusal(&error.problem()))?;
+            // JSON has no NaN, for one, and callers would find that out too late.
+            serde_json::from_str::<A::Output>(&json).map_err(|error| refusal(&error))?;
             if json != "null" {
                 attempt.set_result(json);
             }

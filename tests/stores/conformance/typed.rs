@@ -46,16 +46,26 @@ impl JobArgs for Tidy {
     type Output = ();
 }
 
+#[derive(Serialize, Deserialize)]
+struct Root(f64);
+
+impl JobArgs for Root {
+    const JOB: &'static str = "root";
+    type Output = f64;
+}
+
 pub async fn a_typed_job_gives_its_result(rig: &mut Rig) -> Result {
     let square = JobSpec::typed(|Square(side), _| async move { Ok(side * side) });
     let tidy = JobSpec::typed(|Tidy, _| async { Ok(()) });
-    rig.start([repeat(), square, tidy]).await?;
+    let root = JobSpec::typed(|Root(area), _| async move { Ok(area.sqrt()) });
+    rig.start([repeat(), square, tidy, root]).await?;
     let scheduler = &rig.scheduler;
     let requests = [
         repeating("a'\n\\é", 200),
         RunRequest::of(&Square(7)),
         RunRequest::of(&Tidy),
         repeating("x", 1 << 20),
+        RunRequest::of(&Root(-1.0)),
     ];
     let runs = scheduler.enqueue_many(requests).await?;
     let text = scheduler.result::<Repeat>(runs[0].id()).await?;
@@ -67,6 +77,8 @@ pub async fn a_typed_job_gives_its_result(rig: &mut Rig) -> Result {
     let too_large = scheduler.result::<Repeat>(runs[3].id()).await.unwrap_err();
     assert!(matches!(too_large, SchedulerError::NoResult(..)));
     assert!(message(too_large).contains("its result cannot be kept: it takes more than 1 MiB"));
+    let not_a_number = scheduler.result::<Root>(runs[4].id()).await.unwrap_err();
+    assert!(message(not_a_number).contains("its result cannot be kept: invalid type: null"));
     let of_another = scheduler.result::<Square>(runs[0].id()).await.unwrap_err();
     assert!(message(of_another).contains(r#"is of job "repeat""#));
     Ok(())

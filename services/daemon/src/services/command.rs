@@ -38,7 +38,7 @@ pub struct CommandService {
 
 struct Process {
     running: Running,
-    _presence: ProcessGuard,
+    _guard: ProcessGuard,
 }
 
 impl CommandService {
@@ -126,7 +126,7 @@ impl BackgroundService for CommandService {
         let launch = &self.launch;
         let running = Running::start(launch.command(&launch.settings.command), &launch.janitor)?;
         self.process = Some(Process {
-            _presence: launch.state.started(running.pid()),
+            _guard: launch.state.started(running.pid()),
             running,
         });
         if launch.state.supervision.mode == Mode::Once {

@@ -32,7 +32,7 @@ pub(super) async fn open(
         if !settings.may_migrate {
             return Err(failure(format!(
                 "it has schema version {}, and a client does not upgrade it; stop the old nodes \
-                and start a new one, or call `Store::migrate`",
+                and start a new one, run `hostling migrate`, or call `Store::migrate`",
                 meta.version
             )));
         }

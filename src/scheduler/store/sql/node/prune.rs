@@ -138,7 +138,7 @@ async fn shorten(tx: &mut Tx, last: i64, first: i64, first_kept: i64) -> Result 
     let gone = tx
         .all(shorten.bind(last).bind(first).bind(first_kept))
         .await?;
-    outcome::remember(tx, gone).await
+    outcome::remember_with_neighbours(tx, gone).await
 }
 
 /// Deletes a batch, and gives how far it has got.
@@ -163,7 +163,9 @@ async fn delete_finished(tx: &mut Tx, after: Key, cutoff: Key) -> Result<Key> {
     let delete =
         format!("DELETE FROM hostling_finished WHERE {batch} RETURNING first_id, last_id, outcome");
     let gone: Vec<Gone> = tx.all(bind(sql(delete), last)).await?;
-    outcome::remember(tx, gone).await.map(|()| last)
+    outcome::remember_with_neighbours(tx, gone)
+        .await
+        .map(|()| last)
 }
 
 /// Deletes a batch of each kind, and says whether there may be more.

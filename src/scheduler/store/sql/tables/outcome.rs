@@ -14,7 +14,7 @@ use crate::scheduler::rules::after::PredecessorState;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
-use crate::scheduler::store::db::statement::{Statement, insert, sql};
+use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
 
 /// Three days, after the day in which a duplicate request may still be given the run.
 const LIFETIME: Duration = Duration::from_hours(4 * 24);
@@ -74,8 +74,36 @@ pub(crate) async fn delete(tx: &mut Tx, deletion: Statement) -> Result<usize> {
     Ok(count)
 }
 
+/// As [`remember`], and takes in the rows of the successes on either side. Runs end out of order,
+/// so the table would otherwise grow by a row for every few.
+pub(crate) async fn remember_with_neighbours(tx: &mut Tx, gone: Vec<Gone>) -> Result {
+    let mut gone = joined(gone);
+    delete_details(tx, &gone).await?;
+    let successes = gone.iter().filter(|it| it.outcome.is_none());
+    let beside = Vec::from_iter(successes.flat_map(|it| [it.span.first - 1, it.span.last + 1]));
+    let covers = format!(
+        "last_id = (SELECT next.last_id FROM hostling_outcome AS next
+            WHERE next.last_id >= wanted.run ORDER BY next.last_id LIMIT 1)
+        AND first_id <= wanted.run AND outcome IS NULL {}",
+        tx.dialect().skip_locked
+    );
+    let take = sql(format!(
+        "DELETE FROM hostling_outcome WHERE {} RETURNING first_id, last_id, outcome",
+        (tx.dialect()).rows_for_each("hostling_outcome", "last_id", &covers)
+    ));
+    let take = rows(&beside).column("run", |&id| id).within(take);
+    gone.extend(tx.send_returning::<Gone>(take).await?);
+    add(tx, &joined(gone)).await
+}
+
 /// Queues the statements that delete what the runs have in other tables, and keep their outcomes.
-pub(crate) async fn remember(tx: &mut Tx, mut gone: Vec<Gone>) -> Result {
+pub(crate) async fn remember(tx: &mut Tx, gone: Vec<Gone>) -> Result {
+    let gone = joined(gone);
+    delete_details(tx, &gone).await?;
+    add(tx, &gone).await
+}
+
+fn joined(mut gone: Vec<Gone>) -> Vec<Gone> {
     gone.sort_unstable_by_key(|it| it.span.first);
     gone.dedup_by(|next, before| {
         let is_alike = (&next.outcome, next.is_tick) == (&before.outcome, before.is_tick);
@@ -87,13 +115,21 @@ pub(crate) async fn remember(tx: &mut Tx, mut gone: Vec<Gone>) -> Result {
         };
         joins
     });
+    gone
+}
+
+async fn delete_details(tx: &mut Tx, gone: &[Gone]) -> Result {
     let spans = Vec::from_iter(gone.iter().map(|it| it.span));
     for table in ["hostling_data", "hostling_attempt", "hostling_value"] {
         let rows = (tx.dialect()).rows_for_each(table, "run_id", &Span::covers("run_id"));
         let delete = sql(format!("DELETE FROM {table} WHERE {rows}"));
         tx.queue_batch(Span::rows(&spans).within(delete)).await?;
     }
-    let rows = insert("hostling_outcome", &gone)
+    Ok(())
+}
+
+async fn add(tx: &mut Tx, gone: &[Gone]) -> Result {
+    let rows = insert("hostling_outcome", gone)
         .column("last_id", |it| it.span.last)
         .column("first_id", |it| it.span.first)
         .column("outcome", |it| it.outcome.as_deref())

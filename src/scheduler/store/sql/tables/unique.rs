@@ -10,13 +10,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{decode, encode};
+use crate::clock::wall::later;
 use crate::scheduler::model::{
     Due, Input, JobKey, Need, PartitionKey, Result, RunId, RunRequest, Uniqueness,
 };
-use crate::scheduler::rules::request::key_expiry;
 use crate::scheduler::store::db::connection::{Connection, Dialect};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
 use crate::throttle::priority::Priority;
+
+/// A row with no request is only a lock, and is made again when it is needed.
+const LIFETIME: Duration = Duration::from_mins(1);
 
 /// A job's id and a unique key.
 pub(crate) type UniqueKey = (i64, String);
@@ -52,7 +55,7 @@ pub(crate) async fn lock(
     let lock = insert("hostling_unique", &wanted)
         .column("job_id", |key| key.0)
         .column("key", |key| key.1.as_str())
-        .column("expires_at", |_| key_expiry(now))
+        .column("expires_at", |_| later(now, LIFETIME))
         .ending(
             "ON CONFLICT (job_id, key) DO UPDATE SET expires_at = excluded.expires_at
             RETURNING job_id, key, request",
@@ -79,7 +82,7 @@ pub(crate) async fn put(connection: &mut dyn Connection, keys: Deferred, now: Ti
         .column("job_id", |(key, _)| key.0)
         .column("key", |(key, _)| key.1.as_str())
         .column("expires_at", |(_, request)| {
-            request.is_none().then(|| key_expiry(now))
+            request.is_none().then(|| later(now, LIFETIME))
         })
         .column("request", |(_, request)| request.as_ref().map(encode))
         .ending(
