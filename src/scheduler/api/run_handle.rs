@@ -60,7 +60,7 @@ impl RunHandle {
         {
             return Err(SchedulerError::InvalidSetup(format!(
                 "run {} begins once every service has started, so a `start` cannot await it; \
-                 await it in `execute`",
+                 await it in `execute`, once the service is ready",
                 self.id()
             )));
         }

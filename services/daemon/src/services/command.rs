@@ -126,7 +126,7 @@ impl BackgroundService for CommandService {
         let launch = &self.launch;
         let running = Running::start(launch.command(&launch.settings.command), &launch.janitor)?;
         self.process = Some(Process {
-            _guard: launch.state.started(running.pid()),
+            _guard: launch.state.started(running.pid(), token.clone()),
             running,
         });
         if launch.state.supervision.mode == Mode::Once {

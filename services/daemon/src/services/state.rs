@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hostling::{Health, ServiceSnapshot, ServiceState};
+use hostling::{CancellationToken, Health, ServiceSnapshot, ServiceState};
 use parking_lot::Mutex;
 
 use crate::settings::service::{Mode, ServiceSettings, Supervision};
@@ -25,7 +25,11 @@ struct Live {
 }
 
 /// Forgets the process's id when it is dropped.
-pub struct ProcessGuard(Arc<ProcessState>);
+pub struct ProcessGuard {
+    state: Arc<ProcessState>,
+    /// A singleton that has lost its lease stands by with no restart, and is not missed.
+    is_unwanted: CancellationToken,
+}
 
 impl ProcessState {
     pub fn of_all(services: &[ServiceSettings]) -> Vec<Arc<Self>> {
@@ -50,9 +54,15 @@ impl ProcessState {
         states
     }
 
-    pub fn started(self: &Arc<Self>, pid: i32) -> ProcessGuard {
-        self.live.lock().pid = Some(pid);
-        ProcessGuard(self.clone())
+    pub fn started(self: &Arc<Self>, pid: i32, is_unwanted: CancellationToken) -> ProcessGuard {
+        *self.live.lock() = Live {
+            pid: Some(pid),
+            exited_after: None,
+        };
+        ProcessGuard {
+            state: self.clone(),
+            is_unwanted,
+        }
     }
 
     pub fn exited(&self, is_success: bool, health: &Health) {
@@ -78,6 +88,9 @@ impl ProcessState {
 
 impl Drop for ProcessGuard {
     fn drop(&mut self) {
-        self.0.live.lock().pid = None;
+        let mut live = self.state.live.lock();
+        live.pid = None;
+        live.exited_after
+            .take_if(|_| self.is_unwanted.is_cancelled());
     }
 }

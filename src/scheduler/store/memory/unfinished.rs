@@ -28,7 +28,7 @@ impl UnfinishedRuns {
 
     fn offset(&self, id: RunId) -> Option<usize> {
         let offset = id.number().checked_sub(self.first)?;
-        offset.try_into().ok().filter(|_| id.is_in_memory())
+        (id.is_in_memory()).then(|| offset.try_into().unwrap_or(usize::MAX))
     }
 
     pub(super) fn get(&self, id: RunId) -> Option<&Entry> {
