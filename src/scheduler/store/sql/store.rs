@@ -167,7 +167,7 @@ impl Backend for SqlStore {
         self.tasks.lock().take();
         self.shared.lease.give_up();
         self.shared.catalog.clear();
-        self.shared.claimed.give_back(|_, _| true);
+        self.shared.claimed.abandon();
         self.shared.pool.forget();
     }
 

@@ -83,6 +83,7 @@ struct State {
     reported: HashMap<usize, Progress>,
     /// What has happened since the last claim.
     lately: Load,
+    is_abandoned: bool,
 }
 
 fn address(attempt: &Attempt) -> usize {
@@ -185,7 +186,18 @@ impl ClaimedRuns {
     pub(crate) fn take_ended(&self) -> Vec<Ended> {
         let mut state = self.state.lock();
         state.unsaved.clear();
-        std::mem::take(&mut state.ended)
+        let ended = std::mem::take(&mut state.ended);
+        if state.is_abandoned {
+            Vec::new()
+        } else {
+            ended
+        }
+    }
+
+    /// Has no more endings written. The worker is aborted, but that takes effect only when it waits.
+    pub(crate) fn abandon(&self) {
+        self.state.lock().is_abandoned = true;
+        self.give_back(|_, _| true);
     }
 
     /// Gives back the runs that have not begun and that `wanted` picks.
