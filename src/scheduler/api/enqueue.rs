@@ -5,6 +5,9 @@ use super::setup::Scheduler;
 use crate::scheduler::model::{RunRequest, SchedulerError};
 use crate::scheduler::store::backend::{Backend, Receipt};
 
+/// Requests that have been checked, with the one store of their jobs.
+type Prepared<'a> = (&'a dyn Backend, Vec<RunRequest>);
+
 /// Requesting runs.
 impl Scheduler {
     /// Requests a run, which starts once it is due and the host has started. It is never skipped.
@@ -23,8 +26,7 @@ impl Scheduler {
         &self,
         requests: impl IntoIterator<Item: Into<RunRequest>>,
     ) -> Result<Vec<RunHandle>, SchedulerError> {
-        let requests = self.through_hooks(requests);
-        let Some(store) = self.store_for(&requests)? else {
+        let Some((store, requests)) = self.prepare(requests)? else {
             return Ok(Vec::new());
         };
         let receipts = store.enqueue(requests).await?;
@@ -56,47 +58,49 @@ impl Scheduler {
         transaction: &mut impl crate::scheduler::store::transaction::StoreTransaction,
         requests: impl IntoIterator<Item: Into<RunRequest>>,
     ) -> Result<Vec<crate::scheduler::model::RunId>, SchedulerError> {
-        let requests = self.through_hooks(requests);
-        match self.store_for(&requests)? {
-            Some(store) => store.enqueue_in(transaction.connection(), requests).await,
+        match self.prepare(requests)? {
+            Some((store, requests)) => store.enqueue_in(transaction.connection(), requests).await,
             None => Ok(Vec::new()),
         }
     }
 
-    fn through_hooks(
+    /// Passes the requests through the hooks and checks them. `None` if there are none.
+    fn prepare(
         &self,
         requests: impl IntoIterator<Item: Into<RunRequest>>,
-    ) -> Vec<RunRequest> {
+    ) -> Result<Option<Prepared<'_>>, SchedulerError> {
         let hooks = self.engine.executor.registrations.on_enqueue.all();
-        let through = |request| hooks.iter().fold(request, |request, hook| hook(request));
-        requests.into_iter().map(Into::into).map(through).collect()
-    }
-
-    /// Checks the requests, and gives the one store of their jobs if there are any.
-    fn store_for(&self, requests: &[RunRequest]) -> Result<Option<&dyn Backend>, SchedulerError> {
-        let Some(first) = requests.first() else {
+        let through_hooks = |request| hooks.iter().fold(request, |request, hook| hook(request));
+        let mut requests = (requests.into_iter().map(Into::into).map(through_hooks)).peekable();
+        let Some(first) = requests.peek().map(|request| request.job.clone()) else {
             return Ok(None);
         };
-        let store = self.engine.store_of(&first.job);
-        for request in requests {
-            (request.check()).map_err(|problem| SchedulerError::invalid(&request.job, problem))?;
-            if request.job != first.job
-                && !std::ptr::addr_eq(store, self.engine.store_of(&request.job))
+        let store = self.engine.store_of(&first);
+        let is_in_memory = std::ptr::addr_eq(store, &*self.engine.memory);
+        let prepare = |mut request: RunRequest| {
+            let invalid = |problem| SchedulerError::invalid(&request.job, problem);
+            request.check().map_err(invalid)?;
+            if request.job != first && !std::ptr::addr_eq(store, self.engine.store_of(&request.job))
             {
-                let problem = format!("it is not in the same store as job {:?}", first.job);
-                return Err(SchedulerError::invalid(&request.job, problem));
+                return Err(invalid(format!(
+                    "it is not in the same store as job {first:?}"
+                )));
             }
-            let is_in_memory = std::ptr::addr_eq(store, &*self.engine.memory);
-            if let Some(run) = request
-                .after
-                .keys()
-                .find(|it| it.is_in_memory() != is_in_memory)
-            {
+            let mut earlier = request.after.keys();
+            if let Some(run) = earlier.find(|it| it.is_in_memory() != is_in_memory) {
                 let problem = format!("it cannot come after run {run}, which is not in its store");
-                return Err(SchedulerError::invalid(&request.job, problem));
+                return Err(invalid(problem));
             }
+            if !is_in_memory {
+                request.encode_input();
+            }
+            Ok(request)
+        };
+        let mut prepared = Vec::with_capacity(requests.size_hint().0);
+        for request in requests {
+            prepared.push(prepare(request)?);
         }
-        Ok(Some(store))
+        Ok(Some((store, prepared)))
     }
 
     pub(super) fn handle(&self, receipt: Receipt) -> RunHandle {

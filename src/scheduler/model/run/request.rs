@@ -38,6 +38,8 @@ pub struct RunRequest {
     /// Whether it is accepted for a job that has not been added yet.
     pub(crate) is_typed: bool,
     pub(crate) input: Input,
+    /// Takes the place of `input` on the way to a database.
+    pub(crate) encoded_input: Option<Arc<str>>,
     pub(crate) priority: Priority,
     pub(crate) due: Due,
     pub(crate) idempotency_key: Option<String>,
@@ -79,6 +81,7 @@ impl RunRequest {
             job: job.into(),
             is_typed: false,
             input: Input::default(),
+            encoded_input: None,
             priority: Priority::default(),
             due: Due::After(Duration::ZERO),
             idempotency_key: None,
@@ -201,6 +204,11 @@ impl RunRequest {
             }
         }
         self
+    }
+
+    /// Text takes a fraction of the memory, which counts when a million are enqueued together.
+    pub(crate) fn encode_input(&mut self) {
+        self.encoded_input = std::mem::take(&mut self.input).encode().map(Into::into);
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {

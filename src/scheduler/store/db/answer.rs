@@ -27,7 +27,7 @@ impl Answer {
         self.0.lock().is_some()
     }
 
-    pub(super) fn take(self) -> Result<Vec<Row>> {
+    pub(crate) fn take(self) -> Result<Vec<Row>> {
         self.0.lock().take().ok_or_else(missing)
     }
 

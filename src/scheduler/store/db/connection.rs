@@ -46,6 +46,8 @@ pub(crate) struct Dialect {
     pub(crate) ids_below: &'static str,
     /// Follows a value, and says that `{query}` gives it. That is asked once, and first.
     pub(crate) in_query: &'static str,
+    /// The function that makes a JSON array of its arguments.
+    pub(crate) json_array: &'static str,
     /// Stands between a name and a pattern that it has to match.
     pub(crate) matches: &'static str,
     /// The pattern for names that have, somewhere, one of each list of characters in turn.

@@ -1,10 +1,12 @@
 //! Reading what a statement gives back.
 
 use jiff::Timestamp;
+use serde::Deserialize;
 
 use crate::scheduler::model::{JobKey, Result, SchedulerError};
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize)]
+#[serde(untagged)]
 pub(super) enum Value {
     Null,
     Int(i64),
@@ -22,6 +24,12 @@ impl Row {
     pub(super) fn new(values: Vec<Value>) -> Self {
         let (columns, values) = (values.len(), values.into_iter());
         Self { values, columns }
+    }
+
+    /// For a row that has come as one column.
+    pub(crate) fn of_json(array: &str) -> Result<Self> {
+        let values = serde_json::from_str(array);
+        (values.map(Self::new)).map_err(|error| SchedulerError::Store(error.into()))
     }
 
     /// A column that is missing, or is not what it is read as, is an error.

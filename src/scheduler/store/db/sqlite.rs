@@ -41,6 +41,7 @@ static DIALECT: Dialect = Dialect {
     runs_for_each: "{outer} CROSS JOIN hostling_run AS head ON head.id IN (SELECT id {inner})",
     ids_below: "{column} = {value} AND id < {before}",
     in_query: "IN ({query})",
+    json_array: "json_array",
     matches: "GLOB",
     pattern,
     skip_locked: "",

@@ -113,13 +113,15 @@ impl SqlStore {
 impl Backend for SqlStore {
     async fn start(&self) -> Result {
         let (shared, runtime) = (&self.shared, self.shared.executor.runtime());
-        let membership = heartbeat::join(shared).await?;
+        // First, so that it hears the notification that joining sends.
         let listener = AbortOnDropHandle::new(runtime.spawn(listener::listen(shared.clone())));
+        let worker = Worker::new(shared);
+        let (membership, ()) = tokio::try_join!(heartbeat::join(shared), worker.connect())?;
         self.current().await?;
         while declarations::review(shared, &shared.pool).await? {}
         registry::mirror_pauses(shared, &shared.pool).await?;
         let closing = CancellationToken::new();
-        let worker = runtime.spawn(Worker::new(shared).run(closing.clone()));
+        let worker = runtime.spawn(worker.run(closing.clone()));
         let pruner = AbortOnDropHandle::new(runtime.spawn(prune::keep_pruning(shared.clone())));
         *self.tasks.lock() = Some(Tasks {
             membership,

@@ -23,8 +23,9 @@ pub(crate) static DIALECT: Dialect = Dialect {
     first_rows: "ctid = ANY(ARRAY(
         SELECT ctid FROM {table} WHERE {condition} ORDER BY {order} LIMIT $1
         FOR UPDATE SKIP LOCKED))",
+    // A sum of `bigint`s would be a `numeric`, which is slow to make for each row.
     heads_of_queues: "ctid = ANY(ARRAY(SELECT place FROM (
-        SELECT place, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM {wanted},
+        SELECT place, size, sum(size::int) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM {wanted},
             LATERAL (SELECT ctid AS place, size {head} LIMIT greatest(0, least(runs, room))) AS head
         ) AS heads WHERE size IS NULL OR total <= $1))",
     rows_for_each: "ctid = ANY(ARRAY(
@@ -33,6 +34,7 @@ pub(crate) static DIALECT: Dialect = Dialect {
     // With `=`, the primary key would give the order too, and could be read from end to end.
     ids_below: "{column} >= {value} AND ({column}, id) < ({value}, {before})",
     in_query: "= ANY(ARRAY({query}))",
+    json_array: "json_build_array",
     matches: "~",
     pattern,
     skip_locked: "FOR UPDATE SKIP LOCKED",

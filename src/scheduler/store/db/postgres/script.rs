@@ -17,7 +17,7 @@ use crate::scheduler::store::db::connection::{patiently, unexpected};
 use crate::scheduler::store::db::statement::{Cells, Parameter, Statement};
 
 /// A larger statement is cheaper with parameters, though it takes a round trip of its own.
-const MAX_VALUE_BYTES: usize = 128 << 10;
+const MAX_VALUE_BYTES: usize = 512 << 10;
 const INVALID_TEXT: &str = "22P02";
 
 #[derive(Default)]
@@ -133,15 +133,16 @@ fn with_values(text: &str, values: &[Literal]) -> String {
 }
 
 fn literal(parameter: &Parameter) -> Literal {
-    let quoted = |text: &String| format!("\"{}\"", escape(text, "\"", "\\\""));
     let (kind, value) = match parameter {
         Parameter::One(Cells::Ints(cell)) => ("bigint", cell[0].map(|it| it.to_string())),
         Parameter::One(Cells::Texts(cell)) => ("text", cell[0].clone()),
         Parameter::List(Cells::Ints(cells)) => ("bigint[]", Some(array(cells, i64::to_string))),
-        Parameter::List(Cells::Texts(cells)) => ("text[]", Some(array(cells, quoted))),
+        Parameter::List(Cells::Texts(cells)) => {
+            ("text[]", Some(array(cells, |text| quote(text, '"', '\\'))))
+        }
     };
     // An `E` string means the same whatever `standard_conforming_strings` is.
-    let value = value.map(|value| format!("E'{}'", escape(&value, "'", "''")));
+    let value = value.map(|value| format!("E{}", quote(&value, '\'', '\'')));
     (kind, value.unwrap_or("NULL".into()))
 }
 
@@ -152,6 +153,11 @@ fn array<T>(cells: &[Option<T>], spell: impl Fn(&T) -> String) -> String {
     format!("{{{}}}", Vec::from_iter(cells).join(","))
 }
 
-fn escape(text: &str, quote: &str, escaped_quote: &str) -> String {
-    text.replace('\\', "\\\\").replace(quote, escaped_quote)
+/// Puts the text between two of `mark`, with `escape` before each that is in it.
+fn quote(text: &str, mark: char, escape: char) -> String {
+    let text = text.replace('\\', "\\\\");
+    format!(
+        "{mark}{}{mark}",
+        text.replace(mark, &String::from_iter([escape, mark]))
+    )
 }

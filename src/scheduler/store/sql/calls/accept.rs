@@ -54,19 +54,19 @@ impl Acceptance {
         Ok(())
     }
 
-    /// Takes the data of a call that passes, and an id for each of its requests.
+    /// Takes an id for each request of a call that passes.
     pub(super) fn accept_call(
         &mut self,
-        call: &mut Call,
+        call: &Call,
         ids: &mut impl Iterator<Item = i64>,
     ) -> Result<Vec<Receipt>> {
         self.check(call, false)?;
-        let receipt = |((request, data), id): ((&RunRequest, &mut Option<String>), i64)| {
+        let receipt = |(request, id): (&RunRequest, i64)| {
             let job = self.jobs[&request.job];
             let key = request.idempotency_key.clone().map(|key| (job, key));
             let given = match key.as_ref().map(|key| self.keys[key]) {
                 Some(first) if first != id => first,
-                _ => self.accept(job, request, data.take(), id),
+                _ => self.accept(job, request, id),
             };
             if let Some(key) = key.filter(|key| self.keys[key] != given) {
                 self.keys.insert(key.clone(), given);
@@ -77,28 +77,21 @@ impl Acceptance {
                 ..Receipt::of(RunId::stored(given.unsigned_abs()))
             }
         };
-        let requests = call.requests.iter().zip(&mut call.data);
-        Ok(requests.zip(ids).map(receipt).collect())
+        Ok(call.requests.iter().zip(ids).map(receipt).collect())
     }
 
     /// Gives the request's run, which has that id if it is new.
-    pub(super) fn accept(
-        &mut self,
-        job: i64,
-        request: &RunRequest,
-        data: Option<String>,
-        id: i64,
-    ) -> i64 {
+    pub(super) fn accept(&mut self, job: i64, request: &RunRequest, id: i64) -> i64 {
         let Some(unique) = &request.unique else {
-            let new = self.make_run(job, request, Vec::new(), data, id);
+            let new = self.make_run(job, request, Vec::new(), id);
             self.runs.push(new);
             return id;
         };
-        let same_key = match self.unique.merge(job, unique, request, &data, self.now) {
+        let same_key = match self.unique.merge(job, unique, request, self.now) {
             Merge::Into(known) => return known.number() as i64,
             Merge::New(same_key) => same_key,
         };
-        let mut new = self.make_run(job, request, same_key, data, id);
+        let mut new = self.make_run(job, request, same_key, id);
         new.unique = Some((unique.key.clone(), self.now));
         self.unique.add(new);
         id
@@ -109,7 +102,6 @@ impl Acceptance {
         job: i64,
         request: &RunRequest,
         same_key: Vec<RunId>,
-        data: Option<String>,
         id: i64,
     ) -> NewRun {
         let after = after::predecessors(request, same_key, |id| self.ticks.contains(&id.number()));
@@ -141,7 +133,7 @@ impl Acceptance {
         );
         NewRun {
             follows,
-            ..NewRun::new(run, job, effect, data)
+            ..NewRun::new(run, job, effect, request.encoded_input.clone())
         }
     }
 

@@ -5,8 +5,6 @@ use crate::scheduler::model::RunRequest;
 /// Requests that are enqueued all or none.
 pub(super) struct Call {
     pub(super) requests: Vec<RunRequest>,
-    /// Encoded beforehand, since a transaction must not sit idle while a million are.
-    pub(super) data: Vec<Option<String>>,
     /// Roughly its bytes in a statement.
     pub(super) size: usize,
 }
@@ -16,14 +14,12 @@ impl Call {
     pub(super) const MAX_SHARED: usize = 256 << 10;
 
     pub(super) fn new(requests: Vec<RunRequest>) -> Self {
-        let data = Vec::from_iter(requests.iter().map(|it| it.input.encode()));
-        let size = (requests.iter().zip(&data)).map(|(request, data)| {
-            100 + 32 * request.after.len() + data.as_ref().map_or(0, String::len)
+        let size = requests.iter().map(|request| {
+            100 + 32 * request.after.len() + request.encoded_input.as_deref().map_or(0, str::len)
         });
         Self {
             size: size.sum(),
             requests,
-            data,
         }
     }
 

@@ -46,7 +46,7 @@ impl Enqueues {
                     .enqueue(shared, call)
                     .await
             }
-            _ => enqueue::commit(shared, &mut [call], LOCK_TIMEOUT)
+            _ => enqueue::commit(shared, &[call], LOCK_TIMEOUT)
                 .await?
                 .remove(0),
         }
@@ -122,9 +122,9 @@ impl Combiner {
     }
 }
 
-async fn send(shared: &Shared, mut calls: Vec<Call>) -> Vec<Reply> {
+async fn send(shared: &Shared, calls: Vec<Call>) -> Vec<Reply> {
     let is_conflict = |code| CONFLICTS.contains(&code) || code == NOT_SERIALIZABLE;
-    match enqueue::commit_shared(shared, &mut calls, KEY_WAIT).await {
+    match enqueue::commit_shared(shared, &calls, KEY_WAIT).await {
         Ok(results) => results.into_iter().map(Reply::Done).collect(),
         Err(error) if error.sqlstate().is_some_and(is_conflict) => {
             calls.into_iter().map(Reply::GoAlone).collect()
@@ -143,7 +143,7 @@ async fn go_alone(
     call: Call,
     give_up: Instant,
 ) -> Result<Vec<Receipt>> {
-    let (calls, mut tries) = (&mut [call], 0);
+    let (calls, mut tries) = (&[call], 0);
     while Instant::now() < give_up {
         let turn = OptionFuture::from((tries > 0).then(|| retrying.lock())).await;
         let result = enqueue::commit_shared(shared, calls, KEY_WAIT_ALONE).await;

@@ -84,11 +84,11 @@ pub(crate) async fn judge(shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
         return tx.commit().await.map(|()| false);
     }
     let wanted = HashSet::from_iter(first_look.iter().flat_map(Marked::jobs));
-    let locks = job::queue_lock(&mut tx, wanted.iter().copied().collect()).await?;
+    let mut locks = job::queue_lock(&mut tx, wanted.iter().copied().collect()).await?;
     tx.write().await?;
     let mut rows: Vec<Marked> = tx.all(marked()).await?;
     rows.retain(|it| it.jobs().all(|job| wanted.contains(&job)));
-    let changes = apply(&mut tx, rows, &job::of(locks)?).await?;
+    let changes = apply(&mut tx, rows, locks.rows()?).await?;
     shared.commit(tx, changes).await.map(|_| true)
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use jiff::Timestamp;
 
 use super::accept::{Acceptance, Accepted, Keys, on_known_key};
@@ -37,16 +38,16 @@ enum Caller<'a> {
 /// Enqueues calls that are small together.
 pub(super) async fn commit_shared(
     shared: &Shared,
-    calls: &mut [Call],
+    calls: &[Call],
     key_wait: Duration,
 ) -> Result<Answers> {
     #[cfg(feature = "postgres")]
     if !shared.database.has_one_writer() && calls.iter().all(Call::is_independent) {
         let accepted = super::enqueue_at_once::commit(shared, calls, key_wait).await?;
         let mut answers = tell(shared, calls, accepted);
-        for (call, answer) in calls.iter_mut().zip(&mut answers) {
+        for (call, answer) in calls.iter().zip(&mut answers) {
             if expects_job(call, answer) {
-                let again = commit(shared, std::slice::from_mut(call), key_wait).await;
+                let again = commit(shared, std::slice::from_ref(call), key_wait).await;
                 *answer = again.and_then(|mut answers| answers.remove(0));
             }
         }
@@ -61,11 +62,7 @@ fn expects_job(call: &Call, answer: &Result<Vec<Receipt>>) -> bool {
     answer.is_err() && call.requests.iter().any(|request| request.is_typed)
 }
 
-pub(super) async fn commit(
-    shared: &Shared,
-    calls: &mut [Call],
-    key_wait: Duration,
-) -> Result<Answers> {
+pub(super) async fn commit(shared: &Shared, calls: &[Call], key_wait: Duration) -> Result<Answers> {
     let mut tx = shared.pool.quick().await?;
     tx.write().await?;
     let now = tx.now;
@@ -98,7 +95,7 @@ pub(crate) async fn enqueue_in(
 ) -> Result<Vec<RunId>> {
     shared.database.open().await?;
     connection.join_writers().await?;
-    let calls = &mut [Call::new(requests)];
+    let calls = &[Call::new(requests)];
     let ids = |receipts: Vec<Receipt>| receipts.iter().map(|receipt| receipt.id).collect();
     #[cfg(feature = "postgres")]
     if !shared.database.has_one_writer()
@@ -137,7 +134,7 @@ pub(super) async fn apply(shared: &Shared, mut tx: Tx, keys: Vec<UniqueKey>) -> 
     if !keys.is_empty() {
         tx.write().await?;
         let (caller, now) = (Caller::Store(LOCK_TIMEOUT), tx.now);
-        tx.news = add(&mut *tx, &mut [], keys, caller, now).await?.news;
+        tx.news = add(&mut *tx, &[], keys, caller, now).await?.news;
     }
     let news = tx.news.clone();
     tx.commit().await?;
@@ -148,7 +145,7 @@ pub(super) async fn apply(shared: &Shared, mut tx: Tx, keys: Vec<UniqueKey>) -> 
 /// Accepts the calls, after what has been left with their unique keys and with `other_keys`.
 async fn add(
     connection: &mut dyn Connection,
-    calls: &mut [Call],
+    calls: &[Call],
     other_keys: Vec<UniqueKey>,
     caller: Caller<'_>,
     now: Timestamp,
@@ -203,14 +200,11 @@ async fn add(
     let may_lock_jobs = !matches!(caller, Caller::User(_));
     accept.unique.read_runs(connection, may_lock_jobs).await?;
 
+    accept.runs.reserve(ids.len());
     for ((job, request), id) in left.into_iter().zip(&mut ids) {
-        accept.accept(job, &request, request.input.encode(), id);
+        accept.accept(job, &request, id);
     }
-    let receipts = Vec::from_iter(
-        calls
-            .iter_mut()
-            .map(|call| accept.accept_call(call, &mut ids)),
-    );
+    let receipts = Vec::from_iter(calls.iter().map(|call| accept.accept_call(call, &mut ids)));
     let news = write(connection, accept).await?;
     Ok(Accepted {
         receipts,
@@ -226,9 +220,8 @@ async fn look_up(
     accept: &mut Acceptance,
 ) -> Result {
     let requests = || calls.iter().flat_map(|call| &call.requests);
-    let jobs = connection
-        .queue(job::ids_of(requests().map(|it| it.job.as_str())))
-        .await?;
+    let keys = HashSet::from_iter(requests().map(|it| it.job.as_str()));
+    let jobs = connection.queue(job::ids_of(keys)).await?;
     let earlier = requests().flat_map(|request| request.after.keys());
     let earlier = Vec::from_iter(BTreeSet::from_iter(earlier.map(|run| run.number() as i64)));
     let mut endings = Vec::new();

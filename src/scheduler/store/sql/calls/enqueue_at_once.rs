@@ -88,7 +88,7 @@ type Found = (
 
 pub(super) async fn commit(
     shared: &Shared,
-    calls: &mut [Call],
+    calls: &[Call],
     key_wait: Duration,
 ) -> Result<Accepted> {
     let mut requests = calls.iter().flat_map(|call| &call.requests);
@@ -106,17 +106,17 @@ pub(super) async fn commit(
 pub(super) async fn add(
     shared: &Shared,
     connection: &mut dyn Connection,
-    calls: &mut [Call],
+    calls: &[Call],
 ) -> Result<Accepted> {
     let found = connection.all(statement(shared, calls, None)).await?;
     Ok(accept(found, calls))
 }
 
 fn statement(shared: &Shared, calls: &[Call], wait: Option<Duration>) -> Statement {
-    let mut items = Vec::<(usize, usize, &RunRequest, Option<&str>)>::new();
+    let mut items = Vec::<(usize, usize, &RunRequest)>::new();
     for (caller, call) in calls.iter().enumerate() {
-        for (request, data) in call.requests.iter().zip(&call.data) {
-            items.push((items.len(), caller, request, data.as_deref()));
+        for request in &call.requests {
+            items.push((items.len(), caller, request));
         }
     }
     let (channel, signature) = shared.database.turn_to_notify(wait.is_none()).unzip();
@@ -136,11 +136,11 @@ fn statement(shared: &Shared, calls: &[Call], wait: Option<Duration>) -> Stateme
         .column("partition_key", |it| {
             it.2.partition.as_deref().map(String::as_str)
         })
-        .column("data", |it| it.3);
+        .column("data", |it| it.2.encoded_input.as_deref());
     DIALECT.spell(requests.within(enqueue.bind(channel).bind(signature)))
 }
 
-fn accept(mut found: Vec<Found>, calls: &mut [Call]) -> Accepted {
+fn accept(mut found: Vec<Found>, calls: &[Call]) -> Accepted {
     found.sort_by_key(|row| row.0);
     let (mut accept, mut ids) = (Acceptance::default(), Vec::new());
     let mut requests = calls.iter().flat_map(|call| &call.requests);
@@ -155,9 +155,7 @@ fn accept(mut found: Vec<Found>, calls: &mut [Call]) -> Accepted {
         }
     }
     let mut ids = ids.into_iter();
-    let receipts = calls
-        .iter_mut()
-        .map(|call| accept.accept_call(call, &mut ids));
+    let receipts = calls.iter().map(|call| accept.accept_call(call, &mut ids));
     Accepted {
         receipts: receipts.collect(),
         news: accept.news(),

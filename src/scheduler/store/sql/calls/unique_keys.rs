@@ -103,7 +103,6 @@ impl UniqueKeys {
         job: i64,
         unique: &Uniqueness,
         request: &RunRequest,
-        data: &Option<String>,
         now: Timestamp,
     ) -> Merge {
         let key = (job, unique.key.clone());
@@ -123,7 +122,7 @@ impl UniqueKeys {
             let since = known.unique.as_ref().map_or(now, |(_, since)| *since);
             let waited = since.duration_until(now).try_into().unwrap_or_default();
             known.effect = unique::replace(&mut known.run, request, waited, now);
-            known.data.clone_from(data);
+            known.data.clone_from(&request.encoded_input);
             *change = if *change == Change::None {
                 Change::Replaced
             } else {

@@ -1,8 +1,10 @@
 //! The runs that this node has claimed, from the claim until their endings are written.
 
+use std::future::ready;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use anyhow::anyhow;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -12,15 +14,16 @@ use super::lease::Lease;
 use super::signals::{Signals, WakeReason};
 use super::starts::Starts;
 use crate::scheduler::executor::attempt::Attempt;
-use crate::scheduler::executor::context::Handler;
+use crate::scheduler::executor::context::{Handler, erase};
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::executor::source::{RunSource, Settlement, Start};
 use crate::scheduler::model::{
-    AttemptResult, Input, JobDefinition, Outcome, PartitionKey, Progress, RunId, SavedChanges,
-    StopReason,
+    AttemptResult, Input, JobDefinition, NoRetry, Outcome, PartitionKey, Progress, RunId,
+    SavedChanges, StopReason,
 };
 use crate::scheduler::rules::admit::{Candidate, JobLimits, SlotKind};
 use crate::scheduler::rules::fetch::{self, Load, Rank};
+use crate::scheduler::store::sql::tables::claim::ClaimedRun;
 use crate::scheduler::store::sql::tables::run::RunRow;
 
 /// A run that has not begun by then goes back, for other nodes to take.
@@ -42,13 +45,14 @@ impl Ended {
 /// The runs of one job that a claim has brought.
 pub(crate) struct ClaimedBatch {
     pub(crate) definition: Arc<JobDefinition>,
-    pub(crate) runs: Vec<(RunRow, Input)>,
+    pub(crate) runs: Vec<ClaimedRun>,
 }
 
 /// A run that has not begun.
 pub(crate) struct Fetched {
     pub(crate) row: RunRow,
-    input: Input,
+    /// Decoded only when it begins, so that the worker goes on sooner and holds less.
+    input: Option<String>,
     since: Instant,
 }
 
@@ -97,6 +101,11 @@ fn candidate(row: &RunRow) -> Candidate {
         pool: SlotKind::Bounded,
         turn: None,
     }
+}
+
+fn decode_input(row: &RunRow, input: Option<String>) -> anyhow::Result<Input> {
+    anyhow::ensure!(input.is_some() || !row.is_large(), "it is missing");
+    Ok(Input::decode(input.as_deref())?)
 }
 
 impl ClaimedRuns {
@@ -326,7 +335,7 @@ impl RunSource for ClaimedRuns {
         let hold = (row.run.partition.clone()).and_then(|key| state.holds.get(&(row.job, key)));
         let is_held = hold.is_some_and(|&until| until > Instant::now());
         let may_start = has_lease && !is_held && !self.executor.lifetime.is_stopping();
-        let Some(handler) = may_start.then(|| self.handler(&job)).flatten() else {
+        let Some(mut handler) = may_start.then(|| self.handler(&job)).flatten() else {
             let result = AttemptResult::NotBegun;
             state.ended.push(Ended { row, result });
             self.signals.raise(WakeReason::Room);
@@ -336,6 +345,11 @@ impl RunSource for ClaimedRuns {
             (state.lately.throttles.entry(name.clone()).or_default()).begun += 1;
             self.signals.raise(WakeReason::Room);
         }
+        let input = decode_input(&row, input).unwrap_or_else(|error| {
+            let problem = format!("its data cannot be read: {error}");
+            handler = erase(move |_| ready(Err(NoRetry::new(anyhow!(problem.clone())).into())));
+            Input::default()
+        });
         let attempt = Arc::new(Attempt::new(row.run.clone(), job, input));
         (state.running).insert(address(&attempt), (row, attempt.clone()));
         Some(Start { attempt, handler })

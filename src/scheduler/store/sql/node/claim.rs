@@ -8,17 +8,16 @@ use jiff::Timestamp;
 
 use super::known_queues::{KnownQueues, Queue};
 use super::partitions::{self, Wanted};
-use crate::scheduler::model::{
-    AttemptResult, Ending, Input, JobDefinition, JobSettings, Outcome, Result,
-};
+use crate::scheduler::model::{AttemptResult, Input, JobDefinition, JobSettings, Result};
 use crate::scheduler::rules::fetch::{Load, Offer, Rank};
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::local::claimed::{ClaimedBatch, Ended};
 use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::tables::claim::{ClaimTerms, ClaimedRun};
 use crate::scheduler::store::sql::tables::job::{JobRow, Jobs, LockedJobs};
 use crate::scheduler::store::sql::tables::queue::{ClaimRequest, Head, QueueId};
-use crate::scheduler::store::sql::tables::run::{self, RunRow, Status};
+use crate::scheduler::store::sql::tables::run::{self, Status};
 
 /// The claim that each job last had runs from, so that jobs take turns, and whether it is now its
 /// partitions' turn.
@@ -40,17 +39,14 @@ pub(super) struct ClaimPlan {
     /// The settings that it was planned by.
     pub(super) jobs: HashMap<i64, Arc<JobSettings>>,
     bytes: usize,
-    answers: Vec<Answer>,
+    answers: Vec<(ClaimTerms, Answer)>,
 }
-
-/// A claimed run, with its data unless that is in `hostling_data`.
-type Taken = (RunRow, Option<String>);
 
 impl ClaimPlan {
     /// `now` is the database's time, as far as that is known.
     pub(super) fn plan(
         shared: &Shared,
-        backlog: &mut KnownQueues,
+        known: &mut KnownQueues,
         turns: &Turns,
         load: Load,
         now: Timestamp,
@@ -58,7 +54,7 @@ impl ClaimPlan {
         let is_early = |(id, queue): &(&QueueId, &mut Queue)| {
             id.is_of_partitions && queue.cursor.first > now.as_microsecond()
         };
-        let (early, mut queues): (Vec<_>, Vec<_>) = backlog.open.iter_mut().partition(is_early);
+        let (early, mut queues): (Vec<_>, Vec<_>) = known.open.iter_mut().partition(is_early);
         let next_turn = early.iter().map(|(_, queue)| queue.cursor.first).min();
         queues.sort_by_cached_key(|(id, queue)| {
             let (served, is_partitions_turn) = turns.served.get(&id.job).copied().unzip();
@@ -77,7 +73,7 @@ impl ClaimPlan {
                     settings: &queue.settings,
                     is_partitioned: id.is_of_partitions,
                     share: queue.cursor.share,
-                    elsewhere: backlog.elsewhere.get(&id.job).copied().unwrap_or(0),
+                    elsewhere: known.elsewhere.get(&id.job).copied().unwrap_or(0),
                     is_refused: queue.settings.throttle.as_deref().is_some_and(refuses),
                 }
             }))
@@ -125,16 +121,19 @@ impl ClaimPlan {
     pub(super) async fn queue(&mut self, tx: &mut Tx, locks: &mut LockedJobs, node: i64) -> Result {
         let bytes = (self.bytes / self.groups.len().max(1)).max(self.bytes.min(Input::MAX_BYTES));
         for (&(rank, status, _), heads) in &self.groups {
-            let taking = ClaimRequest {
+            let terms = ClaimTerms {
                 rank,
-                heads,
                 node,
                 status,
                 now: tx.now,
-                bytes,
             };
-            let take = taking.statement(tx.dialect());
-            self.answers.push(tx.queue_batch(take).await?);
+            let take = ClaimRequest {
+                terms,
+                heads,
+                bytes,
+            }
+            .statement(tx.dialect());
+            self.answers.push((terms, tx.queue_batch(take).await?));
         }
         if self.has_partitions() {
             let answers = partitions::claim(tx, locks, &self.partitions, node, self.bytes).await?;
@@ -148,26 +147,26 @@ impl ClaimPlan {
         self,
         shared: &Shared,
         pool: &Arc<Pool>,
-        backlog: &mut KnownQueues,
+        known: &mut KnownQueues,
         turns: &mut Turns,
         rows: &Jobs,
     ) -> Result<bool> {
         let mut jobs = HashMap::default();
         for (id, planned) in self.jobs {
             // Runs that were claimed by other settings go back.
-            let settings = backlog.learn(shared, id, rows.get(&id));
+            let settings = known.learn(shared, id, rows.get(&id));
             if let Some(row) = rows.get(&id).filter(|_| settings == Some(planned.clone())) {
                 match definition(shared, row, planned) {
                     Ok(job) => _ = jobs.insert(id, Arc::new(job)),
-                    Err(error) => backlog.set_aside.note(id, row.key.as_str(), None, &error),
+                    Err(error) => known.set_aside.note(id, row.key.as_str(), None, &error),
                 }
             }
         }
-        let mut taken = Vec::<Taken>::new();
-        for answer in self.answers {
-            taken.extend(answer.rows()?);
+        let mut taken = Vec::new();
+        for (terms, answer) in self.answers {
+            terms.read(answer, &mut taken)?;
         }
-        if turns.served.len() > 2 * backlog.open.len() + 10_000 {
+        if turns.served.len() > 2 * known.open.len() + 10_000 {
             turns.served.clear();
         }
         turns.claims += 1;
@@ -196,7 +195,7 @@ fn definition(
 async fn hand_over(
     shared: &Shared,
     pool: &Arc<Pool>,
-    taken: Vec<Taken>,
+    taken: Vec<ClaimedRun>,
     jobs: HashMap<i64, Arc<JobDefinition>>,
 ) -> Result {
     let mut large = HashMap::default();
@@ -214,28 +213,9 @@ async fn hand_over(
             shared.claimed.add_ended([Ended { row, result }]);
             continue;
         };
-        let data = match data.or_else(|| large.remove(&row.id())) {
-            None if row.is_large() => Err("it is missing".into()),
-            data => Input::decode(data.as_deref()).map_err(|error| error.to_string()),
-        };
-        match data {
-            Ok(data) => {
-                let delivery = deliveries
-                    .entry(row.job)
-                    .or_insert_with(|| ClaimedBatch::of(job));
-                delivery.runs.push((row, data));
-            }
-            Err(error) => {
-                let failure = Outcome::Failed(format!("its data cannot be read: {error}"));
-                let ending = Ending::bare(failure, shared.executor.clock.now());
-                shared
-                    .executor
-                    .reporter
-                    .ended(&job.key, &row.run, &ending, None);
-                let result = AttemptResult::Ended(ending);
-                shared.claimed.add_ended([Ended { row, result }]);
-            }
-        }
+        let data = data.or_else(|| large.remove(&row.id()));
+        let delivery = deliveries.entry(row.job);
+        (delivery.or_insert_with(|| ClaimedBatch::of(job)).runs).push((row, data));
     }
     shared.claimed.receive(deliveries.into_iter().collect());
     Ok(())

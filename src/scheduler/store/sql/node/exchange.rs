@@ -18,7 +18,7 @@ use crate::scheduler::store::db::pool::{DatabaseTime, Pool, Tx};
 use crate::scheduler::store::db::statement::{sql, update};
 use crate::scheduler::store::sql::local::claimed::Ended;
 use crate::scheduler::store::sql::local::shared::Shared;
-use crate::scheduler::store::sql::tables::job::{self, LockedJobs};
+use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::queue;
 use crate::scheduler::store::sql::tables::run::{RunRow, Status};
 
@@ -26,8 +26,8 @@ const SETTLE_BATCH: usize = 10_000;
 
 #[derive(Default)]
 pub(super) struct Exchange {
-    pub(super) backlog: KnownQueues,
-    /// `None` while the backlog has to be found from the tables.
+    pub(super) known: KnownQueues,
+    /// `None` while the queues have to be found from the tables.
     pub(super) position: Option<LogPosition>,
     /// Taken up, and not yet committed.
     pub(super) ended: Vec<Ended>,
@@ -84,7 +84,7 @@ impl Exchange {
             return Ok(Some(News::default()));
         }
         let now = self.clock.map_or(Timestamp::MAX, DatabaseTime::now);
-        let claim = ClaimPlan::plan(shared, &mut self.backlog, &self.turns, load, now);
+        let claim = ClaimPlan::plan(shared, &mut self.known, &self.turns, load, now);
         self.next_turn = claim.next_turn.map(|time| self.instant(time));
         if purpose == ExchangePurpose::None && self.ended.is_empty() && claim.jobs.is_empty() {
             return Ok(None);
@@ -132,7 +132,7 @@ impl Exchange {
         let jobs = Vec::from_iter(rows.map(|row| row.job).chain(claim.jobs.keys().copied()));
 
         let mut tx = pool.quick().await?;
-        let locks = &mut LockedJobs::new(job::queue_lock(&mut tx, jobs).await?);
+        let locks = &mut job::queue_lock(&mut tx, jobs).await?;
         let history = shared.pruning.max_history();
         let settled = settle::settle(&mut tx, locks, ended, node, self.is_unsure, history).await?;
         write_reports(&mut tx, reports, node).await?;
@@ -150,7 +150,7 @@ impl Exchange {
             // What it has put back may be before the cursors.
             self.hear(shared, &tx.news, |_, _| false);
         }
-        let heads = self.backlog.heads_to_check(claim.heads());
+        let heads = self.known.heads_to_check(claim.heads());
         let checked = tx.queue_batch(queue::check(&heads, node)).await?;
         let server = tx.server();
         self.clock = Some(tx.reading());
@@ -160,7 +160,7 @@ impl Exchange {
         self.ended.drain(..settled_runs);
         self.is_unsure = false;
         let jobs = locks.rows()?;
-        let has_room = self.backlog.move_on(checked)?;
+        let has_room = self.known.move_on(checked)?;
         let mut news = News::default();
         if let Some(unread) = unread {
             let (position, read) = LogPosition::of(unread, server)?;
@@ -172,7 +172,7 @@ impl Exchange {
         let is_seen = |queue, first| cursors.get(&queue).is_some_and(|&cursor| cursor <= first);
         self.hear(shared, &news, is_seen);
         let has_taken = claim
-            .deliver(shared, pool, &mut self.backlog, &mut self.turns, jobs)
+            .deliver(shared, pool, &mut self.known, &mut self.turns, jobs)
             .await?;
         settle::tell_of_given_up(shared, pool, jobs, settled.given_up).await?;
         Ok((has_taken || has_room || has_partitions || !news.is_empty()).then_some(news))
@@ -185,7 +185,7 @@ impl Exchange {
         is_seen: impl Fn(queue::QueueId, i64) -> bool,
     ) {
         if self
-            .backlog
+            .known
             .hear(news, shared.known_nodes.lock().nodes(), is_seen)
         {
             self.position = None;

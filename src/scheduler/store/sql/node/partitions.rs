@@ -16,10 +16,11 @@ use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::sql;
+use crate::scheduler::store::sql::tables::claim::{self, ClaimTerms};
 use crate::scheduler::store::sql::tables::epoch;
 use crate::scheduler::store::sql::tables::job::{JobRow, LockedJobs};
-use crate::scheduler::store::sql::tables::queue::Head;
-use crate::scheduler::store::sql::tables::run::{RunRow, Status};
+use crate::scheduler::store::sql::tables::queue::{Head, QueueId};
+use crate::scheduler::store::sql::tables::run::{Status, rank_code};
 use crate::scheduler::store::sql::tables::span::Span;
 use crate::scheduler::store::sql::tables::turn::{self, TurnRow};
 
@@ -48,14 +49,14 @@ struct Claimed {
     by_partition: HashMap<PartitionKey, usize>,
 }
 
-/// Gives the answers that have the claimed runs with their data. `locks` must have locked the jobs.
+/// Gives the answers that have the claimed runs. `locks` must have locked the jobs.
 pub(super) async fn claim(
     tx: &mut Tx,
     locks: &mut LockedJobs,
     wanted: &[Wanted],
     node: i64,
     mut bytes: usize,
-) -> Result<Vec<Answer>> {
+) -> Result<Vec<(ClaimTerms, Answer)>> {
     let ids = BTreeSet::from_iter(wanted.iter().map(|it| it.head.queue.job));
     let mut taken = Vec::new();
     for Wanted { head, runs, .. } in wanted {
@@ -86,7 +87,13 @@ pub(super) async fn claim(
 
     let mut answers = Vec::new();
     for line in lines {
-        let (job, status) = (line.wanted.head.queue.job, line.wanted.status);
+        let (QueueId { job, rank, .. }, status) = (line.wanted.head.queue, line.wanted.status);
+        let terms = ClaimTerms {
+            rank,
+            node,
+            status,
+            now: tx.now,
+        };
         let mut chosen = line.serve(
             tx,
             claimed.entry(job).or_default(),
@@ -95,15 +102,17 @@ pub(super) async fn claim(
         )?;
         let claim = sql(format!(
             "UPDATE hostling_run SET node_id = $1, state = $2, started_at = $3, epoch = {}
-            WHERE {} RETURNING {}, data",
+            WHERE {} {}",
             epoch::of("$4"),
             (tx.dialect()).rows_for_each("hostling_run", "id", &Span::covers("id")),
-            RunRow::COLUMNS
+            claim::returning(tx.dialect(), "$5")
         ));
-        let claim = claim.bind(node).bind(status as i64).bind(tx.now).bind(job);
+        let claim = claim.bind(node).bind(status as i64).bind(tx.now);
+        let claim = claim.bind(job).bind(rank_code(rank));
         chosen.sort_unstable();
         let spans = Span::all_of(chosen.iter().map(|id| id.number() as i64));
-        answers.push(tx.queue_batch(Span::rows(&spans).within(claim)).await?);
+        let claim = Span::rows(&spans).within(claim);
+        answers.push((terms, tx.queue_batch(claim).await?));
     }
     (going_back.iter()).for_each(|turn| turn.announce(&mut tx.news));
     turn::add(&mut **tx, going_back).await?;

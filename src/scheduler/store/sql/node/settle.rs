@@ -23,7 +23,7 @@ use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs, LockedJobs};
 use crate::scheduler::store::sql::tables::run::{self, RunRow, rank_code};
 
 /// Each with its job, and its run as it was during it.
-type Attempts<'a> = Vec<(i64, Run, &'a Ending)>;
+type Attempts<'a> = Vec<(i64, &'a Run, &'a Ending)>;
 
 /// What is left to do once the endings are committed.
 #[derive(Default)]
@@ -45,7 +45,8 @@ pub(super) async fn settle(
     is_unsure: bool,
     max_history: usize,
 ) -> Result<Settled> {
-    let (mut changes, mut attempts, mut others) = (Changes::default(), Vec::new(), Vec::new());
+    let (mut changes, mut attempts, mut others) =
+        (Changes::expecting(ended.len()), Vec::new(), Vec::new());
     let (mut settled, now) = (Settled::default(), tx.now);
     for ended @ Ended { row: known, result } in ended {
         match result.ending() {
@@ -55,7 +56,7 @@ pub(super) async fn settle(
                 let mut row = known.clone();
                 let effect = finish::finish(&mut row.run, None, result, || now);
                 changes.apply_ending(row, &known.run, ending, effect, now);
-                attempts.push((known.job, known.run.clone(), ending));
+                attempts.push((known.job, &known.run, ending));
             }
             _ => others.push(ended),
         }
@@ -77,7 +78,7 @@ pub(super) async fn settle(
             let effect = finish::finish(&mut row.run, job, &ended.result, || now);
             match (&ended.result, &effect) {
                 (AttemptResult::Ended(ending), _) if job.is_some() => {
-                    attempts.push((row.job, before.clone(), ending));
+                    attempts.push((row.job, &ended.row.run, ending));
                     changes.apply_ending(row, &before, ending, effect, now);
                 }
                 (AttemptResult::Lost, Effect::End(outcome))
@@ -99,7 +100,7 @@ pub(super) async fn settle(
             }
         }
         let given_up = settled.given_up.iter();
-        attempts.extend(given_up.map(|(job, run, it)| (*job, run.clone(), it)));
+        attempts.extend(given_up.map(|(job, run, it)| (*job, run, it)));
         save_data(tx, jobs, &attempts).await?;
     }
     let mut history = Additions::default();

@@ -16,37 +16,34 @@ use crate::scheduler::store::sql::tables::queue::{self, QueueId};
 
 /// Finds every queue that has runs, and gives the place in the news from which that is to be kept
 /// up to date.
-pub(super) async fn find_queues(
-    backlog: &mut KnownQueues,
-    pool: &Arc<Pool>,
-) -> Result<LogPosition> {
+pub(super) async fn find_queues(known: &mut KnownQueues, pool: &Arc<Pool>) -> Result<LogPosition> {
     let mut tx = pool.quick().await?;
     let end = LogPosition::END.read_on(tx.dialect());
     let (end, [runs, turns]) = (tx.queue(end).await?, queue::find_all());
     let (runs, turns) = (tx.queue(runs).await?, tx.queue(turns).await?);
     let server = tx.server();
     tx.commit().await?;
-    backlog.clear_queues();
+    known.clear_queues();
     for (queue, first) in runs
         .rows::<(QueueId, i64)>()?
         .into_iter()
         .chain(turns.rows()?)
     {
-        backlog.place(queue, first, usize::MAX);
+        known.place(queue, first, usize::MAX);
     }
     Ok(LogPosition::of(end, server)?.0)
 }
 
 /// Reads the rows of the jobs that the backlog does not know.
 pub(super) async fn read_jobs(
-    backlog: &mut KnownQueues,
+    known: &mut KnownQueues,
     shared: &Shared,
     pool: &Arc<Pool>,
 ) -> Result {
-    if backlog.unknown.is_empty() {
+    if known.unknown.is_empty() {
         return Ok(());
     }
-    let ids = backlog.unknown.clone();
+    let ids = known.unknown.clone();
     let mut tx = pool.quick().await?;
     let jobs = tx.queue(job::by_id(ids.iter().copied(), "")).await?;
     tx.commit().await?;
@@ -58,7 +55,7 @@ pub(super) async fn read_jobs(
             remove_runs(&mut tx, id).await?;
             tx.commit().await?;
         }
-        backlog.learn(shared, id, jobs.get(&id));
+        known.learn(shared, id, jobs.get(&id));
     }
     Ok(())
 }
@@ -72,11 +69,11 @@ impl Orphans {
     /// when two checks in a row find that.
     pub(super) async fn check(
         &mut self,
-        backlog: &mut KnownQueues,
+        known: &mut KnownQueues,
         shared: &Shared,
         pool: &Arc<Pool>,
     ) -> Result {
-        let heads = backlog.held_heads();
+        let heads = known.held_heads();
         if heads.is_empty() {
             self.0.clear();
             return Ok(());
@@ -91,10 +88,10 @@ impl Orphans {
         let mut jobs = Vec::from_iter(jobs.into_values());
         let live = LiveCode::find(shared, &mut tx, &jobs).await?;
         tx.commit().await?;
-        backlog.move_on(checked)?;
-        let waiting = HashSet::from_iter(backlog.held_heads().iter().map(|it| it.queue.job));
+        known.move_on(checked)?;
+        let waiting = HashSet::from_iter(known.held_heads().iter().map(|it| it.queue.job));
         for job in &jobs {
-            backlog.learn(shared, job.id, Some(job));
+            known.learn(shared, job.id, Some(job));
         }
         jobs.retain(|job| waiting.contains(&job.id) && !live.runs(job));
         let before = std::mem::take(&mut self.0);

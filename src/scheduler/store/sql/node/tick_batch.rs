@@ -96,7 +96,7 @@ impl TickBatch {
         };
         fire::fire(&trigger, &mut row.progress, &ticks, |fired| match fired {
             Fired::Run(run, effect) => {
-                let data = parts.settings.data.encode();
+                let data = parts.settings.data.encode().map(Into::into);
                 self.runs.push(NewRun::new(run, job.id, effect, data));
             }
             Fired::ReplaceEarlier => self.replacing.push(row.id),

@@ -77,6 +77,10 @@ impl Worker {
         }
     }
 
+    pub(crate) async fn connect(&self) -> Result {
+        self.pool.work().await?.commit().await
+    }
+
     /// Works until `closing`, then writes the last endings and leaves the cluster.
     pub(crate) async fn run(mut self, closing: CancellationToken) -> Result {
         let mut failures = 0;
@@ -169,7 +173,7 @@ impl Worker {
         }
         if shared.executor.lifetime.is_stopping() {
             shared.claimed.give_back(|_, _| true);
-            self.exchange.backlog.clear_queues();
+            self.exchange.known.clear_queues();
             self.steps
                 .cancel([Step::Fire, Step::Survey, Step::Jobs, Step::Orphans]);
         } else {
@@ -231,7 +235,7 @@ impl Worker {
         }
     }
 
-    /// Acts on all but the runs that have arrived, which the backlog has heard of.
+    /// Acts on all but the runs that have arrived, which the exchange has heard of.
     fn act_on_news(&mut self, news: &News) {
         let now = Instant::now();
         if !news.is_empty() {
@@ -304,10 +308,10 @@ impl Worker {
     async fn survey(&mut self) -> Result {
         let (shared, pool, began) = (&self.shared, &self.pool, Instant::now());
         let Exchange {
-            backlog, position, ..
+            known, position, ..
         } = &mut self.exchange;
         if self.steps.take(Step::Survey, began, None) || position.is_none() {
-            *position = Some(survey::find_queues(backlog, pool).await?);
+            *position = Some(survey::find_queues(known, pool).await?);
             (self.steps).no_later_than(Step::Survey, began + SURVEY.max(began.elapsed() * 1000));
             // It may have passed over some news.
             shared.signals.raise(WakeReason::Anything);
@@ -317,17 +321,17 @@ impl Worker {
             self.steps.take(Step::Jobs, Instant::now(), None),
         );
         if is_stale {
-            backlog.forget_jobs();
+            known.forget_jobs();
         }
-        let count = backlog.unknown.len();
-        survey::read_jobs(backlog, shared, pool).await?;
+        let count = known.unknown.len();
+        survey::read_jobs(known, shared, pool).await?;
         if is_stale {
             self.jobs_rest = began + REREAD_PAUSE_PER_JOB * count.saturating_sub(100) as u32;
         }
         if self.steps.take(Step::Orphans, began, None) {
-            backlog.set_aside.age();
+            known.set_aside.age();
             self.firer.set_aside.age();
-            self.orphans.check(backlog, shared, pool).await?;
+            self.orphans.check(known, shared, pool).await?;
             (self.steps).no_later_than(
                 Step::Orphans,
                 began + ROUTINE_CHECK_PERIOD.max(began.elapsed() * 50),
@@ -341,7 +345,7 @@ impl Worker {
             claimed, signals, ..
         } = &*self.shared;
         let now = Instant::now();
-        if !self.exchange.backlog.open.is_empty() || !claimed.is_empty() {
+        if !self.exchange.known.open.is_empty() || !claimed.is_empty() {
             self.last_busy = now;
         }
         let is_quiet =

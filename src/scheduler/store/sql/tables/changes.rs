@@ -71,6 +71,14 @@ impl Written {
 }
 
 impl Changes {
+    /// With room for that many runs to finish.
+    pub(crate) fn expecting(runs: usize) -> Self {
+        Self {
+            leaving: Vec::with_capacity(runs),
+            ..Self::default()
+        }
+    }
+
     /// Takes in the attempt that has moved the run. `before` is the run as it was during it.
     pub(crate) fn apply_ending(
         &mut self,
@@ -174,8 +182,10 @@ impl Changes {
             let attempts = tx.dialect().spell(attempts);
             tx.queue(attempts.private(self.has_output)).await?;
         }
-        self.leaving.sort_unstable_by_key(|(it, _)| it.row.id());
-        move_out(tx, &self.leaving).await?;
+        // The runs themselves are too large to be moved around.
+        let mut leaving = Vec::from_iter(self.leaving.iter().map(|(run, is_kept)| (run, *is_kept)));
+        leaving.sort_by_key(|(it, _)| it.row.id());
+        move_out(tx, &leaving).await?;
         if !self.discarded.is_empty() {
             let ids = std::mem::take(&mut self.discarded);
             outcome::delete(tx, outcome::deletion("id IN $1").list(ids)).await?;
@@ -237,13 +247,8 @@ pub(crate) async fn make_ready(tx: &mut Tx, ids: Vec<i64>, from: Status) -> Resu
 }
 
 /// Takes the runs, which are in order of their ids, out of `hostling_run`.
-async fn move_out(tx: &mut Tx, leaving: &[(EndedRun, bool)]) -> Result {
-    let those = |kept| {
-        leaving
-            .iter()
-            .filter(move |it| it.1 == kept)
-            .map(|it| &it.0)
-    };
+async fn move_out(tx: &mut Tx, leaving: &[(&EndedRun, bool)]) -> Result {
+    let those = |kept| leaving.iter().filter(move |it| it.1 == kept).map(|it| it.0);
     let results =
         those(true).filter_map(|it| Some((it.row.id(), &Slot::Result, it.result.as_deref()?)));
     value::put(&mut **tx, &Vec::from_iter(results)).await?;

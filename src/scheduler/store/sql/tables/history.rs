@@ -126,10 +126,10 @@ pub(crate) struct Additions<'a> {
     by_job: BTreeMap<i64, (Counts, Attempts<'a>)>,
 }
 
-type Attempts<'a> = Vec<(Run, &'a Ending)>;
+type Attempts<'a> = Vec<(&'a Run, &'a Ending)>;
 
 impl<'a> Additions<'a> {
-    pub(crate) fn attempt(&mut self, job: i64, run: Run, ending: &'a Ending) {
+    pub(crate) fn attempt(&mut self, job: i64, run: &'a Run, ending: &'a Ending) {
         let (counts, attempts) = self.by_job.entry(job).or_default();
         counts.count(&ending.outcome);
         attempts.push((run, ending));

@@ -70,19 +70,20 @@ impl JobRow {
 
 /// Locks those of the jobs that exist.
 pub(crate) async fn lock(tx: &mut Tx, ids: impl IntoIterator<Item = i64>) -> Result<Jobs> {
-    let locks = queue_lock(tx, ids.into_iter().collect()).await?;
+    let mut locks = queue_lock(tx, ids.into_iter().collect()).await?;
     tx.flush().await?;
-    of(locks)
+    locks.rows().map(std::mem::take)
 }
 
-/// The same, with the rows [to come](of).
-pub(crate) async fn queue_lock(tx: &mut Tx, ids: Vec<i64>) -> Result<Answer> {
-    if ids.is_empty() {
-        return Ok(Answer::of(Vec::new()));
+/// The same, with the rows to come.
+pub(crate) async fn queue_lock(tx: &mut Tx, ids: Vec<i64>) -> Result<LockedJobs> {
+    let mut locks = LockedJobs::default();
+    if !ids.is_empty() {
+        let lock = by_id(ids, tx.dialect().for_update);
+        tx.write().await?;
+        locks.unread = Some(tx.queue(lock).await?);
     }
-    let lock = by_id(ids, tx.dialect().for_update);
-    tx.write().await?;
-    tx.queue(lock).await
+    Ok(locks)
 }
 
 pub(crate) async fn load(
@@ -107,19 +108,13 @@ pub(crate) fn of(answer: Answer) -> Result<Jobs> {
 }
 
 /// Jobs whose lock has been queued. Their rows are there once a later statement has been answered.
+#[derive(Default)]
 pub(crate) struct LockedJobs {
     unread: Option<Answer>,
     jobs: Jobs,
 }
 
 impl LockedJobs {
-    pub(crate) fn new(answer: Answer) -> Self {
-        Self {
-            unread: Some(answer),
-            jobs: Jobs::default(),
-        }
-    }
-
     pub(crate) fn rows(&mut self) -> Result<&mut Jobs> {
         if let Some(answer) = self.unread.take() {
             self.jobs = of(answer)?;

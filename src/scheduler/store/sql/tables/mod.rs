@@ -1,6 +1,7 @@
 //! The rows of each table, and the statements that several parts share.
 
 pub(super) mod changes;
+pub(super) mod claim;
 pub(super) mod codec;
 pub(super) mod dead_node;
 pub(super) mod dependency;

@@ -1,5 +1,7 @@
 //! Inserting runs.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::queue;
@@ -15,7 +17,7 @@ pub(crate) struct NewRun {
     pub(crate) run: Run,
     pub(crate) job: i64,
     pub(crate) effect: Effect,
-    pub(crate) data: Option<String>,
+    pub(crate) data: Option<Arc<str>>,
     /// Whether it has rows in `hostling_dependency`.
     pub(crate) follows: bool,
     /// Its unique key, and when it was first requested.
@@ -23,7 +25,7 @@ pub(crate) struct NewRun {
 }
 
 impl NewRun {
-    pub(crate) fn new(run: Run, job: i64, effect: Effect, data: Option<String>) -> Self {
+    pub(crate) fn new(run: Run, job: i64, effect: Effect, data: Option<Arc<str>>) -> Self {
         Self {
             run,
             job,
@@ -67,7 +69,7 @@ pub(crate) async fn add(
             .column("rank", |new| rank_code(Rank::of(&new.run)))
             .column("priority", |new| i64::from(new.run.priority))
             .column("scheduled_at", |new| new.run.scheduled_at)
-            .column("size", |new| new.data.as_ref().map(String::len))
+            .column("size", |new| new.data.as_deref().map(str::len))
             .column("data", |new| {
                 new.data.as_deref().filter(|it| it.len() <= MAX_INLINE)
             });
@@ -103,7 +105,7 @@ pub(crate) async fn add(
 fn chunks(runs: &[NewRun]) -> Vec<&[NewRun]> {
     let mut bytes = 0;
     let is_full = |run: &NewRun| {
-        bytes += 100 + run.data.as_ref().map_or(0, String::len);
+        bytes += 100 + run.data.as_deref().map_or(0, str::len);
         let is_full = bytes >= 1 << 20;
         if is_full {
             bytes = 0;

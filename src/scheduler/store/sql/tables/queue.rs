@@ -5,9 +5,10 @@
 
 use jiff::Timestamp;
 
+use super::claim::{self, ClaimTerms};
 use super::epoch;
 use super::pause::{self, Pause};
-use super::run::{RunRow, Status, rank_code, rank_of_code};
+use super::run::{Status, rank_code, rank_of_code};
 use super::turn::{self, OF_PARTITIONS};
 use crate::scheduler::model::{Effect, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
@@ -147,18 +148,15 @@ pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
 
 /// What a node asks of queues of runs of one rank.
 pub(crate) struct ClaimRequest<'a> {
-    pub(crate) rank: Rank,
+    pub(crate) terms: ClaimTerms,
     /// Each with a number of runs.
     pub(crate) heads: &'a [(Head, usize)],
-    pub(crate) node: i64,
-    pub(crate) status: Status,
-    pub(crate) now: Timestamp,
     /// How much data the runs may have.
     pub(crate) bytes: usize,
 }
 
 impl ClaimRequest<'_> {
-    /// Claims the runs, and gives each with its data unless that is in `hostling_data`.
+    /// Claims the runs, and gives what its terms [read](ClaimTerms::read).
     ///
     /// The jobs must be locked. The node has planned by what it knew, so this holds back whatever
     /// another process has made wrong since: by a pause, by its own claims, or by removing the node.
@@ -185,22 +183,22 @@ impl ClaimRequest<'_> {
         };
         let take = sql(format!(
             "UPDATE hostling_run SET node_id = $3, state = $4, started_at = $5, epoch = {}
-            WHERE {chosen} RETURNING {}, data",
+            WHERE {chosen} {}",
             epoch::of(job),
-            RunRow::COLUMNS,
+            claim::returning(dialect, "$2"),
         ));
         let take = take
             .bind(self.bytes)
-            .bind(rank_code(self.rank))
-            .bind(self.node);
+            .bind(rank_code(self.terms.rank))
+            .bind(self.terms.node);
         rows(self.heads)
             .column("job", |(head, _)| head.queue.job)
             .column("first", |(head, _)| head.first)
             .column("most", |(head, _)| head.limit)
             .column("runs", |(_, runs)| *runs)
             .within(
-                take.bind(self.status as i64)
-                    .bind(self.now)
+                take.bind(self.terms.status as i64)
+                    .bind(self.terms.now)
                     .bind(most)
                     .bind(self.heads[0].0.queue.job),
             )

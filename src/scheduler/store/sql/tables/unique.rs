@@ -4,6 +4,7 @@
 //! waits for one, so a user's open transaction holds up only other requests with its keys.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -35,7 +36,9 @@ struct Stored(#[serde(with = "Fields")] RunRequest);
 struct Fields {
     job: JobKey,
     is_typed: bool,
+    #[serde(skip)]
     input: Input,
+    encoded_input: Option<Arc<str>>,
     priority: Priority,
     due: Due,
     idempotency_key: Option<String>,
