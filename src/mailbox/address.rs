@@ -30,7 +30,7 @@ impl<M> Address<M> {
     /// Sends a message, waiting in line for room if the mailbox is full.
     ///
     /// It fails only if the mailbox [is closed](Self::is_closed). A service does not wait for one
-    /// that is itself waiting to send to it: its message goes in beyond the capacity.
+    /// that is itself waiting to send to it, or for its reply: its message goes in beyond the capacity.
     ///
     /// # Cancel safety
     ///
@@ -65,6 +65,7 @@ impl<M> Address<M> {
             self.send(ask(Reply(reply)))
                 .await
                 .map_err(|_| CallError::Closed)?;
+            let _wait = self.shared.wait_for_reply();
             tokio::select! {
                 biased;
                 answer = answer => answer.map_err(|_| CallError::NoReply),

@@ -1,13 +1,16 @@
-//! Which services wait for room in which others' mailboxes.
+//! Which services wait for which others: for room in their mailboxes, or for their replies.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 /// A mailbox's service, as one that sends to other mailboxes.
 #[derive(Default)]
 pub(super) struct Sender {
     waits_for: Mutex<Vec<Arc<Sender>>>,
+    /// A wait has begun that may have closed a circle through this service.
+    recheck: Notify,
 }
 
 /// Counts as a wait until it is dropped.
@@ -17,29 +20,48 @@ pub(super) struct Wait {
 }
 
 impl Sender {
-    /// `None` if `receiver` is itself waiting for this service, directly or through others, and so
-    /// would never make room.
-    pub(super) fn wait_for(self: Arc<Self>, receiver: &Arc<Self>) -> Option<Wait> {
+    pub(super) fn wait_for(self: Arc<Self>, receiver: &Arc<Self>) -> Wait {
         // Noted first, so that of two that close a circle at once, at least one sees it.
         self.waits_for.lock().push(receiver.clone());
-        let wait = Wait {
+        Wait {
             sender: self,
             receiver: receiver.clone(),
-        };
-        let (mut reached, mut next) = (vec![receiver.clone()], 0);
-        while let Some(service) = reached.get(next) {
-            if Arc::ptr_eq(service, &wait.sender) {
-                return None;
+        }
+    }
+}
+
+impl Wait {
+    /// Ends once the receiver is itself waiting for the sender, directly or through others.
+    pub(super) async fn becomes_circle(&self) {
+        loop {
+            let recheck = self.sender.recheck.notified();
+            if self.circle().is_some() {
+                return;
             }
+            recheck.await;
+        }
+    }
+
+    /// For a wait that cannot be given up. If it closes a circle, the others in that are told.
+    pub(super) fn announce(&self) {
+        let others = self.circle().into_iter().flatten();
+        others.for_each(|it| it.recheck.notify_waiters());
+    }
+
+    /// All that the sender waits for through the receiver, if it is among them itself.
+    fn circle(&self) -> Option<Vec<Arc<Sender>>> {
+        let has = |all: &[Arc<Sender>], one| all.iter().any(|it| Arc::as_ptr(it) == one);
+        let (mut reached, mut next) = (vec![self.receiver.clone()], 0);
+        while let Some(service) = reached.get(next) {
             let others = service.waits_for.lock().clone();
             for other in others {
-                if !reached.iter().any(|it| Arc::ptr_eq(it, &other)) {
+                if !has(&reached, Arc::as_ptr(&other)) {
                     reached.push(other);
                 }
             }
             next += 1;
         }
-        Some(wait)
+        has(&reached, Arc::as_ptr(&self.sender)).then_some(reached)
     }
 }
 

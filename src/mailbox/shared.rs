@@ -16,8 +16,9 @@ use tokio::task::coop;
 
 use super::error::{Refusal, SendError};
 use super::inbox::Inbox;
-use super::sender::Sender;
+use super::sender::{Sender, Wait};
 use super::timers::{Interval, Now, Payload, Pending, TimerId, to_wall_micros};
+use crate::clock::alarm::or_never;
 use crate::clock::clock_kind::ClockKind;
 use crate::clock::stopwatch::{Stopwatch, nanos};
 use crate::clock::wall::Clock;
@@ -115,16 +116,13 @@ impl<M> Shared<M> {
         if self.is_used_by_owner() {
             return self.post(message, None);
         }
-        let mut _wait = None;
+        let mut wait = None;
         if let Ok(sender) = SERVING.try_with(Arc::clone) {
             coop::consume_budget().await;
             if let Ok(room) = self.room.try_acquire() {
                 return self.post(message, Some(room));
             }
-            _wait = sender.wait_for(&self.service);
-            if _wait.is_none() {
-                return self.post(message, None);
-            }
+            wait = Some(sender.wait_for(&self.service));
         }
         tokio::select! {
             biased;
@@ -132,8 +130,16 @@ impl<M> Shared<M> {
                 Ok(room) => self.post(message, Some(room)),
                 Err(_) => Err(SendError::new(message, Refusal::Closed)),
             },
+            () = or_never(wait.as_ref().map(Wait::becomes_circle)) => self.post(message, None),
             never = self.watch_for_shutdown() => never,
         }
+    }
+
+    /// If a service is calling this one, has it count as waiting for this one.
+    pub(super) fn wait_for_reply(&self) -> Option<Wait> {
+        let wait = SERVING.try_with(Arc::clone).ok()?.wait_for(&self.service);
+        wait.announce();
+        Some(wait)
     }
 
     /// Runs beside a sender or a caller, to let it go if shutdown finds the service down.

@@ -142,6 +142,22 @@ async fn services_that_fill_each_others_mailboxes_go_on() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_service_does_not_wait_for_room_in_the_mailbox_of_its_caller() {
+    for (call_at, send_at) in [(1, 2), (2, 1)] {
+        let ((_one, caller, journal), (_other, called, _)) = (hosted(1).await, hosted(1).await);
+        let notes = ["a", "b"].map(Do::Note).into();
+        send_all(
+            &called,
+            [Do::Sleep(send_at), Do::Pass(caller.clone(), notes)],
+        )
+        .await;
+        send_all(&caller, [Do::Sleep(call_at), Do::Call(called)]).await;
+        sleep(secs(3)).await;
+        assert_eq!(journal.take(), "Ok(3)@2 a@2 b@2");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_service_waits_for_room_in_a_mailbox_that_is_only_slow() {
     let ((_one, fast, sent), (_other, slow, _)) = (hosted(1).await, hosted(1).await);
     let work = [5, 5, 5].map(Do::Sleep).into();

@@ -30,6 +30,8 @@ pub enum Do {
     /// Sends these to another service.
     Pass(Address<Do>, Vec<Do>),
     CallSelf,
+    /// Asks another service for its count.
+    Call(Address<Do>),
     Fail,
     Panic,
 }
@@ -110,6 +112,10 @@ impl MailboxService for Puppet {
             Do::Pass(other, messages) => send_all(&other, messages).await,
             Do::CallSelf => {
                 let outcome = me.call(Do::Count, secs(60)).await;
+                self.journal.write(&format!("{outcome:?}"));
+            }
+            Do::Call(other) => {
+                let outcome = other.call(Do::Count, secs(60)).await;
                 self.journal.write(&format!("{outcome:?}"));
             }
             Do::Fail => bail!("told to fail"),

@@ -1,8 +1,6 @@
-use std::time::Duration;
-
 use hostling::config::Config;
-use hostling::scheduler::{JobSpec, Scheduler, Store};
-use hostling::{BackgroundService, CancellationToken, Host, Result, async_trait};
+use hostling::scheduler::{JobSpec, Store};
+use hostling::{Host, Result};
 
 #[tokio::test]
 async fn the_store_section_names_a_file_beside_the_configuration() -> Result {
@@ -59,29 +57,4 @@ async fn a_replacement_cannot_move_a_job_between_memory_and_the_database() -> Re
         assert!(error.unwrap_err().to_string().contains(problem));
     }
     Ok(())
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_start_that_awaits_a_run_is_told_why_it_cannot() {
-    struct Impatient(Scheduler);
-
-    #[async_trait]
-    impl BackgroundService for Impatient {
-        async fn start(&mut self, _: CancellationToken) -> Result {
-            self.0.enqueue("warm-up").await?.outcome().await?;
-            Ok(())
-        }
-
-        async fn execute(&mut self, _: CancellationToken) -> Result {
-            Ok(())
-        }
-    }
-
-    let mut host = Host::new();
-    let job = JobSpec::new("warm-up", |_| async { Ok(()) });
-    host.scheduler().add_job(job).await.unwrap();
-    host.add_hosted_service(Impatient(host.scheduler()));
-    let start = tokio::time::timeout(Duration::from_secs(60), host.start());
-    let error = start.await.unwrap().unwrap_err().to_string();
-    assert!(error.contains("a `start` cannot await it"), "{error}");
 }

@@ -47,6 +47,11 @@ impl std::fmt::Debug for ServiceOutput {
     }
 }
 
+/// Whether it is as long as is kept, less a character that the cut may have split.
+pub(crate) fn is_cut(output: &str) -> bool {
+    output.len() + char::MAX.len_utf8() > MAX_BYTES
+}
+
 fn tail(text: &str) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_BYTES))..]
 }

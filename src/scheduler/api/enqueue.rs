@@ -2,6 +2,7 @@
 
 use super::run_handle::RunHandle;
 use super::setup::Scheduler;
+use crate::scheduler::executor::lending::Parent;
 use crate::scheduler::model::{RunRequest, SchedulerError};
 use crate::scheduler::store::backend::{Backend, Receipt};
 
@@ -104,7 +105,10 @@ impl Scheduler {
     }
 
     pub(super) fn handle(&self, receipt: Receipt) -> RunHandle {
-        let engine = self.engine.clone();
-        RunHandle { engine, receipt }
+        RunHandle {
+            engine: self.engine.clone(),
+            receipt,
+            parent: Parent::current().or_else(|| self.parent.clone()),
+        }
     }
 }

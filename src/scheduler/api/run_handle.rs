@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::deadlocks;
 use crate::host::current_call;
 use crate::scheduler::engine::Engine;
-use crate::scheduler::executor::lending::Current;
+use crate::scheduler::executor::lending::{Current, Parent};
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::model::{Outcome, Result, RunId, SchedulerError};
 use crate::scheduler::store::backend::{Backend, Receipt};
@@ -22,6 +22,8 @@ const COMMIT_GRACE: Duration = Duration::from_secs(1);
 pub struct RunHandle {
     pub(super) engine: Arc<Engine>,
     pub(super) receipt: Receipt,
+    /// The attempt that got it.
+    pub(super) parent: Option<Parent>,
 }
 
 impl RunHandle {
@@ -41,12 +43,14 @@ impl RunHandle {
     /// If this host shuts down first, a run in memory ends as [`Outcome::Cancelled`]. A run in a
     /// database stays there, and the wait ends with [`SchedulerError::ShutDown`].
     ///
-    /// A service's `start` cannot await a run in memory that waits for the host to start: the error
-    /// is [`SchedulerError::InvalidSetup`].
+    /// A service's `start` cannot await a run of this host's own jobs, since those wait for the
+    /// host to start: the error is [`SchedulerError::InvalidSetup`].
     ///
     /// A job that waits lends out its slot under the process's limit, and keeps its other limits.
     /// If the run cannot end until the job's own run has, the error is
     /// [`SchedulerError::WouldDeadlock`]. The job's wait ends with `ShutDown` when its token fires.
+    /// While its attempt lasts, all that holds too in a task to which it has passed the handle or
+    /// [its scheduler](crate::scheduler::JobContext::scheduler).
     ///
     /// # Cancel safety
     ///
@@ -56,7 +60,11 @@ impl RunHandle {
             return Ok(outcome.clone());
         }
         if current_call::holds_up_start_up(&self.engine.executor.lifetime)
-            && self.engine.memory.waits_for_start_up(self.id())
+            && (self
+                .engine
+                .store_of_run(self.id())
+                .waits_for_start_up(self.id()))
+            .await?
         {
             return Err(SchedulerError::InvalidSetup(format!(
                 "run {} begins once every service has started, so a `start` cannot await it; \
@@ -64,7 +72,7 @@ impl RunHandle {
                 self.id()
             )));
         }
-        let Some(waiter) = Current::get() else {
+        let Some(waiter) = Current::get().or_else(|| self.parent.as_ref()?.unless_ended()) else {
             return self.wait().await;
         };
         let awaited = (self.id(), self.engine.clone() as _);

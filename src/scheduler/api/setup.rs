@@ -9,6 +9,7 @@ use crate::host::entry::Host;
 use crate::scheduler::engine::Engine;
 use crate::scheduler::executor::context::{JobContext, erase};
 use crate::scheduler::executor::event::Events;
+use crate::scheduler::executor::lending::Parent;
 use crate::scheduler::executor::middleware::Next;
 use crate::scheduler::job::JobFn;
 use crate::scheduler::model::{Retention, RunRequest, SchedulerError};
@@ -43,6 +44,8 @@ use crate::throttle::handle::Throttle;
 #[doc(alias("job queue", "task queue", "SchedulerRegistry"))]
 pub struct Scheduler {
     pub(crate) engine: Arc<Engine>,
+    /// The attempt whose context gave it.
+    pub(super) parent: Option<Parent>,
 }
 
 impl Host {
@@ -63,6 +66,7 @@ impl HostContext {
     pub fn scheduler(&self) -> Scheduler {
         Scheduler {
             engine: Engine::of(self),
+            parent: None,
         }
     }
 }
@@ -70,10 +74,10 @@ impl HostContext {
 impl JobContext {
     /// The scheduler that runs it, for enqueueing further runs.
     pub fn scheduler(&self) -> Scheduler {
-        let engine = Arc::clone(&*self.owner).downcast();
-        Scheduler {
-            engine: engine.expect("only an engine makes an executor"),
-        }
+        let engine = Arc::clone(&*self.owner).downcast::<Engine>();
+        let engine = engine.expect("only an engine makes an executor");
+        let parent = (self.slot).map(|slot| Parent::new(&engine.executor, &self.attempt, slot));
+        Scheduler { engine, parent }
     }
 }
 
@@ -87,7 +91,10 @@ impl Scheduler {
             return Err(SchedulerError::InvalidSetup(problem.into()));
         }
         let engine = Engine::for_client(&Host::new().context(), store)?;
-        Ok(Self { engine })
+        Ok(Self {
+            engine,
+            parent: None,
+        })
     }
 
     /// Names code for jobs made with [`JobSpec::for_handler`](crate::scheduler::JobSpec::for_handler). Do it before adding those.

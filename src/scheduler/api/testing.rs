@@ -85,6 +85,7 @@ impl JobSpec {
                 data.into(),
             )),
             owner: Owner::new(host.scheduler().engine),
+            slot: None,
         };
         handler(context.clone()).await?;
         let (left, mut saved) = (context.attempt.take_data(), JobData::new());

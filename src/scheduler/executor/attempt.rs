@@ -16,11 +16,9 @@ use tokio_util::sync::CancellationToken;
 use super::steps::StepLog;
 use crate::clock::alarm;
 use crate::scheduler::model::{
-    DataError, Input, JobDefinition, Progress, Run, SavedChanges, StopReason,
+    DataError, Input, JobDefinition, Progress, Run, RunRecord, SavedChanges, StopReason,
 };
 use crate::sync::{AtomicU8, AtomicWaker, Mutex, Notify};
-
-const MAX_OUTPUT: usize = 16 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Attempt {
@@ -207,7 +205,7 @@ impl Attempt {
         let output = &mut self.extras().notes.lock().data.output;
         output.push_str(tail(text));
         // Trimming only at twice the limit keeps the cost for each byte constant.
-        if output.len() > 2 * MAX_OUTPUT {
+        if output.len() > 2 * RunRecord::MAX_OUTPUT {
             *output = tail(output).into();
         }
     }
@@ -244,5 +242,5 @@ impl Attempt {
 }
 
 fn tail(text: &str) -> &str {
-    &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_OUTPUT))..]
+    &text[text.ceil_char_boundary(text.len().saturating_sub(RunRecord::MAX_OUTPUT))..]
 }

@@ -19,6 +19,7 @@ use super::source::Start;
 use crate::clock::alarm;
 use crate::host::error::{Cancelled, drop_contained, panic_message};
 use crate::scheduler::model::{Ending, NoRetry, Outcome, Snooze, StopReason};
+use crate::scheduler::rules::admit::RunSlot;
 use crate::scheduler::rules::finish::{self, ErrorKind, Exit};
 
 const MAX_ERROR: usize = 8 << 10;
@@ -29,6 +30,7 @@ pub(super) struct Call<'a> {
     executor: &'a Executor,
     owner: &'a Owner,
     start: &'a Start,
+    slot: RunSlot,
     /// Made at the first poll.
     future: Option<JobFuture>,
     has_middleware: bool,
@@ -45,12 +47,14 @@ impl<'a> Call<'a> {
         executor: &'a Executor,
         owner: &'a Owner,
         start: &'a Start,
+        slot: RunSlot,
         now: Instant,
     ) -> Self {
         Self {
             executor,
             owner,
             start,
+            slot,
             future: None,
             has_middleware: false,
             error: None,
@@ -131,6 +135,7 @@ impl<'a> Call<'a> {
                     let context = JobContext {
                         attempt: attempt.clone(),
                         owner: self.owner.clone(),
+                        slot: Some(self.slot),
                     };
                     let hooks = &self.executor.registrations;
                     if hooks.vetoes.all().iter().any(|veto| veto(&context)) {

@@ -16,6 +16,7 @@ use super::attempt::Attempt;
 use crate::scheduler::model::{
     DataError, JobArgs, JobData, JobKey, NoRetry, Progress, RunId, StopReason, encode_value,
 };
+use crate::scheduler::rules::admit::RunSlot;
 
 pub(crate) type JobFuture = BoxFuture<'static, anyhow::Result<()>>;
 
@@ -69,6 +70,8 @@ pub(crate) type Owner = Arc<Arc<dyn Any + Send + Sync>>;
 pub struct JobContext {
     pub(crate) attempt: Arc<Attempt>,
     pub(crate) owner: Owner,
+    /// `None` if it is run alone.
+    pub(crate) slot: Option<RunSlot>,
 }
 
 impl JobContext {

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tokio::sync::oneshot;
 
@@ -30,11 +30,42 @@ struct WorkerContext {
     running: RefCell<Option<(Arc<Attempt>, RunSlot)>>,
 }
 
-/// The attempt whose code is being polled.
+/// The attempt that the calling code is part of.
 pub(crate) struct Current {
     executor: Arc<Executor>,
     pub(crate) attempt: Arc<Attempt>,
     slot: RunSlot,
+}
+
+/// An attempt, as a handle remembers it that it may pass on to a task of its own.
+#[derive(Clone)]
+pub(crate) struct Parent {
+    executor: Weak<Executor>,
+    attempt: Weak<Attempt>,
+    slot: RunSlot,
+}
+
+impl Parent {
+    pub(crate) fn new(executor: &Arc<Executor>, attempt: &Arc<Attempt>, slot: RunSlot) -> Self {
+        Self {
+            executor: Arc::downgrade(executor),
+            attempt: Arc::downgrade(attempt),
+            slot,
+        }
+    }
+
+    /// The attempt whose code is being polled.
+    pub(crate) fn current() -> Option<Self> {
+        Current::get().map(|it| Self::new(&it.executor, &it.attempt, it.slot))
+    }
+
+    pub(crate) fn unless_ended(&self) -> Option<Current> {
+        Some(Current {
+            executor: self.executor.upgrade()?,
+            attempt: (self.attempt.upgrade()).filter(|it| !it.has(Phase::Ended))?,
+            slot: self.slot,
+        })
+    }
 }
 
 /// Until it is dropped, the worker is running an attempt.

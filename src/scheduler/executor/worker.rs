@@ -215,7 +215,7 @@ async fn call(
     // Its store lists the attempt by now, so shutdown either finds it there or is seen here.
     if !executor.lifetime.is_stopping() && start.attempt.stop().is_none() {
         let _current = Current::enter(&start.attempt, slot);
-        let mut call = Call::new(executor, owner, &start, slice.now);
+        let mut call = Call::new(executor, owner, &start, slot, slice.now);
         let exit = match &mut throttle {
             None => poll_fn(|cx| call.poll(cx)).await,
             Some(Err(refusal)) => exit_of(refusal),

@@ -109,6 +109,9 @@ pub(crate) trait Backend: Send + Sync {
     async fn remove_trigger(&self, job: &JobKey, name: &str) -> Result;
     async fn set_paused(&self, scope: &Scope, paused: bool) -> Result;
 
+    /// Whether the run is unfinished, and this process is to run its job once the host has started.
+    async fn waits_for_start_up(&self, run: RunId) -> Result<bool>;
+
     /// Enqueues all or nothing, and answers each request, in order.
     async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<Receipt>>;
     /// Enqueues inside the transaction that the user has open on `connection`.

@@ -1,10 +1,12 @@
-//! What cannot start takes no place, and a run that waits for another lends out its own.
+//! What cannot start takes no slot, and a run that waits for another lends out its own.
 
 use std::sync::Arc;
 
-use hostling::Result;
-use hostling::scheduler::{JobSpec, Outcome, RunRequest, Trigger, blocking, with_state};
+use hostling::scheduler::{
+    JobContext, JobSpec, Outcome, RunRequest, Scheduler, Trigger, blocking, with_state,
+};
 use hostling::throttle::{Limits, Priority, Rate, Throttle};
+use hostling::{CancellationToken, HostedService, Result, async_trait};
 
 use super::rig::{HOUR, Rig, idle, ms, watched};
 use crate::support::Gauge;
@@ -55,7 +57,7 @@ pub async fn requested_runs_have_a_bound_by_default(rig: &mut Rig) -> Result {
     Ok(())
 }
 
-pub async fn parents_that_await_their_children_lend_out_their_places(rig: &mut Rig) -> Result {
+pub async fn parents_that_await_their_children_lend_out_their_slots(rig: &mut Rig) -> Result {
     let gauge = Gauge::default();
     let parent = with_state(
         (rig.scheduler.clone(), gauge.clone()),
@@ -79,6 +81,70 @@ pub async fn parents_that_await_their_children_lend_out_their_places(rig: &mut R
         assert_eq!(run.outcome().await?, Outcome::Succeeded);
     }
     assert!(gauge.peak() <= 2);
+    Ok(())
+}
+
+pub async fn parents_that_wait_in_tasks_of_their_own_lend_out_their_slots(rig: &mut Rig) -> Result {
+    let with_handle = with_state(rig.scheduler.clone(), |scheduler, _| async move {
+        let child = scheduler.enqueue("child").await?;
+        tokio::spawn(async move { child.outcome().await }).await??;
+        Ok(())
+    });
+    let with_context = |ctx: JobContext| async move {
+        let wait = async move { ctx.scheduler().enqueue("child").await?.outcome().await };
+        tokio::spawn(wait).await??;
+        Ok(())
+    };
+    rig.scheduler.max_concurrency(1)?;
+    let parents = [
+        JobSpec::new("a", with_handle),
+        JobSpec::new("b", with_context),
+    ];
+    rig.start(parents.into_iter().chain([idle("child")]))
+        .await?;
+    for run in rig.scheduler.enqueue_many(["a", "b"].repeat(3)).await? {
+        assert_eq!(run.outcome().await?, Outcome::Succeeded);
+    }
+    Ok(())
+}
+
+pub async fn a_wait_that_outlives_its_job_is_an_ordinary_one(rig: &mut Rig) -> Result {
+    let (tell, mut waits) = tokio::sync::mpsc::unbounded_channel();
+    let parent = with_state(tell, |tell, ctx| async move {
+        let child = RunRequest::new("child").after([ctx.run_id()]);
+        let child = ctx.scheduler().enqueue(child).await?;
+        _ = tell.send(tokio::spawn(async move { child.outcome().await }));
+        tokio::time::sleep(ms(20)).await;
+        Ok(())
+    });
+    rig.scheduler.max_concurrency(1)?;
+    rig.start([JobSpec::new("parent", parent), idle("child")])
+        .await?;
+    for _ in 0..2 {
+        rig.scheduler.enqueue("parent").await?;
+        assert_eq!(waits.recv().await.unwrap().await??, Outcome::Succeeded);
+    }
+    Ok(())
+}
+
+pub async fn a_start_that_awaits_a_run_is_told_why_it_cannot(rig: &mut Rig) -> Result {
+    struct Impatient(Scheduler);
+
+    #[async_trait]
+    impl HostedService for Impatient {
+        async fn start(&mut self, _: CancellationToken) -> Result {
+            self.0.enqueue("warm-up").await?.outcome().await?;
+            Ok(())
+        }
+
+        async fn stop(&mut self, _: CancellationToken) -> Result {
+            Ok(())
+        }
+    }
+
+    (rig.host).add_hosted_service(Impatient(rig.scheduler.clone()));
+    let error = rig.start([idle("warm-up")]).await.unwrap_err().to_string();
+    assert!(error.contains("a `start` cannot await it"), "{error}");
     Ok(())
 }
 

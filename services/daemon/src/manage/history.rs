@@ -11,15 +11,12 @@ use super::task::Report;
 use crate::cli::History;
 use crate::print;
 
-/// The 16 KiB that is kept of an output, less a character that the cut may have split.
-const FULL_OUTPUT: usize = (16 << 10) - 3;
-
 pub async fn history(scheduler: &Scheduler, arguments: History, out: &mut Report) -> Result {
     let runs = find(scheduler, &arguments).await?;
     if arguments.format.json {
         let marked = runs.iter().map(|run| {
             let mut record = json!(run);
-            record["output_cut"] = json!(is_cut(&run.output));
+            record["output_cut"] = json!(run.is_output_cut());
             record
         });
         return Ok(print::json(&Vec::from_iter(marked), out)?);
@@ -44,7 +41,7 @@ pub async fn history(scheduler: &Scheduler, arguments: History, out: &mut Report
             id, job, attempt, ..
         } = run;
         writeln!(out, "\nRun {id} of {job}, attempt {attempt}:")?;
-        print_output(&run.output, "  ", out)?;
+        print_output(run, "  ", out)?;
     }
     Ok(())
 }
@@ -79,13 +76,10 @@ async fn find(scheduler: &Scheduler, arguments: &History) -> Result<Vec<RunRecor
     Ok(runs)
 }
 
-pub fn is_cut(output: &str) -> bool {
-    output.len() >= FULL_OUTPUT
-}
-
-pub fn print_output(output: &str, indent: &str, out: &mut Report) -> io::Result<()> {
-    if is_cut(output) {
+pub fn print_output(run: &RunRecord, indent: &str, out: &mut Report) -> io::Result<()> {
+    if run.is_output_cut() {
         writeln!(out, "{indent}[cut: only the last 16 KiB are kept]")?;
     }
-    (output.lines()).try_for_each(|line| writeln!(out, "{indent}{}", print::escape_controls(line)))
+    (run.output.lines())
+        .try_for_each(|line| writeln!(out, "{indent}{}", print::escape_controls(line)))
 }

@@ -7,7 +7,7 @@ use hostling::Result;
 use hostling::scheduler::{RunId, RunRequest, Scheduler, SchedulerError};
 use serde_json::json;
 
-use super::history::{is_cut, print_output};
+use super::history::print_output;
 use super::jobs::find;
 use super::task::{Report, Task};
 use crate::cli::Trigger;
@@ -51,18 +51,17 @@ pub async fn wait(
         ending => ending?,
     };
     let last_attempt = info.and_then(|mut info| info.attempts.pop());
-    let output = last_attempt.map(|it| it.output).unwrap_or_default();
     if json {
         let answer = json!({
             "job": job,
             "run": run,
             "outcome": outcome,
-            "output": output,
-            "output_cut": is_cut(&output),
+            "output": last_attempt.as_ref().map_or("", |it| &it.output),
+            "output_cut": last_attempt.as_ref().is_some_and(|it| it.is_output_cut()),
         });
         print::json(&answer, out)?;
     } else {
-        print_output(&output, "", out)?;
+        (last_attempt.iter()).try_for_each(|it| print_output(it, "", out))?;
         let outcome = print::escape_controls(&outcome.to_string());
         writeln!(out, "Run {run} of {job}: {outcome}")?;
     }

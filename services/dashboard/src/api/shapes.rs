@@ -10,12 +10,11 @@ use hostling::throttle::Stats;
 use serde_json::{Value, json};
 
 use crate::outcome::outcome_name;
+use crate::service_output;
 
 /// How many characters a list has of a run's data, error and output. It is more than failures are
 /// grouped by, so a group's `error` finds its runs.
 const EXCERPT: usize = 300;
-/// The 16 KiB that is kept of an output, less a character that the cut may have split.
-const FULL_OUTPUT: usize = (16 << 10) - 3;
 
 pub(super) fn job_summary(job: &JobInfo) -> Value {
     // A trigger that is not paused by name comes first, if there is one.
@@ -84,7 +83,7 @@ pub(super) fn attempt(record: &RunRecord) -> Value {
         "outcome": outcome_name(&record.outcome),
         "error": error(&record.outcome),
         "output": record.output,
-        "output_cut": record.output.len() >= FULL_OUTPUT,
+        "output_cut": record.is_output_cut(),
     })
 }
 
@@ -210,7 +209,7 @@ pub(super) fn service(service: &ServiceSnapshot) -> Value {
 pub(super) fn service_with_output(snapshot: &ServiceSnapshot, output: &str) -> Value {
     let mut shape = service(snapshot);
     shape["output"] = json!(output);
-    shape["output_cut"] = json!(output.len() >= FULL_OUTPUT);
+    shape["output_cut"] = json!(service_output::is_cut(output));
     shape
 }
 

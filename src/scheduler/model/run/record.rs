@@ -98,6 +98,15 @@ pub struct RunRecord {
 }
 
 impl RunRecord {
+    /// The most of an attempt's output that is kept, in bytes.
+    pub(crate) const MAX_OUTPUT: usize = 16 << 10;
+
+    /// Whether its output is as long as is kept, so that the start may be missing.
+    pub fn is_output_cut(&self) -> bool {
+        // The cut does not split a character.
+        self.output.len() + char::MAX.len_utf8() > Self::MAX_OUTPUT
+    }
+
     /// The room that its error and output take.
     pub(crate) fn bytes(&self) -> usize {
         self.outcome.bytes() + self.output.len()

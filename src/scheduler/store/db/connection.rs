@@ -1,6 +1,5 @@
 //! What each database has to provide.
 
-use std::error::Error;
 use std::fmt;
 use std::hash::Hash;
 use std::path::Path;
@@ -11,88 +10,15 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::answer::Answer;
+use super::dialect::Dialect;
+use super::error::patiently;
 use super::row::{FromRow, Row};
 use super::statement::{Batch, Statement, sql};
-use crate::scheduler::model::{Refusal, Result, SchedulerError};
-
-/// A connection that is silent for this long is given up, since a cut network says nothing.
-pub(crate) const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+use crate::scheduler::model::{Result, SchedulerError};
 
 /// Under `SILENCE_TIMEOUT`, so that the error names the cause. It also ends the waits of a process that
 /// has exited.
 pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(25);
-
-/// The pieces of SQL that differ.
-pub(crate) struct Dialect {
-    /// Whether the database has one writer at a time, and no row locks.
-    pub(super) has_one_writer: bool,
-    /// Ends a `SELECT` that locks its rows.
-    pub(crate) for_update: &'static str,
-    /// A condition on `{table}`: the first `$1` rows by `{order}` for which `{condition}` holds. It
-    /// leaves out locked ones, since a user's transaction may hold a key for as long as it likes.
-    pub(super) first_rows: &'static str,
-    /// A condition on `hostling_run`: for each row of `{wanted}`, the first runs that `{head}` selects.
-    /// That is up to its `runs`, which is at most `{most}`, and its `room` unless that is null.
-    /// Those whose data would bring the total past `$1` are left out.
-    pub(crate) heads_of_queues: &'static str,
-    /// A condition on `{table}`, whose key is `{key}`: the rows for which `{condition}` holds with any
-    /// of `{rows}`, which it calls `wanted`. Each of those costs one look at an index.
-    pub(super) rows_for_each: &'static str,
-    /// The tables of a `SELECT`: each row of `{outer}`, with the rows of `hostling_run` that the rest of
-    /// a `SELECT`, `{inner}`, finds for it. Those are called `head`.
-    pub(crate) runs_for_each: &'static str,
-    /// A condition on an index that ends with `{column}` and `id`: the rows with that `{value}` and an
-    /// id below `{before}`. Read backwards, they cost one look at the index.
-    pub(crate) ids_below: &'static str,
-    /// Follows a value, and says that `{query}` gives it. That is asked once, and first.
-    pub(crate) in_query: &'static str,
-    /// The function that makes a JSON array of its arguments.
-    pub(crate) json_array: &'static str,
-    /// Stands between a name and a pattern that it has to match.
-    pub(crate) matches: &'static str,
-    /// The pattern for names that have, somewhere, one of each list of characters in turn.
-    pub(crate) pattern: fn(&[Vec<char>]) -> String,
-    /// Ends a `SELECT` that locks the rows that nobody else has, and leaves out the rest.
-    pub(crate) skip_locked: &'static str,
-    /// Has the transaction wait `$1` milliseconds for each lock.
-    pub(super) set_lock_wait: Option<&'static str>,
-    /// Ends a `SELECT` that keeps its rows from being deleted.
-    pub(crate) for_key_share: &'static str,
-    /// For the log of news: this transaction's id, the first that has not ended, and as JSON those
-    /// before that which have not ended either.
-    pub(super) transaction_id: &'static str,
-    pub(super) next_transaction: &'static str,
-    pub(super) open_transactions: &'static str,
-    /// Sends `$2` to those who listen on the channel `$1`, when the transaction commits.
-    pub(super) notify: Option<&'static str>,
-    pub(super) spell: fn(Batch) -> Statement,
-    /// Gives a row if the store's tables are there.
-    pub(super) find_store: &'static str,
-    /// Keeps others from migrating until the transaction ends, and has new tables made beside the
-    /// store's others.
-    pub(super) lock_schema: &'static str,
-    /// Keeps nodes from joining until the transaction ends.
-    pub(super) lock_nodes: &'static str,
-    /// What the schema's placeholders stand for.
-    pub(super) schema_words: [(&'static str, &'static str); 7],
-}
-
-impl Dialect {
-    pub(crate) fn spell(&self, batch: Batch) -> Statement {
-        (self.spell)(batch)
-    }
-
-    pub(crate) fn rows_for_each(&self, table: &str, key: &str, condition: &str) -> String {
-        let text = self.rows_for_each.replace("{table}", table);
-        text.replace("{key}", key).replace("{condition}", condition)
-    }
-
-    pub(crate) fn first_rows(&self, table: &str, condition: &str, order: &str) -> String {
-        let text = self.first_rows.replace("{table}", table);
-        text.replace("{condition}", condition)
-            .replace("{order}", order)
-    }
-}
 
 /// What a transaction is for.
 #[derive(Clone, Copy, Debug)]
@@ -303,30 +229,6 @@ pub(crate) struct SchemaLocation<'a> {
     pub(super) may_create: bool,
 }
 
-pub(crate) fn failure(cause: impl Into<Box<dyn Error + Send + Sync>>) -> SchedulerError {
-    SchedulerError::Store(cause.into())
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("a statement did not find the rows that it expected")]
-struct Unexpected;
-
-pub(super) fn unexpected() -> SchedulerError {
-    failure(Unexpected)
-}
-
-/// Whether the error is that of a statement that was [expecting](Statement::expecting) other rows.
-pub(crate) fn is_unexpected(error: &SchedulerError) -> bool {
-    matches!(error, SchedulerError::Store(cause) if cause.is::<Unexpected>())
-}
-
-pub(super) fn as_expected(rows: Vec<Row>, expected: Option<usize>) -> Result<Vec<Row>> {
-    match expected {
-        Some(count) if count != rows.len() => Err(unexpected()),
-        _ => Ok(rows),
-    }
-}
-
 /// A connection as the user's pool would make it, `after_connect` included. It takes none of the
 /// pool's places, which may all be held by callers that wait for the store.
 pub(super) async fn connect_beside<DB: sqlx::Database>(
@@ -337,36 +239,4 @@ pub(super) async fn connect_beside<DB: sqlx::Database>(
     let twin = twin.max_lifetime(None).idle_timeout(None);
     let connection = patiently(twin.connect_lazy_with(options).acquire()).await?;
     Ok(connection.detach())
-}
-
-pub(super) async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    answer_of(work, false).await
-}
-
-pub(super) async fn answer_of<T>(
-    work: impl Future<Output = sqlx::Result<T>>,
-    may_take_long: bool,
-) -> Result<T> {
-    let patience = if may_take_long {
-        Duration::MAX
-    } else {
-        SILENCE_TIMEOUT
-    };
-    match tokio::time::timeout(patience, work).await {
-        Ok(result) => result.map_err(describe),
-        Err(_) => Err(failure(format!("no answer in {SILENCE_TIMEOUT:?}"))),
-    }
-}
-
-/// Only the text and code, since sqlx's errors repeat their sources, and name lines of the server's
-/// code.
-fn describe(error: sqlx::Error) -> SchedulerError {
-    let Some(refusal) = error.as_database_error() else {
-        return failure(error.to_string());
-    };
-    failure(Refusal {
-        message: refusal.message().into(),
-        // SQLite's codes are numbers of up to four digits.
-        sqlstate: refusal.code().filter(|it| it.len() == 5).map(Into::into),
-    })
 }

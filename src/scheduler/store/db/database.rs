@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 
-use super::connection::{Connection, Purpose, Source, failure};
+use super::connection::{Connection, Purpose, Source};
 use super::dialer::Dialer;
+use super::error::failure;
 use super::news::News;
 use super::pooled::{ConnectionSlot, PooledConnection};
 use super::schema;

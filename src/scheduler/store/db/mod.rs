@@ -3,7 +3,9 @@
 pub(crate) mod answer;
 pub(crate) mod connection;
 pub(crate) mod database;
+pub(crate) mod dialect;
 mod dialer;
+pub(crate) mod error;
 pub(crate) mod news;
 pub(crate) mod pool;
 mod pooled;

@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::answer::Answer;
-use super::connection::{Dialect, failure};
+use super::dialect::Dialect;
+use super::error::failure;
 use super::statement::{Batch, Statement, rows, sql};
 use crate::scheduler::model::Result;
 

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::connection::{Connection, OwnConnection, Purpose, SILENCE_TIMEOUT, failure};
+use super::connection::{Connection, OwnConnection, Purpose};
 use super::database::Database;
+use super::error::{SILENCE_TIMEOUT, failure};
 use super::news::News;
 use super::pooled::{CONTROL_TIMEOUT, ConnectionSlot, Idle, PooledConnection};
 use crate::clock::alarm;

@@ -12,8 +12,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::connection::{OwnConnection, Purpose, SILENCE_TIMEOUT, TxId, failure};
+use super::connection::{OwnConnection, Purpose, TxId};
 use super::dialer::Dialer;
+use super::error::{SILENCE_TIMEOUT, failure};
 use crate::scheduler::model::Result;
 
 /// A connection that cannot begin, roll back or close in this time is dropped.

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::connection::{Connection, Purpose, failure};
+use super::connection::{Connection, Purpose};
+use super::error::failure;
 use super::pooled::PooledConnection;
 use super::statement::{insert, sql, update};
 use crate::scheduler::model::{Outcome, Result};

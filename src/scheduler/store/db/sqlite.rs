@@ -14,9 +14,10 @@ use sqlx::{
 use tokio::time::Instant;
 
 use super::connection::{
-    Began, Connection, Counter, Dialect, OwnConnection, Purpose, SILENCE_TIMEOUT, SchemaLocation,
-    Source, answer_of, as_expected, connect_beside, failure, patiently,
+    Began, Connection, Counter, OwnConnection, Purpose, SchemaLocation, Source, connect_beside,
 };
+use super::dialect::Dialect;
+use super::error::{SILENCE_TIMEOUT, answer_of, as_expected, failure, patiently};
 use super::row::{Row, Value};
 use super::statement::{Batch, Cells, Parameter, Statement, Use, sql};
 use crate::scheduler::model::Result;

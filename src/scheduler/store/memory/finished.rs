@@ -52,6 +52,7 @@ pub(super) struct FinishedRuns {
     /// that fails every second does not push out the one failed payment.
     failed: HashMap<JobId, BTreeSet<RunId>>,
     bounded_failed_runs: usize,
+    has_dropped_failed_run: bool,
     /// Each job's count of failed runs, and its oldest. The last is the next to go.
     ranking: BTreeSet<(usize, Reverse<RunId>)>,
     /// The runs that are no longer kept, and did not succeed. Every other that is not kept did, if it
@@ -92,6 +93,11 @@ impl FinishedRuns {
         while self.bounded_failed_runs > MAX_FAILED
             && let Some(&(_, Reverse(oldest))) = self.ranking.last()
         {
+            if !std::mem::replace(&mut self.has_dropped_failed_run, true) {
+                tracing::warn!(
+                    "memory keeps {MAX_FAILED} failed runs; dropping the oldest from now on"
+                );
+            }
             self.drop_run(oldest);
         }
         while let Some(&(since, id)) = self.retained.first()

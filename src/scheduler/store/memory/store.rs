@@ -88,12 +88,6 @@ impl MemoryStore {
             .collect()
     }
 
-    pub(crate) fn waits_for_start_up(&self, run: RunId) -> bool {
-        let state = &self.locked.lock().state;
-        let job = (state.unfinished.get(run)).and_then(|entry| state.jobs.by_id.get(entry.job));
-        job.is_some_and(|job| !state.jobs.has_reached(HostStage::Open, job))
-    }
-
     /// Keeps a job whose service has stopped, and starts none of its runs until it is added again.
     pub(crate) fn orphan(&self, job: &JobKey) {
         _ = self.write_unless_stopping(|state, now| {
@@ -340,6 +334,12 @@ impl Backend for MemoryStore {
 
     async fn set_paused(&self, scope: &Scope, paused: bool) -> Result {
         self.write(|state, now| state.set_paused(scope, paused, now))
+    }
+
+    async fn waits_for_start_up(&self, run: RunId) -> Result<bool> {
+        let state = &self.locked.lock().state;
+        let job = (state.unfinished.get(run)).and_then(|entry| state.jobs.by_id.get(entry.job));
+        Ok(job.is_some_and(|job| !state.jobs.has_reached(HostStage::Open, job)))
     }
 
     async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<Receipt>> {

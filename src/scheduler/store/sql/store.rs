@@ -37,8 +37,9 @@ use crate::scheduler::rules::declare::Put;
 use crate::scheduler::store::backend::{
     Backend, CommandResult, Detail, HostStage, NewJob, Receipt,
 };
-use crate::scheduler::store::db::connection::{Connection, Source, failure};
+use crate::scheduler::store::db::connection::{Connection, Source};
 use crate::scheduler::store::db::database::Database;
+use crate::scheduler::store::db::error::failure;
 use crate::scheduler::store::opener::{BackendContext, Opener};
 use crate::scheduler::store::settings::Settings;
 
@@ -214,6 +215,20 @@ impl Backend for SqlStore {
         let scope = scope.clone();
         self.whole(|shared| async move { registry::set_paused(&shared, &scope, paused).await })
             .await
+    }
+
+    async fn waits_for_start_up(&self, run: RunId) -> Result<bool> {
+        let found = self.runs(&[run], Detail::Summary).await?.pop();
+        let Some(run) = found.filter(|run| !run.state.is_finished()) else {
+            return Ok(false);
+        };
+        let handlers = &self.shared.executor.registrations.handlers;
+        Ok(
+            match self.job(&run.job).await?.and_then(|job| job.handler) {
+                Some(name) => handlers.has(&name),
+                None => (self.shared.catalog.get(&run.job)).is_some_and(|job| !job.has_service),
+            },
+        )
     }
 
     async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<Receipt>> {

@@ -11,9 +11,9 @@ use sqlx::{
 
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::connection::{
-    Connection, Counter, Dialect, answer_of, as_expected, patiently,
-};
+use crate::scheduler::store::db::connection::{Connection, Counter};
+use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::error::{answer_of, as_expected, patiently};
 use crate::scheduler::store::db::row::{Row, Value};
 use crate::scheduler::store::db::statement::{Batch, Cells, Parameter, Statement, sql};
 

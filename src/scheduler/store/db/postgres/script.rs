@@ -13,7 +13,7 @@ use sqlx::{AssertSqlSafe, Either, Executor, PgConnection};
 use super::connection::{read_row, text_of};
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::connection::{patiently, unexpected};
+use crate::scheduler::store::db::error::{patiently, unexpected};
 use crate::scheduler::store::db::statement::{Cells, Parameter, Statement};
 
 /// A larger statement is cheaper with parameters, though it takes a round trip of its own.

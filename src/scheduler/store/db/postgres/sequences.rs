@@ -3,7 +3,8 @@
 //! Logical replication copies rows and not sequences, so a new row would take an old one's id.
 
 use crate::scheduler::model::{Refusal, Result, SchedulerError};
-use crate::scheduler::store::db::connection::{Connection, Counter, failure};
+use crate::scheduler::store::db::connection::{Connection, Counter};
+use crate::scheduler::store::db::error::failure;
 use crate::scheduler::store::db::statement::sql;
 
 const INSUFFICIENT_PRIVILEGE: &str = "42501";

@@ -11,9 +11,10 @@ use super::session::Session;
 use super::url::{self, Target};
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::connection::{
-    Dialect, OwnConnection, SILENCE_TIMEOUT, SchemaLocation, Source, connect_beside, failure,
-    patiently,
+    OwnConnection, SchemaLocation, Source, connect_beside,
 };
+use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::error::{SILENCE_TIMEOUT, failure, patiently};
 
 pub(crate) enum Server {
     At { url: String, name: String },

@@ -14,9 +14,10 @@ use crate::clock::wall::later;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::connection::{
-    Began, Connection, Counter, Dialect, LOCK_TIMEOUT, OwnConnection, Purpose, SILENCE_TIMEOUT,
-    TxId, failure, patiently,
+    Began, Connection, Counter, LOCK_TIMEOUT, OwnConnection, Purpose, TxId,
 };
+use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::error::{SILENCE_TIMEOUT, failure, patiently};
 use crate::scheduler::store::db::row::Row;
 use crate::scheduler::store::db::statement::{Cells, Statement, sql};
 

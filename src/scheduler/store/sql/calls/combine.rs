@@ -14,7 +14,8 @@ use super::enqueue;
 use crate::retry::Backoff;
 use crate::scheduler::model::{Refusal, Result, RunRequest, SchedulerError};
 use crate::scheduler::store::backend::Receipt;
-use crate::scheduler::store::db::connection::{LOCK_TIMEOUT, failure};
+use crate::scheduler::store::db::connection::LOCK_TIMEOUT;
+use crate::scheduler::store::db::error::failure;
 use crate::scheduler::store::sql::local::shared::Shared;
 
 /// With a second, a call seldom waits a whole round trip for its turn. The pool's other connections

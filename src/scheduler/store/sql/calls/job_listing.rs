@@ -8,7 +8,7 @@ use crate::scheduler::model::{
     Counts, JobData, JobDefinition, JobInfo, JobKey, JobSettings, Query, RECENT, Result, RunRecord,
     SchedulerError, Scope, Trigger, TriggerInfo, TriggerSettings,
 };
-use crate::scheduler::store::db::connection::Dialect;
+use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;

@@ -4,11 +4,11 @@
 //! each job, or for each job and rank. So a page is merged from the ends of the ranges, and costs a
 //! look at each range, however long it is.
 
-use crate::scheduler::store::db::connection::Dialect;
+use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::sql::tables::queue;
 use crate::scheduler::store::sql::tables::run::{NOT_CLAIMED, Status};
 
-/// The ranges that some runs make in an index. Each is named by one number, `job_id * 16 + rank`,
-/// since a subquery gives only one.
+/// The [ranges](queue::ranges) that some runs make in an index.
 pub(super) struct Ranges {
     /// The rest of a `SELECT` for the first run beyond the range `head`.
     next: String,
@@ -22,10 +22,7 @@ impl Ranges {
     /// In `hostling_run_queue`, so the status is not one of a claimed run.
     pub(super) fn of_status(status: Status) -> Self {
         Self {
-            next: format!(
-                "job_id * 16 + rank FROM hostling_run WHERE {status}
-                AND (job_id, rank) >= (head / 16, head % 16 + 1) ORDER BY job_id, rank"
-            ),
+            next: queue::next_queue(&format!("hostling_run WHERE {status}")),
             prefix: format!("{status} AND job_id = head / 16"),
             last: ("rank", "head % 16"),
         }
@@ -46,13 +43,7 @@ impl Ranges {
 
     /// Begins a statement, and gives it the table `ranges` with the column `head`.
     pub(super) fn list(&self) -> String {
-        format!(
-            "WITH RECURSIVE step (head) AS (
-                SELECT CAST(0 AS BIGINT) UNION ALL
-                SELECT (SELECT {} LIMIT 1) FROM step WHERE head IS NOT NULL
-            ), ranges AS (SELECT head FROM step WHERE head > 0)",
-            self.next
-        )
+        queue::ranges(&self.next)
     }
 
     /// Selects the `most` highest ids below `before` of the runs that meet `condition`, and whose jobs

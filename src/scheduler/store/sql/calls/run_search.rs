@@ -4,7 +4,7 @@ use super::job_listing::job_filter;
 use super::run_ranges::Ranges;
 use crate::scheduler::model::{FailureGroup, Query, Result, RunId, RunState, SIGNATURE_LENGTH};
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::connection::Dialect;
+use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::decode_outcome;

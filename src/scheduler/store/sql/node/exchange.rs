@@ -12,7 +12,7 @@ use super::claim::{ClaimPlan, Turns};
 use super::known_queues::KnownQueues;
 use super::settle;
 use crate::scheduler::model::{Progress, Result};
-use crate::scheduler::store::db::connection::is_unexpected;
+use crate::scheduler::store::db::error::is_unexpected;
 use crate::scheduler::store::db::news::{LogPosition, News};
 use crate::scheduler::store::db::pool::{DatabaseTime, Pool, Tx};
 use crate::scheduler::store::db::statement::{sql, update};

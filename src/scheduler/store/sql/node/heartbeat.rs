@@ -12,7 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
-use crate::scheduler::store::db::connection::{Counter, failure};
+use crate::scheduler::store::db::connection::Counter;
+use crate::scheduler::store::db::error::failure;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::known_nodes::NodeRow;

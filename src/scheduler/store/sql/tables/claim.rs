@@ -9,7 +9,7 @@ use super::run::{Claim, MAX_INLINE, RunRow, Status};
 use crate::scheduler::model::{PartitionKey, Result, Run, RunId, RunState};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::connection::Dialect;
+use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::row::Row;
 
 /// A claimed run, with its data unless that is in `hostling_data`.

@@ -13,7 +13,7 @@ use super::turn::{self, OF_PARTITIONS};
 use crate::scheduler::model::{Effect, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::time_of;
-use crate::scheduler::store::db::connection::Dialect;
+use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Batch, Statement, rows, sql};
@@ -92,21 +92,35 @@ fn next_of(job: &str, code: &str, first: &str) -> String {
     )
 }
 
+/// Begins a statement, and gives it the table `ranges` with the column `head`: one row for each range
+/// of an index, at the cost of one lookup each. `next` is the rest of a `SELECT` for the range after
+/// `head`. A range is named by one number, `job_id * 16 + rank`, since a subquery gives only one.
+pub(crate) fn ranges(next: &str) -> String {
+    format!(
+        "WITH RECURSIVE step (head) AS (
+            SELECT CAST(0 AS BIGINT) UNION ALL
+            SELECT (SELECT {next} LIMIT 1) FROM step WHERE head IS NOT NULL
+        ), ranges AS (SELECT head FROM step WHERE head > 0)"
+    )
+}
+
+/// For [`ranges`]: the next job and rank among `rows`, which is a table with a `WHERE`.
+pub(crate) fn next_queue(rows: &str) -> String {
+    format!(
+        "job_id * 16 + rank FROM {rows}
+        AND (job_id, rank) >= (head / 16, head % 16 + 1) ORDER BY job_id, rank"
+    )
+}
+
 /// Together they give each queue that is not empty, with its next.
 pub(crate) fn find_all() -> [Statement; 2] {
     let runs = format!("hostling_run WHERE {}", Status::Ready);
     let turns = "hostling_turn WHERE at IS NOT NULL".into();
     [(runs, 0), (turns, OF_PARTITIONS)].map(|(rows, offset)| {
         let code = format!("(head % 16 + {offset})");
-        // A job and a rank travel as one number, since a subquery gives only one.
+        let (ranges, next) = (ranges(&next_queue(&rows)), next_of("head / 16", &code, "0"));
         sql(format!(
-            "WITH RECURSIVE step (head) AS (
-                SELECT CAST(0 AS BIGINT) UNION ALL
-                SELECT (SELECT job_id * 16 + rank FROM {rows}
-                    AND (job_id, rank) >= (head / 16, head % 16 + 1) ORDER BY job_id, rank LIMIT 1)
-                FROM step WHERE head IS NOT NULL
-            ) SELECT head / 16, {code}, {} FROM step WHERE head > 0",
-            next_of("head / 16", &code, "0")
+            "{ranges} SELECT head / 16, {code}, {next} FROM ranges"
         ))
     })
 }

@@ -15,7 +15,8 @@ use crate::clock::wall::later;
 use crate::scheduler::model::{
     Due, Input, JobKey, Need, PartitionKey, Result, RunId, RunRequest, Uniqueness,
 };
-use crate::scheduler::store::db::connection::{Connection, Dialect};
+use crate::scheduler::store::db::connection::Connection;
+use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
 use crate::throttle::priority::Priority;
 

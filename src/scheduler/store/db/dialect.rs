@@ -1,0 +1,74 @@
+//! The pieces of SQL that differ between the databases.
+
+use super::statement::{Batch, Statement};
+
+pub(crate) struct Dialect {
+    /// Whether the database has one writer at a time, and no row locks.
+    pub(super) has_one_writer: bool,
+    /// Ends a `SELECT` that locks its rows.
+    pub(crate) for_update: &'static str,
+    /// A condition on `{table}`: the first `$1` rows by `{order}` for which `{condition}` holds. It
+    /// leaves out locked ones, since a user's transaction may hold a key for as long as it likes.
+    pub(super) first_rows: &'static str,
+    /// A condition on `hostling_run`: for each row of `{wanted}`, the first runs that `{head}` selects.
+    /// That is up to its `runs`, which is at most `{most}`, and its `room` unless that is null.
+    /// Those whose data would bring the total past `$1` are left out.
+    pub(crate) heads_of_queues: &'static str,
+    /// A condition on `{table}`, whose key is `{key}`: the rows for which `{condition}` holds with any
+    /// of `{rows}`, which it calls `wanted`. Each of those costs one look at an index.
+    pub(super) rows_for_each: &'static str,
+    /// The tables of a `SELECT`: each row of `{outer}`, with the rows of `hostling_run` that the rest of
+    /// a `SELECT`, `{inner}`, finds for it. Those are called `head`.
+    pub(crate) runs_for_each: &'static str,
+    /// A condition on an index that ends with `{column}` and `id`: the rows with that `{value}` and an
+    /// id below `{before}`. Read backwards, they cost one look at the index.
+    pub(crate) ids_below: &'static str,
+    /// Follows a value, and says that `{query}` gives it. That is asked once, and first.
+    pub(crate) in_query: &'static str,
+    /// The function that makes a JSON array of its arguments.
+    pub(crate) json_array: &'static str,
+    /// Stands between a name and a pattern that it has to match.
+    pub(crate) matches: &'static str,
+    /// The pattern for names that have, somewhere, one of each list of characters in turn.
+    pub(crate) pattern: fn(&[Vec<char>]) -> String,
+    /// Ends a `SELECT` that locks the rows that nobody else has, and leaves out the rest.
+    pub(crate) skip_locked: &'static str,
+    /// Has the transaction wait `$1` milliseconds for each lock.
+    pub(super) set_lock_wait: Option<&'static str>,
+    /// Ends a `SELECT` that keeps its rows from being deleted.
+    pub(crate) for_key_share: &'static str,
+    /// For the log of news: this transaction's id, the first that has not ended, and as JSON those
+    /// before that which have not ended either.
+    pub(super) transaction_id: &'static str,
+    pub(super) next_transaction: &'static str,
+    pub(super) open_transactions: &'static str,
+    /// Sends `$2` to those who listen on the channel `$1`, when the transaction commits.
+    pub(super) notify: Option<&'static str>,
+    pub(super) spell: fn(Batch) -> Statement,
+    /// Gives a row if the store's tables are there.
+    pub(super) find_store: &'static str,
+    /// Keeps others from migrating until the transaction ends, and has new tables made beside the
+    /// store's others.
+    pub(super) lock_schema: &'static str,
+    /// Keeps nodes from joining until the transaction ends.
+    pub(super) lock_nodes: &'static str,
+    /// What the schema's placeholders stand for.
+    pub(super) schema_words: [(&'static str, &'static str); 7],
+}
+
+impl Dialect {
+    pub(crate) fn spell(&self, batch: Batch) -> Statement {
+        (self.spell)(batch)
+    }
+
+    pub(crate) fn rows_for_each(&self, table: &str, key: &str, condition: &str) -> String {
+        let text = self.rows_for_each.replace("{table}", table);
+        text.replace("{key}", key).replace("{condition}", condition)
+    }
+
+    pub(crate) fn first_rows(&self, table: &str, condition: &str, order: &str) -> String {
+        let text = self.first_rows.replace("{table}", table);
+        text.replace("{condition}", condition)
+            .replace("{order}", order)
+    }
+}

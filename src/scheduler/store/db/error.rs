@@ -1,0 +1,66 @@
+//! How a statement fails: with the database's error, with silence, or with unexpected rows.
+
+use std::error::Error;
+use std::time::Duration;
+
+use super::row::Row;
+use crate::scheduler::model::{Refusal, Result, SchedulerError};
+
+/// A connection that is silent for this long is given up, since a cut network says nothing.
+pub(crate) const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) fn failure(cause: impl Into<Box<dyn Error + Send + Sync>>) -> SchedulerError {
+    SchedulerError::Store(cause.into())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a statement did not find the rows that it expected")]
+struct Unexpected;
+
+pub(super) fn unexpected() -> SchedulerError {
+    failure(Unexpected)
+}
+
+/// Whether the error is that of a statement that was [expecting](Statement::expecting) other rows.
+pub(crate) fn is_unexpected(error: &SchedulerError) -> bool {
+    matches!(error, SchedulerError::Store(cause) if cause.is::<Unexpected>())
+}
+
+pub(super) fn as_expected(rows: Vec<Row>, expected: Option<usize>) -> Result<Vec<Row>> {
+    match expected {
+        Some(count) if count != rows.len() => Err(unexpected()),
+        _ => Ok(rows),
+    }
+}
+
+pub(super) async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    answer_of(work, false).await
+}
+
+pub(super) async fn answer_of<T>(
+    work: impl Future<Output = sqlx::Result<T>>,
+    may_take_long: bool,
+) -> Result<T> {
+    let patience = if may_take_long {
+        Duration::MAX
+    } else {
+        SILENCE_TIMEOUT
+    };
+    match tokio::time::timeout(patience, work).await {
+        Ok(result) => result.map_err(describe),
+        Err(_) => Err(failure(format!("no answer in {SILENCE_TIMEOUT:?}"))),
+    }
+}
+
+/// Only the text and code, since sqlx's errors repeat their sources, and name lines of the server's
+/// code.
+fn describe(error: sqlx::Error) -> SchedulerError {
+    let Some(refusal) = error.as_database_error() else {
+        return failure(error.to_string());
+    };
+    failure(Refusal {
+        message: refusal.message().into(),
+        // SQLite's codes are numbers of up to four digits.
+        sqlstate: refusal.code().filter(|it| it.len() == 5).map(Into::into),
+    })
+}
