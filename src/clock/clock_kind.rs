@@ -8,18 +8,18 @@ pub(crate) enum ClockKind {
     Monotonic,
 }
 
-/// One moment on both lines, in whatever unit its user keeps times.
+/// One moment on both clocks, in whatever unit its user keeps times.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Moment<T> {
     pub(crate) wall: T,
-    pub(crate) steady: T,
+    pub(crate) monotonic: T,
 }
 
 impl<T> Moment<T> {
-    pub(crate) fn on(self, line: ClockKind) -> T {
-        match line {
+    pub(crate) fn on(self, clock_kind: ClockKind) -> T {
+        match clock_kind {
             ClockKind::Wall => self.wall,
-            ClockKind::Monotonic => self.steady,
+            ClockKind::Monotonic => self.monotonic,
         }
     }
 }

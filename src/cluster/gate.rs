@@ -18,61 +18,61 @@ pub(super) struct Gate {
     /// Weak, since the scheduler keeps its throttles.
     engine: Weak<Engine>,
     name: String,
-    rule: GateLimits,
-    line: Mutex<GateWaiters>,
+    limits: GateLimits,
+    waiters: Mutex<GateWaiters>,
 }
 
-/// This node's callers. One asks for all, and the others find their holds here.
+/// This node's callers. One asks for all, and the others find their permits here.
 #[derive(Default)]
 struct GateWaiters {
     callers: usize,
-    holds: VecDeque<GatePermit>,
+    permits: VecDeque<GatePermit>,
 }
 
-/// A caller is in line until this is dropped.
-pub(super) struct InLine<'a>(&'a Gate);
+/// A caller waits until this is dropped.
+pub(super) struct Waiting<'a>(&'a Gate);
 
-impl Drop for InLine<'_> {
+impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        let line = &mut *self.0.line.lock();
-        line.callers -= 1;
-        line.holds.truncate(line.callers);
+        let waiters = &mut *self.0.waiters.lock();
+        waiters.callers -= 1;
+        waiters.permits.truncate(waiters.callers);
     }
 }
 
 impl Gate {
-    pub(super) fn new(engine: &Arc<Engine>, name: String, rule: GateLimits) -> Self {
+    pub(super) fn new(engine: &Arc<Engine>, name: String, limits: GateLimits) -> Self {
         let engine = Arc::downgrade(engine);
-        let line = Mutex::default();
+        let waiters = Mutex::default();
         Self {
             engine,
             name,
-            rule,
-            line,
+            limits,
+            waiters,
         }
     }
 
     /// Has whoever asks next ask for this caller too.
-    pub(super) fn join_line(&self) -> InLine<'_> {
-        self.line.lock().callers += 1;
-        InLine(self)
+    pub(super) fn join_waiters(&self) -> Waiting<'_> {
+        self.waiters.lock().callers += 1;
+        Waiting(self)
     }
 
-    /// Waits for a place, also while the database is away. `None` once the host has stopped.
-    pub(super) async fn pass(&self) -> Option<GatePermit> {
+    /// Waits for a permit, also while the database is away. `None` once the host has stopped.
+    pub(super) async fn acquire(&self) -> Option<GatePermit> {
         let mut tries = 0_u32;
         loop {
             tries = tries.saturating_add(1);
             let callers = {
-                let mut line = self.line.lock();
-                if let Some(hold) = line.holds.pop_front() {
-                    return Some(hold);
+                let mut waiters = self.waiters.lock();
+                if let Some(permit) = waiters.permits.pop_front() {
+                    return Some(permit);
                 }
-                line.callers.max(1)
+                waiters.callers.max(1)
             };
             let wait = match self.ask(callers, tries).await? {
-                GateAnswer::Admitted(holds) => {
-                    self.line.lock().holds.extend(holds);
+                GateAnswer::Admitted(permits) => {
+                    self.waiters.lock().permits.extend(permits);
                     continue;
                 }
                 GateAnswer::Wait(wait) => wait,
@@ -82,9 +82,9 @@ impl Gate {
     }
 
     /// Asks once, as the try with that number.
-    pub(super) async fn try_pass(&self, tries: u32) -> Option<GateAnswer> {
+    pub(super) async fn try_acquire(&self, tries: u32) -> Option<GateAnswer> {
         Some(match self.ask(1, tries).await? {
-            GateAnswer::Admitted(mut holds) => GateAnswer::Admitted(holds.pop()?),
+            GateAnswer::Admitted(mut permits) => GateAnswer::Admitted(permits.pop()?),
             GateAnswer::Wait(wait) => GateAnswer::Wait(wait),
         })
     }
@@ -96,11 +96,11 @@ impl Gate {
             return None;
         }
         let store = engine.durable().unwrap_or(&*engine.memory);
-        let passage = store
-            .try_gate(&self.name, self.rule, callers, retry_in)
+        let answer = store
+            .try_gate(&self.name, self.limits, callers, retry_in)
             .await;
         // The store's health check and log tell of an outage already.
-        Some(passage.unwrap_or_else(|error| {
+        Some(answer.unwrap_or_else(|error| {
             tracing::debug!(gate = self.name, ?error, "could not ask the store");
             GateAnswer::Wait(retry_in)
         }))

@@ -158,13 +158,13 @@ impl BackgroundService for Candidate {
             .host
             .as_ref()
             .context("it was not attached to a host")?;
-        while let Some(Some(hold)) = token.run_until_cancelled(gate.pass()).await {
-            let fence = FencingToken(hold.token);
+        while let Some(Some(gate_permit)) = token.run_until_cancelled(gate.acquire()).await {
+            let fence = FencingToken(gate_permit.token);
             tracing::info!(%fence, "this node runs the singleton");
             let mut instance = (self.make.lock())(fence);
             instance.attach(context);
-            let lost = hold.lost.clone();
-            let mut term = Term::new(instance, hold, &token);
+            let lost = gate_permit.lost.clone();
+            let mut term = Term::new(instance, gate_permit, &token);
             let executed = term.start_and_execute().await;
             // The host times only a stop that it has asked for.
             let timeout = (!token.is_cancelled()).then(|| context.stop_timeout());

@@ -12,24 +12,24 @@ use crate::host::service::BackgroundService;
 use crate::scheduler::executor::gate::GatePermit;
 
 pub(super) struct Term {
-    /// Before `_hold`, so that it is dropped before another node may begin.
+    /// Before `_gate_permit`, so that it is dropped before another node may begin.
     service: Box<dyn BackgroundService>,
     please_stop: CancellationToken,
     pub(super) time_is_up: CancellationToken,
     /// Fires the two tokens once the lease is lost, and ends when the service has to be dropped.
     loss: BoxFuture<'static, ()>,
     is_stop_due: bool,
-    _hold: GatePermit,
+    _gate_permit: GatePermit,
 }
 
 impl Term {
     pub(super) fn new(
         service: Box<dyn BackgroundService>,
-        hold: GatePermit,
+        gate_permit: GatePermit,
         token: &CancellationToken,
     ) -> Self {
         let (please_stop, time_is_up) = (token.child_token(), CancellationToken::new());
-        let (lost, notice) = (hold.lost.clone(), hold.notice);
+        let (lost, notice) = (gate_permit.lost.clone(), gate_permit.notice);
         Self {
             service,
             please_stop: please_stop.clone(),
@@ -42,7 +42,7 @@ impl Term {
                 sleep(notice / 2).await;
             }),
             is_stop_due: false,
-            _hold: hold,
+            _gate_permit: gate_permit,
         }
     }
 
@@ -60,7 +60,7 @@ impl Term {
         Ok(())
     }
 
-    /// Stops the service, and then gives up the place. With a `timeout`, that fires its token too.
+    /// Stops the service, and then gives up the permit. With a `timeout`, that fires its token too.
     pub(super) async fn stop(mut self, timeout: Option<Duration>) -> Result {
         if !self.is_stop_due {
             return Ok(());

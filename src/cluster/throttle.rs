@@ -61,7 +61,7 @@ struct ClusterQueue {
 /// Counts as a running call, on every node, until it is dropped.
 #[must_use = "the call ends as soon as its permit is dropped"]
 pub struct ClusterPermit {
-    hold: GatePermit,
+    gate_permit: GatePermit,
     _local: Permit,
 }
 
@@ -100,7 +100,7 @@ impl ClusterThrottle {
         let ask = move |tries| -> BoxFuture<'static, _> {
             let queue = for_jobs.clone();
             let never = GateAnswer::Wait(Duration::MAX);
-            Box::pin(async move { queue.gate.try_pass(tries).await.unwrap_or(never) })
+            Box::pin(async move { queue.gate.try_acquire(tries).await.unwrap_or(never) })
         };
         gates.add("throttle", name, Arc::new(ask))?;
         Ok(Self {
@@ -115,7 +115,7 @@ impl ClusterThrottle {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future gives up its place, waiting or running. A call that had not started may
+    /// Dropping the future ends the call, waiting or running. A call that had not started may
     /// still have used up a start of the rate.
     pub async fn run<F: Future>(&self, work: F) -> Result<F::Output, ThrottleError> {
         self.run_with(Call::new(), work).await
@@ -158,8 +158,11 @@ impl ClusterThrottle {
         let enter = async {
             let _local = self.local.acquire_with(call.priority).await?;
             self.local.note_wait();
-            let hold = self.queue.clone().enter(call.priority).await?;
-            Ok(ClusterPermit { hold, _local })
+            let gate_permit = self.queue.clone().enter(call.priority).await?;
+            Ok(ClusterPermit {
+                gate_permit,
+                _local,
+            })
         };
         tokio::select! {
             biased;
@@ -169,7 +172,7 @@ impl ClusterThrottle {
         }
     }
 
-    /// Like [`Throttle::retry`]. An attempt that loses its place is retried too.
+    /// Like [`Throttle::retry`]. An attempt that loses its permit is retried too.
     ///
     /// # Cancel safety
     ///
@@ -206,24 +209,24 @@ async fn elapse(timeout: Timeout) {
 
 impl ClusterQueue {
     async fn enter(self: Arc<Self>, priority: Priority) -> Result<GatePermit, ThrottleError> {
-        let _in_line = self.gate.join_line();
-        let hold = self
+        let _waiting = self.gate.join_waiters();
+        let gate_permit = self
             .one_at_a_time
-            .run_with(priority, self.gate.pass())
+            .run_with(priority, self.gate.acquire())
             .await?;
-        hold.ok_or(ThrottleError::Stopped)
+        gate_permit.ok_or(ThrottleError::Stopped)
     }
 }
 
 impl ClusterPermit {
     /// Waits until the node cannot renew its lease. The work should stop then: soon afterwards its
-    /// place goes to another node.
+    /// permit goes to another node.
     ///
     /// # Cancel safety
     ///
     /// Dropping the future only ends the wait.
     pub async fn lost(&self) {
-        self.hold.lost.cancelled().await;
+        self.gate_permit.lost.cancelled().await;
     }
 }
 

@@ -311,7 +311,7 @@ async fn start_or_remove(operation: Operation, node: Arc<Node>) -> Result<(), Co
         .start(&|registry, _, _, _| *roll_back.lock() = Some(Operation::to_stop(registry, &node)))
         .await;
     if let Some(roll_back) = roll_back.into_inner() {
-        // The failed start is the news. Anything else has been logged.
+        // The failed start is what to report. Anything else has been logged.
         let _ = remove(&roll_back, &node).await;
     }
     Ok(started?)

@@ -102,7 +102,7 @@ pub(super) struct Executed {
 pub(super) struct Control {
     /// Fired when the latest operation is superseded.
     claim: Option<CancellationToken>,
-    turn: Arc<tokio::sync::Mutex<()>>,
+    operation_lock: Arc<tokio::sync::Mutex<()>>,
     /// An operation is going to stop the service, so its exit calls for no other.
     pub(super) is_about_to_stop: bool,
     /// With one, its supervisor leaves it stopped.
@@ -138,7 +138,7 @@ pub(super) struct OperationClaim {
     /// Fires when the claim is superseded, or shutdown begins.
     pub(super) lost: CancellationToken,
     /// Held while calling the service, so that a successor waits for a call in flight.
-    pub(super) turn: Arc<tokio::sync::Mutex<()>>,
+    pub(super) operation_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl State {
@@ -378,12 +378,12 @@ impl Node {
             earlier.cancel();
         }
         (control.is_about_to_stop, control.hold) = (true, hold);
-        let turn = control.turn.clone();
+        let operation_lock = control.operation_lock.clone();
         state.wake_dependents();
         OperationClaim {
             node: self.clone(),
             lost,
-            turn,
+            operation_lock,
         }
     }
 

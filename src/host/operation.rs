@@ -118,7 +118,7 @@ impl Operation {
 
     async fn stop_one(&self, claim: &OperationClaim) -> Vec<Failure> {
         let lifetime = &self.registry.lifetime;
-        let _turn = claim.turn.lock().await;
+        let _operation_lock = claim.operation_lock.lock().await;
         // Two requests to stop agree, so the earlier need not give way.
         let is_wanted = !claim.lost.is_cancelled() || claim.node.lock().is_held();
         if lifetime.is_stopping() || !is_wanted {
@@ -194,7 +194,11 @@ impl Operation {
         on_failure: OnFailure<'_>,
         on_early_exit: OnEarlyExit<'_>,
     ) -> Result<(), NotStarted> {
-        let OperationClaim { node, lost, turn } = claim;
+        let OperationClaim {
+            node,
+            lost,
+            operation_lock,
+        } = claim;
         // A hold from a later operation would have fired the token.
         if node.lock().is_held() && !lost.is_cancelled() {
             return Ok(());
@@ -208,7 +212,7 @@ impl Operation {
                 .run_until_cancelled(late.wait_for(|count| *count == 0))
                 .await;
         }
-        let _turn = turn.lock().await;
+        let _operation_lock = operation_lock.lock().await;
         {
             let mut state = node.lock();
             if lost.is_cancelled() {

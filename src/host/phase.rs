@@ -24,7 +24,7 @@ const OVERTIME: Duration = Duration::from_secs(2);
 /// What the services that even overtime did not reach are given, side by side.
 const LAST_CHANCE: Duration = Duration::from_millis(80);
 /// A task needs a moment to begin its call, even if the service's own timeout is zero.
-const SHORTEST_TURN: Duration = Duration::from_millis(1);
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 
 /// When starting has to end.
 pub(super) struct StartLimit {
@@ -145,7 +145,7 @@ async fn stop_chain(
         };
         let batch = nodes.drain(others..).rev().collect();
         let own_timeout = own_timeout.filter(|own| alarm::deadline(now, *own) < shared_limit);
-        let limit = own_timeout.map_or(shared_limit, |own| now + own.max(SHORTEST_TURN));
+        let limit = own_timeout.map_or(shared_limit, |own| now + own.max(SHORTEST_TIMEOUT));
 
         let start_order = std::mem::take(&mut start_order);
         let mut task = CallTask::spawn(caller, batch, phase, CancellationToken::new(), start_order);

@@ -53,7 +53,7 @@ pub struct Tasks {
 struct Shared {
     bound: usize,
     tracker: TaskTracker,
-    /// Also makes one step of checking the bound and taking a place.
+    /// Also makes one step of checking the bound and taking a slot.
     state: Mutex<State>,
 }
 
@@ -142,12 +142,12 @@ impl Tasks {
         let runtime = (state.runtime.clone()).or_else(|| Handle::try_current().ok());
         let runtime = runtime.ok_or(SpawnError::NoRuntime)?;
         let (token, abort) = (state.stop.child_token(), state.abort.clone());
-        let place = self.shared.tracker.token();
+        let slot = self.shared.tracker.token();
         drop(state);
 
         let task = AssertUnwindSafe(task(token.clone())).catch_unwind();
         let task = async move {
-            let _place = place;
+            let _slot = slot;
             match abort.run_until_cancelled(task).await {
                 None | Some(Ok(Ok(()))) => {}
                 Some(Ok(Err(error))) if token.is_cancelled() && Cancelled::caused(&error) => {}

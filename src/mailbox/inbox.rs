@@ -9,7 +9,7 @@ use super::timers::{DeliveryOrder, Now, Payload, Pending, TimerId, Timers};
 use crate::clock::clock_kind::ClockKind;
 
 struct QueuedMessage<M> {
-    turn: DeliveryOrder,
+    order: DeliveryOrder,
     holds_room: bool,
     message: M,
 }
@@ -48,28 +48,28 @@ impl<M> Inbox<M> {
     }
 
     pub(super) fn post(&mut self, message: M, time: u64, holds_room: bool) {
-        let turn = DeliveryOrder {
+        let order = DeliveryOrder {
             time,
             serial: self.next_serial(),
         };
         self.messages.push_back(QueuedMessage {
-            turn,
+            order,
             holds_room,
             message,
         });
     }
 
-    /// Sets a timer, and says whether it is now the first on its line.
+    /// Sets a timer, and says whether it is now the first on its clock.
     pub(super) fn schedule(
         &mut self,
         payload: Payload<M>,
-        line: ClockKind,
+        clock_kind: ClockKind,
         due: u64,
         is_own: bool,
     ) -> (TimerId, bool) {
         let serial = self.next_serial();
         self.timers.insert(Pending {
-            line,
+            clock_kind,
             due,
             serial,
             is_own,
@@ -79,7 +79,7 @@ impl<M> Inbox<M> {
 
     /// Takes whatever was sent, or fell due, first.
     pub(super) fn take(&mut self, now: Now) -> Option<Delivery<M>> {
-        let rival = self.messages.front().map(|letter| letter.turn);
+        let rival = self.messages.front().map(|letter| letter.order);
         if let Some(payload) = self.timers.take_due(now, rival) {
             return Some(Delivery {
                 payload,

@@ -48,7 +48,7 @@ impl<M> Receiver<M> {
 
     /// Waits until there may be a message to take. Cancel safe.
     pub(super) async fn wait(&self) {
-        let news = self.shared.news.notified();
+        let arrival = self.shared.arrival.notified();
         let (delayed, dated) = {
             let mut state = self.shared.state.lock();
             if state.inbox.has_messages() {
@@ -72,7 +72,7 @@ impl<M> Receiver<M> {
         };
         tokio::select! {
             biased;
-            () = news => {}
+            () = arrival => {}
             Some(()) = delay_ends => {}
             Some(()) = date_comes => {}
         }

@@ -34,7 +34,7 @@ pub(super) struct Shared<M> {
     pub state: Mutex<State<M>>,
     /// A permit for each free slot. It is closed with the mailbox, under the lock.
     pub room: Semaphore,
-    pub news: Notify,
+    pub arrival: Notify,
     pub stopwatch: Stopwatch,
     service: Arc<Sender>,
     host: OnceLock<Hosting>,
@@ -65,7 +65,7 @@ impl<M> Shared<M> {
         Self {
             state: Mutex::new(state),
             room: Semaphore::new(capacity.min(Semaphore::MAX_PERMITS)),
-            news: Notify::new(),
+            arrival: Notify::new(),
             stopwatch: Stopwatch::start(),
             service: Arc::default(),
             host: OnceLock::new(),
@@ -211,14 +211,15 @@ impl<M> Shared<M> {
         self.schedule(payload, ClockKind::Monotonic, self.stopwatch.now() + period)
     }
 
-    fn schedule(&self, payload: Payload<M>, line: ClockKind, due: u64) -> Option<TimerId> {
+    fn schedule(&self, payload: Payload<M>, clock_kind: ClockKind, due: u64) -> Option<TimerId> {
         let mut state = self.state.lock();
         if !self.is_open(&state) {
             return None;
         }
-        let (id, is_first) = state
-            .inbox
-            .schedule(payload, line, due, self.is_used_by_owner());
+        let (id, is_first) =
+            state
+                .inbox
+                .schedule(payload, clock_kind, due, self.is_used_by_owner());
         if is_first {
             self.wake_service(state);
         }
@@ -228,7 +229,7 @@ impl<M> Shared<M> {
     fn wake_service(&self, mut state: MutexGuard<'_, State<M>>) {
         if mem::take(&mut state.is_idle) {
             drop(state);
-            self.news.notify_waiters();
+            self.arrival.notify_waiters();
         }
     }
 
@@ -245,7 +246,7 @@ impl<M> Shared<M> {
     }
 
     fn left(&self, timer: &Pending<M>) -> Duration {
-        match timer.line {
+        match timer.clock_kind {
             ClockKind::Monotonic => {
                 Duration::from_nanos(timer.due.saturating_sub(self.stopwatch.now()))
             }
@@ -292,7 +293,7 @@ impl<M> Shared<M> {
             (0, 0)
         };
         Now {
-            steady: self.stopwatch.now(),
+            monotonic: self.stopwatch.now(),
             wall,
         }
     }

@@ -19,7 +19,7 @@ const SMALL: usize = 1024;
 /// Roughly how many keys a sweep gets through in the time of one pop from a large heap.
 const KEYS_SWEPT_PER_POP: usize = 32;
 
-/// Steady time is in nanoseconds since the mailbox was made. Wall time is in microseconds since
+/// Monotonic time is in nanoseconds since the mailbox was made. Wall time is in microseconds since
 /// `Timestamp::MIN`, which fits every date into 64 bits.
 pub(super) type Now = Moment<u64>;
 
@@ -75,7 +75,7 @@ impl<M> Payload<M> {
 }
 
 pub(super) struct Pending<M> {
-    pub line: ClockKind,
+    pub clock_kind: ClockKind,
     pub due: u64,
     pub serial: u32,
     /// Whether the service set it for itself.
@@ -108,7 +108,7 @@ impl<M> Timers<M> {
     pub(super) fn count_due(&self, now: Now) -> usize {
         self.pending
             .iter()
-            .filter(|(_, timer)| timer.due <= now.on(timer.line))
+            .filter(|(_, timer)| timer.due <= now.on(timer.clock_kind))
             .count()
     }
 
@@ -116,13 +116,16 @@ impl<M> Timers<M> {
         !self.keys[ClockKind::Wall as usize].is_empty()
     }
 
-    /// Adds a timer, and says whether it is now the first on its line.
+    /// Adds a timer, and says whether it is now the first on its clock.
     pub(super) fn insert(&mut self, timer: Pending<M>) -> (TimerId, bool) {
         let Pending {
-            line, due, serial, ..
+            clock_kind,
+            due,
+            serial,
+            ..
         } = timer;
-        if self.keys[line as usize].len() > 2 * self.len() + SMALL {
-            self.sweep(line);
+        if self.keys[clock_kind as usize].len() > 2 * self.len() + SMALL {
+            self.sweep(clock_kind);
         }
         let slot = self
             .pending
@@ -130,7 +133,7 @@ impl<M> Timers<M> {
             .try_into()
             .expect("fewer than 2^32 timers fit in memory");
         let id = TimerId { serial, slot };
-        let keys = &mut self.keys[line as usize];
+        let keys = &mut self.keys[clock_kind as usize];
         keys.push(Reverse((due, id)));
         (id, keys.peek() == Some(&Reverse((due, id))))
     }
@@ -164,18 +167,19 @@ impl<M> Timers<M> {
         }
     }
 
-    /// Drops every stale key on `line`.
-    fn sweep(&mut self, line: ClockKind) {
-        self.keys[line as usize].retain(|&Reverse((_, id))| find(&self.pending, id).is_some());
+    /// Drops every stale key on `clock_kind`.
+    fn sweep(&mut self, clock_kind: ClockKind) {
+        self.keys[clock_kind as usize]
+            .retain(|&Reverse((_, id))| find(&self.pending, id).is_some());
     }
 
-    /// When the first timer on `line` is due.
-    pub(super) fn first_due(&mut self, line: ClockKind) -> Option<u64> {
-        self.first(line).map(|(due, _)| due)
+    /// When the first timer on `clock_kind` is due.
+    pub(super) fn first_due(&mut self, clock_kind: ClockKind) -> Option<u64> {
+        self.first(clock_kind).map(|(due, _)| due)
     }
 
-    fn first(&mut self, line: ClockKind) -> Option<(u64, TimerId)> {
-        let keys = &mut self.keys[line as usize];
+    fn first(&mut self, clock_kind: ClockKind) -> Option<(u64, TimerId)> {
+        let keys = &mut self.keys[clock_kind as usize];
         for _ in 0..SMALL + keys.len() / KEYS_SWEPT_PER_POP {
             let Reverse((due, id)) = *keys.peek()?;
             if find(&self.pending, id).is_some() {
@@ -183,8 +187,8 @@ impl<M> Timers<M> {
             }
             keys.pop();
         }
-        self.sweep(line);
-        self.first(line)
+        self.sweep(clock_kind);
+        self.first(clock_kind)
     }
 
     /// Takes the timer that has been due longest, unless the turn of `rival` came before its own.
@@ -193,38 +197,38 @@ impl<M> Timers<M> {
         now: Now,
         rival: Option<DeliveryOrder>,
     ) -> Option<Payload<M>> {
-        let due_on = |line| {
-            let (due, id) = self.first(line)?;
-            let overdue = now.on(line).checked_sub(due)?;
-            let time = match line {
+        let due_on = |clock_kind| {
+            let (due, id) = self.first(clock_kind)?;
+            let overdue = now.on(clock_kind).checked_sub(due)?;
+            let time = match clock_kind {
                 ClockKind::Monotonic => due,
-                ClockKind::Wall => now.steady.saturating_sub(overdue.saturating_mul(1000)),
+                ClockKind::Wall => now.monotonic.saturating_sub(overdue.saturating_mul(1000)),
             };
             Some((
                 DeliveryOrder {
                     time,
                     serial: id.serial,
                 },
-                line,
+                clock_kind,
                 id,
             ))
         };
         let due = [ClockKind::Monotonic, ClockKind::Wall]
             .into_iter()
             .filter_map(due_on);
-        let (turn, line, id) = due.min_by_key(|&(turn, ..)| turn)?;
-        if rival.is_some_and(|rival| rival < turn) {
+        let (order, clock_kind, id) = due.min_by_key(|&(order, ..)| order)?;
+        if rival.is_some_and(|rival| rival < order) {
             return None;
         }
 
-        let keys = &mut self.keys[line as usize];
+        let keys = &mut self.keys[clock_kind as usize];
         keys.pop();
         let timer = &mut self.pending[id.slot as usize];
         let Payload::Repeated(interval) = &timer.payload else {
             return self.remove(id).map(|timer| timer.payload);
         };
         // Whole periods, so that it neither drifts nor makes up for missed ticks.
-        timer.due += ((now.steady - timer.due) / interval.period + 1) * interval.period;
+        timer.due += ((now.monotonic - timer.due) / interval.period + 1) * interval.period;
         keys.push(Reverse((timer.due, id)));
         Some(Payload::Repeated(interval.clone()))
     }

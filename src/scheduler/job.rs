@@ -83,7 +83,7 @@ where
 /// A job that blocks or computes, and so runs on tokio's blocking threads.
 ///
 /// A thread cannot be stopped from outside, so long work should look at
-/// `ctx.token().is_cancelled()`. After a timeout or an interrupt, the run keeps its place under
+/// `ctx.token().is_cancelled()`. After a timeout or an interrupt, the run keeps its slot under
 /// overlap and concurrency limits until it returns.
 ///
 /// ```

@@ -36,7 +36,7 @@ impl<T> ConcurrencyLimiter<T> {
         self.running -= u64::from(weight);
     }
 
-    /// Whether a newcomer would be first in line, and fits.
+    /// Whether a newcomer would be first in the queue, and fits.
     pub(super) fn has_turn(&self, priority: Priority, weight: u32) -> bool {
         !self.queue.has_any_ahead_of(priority) && self.fits(weight)
     }

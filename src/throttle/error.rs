@@ -23,8 +23,8 @@ pub enum ThrottleError {
     #[error("the throttled call ran for too long and was cancelled")]
     RunTimeout,
     /// Only from a [`ClusterThrottle`](crate::cluster::ClusterThrottle): the node could not renew
-    /// its lease, so the call's future was dropped before its place could go to another node.
-    #[error("the node lost its place under the cluster throttle, and the call was cancelled")]
+    /// its lease, so the call's future was dropped before its permit could go to another node.
+    #[error("the node lost its permit under the cluster throttle, and the call was cancelled")]
     Lost,
 }
 

@@ -15,7 +15,7 @@ use super::error::{LimitsError, ThrottleError};
 use super::holder;
 use super::limits::Limits;
 use super::permit::Permit;
-use super::place::{PendingCall, QueuePosition};
+use super::position::{PendingCall, QueuePosition};
 use super::report::{Event, Stats};
 use super::run_future::RunFuture;
 use super::shared::Shared;
@@ -28,7 +28,7 @@ use crate::retry::Retry;
 ///
 /// # Cancel safety
 ///
-/// A call arrives when its future is first polled. Dropping the future frees its place at once,
+/// A call arrives when its future is first polled. Dropping the future frees its slot at once,
 /// whether it waits or runs, and one that had not started uses up no allowance.
 #[derive(Clone)]
 #[doc(alias("rate limiter", "bottleneck"))]
@@ -125,7 +125,7 @@ impl Throttle {
     }
 
     /// Runs what `attempt` makes until it gives `Ok` or `retry` is used up, and gives back the last
-    /// output. Each attempt is admitted afresh, and holds no place while it backs off.
+    /// output. Each attempt is admitted afresh, and holds no slot while it backs off.
     ///
     /// Put a failure that is not worth another attempt inside the `Ok`.
     ///
@@ -173,7 +173,7 @@ impl Throttle {
         self.shared.concurrency_limits()
     }
 
-    /// For a call that may have to wait for places beyond this process.
+    /// For a call that may have to wait for permits beyond this process.
     pub(crate) fn note_wait(&self) {
         holder::note_wait(&self.shared);
     }

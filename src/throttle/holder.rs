@@ -1,6 +1,6 @@
 //! Work that was admitted by a throttle and then calls that throttle itself.
 //!
-//! If all that hold its places did so, each would wait for the others. So the first such call asks
+//! If all that hold its permits did so, each would wait for the others. So the first such call asks
 //! the work's owner to give its permit up.
 
 use std::sync::Arc;

@@ -49,7 +49,7 @@ impl<S> Layer<S> for ThrottleLayer {
 /// The service that a [`ThrottleLayer`] makes.
 ///
 /// A request waits in its response future, not in `poll_ready`, so a service that is ready but
-/// unused holds no place, and the limits hold for the moments at which `S` is called.
+/// unused holds no slot, and the limits hold for the moments at which `S` is called.
 #[derive(Clone, Debug)]
 pub struct Throttled<S> {
     inner: S,

@@ -30,7 +30,7 @@ pub(crate) mod limits;
 mod overflow;
 mod pace;
 pub(crate) mod permit;
-mod place;
+mod position;
 pub(crate) mod priority;
 mod queue;
 pub(crate) mod rate;

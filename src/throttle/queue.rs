@@ -1,6 +1,6 @@
-//! A line ordered by priority and then arrival, which anyone can leave in constant time.
+//! A queue ordered by priority and then arrival, which anyone can leave in constant time.
 //!
-//! Each priority is a doubly linked list through one slab. An entry can step out of line and keep
+//! Each priority is a doubly linked list through one slab. An entry can step out of the queue and keep
 //! its ticket, and later step back into the place that its arrival gives it.
 
 use std::num::NonZeroU128;
@@ -41,7 +41,7 @@ pub(super) struct Entry<T> {
     pub(super) priority: Priority,
     pub(super) weight: u32,
     arrival: u64,
-    in_line: bool,
+    queued: bool,
     previous: u32,
     next: u32,
 }
@@ -58,7 +58,7 @@ pub(super) struct Queue<T> {
     lists: [PriorityList; Priority::LEVELS],
     /// Bit `n` is set while level `n` has entries.
     busy_levels: u32,
-    in_line: u32,
+    queued: u32,
     arrivals: u64,
     /// The slot that stepped back last. Crowds step back roughly in order, so the next goes near it.
     stepped_back: u32,
@@ -74,15 +74,15 @@ impl<T> Queue<T> {
             entries: Slab::new(),
             lists: [empty; Priority::LEVELS],
             busy_levels: 0,
-            in_line: 0,
+            queued: 0,
             arrivals: 0,
             stepped_back: NONE,
         }
     }
 
-    /// How many entries are in line.
+    /// How many entries are queued.
     pub(super) fn len(&self) -> usize {
-        self.in_line as usize
+        self.queued as usize
     }
 
     /// Whether a newcomer of that priority would have to stand behind someone.
@@ -111,7 +111,7 @@ impl<T> Queue<T> {
         (entry.arrival == ticket.arrival()).then_some(entry)
     }
 
-    /// Every entry, in line or not, in no particular order.
+    /// Every entry, queued or not, in no particular order.
     pub(super) fn iter(&self) -> impl Iterator<Item = (Ticket, &Entry<T>)> {
         self.entries
             .iter()
@@ -126,7 +126,7 @@ impl<T> Queue<T> {
             priority,
             weight,
             arrival,
-            in_line: false,
+            queued: false,
             previous: NONE,
             next: NONE,
         });
@@ -145,28 +145,28 @@ impl<T> Queue<T> {
         Some(entry)
     }
 
-    /// Takes an entry out of line, if it is in it, but keeps it.
+    /// Takes an entry out of the queue, if it is in it, but keeps it.
     pub(super) fn step_out(&mut self, ticket: Ticket) {
-        let Some(entry) = self.get_mut(ticket).filter(|entry| entry.in_line) else {
+        let Some(entry) = self.get_mut(ticket).filter(|entry| entry.queued) else {
             return;
         };
-        entry.in_line = false;
+        entry.queued = false;
         let (level, previous, next) = (entry.priority.level(), entry.previous, entry.next);
         self.join(level, previous, next);
-        self.in_line -= 1;
+        self.queued -= 1;
         if previous == NONE && next == NONE {
             self.busy_levels &= !(1 << level);
         }
     }
 
-    /// Puts an entry back in line, ahead of all of its priority that arrived after it.
+    /// Puts an entry back in the queue, ahead of all of its priority that arrived after it.
     pub(super) fn step_back(&mut self, ticket: Ticket) {
-        let Some(entry) = self.get_mut(ticket).filter(|entry| !entry.in_line) else {
+        let Some(entry) = self.get_mut(ticket).filter(|entry| !entry.queued) else {
             return;
         };
         let priority = entry.priority;
         let nearby = (self.entries.get(self.stepped_back as usize))
-            .filter(|other| other.in_line && other.priority == priority);
+            .filter(|other| other.queued && other.priority == priority);
         let (mut previous, mut next) = match nearby {
             Some(other) => (self.stepped_back, other.next),
             None => (NONE, self.lists[usize::from(priority.level())].first),
@@ -187,11 +187,11 @@ impl<T> Queue<T> {
 
     fn link(&mut self, slot: u32, previous: u32, next: u32) {
         let entry = &mut self.entries[slot as usize];
-        entry.in_line = true;
+        entry.queued = true;
         let level = entry.priority.level();
         self.join(level, previous, slot);
         self.join(level, slot, next);
-        self.in_line += 1;
+        self.queued += 1;
         self.busy_levels |= 1 << level;
     }
 

@@ -8,12 +8,12 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 
 use super::error::ThrottleError;
-use super::place::PendingCall;
+use super::position::PendingCall;
 use super::shared::Shared;
 
 pin_project! {
     pub(super) struct RunFuture<'a, F> {
-        // Before `running`, so that the work is gone before its place is handed on.
+        // Before `running`, so that the work is gone before its slot is handed on.
         #[pin]
         work: Option<F>,
         pending: PendingCall<'a>,
@@ -55,7 +55,7 @@ impl<F: Future> Future for RunFuture<'_, F> {
         let mut this = self.project();
         let pending = this.pending;
         let work = (this.work.as_mut().as_pin_mut()).expect("polled after it finished");
-        // On the stack while the work is polled, so that a panic frees the place as it unwinds.
+        // On the stack while the work is polled, so that a panic frees the slot as it unwinds.
         let mut running = std::mem::take(this.running);
         if running.shared.is_none() {
             ready!(pending.poll_start(cx))?;

@@ -1,6 +1,6 @@
 //! Every decision of one throttle. It reads no clock and takes no lock.
 //!
-//! 1. A waiter is first *called*, which takes it out of line, gives it its share of the
+//! 1. A waiter is first *called*, which takes it off the queue, gives it its share of the
 //!    concurrency and wakes it. It *starts* when it is next polled. The time limits are checked
 //!    again and charged only then, so they hold for real start times however late the poll is.
 //! 2. Until it starts, its allowance is promised to it, so the second check rarely fails. If it
@@ -9,7 +9,7 @@
 //!    would run a batch woken together in any order.
 //! 4. A called future might never be polled. After `POLL_WAIT` its promise lapses and the relay
 //!    goes on without it.
-//! 5. After every change, either nobody in line can be called, or a relay is under way; and `due`
+//! 5. After every change, either nobody queued can be called, or a relay is under way; and `due`
 //!    is when time alone may alter that.
 
 use std::sync::Arc;
@@ -79,7 +79,7 @@ impl State {
         self.pace.advance(now);
     }
 
-    /// Whether a new call joins the line whatever the time, which then need not be told.
+    /// Whether a new call joins the queue whatever the time, which then need not be told.
     #[inline]
     pub(super) fn is_sure_to_queue(&self, call: &Call) -> bool {
         self.waiters.admission.queue.has_any_ahead_of(call.priority)
@@ -108,7 +108,7 @@ impl State {
                 self.waiters.remove(ticket);
                 return NextStep::Refused(error);
             }
-            WaiterState::InLine => self.waiters.remember_waker(ticket, waker),
+            WaiterState::Queued => self.waiters.remember_waker(ticket, waker),
             _ if self.pace.allows(call.weight, Promised::default()) => return NextStep::Go,
             _ => {
                 self.waiters.remember_waker(ticket, waker);
@@ -184,12 +184,12 @@ impl State {
     /// When to [`tick`](Self::tick) next, or `None` if nobody needs a timer.
     #[inline]
     pub(super) fn due(&self) -> Option<u64> {
-        (self.timed && self.waiters.in_line() > 0).then_some(self.due)
+        (self.timed && self.waiters.queued() > 0).then_some(self.due)
     }
 
     /// Whether a tick may come a few milliseconds late at no cost to the rate.
     pub(super) fn absorbs_lateness(&self) -> bool {
-        self.pace.absorbs_lateness(self.waiters.in_line())
+        self.pace.absorbs_lateness(self.waiters.queued())
     }
 
     #[inline]
@@ -209,7 +209,7 @@ impl State {
         // Whoever was let through under the old limits must pass the new ones.
         for ticket in self
             .waiters
-            .select(|waiter_state, _| waiter_state != WaiterState::InLine)
+            .select(|waiter_state, _| waiter_state != WaiterState::Queued)
         {
             self.waiters.send_back(ticket);
             self.waiters.wake(ticket);
@@ -302,14 +302,14 @@ impl State {
             return NextStep::Refused(ThrottleError::Busy);
         };
         if let Some(bound) = self.limits().queue {
-            if self.waiters.in_line() >= bound.max {
+            if self.waiters.queued() >= bound.max {
                 // Those who wait only for the relay to reach them do not fill the queue.
                 self.call_waiters(ALL);
                 if self.lets_in(call) {
                     return NextStep::Go;
                 }
             }
-            let full = self.waiters.in_line() >= bound.max || !self.is_accepting();
+            let full = self.waiters.queued() >= bound.max || !self.is_accepting();
             if full {
                 return self.overflow(call, waker, bound.overflow);
             }
@@ -351,7 +351,7 @@ impl State {
     /// Calls up to `quota` waiters, or one if no relay is under way, and sets `due`.
     #[inline]
     fn call_waiters(&mut self, quota: usize) {
-        if self.waiters.in_line() > 0 {
+        if self.waiters.queued() > 0 {
             self.call_from_line(quota);
         }
     }
@@ -362,7 +362,7 @@ impl State {
         while let Some((ticket, weight)) = self.waiters.admission.next_in_turn() {
             let promised = self.waiters.promised();
             if !self.pace.allows(weight, promised) {
-                self.due = self.pace.wake_at(weight, promised, self.waiters.in_line());
+                self.due = self.pace.wake_at(weight, promised, self.waiters.queued());
             } else if quota > 0 || !self.waiters.any_called() {
                 quota = quota.saturating_sub(1);
                 self.waiters.call(ticket);

@@ -17,7 +17,7 @@ pub(super) struct Waiter {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum WaiterState {
-    InLine,
+    Queued,
     /// Woken, with its share of the concurrency. Its promise stands while `round` is the latest.
     Called {
         round: u32,
@@ -30,7 +30,7 @@ pub(super) enum WaiterState {
 
 #[derive(Debug)]
 pub(super) struct Waiters {
-    /// Its line holds those `InLine`. Its running weight includes those `Called` or `AtParent`.
+    /// Its queue holds those `Queued`. Its running weight includes those `Called` or `AtParent`.
     pub(super) admission: ConcurrencyLimiter<Waiter>,
     called: Promised,
     at_parent: Promised,
@@ -50,7 +50,7 @@ impl Waiters {
     }
 
     #[inline]
-    pub(super) fn in_line(&self) -> usize {
+    pub(super) fn queued(&self) -> usize {
         self.admission.waiting()
     }
 
@@ -82,7 +82,7 @@ impl Waiters {
     pub(super) fn enqueue(&mut self, call: &Call, waker: &Waker) -> Ticket {
         let waiter = Waiter {
             waker: Some(waker.clone()),
-            waiter_state: WaiterState::InLine,
+            waiter_state: WaiterState::Queued,
         };
         (self.admission.queue).push(waiter, call.priority, call.weight)
     }
@@ -108,7 +108,7 @@ impl Waiters {
 
     /// Returns a waiter to its old place in line.
     pub(super) fn send_back(&mut self, ticket: Ticket) {
-        self.move_to(ticket, WaiterState::InLine);
+        self.move_to(ticket, WaiterState::Queued);
         self.admission.queue.step_back(ticket);
     }
 
@@ -136,7 +136,7 @@ impl Waiters {
         self.wakeups.add(waker);
     }
 
-    /// Leaves a waiter out of line and with nothing set aside. Gives its weight.
+    /// Leaves a waiter out of the queue and with nothing set aside. Gives its weight.
     fn move_to(&mut self, ticket: Ticket, waiter_state: WaiterState) -> u32 {
         self.admission.queue.step_out(ticket);
         let entry = self.entry(ticket);
@@ -148,7 +148,7 @@ impl Waiters {
 
     fn take_back(&mut self, waiter_state: WaiterState, weight: u32) {
         match waiter_state {
-            WaiterState::InLine | WaiterState::Refused(_) => return,
+            WaiterState::Queued | WaiterState::Refused(_) => return,
             WaiterState::Called { round } if round != self.round => {}
             WaiterState::Called { .. } => self.called.remove(weight),
             WaiterState::AtParent => self.at_parent.remove(weight),

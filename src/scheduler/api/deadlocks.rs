@@ -19,7 +19,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 const PAUSE_PER_WAITER: Duration = Duration::from_millis(2);
 /// A deadlock has to be found so often in a row. Another node may be just about to take a run that
-/// has become ready, and what it last said of its waiters may be two looks old.
+/// has become ready, and what it last said of its waiters may be two searches old.
 const CONFIRMATIONS: u32 = 3;
 /// How far the runs that an awaited one comes after are followed.
 const MAX_DEPTH: usize = 16;

@@ -96,7 +96,7 @@ impl RunHandle {
         tokio::select! {
             biased;
             outcome = self.engine.store_of_run(self.id()).outcome(self.id()) => outcome,
-            last_look = Box::pin(self.left_behind()) => last_look.ok_or(SchedulerError::ShutDown),
+            last_check = Box::pin(self.left_behind()) => last_check.ok_or(SchedulerError::ShutDown),
         }
     }
 

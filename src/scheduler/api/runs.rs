@@ -54,7 +54,7 @@ impl Scheduler {
     pub async fn cancel(&self, run: RunId) -> Result<bool, SchedulerError> {
         match self.command(run, CANCEL, None).await? {
             CommandResult::Unknown => Err(SchedulerError::UnknownRun(run)),
-            verdict => Ok(matches!(verdict, CommandResult::Done(_))),
+            result => Ok(matches!(result, CommandResult::Done(_))),
         }
     }
 
@@ -75,8 +75,8 @@ impl Scheduler {
 
     /// [Cancels](Self::cancel) a run if it is running, and says whether it was.
     pub async fn interrupt_run(&self, run: RunId) -> Result<bool, SchedulerError> {
-        let verdict = self.command(run, CANCEL, Some(RunState::Running)).await?;
-        Ok(matches!(verdict, CommandResult::Done(_)))
+        let result = self.command(run, CANCEL, Some(RunState::Running)).await?;
+        Ok(matches!(result, CommandResult::Done(_)))
     }
 
     /// Queues a failed run again, with the same id and all its retries.
@@ -110,8 +110,8 @@ impl Scheduler {
         only: Option<RunState>,
     ) -> Result<CommandResult, SchedulerError> {
         let store = self.engine.store_of_run(run);
-        let verdict = store.command(&[run], command, only).await?.pop();
-        Ok(verdict.unwrap_or(CommandResult::Unknown))
+        let result = store.command(&[run], command, only).await?.pop();
+        Ok(result.unwrap_or(CommandResult::Unknown))
     }
 }
 

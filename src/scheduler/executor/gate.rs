@@ -1,4 +1,5 @@
-//! Limits that hold across a cluster. Singletons and cluster-wide throttles are built on them.
+//! A gate is a named semaphore and rate limit for a whole cluster.
+//! Singletons and cluster-wide throttles are built on them.
 
 use std::any::Any;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::throttle::rate::Bucket;
     expect(dead_code, reason = "only a database reads it")
 )]
 pub(crate) struct GateLimits {
-    /// How many holds there may be at once.
+    /// How many permits there may be at once.
     pub(crate) limit: Option<u32>,
     pub(crate) rate: Option<Bucket>,
 }
@@ -27,13 +28,13 @@ pub(crate) enum GateAnswer<T = GatePermit> {
 
 /// A permit under a cluster-wide limit. Dropping it releases it.
 pub(crate) struct GatePermit {
-    /// Greater than that of every earlier hold of the gate.
+    /// Greater than that of every earlier permit of the gate.
     pub(crate) token: u64,
     /// Fires when the node can no longer be sure of keeping the permit.
     pub(crate) lost: CancellationToken,
     /// How long after that the permit is still not given to another.
     pub(crate) notice: Duration,
-    pub(crate) _place: Option<Box<dyn Any + Send + Sync>>,
+    pub(crate) _guard: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl GatePermit {
@@ -43,7 +44,7 @@ impl GatePermit {
             token: 1,
             lost: CancellationToken::new(),
             notice: Duration::ZERO,
-            _place: None,
+            _guard: None,
         }
     }
 }

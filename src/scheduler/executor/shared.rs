@@ -77,7 +77,7 @@ pub(super) struct Wait {
     pub(super) deadlock: Arc<Notify>,
 }
 
-/// The executor's one place in a throttle's line, which all the runs that name it share.
+/// The executor's one place in a throttle's queue, which all the runs that name it share.
 pub(super) struct ThrottleWait {
     pub(super) permit: BoxFuture<'static, Result<Permit, ThrottleError>>,
     pub(super) priority: Priority,
@@ -173,7 +173,7 @@ impl Executor {
         }
     }
 
-    /// Leaves the throttles' lines, and drops users' closures.
+    /// Leaves the throttles' queues, and drops users' closures.
     pub(crate) fn close(&self) {
         let _waits = std::mem::take(&mut *self.throttle_waits.lock());
         self.registrations.clear();

@@ -29,17 +29,17 @@ const KEEP_TURN: Duration = Duration::from_millis(250);
 
 /// A run's permits under its throttle: in this process, and in the cluster.
 pub(super) struct ThrottlePermits {
-    hold: Option<GatePermit>,
+    gate_permit: Option<GatePermit>,
     permit: Permit,
 }
 
-/// Runs an attempt that has `pass`, and gives that up if the attempt itself waits for the throttle.
+/// Runs an attempt that has `permits`, and gives them up if the attempt itself waits for the throttle.
 pub(super) async fn run_with<T>(
-    pass: &mut Option<ThrottlePermits>,
+    permits: &mut Option<ThrottlePermits>,
     attempt: &Attempt,
     work: impl Future<Output = T>,
 ) -> T {
-    let Some(held) = pass else {
+    let Some(held) = permits else {
         return work.await;
     };
     let holder = PermitHolder::of(&held.permit);
@@ -50,16 +50,16 @@ pub(super) async fn run_with<T>(
         never = stop_if_lost(held, attempt) => match never {},
         () = holder.blocks_own_call() => {}
     }
-    *pass = None;
+    *permits = None;
     attempt.leave_throttle();
     work.await
 }
 
 /// Stops the attempt before its permit under a cluster's throttle goes to another node.
-async fn stop_if_lost(pass: &ThrottlePermits, attempt: &Attempt) -> Infallible {
-    if let Some(hold) = &pass.hold {
-        hold.lost.cancelled().await;
-        let deadline = Instant::now() + hold.notice;
+async fn stop_if_lost(permits: &ThrottlePermits, attempt: &Attempt) -> Infallible {
+    if let Some(gate_permit) = &permits.gate_permit {
+        gate_permit.lost.cancelled().await;
+        let deadline = Instant::now() + gate_permit.notice;
         attempt.ask_to_stop(StopReason::Shutdown, deadline);
         alarm::sleep_until(deadline).await;
         attempt.abort();
@@ -67,7 +67,7 @@ async fn stop_if_lost(pass: &ThrottlePermits, attempt: &Attempt) -> Infallible {
     std::future::pending().await
 }
 
-/// An error fails the attempt. `None` is a pass that has been given up.
+/// An error fails the attempt. `None` stands for permits that have been given up.
 pub(super) type Answer = anyhow::Result<Option<ThrottlePermits>>;
 
 /// `None` if the run has to wait, in which case it has given up its slot.
@@ -87,7 +87,7 @@ pub(super) async fn ask(
                 refusals: 0,
                 _reopener: None,
             });
-            try_pass(executor, name, admitted, wait).await?
+            try_acquire(executor, name, admitted, wait).await?
         }
         Err(problem) => Err(anyhow!(problem)),
     };
@@ -95,7 +95,7 @@ pub(super) async fn ask(
     Some(answer)
 }
 
-async fn try_pass(
+async fn try_acquire(
     executor: &Arc<Executor>,
     name: &Arc<str>,
     admitted: &Admitted,
@@ -114,11 +114,11 @@ async fn try_pass(
             return put_back(executor, name, admitted, wait, turn_comes);
         }
     };
-    let mut hold = None;
+    let mut gate_permit = None;
     if let Some(gate) = executor.registrations.gates.get(name) {
         wait.refusals = wait.refusals.saturating_add(1);
         match gate(wait.refusals).await {
-            GateAnswer::Admitted(held) => hold = Some(held),
+            GateAnswer::Admitted(held) => gate_permit = Some(held),
             GateAnswer::Wait(pause) => {
                 wait.permit = Box::pin(std::future::ready(Ok(permit)));
                 let pause = alarm::sleep_until(alarm::deadline(Instant::now(), pause));
@@ -126,7 +126,10 @@ async fn try_pass(
             }
         }
     }
-    Some(Ok(Some(ThrottlePermits { hold, permit })))
+    Some(Ok(Some(ThrottlePermits {
+        gate_permit,
+        permit,
+    })))
 }
 
 /// Has the throttle's runs wait, with no slot, until `reopens`.

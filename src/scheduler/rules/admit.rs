@@ -43,7 +43,7 @@ pub(crate) struct Candidate {
     pub(crate) id: RunId,
     pub(crate) priority: Priority,
     pub(crate) pool: SlotKind,
-    /// Its partition's place in line, unless the run has waited for that in a database.
+    /// Its partition's position in the queue, unless the run has waited for that in a database.
     pub(crate) turn: Option<u64>,
 }
 
@@ -70,10 +70,10 @@ pub(crate) struct Admission {
     /// Jobs that have a run waiting or running.
     queues: Slab<JobQueue>,
     by_job: HashMap<(JobKey, bool), usize>,
-    /// The runs with no throttle have a line too.
-    lines: Vec<ThrottleQueues>,
+    /// The runs with no throttle have a group too.
+    groups: Vec<ThrottleQueues>,
     by_throttle: HashMap<Option<Arc<str>>, usize>,
-    /// The lines that may be asked, and have a queue listed.
+    /// The groups that may be asked, and have a queue listed.
     open: BTreeSet<usize>,
     /// The queues that have their share, by how many slots that is.
     at_share: BTreeSet<(usize, usize)>,
@@ -86,7 +86,7 @@ type Position = (Priority, u64, usize);
 struct JobQueue {
     job: (JobKey, bool),
     max_concurrency: Option<u32>,
-    line: usize,
+    group: usize,
     waiting: Waiting,
     running: usize,
     /// How many bounded slots its runs have. One that has lent out its slot is still running.
@@ -125,14 +125,14 @@ impl Admission {
 
     /// A stored run has waited its turn in the database, so its job does not go to the back.
     pub(crate) fn push(&mut self, job: JobLimits<'_>, runs: impl IntoIterator<Item = Candidate>) {
-        let line = self.line_of(job.throttle);
+        let group = self.group_of(job.throttle);
         self.turns += 1;
         let key = (job.key.clone(), job.is_stored);
         let id = *self.by_job.entry(key).or_insert_with_key(|key| {
             self.queues.insert(JobQueue {
                 job: key.clone(),
                 max_concurrency: None,
-                line,
+                group,
                 waiting: Default::default(),
                 running: 0,
                 slots: 0,
@@ -140,7 +140,7 @@ impl Admission {
             })
         });
         self.change(id, |queue| {
-            (queue.max_concurrency, queue.line) = (job.max_concurrency, line);
+            (queue.max_concurrency, queue.group) = (job.max_concurrency, group);
             runs.into_iter().for_each(|run| queue.waiting.insert(run));
         });
     }
@@ -162,10 +162,10 @@ impl Admission {
     /// Admits the next run, if any can start.
     pub(crate) fn pop(&mut self) -> Option<Admitted> {
         let (id, pool) = self.next_in_turn()?;
-        let line = &mut self.lines[self.queues[id].line];
-        let throttle = line.throttle.clone();
+        let group = &mut self.groups[self.queues[id].group];
+        let throttle = group.throttle.clone();
         if throttle.is_some() {
-            line.state = ThrottleQueuesState::Asking;
+            group.state = ThrottleQueuesState::Asking;
         }
         let queue = Some(id);
         let slot = RunSlot { queue, pool };
@@ -196,17 +196,17 @@ impl Admission {
         loop {
             let pools = [SlotKind::Bounded, SlotKind::Unbounded].into_iter();
             let heads = pools.filter(|&pool| self.free(pool) > 0).flat_map(|pool| {
-                let lines = self.open.iter().map(|&line| &self.lines[line]);
-                lines.filter_map(move |line| Some((*line.listed[pool as usize].first()?, pool)))
+                let groups = self.open.iter().map(|&group| &self.groups[group]);
+                groups.filter_map(move |group| Some((*group.listed[pool as usize].first()?, pool)))
             });
             let (position @ (.., id), pool) = heads.min_by_key(|&(position, _)| position)?;
-            let JobQueue { slots, line, .. } = self.queues[id];
+            let JobQueue { slots, group, .. } = self.queues[id];
             if pool == SlotKind::Unbounded || self.limit.share(free, slots) > 0 {
                 return Some((id, pool));
             }
-            self.lines[line].listed[pool as usize].remove(&position);
+            self.groups[group].listed[pool as usize].remove(&position);
             self.at_share.insert((slots, id));
-            self.review(line);
+            self.review(group);
         }
     }
 
@@ -217,7 +217,7 @@ impl Admission {
         if let Some(id) = admitted.slot.queue {
             self.change(id, |queue| queue.turn = turn);
         }
-        self.set_line(admitted.throttle.as_deref(), ThrottleQueuesState::Open);
+        self.set_state(admitted.throttle.as_deref(), ThrottleQueuesState::Open);
     }
 
     /// The throttle has no allowance, so the run gives up its slot and waits again.
@@ -228,20 +228,20 @@ impl Admission {
         }
         self.release(slot);
         let refused = ThrottleQueuesState::Refused(run.priority);
-        self.set_line(admitted.throttle.as_deref(), refused);
+        self.set_state(admitted.throttle.as_deref(), refused);
     }
 
     /// A throttle that has refused a run may have allowance again.
     pub(crate) fn reopen(&mut self, throttle: &str) {
         if self.refuses(throttle, Priority::LOWEST) {
-            self.set_line(Some(throttle), ThrottleQueuesState::Open);
+            self.set_state(Some(throttle), ThrottleQueuesState::Open);
         }
     }
 
     /// Whether the throttle is known to have no allowance for that priority.
     pub(crate) fn refuses(&self, throttle: &str, priority: Priority) -> bool {
-        let line = self.by_throttle.get(&Some(throttle.into()));
-        let state = line.map(|&line| self.lines[line].state);
+        let group = self.by_throttle.get(&Some(throttle.into()));
+        let state = group.map(|&group| self.groups[group].state);
         matches!(state, Some(ThrottleQueuesState::Refused(refused)) if priority >= refused)
     }
 
@@ -284,30 +284,30 @@ impl Admission {
     /// Every change to a queue goes through here, which keeps it listed in the right place.
     fn change<T>(&mut self, id: usize, change: impl FnOnce(&mut JobQueue) -> T) -> T {
         let queue = &mut self.queues[id];
-        let old_line = queue.line;
+        let old_group = queue.group;
         self.at_share.remove(&(queue.slots, id));
         for (pool, position) in queue.positions(id) {
-            self.lines[old_line].listed[pool].remove(&position);
+            self.groups[old_group].listed[pool].remove(&position);
         }
         let result = change(queue);
-        let line = queue.line;
+        let group = queue.group;
         for (pool, position) in queue.positions(id) {
-            self.lines[line].listed[pool].insert(position);
+            self.groups[group].listed[pool].insert(position);
         }
         if queue.running == 0 && queue.waiting.is_empty() {
             self.by_job.remove(&self.queues.remove(id).job);
         }
-        self.review(line);
-        if old_line != line {
-            self.review(old_line);
+        self.review(group);
+        if old_group != group {
+            self.review(old_group);
         }
         result
     }
 
     fn review(&mut self, id: usize) {
-        let line = &self.lines[id];
-        let first = line.listed.iter().filter_map(BTreeSet::first).min();
-        let is_open = first.is_some_and(|&(priority, ..)| match line.state {
+        let group = &self.groups[id];
+        let first = group.listed.iter().filter_map(BTreeSet::first).min();
+        let is_open = first.is_some_and(|&(priority, ..)| match group.state {
             ThrottleQueuesState::Open => true,
             ThrottleQueuesState::Asking => false,
             ThrottleQueuesState::Refused(refused) => priority < refused,
@@ -318,21 +318,21 @@ impl Admission {
         };
     }
 
-    fn set_line(&mut self, throttle: Option<&str>, state: ThrottleQueuesState) {
-        let line = self.line_of(throttle);
-        self.lines[line].state = state;
-        self.review(line);
+    fn set_state(&mut self, throttle: Option<&str>, state: ThrottleQueuesState) {
+        let group = self.group_of(throttle);
+        self.groups[group].state = state;
+        self.review(group);
     }
 
-    fn line_of(&mut self, throttle: Option<&str>) -> usize {
+    fn group_of(&mut self, throttle: Option<&str>) -> usize {
         let known = self.by_throttle.entry(throttle.map(Into::into));
         *known.or_insert_with_key(|throttle| {
-            self.lines.push(ThrottleQueues {
+            self.groups.push(ThrottleQueues {
                 throttle: throttle.clone(),
                 listed: Default::default(),
                 state: ThrottleQueuesState::Open,
             });
-            self.lines.len() - 1
+            self.groups.len() - 1
         })
     }
 }

@@ -67,7 +67,7 @@ fn keep_supported<'a, Gives: Iterator<Item = &'a str>, Takes: Iterator<Item = &'
 mod tests {
     use super::*;
 
-    /// `a2>bc` holds one of the two places of `a`, and needs `b` and `c`.
+    /// `a2>bc` holds one of the two slots of `a`, and needs `b` and `c`.
     fn waiter(text: &str) -> Waiter {
         let (holds, needs) = text.split_once('>').unwrap();
         let hold = |it: &[u8]| (char::from(it[0]).into(), u32::from(it[1] - b'0'));
@@ -78,7 +78,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_circle_that_holds_every_place_is_a_deadlock() {
+    fn only_a_circle_that_holds_every_slot_is_a_deadlock() {
         for (waiters, expected) in [
             ("a1>a", "x"),
             ("a2>a", "."),

@@ -70,7 +70,7 @@ pub(crate) struct JobLoad {
     /// Its runs that count against its own limit.
     pub(crate) claimed: usize,
     /// Those that have a slot, or were claimed for one.
-    pub(crate) placed: usize,
+    pub(crate) slotted: usize,
     /// Those that were fetched ahead, and have not begun.
     pub(crate) ahead: usize,
     /// Of the data of its runs, other than those that wait for other runs.
@@ -131,7 +131,7 @@ impl Load {
     /// Shares out this node's room. The offers are in order of rank, and then of turn.
     pub(crate) fn plan(mut self, offers: &[Offer<'_>]) -> Plan {
         let sum = |part: fn(&JobLoad) -> usize| self.jobs.values().map(part).sum();
-        let mut room = self.limit.slots().saturating_sub(sum(|job| job.placed));
+        let mut room = self.limit.slots().saturating_sub(sum(|job| job.slotted));
         let mut room_ahead = MAX_AHEAD.saturating_sub(sum(|job| job.ahead));
         // As with slots, a job gets half of the bytes that other jobs leave.
         let free_bytes = self.free_bytes();
@@ -142,19 +142,19 @@ impl Load {
             .filter(|(_, it)| has_bytes(&it.job));
         let usable = Vec::from_iter(usable.filter(|(_, offer)| self.allowance(offer) > 0));
         let mut plan = Plan::default();
-        for (place, &(index, offer)) in usable.iter().enumerate() {
+        for (position, &(index, offer)) in usable.iter().enumerate() {
             let allowance = self.allowance(offer);
             let job = self.jobs.entry(offer.job).or_default();
-            let slots = job.placed + self.limit.share(room, job.placed);
+            let slots = job.slotted + self.limit.share(room, job.slotted);
             let ahead = wanted_ahead(offer, *job, slots, self.round_trip).min(room_ahead);
-            let wants_slot = allowance > 0 && self.limit.share(1, job.placed) > 0;
+            let wants_slot = allowance > 0 && self.limit.share(1, job.slotted) > 0;
             if room == 0 && ahead == 0 && wants_slot {
                 // Fetching ahead for later offers would keep this one from ever finding room.
                 plan.left_out = Some(offer.rank);
                 break;
             }
-            let equals = usable[place..].partition_point(|(_, it)| it.rank == offer.rank);
-            let starting = (slots.saturating_sub(job.placed + job.ahead))
+            let equals = usable[position..].partition_point(|(_, it)| it.rank == offer.rank);
+            let starting = (slots.saturating_sub(job.slotted + job.ahead))
                 .min(allowance.min(offer.share))
                 .min(room.div_ceil(equals));
             let runs = starting + ahead;
@@ -162,7 +162,7 @@ impl Load {
                 continue;
             }
             (room, room_ahead) = (room - starting, room_ahead - ahead);
-            (job.placed, job.ahead) = (job.placed + starting, job.ahead + ahead);
+            (job.slotted, job.ahead) = (job.slotted + starting, job.ahead + ahead);
             job.claimed += runs;
             self.has_suspect |= offer.rank == Rank::Suspect;
             if let Some(name) = &offer.settings.throttle {
@@ -229,12 +229,12 @@ mod tests {
 
     /// Each offer is a job of its own: a kind and a priority. `l` is at its limit, `t` has a throttle,
     /// `r` one that refuses, `s` is a suspect, `m` takes 40 ms, and `q` and `o` no time, `o` at most once.
-    fn plan(limit: u32, placed: usize, offers: &str) -> Vec<usize> {
+    fn plan(limit: u32, slotted: usize, offers: &str) -> Vec<usize> {
         let mut load = Load {
             limit: ProcessLimit(Some(limit)),
             ..Load::default()
         };
-        load.jobs.entry(-1).or_default().placed = placed;
+        load.jobs.entry(-1).or_default().slotted = slotted;
         let offers = Vec::from_iter(offers.split(' ').map(|offer| {
             let (kind, priority) = offer.split_at(1);
             let settings = JobSettings {
@@ -277,7 +277,7 @@ mod tests {
 
     #[test]
     fn room_goes_to_what_can_start() {
-        for (limit, placed, offers, expected) in [
+        for (limit, slotted, offers, expected) in [
             (10, 0, "a5 a5 a9", &[5, 5, 0][..]),
             (10, 0, "l0 l0 a9", &[0, 0, 10]),
             (10, 0, "t0 t0 r0 a9", &[1, 0, 0, 9]),
@@ -288,7 +288,7 @@ mod tests {
             (10, 10, "q5 a5", &[40, 0]),
             (10, 10, "a0 q5", &[0, 0]),
         ] {
-            assert_eq!(plan(limit, placed, offers), expected, "{offers}");
+            assert_eq!(plan(limit, slotted, offers), expected, "{offers}");
         }
     }
 }

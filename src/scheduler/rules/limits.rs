@@ -6,7 +6,7 @@ use super::partition::{PartitionLoad, PartitionPolicy, PartitionReadiness};
 use crate::scheduler::model::{JobInfo, Run, RunId, RunInfo, RunState, WaitReason};
 
 /// How many requested or stored runs a process runs at once, unless it is given a limit.
-const DEFAULT_PLACES: usize = 512;
+const DEFAULT_SLOTS: usize = 512;
 
 /// The concurrency limit of a process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub(crate) struct ProcessLimit(pub(crate) Option<u32>);
 
 impl ProcessLimit {
     pub(crate) fn slots(self) -> usize {
-        self.0.map_or(DEFAULT_PLACES, |limit| limit as usize)
+        self.0.map_or(DEFAULT_SLOTS, |limit| limit as usize)
     }
 
     /// How many of the free slots go to a job that has `taken` some already. By default it gets

@@ -16,9 +16,9 @@ pub(crate) struct FirstRun {
     pub(crate) size: usize,
 }
 
-/// A partition's place in its job's line.
+/// A partition's position in its job's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct PlaceInLine {
+pub(crate) struct QueuePosition {
     /// That of the run that is next.
     pub(crate) rank: Rank,
     /// `None` until one of its runs ends or is moved.
@@ -26,8 +26,8 @@ pub(crate) struct PlaceInLine {
     pub(crate) load: PartitionLoad,
 }
 
-impl PlaceInLine {
-    /// Takes in another place of the same partition, which is no earlier.
+impl QueuePosition {
+    /// Takes in another position of the same partition, which is no earlier.
     pub(crate) fn merge(&mut self, other: Self) {
         self.rank = self.rank.min(other.rank);
         self.load.full_at = self.load.full_at.max(other.load.full_at);
@@ -35,7 +35,7 @@ impl PlaceInLine {
     }
 }
 
-/// One claim from the line of one rank.
+/// One claim from the queue of one rank.
 pub(crate) struct PartitionClaim {
     pub(crate) policy: PartitionPolicy,
     pub(crate) rank: Rank,
@@ -49,36 +49,36 @@ pub(crate) struct PartitionClaim {
 
 impl PartitionClaim {
     /// Chooses from a partition's first runs, of which there is one more than it may get unless it has
-    /// no more. Moves its place on, and says whether it still needs one.
-    pub(crate) fn serve(&mut self, place: &mut PlaceInLine, mut runs: Vec<FirstRun>) -> bool {
+    /// no more. Moves its position on, and says whether it still needs one.
+    pub(crate) fn serve(&mut self, position: &mut QueuePosition, mut runs: Vec<FirstRun>) -> bool {
         runs.sort_by_key(|run| (Some(run.rank).filter(|_| !self.policy.is_ordered), run.id));
         for (taken, run) in runs.iter().enumerate() {
             let has_room = taken < self.each && self.runs_left > 0 && self.bytes_left > 0;
-            place.rank = run.rank;
-            match self.policy.turn(&mut place.load, run.is_ready, self.now) {
+            position.rank = run.rank;
+            match self.policy.turn(&mut position.load, run.is_ready, self.now) {
                 PartitionReadiness::Now if has_room && run.rank == self.rank => {
-                    self.policy.start(&mut place.load, self.now);
+                    self.policy.start(&mut position.load, self.now);
                     self.runs_left -= 1;
                     self.bytes_left = self.bytes_left.saturating_sub(run.size);
                     self.chosen.push(run.id);
-                    place.at = Some(self.now);
+                    position.at = Some(self.now);
                     continue;
                 }
                 // If it has had nothing, it keeps its time.
                 PartitionReadiness::Now => {}
-                PartitionReadiness::At(time) => place.at = Some(time),
+                PartitionReadiness::At(time) => position.at = Some(time),
                 PartitionReadiness::AfterAnother => {
                     // In an ordered partition, the one after it may be what goes next.
-                    place.rank = runs[taken..]
+                    position.rank = runs[taken..]
                         .iter()
                         .fold(run.rank, |rank, it| rank.min(it.rank));
-                    place.at = None;
+                    position.at = None;
                 }
             }
             return true;
         }
-        place.at = place.load.matters_until(self.now);
-        place.at.is_some()
+        position.at = position.load.matters_until(self.now);
+        position.at.is_some()
     }
 }
 
@@ -123,13 +123,14 @@ mod tests {
                 is_ready: kind != '-',
                 size: 0,
             };
-            let mut place = PlaceInLine {
+            let mut position = QueuePosition {
                 rank: usual,
                 at: Some(at(50)),
                 load: PartitionLoad::default(),
             };
-            let goes_back = serving.serve(&mut place, (0..).zip(runs.chars()).map(run).collect());
-            let next = goes_back.then(|| place.at.map(Timestamp::as_second));
+            let goes_back =
+                serving.serve(&mut position, (0..).zip(runs.chars()).map(run).collect());
+            let next = goes_back.then(|| position.at.map(Timestamp::as_second));
             assert_eq!((serving.chosen.len(), next), expected, "{limits} {runs}");
         }
     }

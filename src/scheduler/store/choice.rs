@@ -20,7 +20,7 @@ const MAX_LEASE: Duration = Duration::from_secs(3600);
 ///
 /// Make one from a URL or, with `From`, from a `SqlitePool` or `PgPool` of `hostling::sqlx`.
 /// The store makes its few connections with such a pool's options and `after_connect`, so it needs
-/// none of the pool's places and changes no connection that others use.
+/// none of the pool's slots and changes no connection that others use.
 ///
 /// ```
 /// use hostling::Host;

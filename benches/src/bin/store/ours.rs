@@ -54,7 +54,7 @@ pub async fn throughput(url: &str) -> [f64; 2] {
     [per_second(RUNS, drain).await, enqueued]
 }
 
-/// The caller is a client of its own, so that the news has to go through the database.
+/// The caller is a client of its own, so that the node has to hear of it through the database.
 pub async fn latency(url: &str) -> f64 {
     let (mut host, _) = host(url, [job("noop")]).await;
     host.start().await.unwrap();

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::answer::Answer;
 use super::dialect::Dialect;
-use super::error::patiently;
+use super::error::with_timeout;
 use super::row::{FromRow, Row};
 use super::statement::{Batch, Statement, sql};
 use crate::scheduler::model::{Result, SchedulerError};
@@ -230,13 +230,13 @@ pub(crate) struct SchemaLocation<'a> {
 }
 
 /// A connection as the user's pool would make it, `after_connect` included. It takes none of the
-/// pool's places, which may all be held by callers that wait for the store.
+/// pool's slots, which may all be held by callers that wait for the store.
 pub(super) async fn connect_beside<DB: sqlx::Database>(
     pool: &sqlx::Pool<DB>,
     options: <DB::Connection as sqlx::Connection>::Options,
 ) -> Result<DB::Connection> {
     let twin = pool.options().clone().min_connections(0);
     let twin = twin.max_lifetime(None).idle_timeout(None);
-    let connection = patiently(twin.connect_lazy_with(options).acquire()).await?;
+    let connection = with_timeout(twin.connect_lazy_with(options).acquire()).await?;
     Ok(connection.detach())
 }

@@ -1,4 +1,4 @@
-//! One store's database: making connections to it, and news between its processes.
+//! One store's database: making connections to it, and publishing to its change log.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 
+use super::change_log::LogEntries;
 use super::connection::{Connection, Purpose, Source};
 use super::dialer::Dialer;
 use super::error::failure;
-use super::news::News;
 use super::pooled::{ConnectionSlot, PooledConnection};
 use super::schema;
 use super::statement::sql;
@@ -19,12 +19,12 @@ use crate::scheduler::model::{Refusal, Result, SchedulerError};
 use crate::scheduler::store::settings::Settings;
 
 /// A process notifies others at most this often, since that slows every commit on the server. So a
-/// node that is notified reads the news again a little later.
+/// node that is notified reads the log again a little later.
 pub(crate) const NOTIFY_GAP: Duration = Duration::from_millis(5);
 
 pub(crate) struct Database {
     pub(super) dialer: Arc<Dialer>,
-    /// The place of the connection that opens the store.
+    /// The slot of the connection that opens the store.
     opening: Arc<Semaphore>,
     /// Makes this process's writers take turns, where the database has only one.
     pub(super) writer: Arc<tokio::sync::Mutex<()>>,
@@ -68,37 +68,37 @@ impl Database {
     pub(crate) async fn open(&self) -> Result<&str> {
         let open = async {
             let may_create = self.dialer.settings.may_create;
-            let place = ConnectionSlot::take(&self.opening).await?;
+            let slot = ConnectionSlot::take(&self.opening).await?;
             let connection = self.dialer.dial(may_create).await?;
-            let mut loan = PooledConnection::new(connection, place, &self.dialer);
+            let mut pooled = PooledConnection::new(connection, slot, &self.dialer);
             let id = async {
-                let id = schema::open(&mut loan, self.work(false), &self.dialer.settings).await?;
-                self.catch_up_counters(&mut loan).await.map(|()| id)
+                let id = schema::open(&mut pooled, self.work(false), &self.dialer.settings).await?;
+                self.catch_up_counters(&mut pooled).await.map(|()| id)
             };
             let id = id.await;
-            loan.close().await;
+            pooled.close().await;
             Ok(format!("hostling_{:x}", id?))
         };
         let channel = self.channel.get_or_try_init(|| open).await;
         Ok(channel.map_err(|error| self.cannot_open(error))?)
     }
 
-    pub(super) async fn connect(&self, place: ConnectionSlot) -> Result<PooledConnection> {
+    pub(super) async fn connect(&self, slot: ConnectionSlot) -> Result<PooledConnection> {
         self.open().await?;
         // A file that goes missing later must not be replaced by an empty one.
         let connection = self.dialer.dial(false).await;
         let mut connection = connection.map_err(|error| self.cannot_open(error))?;
         connection.configure().await?;
-        let mut loan = PooledConnection::new(connection, place, &self.dialer);
-        self.catch_up_counters(&mut loan).await?;
-        Ok(loan)
+        let mut pooled = PooledConnection::new(connection, slot, &self.dialer);
+        self.catch_up_counters(&mut pooled).await?;
+        Ok(pooled)
     }
 
     /// For each connection, since any of them may be the first to reach a copy of the database.
-    async fn catch_up_counters(&self, loan: &mut PooledConnection) -> Result {
-        loan.begin(self.work(false)).await?;
-        loan.link_mut().catch_up_counters().await?;
-        loan.commit().await
+    async fn catch_up_counters(&self, pooled: &mut PooledConnection) -> Result {
+        pooled.begin(self.work(false)).await?;
+        pooled.connection_mut().catch_up_counters().await?;
+        pooled.commit().await
     }
 
     fn cannot_open(&self, error: SchedulerError) -> SchedulerError {
@@ -111,12 +111,16 @@ impl Database {
         })
     }
 
-    /// Has the news reach other processes when the transaction commits.
-    pub(crate) async fn publish(&self, connection: &mut dyn Connection, news: &News) -> Result {
+    /// Has the entries reach other processes when the transaction commits.
+    pub(crate) async fn publish(
+        &self,
+        connection: &mut dyn Connection,
+        log: &LogEntries,
+    ) -> Result {
         connection
-            .queue_batch(news.insertion(connection.dialect()))
+            .queue_batch(log.insertion(connection.dialect()))
             .await?;
-        match news.notify_payload() {
+        match log.notify_payload() {
             Some(notify_payload) => self.notify(connection, &notify_payload).await,
             None => Ok(()),
         }
@@ -128,7 +132,7 @@ impl Database {
         notify_payload: &str,
     ) -> Result {
         if let Some(notify) = connection.dialect().notify
-            && let Some((channel, signature)) = self.turn_to_notify(false)
+            && let Some((channel, signature)) = self.channel_if_due(false)
         {
             let message = format!("{signature} {notify_payload}");
             connection
@@ -139,7 +143,7 @@ impl Database {
     }
 
     /// The channel, and what a message starts with. `None` if one has just been sent.
-    pub(crate) fn turn_to_notify(&self, is_users: bool) -> Option<(&str, &str)> {
+    pub(crate) fn channel_if_due(&self, is_users: bool) -> Option<(&str, &str)> {
         let (last, now) = (
             &mut self.last_notified.lock()[usize::from(is_users)],
             Instant::now(),
@@ -158,12 +162,12 @@ impl Database {
     }
 
     /// Passes on other processes' notifications until the connection is lost.
-    pub(crate) async fn listen(&self, heard: impl Fn(News) + Sync) -> Result {
+    pub(crate) async fn listen(&self, heard: impl Fn(LogEntries) + Sync) -> Result {
         let heard = |message: &str| {
             self.is_notified.store(true, Ordering::Relaxed);
             let (signature, notify_payload) = message.split_once(' ').unwrap_or_default();
             if signature != self.signature {
-                heard(News::of_headline(notify_payload));
+                heard(LogEntries::of_notify_payload(notify_payload));
             }
         };
         let lost = self.dialer.listen(self.open().await?, &heard).await;

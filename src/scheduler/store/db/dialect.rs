@@ -15,13 +15,13 @@ pub(crate) struct Dialect {
     /// Those whose data would bring the total past `$1` are left out.
     pub(crate) heads_of_queues: &'static str,
     /// A condition on `{table}`, whose key is `{key}`: the rows for which `{condition}` holds with any
-    /// of `{rows}`, which it calls `wanted`. Each of those costs one look at an index.
+    /// of `{rows}`, which it calls `wanted`. Each of those costs one index lookup.
     pub(super) rows_for_each: &'static str,
     /// The tables of a `SELECT`: each row of `{outer}`, with the rows of `hostling_run` that the rest of
     /// a `SELECT`, `{inner}`, finds for it. Those are called `head`.
     pub(crate) runs_for_each: &'static str,
     /// A condition on an index that ends with `{column}` and `id`: the rows with that `{value}` and an
-    /// id below `{before}`. Read backwards, they cost one look at the index.
+    /// id below `{before}`. Read backwards, they cost one index lookup.
     pub(crate) ids_below: &'static str,
     /// Follows a value, and says that `{query}` gives it. That is asked once, and first.
     pub(crate) in_query: &'static str,
@@ -37,7 +37,7 @@ pub(crate) struct Dialect {
     pub(super) set_lock_wait: Option<&'static str>,
     /// Ends a `SELECT` that keeps its rows from being deleted.
     pub(crate) for_key_share: &'static str,
-    /// For the log of news: this transaction's id, the first that has not ended, and as JSON those
+    /// For the change log: this transaction's id, the first that has not ended, and as JSON those
     /// before that which have not ended either.
     pub(super) transaction_id: &'static str,
     pub(super) next_transaction: &'static str,

@@ -33,7 +33,7 @@ pub(super) fn as_expected(rows: Vec<Row>, expected: Option<usize>) -> Result<Vec
     }
 }
 
-pub(super) async fn patiently<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+pub(super) async fn with_timeout<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
     answer_of(work, false).await
 }
 
@@ -41,12 +41,12 @@ pub(super) async fn answer_of<T>(
     work: impl Future<Output = sqlx::Result<T>>,
     may_take_long: bool,
 ) -> Result<T> {
-    let patience = if may_take_long {
+    let time_limit = if may_take_long {
         Duration::MAX
     } else {
         SILENCE_TIMEOUT
     };
-    match tokio::time::timeout(patience, work).await {
+    match tokio::time::timeout(time_limit, work).await {
         Ok(result) => result.map_err(describe),
         Err(_) => Err(failure(format!("no answer in {SILENCE_TIMEOUT:?}"))),
     }

@@ -1,12 +1,12 @@
 //! Connections, transactions and the schema. Only `sqlite` and `postgres` know their database.
 
 pub(crate) mod answer;
+pub(crate) mod change_log;
 pub(crate) mod connection;
 pub(crate) mod database;
 pub(crate) mod dialect;
 mod dialer;
 pub(crate) mod error;
-pub(crate) mod news;
 pub(crate) mod pool;
 mod pooled;
 #[cfg(feature = "postgres")]

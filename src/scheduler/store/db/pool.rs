@@ -1,6 +1,6 @@
 //! A few connections, and transactions on them.
 //!
-//! sqlx's own pool spends a round trip on each loan and another on each return.
+//! sqlx's own pool spends a round trip on each checkout and another on each return.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::change_log::LogEntries;
 use super::connection::{Connection, OwnConnection, Purpose};
 use super::database::Database;
 use super::error::{SILENCE_TIMEOUT, failure};
-use super::news::News;
 use super::pooled::{CONTROL_TIMEOUT, ConnectionSlot, Idle, PooledConnection};
 use crate::clock::alarm;
 use crate::clock::wall::later;
@@ -21,7 +21,7 @@ use crate::scheduler::model::Result;
 pub(crate) struct Pool {
     database: Arc<Database>,
     idle: Arc<Idle>,
-    places: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
 }
 
 impl Pool {
@@ -29,7 +29,7 @@ impl Pool {
         Arc::new(Self {
             database: database.clone(),
             idle: Arc::default(),
-            places: Arc::new(Semaphore::new(size)),
+            slots: Arc::new(Semaphore::new(size)),
         })
     }
 
@@ -55,10 +55,10 @@ impl Pool {
         &self,
         statement: super::statement::Statement,
     ) -> Result<Vec<T>> {
-        let (mut loan, _) = self.begin_on_any(Purpose::OneStatement).await?;
-        let connection: &mut dyn Connection = loan.link_mut();
+        let (mut pooled, _) = self.begin_on_any(Purpose::OneStatement).await?;
+        let connection: &mut dyn Connection = pooled.connection_mut();
         let rows = connection.all(statement).await?;
-        loan.commit().await.map(|()| rows)
+        pooled.commit().await.map(|()| rows)
     }
 
     pub(crate) async fn write(self: &Arc<Self>) -> Result<Tx> {
@@ -68,40 +68,40 @@ impl Pool {
     }
 
     async fn begin(self: &Arc<Self>, purpose: Purpose) -> Result<Tx> {
-        let (loan, now) = self.begin_on_any(purpose).await?;
+        let (pooled, now) = self.begin_on_any(purpose).await?;
         Ok(Tx {
             database: self.database.clone(),
-            loan,
+            pooled,
             now,
             read_at: Instant::now(),
-            news: News::default(),
+            log: LogEntries::default(),
         })
     }
 
     async fn begin_on_any(&self, purpose: Purpose) -> Result<(PooledConnection, Timestamp)> {
-        let (place, dialer) = (
-            ConnectionSlot::take(&self.places).await?,
+        let (slot, dialer) = (
+            ConnectionSlot::take(&self.slots).await?,
             &self.database.dialer,
         );
         let idle = self.idle.lock().pop();
         if let Some(connection) = idle {
-            let mut loan =
-                PooledConnection::new(connection, place.clone(), dialer).returning_to(&self.idle);
-            if let Ok(Ok(now)) = tokio::time::timeout(CONTROL_TIMEOUT, loan.begin(purpose)).await
-                && dialer.is_current(loan.server())
+            let mut pooled =
+                PooledConnection::new(connection, slot.clone(), dialer).returning_to(&self.idle);
+            if let Ok(Ok(now)) = tokio::time::timeout(CONTROL_TIMEOUT, pooled.begin(purpose)).await
+                && dialer.is_current(pooled.server())
             {
-                return Ok((loan, now));
+                return Ok((pooled, now));
             }
             // The server has restarted or stepped down, or the network has changed, for the others
             // too.
-            loan.discard();
+            pooled.discard();
             self.forget();
             dialer.note_lost_connection();
         }
-        let mut loan = self.database.connect(place).await?.returning_to(&self.idle);
-        let now = loan.begin(purpose).await?;
-        dialer.note_new_connection(loan.server());
-        Ok((loan, now))
+        let mut pooled = self.database.connect(slot).await?.returning_to(&self.idle);
+        let now = pooled.begin(purpose).await?;
+        dialer.note_new_connection(pooled.server());
+        Ok((pooled, now))
     }
 
     /// Closes the idle connections. The pool can still be used.
@@ -141,22 +141,22 @@ impl DatabaseTime {
 /// A transaction, which is rolled back if dropped.
 pub(crate) struct Tx {
     database: Arc<Database>,
-    loan: PooledConnection,
+    pooled: PooledConnection,
     /// The database's time when the transaction began, or began to write.
     pub(crate) now: Timestamp,
     read_at: Instant,
     /// What its commit publishes.
-    pub(crate) news: News,
+    pub(crate) log: LogEntries,
 }
 
 impl Tx {
     /// Must come before any change, and before the reads that a change depends on.
     pub(crate) async fn write(&mut self) -> Result {
-        if !self.loan.is_open() {
-            let turn = self.database.writer.clone().lock_owned();
-            let turn = tokio::time::timeout(SILENCE_TIMEOUT, turn).await;
-            let turn = turn.map_err(|_| failure("the database is locked"))?;
-            self.loan.begin_writing(Some(turn)).await?;
+        if !self.pooled.is_open() {
+            let writer_lock = self.database.writer.clone().lock_owned();
+            let writer_lock = tokio::time::timeout(SILENCE_TIMEOUT, writer_lock).await;
+            let writer_lock = writer_lock.map_err(|_| failure("the database is locked"))?;
+            self.pooled.begin_writing(Some(writer_lock)).await?;
             self.read_clock().await?;
         }
         Ok(())
@@ -164,14 +164,14 @@ impl Tx {
 
     /// Brings `now` up to date, after a wait for a lock.
     pub(crate) async fn read_clock(&mut self) -> Result {
-        self.now = self.loan.link_mut().now().await?;
+        self.now = self.pooled.connection_mut().now().await?;
         self.read_at = Instant::now();
         Ok(())
     }
 
     /// Tells the servers apart that the store's address has led to.
     pub(crate) fn server(&self) -> Option<i64> {
-        self.loan.server()
+        self.pooled.server()
     }
 
     pub(crate) fn reading(&self) -> DatabaseTime {
@@ -179,8 +179,11 @@ impl Tx {
     }
 
     pub(crate) async fn commit(mut self) -> Result {
-        (self.database.publish(self.loan.link_mut(), &self.news)).await?;
-        self.loan.commit().await
+        (self
+            .database
+            .publish(self.pooled.connection_mut(), &self.log))
+        .await?;
+        self.pooled.commit().await
     }
 }
 
@@ -188,12 +191,12 @@ impl Deref for Tx {
     type Target = dyn Connection;
 
     fn deref(&self) -> &Self::Target {
-        self.loan.connection()
+        self.pooled.connection()
     }
 }
 
 impl DerefMut for Tx {
     fn deref_mut(&mut self) -> &mut Self::Target {
-        self.loan.link_mut()
+        self.pooled.connection_mut()
     }
 }

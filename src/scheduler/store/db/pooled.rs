@@ -1,6 +1,6 @@
 //! A connection in use, and what becomes of it afterwards.
 //!
-//! It keeps its place until the server is done with it, even once this process has hung up. So
+//! It keeps its slot until the server is done with it, even once this process has hung up. So
 //! no timeout or dropped future makes a pool take more of the server's connections than its size.
 
 use std::sync::{Arc, Weak};
@@ -29,8 +29,8 @@ pub(super) struct ConnectionSlot {
 }
 
 impl ConnectionSlot {
-    pub(super) async fn take(places: &Arc<Semaphore>) -> Result<Self> {
-        let permit = timeout(SILENCE_TIMEOUT, places.clone().acquire_owned()).await;
+    pub(super) async fn take(slots: &Arc<Semaphore>) -> Result<Self> {
+        let permit = timeout(SILENCE_TIMEOUT, slots.clone().acquire_owned()).await;
         let permit =
             permit.map_err(|_| failure(format!("no connection was free for {SILENCE_TIMEOUT:?}")));
         let _permit = Arc::new(permit?.map_err(failure)?);
@@ -45,7 +45,7 @@ pub(super) struct PooledConnection {
     is_open: bool,
     id: Option<TxId>,
     writer: Option<OwnedMutexGuard<()>>,
-    place: ConnectionSlot,
+    slot: ConnectionSlot,
     /// Where the connection goes if it is fit for more.
     idle: Weak<Idle>,
     dialer: Weak<Dialer>,
@@ -54,7 +54,7 @@ pub(super) struct PooledConnection {
 impl PooledConnection {
     pub(super) fn new(
         connection: Box<dyn OwnConnection>,
-        place: ConnectionSlot,
+        slot: ConnectionSlot,
         dialer: &Arc<Dialer>,
     ) -> Self {
         Self {
@@ -62,7 +62,7 @@ impl PooledConnection {
             is_open: false,
             id: None,
             writer: None,
-            place,
+            slot,
             idle: Weak::new(),
             dialer: Arc::downgrade(dialer),
         }
@@ -75,13 +75,15 @@ impl PooledConnection {
     }
 
     pub(super) fn connection(&self) -> &(dyn OwnConnection + 'static) {
-        self.connection.as_deref().expect("the loan has not ended")
+        self.connection
+            .as_deref()
+            .expect("it has not been returned")
     }
 
-    pub(super) fn link_mut(&mut self) -> &mut (dyn OwnConnection + 'static) {
+    pub(super) fn connection_mut(&mut self) -> &mut (dyn OwnConnection + 'static) {
         self.connection
             .as_deref_mut()
-            .expect("the loan has not ended")
+            .expect("it has not been returned")
     }
 
     /// Whether the database has a transaction open for it.
@@ -98,20 +100,23 @@ impl PooledConnection {
     pub(super) async fn begin(&mut self, purpose: Purpose) -> Result<Timestamp> {
         self.is_open =
             !self.connection().dialect().has_one_writer || matches!(purpose, Purpose::Report);
-        let began = self.link_mut().begin(purpose).await?;
+        let began = self.connection_mut().begin(purpose).await?;
         self.id = began.id;
         Ok(began.now)
     }
 
-    /// Where there is one writer, becomes it. `turn` is kept until the transaction is over.
-    pub(super) async fn begin_writing(&mut self, turn: Option<OwnedMutexGuard<()>>) -> Result {
-        (self.is_open, self.writer) = (true, turn);
-        self.link_mut().script("BEGIN IMMEDIATE").await
+    /// Where there is one writer, becomes it. `writer_lock` is kept until the transaction is over.
+    pub(super) async fn begin_writing(
+        &mut self,
+        writer_lock: Option<OwnedMutexGuard<()>>,
+    ) -> Result {
+        (self.is_open, self.writer) = (true, writer_lock);
+        self.connection_mut().script("BEGIN IMMEDIATE").await
     }
 
     pub(super) async fn commit(&mut self) -> Result {
         if self.is_open {
-            self.link_mut().commit().await?;
+            self.connection_mut().commit().await?;
         }
         (self.is_open, self.id, self.writer) = (false, None, None);
         Ok(())
@@ -142,7 +147,7 @@ impl Drop for PooledConnection {
             return;
         };
         let (id, idle, dialer) = (self.id, self.idle.clone(), self.dialer.clone());
-        let held = (self.writer.take(), self.place.clone());
+        let held = (self.writer.take(), self.slot.clone());
         runtime.spawn(async move {
             let _held = held;
             if let Ok(Ok(())) = timeout(CONTROL_TIMEOUT, connection.roll_back()).await {

@@ -78,7 +78,7 @@ CREATE TABLE hostling_dependency (
 ) {keyed};
 CREATE INDEX hostling_dependency_state ON hostling_dependency (state, later, earlier);
 
--- The line in which partitions wait for their turns. See `turn.rs`.
+-- The queue in which partitions wait for their turns. See `turn.rs`.
 CREATE TABLE hostling_turn (
     job_id {int} NOT NULL,
     rank {int} NOT NULL,
@@ -87,7 +87,7 @@ CREATE TABLE hostling_turn (
     held_until {int},
     partition_key {name} NOT NULL
 ) {numbered};
-CREATE INDEX hostling_turn_line ON hostling_turn (job_id, rank, at) WHERE at IS NOT NULL;
+CREATE INDEX hostling_turn_order ON hostling_turn (job_id, rank, at) WHERE at IS NOT NULL;
 CREATE INDEX hostling_turn_waiting ON hostling_turn (job_id, partition_key) WHERE at IS NULL;
 CREATE INDEX hostling_turn_owner ON hostling_turn (partition_key, job_id);
 
@@ -173,17 +173,17 @@ CREATE INDEX hostling_finished_age ON hostling_finished (ended_at, last_id);
 CREATE INDEX hostling_run_expiry ON hostling_run (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX hostling_outcome_expiry ON hostling_outcome (expires_at);
 
--- What each transaction has left for the nodes to act on. See `news.rs`.
-CREATE TABLE hostling_news (
+-- What each transaction has left for the nodes to act on. See `change_log.rs`.
+CREATE TABLE hostling_change_log (
     tx {int} NOT NULL,
     job_id {int} NOT NULL,
     rank {int} NOT NULL,
     first {int} NOT NULL,
     runs {int} NOT NULL
 ) {numbered};
-CREATE INDEX hostling_news_order ON hostling_news (tx);
+CREATE INDEX hostling_change_log_order ON hostling_change_log (tx);
 
--- With the changes that are still in hostling_news, how many runs of each job have not finished.
+-- With the changes that are still in hostling_change_log, how many runs of each job have not finished.
 CREATE TABLE hostling_unfinished (job_id {int} PRIMARY KEY, runs {int} NOT NULL) {keyed};
 INSERT INTO hostling_unfinished SELECT job_id, count(*) FROM hostling_run WHERE state < 5 GROUP BY job_id;
 

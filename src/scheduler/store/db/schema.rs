@@ -23,12 +23,12 @@ struct Meta {
 /// Sets up the first connection to a store, and gives the store's id. One that is missing or too
 /// new is refused before anything is written.
 pub(super) async fn open(
-    loan: &mut PooledConnection,
+    pooled: &mut PooledConnection,
     work: Purpose,
     settings: &Settings,
 ) -> Result<i64> {
-    loan.begin(work).await?;
-    let meta = read(loan.link_mut()).await?;
+    pooled.begin(work).await?;
+    let meta = read(pooled.connection_mut()).await?;
     if (1..MIGRATIONS.len()).contains(&meta.version) {
         if !settings.may_migrate {
             return Err(failure(format!(
@@ -37,24 +37,24 @@ pub(super) async fn open(
                 meta.version
             )));
         }
-        refuse_live_nodes(loan.link_mut(), "").await?;
+        refuse_live_nodes(pooled.connection_mut(), "").await?;
     }
-    loan.commit().await?;
+    pooled.commit().await?;
     if meta.version == 0 && !settings.may_create {
         return Err(failure(
             "it has no job store; a host creates one at its start",
         ));
     }
-    loan.link_mut().configure().await?;
+    pooled.connection_mut().configure().await?;
     if meta.version == MIGRATIONS.len() {
         return Ok(meta.id);
     }
-    loan.begin(work).await?;
-    if !loan.is_open() {
-        loan.begin_writing(None).await?;
+    pooled.begin(work).await?;
+    if !pooled.is_open() {
+        pooled.begin_writing(None).await?;
     }
-    let id = migrate(loan.link_mut()).await?;
-    loan.commit().await?;
+    let id = migrate(pooled.connection_mut()).await?;
+    pooled.commit().await?;
     Ok(id)
 }
 

@@ -17,22 +17,22 @@ use super::connection::{
     Began, Connection, Counter, OwnConnection, Purpose, SchemaLocation, Source, connect_beside,
 };
 use super::dialect::Dialect;
-use super::error::{SILENCE_TIMEOUT, answer_of, as_expected, failure, patiently};
+use super::error::{SILENCE_TIMEOUT, answer_of, as_expected, failure, with_timeout};
 use super::row::{Row, Value};
 use super::statement::{Batch, Cells, Parameter, Statement, Use, sql};
 use crate::scheduler::model::Result;
 
 /// Pruning always leaves the log's last row.
-const NEXT_TRANSACTION: &str = "(SELECT coalesce(max(tx), 0) + 1 FROM hostling_news)";
+const NEXT_TRANSACTION: &str = "(SELECT coalesce(max(tx), 0) + 1 FROM hostling_change_log)";
 
 static DIALECT: Dialect = Dialect {
     has_one_writer: true,
     for_update: "",
     first_rows: "({order}) IN (
         SELECT {order} FROM {table} WHERE {condition} ORDER BY {order} LIMIT $1)",
-    heads_of_queues: "id IN (SELECT place FROM (
-        SELECT place, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM (
-            SELECT head.id AS place, size, min(runs, coalesce(room, runs)) AS most,
+    heads_of_queues: "id IN (SELECT row_id FROM (
+        SELECT row_id, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM (
+            SELECT head.id AS row_id, size, min(runs, coalesce(room, runs)) AS most,
                 row_number() OVER (PARTITION BY wanted.job ORDER BY head.id) AS number
             FROM {wanted} CROSS JOIN hostling_run AS head
             WHERE head.id IN (SELECT id {head} LIMIT {most})
@@ -126,7 +126,7 @@ impl Source for File {
             create_private(&path).map_err(failure)?;
         }
         let options = options.filename(path).create_if_missing(false);
-        Ok(Box::new(patiently(options.connect()).await?))
+        Ok(Box::new(with_timeout(options.connect()).await?))
     }
 
     async fn listen(&self, _: &str, _: &(dyn for<'a> Fn(&'a str) + Sync)) -> Result {

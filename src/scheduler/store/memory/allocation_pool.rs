@@ -44,16 +44,17 @@ impl AllocationPool {
             .own()
             .attempts
             .pop_front_if(|it| Arc::strong_count(it) == 1)
-            && let Some(place) = Arc::get_mut(&mut spare)
+            && let Some(unshared) = Arc::get_mut(&mut spare)
         {
-            *place = attempt;
+            *unshared = attempt;
             return spare;
         }
         Arc::new(attempt)
     }
 
     pub(super) fn keep_entry(&self, entry: Box<Entry>) {
-        let is_bare = entry.input.is_empty() && entry.extras.is_none() && entry.outcome.is_none();
+        let is_bare =
+            entry.input.is_empty() && entry.relations.is_none() && entry.outcome.is_none();
         let entries = &mut self.own().entries;
         if is_bare && entry.attempts.is_empty() && entries.len() < MAX_SPARES {
             entries.push(entry);

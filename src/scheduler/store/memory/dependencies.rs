@@ -43,8 +43,8 @@ impl MemoryState {
     }
 
     /// For a run that will not run again.
-    pub(super) fn stop_depending(&mut self, later: RunId, extras: &mut RunRelations) {
-        for Predecessor { id: earlier, .. } in std::mem::take(&mut extras.after) {
+    pub(super) fn stop_depending(&mut self, later: RunId, relations: &mut RunRelations) {
+        for Predecessor { id: earlier, .. } in std::mem::take(&mut relations.after) {
             self.dependencies.remove(&(earlier, later));
             self.finished.unpin(earlier);
         }
@@ -69,13 +69,13 @@ impl MemoryState {
 
     fn meet(&mut self, earlier: RunId, later: RunId, now: Now) {
         self.dependencies.remove(&(earlier, later));
-        let Some(extras) = (self.unfinished.get_mut(later)).and_then(|it| it.extras.as_mut())
+        let Some(relations) = (self.unfinished.get_mut(later)).and_then(|it| it.relations.as_mut())
         else {
             return;
         };
-        extras.unmet -= 1;
-        let due = extras.due.map_or(Due::At(now.wall), |due| now.due(due));
-        if extras.unmet == 0
+        relations.unmet -= 1;
+        let due = relations.due.map_or(Due::At(now.wall), |due| now.due(due));
+        if relations.unmet == 0
             && let Some(mut entry) = self.take(later)
         {
             let effect = entry.run.wait(due, now.wall);
@@ -83,10 +83,10 @@ impl MemoryState {
         }
     }
 
-    pub(super) fn list_dependencies(&self, info: &mut RunInfo, extras: &RunRelations) {
+    pub(super) fn list_dependencies(&self, info: &mut RunInfo, relations: &RunRelations) {
         let later = info.id;
         let unmet =
-            (extras.after.iter()).filter(|it| self.dependencies.contains_key(&(it.id, later)));
+            (relations.after.iter()).filter(|it| self.dependencies.contains_key(&(it.id, later)));
         let is_held = |it: &&Predecessor| self.judge(it.need, it.id) == Dependency::Held;
         info.held_by = unmet.clone().find(is_held).map(|it| it.id);
         info.after = unmet.take(EARLIER_LISTED).map(|it| it.id).collect();

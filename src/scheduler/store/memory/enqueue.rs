@@ -31,7 +31,8 @@ impl MemoryState {
             let problem = format!("the memory store holds at most {MAX_UNFINISHED} waiting runs");
             return Err(SchedulerError::invalid(&requests[0].job, problem));
         }
-        let has_expired = |(expiry, _): &mut (_, _)| !request::is_remembered(*expiry, now.steady);
+        let has_expired =
+            |(expiry, _): &mut (_, _)| !request::is_remembered(*expiry, now.monotonic);
         while let Some((_, key)) = self.key_expiries.pop_front_if(has_expired) {
             self.keys.remove(&key);
         }
@@ -43,7 +44,7 @@ impl MemoryState {
             }
             let receipt = self.accept(job, request, now);
             if let Some(key) = key {
-                (self.key_expiries).push_back((request::key_expiry(now.steady), key.clone()));
+                (self.key_expiries).push_back((request::key_expiry(now.monotonic), key.clone()));
                 self.keys.insert(key, receipt.clone());
             }
             receipt
@@ -90,8 +91,8 @@ impl MemoryState {
         let due = now.when(request::due(&request, Default::default(), now.wall));
         let mut entry = Box::new(Entry::new(run, job, request.input));
         if request.unique.is_some() || !request.after.is_empty() {
-            entry.extras = Some(Box::new(RunRelations {
-                unique: request.unique.map(|it| (it.key, now.steady)),
+            entry.relations = Some(Box::new(RunRelations {
+                unique: request.unique.map(|it| (it.key, now.monotonic)),
                 after,
                 unmet,
                 due: Some(due),
@@ -107,13 +108,13 @@ impl MemoryState {
         let Some(mut entry) = self.take(id) else {
             return;
         };
-        let extras = entry.extras.get_or_insert_default();
-        let since = extras
+        let relations = entry.relations.get_or_insert_default();
+        let since = relations
             .unique
             .as_ref()
-            .map_or(now.steady, |(_, since)| *since);
-        let waited = since.duration_until(now.steady).unsigned_abs();
-        extras.due = Some(now.when(request::due(&request, waited, now.wall)));
+            .map_or(now.monotonic, |(_, since)| *since);
+        let waited = since.duration_until(now.monotonic).unsigned_abs();
+        relations.due = Some(now.when(request::due(&request, waited, now.wall)));
         let effect = unique::replace(&mut entry.run, &request, waited, now.wall);
         entry.input = request.input;
         self.put(entry, effect, now);

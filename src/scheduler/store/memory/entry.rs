@@ -17,7 +17,7 @@ pub(super) struct Entry {
     pub(super) run: Run,
     pub(super) job: JobId,
     pub(super) input: Input,
-    pub(super) extras: Option<Box<RunRelations>>,
+    pub(super) relations: Option<Box<RunRelations>>,
     pub(super) position: RunLocation,
     /// Made when someone first wants it.
     pub(super) outcome: Option<Arc<SetOnce<Outcome>>>,
@@ -47,7 +47,7 @@ impl Entry {
             run,
             job,
             input,
-            extras: None,
+            relations: None,
             position: RunLocation::Held,
             outcome: None,
             attempts: VecDeque::new(),
@@ -59,11 +59,14 @@ impl Entry {
     }
 
     pub(super) fn unique_key(&self) -> Option<(JobId, String)> {
-        Some((self.job, self.extras.as_ref()?.unique.as_ref()?.0.clone()))
+        Some((
+            self.job,
+            self.relations.as_ref()?.unique.as_ref()?.0.clone(),
+        ))
     }
 
     pub(super) fn keep(&mut self, slot: Slot, json: String) {
-        self.extras
+        self.relations
             .get_or_insert_default()
             .values
             .insert(slot, json);

@@ -19,18 +19,18 @@ pub(super) struct Finished {
     pub(super) job: JobId,
     /// As JSON, which takes a fraction of the room.
     pub(super) input: Option<String>,
-    pub(super) extras: Option<Box<RunRelations>>,
+    pub(super) relations: Option<Box<RunRelations>>,
     pub(super) attempts: VecDeque<RunRecord>,
     pub(super) outcome: Outcome,
     pub(super) ended_at: Timestamp,
-    /// On the steady line.
+    /// On the monotonic clock.
     pub(super) kept_since: Timestamp,
 }
 
 impl Finished {
     fn bytes(&self) -> usize {
         let attempts: usize = self.attempts.iter().map(RunRecord::bytes).sum();
-        let values = self.extras.iter().flat_map(|it| it.values.values());
+        let values = self.relations.iter().flat_map(|it| it.values.values());
         attempts + values.chain(&self.input).map(String::len).sum::<usize>()
     }
 }
@@ -120,7 +120,7 @@ impl FinishedRuns {
 
     pub(super) fn drop_run(&mut self, id: RunId) {
         if let Some(finished) = self.take(id) {
-            let after = finished.extras.iter().flat_map(|it| &it.after);
+            let after = finished.relations.iter().flat_map(|it| &it.after);
             after.for_each(|earlier| self.unpin(earlier.id));
             self.forget(&finished.run);
             let is_member =
@@ -165,7 +165,7 @@ impl FinishedRuns {
         let Some(finished) = self.by_id.get(&id).filter(|_| !self.is_pinned(id)) else {
             return;
         };
-        let (job, place) = (finished.job, (finished.kept_since, id));
+        let (job, key) = (finished.job, (finished.kept_since, id));
         match (finished.run.state, is_bounded) {
             (RunState::Failed, true) => {
                 self.bounded_failed_runs += 1;
@@ -177,11 +177,11 @@ impl FinishedRuns {
             }
             (_, true) => {
                 self.bytes += finished.bytes();
-                self.retained.insert(place);
+                self.retained.insert(key);
             }
             (_, false) => {
                 self.bytes -= finished.bytes();
-                self.retained.remove(&place);
+                self.retained.remove(&key);
             }
         }
     }

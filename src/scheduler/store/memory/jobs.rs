@@ -57,7 +57,7 @@ impl JobEntry {
 pub(super) struct TriggerEntry {
     pub(super) job: JobId,
     pub(super) settings: Arc<TriggerSettings>,
-    /// On its own line.
+    /// On its own clock.
     pub(super) resumed_at: Micros,
     pub(super) is_paused: bool,
     previous: Micros,

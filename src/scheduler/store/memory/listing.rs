@@ -98,13 +98,13 @@ impl MemoryState {
 
     fn next_run(&self, id: TriggerId, now: Now) -> Option<Timestamp> {
         let group = self.jobs.timetable.of(id);
-        let line = ClockKind::of(&group.timing);
+        let clock_kind = ClockKind::of(&group.timing);
         let cursor = match group.state {
-            TriggerState::Unarmed => group.timing.arm(now.on(line))?,
+            TriggerState::Unarmed => group.timing.arm(now.on(clock_kind))?,
             TriggerState::Queued(cursor) | TriggerState::Parked(cursor) => cursor,
             TriggerState::AwaitingRun => return None,
         };
-        Some(now.to_wall(line, cursor.next))
+        Some(now.to_wall(clock_kind, cursor.next))
     }
 
     pub(super) fn history(&self, key: &JobKey) -> Result<Vec<RunRecord>> {
@@ -191,7 +191,7 @@ impl MemoryState {
                 info.add_input(Input::decode(finished.input.as_deref()).ok()?);
                 info.attempts = finished.attempts.clone().into();
             }
-            add_values(&mut info, finished.extras.as_deref(), detail);
+            add_values(&mut info, finished.relations.as_deref(), detail);
             return Some(info);
         }
         let entry = self.unfinished.get(id)?;
@@ -199,9 +199,9 @@ impl MemoryState {
         let mut info = RunInfo::of(&job.definition.key, &entry.run);
         info.add_input(entry.input.clone());
         info.attempts = entry.attempts.clone().into();
-        add_values(&mut info, entry.extras.as_deref(), detail);
-        if let Some(extras) = entry.extras.as_ref().filter(|it| it.unmet > 0) {
-            self.list_dependencies(&mut info, extras);
+        add_values(&mut info, entry.relations.as_deref(), detail);
+        if let Some(relations) = entry.relations.as_ref().filter(|it| it.unmet > 0) {
+            self.list_dependencies(&mut info, relations);
         }
         let partition = self.view_partition(entry.job, &entry.run, now);
         explain_wait(
@@ -211,7 +211,9 @@ impl MemoryState {
             partition.as_ref(),
         );
         match entry.position {
-            RunLocation::Timer(line, time) => info.due_at = Some(now.to_wall(line, time)),
+            RunLocation::Timer(clock_kind, time) => {
+                info.due_at = Some(now.to_wall(clock_kind, time))
+            }
             RunLocation::Running { attempt, .. } => {
                 info.started_at = self.attempts[attempt].started_at().or(Some(now.wall));
                 info.progress = self.attempts[attempt].progress();
@@ -240,7 +242,8 @@ impl MemoryState {
     }
 }
 
-fn add_values(info: &mut RunInfo, extras: Option<&RunRelations>, detail: Detail) {
-    let extras = extras.filter(|_| detail != Detail::Summary);
-    (extras.iter().flat_map(|it| &it.values)).for_each(|(slot, json)| info.add_value(slot, json));
+fn add_values(info: &mut RunInfo, relations: Option<&RunRelations>, detail: Detail) {
+    let relations = relations.filter(|_| detail != Detail::Summary);
+    (relations.iter().flat_map(|it| &it.values))
+        .for_each(|(slot, json)| info.add_value(slot, json));
 }

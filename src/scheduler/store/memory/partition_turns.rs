@@ -1,7 +1,7 @@
 //! What each partition offers for admission, and how it is listed.
 //!
 //! It offers at most one run, and only while its limits would let that start. So it is charged at the
-//! real start, and goes to the back of the line after each.
+//! real start, and goes to the back of the queue after each.
 
 use super::jobs::{JobId, runs_under};
 use super::state::{ExecutorCommand, MemoryState};
@@ -36,7 +36,7 @@ impl MemoryState {
         let next = next.and_then(|run| Some((self.unfinished.get(run)?.run.urgency(), run)));
         let next = next.filter(|&(priority, run)| partitions.ready.contains(&(id, priority, run)));
         let load = &mut partitions.by_id[id].load;
-        let turn = policy.map(|it| it.turn(load, next.is_some(), now.steady));
+        let turn = policy.map(|it| it.turn(load, next.is_some(), now.monotonic));
 
         let before = partitions.by_id[id].offered;
         let offered = next.filter(|_| turn == Some(PartitionReadiness::Now));
@@ -61,7 +61,7 @@ impl MemoryState {
             Some(PartitionReadiness::At(time)) => Some(time),
             _ => partitions.by_id[id]
                 .load
-                .matters_until(now.steady)
+                .matters_until(now.monotonic)
                 .filter(|_| is_empty),
         };
         partitions.set_timer(id, timer);
@@ -90,7 +90,7 @@ impl MemoryState {
                     settings.ordered_per_partition && self.unfinished.get(*run).is_none()
                 }),
                 held_until: load
-                    .hold_ends(now.steady)
+                    .hold_ends(now.monotonic)
                     .map(|time| now.to_wall(ClockKind::Monotonic, time)),
             })
         };
@@ -111,7 +111,7 @@ impl MemoryState {
         Some(PartitionView {
             load: self.partitions.by_id[id].load,
             oldest: self.partitions.oldest(id).map(|id| (id, state(id))),
-            now: now.steady,
+            now: now.monotonic,
         })
     }
 }

@@ -13,7 +13,7 @@ use crate::scheduler::rules::admit::Candidate;
 use crate::scheduler::rules::partition::{PartitionLoad, PartitionPolicy};
 use crate::throttle::priority::Priority;
 
-/// Times are on the steady line.
+/// Times are on the monotonic clock.
 #[derive(Default)]
 pub(super) struct Partitions {
     pub(super) by_id: Slab<Partition>,
@@ -86,7 +86,7 @@ impl Partitions {
         self.set_ready(job, run, false);
         if let Some(id) = self.find(job, run) {
             let partition = &mut self.by_id[id];
-            policy.start(&mut partition.load, now.steady);
+            policy.start(&mut partition.load, now.monotonic);
             partition.offered = None;
         }
     }
@@ -95,7 +95,7 @@ impl Partitions {
         if let Some(id) = self.touch(job, run) {
             let load = &mut self.by_id[id].load;
             load.running -= 1;
-            hold.inspect(|&wait| load.hold(wait, now.steady));
+            hold.inspect(|&wait| load.hold(wait, now.monotonic));
         }
     }
 
@@ -113,7 +113,7 @@ impl Partitions {
 
     /// Says whether one's time had come.
     pub(super) fn wake_one(&mut self, now: Now) -> bool {
-        let is_due = self.first_due().is_some_and(|time| time <= now.steady);
+        let is_due = self.first_due().is_some_and(|time| time <= now.monotonic);
         if is_due && let Some((_, id)) = self.timers.pop_first() {
             self.by_id[id].timer = None;
             self.changed.push(id);

@@ -225,8 +225,8 @@ impl MemoryState {
     }
 
     fn note_resume(&mut self, id: TriggerId, now: Now) {
-        let line = ClockKind::of(&self.jobs.timetable.of(id).timing);
-        self.jobs.triggers[id].resumed_at = now.on(line).into();
+        let clock_kind = ClockKind::of(&self.jobs.timetable.of(id).timing);
+        self.jobs.triggers[id].resumed_at = now.on(clock_kind).into();
     }
 
     /// If it still may not fire, it is parked again when it comes up.
@@ -311,7 +311,8 @@ impl MemoryState {
 
 /// Where a trigger that is armed now stands: still unarmed, if it has no tick.
 fn arm(timing: &Timing, progress: TriggerProgress, now: Now) -> TriggerState {
-    let line = ClockKind::of(timing);
-    let previous = progress.previous.filter(|_| line == ClockKind::Wall);
-    declare::arm(timing, previous, now.on(line)).map_or(TriggerState::Unarmed, TriggerState::Queued)
+    let clock_kind = ClockKind::of(timing);
+    let previous = progress.previous.filter(|_| clock_kind == ClockKind::Wall);
+    declare::arm(timing, previous, now.on(clock_kind))
+        .map_or(TriggerState::Unarmed, TriggerState::Queued)
 }

@@ -8,7 +8,7 @@ use crate::scheduler::rules::after::Predecessor;
 
 #[derive(Default)]
 pub(super) struct RunRelations {
-    /// Its key, and when it was first requested, on the steady line.
+    /// Its key, and when it was first requested, on the monotonic clock.
     pub(super) unique: Option<(String, Timestamp)>,
     /// The runs that it comes after. They are kept for as long as it may run.
     pub(super) after: Vec<Predecessor>,

@@ -34,7 +34,7 @@ impl MemoryState {
         }
         let trigger = &self.jobs.triggers[id];
         let entry = Entry::new(run, trigger.job, trigger.settings.data.clone().into());
-        let mut entry = self.spares.boxed(entry);
+        let mut entry = self.allocations.boxed(entry);
         let job = &mut self.jobs.by_id[trigger.job];
         let settings = &job.definition.settings;
         let has_limit = settings.max_concurrency.is_some() || settings.throttle.is_some();
@@ -104,7 +104,7 @@ impl MemoryState {
             job.definition.clone(),
             entry.input.clone(),
         );
-        let attempt = self.spares.shared(attempt);
+        let attempt = self.allocations.shared(attempt);
         entry.position = RunLocation::Running {
             attempt: self.attempts.insert(attempt.clone()),
             is_unlimited,
@@ -190,12 +190,12 @@ impl MemoryState {
     /// Has a finished run count as unfinished again.
     fn revive(&mut self, id: RunId) -> Option<Box<Entry>> {
         let mut finished = self.finished.take(id)?;
-        if (finished.extras.as_mut()).is_some_and(|it| std::mem::take(&mut it.holds_partition)) {
+        if (finished.relations.as_mut()).is_some_and(|it| std::mem::take(&mut it.holds_partition)) {
             self.finished.unpin(id);
         }
         let input = Input::decode(finished.input.as_deref()).expect("it was encoded here");
         let mut entry = Box::new(Entry::new(finished.run, finished.job, input));
-        (entry.attempts, entry.extras) = (finished.attempts, finished.extras);
+        (entry.attempts, entry.relations) = (finished.attempts, finished.relations);
         self.enlist(&entry);
         Some(entry)
     }
@@ -217,7 +217,7 @@ impl MemoryState {
                 attempt,
                 is_unlimited,
             } => {
-                self.spares.keep_attempt(self.attempts.remove(attempt));
+                self.allocations.keep_attempt(self.attempts.remove(attempt));
                 if let Some(job) = job {
                     job.running -= 1;
                     job.unlimited -= u32::from(is_unlimited);
@@ -232,7 +232,9 @@ impl MemoryState {
                 (self.outbox).extend(key.map(|key| ExecutorCommand::Withdraw(key, candidate)));
             }
             RunLocation::InPartition => self.partitions.set_ready(entry.job, &entry.run, false),
-            RunLocation::Timer(line, time) => _ = self.timers[line as usize].remove(&(time, id)),
+            RunLocation::Timer(clock_kind, time) => {
+                _ = self.timers[clock_kind as usize].remove(&(time, id))
+            }
             RunLocation::Held => {}
         }
         self.waiting.remove(&entry.waiting_key());
@@ -255,9 +257,9 @@ impl MemoryState {
             Effect::Queue if self.may_start(&entry) => self.offer(&entry),
             Effect::Queue | Effect::Block => RunLocation::Held,
             Effect::Schedule(due) => {
-                let (line, time) = now.when(due);
-                self.timers[line as usize].insert((time, id));
-                RunLocation::Timer(line, time)
+                let (clock_kind, time) = now.when(due);
+                self.timers[clock_kind as usize].insert((time, id));
+                RunLocation::Timer(clock_kind, time)
             }
         };
         self.waiting.insert(entry.waiting_key());
@@ -304,7 +306,7 @@ impl MemoryState {
         (self.partitions).set_member(entry.job, &entry.run, may_be_retried);
         let is_ordered = job.is_some_and(|it| it.definition.settings.ordered_per_partition);
         if may_be_retried && is_ordered && entry.run.partition.is_some() {
-            entry.extras.get_or_insert_default().holds_partition = true;
+            entry.relations.get_or_insert_default().holds_partition = true;
             self.finished.pin(id);
         }
         if let Some(Occupied(mut runs)) = entry.unique_key().map(|key| self.unique.entry(key)) {
@@ -313,8 +315,8 @@ impl MemoryState {
                 runs.remove();
             }
         }
-        if let Some(extras) = entry.extras.as_mut().filter(|_| !may_be_retried) {
-            self.stop_depending(id, extras);
+        if let Some(relations) = entry.relations.as_mut().filter(|_| !may_be_retried) {
+            self.stop_depending(id, relations);
         }
         if !is_kept {
             self.finished.forget(&entry.run);
@@ -331,14 +333,14 @@ impl MemoryState {
                 run: entry.run,
                 job: entry.job,
                 input: entry.input.encode(),
-                extras: entry.extras,
+                relations: entry.relations,
                 attempts: entry.attempts,
                 outcome,
                 ended_at: now.wall,
-                kept_since: now.steady,
+                kept_since: now.monotonic,
             });
         } else {
-            self.spares.keep_entry(entry);
+            self.allocations.keep_entry(entry);
         }
     }
 

@@ -42,7 +42,7 @@ pub(super) struct MemoryState {
     /// The unfinished runs that have each unique key.
     pub(super) unique: HashMap<(JobId, String), Vec<RunId>>,
     pub(super) attempts: Slab<Arc<Attempt>>,
-    pub(super) spares: AllocationPool,
+    pub(super) allocations: AllocationPool,
     /// Idempotency keys with their first runs, and their steady expiries, oldest first.
     pub(super) keys: HashMap<(JobId, String), Receipt>,
     pub(super) key_expiries: VecDeque<(Timestamp, (JobId, String))>,
@@ -87,13 +87,15 @@ impl MemoryState {
 
     /// When something is due next, on each [`ClockKind`].
     pub(super) fn first_due(&self) -> [Option<Timestamp>; 2] {
-        [ClockKind::Wall, ClockKind::Monotonic].map(|line| {
-            let run = self.timers[line as usize].first().map(|&(time, _)| time);
-            let trigger = self.jobs.timetable.first_due(line);
+        [ClockKind::Wall, ClockKind::Monotonic].map(|clock_kind| {
+            let run = self.timers[clock_kind as usize]
+                .first()
+                .map(|&(time, _)| time);
+            let trigger = self.jobs.timetable.first_due(clock_kind);
             let partition = self
                 .partitions
                 .first_due()
-                .filter(|_| line == ClockKind::Monotonic);
+                .filter(|_| clock_kind == ClockKind::Monotonic);
             trigger.into_iter().chain(run).chain(partition).min()
         })
     }

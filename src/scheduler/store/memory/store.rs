@@ -48,7 +48,7 @@ pub(crate) struct MemoryStore {
 struct Locked {
     state: MemoryState,
     timer: Option<AbortHandle>,
-    /// What the timer task sleeps until, on each line.
+    /// What the timer task sleeps until, on each clock.
     awaited: [Option<Timestamp>; 2],
     is_abandoned: bool,
 }
@@ -117,21 +117,21 @@ impl MemoryStore {
 
     fn now(&self) -> Now {
         Now {
-            steady: self.stopwatch().timestamp(),
+            monotonic: self.stopwatch().timestamp(),
             wall: self.executor.clock.now(),
         }
     }
 
     fn read<T>(&self, read: impl FnOnce(&mut MemoryState, Now) -> T) -> T {
         let (state, now) = (&mut self.locked.lock().state, self.now());
-        state.finished.prune(now.steady);
+        state.finished.prune(now.monotonic);
         read(state, now)
     }
 
-    fn read_extras<T: Default>(&self, run: RunId, read: impl FnOnce(&RunRelations) -> T) -> T {
-        let extras =
-            |state: &mut MemoryState, _| state.unfinished.get(run)?.extras.as_deref().map(read);
-        self.read(extras).unwrap_or_default()
+    fn read_relations<T: Default>(&self, run: RunId, read: impl FnOnce(&RunRelations) -> T) -> T {
+        let relations =
+            |state: &mut MemoryState, _| state.unfinished.get(run)?.relations.as_deref().map(read);
+        self.read(relations).unwrap_or_default()
     }
 
     /// Makes a change, and passes on what it has made ready or due.
@@ -216,7 +216,7 @@ impl MemoryStore {
             if self.executor.is_busy(MAX_GROUP) {
                 tokio::time::sleep(BURST_CHECK).await;
             }
-            let (has_more, [wall, steady]) = self.change(|locked, now| {
+            let (has_more, [wall, monotonic]) = self.change(|locked, now| {
                 let has_more = !locked.state.is_closing && locked.state.fire_due(now);
                 locked.awaited = locked.state.first_due();
                 (has_more, locked.awaited)
@@ -225,12 +225,12 @@ impl MemoryStore {
                 tokio::task::yield_now().await;
                 continue;
             }
-            let steady = steady.map(|time| self.stopwatch().instant_of(time));
+            let monotonic = monotonic.map(|time| self.stopwatch().instant_of(time));
             tokio::select! {
                 biased;
                 () = self.due_sooner.notified() => {}
                 () = or_never(wall.map(|time| self.executor.clock.sleep_until(time))) => {}
-                () = or_never(steady.map(alarm::sleep_until)) => {}
+                () = or_never(monotonic.map(alarm::sleep_until)) => {}
             }
             // Alarms that are past take nothing from the task's budget.
             tokio::task::coop::consume_budget().await;
@@ -353,10 +353,10 @@ impl Backend for MemoryStore {
         only: Option<RunState>,
     ) -> Result<Vec<CommandResult>> {
         let change = |state: &mut MemoryState, now| {
-            let verdicts = runs
+            let results = runs
                 .iter()
                 .map(|&run| state.command(run, command, only, now));
-            Ok(verdicts.collect())
+            Ok(results.collect())
         };
         match command {
             Command::Cancel(_) | Command::Discard => {
@@ -390,7 +390,7 @@ impl Backend for MemoryStore {
     }
 
     async fn values(&self, run: RunId) -> Values {
-        self.read_extras(run, |extras| extras.values.clone())
+        self.read_relations(run, |relations| relations.values.clone())
     }
 
     async fn keep(&self, attempt: &Attempt, slot: Slot, json: String) -> Result {
@@ -402,8 +402,8 @@ impl Backend for MemoryStore {
     }
 
     async fn earlier_runs(&self, run: RunId) -> Result<Vec<RunId>> {
-        Ok(self.read_extras(run, |extras| {
-            let asked = extras.after.iter().filter(|it| it.gives_result);
+        Ok(self.read_relations(run, |relations| {
+            let asked = relations.after.iter().filter(|it| it.gives_result);
             asked.map(|it| it.id).collect()
         }))
     }

@@ -19,9 +19,9 @@ impl MemoryState {
     pub(super) fn fire_due(&mut self, now: Now) -> bool {
         // Work is counted, not runs, so that skipped and paused ticks do not hold the lock either.
         let mut work = 0;
-        for line in [ClockKind::Wall, ClockKind::Monotonic] {
-            while let Some(&(time, run)) = self.timers[line as usize].first()
-                && time <= now.on(line)
+        for clock_kind in [ClockKind::Wall, ClockKind::Monotonic] {
+            while let Some(&(time, run)) = self.timers[clock_kind as usize].first()
+                && time <= now.on(clock_kind)
             {
                 if work == MAX_GROUP {
                     return true;
@@ -53,11 +53,11 @@ impl MemoryState {
             group.timing.clone(),
             Vec::from_iter(group.members.iter().map(policy)),
         );
-        let line = ClockKind::of(&timing);
+        let clock_kind = ClockKind::of(&timing);
         let ticks_under = |policy @ (misfire, resumed_at): Policy| {
-            let mut ticks = ticks::due(&timing, cursor, misfire, resumed_at, now.on(line));
+            let mut ticks = ticks::due(&timing, cursor, misfire, resumed_at, now.on(clock_kind));
             for tick in ticks.to_run.iter_mut().chain(&mut ticks.missed_since) {
-                *tick = now.to_wall(line, *tick);
+                *tick = now.to_wall(clock_kind, *tick);
             }
             (policy, ticks)
         };

@@ -17,40 +17,39 @@ impl ClockKind {
     }
 }
 
-/// Steady time is written as timestamps too, so that one arithmetic serves both lines.
+/// Monotonic time is written as timestamps too, so that one arithmetic serves both clocks.
 pub(super) type Now = Moment<Timestamp>;
 
 impl Now {
-    /// A delay follows the steady line.
+    /// A delay follows the monotonic clock.
     pub(super) fn when(self, due: Due) -> (ClockKind, Timestamp) {
         match due {
-            Due::After(delay) => (ClockKind::Monotonic, later(self.steady, delay)),
+            Due::After(delay) => (ClockKind::Monotonic, later(self.monotonic, delay)),
             Due::At(time) => (ClockKind::Wall, time),
         }
     }
 
     /// Undoes [`when`](Self::when).
-    pub(super) fn due(self, (line, time): (ClockKind, Timestamp)) -> Due {
-        match line {
+    pub(super) fn due(self, (clock_kind, time): (ClockKind, Timestamp)) -> Due {
+        match clock_kind {
             ClockKind::Monotonic => {
-                Due::After((self.steady.duration_until(time).try_into()).unwrap_or_default())
+                Due::After((self.monotonic.duration_until(time).try_into()).unwrap_or_default())
             }
             ClockKind::Wall => Due::At(time),
         }
     }
 
     /// What the wall clock would show at `time`, if it were not changed meanwhile.
-    pub(super) fn to_wall(self, line: ClockKind, time: Timestamp) -> Timestamp {
-        match line {
+    pub(super) fn to_wall(self, clock_kind: ClockKind, time: Timestamp) -> Timestamp {
+        match clock_kind {
             ClockKind::Wall => time,
-            ClockKind::Monotonic => {
-                (self.wall.checked_add(self.steady.duration_until(time))).unwrap_or(Timestamp::MAX)
-            }
+            ClockKind::Monotonic => (self.wall.checked_add(self.monotonic.duration_until(time)))
+                .unwrap_or(Timestamp::MAX),
         }
     }
 }
 
-/// A timestamp in half the room, for what each trigger and each line of history keeps.
+/// A timestamp in half the room, for what each trigger and each record of history keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Micros(i64);
 

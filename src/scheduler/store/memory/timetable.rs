@@ -56,7 +56,7 @@ pub(super) struct Timetable {
     /// Groups that have room, at most one of each kind.
     open: HashTable<GroupId>,
     hasher: RandomState,
-    places: SecondaryMap<TriggerId, GroupPosition>,
+    positions: SecondaryMap<TriggerId, GroupPosition>,
     /// The queued groups of each [`ClockKind`].
     queues: [BTreeSet<(Timestamp, Priority, GroupId)>; 2],
 }
@@ -77,20 +77,21 @@ impl Timetable {
     }
 
     pub(super) fn of(&self, trigger: TriggerId) -> &TriggerGroup {
-        self.group(self.places[trigger].group)
+        self.group(self.positions[trigger].group)
     }
 
-    pub(super) fn first_due(&self, line: ClockKind) -> Option<Timestamp> {
-        Some(self.queues[line as usize].first()?.0)
+    pub(super) fn first_due(&self, clock_kind: ClockKind) -> Option<Timestamp> {
+        Some(self.queues[clock_kind as usize].first()?.0)
     }
 
     /// The group that has been due the longest, or the most urgent of several.
     pub(super) fn most_due(&self, now: Now) -> Option<(GroupId, Cursor)> {
         let firsts = [ClockKind::Wall, ClockKind::Monotonic]
             .into_iter()
-            .filter_map(|line| {
-                let &(time, priority, id) = self.queues[line as usize].first()?;
-                (time <= now.on(line)).then(|| (now.on(line).duration_until(time), priority, id))
+            .filter_map(|clock_kind| {
+                let &(time, priority, id) = self.queues[clock_kind as usize].first()?;
+                (time <= now.on(clock_kind))
+                    .then(|| (now.on(clock_kind).duration_until(time), priority, id))
             });
         let (.., id) = firsts.min()?;
         match self.group(id).state {
@@ -125,21 +126,22 @@ impl Timetable {
         if members.len() == MAX_GROUP {
             self.close(group);
         }
-        self.places.insert(trigger, GroupPosition { group, index });
+        self.positions
+            .insert(trigger, GroupPosition { group, index });
     }
 
     pub(super) fn remove(&mut self, trigger: TriggerId) -> Arc<Timing> {
-        let place = self.places[trigger];
-        let group = &mut self.groups[place.group as usize];
-        group.members.swap_remove(place.index as usize);
-        if let Some(&moved) = group.members.get(place.index as usize) {
-            self.places[moved] = place;
+        let position = self.positions[trigger];
+        let group = &mut self.groups[position.group as usize];
+        group.members.swap_remove(position.index as usize);
+        if let Some(&moved) = group.members.get(position.index as usize) {
+            self.positions[moved] = position;
         }
         if !group.members.is_empty() {
             return group.timing.clone();
         }
-        self.unlist(place.group);
-        self.groups.remove(place.group as usize).timing
+        self.unlist(position.group);
+        self.groups.remove(position.group as usize).timing
     }
 
     /// Moves one trigger out of its group.

@@ -13,7 +13,7 @@ use crate::scheduler::model::Result;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::connection::{Connection, Counter};
 use crate::scheduler::store::db::dialect::Dialect;
-use crate::scheduler::store::db::error::{answer_of, as_expected, patiently};
+use crate::scheduler::store::db::error::{answer_of, as_expected, with_timeout};
 use crate::scheduler::store::db::row::{Row, Value};
 use crate::scheduler::store::db::statement::{Batch, Cells, Parameter, Statement, sql};
 
@@ -24,9 +24,9 @@ pub(crate) static DIALECT: Dialect = Dialect {
         SELECT ctid FROM {table} WHERE {condition} ORDER BY {order} LIMIT $1
         FOR UPDATE SKIP LOCKED))",
     // A sum of `bigint`s would be a `numeric`, which is slow to make for each row.
-    heads_of_queues: "ctid = ANY(ARRAY(SELECT place FROM (
-        SELECT place, size, sum(size::int) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM {wanted},
-            LATERAL (SELECT ctid AS place, size {head} LIMIT greatest(0, least(runs, room))) AS head
+    heads_of_queues: "ctid = ANY(ARRAY(SELECT row_id FROM (
+        SELECT row_id, size, sum(size::int) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM {wanted},
+            LATERAL (SELECT ctid AS row_id, size {head} LIMIT greatest(0, least(runs, room))) AS head
         ) AS heads WHERE size IS NULL OR total <= $1))",
     rows_for_each: "ctid = ANY(ARRAY(
         SELECT unnest(ARRAY(SELECT ctid FROM {table} WHERE {condition})) FROM {rows} AS wanted))",
@@ -99,7 +99,9 @@ impl Connection for PgConnection {
     }
 
     async fn script(&mut self, text: &str) -> Result {
-        patiently(self.execute(AssertSqlSafe(text))).await.map(drop)
+        with_timeout(self.execute(AssertSqlSafe(text)))
+            .await
+            .map(drop)
     }
 
     async fn has_transaction(&mut self) -> Result<bool> {
@@ -122,7 +124,7 @@ impl Connection for PgConnection {
         let rows = "(SELECT generate_series(1, $1)) AS unstored";
         let text = format!("SELECT ARRAY(SELECT nextval('{name}') FROM {rows})");
         let query = sqlx::query_scalar(AssertSqlSafe(text)).bind(count as i64);
-        patiently(query.fetch_one(self)).await
+        with_timeout(query.fetch_one(self)).await
     }
 }
 

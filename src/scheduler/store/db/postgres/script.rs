@@ -13,7 +13,7 @@ use sqlx::{AssertSqlSafe, Either, Executor, PgConnection};
 use super::connection::{read_row, text_of};
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::error::{patiently, unexpected};
+use crate::scheduler::store::db::error::{unexpected, with_timeout};
 use crate::scheduler::store::db::statement::{Cells, Parameter, Statement};
 
 /// A larger statement is cheaper with parameters, though it takes a round trip of its own.
@@ -96,7 +96,7 @@ impl Script {
         let (text, preparing) = (take(&mut self.text), take(&mut self.preparing));
         let mut results = connection.fetch_many(AssertSqlSafe(text));
         let (mut answers, mut rows) = (take(&mut self.answers).into_iter(), Vec::new());
-        let read = patiently(async {
+        let read = with_timeout(async {
             while let Some(result) = results.try_next().await? {
                 match result {
                     Either::Right(row) => rows.push(read_row(row)?),

@@ -14,7 +14,7 @@ use crate::scheduler::store::db::connection::{
     OwnConnection, SchemaLocation, Source, connect_beside,
 };
 use crate::scheduler::store::db::dialect::Dialect;
-use crate::scheduler::store::db::error::{SILENCE_TIMEOUT, failure, patiently};
+use crate::scheduler::store::db::error::{SILENCE_TIMEOUT, failure, with_timeout};
 
 pub(crate) enum Server {
     At { url: String, name: String },
@@ -81,9 +81,9 @@ impl Source for Server {
         let pool =
             pool.acquire_timeout(timeout.map_or(SILENCE_TIMEOUT, |it| it.min(SILENCE_TIMEOUT)));
         let pool = pool.connect_lazy_with(options);
-        let mut listener = patiently(PgListener::connect_with(&pool)).await?;
+        let mut listener = with_timeout(PgListener::connect_with(&pool)).await?;
         listener.eager_reconnect(false);
-        patiently(listener.listen(channel)).await?;
+        with_timeout(listener.listen(channel)).await?;
         while let Some(message) = listener.try_recv().await.map_err(failure)? {
             heard(message.payload());
         }
@@ -92,7 +92,7 @@ impl Source for Server {
 }
 
 async fn connect(Target { options, timeout }: Target) -> Result<PgConnection> {
-    let connect = patiently(async { options.connect().await.map_err(name_missing_file) });
+    let connect = with_timeout(async { options.connect().await.map_err(name_missing_file) });
     match timeout {
         Some(limit) => (tokio::time::timeout(limit, connect).await)
             .map_err(|_| failure(format!("no answer within `connect_timeout`, {limit:?}")))?,

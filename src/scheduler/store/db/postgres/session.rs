@@ -17,7 +17,7 @@ use crate::scheduler::store::db::connection::{
     Began, Connection, Counter, LOCK_TIMEOUT, OwnConnection, Purpose, TxId,
 };
 use crate::scheduler::store::db::dialect::Dialect;
-use crate::scheduler::store::db::error::{SILENCE_TIMEOUT, failure, patiently};
+use crate::scheduler::store::db::error::{SILENCE_TIMEOUT, failure, with_timeout};
 use crate::scheduler::store::db::row::Row;
 use crate::scheduler::store::db::statement::{Cells, Statement, sql};
 
@@ -187,7 +187,7 @@ impl Connection for Session {
 #[async_trait]
 impl OwnConnection for Session {
     async fn configure(&mut self) -> Result {
-        let row = patiently(self.connection.fetch_one("SHOW server_encoding")).await?;
+        let row = with_timeout(self.connection.fetch_one("SHOW server_encoding")).await?;
         match row.try_get(0).map_err(failure)? {
             "UTF8" | "SQL_ASCII" => Ok(()),
             other => Err(failure(format!(
@@ -223,7 +223,7 @@ impl OwnConnection for Session {
             (Some(_), _) => Ok(()),
             (None, true) => self.connection.script("ROLLBACK").await,
             // A lone statement may still be under way.
-            (None, false) => patiently(self.connection.ping()).await,
+            (None, false) => with_timeout(self.connection.ping()).await,
         }
     }
 

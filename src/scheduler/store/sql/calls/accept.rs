@@ -12,7 +12,7 @@ use crate::scheduler::rules::after::{self, Dependency, PredecessorState};
 use crate::scheduler::rules::request;
 use crate::scheduler::rules::unique::Merge;
 use crate::scheduler::store::backend::Receipt;
-use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::sql::tables::dependency::{DependencyRow, Judgement};
 use crate::scheduler::store::sql::tables::new_run::NewRun;
 use crate::scheduler::store::sql::tables::outcome::Ended;
@@ -137,13 +137,13 @@ impl Acceptance {
         }
     }
 
-    pub(super) fn news(&self) -> News {
-        let mut news = News::default();
-        (self.runs.iter()).for_each(|new| new.announce(&mut news, self.now));
+    pub(super) fn log(&self) -> LogEntries {
+        let mut log = LogEntries::default();
+        (self.runs.iter()).for_each(|new| new.announce(&mut log, self.now));
         if (self.dependencies.iter()).any(|it| it.judgement == Judgement::Due) {
-            news.follow_up();
+            log.follow_up();
         }
-        news
+        log
     }
 }
 
@@ -163,6 +163,6 @@ pub(super) fn on_known_key(now: &str) -> String {
 pub(super) struct Accepted {
     /// For each call.
     pub(super) receipts: Vec<Result<Vec<Receipt>>>,
-    pub(super) news: News,
+    pub(super) log: LogEntries,
     pub(super) now: Timestamp,
 }

@@ -56,9 +56,10 @@ impl Enqueues {
 
 #[derive(Default)]
 struct Combiner {
-    /// Locked to take or give back a turn too, so that no call is left without a task to send it.
+    /// Locked to take or release one of `sending` too, so that no call is left without a task to
+    /// send it.
     waiting: Mutex<VecDeque<(Call, oneshot::Sender<Reply>)>>,
-    turns: [Arc<tokio::sync::Mutex<()>>; IN_FLIGHT],
+    sending: [Arc<tokio::sync::Mutex<()>>; IN_FLIGHT],
     /// However many calls wait for keys, they use one connection.
     retrying: tokio::sync::Mutex<()>,
 }
@@ -77,12 +78,12 @@ impl Combiner {
             let mut waiting = self.waiting.lock();
             waiting.push_back((call, answer));
             // In a task, so that no caller depends on another's future.
-            if let Some(turn) = self
-                .turns
+            if let Some(lock) = self
+                .sending
                 .iter()
                 .find_map(|it| it.clone().try_lock_owned().ok())
             {
-                tokio::spawn(self.clone().keep_sending(shared.clone(), turn));
+                tokio::spawn(self.clone().keep_sending(shared.clone(), lock));
             }
         }
         match reply.await.map_err(failure)? {
@@ -91,9 +92,9 @@ impl Combiner {
         }
     }
 
-    async fn keep_sending(self: Arc<Self>, shared: Arc<Shared>, turn: OwnedMutexGuard<()>) {
-        let mut turn = Some(turn);
-        while let Some((calls, answers)) = self.take_batch(&mut turn) {
+    async fn keep_sending(self: Arc<Self>, shared: Arc<Shared>, lock: OwnedMutexGuard<()>) {
+        let mut lock = Some(lock);
+        while let Some((calls, answers)) = self.take_batch(&mut lock) {
             for (answer, reply) in answers.into_iter().zip(send(&shared, calls).await) {
                 _ = answer.send(reply);
             }
@@ -102,10 +103,10 @@ impl Combiner {
         }
     }
 
-    /// Gives back the turn if no call waits.
+    /// Releases the lock if no call waits.
     fn take_batch(
         &self,
-        turn: &mut Option<OwnedMutexGuard<()>>,
+        lock: &mut Option<OwnedMutexGuard<()>>,
     ) -> Option<(Vec<Call>, Vec<oneshot::Sender<Reply>>)> {
         let (mut waiting, mut room) = (self.waiting.lock(), Call::MAX_SHARED);
         while waiting
@@ -117,7 +118,7 @@ impl Combiner {
             Some(())
         });
         match fits.count() {
-            0 => turn.take().and(None),
+            0 => lock.take().and(None),
             count => Some(waiting.drain(..count).unzip()),
         }
     }
@@ -146,9 +147,9 @@ async fn go_alone(
 ) -> Result<Vec<Receipt>> {
     let (calls, mut tries) = (&[call], 0);
     while Instant::now() < give_up {
-        let turn = OptionFuture::from((tries > 0).then(|| retrying.lock())).await;
+        let lock = OptionFuture::from((tries > 0).then(|| retrying.lock())).await;
         let result = enqueue::commit_shared(shared, calls, KEY_WAIT_ALONE).await;
-        drop(turn);
+        drop(lock);
         match result {
             Err(error) if error.sqlstate() == Some(NOT_SERIALIZABLE) => {
                 return enqueue::commit(shared, calls, LOCK_TIMEOUT)

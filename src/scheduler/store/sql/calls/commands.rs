@@ -36,7 +36,7 @@ pub(crate) async fn command(
     let rows: Vec<RunRow> = tx.all(lock.list(ids())).await?;
 
     let starts = shared.claimed.starts();
-    let (mut changes, mut verdicts, mut retried) = (Changes::default(), HashMap::default(), vec![]);
+    let (mut changes, mut results, mut retried) = (Changes::default(), HashMap::default(), vec![]);
     // A run outlives its job only while a node has it.
     for mut row in rows
         .into_iter()
@@ -46,10 +46,10 @@ pub(crate) async fn command(
         let is_wanted = only.is_none_or(|only| only == starts.state(&row));
         let effect = is_wanted.then(|| command::apply(&mut row.run, command, tx.now));
         let Some(effect) = effect.flatten() else {
-            verdicts.insert(id, CommandResult::Refused(state));
+            results.insert(id, CommandResult::Refused(state));
             continue;
         };
-        verdicts.insert(id, CommandResult::Done(Receipt::of(id)));
+        results.insert(id, CommandResult::Done(Receipt::of(id)));
         if command == Command::Retry {
             changes.note_retry(&row);
             retried.push((row.job, row.run.clone()));
@@ -57,7 +57,7 @@ pub(crate) async fn command(
         changes.apply(row, effect, true);
     }
     let missing =
-        Vec::from_iter(ids().filter(|&id| !verdicts.contains_key(&RunId::stored(id as u64))));
+        Vec::from_iter(ids().filter(|&id| !results.contains_key(&RunId::stored(id as u64))));
     if !missing.is_empty() {
         let find = finished::find(&tx, missing);
         let runs = tx
@@ -65,7 +65,7 @@ pub(crate) async fn command(
             .await?
             .into_iter()
             .flat_map(|row| row.0);
-        verdicts.extend(runs.map(|it| (it.run.id, CommandResult::Refused(it.run.state))));
+        results.extend(runs.map(|it| (it.run.id, CommandResult::Refused(it.run.state))));
     }
     let now = tx.now;
     if shared.commit(tx, changes).await? {
@@ -74,6 +74,6 @@ pub(crate) async fn command(
     for (job, run) in retried {
         (shared.executor.reporter).scheduled(&jobs[&job].key, run.trigger(), now);
     }
-    let verdict = |run| verdicts.remove(run).unwrap_or(CommandResult::Unknown);
-    Ok(runs.iter().map(verdict).collect())
+    let result_of = |run| results.remove(run).unwrap_or(CommandResult::Unknown);
+    Ok(runs.iter().map(result_of).collect())
 }

@@ -79,11 +79,11 @@ pub(crate) async fn find_follow_ups(pool: &Arc<Pool>) -> Result<(bool, bool)> {
 /// Judges a batch, and says whether there was one.
 pub(crate) async fn judge(shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
     let mut tx = pool.quick().await?;
-    let first_look: Vec<Marked> = tx.all(marked()).await?;
-    if first_look.is_empty() {
+    let before_locks: Vec<Marked> = tx.all(marked()).await?;
+    if before_locks.is_empty() {
         return tx.commit().await.map(|()| false);
     }
-    let wanted = HashSet::from_iter(first_look.iter().flat_map(Marked::jobs));
+    let wanted = HashSet::from_iter(before_locks.iter().flat_map(Marked::jobs));
     let mut locks = job::queue_lock(&mut tx, wanted.iter().copied().collect()).await?;
     tx.write().await?;
     let mut rows: Vec<Marked> = tx.all(marked()).await?;

@@ -13,8 +13,8 @@ use super::jobs;
 use crate::scheduler::model::{Result, RunId, RunRequest};
 use crate::scheduler::rules::request;
 use crate::scheduler::store::backend::Receipt;
+use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::{Connection, Counter, LOCK_TIMEOUT};
-use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
@@ -67,13 +67,13 @@ pub(super) async fn commit(shared: &Shared, calls: &[Call], key_wait: Duration) 
     tx.write().await?;
     let now = tx.now;
     let accepted = add(&mut *tx, calls, Vec::new(), Caller::Store(key_wait), now).await?;
-    tx.news = accepted.news.clone();
+    tx.log = accepted.log.clone();
     tx.commit().await?;
     Ok(tell(shared, calls, accepted))
 }
 
 fn tell(shared: &Shared, calls: &[Call], accepted: Accepted) -> Answers {
-    shared.signals.tell(accepted.news);
+    shared.signals.tell(accepted.log);
     let answers = calls.iter().zip(&accepted.receipts);
     let answered = answers.flat_map(|(call, it)| call.requests.iter().zip(it.iter().flatten()));
     for (request, _) in answered.filter(|(_, receipt)| !receipt.is_duplicate) {
@@ -116,7 +116,7 @@ pub(crate) async fn enqueue_in(
         false => Caller::User(&shared.pool),
     };
     let mut accepted = add(connection, calls, Vec::new(), caller, now).await?;
-    shared.database.publish(connection, &accepted.news).await?;
+    shared.database.publish(connection, &accepted.log).await?;
     accepted.receipts.remove(0).map(ids)
 }
 
@@ -134,11 +134,11 @@ pub(super) async fn apply(shared: &Shared, mut tx: Tx, keys: Vec<UniqueKey>) -> 
     if !keys.is_empty() {
         tx.write().await?;
         let (caller, now) = (Caller::Store(LOCK_TIMEOUT), tx.now);
-        tx.news = add(&mut *tx, &[], keys, caller, now).await?.news;
+        tx.log = add(&mut *tx, &[], keys, caller, now).await?.log;
     }
-    let news = tx.news.clone();
+    let log = tx.log.clone();
     tx.commit().await?;
-    shared.signals.tell(news);
+    shared.signals.tell(log);
     Ok(())
 }
 
@@ -205,12 +205,8 @@ async fn add(
         accept.accept(job, &request, id);
     }
     let receipts = Vec::from_iter(calls.iter().map(|call| accept.accept_call(call, &mut ids)));
-    let news = write(connection, accept).await?;
-    Ok(Accepted {
-        receipts,
-        news,
-        now,
-    })
+    let log = write(connection, accept).await?;
+    Ok(Accepted { receipts, log, now })
 }
 
 /// Reads the requests' jobs, and how the runs have ended that they come after.
@@ -239,21 +235,21 @@ async fn look_up(
     Ok(())
 }
 
-async fn write(connection: &mut dyn Connection, mut accept: Acceptance) -> Result<News> {
-    let (mut news, unique, now) = (
-        News::default(),
+async fn write(connection: &mut dyn Connection, mut accept: Acceptance) -> Result<LogEntries> {
+    let (mut log, unique, now) = (
+        LogEntries::default(),
         std::mem::take(&mut accept.unique),
         accept.now,
     );
     accept
         .runs
-        .extend(unique.write(connection, &mut news, now).await?);
+        .extend(unique.write(connection, &mut log, now).await?);
     new_run::add(connection, &accept.runs, now).await?;
     dependency::put(connection, &accept.dependencies).await?;
     let replace = sql("ON CONFLICT (job_id, key) DO UPDATE SET run_id = excluded.run_id");
     put_keys(connection, &accept.moved_keys, replace, now).await?;
-    news.merge(accept.news());
-    Ok(news)
+    log.merge(accept.log());
+    Ok(log)
 }
 
 /// Records idempotency keys with their runs. They go in order, so that two transactions with the

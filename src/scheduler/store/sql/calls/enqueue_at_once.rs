@@ -13,8 +13,8 @@ use super::call::Call;
 use crate::scheduler::model::{Due, Result, RunRequest};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::{key_expiry, time_of};
+use crate::scheduler::store::db::change_log::{DUE, UNFINISHED};
 use crate::scheduler::store::db::connection::{Connection, LOCK_TIMEOUT};
-use crate::scheduler::store::db::news::{DUE, UNFINISHED};
 use crate::scheduler::store::db::postgres::connection::{COMMIT_DURABLY, DIALECT, NOW};
 use crate::scheduler::store::db::statement::{Statement, rows, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
@@ -22,7 +22,7 @@ use crate::scheduler::store::sql::tables::run::{MAX_INLINE, Status, rank_code};
 use crate::scheduler::store::sql::tables::turn::OF_PARTITIONS;
 
 /// `$1` is the wait for a lock, or null in a user's transaction. `$2` and `$3` are the channel and
-/// the signature, if it is to notify. It does so even with no news, since calls just after it do not.
+/// the signature, if it is to notify. It does so even with nothing to log, since calls just after it do not.
 static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
     let (scheduled, ready) = (Status::Scheduled as i64, Status::Ready as i64);
     let in_partition = Status::InPartition as i64;
@@ -32,7 +32,7 @@ static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
     format!(
         r#"WITH clock AS MATERIALIZED (
             SELECT {NOW} AS now, CASE WHEN $1 IS NOT NULL THEN {COMMIT_DURABLY} END AS durable,
-                CASE WHEN $1 IS NOT NULL THEN set_config('lock_timeout', $1, true) END AS patience
+                CASE WHEN $1 IS NOT NULL THEN set_config('lock_timeout', $1, true) END AS time_limit
         ), asked AS MATERIALIZED (
             SELECT request.*, (SELECT id FROM hostling_job WHERE key = request.job) AS job_id, now,
                 coalesce(at, least(now + delay, {end_of_time})) AS time, octet_length(data) AS size
@@ -60,8 +60,8 @@ static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
             INSERT INTO hostling_turn (job_id, rank, at, partition_key)
             SELECT job_id, rank, now, partition_key FROM new WHERE time <= now AND partition_key IS NOT NULL
             GROUP BY job_id, rank, now, partition_key ORDER BY min(id)
-        ), news AS (
-            INSERT INTO hostling_news SELECT txid_current(), job_id,
+        ), log AS (
+            INSERT INTO hostling_change_log SELECT txid_current(), job_id,
                 CASE WHEN partition_key IS NULL THEN rank ELSE rank + {OF_PARTITIONS} END,
                 min(CASE WHEN partition_key IS NULL THEN id ELSE now END), count(*)
             FROM new WHERE time <= now GROUP BY 2, 3
@@ -70,14 +70,14 @@ static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
             UNION ALL SELECT txid_current(), job_id, {UNFINISHED}, 0, count(*) FROM new GROUP BY job_id
             RETURNING rank, concat_ws(' ', $3, job_id, rank, first, runs) AS message
         )
-        SELECT place, job_id, id, now,
-            (SELECT pg_notify($2, coalesce(min(message), $3))::text FROM news
+        SELECT position, job_id, id, now,
+            (SELECT pg_notify($2, coalesce(min(message), $3))::text FROM log
                 WHERE rank <> {UNFINISHED} HAVING $2 IS NOT NULL) FROM drawn
         UNION ALL SELECT NULL, job_id, run_id, NULL, key FROM keys"#
     )
 });
 
-/// A request's place, job and id, with the time. Or, with no place, a key's job and run, and the key.
+/// A request's position, job and id, with the time. Or, with no position, a key's job and run, and the key.
 type Found = (
     Option<usize>,
     Option<i64>,
@@ -119,10 +119,10 @@ fn statement(shared: &Shared, calls: &[Call], wait: Option<Duration>) -> Stateme
             items.push((items.len(), caller, request));
         }
     }
-    let (channel, signature) = shared.database.turn_to_notify(wait.is_none()).unzip();
+    let (channel, signature) = shared.database.channel_if_due(wait.is_none()).unzip();
     let enqueue = sql(ENQUEUE.as_str()).bind(wait.map(|wait| wait.as_millis().to_string()));
     let requests = rows(&items)
-        .column("place", |it| it.0)
+        .column("position", |it| it.0)
         .column("caller", |it| it.1)
         .column("job", |it| it.2.job.as_str())
         .column("key", |it| it.2.idempotency_key.as_deref())
@@ -158,7 +158,7 @@ fn accept(mut found: Vec<Found>, calls: &[Call]) -> Accepted {
     let receipts = calls.iter().map(|call| accept.accept_call(call, &mut ids));
     Accepted {
         receipts: receipts.collect(),
-        news: accept.news(),
+        log: accept.log(),
         now: accept.now,
     }
 }

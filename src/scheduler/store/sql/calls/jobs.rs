@@ -122,7 +122,7 @@ pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) ->
         changes.extend(id.into_iter().flat_map(|&id| changes_of(id, draft)));
     }
     if !changes.is_empty() || !updates.is_empty() {
-        tx.news.anything();
+        tx.log.anything();
     }
     written.armed = triggers::put(tx, changes, existing).await?;
     Ok(written)

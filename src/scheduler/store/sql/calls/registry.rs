@@ -88,8 +88,8 @@ pub(crate) async fn remove_job(shared: &Shared, key: &JobKey) -> Result {
     tx.run(sql("DELETE FROM hostling_job WHERE id = $1").bind(id))
         .await?;
     remove_runs(&mut tx, id).await?;
-    tx.news.anything();
-    let has_dependents = tx.news.has_follow_up();
+    tx.log.anything();
+    let has_dependents = tx.log.has_follow_up();
     tx.commit().await?;
     shared.catalog.withdraw(key);
     shared.claimed.give_back(|_, job| job.key == *key);
@@ -133,7 +133,7 @@ pub(crate) async fn put_trigger(
         return Err(put.refusal_of_trigger(key, draft.name()));
     }
     let armed = triggers::put(&mut tx, changes, existing).await?;
-    tx.news.anything();
+    tx.log.anything();
     tx.commit().await?;
     announce(shared, armed);
     Ok(())
@@ -202,7 +202,7 @@ pub(crate) async fn set_paused(shared: &Shared, scope: &Scope, paused: bool) -> 
     };
     tx.run(flip).await?;
     let (all, groups) = pause::groups(&mut *tx).await?;
-    tx.news.anything();
+    tx.log.anything();
     tx.commit().await?;
     mirror(all, groups);
     if paused {

@@ -2,7 +2,7 @@
 //!
 //! No index has those in the order of their ids. But each index is a row of ranges that do: one for
 //! each job, or for each job and rank. So a page is merged from the ends of the ranges, and costs a
-//! look at each range, however long it is.
+//! lookup in each range, however long it is.
 
 use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::sql::tables::queue;

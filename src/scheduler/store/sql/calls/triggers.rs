@@ -125,7 +125,7 @@ pub(super) async fn arm_again(shared: &Shared, pool: &Arc<Pool>) -> Result {
         let mut early = shared.catalog.early(BATCH);
         let mut tx = pool.work().await?;
         move_to_now(&mut tx, &mut early).await?;
-        tx.news.anything();
+        tx.log.anything();
         tx.commit().await?;
         shared.catalog.mark_armed(early.len());
         early.iter().for_each(|armed| tell(shared, armed));

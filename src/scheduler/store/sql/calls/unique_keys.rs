@@ -12,8 +12,8 @@ use jiff::Timestamp;
 use crate::scheduler::model::{Effect, Result, RunRequest, RunState, Unique, Uniqueness};
 use crate::scheduler::rules::request::time_of;
 use crate::scheduler::rules::unique::{self, Merge};
+use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::Connection;
-use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::statement::{rows, sql};
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::new_run::NewRun;
@@ -142,11 +142,11 @@ impl UniqueKeys {
     pub(super) async fn write(
         self,
         connection: &mut dyn Connection,
-        news: &mut News,
+        log: &mut LogEntries,
         now: Timestamp,
     ) -> Result<Vec<NewRun>> {
         if self.deferred.values().any(Option::is_some) {
-            news.follow_up();
+            log.follow_up();
         }
         table::put(connection, self.deferred, now).await?;
         let runs = Vec::from_iter(
@@ -162,7 +162,7 @@ impl UniqueKeys {
         );
         replaced
             .iter()
-            .for_each(|it| news.count_unfinished(it.job, -1));
+            .for_each(|it| log.count_unfinished(it.job, -1));
         for rows in ["hostling_run WHERE id", "hostling_data WHERE run_id"] {
             if !replaced.is_empty() {
                 let delete = sql(format!("DELETE FROM {rows} IN $1"));

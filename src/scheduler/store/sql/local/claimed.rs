@@ -136,7 +136,7 @@ impl ClaimedRuns {
             let job = load.jobs.entry(row.job).or_default();
             (job.claimed, job.bytes) = (job.claimed + 1, job.bytes + row.size);
             match row.claim {
-                Some(claim) if claim.has_begun => job.placed += 1,
+                Some(claim) if claim.has_begun => job.slotted += 1,
                 _ => job.ahead += 1,
             }
             load.has_suspect |= Rank::of(&row.run) == Rank::Suspect;
@@ -144,7 +144,7 @@ impl ClaimedRuns {
         for (id, job) in load.jobs.iter_mut().filter(|(_, job)| job.claimed > 0) {
             if let Some(name) = &state.jobs[id].settings.throttle {
                 load.throttles.entry(name.clone()).or_default().waiting += job.claimed;
-                (job.placed, job.ahead) = (0, 0);
+                (job.slotted, job.ahead) = (0, 0);
             }
         }
         self.executor.inspect(|executor| {
@@ -152,7 +152,7 @@ impl ClaimedRuns {
                 let job = load.jobs.entry(row.job).or_default();
                 job.claimed += 1;
                 if !executor.has_lent(row.run.id) {
-                    (job.placed, job.bytes) = (job.placed + 1, job.bytes + row.size);
+                    (job.slotted, job.bytes) = (job.slotted + 1, job.bytes + row.size);
                 }
                 load.has_suspect |= Rank::of(&row.run) == Rank::Suspect;
             }

@@ -10,28 +10,28 @@ use super::signals::{Signals, WakeReason};
 
 /// A row of `hostling_hold`.
 #[derive(Clone, Debug)]
-pub(crate) struct HoldKey {
+pub(crate) struct PermitKey {
     pub(crate) gate: String,
     pub(crate) node: i64,
     pub(crate) number: i64,
 }
 
 pub(crate) struct Releases {
-    places: Mutex<Vec<HoldKey>>,
+    keys: Mutex<Vec<PermitKey>>,
     numbers: AtomicI64,
     signals: Arc<Signals>,
 }
 
-/// Releases its place when it is dropped.
+/// Releases its permit when it is dropped.
 pub(crate) struct Guard {
-    pub(crate) place: HoldKey,
+    pub(crate) key: PermitKey,
     releases: Arc<Releases>,
 }
 
 impl Releases {
     pub(crate) fn new(signals: &Arc<Signals>) -> Self {
         Self {
-            places: Mutex::default(),
+            keys: Mutex::default(),
             numbers: AtomicI64::new(0),
             signals: signals.clone(),
         }
@@ -39,28 +39,28 @@ impl Releases {
 
     /// Made before the row is, so that a commit whose answer never comes is undone as well.
     pub(crate) fn guard(self: &Arc<Self>, gate: &str, node: i64) -> Guard {
-        let place = HoldKey {
+        let key = PermitKey {
             gate: gate.into(),
             node,
             number: self.numbers.fetch_add(1, Ordering::Relaxed),
         };
         let releases = self.clone();
-        Guard { place, releases }
+        Guard { key, releases }
     }
 
     /// Oldest first.
-    pub(crate) fn pending(&self) -> Vec<HoldKey> {
-        self.places.lock().clone()
+    pub(crate) fn pending(&self) -> Vec<PermitKey> {
+        self.keys.lock().clone()
     }
 
     pub(crate) fn mark_deleted(&self, count: usize) {
-        self.places.lock().drain(..count);
+        self.keys.lock().drain(..count);
     }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.releases.places.lock().push(self.place.clone());
+        self.releases.keys.lock().push(self.key.clone());
         self.releases.signals.raise(WakeReason::Room);
     }
 }

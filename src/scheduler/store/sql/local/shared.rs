@@ -93,22 +93,22 @@ impl Shared {
             // This process may be no node, so the nodes have to hear of it.
             tx.flush().await?;
             if written.has_dependents()? {
-                tx.news.follow_up();
+                tx.log.follow_up();
             }
         }
         self.commit_written(tx, written).await
     }
 
     pub(crate) async fn commit_written(&self, tx: Tx, mut written: Written) -> Result<bool> {
-        let (mut news, moment) = (tx.news.clone(), self.outcomes.moment());
+        let (mut log, moment) = (tx.log.clone(), self.outcomes.moment());
         tx.commit().await?;
         if written.has_dependents()? {
-            news.follow_up();
+            log.follow_up();
         }
-        let has_dependents = news.has_follow_up();
+        let has_dependents = log.has_follow_up();
         self.claimed.interrupt(&written.interrupted);
         self.outcomes.announce(written.finished, moment);
-        self.signals.tell(news);
+        self.signals.tell(log);
         Ok(has_dependents)
     }
 }

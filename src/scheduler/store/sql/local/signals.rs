@@ -7,14 +7,14 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::scheduler::model::{Result, SchedulerError};
-use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::db::change_log::LogEntries;
 
 #[derive(Clone, Copy)]
 #[repr(u8)]
 pub(crate) enum WakeReason {
     /// Settle the runs that have ended, and claim what there is room for.
     Room = 1,
-    /// Read the news, now and when the next notification could have been held back.
+    /// Read the change log, now and when the next notification could have been held back.
     Read = 2,
     /// Look at jobs, triggers, pauses and cancellations.
     Anything = 4,
@@ -41,7 +41,7 @@ pub(crate) struct Signals {
     wants: AtomicU8,
     raised: Notify,
     /// What has been heard since the worker last looked.
-    news: Mutex<News>,
+    log: Mutex<LogEntries>,
     /// Why each task's last try failed.
     outages: Mutex<[Option<String>; 2]>,
 }
@@ -53,16 +53,16 @@ impl Signals {
         }
     }
 
-    pub(crate) fn tell(&self, news: News) {
-        if !news.is_empty() {
-            self.news.lock().merge(news);
+    pub(crate) fn tell(&self, log: LogEntries) {
+        if !log.is_empty() {
+            self.log.lock().merge(log);
             self.raise(WakeReason::Room);
         }
     }
 
-    pub(crate) fn take(&self) -> (WakeReasons, News) {
+    pub(crate) fn take(&self) -> (WakeReasons, LogEntries) {
         let wants = WakeReasons(self.wants.swap(0, Ordering::AcqRel));
-        (wants, std::mem::take(&mut self.news.lock()))
+        (wants, std::mem::take(&mut self.log.lock()))
     }
 
     pub(crate) async fn raised(&self) {

@@ -22,7 +22,7 @@ pub(super) enum Step {
     Fire,
     /// Judge dependencies, and apply the requests that users' transactions have left.
     FollowUp,
-    /// Read the news.
+    /// Read the change log.
     Poll,
     /// Read it again, in case a notification was held back.
     Recheck,

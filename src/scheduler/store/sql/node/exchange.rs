@@ -12,8 +12,8 @@ use super::claim::{ClaimPlan, Turns};
 use super::known_queues::KnownQueues;
 use super::settle;
 use crate::scheduler::model::{Progress, Result};
+use crate::scheduler::store::db::change_log::{LogEntries, LogPosition};
 use crate::scheduler::store::db::error::is_unexpected;
-use crate::scheduler::store::db::news::{LogPosition, News};
 use crate::scheduler::store::db::pool::{DatabaseTime, Pool, Tx};
 use crate::scheduler::store::db::statement::{sql, update};
 use crate::scheduler::store::sql::local::claimed::Ended;
@@ -46,7 +46,7 @@ pub(super) struct Exchange {
 pub(super) enum ExchangePurpose {
     /// So it is left out if there is nothing to settle or claim.
     None,
-    ReadNews,
+    ReadLog,
     /// That, and saying which of the runs that were fetched ahead have begun, and how far runs are.
     Poll,
 }
@@ -74,14 +74,14 @@ impl Exchange {
         shared: &Shared,
         pool: &Arc<Pool>,
         purpose: ExchangePurpose,
-    ) -> Result<Option<News>> {
+    ) -> Result<Option<LogEntries>> {
         let mut load = shared.claimed.take_load();
         load.round_trip = self.took;
         self.ended.append(&mut shared.claimed.take_ended());
         if self.ended.len() > SETTLE_BATCH || self.ended.iter().any(Ended::goes_back) {
             // What goes back to its queue comes before newer runs.
             self.settle_all(shared, pool).await?;
-            return Ok(Some(News::default()));
+            return Ok(Some(LogEntries::default()));
         }
         let now = self.clock.map_or(Timestamp::MAX, DatabaseTime::now);
         let claim = ClaimPlan::plan(shared, &mut self.known, &self.turns, load, now);
@@ -89,7 +89,7 @@ impl Exchange {
         if purpose == ExchangePurpose::None && self.ended.is_empty() && claim.jobs.is_empty() {
             return Ok(None);
         }
-        let purpose = purpose.max(ExchangePurpose::ReadNews);
+        let purpose = purpose.max(ExchangePurpose::ReadLog);
         self.transact(shared, pool, claim, purpose).await
     }
 
@@ -99,14 +99,14 @@ impl Exchange {
         pool: &Arc<Pool>,
         claim: ClaimPlan,
         purpose: ExchangePurpose,
-    ) -> Result<Option<News>> {
+    ) -> Result<Option<LogEntries>> {
         let began = Instant::now();
         let result = self.try_to_transact(shared, pool, claim, purpose).await;
         self.took = began.elapsed();
         match result {
             Err(error) if is_unexpected(&error) => {
                 self.is_unsure = true;
-                Ok(Some(News::default()))
+                Ok(Some(LogEntries::default()))
             }
             result => result,
         }
@@ -118,7 +118,7 @@ impl Exchange {
         pool: &Arc<Pool>,
         mut claim: ClaimPlan,
         purpose: ExchangePurpose,
-    ) -> Result<Option<News>> {
+    ) -> Result<Option<LogEntries>> {
         let node = shared.lease.node().unwrap_or_default();
         let ended = &self.ended[..self.ended.len().min(SETTLE_BATCH)];
         let reports = match purpose == ExchangePurpose::Poll || self.is_unsure {
@@ -148,7 +148,7 @@ impl Exchange {
         claim.queue(&mut tx, locks, node).await?;
         if has_partitions {
             // What it has put back may be before the cursors.
-            self.hear(shared, &tx.news, |_, _| false);
+            self.hear(shared, &tx.log, |_, _| false);
         }
         let heads = self.known.heads_to_check(claim.heads());
         let checked = tx.queue_batch(queue::check(&heads, node)).await?;
@@ -161,32 +161,32 @@ impl Exchange {
         self.is_unsure = false;
         let jobs = locks.rows()?;
         let has_room = self.known.move_on(checked)?;
-        let mut news = News::default();
+        let mut log = LogEntries::default();
         if let Some(unread) = unread {
             let (position, read) = LogPosition::of(unread, server)?;
             self.position = self.position.take().and_then(|it| it.followed_by(position));
-            news = read;
+            log = read;
         }
-        // The check came after the news, and saw whatever had arrived beyond the cursors.
+        // The check came after the log was read, and saw whatever had arrived beyond the cursors.
         let cursors = HashMap::from_iter(heads.iter().map(|head| (head.queue, head.first)));
         let is_seen = |queue, first| cursors.get(&queue).is_some_and(|&cursor| cursor <= first);
-        self.hear(shared, &news, is_seen);
+        self.hear(shared, &log, is_seen);
         let has_taken = claim
             .deliver(shared, pool, &mut self.known, &mut self.turns, jobs)
             .await?;
         settle::tell_of_given_up(shared, pool, jobs, settled.given_up).await?;
-        Ok((has_taken || has_room || has_partitions || !news.is_empty()).then_some(news))
+        Ok((has_taken || has_room || has_partitions || !log.is_empty()).then_some(log))
     }
 
     pub(super) fn hear(
         &mut self,
         shared: &Shared,
-        news: &News,
+        log: &LogEntries,
         is_seen: impl Fn(queue::QueueId, i64) -> bool,
     ) {
         if self
             .known
-            .hear(news, shared.known_nodes.lock().nodes(), is_seen)
+            .hear(log, shared.known_nodes.lock().nodes(), is_seen)
         {
             self.position = None;
         }

@@ -33,7 +33,7 @@ const HINTED_FULL_SCAN_DIVISOR: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct TriggerFiring {
-    /// When the last full look began, and how long it took.
+    /// When the last full scan began, and how long it took.
     full_scan: Option<(Instant, Duration)>,
     pub(super) is_hinted: bool,
     /// With its next time, so that one which is rescheduled is tried at once.

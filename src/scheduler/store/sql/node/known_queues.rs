@@ -11,7 +11,7 @@ use crate::scheduler::model::{JobSettings, Result};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::limits::is_held_by_pause;
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job::JobRow;
 use crate::scheduler::store::sql::tables::queue::{Head, QueueId};
@@ -74,19 +74,19 @@ impl KnownQueues {
     /// whether any is suspected of killing nodes, since the log does not give the newest of those.
     pub(super) fn hear(
         &mut self,
-        news: &News,
+        log: &LogEntries,
         nodes: usize,
         is_seen: impl Fn(QueueId, i64) -> bool,
     ) -> bool {
         let mut has_suspects = false;
-        for ((job, code), arrival) in news.arrivals() {
+        for ((job, code), arrival) in log.arrivals() {
             let queue = QueueId::of_code(job, code);
             if let Some(queue) = queue.filter(|&queue| !is_seen(queue, arrival.first)) {
                 let share = match nodes {
                     1 => usize::MAX,
                     _ => (arrival.runs as usize).div_ceil(nodes).max(1),
                 };
-                self.place(queue, arrival.first, share);
+                self.set_cursor(queue, arrival.first, share);
             }
             has_suspects |=
                 queue.is_some_and(|it| it.rank == Rank::Suspect && !it.is_of_partitions);
@@ -94,7 +94,7 @@ impl KnownQueues {
         has_suspects
     }
 
-    pub(super) fn place(
+    pub(super) fn set_cursor(
         &mut self,
         id @ QueueId { job, rank, .. }: QueueId,
         first: i64,
@@ -140,7 +140,7 @@ impl KnownQueues {
         let mut queues = Vec::from_iter(open.map(|(id, queue)| (id, queue.cursor)));
         queues.extend(self.held.extract_if(ranks, |_, _| true));
         for (queue, Cursor { first, share }) in queues {
-            self.place(queue, first, share);
+            self.set_cursor(queue, first, share);
         }
         settings
     }

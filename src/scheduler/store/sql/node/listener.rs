@@ -1,4 +1,4 @@
-//! Hearing of other processes' news at once.
+//! Being notified of other processes' changes at once.
 
 use std::sync::Arc;
 
@@ -9,8 +9,8 @@ use crate::scheduler::store::sql::local::signals::WakeReason;
 pub(crate) async fn listen(shared: Arc<Shared>) {
     let Shared { lease, signals, .. } = &*shared;
     loop {
-        let heard = shared.database.listen(|news| {
-            signals.tell(news);
+        let heard = shared.database.listen(|log| {
+            signals.tell(log);
             signals.raise(WakeReason::Read);
         });
         _ = heard.await;

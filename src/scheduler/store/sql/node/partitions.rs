@@ -24,14 +24,14 @@ use crate::scheduler::store::sql::tables::run::{Status, rank_code};
 use crate::scheduler::store::sql::tables::span::Span;
 use crate::scheduler::store::sql::tables::turn::{self, TurnRow};
 
-/// What a node asks of one line of partitions.
+/// What a node asks of one queue of partitions.
 pub(super) struct Wanted {
     pub(super) head: Head,
     pub(super) runs: usize,
     pub(super) status: Status,
 }
 
-/// The partitions that have been taken out of one line.
+/// The partitions that have been taken out of one queue.
 struct PartitionBatch<'a> {
     wanted: &'a Wanted,
     settings: JobSettings,
@@ -60,8 +60,8 @@ pub(super) async fn claim(
     let ids = BTreeSet::from_iter(wanted.iter().map(|it| it.head.queue.job));
     let mut taken = Vec::new();
     for Wanted { head, runs, .. } in wanted {
-        let line = (head.queue.job, head.queue.rank);
-        let take = turn::take(tx.dialect(), line, (head.first, tx.now), *runs);
+        let queue = (head.queue.job, head.queue.rank);
+        let take = turn::take(tx.dialect(), queue, (head.first, tx.now), *runs);
         taken.push(tx.queue(take).await?);
     }
     let own = sql(format!(
@@ -72,12 +72,12 @@ pub(super) async fn claim(
     let mut claimed = count_claimed(tx, ids).await?;
     let (jobs, is_live) = (locks.rows()?, !own.rows::<i64>()?.is_empty());
 
-    let (mut lines, mut going_back) = (Vec::new(), Vec::new());
+    let (mut batches, mut going_back) = (Vec::new(), Vec::new());
     for (wanted, turns) in wanted.iter().zip(taken) {
         let (job, turns) = (jobs.get(&wanted.head.queue.job), merge(turns.rows()?));
         match job.and_then(|job| settings_if_open(job, wanted.head.queue.rank)) {
             Some(settings) if is_live => {
-                lines.push(PartitionBatch::read(tx, wanted, settings, turns).await?)
+                batches.push(PartitionBatch::read(tx, wanted, settings, turns).await?)
             }
             _ => going_back.extend(turns.into_iter().filter(|_| job.is_some())),
         }
@@ -86,15 +86,15 @@ pub(super) async fn claim(
     tx.read_clock().await?;
 
     let mut answers = Vec::new();
-    for line in lines {
-        let (QueueId { job, rank, .. }, status) = (line.wanted.head.queue, line.wanted.status);
+    for batch in batches {
+        let (QueueId { job, rank, .. }, status) = (batch.wanted.head.queue, batch.wanted.status);
         let terms = ClaimTerms {
             rank,
             node,
             status,
             now: tx.now,
         };
-        let mut chosen = line.serve(
+        let mut chosen = batch.serve(
             tx,
             claimed.entry(job).or_default(),
             &mut bytes,
@@ -114,7 +114,7 @@ pub(super) async fn claim(
         let claim = Span::rows(&spans).within(claim);
         answers.push((terms, tx.queue_batch(claim).await?));
     }
-    (going_back.iter()).for_each(|turn| turn.announce(&mut tx.news));
+    (going_back.iter()).for_each(|turn| turn.announce(&mut tx.log));
     turn::add(&mut **tx, going_back).await?;
     Ok(answers)
 }
@@ -138,12 +138,12 @@ async fn count_claimed(tx: &mut Tx, jobs: BTreeSet<i64>) -> Result<HashMap<i64, 
 
 /// One row for each partition, in the order of their turns.
 fn merge(mut turns: Vec<TurnRow>) -> Vec<TurnRow> {
-    turns.sort_by_key(|turn| (turn.place.at.is_none(), turn.place.at));
+    turns.sort_by_key(|turn| (turn.position.at.is_none(), turn.position.at));
     let (mut merged, mut indexes) = (Vec::<TurnRow>::new(), HashMap::default());
     for turn in turns {
         let index = *indexes.entry(turn.key.clone()).or_insert(merged.len());
         match merged.get_mut(index) {
-            Some(first) => first.place.merge(turn.place),
+            Some(first) => first.position.merge(turn.position),
             None => merged.push(turn),
         }
     }
@@ -210,12 +210,12 @@ impl<'a> PartitionBatch<'a> {
         };
         for mut turn in self.turns {
             let running = claimed.by_partition.entry(turn.key.clone()).or_default();
-            turn.place.load.running = *running;
+            turn.position.load.running = *running;
             let goes_back = serving.serve(
-                &mut turn.place,
+                &mut turn.position,
                 first_runs.remove(&*turn.key).unwrap_or_default(),
             );
-            *running = std::mem::take(&mut turn.place.load.running);
+            *running = std::mem::take(&mut turn.position.load.running);
             going_back.extend(goes_back.then_some(turn));
         }
         (claimed.all, *bytes) = (claimed.all + serving.chosen.len(), serving.bytes_left);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::scheduler::model::{ACTIVITY_MINUTES, Result, Retention};
-use crate::scheduler::store::db::news::{LogPosition, NEWS_LIFETIME};
+use crate::scheduler::store::db::change_log::{LOG_LIFETIME, LogPosition};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::Shared;
@@ -32,8 +32,8 @@ const FIRST: Key = (i64::MIN, 0);
 /// and only one pass's dead rows.
 struct Pruner {
     cutoffs: [Key; 2],
-    /// The news before the first is deleted. That before the second may go once it is old enough.
-    news: (i64, i64, Instant),
+    /// The log before the first is deleted. That before the second may go once it is old enough.
+    log: (i64, i64, Instant),
     /// The length of histories at the last pass.
     max_history: usize,
 }
@@ -41,12 +41,12 @@ struct Pruner {
 pub(crate) async fn keep_pruning(shared: Arc<Shared>) {
     let mut pruner = Pruner {
         cutoffs: [FIRST; 2],
-        news: (0, 0, Instant::now()),
+        log: (0, 0, Instant::now()),
         max_history: Retention::new().max_history,
     };
     for pass in 1.. {
         if pass % FULL_PASS == 0 {
-            (pruner.cutoffs, pruner.news.0) = ([FIRST; 2], 0);
+            (pruner.cutoffs, pruner.log.0) = ([FIRST; 2], 0);
         }
         if let Err(error) = pruner.prune(&shared).await
             && shared.signals.outage().is_none()
@@ -54,7 +54,7 @@ pub(crate) async fn keep_pruning(shared: Arc<Shared>) {
             let error = format!("{:#}", anyhow::Error::from(error));
             tracing::warn!(error, "could not prune the job store; trying again later");
         }
-        _ = timeout(NEWS_LIFETIME, shared.pruning.is_due()).await;
+        _ = timeout(LOG_LIFETIME, shared.pruning.is_due()).await;
     }
 }
 
@@ -76,24 +76,24 @@ impl Pruner {
         if retention.max_history != self.max_history {
             history::shorten(&mut tx, retention.max_history).await?;
         }
-        let news = self.delete_news(&mut tx).await?;
+        let log = self.delete_log(&mut tx).await?;
         let oldest = tx.now.as_second().div_euclid(60) - ACTIVITY_MINUTES;
         let activity = sql("DELETE FROM hostling_activity WHERE minute <= $1");
         tx.queue(activity.bind(oldest)).await?;
         tx.commit().await?;
-        (self.cutoffs, self.news) = ([self.cutoffs[1].min(cutoff), cutoff], news);
+        (self.cutoffs, self.log) = ([self.cutoffs[1].min(cutoff), cutoff], log);
         self.max_history = retention.max_history;
         Ok(())
     }
 
-    async fn delete_news(&self, tx: &mut Tx) -> Result<(i64, i64, Instant)> {
-        let (deleted, marked, marked_at) = self.news;
-        if marked > 0 && marked_at.elapsed() < NEWS_LIFETIME {
-            return Ok(self.news);
+    async fn delete_log(&self, tx: &mut Tx) -> Result<(i64, i64, Instant)> {
+        let (deleted, marked, marked_at) = self.log;
+        if marked > 0 && marked_at.elapsed() < LOG_LIFETIME {
+            return Ok(self.log);
         }
         let end = LogPosition::END.read_on(tx.dialect());
         let end = tx.queue(end).await?;
-        unfinished::prune_news(tx, deleted, marked).await?;
+        unfinished::prune_log(tx, deleted, marked).await?;
         // The last transaction's stays, since SQLite numbers the next by it.
         let mark = LogPosition::of(end, None)?.0.oldest_open() - 1;
         Ok((marked, mark, Instant::now()))

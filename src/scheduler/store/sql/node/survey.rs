@@ -1,4 +1,4 @@
-//! Filling in the backlog from the tables, where the news does not say enough.
+//! Filling in the known queues from the tables, where the change log does not say enough.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::known_queues::KnownQueues;
 use crate::scheduler::model::Result;
-use crate::scheduler::store::db::news::LogPosition;
+use crate::scheduler::store::db::change_log::LogPosition;
 use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::calls::live_nodes::LiveCode;
 use crate::scheduler::store::sql::calls::registry::remove_runs;
@@ -14,7 +14,7 @@ use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::queue::{self, QueueId};
 
-/// Finds every queue that has runs, and gives the place in the news from which that is to be kept
+/// Finds every queue that has runs, and gives the position in the change log from which that is to be kept
 /// up to date.
 pub(super) async fn find_queues(known: &mut KnownQueues, pool: &Arc<Pool>) -> Result<LogPosition> {
     let mut tx = pool.quick().await?;
@@ -29,7 +29,7 @@ pub(super) async fn find_queues(known: &mut KnownQueues, pool: &Arc<Pool>) -> Re
         .into_iter()
         .chain(turns.rows()?)
     {
-        known.place(queue, first, usize::MAX);
+        known.set_cursor(queue, first, usize::MAX);
     }
     Ok(LogPosition::of(end, server)?.0)
 }

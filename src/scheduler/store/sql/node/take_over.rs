@@ -61,6 +61,6 @@ async fn clear_up_after(tx: &mut Tx, node: i64) -> Result {
         let delete = sql(format!("DELETE FROM {table} WHERE node_id = $1"));
         tx.queue(delete.bind(node)).await?;
     }
-    tx.news.anything();
+    tx.log.anything();
     tx.queue(sql(NOTE_DEPARTURE)).await.map(drop)
 }

@@ -28,7 +28,7 @@ pub(super) struct TickBatch {
     going_on: Vec<TriggerRow>,
     ended: Vec<i64>,
     /// Skips and misfires with their jobs and triggers, to tell of once they are committed.
-    news: Vec<(i64, JobKey, String, Fired)>,
+    events: Vec<(i64, JobKey, String, Fired)>,
 }
 
 /// A due trigger's stored parts, read.
@@ -100,7 +100,7 @@ impl TickBatch {
                 self.runs.push(NewRun::new(run, job.id, effect, data));
             }
             Fired::ReplaceEarlier => self.replacing.push(row.id),
-            news => (self.news).push((job.id, job.key.clone(), row.name.clone(), news)),
+            event => (self.events).push((job.id, job.key.clone(), row.name.clone(), event)),
         })
     }
 
@@ -116,12 +116,12 @@ impl TickBatch {
         let now = tx.now;
         for (new, id) in self.runs.iter_mut().zip(ids) {
             new.run.id = RunId::stored(id.unsigned_abs());
-            new.announce(&mut tx.news, now);
+            new.announce(&mut tx.log, now);
         }
         new_run::add(&mut **tx, &self.runs, now).await?;
         trigger::save(&mut **tx, &self.going_on, &self.ended).await?;
         let mut history = Additions::default();
-        for (job, ..) in (self.news.iter()).filter(|it| matches!(it.3, Fired::Skipped { .. })) {
+        for (job, ..) in (self.events.iter()).filter(|it| matches!(it.3, Fired::Skipped { .. })) {
             history.skip(*job);
         }
         history.save_counts(tx, node).await?;
@@ -129,8 +129,8 @@ impl TickBatch {
     }
 
     pub(super) fn tell(self, reporter: &Reporter) {
-        for (_, job, trigger, news) in self.news {
-            match news {
+        for (_, job, trigger, event) in self.events {
+            match event {
                 Fired::Misfired { since, runs } => reporter.misfired(&job, &trigger, since, runs),
                 Fired::Skipped { tick, is_first } => {
                     reporter.skipped(&job, &trigger, tick, is_first)

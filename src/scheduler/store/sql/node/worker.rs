@@ -20,9 +20,9 @@ use crate::clock::alarm::{self, or_never};
 use crate::host::error::panic_message;
 use crate::retry::Backoff;
 use crate::scheduler::model::Result;
+use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::database::NOTIFY_GAP;
 use crate::scheduler::store::db::error::failure;
-use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::calls::{declarations, dependents, enqueue, gates, registry};
 use crate::scheduler::store::sql::local::shared::Shared;
@@ -31,7 +31,7 @@ use crate::scheduler::store::sql::local::values::Unwritten;
 
 /// How often a node reads the tables directly, in case the change log has missed something.
 const ROUTINE_CHECK_PERIOD: Duration = Duration::from_secs(5);
-/// How often it polls once it has had no work and no news for that long, if notifications reach it.
+/// How often it polls once it has had no work and no log entries for that long, if notifications reach it.
 const QUIET_POLL: Duration = Duration::from_secs(1);
 const SURVEY: Duration = Duration::from_secs(60);
 const REREAD_PAUSE_PER_JOB: Duration = Duration::from_micros(100);
@@ -85,7 +85,7 @@ impl Worker {
     pub(crate) async fn run(mut self, closing: CancellationToken) -> Result {
         let mut failures = 0;
         while !closing.is_cancelled() {
-            let result = self.guarded_turn().await;
+            let result = self.guarded_cycle().await;
             self.shared.signals.report(Task::Worker, &result);
             failures = if result.is_ok() { 0 } else { failures + 1 };
             if result.is_err() {
@@ -138,11 +138,11 @@ impl Worker {
     }
 
     /// If this task died or hung, the heartbeat would keep its runs from being taken over.
-    async fn guarded_turn(&mut self) -> Result {
+    async fn guarded_cycle(&mut self) -> Result {
         let term = self.shared.lease.current();
         let lost = term.map(|term| term.lost).unwrap_or_default();
-        let turn = AssertUnwindSafe(self.turn()).catch_unwind();
-        let problem = match lost.run_until_cancelled(turn).await {
+        let cycle = AssertUnwindSafe(self.cycle()).catch_unwind();
+        let problem = match lost.run_until_cancelled(cycle).await {
             Some(Ok(result)) => return result,
             Some(Err(panic)) => format!("panicked: {}", panic_message(&*panic)),
             None => "no answer before the lease lapsed".into(),
@@ -152,9 +152,9 @@ impl Worker {
         Err(failure(problem))
     }
 
-    async fn turn(&mut self) -> Result {
+    async fn cycle(&mut self) -> Result {
         let (shared, pool) = (self.shared.clone(), self.pool.clone());
-        let purpose = self.heed_signals();
+        let purpose = self.take_signals();
         gates::release(&shared, &pool).await?;
         self.write_values().await?;
         let Some(node) = shared.lease.current().map(|term| term.node) else {
@@ -217,37 +217,37 @@ impl Worker {
         self.steps.take(step, Instant::now(), Some(period))
     }
 
-    fn heed_signals(&mut self) -> ExchangePurpose {
-        let ((wants, mut news), now) = (self.shared.signals.take(), Instant::now());
+    fn take_signals(&mut self) -> ExchangePurpose {
+        let ((wants, mut log), now) = (self.shared.signals.take(), Instant::now());
         if wants.has(WakeReason::Anything) {
-            news.anything();
+            log.anything();
         }
-        self.exchange.hear(&self.shared, &news, |_, _| false);
-        self.act_on_news(&news);
+        self.exchange.hear(&self.shared, &log, |_, _| false);
+        self.act_on_log(&log);
         let is_recheck = self.steps.take(Step::Recheck, now, None);
         if wants.has(WakeReason::Read) {
             self.steps
                 .no_later_than(Step::Recheck, now + 2 * NOTIFY_GAP);
         }
         match wants.has(WakeReason::Read) || is_recheck {
-            true => ExchangePurpose::ReadNews,
+            true => ExchangePurpose::ReadLog,
             false => ExchangePurpose::None,
         }
     }
 
     /// Acts on all but the runs that have arrived, which the exchange has heard of.
-    fn act_on_news(&mut self, news: &News) {
+    fn act_on_log(&mut self, log: &LogEntries) {
         let now = Instant::now();
-        if !news.is_empty() {
+        if !log.is_empty() {
             self.last_busy = now;
             self.steps.no_later_than(Step::Poll, now + POLL);
         }
-        let due = news.first_due().map(|time| self.exchange.instant(time));
+        let due = log.first_due().map(|time| self.exchange.instant(time));
         self.steps.no_later_than(Step::Fire, due);
-        if news.has_anything() || news.has_follow_up() {
+        if log.has_anything() || log.has_follow_up() {
             self.steps.no_later_than(Step::FollowUp, now);
         }
-        if news.has_anything() {
+        if log.has_anything() {
             self.steps.no_later_than(Step::Fire, now);
             self.steps.no_later_than(Step::Watch, now);
             self.steps.no_later_than(Step::Jobs, self.jobs_rest);
@@ -313,7 +313,7 @@ impl Worker {
         if self.steps.take(Step::Survey, began, None) || position.is_none() {
             *position = Some(survey::find_queues(known, pool).await?);
             (self.steps).no_later_than(Step::Survey, began + SURVEY.max(began.elapsed() * 1000));
-            // It may have passed over some news.
+            // It may have passed over some log entries.
             shared.signals.raise(WakeReason::Anything);
         }
         let (began, is_stale) = (
@@ -357,9 +357,9 @@ impl Worker {
         ) {
             purpose = ExchangePurpose::Poll;
         }
-        if let Some(news) = self.exchange.run(&self.shared, &self.pool, purpose).await? {
+        if let Some(log) = self.exchange.run(&self.shared, &self.pool, purpose).await? {
             signals.raise(WakeReason::Room);
-            self.act_on_news(&news);
+            self.act_on_log(&log);
         }
         Ok(())
     }

@@ -33,7 +33,7 @@ pub(super) async fn recheck(shared: &Shared, pool: &Arc<Pool>, after: i64) -> Re
         // Another program's triggers go by that program's zone.
         let is_ours = |row: &TriggerRow| jobs.get(&row.job).is_some_and(|job| shared.has_code(job));
         rows.retain_mut(|row| is_ours(row) && moves(row).is_some());
-        tx.news.anything();
+        tx.log.anything();
         trigger::save_or_end(&mut *tx, &mut rows).await?;
     }
     tx.commit().await?;

@@ -26,7 +26,7 @@ use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::finish::{self, FollowUp};
 use crate::scheduler::rules::partition::PartitionPolicy;
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::news::News;
+use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{insert, rows, sql, update};
 
@@ -49,7 +49,7 @@ pub(crate) struct Changes {
     turns: TurnChanges,
     /// The runs whose dependents are to be judged again.
     depended_on: Vec<i64>,
-    news: News,
+    log: LogEntries,
     written: Written,
 }
 
@@ -98,14 +98,14 @@ impl Changes {
             *bytes += ending.outcome.bytes() + ending.output.len();
             (self.attempts).push((row.id(), row.recorded.0, encode_attempt(before, ending)));
         }
-        if let Some(leaving) = self.place(row, effect, true) {
+        if let Some(leaving) = self.add_effect(row, effect, true) {
             leaving.last_attempt = is_plain.then_some((ending.started_at, ending.duration));
             leaving.result.clone_from(&ending.result);
         }
     }
 
     pub(crate) fn apply(&mut self, row: RunRow, effect: Effect, has_job: bool) {
-        self.place(row, effect, has_job);
+        self.add_effect(row, effect, has_job);
     }
 
     /// For a run that was claimed and did not begin, before its effect is applied.
@@ -124,11 +124,16 @@ impl Changes {
 
     /// For a failed run that is unfinished again.
     pub(crate) fn note_retry(&mut self, row: &RunRow) {
-        self.news.count_unfinished(row.job, 1);
+        self.log.count_unfinished(row.job, 1);
         self.depended_on.push(row.id());
     }
 
-    fn place(&mut self, mut row: RunRow, effect: Effect, has_job: bool) -> Option<&mut EndedRun> {
+    fn add_effect(
+        &mut self,
+        mut row: RunRow,
+        effect: Effect,
+        has_job: bool,
+    ) -> Option<&mut EndedRun> {
         self.turns.note(&row, &effect);
         match &effect {
             Effect::Delete => {
@@ -138,7 +143,7 @@ impl Changes {
             Effect::Interrupt => self.written.interrupted.push(row.id()),
             Effect::End(outcome) => {
                 self.series.extend(row.run.series().map(|id| id as i64));
-                self.news.count_unfinished(row.job, -1);
+                self.log.count_unfinished(row.job, -1);
                 self.written.finished.push((row.id(), outcome.clone()));
                 self.depended_on.push(row.id());
                 let is_kept = finish::is_kept(&row.run, has_job);
@@ -195,9 +200,9 @@ impl Changes {
         self.written.marked = Some(dependency::mark(&mut **tx, &depended_on).await?);
 
         for (row, effect) in &self.moved {
-            queue::announce(&mut tx.news, row.job, &row.run, effect, tx.now);
+            queue::announce(&mut tx.log, row.job, &row.run, effect, tx.now);
         }
-        tx.news.merge(std::mem::take(&mut self.news));
+        tx.log.merge(std::mem::take(&mut self.log));
         self.follow_up(tx).await.map(|()| self.written)
     }
 
@@ -240,7 +245,7 @@ pub(crate) async fn make_ready(tx: &mut Tx, ids: Vec<i64>, from: Status) -> Resu
     ));
     let (ready, mut turns) = (ready.list(ids).bind(from as i64).bind(tx.now), Vec::new());
     for RunRow { run, job, .. } in tx.all(ready).await? {
-        queue::announce(&mut tx.news, job, &run, &Effect::Queue, tx.now);
+        queue::announce(&mut tx.log, job, &run, &Effect::Queue, tx.now);
         turns.extend(TurnRow::of(job, &run, tx.now));
     }
     turn::add(&mut **tx, turns).await
@@ -337,7 +342,7 @@ async fn rearm(tx: &mut Tx, triggers: Vec<i64>) -> Result {
         row.next = timing.map_or(Some(tx.now), |timing| timing.tick_after_run(tx.now));
     }
     if let Some(first) = rows.iter().filter_map(|row| row.next).min() {
-        tx.news.due(first);
+        tx.log.due(first);
     }
     trigger::save_or_end(&mut **tx, &mut rows).await
 }

@@ -9,8 +9,8 @@ use super::run::{self, MAX_INLINE, Status, rank_code};
 use super::turn::{self, TurnRow};
 use crate::scheduler::model::{Effect, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
+use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::Connection;
-use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::statement::insert;
 
 pub(crate) struct NewRun {
@@ -40,9 +40,9 @@ impl NewRun {
         self.run.id.number() as i64
     }
 
-    pub(crate) fn announce(&self, news: &mut News, now: Timestamp) {
-        news.count_unfinished(self.job, 1);
-        queue::announce(news, self.job, &self.run, &self.effect, now);
+    pub(crate) fn announce(&self, log: &mut LogEntries, now: Timestamp) {
+        log.count_unfinished(self.job, 1);
+        queue::announce(log, self.job, &self.run, &self.effect, now);
     }
 
     fn large_data(&self) -> Option<&str> {

@@ -69,7 +69,7 @@ pub(crate) async fn delete(tx: &mut Tx, deletion: Statement) -> Result<usize> {
     remember(tx, runs.into_iter().map(|(run, _)| run).collect()).await?;
     tx.flush().await?;
     if !marked.rows::<Need>()?.is_empty() {
-        tx.news.follow_up();
+        tx.log.follow_up();
     }
     Ok(count)
 }

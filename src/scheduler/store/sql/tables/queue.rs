@@ -13,8 +13,8 @@ use super::turn::{self, OF_PARTITIONS};
 use crate::scheduler::model::{Effect, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::time_of;
+use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::dialect::Dialect;
-use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Batch, Statement, rows, sql};
 use crate::throttle::priority::Priority;
@@ -49,12 +49,12 @@ impl FromRow for QueueId {
 }
 
 /// Adds what the nodes have to know of a run that a rule has moved.
-pub(crate) fn announce(news: &mut News, job: i64, run: &Run, effect: &Effect, now: Timestamp) {
+pub(crate) fn announce(log: &mut LogEntries, job: i64, run: &Run, effect: &Effect, now: Timestamp) {
     match *effect {
-        Effect::Queue if run.partition.is_some() => turn::announce(news, (job, Rank::of(run)), now),
-        Effect::Queue => news.ready((job, rank_code(Rank::of(run))), run.id.number() as i64),
-        Effect::Schedule(due) => news.due(time_of(due, now)),
-        Effect::Interrupt => news.anything(),
+        Effect::Queue if run.partition.is_some() => turn::announce(log, (job, Rank::of(run)), now),
+        Effect::Queue => log.ready((job, rank_code(Rank::of(run))), run.id.number() as i64),
+        Effect::Schedule(due) => log.due(time_of(due, now)),
+        Effect::Interrupt => log.anything(),
         Effect::Block | Effect::End(_) | Effect::Delete => {}
     }
 }

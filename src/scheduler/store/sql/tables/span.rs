@@ -1,4 +1,4 @@
-//! Runs with ids in a row, which cost one look at an index together.
+//! Runs with ids in a row, which cost one index lookup together.
 
 use crate::scheduler::store::db::statement::{Rows, rows};
 

@@ -1,4 +1,4 @@
-//! Rows of `hostling_turn`: the line in which a job's partitions wait.
+//! Rows of `hostling_turn`: the queue in which a job's partitions wait.
 //!
 //! 1. A partition that has a ready run has a row. Whatever makes a run ready adds one, with no lock.
 //! 2. A node that serves a partition deletes all its rows before it reads its runs. So a run that it
@@ -17,15 +17,15 @@ use super::run::{NOT_CLAIMED, rank_code};
 use crate::scheduler::model::{Effect, PartitionKey, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::partition::PartitionLoad;
-use crate::scheduler::rules::partition_claim::PlaceInLine;
+use crate::scheduler::rules::partition_claim::QueuePosition;
+use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::dialect::Dialect;
-use crate::scheduler::store::db::news::News;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
 
-/// Added to the code of a rank, where news or a statement means a line of partitions.
+/// Added to the code of a rank, where the change log or a statement means a queue of partitions.
 pub(crate) const OF_PARTITIONS: i64 = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -33,7 +33,7 @@ pub(crate) struct TurnRow {
     pub(crate) job: i64,
     pub(crate) key: PartitionKey,
     /// With no count of what is running, which the runs' own rows give.
-    pub(crate) place: PlaceInLine,
+    pub(crate) position: QueuePosition,
 }
 
 impl TurnRow {
@@ -42,7 +42,7 @@ impl TurnRow {
         Some(Self {
             job,
             key: run.partition.clone()?,
-            place: PlaceInLine {
+            position: QueuePosition {
                 rank: Rank::of(run),
                 at: Some(at),
                 load: PartitionLoad::default(),
@@ -55,13 +55,13 @@ impl TurnRow {
         Self::of(job, run, now).filter(|_| *effect == Effect::Queue)
     }
 
-    pub(crate) fn announce(&self, news: &mut News) {
-        (self.place.at).inspect(|&at| announce(news, (self.job, self.place.rank), at));
+    pub(crate) fn announce(&self, log: &mut LogEntries) {
+        (self.position.at).inspect(|&at| announce(log, (self.job, self.position.rank), at));
     }
 }
 
-pub(super) fn announce(news: &mut News, (job, rank): (i64, Rank), at: Timestamp) {
-    news.ready((job, rank_code(rank) + OF_PARTITIONS), at.as_microsecond());
+pub(super) fn announce(log: &mut LogEntries, (job, rank): (i64, Rank), at: Timestamp) {
+    log.ready((job, rank_code(rank) + OF_PARTITIONS), at.as_microsecond());
 }
 
 impl FromRow for TurnRow {
@@ -71,7 +71,7 @@ impl FromRow for TurnRow {
         Ok(Self {
             job,
             key,
-            place: PlaceInLine { rank, at, load },
+            position: QueuePosition { rank, at, load },
         })
     }
 }
@@ -103,10 +103,10 @@ pub(crate) async fn add(connection: &mut dyn Connection, mut turns: Vec<TurnRow>
     for turns in turns.chunks(20_000) {
         let rows = insert("hostling_turn", turns)
             .column("job_id", |turn| turn.job)
-            .column("rank", |turn| rank_code(turn.place.rank))
-            .column("at", |turn| turn.place.at)
-            .column("full_at", |turn| turn.place.load.full_at)
-            .column("held_until", |turn| turn.place.load.held_until)
+            .column("rank", |turn| rank_code(turn.position.rank))
+            .column("at", |turn| turn.position.at)
+            .column("full_at", |turn| turn.position.load.full_at)
+            .column("held_until", |turn| turn.position.load.held_until)
             .column("partition_key", |turn| turn.key.as_str());
         connection.queue_batch(rows.plain()).await?;
     }
@@ -170,7 +170,7 @@ pub(super) async fn wake(tx: &mut Tx, partitions: BTreeSet<(i64, PartitionKey)>)
     if !partitions.is_empty() {
         tx.flush().await?;
     }
-    (woken.rows()?.into_iter()).for_each(|line| announce(&mut tx.news, line, tx.now));
+    (woken.rows()?.into_iter()).for_each(|queue| announce(&mut tx.log, queue, tx.now));
     Ok(())
 }
 
@@ -179,7 +179,7 @@ pub(crate) async fn wake_all(tx: &mut Tx, jobs: Vec<i64>) -> Result {
     if !jobs.is_empty() {
         let wake = waking("job_id IN $2 AND coalesce(at > $1, true)").bind(tx.now);
         let woken = tx.all(wake.list(jobs)).await?;
-        (woken.into_iter()).for_each(|line| announce(&mut tx.news, line, tx.now));
+        (woken.into_iter()).for_each(|queue| announce(&mut tx.log, queue, tx.now));
     }
     Ok(())
 }

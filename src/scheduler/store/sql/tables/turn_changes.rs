@@ -28,7 +28,7 @@ impl TurnChanges {
             return;
         };
         let partition = (row.job, turn.key.clone());
-        turn.place.at = None;
+        turn.position.at = None;
         match effect {
             Effect::Queue => {
                 self.releases.extend(
@@ -40,7 +40,7 @@ impl TurnChanges {
             }
             // The run that is next now may be more urgent than the partition's turn, or pass a pause.
             Effect::End(_) | Effect::Delete if row.claim.is_none() => {
-                turn.place.rank = Rank::Forced;
+                turn.position.rank = Rank::Forced;
                 self.added.push(turn);
             }
             _ => {}
@@ -50,8 +50,8 @@ impl TurnChanges {
 
     pub(super) fn hold(&mut self, row: &RunRow, wait: Duration, now: Timestamp) {
         if let Some(mut turn) = TurnRow::of(row.job, &row.run, now) {
-            turn.place.load.hold(wait, now);
-            turn.place.at = turn.place.load.matters_until(now);
+            turn.position.load.hold(wait, now);
+            turn.position.at = turn.position.load.matters_until(now);
             self.added.push(turn);
         }
     }
@@ -72,8 +72,8 @@ impl TurnChanges {
             turn::release(tx, partition, release).await?;
         }
         for turn in &mut self.added {
-            turn.place.at.get_or_insert(tx.now);
-            turn.announce(&mut tx.news);
+            turn.position.at.get_or_insert(tx.now);
+            turn.announce(&mut tx.log);
         }
         turn::add(&mut **tx, self.added).await?;
         turn::wake(tx, self.touched).await

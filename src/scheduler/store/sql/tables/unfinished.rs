@@ -1,6 +1,6 @@
 //! How many runs of each job have not finished, without counting them.
 //!
-//! Each transaction adds its changes to the log of news, which takes no lock. Pruning the log moves
+//! Each transaction adds its changes to the change log, which takes no lock. Pruning the log moves
 //! them into `hostling_unfinished`.
 
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::news::UNFINISHED;
+use crate::scheduler::store::db::change_log::UNFINISHED;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
 
@@ -31,7 +31,7 @@ pub(crate) fn jobs() -> String {
 fn sums(which: &str) -> String {
     format!(
         "FROM (SELECT job_id, runs FROM hostling_unfinished WHERE {which}
-            UNION ALL SELECT job_id, runs FROM hostling_news WHERE rank = {UNFINISHED} AND {which}
+            UNION ALL SELECT job_id, runs FROM hostling_change_log WHERE rank = {UNFINISHED} AND {which}
         ) AS changes GROUP BY job_id HAVING sum(runs) > 0"
     )
 }
@@ -41,10 +41,11 @@ pub(crate) fn of(count: Answer) -> Result<HashMap<i64, u64>> {
     Ok(count.rows()?.into_iter().collect())
 }
 
-/// Deletes the news of the transactions from `first` and before `end`.
-pub(crate) async fn prune_news(tx: &mut Tx, first: i64, end: i64) -> Result {
-    let delete =
-        sql("DELETE FROM hostling_news WHERE tx >= $1 AND tx < $2 RETURNING job_id, rank, runs");
+/// Deletes the log entries of the transactions from `first` and before `end`.
+pub(crate) async fn prune_log(tx: &mut Tx, first: i64, end: i64) -> Result {
+    let delete = sql(
+        "DELETE FROM hostling_change_log WHERE tx >= $1 AND tx < $2 RETURNING job_id, rank, runs",
+    );
     let mut changes = BTreeMap::<i64, i64>::new();
     for (job, rank, runs) in tx
         .all::<(i64, i64, i64)>(delete.bind(first).bind(end))

@@ -1,8 +1,8 @@
-//! The change log, `hostling_news`: each transaction records what nodes must act on, and they read
-//! it from there.
+//! Rows of `hostling_change_log`: each transaction records what nodes must act on, and they read it
+//! from there.
 //!
 //! A node reads the log by transaction id. So it misses nothing that commits late, and it never
-//! walks over dead rows, as a look at the queue itself does while an old snapshot is open.
+//! walks over dead rows, as a scan of the queue itself does while an old snapshot is open.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,10 +16,10 @@ use super::error::failure;
 use super::statement::{Batch, Statement, rows, sql};
 use crate::scheduler::model::Result;
 
-/// The log keeps news for at least this long.
-pub(crate) const NEWS_LIFETIME: Duration = Duration::from_secs(30);
+/// The log keeps entries for at least this long.
+pub(crate) const LOG_LIFETIME: Duration = Duration::from_secs(30);
 
-/// A job and the code of one of its queues. Other news has the job 0.
+/// A job and the code of one of its queues. Other entries have the job 0.
 pub(crate) type Topic = (i64, i64);
 const ANYTHING: Topic = (0, 0);
 pub(crate) const DUE: Topic = (0, 1);
@@ -36,9 +36,9 @@ pub(crate) struct Arrival {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct News(BTreeMap<Topic, Arrival>);
+pub(crate) struct LogEntries(BTreeMap<Topic, Arrival>);
 
-impl News {
+impl LogEntries {
     /// Jobs, triggers, pauses, cancellations or nodes have changed.
     pub(crate) fn anything(&mut self) {
         self.add(ANYTHING, 0, 0);
@@ -104,20 +104,21 @@ impl News {
         Some(format!("{job} {rank} {first} {runs}"))
     }
 
-    pub(super) fn of_headline(notify_payload: &str) -> Self {
+    pub(super) fn of_notify_payload(notify_payload: &str) -> Self {
         let numbers = Vec::from_iter(notify_payload.split(' ').map_while(|it| it.parse().ok()));
-        let mut news = Self::default();
+        let mut log = Self::default();
         if let [job, rank, first, runs @ 0..=0xffff_ffff] = numbers[..] {
-            news.add((job, rank), first, runs);
+            log.add((job, rank), first, runs);
         }
-        news
+        log
     }
 
     /// The statement that adds it to the log.
     pub(super) fn insertion(&self, dialect: &Dialect) -> Batch {
         let items = Vec::from_iter(&self.0);
         let tx = dialect.transaction_id;
-        let insert = format!("INSERT INTO hostling_news SELECT {tx}, item.* FROM {{rows}} AS item");
+        let insert =
+            format!("INSERT INTO hostling_change_log SELECT {tx}, item.* FROM {{rows}} AS item");
         let items = rows(&items)
             .column("job_id", |(topic, _)| topic.0)
             .column("rank", |(topic, _)| topic.1)
@@ -146,10 +147,10 @@ impl LogPosition {
         read: None,
     };
 
-    /// `None` if news may have been missed in between.
+    /// `None` if entries may have been missed in between.
     pub(crate) fn followed_by(self, next: Self) -> Option<Self> {
         let (before, after) = self.read.zip(next.read)?;
-        (before.0 == after.0 && after.1 < before.1 + NEWS_LIFETIME / 2).then_some(next)
+        (before.0 == after.0 && after.1 < before.1 + LOG_LIFETIME / 2).then_some(next)
     }
 
     /// Nothing before this can be new to anyone who has read as far.
@@ -162,8 +163,8 @@ impl LogPosition {
         let read = sql(format!(
             "SELECT {next}, {open}, item.* FROM (SELECT 1) AS always LEFT JOIN (
                 SELECT job_id, rank, min(first), CAST(sum(runs) AS BIGINT) FROM (
-                    SELECT * FROM hostling_news WHERE tx >= $1 AND tx < {next}
-                    UNION ALL SELECT * FROM hostling_news WHERE tx IN $2
+                    SELECT * FROM hostling_change_log WHERE tx >= $1 AND tx < {next}
+                    UNION ALL SELECT * FROM hostling_change_log WHERE tx IN $2
                 ) AS unread WHERE rank <> {UNFINISHED} GROUP BY job_id, rank
             ) AS item ON true"
         ));
@@ -171,16 +172,16 @@ impl LogPosition {
     }
 
     /// What [`read_on`](Self::read_on) has found, and where it has got to.
-    pub(crate) fn of(answer: Answer, server: Option<i64>) -> Result<(Self, News)> {
-        let (mut position, mut news) = (Self::END, News::default());
+    pub(crate) fn of(answer: Answer, server: Option<i64>) -> Result<(Self, LogEntries)> {
+        let (mut position, mut log) = (Self::END, LogEntries::default());
         for (next, open, item) in answer.rows::<(i64, String, Option<(_, _, _)>)>()? {
             let open = serde_json::from_str(&open).map_err(failure)?;
             let read = Some((server, Instant::now()));
             position = Self { next, open, read };
             if let Some((topic, first, runs)) = item {
-                news.add(topic, first, runs);
+                log.add(topic, first, runs);
             }
         }
-        Ok((position, news))
+        Ok((position, log))
     }
 }

@@ -94,13 +94,13 @@ impl<'a> QueuePosition<'a> {
         call: &Call,
         waker: Option<&Waker>,
     ) -> Outcome {
-        let mut place =
+        let mut position =
             (self.at_parent.take()).map_or_else(|| QueuePosition::new(parent), |boxed| *boxed);
-        let outcome = place.try_start(call, waker);
+        let outcome = position.try_start(call, waker);
         match (outcome, waker) {
             (Poll::Pending, Some(waker)) => {
                 self.ticket = Some(state.wait_at_parent(self.ticket, call, waker));
-                self.at_parent = Some(Box::new(place));
+                self.at_parent = Some(Box::new(position));
             }
             (Poll::Ready(Ok(())), _) => state.advance(self.shared.stopwatch.now()),
             _ => {
@@ -132,7 +132,7 @@ impl Drop for QueuePosition<'_> {
 /// A call on its way to its start, with its timeouts.
 #[derive(Debug)]
 pub(super) struct PendingCall<'a> {
-    place: QueuePosition<'a>,
+    position: QueuePosition<'a>,
     pub(super) call: Call,
     /// Boxed, because most calls have no timeout and many may wait.
     alarm: Option<Box<Alarm>>,
@@ -142,14 +142,14 @@ impl<'a> PendingCall<'a> {
     #[inline]
     pub(super) fn new(shared: &'a Arc<Shared>, call: Call) -> Self {
         Self {
-            place: QueuePosition::new(shared),
+            position: QueuePosition::new(shared),
             call,
             alarm: None,
         }
     }
 
     pub(super) fn shared(&self) -> &'a Arc<Shared> {
-        self.place.shared
+        self.position.shared
     }
 
     /// After `Ok`, the caller owes a [`Shared::finish`].
@@ -157,16 +157,16 @@ impl<'a> PendingCall<'a> {
     pub(super) fn poll_start(&mut self, cx: &mut Context<'_>) -> Outcome {
         // A loop that never has to wait must still let other tasks run.
         let budget = ready!(coop::poll_proceed(cx));
-        let outcome = self.place.try_start(&self.call, Some(cx.waker()));
+        let outcome = self.position.try_start(&self.call, Some(cx.waker()));
         if outcome.is_ready() {
             budget.made_progress();
             self.alarm = None;
             return outcome;
         }
-        holder::note_wait(self.place.shared);
+        holder::note_wait(self.position.shared);
         self.set_alarm(self.call.wait_timeout);
         let error = ready!(self.poll_alarm(cx, ThrottleError::WaitTimeout));
-        self.place.leave();
+        self.position.leave();
         Poll::Ready(Err(error))
     }
 
