@@ -110,7 +110,7 @@ impl ClusterThrottle {
         })
     }
 
-    /// Waits for a turn, runs `work`, and gives back its output. If the node loses its lease, `work`
+    /// Waits for a permit, runs `work`, and gives back its output. If the node loses its lease, `work`
     /// is dropped and the error is [`ThrottleError::Lost`].
     ///
     /// # Cancel safety
@@ -137,7 +137,7 @@ impl ClusterThrottle {
         }
     }
 
-    /// Waits for a turn. The call counts as running until the permit is dropped.
+    /// Waits for a permit. The call counts as running until that is dropped.
     ///
     /// # Cancel safety
     ///

@@ -138,6 +138,10 @@ impl JobSpec {
     }
 
     /// Has each attempt wait for the throttle that the scheduler knows by this name.
+    ///
+    /// An attempt gives its permit up if it has to wait for that throttle itself. It keeps it while
+    /// a task that it has spawned does, so under a concurrency limit make such calls in the job's
+    /// own task.
     pub fn throttle(self, name: impl Into<String>) -> Self {
         self.set(|job| job.throttle = Some(name.into()))
     }

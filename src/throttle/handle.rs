@@ -64,7 +64,10 @@ impl Throttle {
         Ok(Self { shared })
     }
 
-    /// Waits for a turn, runs `work`, and gives back its output. `work` may borrow.
+    /// Waits for a permit, runs `work`, and gives back its output. `work` may borrow.
+    ///
+    /// As with a semaphore, it keeps the permit while `work` makes another call on this throttle.
+    /// Give nested calls a throttle of their own.
     ///
     /// ```
     /// use hostling::throttle::{Limits, Throttle};
@@ -93,7 +96,7 @@ impl Throttle {
         RunFuture::new(PendingCall::new(&self.shared, call.into()), work)
     }
 
-    /// Waits for a turn. The call counts as running until the permit is dropped.
+    /// Waits for a permit. The call counts as running until that is dropped.
     pub fn acquire(&self) -> impl Future<Output = Result<Permit, ThrottleError>> {
         self.acquire_with(Call::new())
     }

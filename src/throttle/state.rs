@@ -352,11 +352,11 @@ impl State {
     #[inline]
     fn call_waiters(&mut self, quota: usize) {
         if self.waiters.queued() > 0 {
-            self.call_from_line(quota);
+            self.call_from_queue(quota);
         }
     }
 
-    fn call_from_line(&mut self, quota: usize) {
+    fn call_from_queue(&mut self, quota: usize) {
         let mut quota = if self.timed { quota } else { ALL };
         self.due = NEVER;
         while let Some((ticket, weight)) = self.waiters.admission.next_in_turn() {

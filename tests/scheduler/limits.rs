@@ -1,6 +1,7 @@
-use hostling::scheduler::{JobSpec, RunRequest, Trigger};
+use hostling::scheduler::{JobSpec, Outcome, RunRequest, SchedulerError, Trigger, with_state};
 use hostling::throttle::{Limits, Priority, Rate, Throttle};
 use hostling::{Host, Result};
+use tokio::sync::mpsc;
 
 use crate::stage::{Stage, pass, secs};
 
@@ -140,6 +141,37 @@ async fn more_parents_than_may_lend_all_get_their_throttled_children() -> Result
                 .await??
                 .is_success()
         );
+    }
+    Ok(())
+}
+
+/// Has a task of its own await a run that comes after this one, and meanwhile works for a minute.
+fn leaves_a_task_waiting(tell: mpsc::UnboundedSender<Result<Outcome, SchedulerError>>) -> JobSpec {
+    let parent = with_state(tell, |tell, ctx| async move {
+        let child = RunRequest::new("child").after([ctx.run_id()]);
+        let child = ctx.scheduler().enqueue(child).await?;
+        tokio::spawn(async move { tell.send(child.outcome().await) });
+        tokio::time::sleep(secs(60)).await;
+        Ok(())
+    });
+    JobSpec::new("parent", parent)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_a_job_leaves_waiting_is_no_deadlock_and_lifts_no_limit() -> Result {
+    for (limit, seconds) in [(None, 60), (Some(1), 120)] {
+        let (mut host, (tell, mut outcomes)) = (Host::new(), mpsc::unbounded_channel());
+        let scheduler = host.scheduler();
+        scheduler.max_concurrency(limit)?;
+        scheduler.add_job(leaves_a_task_waiting(tell)).await?;
+        (scheduler.add_job(JobSpec::new("child", |_| async { Ok(()) }))).await?;
+        host.start().await?;
+        let began = tokio::time::Instant::now();
+        for run in scheduler.enqueue_many(["parent"; 2]).await? {
+            run.outcome().await?;
+            assert_eq!(outcomes.recv().await.unwrap()?, Outcome::Succeeded);
+        }
+        assert_eq!(began.elapsed().as_secs(), seconds);
     }
     Ok(())
 }

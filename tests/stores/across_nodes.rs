@@ -24,6 +24,7 @@ on_both_databases!(
     a_run_can_be_cancelled_after_its_job_is_removed,
     a_lost_run_that_is_not_repeated_shows_when_it_began,
     a_next_time_from_other_zone_rules_is_put_right_at_the_start,
+    a_next_time_from_other_zone_rules_does_not_fire,
     runs_that_no_node_can_run_are_shown,
     a_dropped_add_job_is_done_whole_or_not_at_all,
 );
@@ -255,6 +256,21 @@ async fn a_next_time_from_other_zone_rules_is_put_right_at_the_start(fixture: &F
         node.until("a", |job| job.next_run() == right).await?;
         node.host.stop().await?;
     }
+    Ok(())
+}
+
+async fn a_next_time_from_other_zone_rules_does_not_fire(fixture: &Fixture) -> Result {
+    let hour = (Timestamp::now().as_second() / 3600 + 3) % 24;
+    let daily = Trigger::cron(format!("0 {hour} * * *"))?.timezone(TimeZone::UTC);
+    let node = fixture.node([idle("a").trigger(daily), idle("b")]).await?;
+    // By its end the node has made the check that it makes at its start.
+    node.scheduler.enqueue("b").await?.outcome().await?;
+    let right = node.scheduler.job("a").await?.unwrap().next_run();
+    let now = Timestamp::now().as_microsecond();
+    (fixture.execute(&format!("UPDATE hostling_trigger SET next_at = {now}"))).await;
+    let job = node.until("a", |job| job.next_run() == right).await?;
+    assert_eq!(job.waiting + job.running, 0);
+    assert!(node.scheduler.history("a").await?.is_empty());
     Ok(())
 }
 

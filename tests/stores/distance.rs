@@ -4,7 +4,9 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use hostling::Result;
 use hostling::cluster::ClusterThrottle;
-use hostling::scheduler::{JobSpec, Outcome, Query, RunRequest, RunState, SchedulerError, Trigger};
+use hostling::scheduler::{
+    JobSpec, Outcome, Query, RunRequest, RunState, SchedulerError, Trigger, with_state,
+};
 use hostling::sqlx::{Connection, Executor, PgConnection};
 use hostling::throttle::{Limits, Priority};
 
@@ -16,8 +18,9 @@ use crate::support::{Gauge, Log, eventually, on_both_databases};
 on_both_databases!(
     a_bad_or_dropped_call_leaves_those_beside_it_alone,
     text_that_looks_like_sql_stays_text,
-    a_freed_place_goes_to_the_most_urgent_job,
+    a_freed_slot_goes_to_the_most_urgent_job,
     jobs_with_large_data_take_turns,
+    a_clean_stop_repeats_no_large_run_that_has_succeeded,
     queues_that_others_have_emptied_hold_up_no_run,
     a_wait_that_is_not_polled_holds_up_no_other,
 );
@@ -62,7 +65,7 @@ async fn text_that_looks_like_sql_stays_text(fixture: &Fixture) -> Result {
     Ok(())
 }
 
-async fn a_freed_place_goes_to_the_most_urgent_job(fixture: &Fixture) -> Result {
+async fn a_freed_slot_goes_to_the_most_urgent_job(fixture: &Fixture) -> Result {
     let (gauge, (low, mut lows)) = (Gauge::default(), watched("low"));
     let keys = ["a", "b", "c"];
     let mut node = Rig::new(fixture.store());
@@ -122,6 +125,26 @@ async fn jobs_with_large_data_take_turns(fixture: &Fixture) -> Result {
     node.start([]).await?;
     let first = &order.reaches(20).await[..20];
     assert!(first.contains(&"a") && first.contains(&"b"), "{first:?}");
+    Ok(())
+}
+
+async fn a_clean_stop_repeats_no_large_run_that_has_succeeded(fixture: &Fixture) -> Result {
+    let done = Log::new();
+    let job = with_state(done.clone(), |done, ctx| async move {
+        done.add(ctx.run_id());
+        Ok(())
+    });
+    let job = JobSpec::new("a", job);
+    let first = fixture.node([job.clone()]).await?;
+    let request = RunRequest::new("a").data([("text", "x".repeat(500_000))]);
+    let runs = fixture.client().enqueue_many(vec![request; 60]).await?;
+    done.reaches(10).await;
+    first.host.stop().await?;
+    let _second = fixture.node([job]).await?;
+    for run in &runs {
+        assert_eq!(run.outcome().await?, Outcome::Succeeded);
+    }
+    assert_eq!(done.all().len(), runs.len());
     Ok(())
 }
 

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use hostling::Result;
-use hostling::scheduler::{JobSpec, Outcome, RunState};
+use hostling::scheduler::{JobSpec, Outcome, RunRequest, RunState};
 use hostling::sqlx::{Connection, Executor, SqliteConnection};
 use rustix::process::getpid;
 use tokio::time::sleep;
 
-use crate::conformance::rig::{Rig, ms, watched, watched_past_its_token};
+use crate::conformance::rig::{Rig, idle, ms, watched, watched_past_its_token};
 use crate::fixture::Fixture;
 use crate::support::{LEASE, Log, eventually, on_both_databases, run_alone};
 
@@ -16,6 +16,7 @@ on_both_databases!(
     a_node_whose_runtime_is_blocked_keeps_its_runs,
     a_node_whose_runtime_stays_blocked_gives_them_up,
     a_late_ending_counts_if_no_other_node_has_begun_the_run,
+    a_late_success_counts_though_the_run_was_failed_as_lost,
     a_node_that_dies_is_remembered_and_one_that_stops_is_not,
 );
 
@@ -95,6 +96,26 @@ async fn a_late_ending_counts_if_no_other_node_has_begun_the_run(fixture: &Fixtu
     drop(running);
     assert_eq!(run.outcome().await?, Outcome::Succeeded);
     assert!(runs.none_begins().await);
+    Ok(())
+}
+
+async fn a_late_success_counts_though_the_run_was_failed_as_lost(fixture: &Fixture) -> Result {
+    let (job, mut runs) = watched("a");
+    let node = fixture.node([job.at_most_once(), idle("b")]).await?;
+    let id = node.scheduler.enqueue("a").await?.id();
+    let dependent = RunRequest::new("b").after([id]);
+    let dependent = node.scheduler.enqueue(dependent).await?;
+    let running = runs.next().await;
+    // A node that is gone has the run, so it is taken over.
+    let lose = "UPDATE hostling_run SET node_id = -1 WHERE node_id IS NOT NULL";
+    fixture.execute(lose).await;
+    let _other = fixture.node([]).await?;
+    node.until_run(id, RunState::Failed).await?;
+    drop(running);
+    assert_eq!(dependent.outcome().await?, Outcome::Succeeded);
+    assert_eq!(node.run(id).await?.state, RunState::Succeeded);
+    let overview = node.scheduler.overview().await?;
+    assert_eq!((overview.waiting, overview.running), (0, 0));
     Ok(())
 }
 

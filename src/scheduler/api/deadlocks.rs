@@ -43,6 +43,10 @@ pub(super) async fn watch(engine: Weak<dyn Any + Send + Sync>) {
         let (Ok(runs), true) = (search.lend_slots(&mut waiting).await, is_due) else {
             continue;
         };
+        for Awaiting { runs, in_tasks, .. } in &mut waiting {
+            // The job may well end without them.
+            runs.retain(|(run, _)| !in_tasks.contains(run));
+        }
         let pause = (PAUSE_PER_WAITER * waiting.len() as u32).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let found = search.find(&waiting, &runs, pause).await;
         let count = |wait| (wait, findings.get(&wait).unwrap_or(&0) + 1);

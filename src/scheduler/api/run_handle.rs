@@ -43,14 +43,13 @@ impl RunHandle {
     /// If this host shuts down first, a run in memory ends as [`Outcome::Cancelled`]. A run in a
     /// database stays there, and the wait ends with [`SchedulerError::ShutDown`].
     ///
-    /// A service's `start` cannot await a run of this host's own jobs, since those wait for the
-    /// host to start: the error is [`SchedulerError::InvalidSetup`].
+    /// A service's `start` cannot await a run that only this host could begin, since that waits for
+    /// the host to start: the error is [`SchedulerError::InvalidSetup`].
     ///
     /// A job that waits lends out its slot under the process's limit, and keeps its other limits.
     /// If the run cannot end until the job's own run has, the error is
     /// [`SchedulerError::WouldDeadlock`]. The job's wait ends with `ShutDown` when its token fires.
-    /// While its attempt lasts, all that holds too in a task to which it has passed the handle or
-    /// [its scheduler](crate::scheduler::JobContext::scheduler).
+    /// A task that it has spawned [may lend that slot too](crate::scheduler::JobContext::scheduler).
     ///
     /// # Cancel safety
     ///
@@ -72,7 +71,7 @@ impl RunHandle {
                 self.id()
             )));
         }
-        let Some(waiter) = Current::get().or_else(|| self.parent.as_ref()?.unless_ended()) else {
+        let Some(waiter) = Current::get().or_else(|| self.parent.as_ref()?.as_lender()) else {
             return self.wait().await;
         };
         let awaited = (self.id(), self.engine.clone() as _);

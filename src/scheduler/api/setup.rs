@@ -73,6 +73,10 @@ impl HostContext {
 
 impl JobContext {
     /// The scheduler that runs it, for enqueueing further runs.
+    ///
+    /// While the attempt lasts, a task that awaits a run through it, or through a handle that the job
+    /// got, lends out the attempt's slot. It does not under [`Scheduler::max_concurrency`], since the
+    /// job may still be working: there, await runs in the job's own task.
     pub fn scheduler(&self) -> Scheduler {
         let engine = Arc::clone(&*self.owner).downcast::<Engine>();
         let engine = engine.expect("only an engine makes an executor");

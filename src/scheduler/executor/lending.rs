@@ -35,6 +35,8 @@ pub(crate) struct Current {
     executor: Arc<Executor>,
     pub(crate) attempt: Arc<Attempt>,
     slot: RunSlot,
+    /// Whether that code is another task, which the attempt may or may not be waiting for.
+    is_spawned: bool,
 }
 
 /// An attempt, as a handle remembers it that it may pass on to a task of its own.
@@ -59,11 +61,14 @@ impl Parent {
         Current::get().map(|it| Self::new(&it.executor, &it.attempt, it.slot))
     }
 
-    pub(crate) fn unless_ended(&self) -> Option<Current> {
+    /// For a wait in another task. The attempt may be going on with its own work, so it lends no slot
+    /// under a limit that the user has set.
+    pub(crate) fn as_lender(&self) -> Option<Current> {
         Some(Current {
-            executor: self.executor.upgrade()?,
+            executor: (self.executor.upgrade()).filter(|it| it.limit().0.is_none())?,
             attempt: (self.attempt.upgrade()).filter(|it| !it.has(Phase::Ended))?,
             slot: self.slot,
+            is_spawned: true,
         })
     }
 }
@@ -99,6 +104,7 @@ impl Current {
                 executor: worker.executor.clone(),
                 attempt,
                 slot,
+                is_spawned: false,
             })
         });
         current.ok()?
@@ -127,10 +133,11 @@ impl Current {
             if !std::mem::replace(&mut self.executor.state.lock().are_waits_watched, true) {
                 self.executor.runtime().spawn(watch(&self.executor));
             }
+            let deadlock = loan.deadlock.as_deref().filter(|_| !self.is_spawned);
             let output = tokio::select! {
                 biased;
                 output = wait => output,
-                () = or_never(loan.deadlock.as_deref().map(Notify::notified)) => {
+                () = or_never(deadlock.map(Notify::notified)) => {
                     Err(SchedulerError::WouldDeadlock(run))
                 }
             };
@@ -139,8 +146,16 @@ impl Current {
         };
         tokio::select! {
             biased;
-            () = self.attempt.token().cancelled() => Err(SchedulerError::ShutDown),
+            () = self.has_to_stop() => Err(SchedulerError::ShutDown),
             output = wait => output,
+        }
+    }
+
+    /// A spawned task's wait ends only at shutdown, and only if that finds the attempt running.
+    async fn has_to_stop(&self) {
+        self.attempt.token().cancelled().await;
+        if self.is_spawned && !self.executor.lifetime.is_stopping() {
+            std::future::pending().await
         }
     }
 }
@@ -152,6 +167,8 @@ pub(crate) type Awaited = (RunId, Arc<dyn Any + Send + Sync>);
 pub(crate) struct Awaiting {
     pub(crate) attempt: Arc<Attempt>,
     pub(crate) runs: Vec<Awaited>,
+    /// Those of them that only its spawned tasks await.
+    pub(crate) in_tasks: Vec<RunId>,
     pub(crate) has_lent: bool,
 }
 
@@ -169,6 +186,9 @@ impl Executor {
             Awaiting {
                 attempt: it.attempt.clone(),
                 has_lent: it.has_lent,
+                in_tasks: (it.waits.iter().take(WATCHED_WAITS))
+                    .filter_map(|(&run, wait)| (wait.own == 0).then_some(run))
+                    .collect(),
                 runs: (it.waits.iter().take(WATCHED_WAITS))
                     .map(|(&run, wait)| (run, wait.scheduler.clone()))
                     .collect(),
@@ -216,10 +236,15 @@ impl<'a> Loan<'a> {
             executor,
             attempt,
             slot,
+            is_spawned,
         } = current;
         let deadlock = executor.change(|state| {
             if attempt.has(Phase::Ended) {
                 return None;
+            }
+            // The run's last attempt may have been settled, and not yet released.
+            if (state.lenders.get(&attempt.run.id)).is_some_and(|it| it.attempt.has(Phase::Ended)) {
+                state.end_loan(attempt.run.id);
             }
             let has_lent = state.lenders.len() < MAX_LENDERS;
             let lender = state.lenders.entry(attempt.run.id).or_insert_with(|| {
@@ -235,10 +260,12 @@ impl<'a> Loan<'a> {
             });
             let wait = lender.waits.entry(awaited).or_insert_with(|| Wait {
                 count: 0,
+                own: 0,
                 scheduler,
                 deadlock: Arc::default(),
             });
             wait.count += 1;
+            wait.own += usize::from(!is_spawned);
             Some(wait.deadlock.clone())
         });
         executor.reconsider();
@@ -268,6 +295,7 @@ impl<'a> Loan<'a> {
                 && let Entry::Occupied(mut wait) = own.waits.entry(self.awaited)
             {
                 wait.get_mut().count -= 1;
+                wait.get_mut().own -= usize::from(!self.current.is_spawned);
                 if wait.get().count == 0 {
                     wait.remove();
                 }

@@ -72,6 +72,8 @@ pub(super) struct Lender {
 /// An attempt's waits for one run.
 pub(super) struct Wait {
     pub(super) count: usize,
+    /// How many of those are not in tasks that it has spawned.
+    pub(super) own: usize,
     /// What the run is awaited through, which may be a client of any store.
     pub(super) scheduler: Arc<dyn Any + Send + Sync>,
     pub(super) deadlock: Arc<Notify>,

@@ -58,3 +58,26 @@ impl Versions {
         self.0.remove(part);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_superseded_declaration_waits_only_while_a_live_node_has_the_newer() {
+        // What was enacted in order, what live nodes declare, and whether 1 replaces it.
+        for (enacted, live, expected) in [
+            (&[][..], &[][..], true),
+            (&[1], &[1], false),
+            (&[2], &[2], true),
+            (&[1, 2], &[1, 2], false),
+            (&[1, 2], &[1], true),
+            (&[1, 2, 3, 4, 5, 6, 7, 8, 9], &[9], true),
+        ] {
+            let mut versions = Versions::default();
+            enacted.iter().for_each(|&it| versions.enact(JOB, it));
+            let live = Vec::from_iter(live.iter().map(|&it| Digests::from([(JOB.into(), it)])));
+            assert_eq!(versions.yields_to(JOB, 1, &live), expected, "{enacted:?}");
+        }
+    }
+}

@@ -109,7 +109,7 @@ pub(crate) trait Backend: Send + Sync {
     async fn remove_trigger(&self, job: &JobKey, name: &str) -> Result;
     async fn set_paused(&self, scope: &Scope, paused: bool) -> Result;
 
-    /// Whether the run is unfinished, and this process is to run its job once the host has started.
+    /// Whether the run is unfinished, and only this process can run its job, once the host has started.
     async fn waits_for_start_up(&self, run: RunId) -> Result<bool>;
 
     /// Enqueues all or nothing, and answers each request, in order.

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use hostling::scheduler::{
-    JobContext, JobSpec, Outcome, RunRequest, Scheduler, Trigger, blocking, with_state,
-};
+use hostling::scheduler::{JobSpec, Outcome, RunRequest, Scheduler, Trigger, blocking, with_state};
 use hostling::throttle::{Limits, Priority, Rate, Throttle};
 use hostling::{CancellationToken, HostedService, Result, async_trait};
 
@@ -85,44 +83,26 @@ pub async fn parents_that_await_their_children_lend_out_their_slots(rig: &mut Ri
 }
 
 pub async fn parents_that_wait_in_tasks_of_their_own_lend_out_their_slots(rig: &mut Rig) -> Result {
-    let with_handle = with_state(rig.scheduler.clone(), |scheduler, _| async move {
-        let child = scheduler.enqueue("child").await?;
-        tokio::spawn(async move { child.outcome().await }).await??;
-        Ok(())
+    // Its parents alone would take all the slots that one job gets.
+    let tree = with_state(rig.scheduler.clone(), |scheduler, ctx| async move {
+        let wait = match ctx.data().get::<String>("wait_with")?.as_deref() {
+            Some("handle") => {
+                let child = scheduler.enqueue("tree").await?;
+                tokio::spawn(async move { child.outcome().await })
+            }
+            Some(_) => {
+                tokio::spawn(async move { ctx.scheduler().enqueue("tree").await?.outcome().await })
+            }
+            None => return Ok(()),
+        };
+        Ok(wait.await?.map(drop)?)
     });
-    let with_context = |ctx: JobContext| async move {
-        let wait = async move { ctx.scheduler().enqueue("child").await?.outcome().await };
-        tokio::spawn(wait).await??;
-        Ok(())
-    };
-    rig.scheduler.max_concurrency(1)?;
-    let parents = [
-        JobSpec::new("a", with_handle),
-        JobSpec::new("b", with_context),
-    ];
-    rig.start(parents.into_iter().chain([idle("child")]))
-        .await?;
-    for run in rig.scheduler.enqueue_many(["a", "b"].repeat(3)).await? {
-        assert_eq!(run.outcome().await?, Outcome::Succeeded);
-    }
-    Ok(())
-}
-
-pub async fn a_wait_that_outlives_its_job_is_an_ordinary_one(rig: &mut Rig) -> Result {
-    let (tell, mut waits) = tokio::sync::mpsc::unbounded_channel();
-    let parent = with_state(tell, |tell, ctx| async move {
-        let child = RunRequest::new("child").after([ctx.run_id()]);
-        let child = ctx.scheduler().enqueue(child).await?;
-        _ = tell.send(tokio::spawn(async move { child.outcome().await }));
-        tokio::time::sleep(ms(20)).await;
-        Ok(())
-    });
-    rig.scheduler.max_concurrency(1)?;
-    rig.start([JobSpec::new("parent", parent), idle("child")])
-        .await?;
-    for _ in 0..2 {
-        rig.scheduler.enqueue("parent").await?;
-        assert_eq!(waits.recv().await.unwrap().await??, Outcome::Succeeded);
+    rig.start([JobSpec::new("tree", tree)]).await?;
+    for way in ["handle", "context"] {
+        let parent = RunRequest::new("tree").data([("wait_with", way)]);
+        for run in rig.scheduler.enqueue_many(vec![parent; 300]).await? {
+            assert_eq!(run.outcome().await?, Outcome::Succeeded);
+        }
     }
     Ok(())
 }

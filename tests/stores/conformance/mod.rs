@@ -72,7 +72,6 @@ macro_rules! suite {
                 admission::requested_runs_have_a_bound_by_default
                 admission::parents_that_await_their_children_lend_out_their_slots
                 admission::parents_that_wait_in_tasks_of_their_own_lend_out_their_slots
-                admission::a_wait_that_outlives_its_job_is_an_ordinary_one
                 admission::a_start_that_awaits_a_run_is_told_why_it_cannot
                 admission::awaiting_a_run_that_its_own_limit_blocks_is_an_error
                 admission::a_circle_of_waits_through_other_jobs_is_an_error

@@ -82,8 +82,8 @@ pub enum WaitReason {
     Time,
     /// A [run that has failed](RunInfo::held_by) has to be retried or discarded first.
     FailedRun,
-    /// Other runs have to end first: those that it comes after, or those before it in its trigger's
-    /// series or its ordered partition.
+    /// Other runs have to end first: those that it comes after, or the earlier runs of its trigger
+    /// or its ordered partition.
     OtherRuns,
     /// Its job, its group or everything is paused.
     Pause,

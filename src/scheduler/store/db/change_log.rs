@@ -104,8 +104,8 @@ impl LogEntries {
         Some(format!("{job} {rank} {first} {runs}"))
     }
 
-    pub(super) fn of_notify_payload(notify_payload: &str) -> Self {
-        let numbers = Vec::from_iter(notify_payload.split(' ').map_while(|it| it.parse().ok()));
+    pub(super) fn of_notify_payload(payload: &str) -> Self {
+        let numbers = Vec::from_iter(payload.split(' ').map_while(|it| it.parse().ok()));
         let mut log = Self::default();
         if let [job, rank, first, runs @ 0..=0xffff_ffff] = numbers[..] {
             log.add((job, rank), first, runs);

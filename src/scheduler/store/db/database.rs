@@ -121,20 +121,16 @@ impl Database {
             .queue_batch(log.insertion(connection.dialect()))
             .await?;
         match log.notify_payload() {
-            Some(notify_payload) => self.notify(connection, &notify_payload).await,
+            Some(payload) => self.notify(connection, &payload).await,
             None => Ok(()),
         }
     }
 
-    pub(crate) async fn notify(
-        &self,
-        connection: &mut dyn Connection,
-        notify_payload: &str,
-    ) -> Result {
+    pub(crate) async fn notify(&self, connection: &mut dyn Connection, payload: &str) -> Result {
         if let Some(notify) = connection.dialect().notify
             && let Some((channel, signature)) = self.channel_if_due(false)
         {
-            let message = format!("{signature} {notify_payload}");
+            let message = format!("{signature} {payload}");
             connection
                 .queue(sql(notify).bind(channel).bind(message))
                 .await?;
@@ -165,9 +161,9 @@ impl Database {
     pub(crate) async fn listen(&self, heard: impl Fn(LogEntries) + Sync) -> Result {
         let heard = |message: &str| {
             self.is_notified.store(true, Ordering::Relaxed);
-            let (signature, notify_payload) = message.split_once(' ').unwrap_or_default();
+            let (signature, payload) = message.split_once(' ').unwrap_or_default();
             if signature != self.signature {
-                heard(LogEntries::of_notify_payload(notify_payload));
+                heard(LogEntries::of_notify_payload(payload));
             }
         };
         let lost = self.dialer.listen(self.open().await?, &heard).await;

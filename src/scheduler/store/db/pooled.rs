@@ -40,7 +40,7 @@ impl ConnectionSlot {
 
 /// Rolls back its transaction if it is dropped.
 pub(super) struct PooledConnection {
-    /// Taken only when the loan ends.
+    /// Taken only when it is returned.
     connection: Option<Box<dyn OwnConnection>>,
     is_open: bool,
     id: Option<TxId>,
@@ -68,7 +68,7 @@ impl PooledConnection {
         }
     }
 
-    /// Has the connection kept for another loan. Otherwise it is dropped after this one.
+    /// Has the connection kept for another use. Otherwise it is dropped after this one.
     pub(super) fn returning_to(mut self, idle: &Arc<Idle>) -> Self {
         self.idle = Arc::downgrade(idle);
         self

@@ -13,7 +13,7 @@ use thread_local::ThreadLocal;
 use super::entry::Entry;
 use crate::scheduler::executor::attempt::Attempt;
 
-const MAX_SPARES: usize = 1024;
+const MAX_KEPT: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct AllocationPool(ThreadLocal<RefCell<Lists>>);
@@ -56,7 +56,7 @@ impl AllocationPool {
         let is_bare =
             entry.input.is_empty() && entry.relations.is_none() && entry.outcome.is_none();
         let entries = &mut self.own().entries;
-        if is_bare && entry.attempts.is_empty() && entries.len() < MAX_SPARES {
+        if is_bare && entry.attempts.is_empty() && entries.len() < MAX_KEPT {
             entries.push(entry);
         }
     }
@@ -65,7 +65,7 @@ impl AllocationPool {
         if attempt.is_bare() {
             let attempts = &mut self.own().attempts;
             // One that a user holds on to must not stay at the front.
-            if attempts.len() == MAX_SPARES {
+            if attempts.len() == MAX_KEPT {
                 attempts.pop_front();
             }
             attempts.push_back(attempt);

@@ -114,7 +114,7 @@ impl SqlStore {
 impl Backend for SqlStore {
     async fn start(&self) -> Result {
         let (shared, runtime) = (&self.shared, self.shared.executor.runtime());
-        // First, so that it hears the notification that joining sends.
+        // First, so that it mostly hears the notification of joining, and not only a heartbeat's.
         let listener = AbortOnDropHandle::new(runtime.spawn(listener::listen(shared.clone())));
         let worker = Worker::new(shared);
         let (membership, ()) = tokio::try_join!(heartbeat::join(shared), worker.connect())?;
@@ -219,7 +219,8 @@ impl Backend for SqlStore {
 
     async fn waits_for_start_up(&self, run: RunId) -> Result<bool> {
         let found = self.runs(&[run], Detail::Summary).await?.pop();
-        let Some(run) = found.filter(|run| !run.state.is_finished()) else {
+        let is_alone = self.shared.known_nodes.lock().nodes() == 1;
+        let Some(run) = found.filter(|run| is_alone && !run.state.is_finished()) else {
             return Ok(false);
         };
         let handlers = &self.shared.executor.registrations.handlers;

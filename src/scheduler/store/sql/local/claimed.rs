@@ -1,12 +1,11 @@
 //! The runs that this node has claimed, from the claim until their endings are written.
 
-use std::future::ready;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::anyhow;
 use foldhash::{HashMap, HashSet};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::catalog::Catalog;
@@ -14,11 +13,11 @@ use super::lease::Lease;
 use super::signals::{Signals, WakeReason};
 use super::starts::Starts;
 use crate::scheduler::executor::attempt::Attempt;
-use crate::scheduler::executor::context::{Handler, erase};
+use crate::scheduler::executor::context::Handler;
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::executor::source::{RunSource, Settlement, Start};
 use crate::scheduler::model::{
-    AttemptResult, Input, JobDefinition, NoRetry, Outcome, PartitionKey, Progress, RunId,
+    AttemptResult, Ending, Input, JobDefinition, Outcome, PartitionKey, Progress, RunId,
     SavedChanges, StopReason,
 };
 use crate::scheduler::rules::admit::{Candidate, JobLimits, SlotKind};
@@ -103,8 +102,8 @@ fn candidate(row: &RunRow) -> Candidate {
     }
 }
 
-fn decode_input(row: &RunRow, input: Option<String>) -> anyhow::Result<Input> {
-    anyhow::ensure!(input.is_some() || !row.is_large(), "it is missing");
+fn decode_input(input: Option<String>, is_large: bool) -> anyhow::Result<Input> {
+    anyhow::ensure!(input.is_some() || !is_large, "it is missing");
     Ok(Input::decode(input.as_deref())?)
 }
 
@@ -328,28 +327,48 @@ impl ClaimedRuns {
 
 impl RunSource for ClaimedRuns {
     fn start(&self, run: RunId) -> Option<Start> {
-        let state = &mut *self.state.lock();
-        let Fetched { row, input, .. } = state.fetched.remove(&(run.number() as i64))?;
+        let (id, mut locked) = (run.number() as i64, self.state.lock());
+        let fetched = locked.fetched.get_mut(&id)?;
+        let (input, since, is_large) =
+            (fetched.input.take(), fetched.since, fetched.row.is_large());
+        let input = MutexGuard::unlocked(&mut locked, || decode_input(input, is_large));
+        let state = &mut *locked;
+        // It may have been given back meanwhile, and even claimed again.
+        let row = match state.fetched.entry(id) {
+            Entry::Occupied(fetched) if fetched.get().since == since => fetched.remove().row,
+            _ => return None,
+        };
         let job = state.jobs[&row.job].clone();
         let has_lease = row.node().is_some_and(|node| self.lease.is_held_as(node));
         let hold = (row.run.partition.clone()).and_then(|key| state.holds.get(&(row.job, key)));
         let is_held = hold.is_some_and(|&until| until > Instant::now());
         let may_start = has_lease && !is_held && !self.executor.lifetime.is_stopping();
-        let Some(mut handler) = may_start.then(|| self.handler(&job)).flatten() else {
+        let Some(handler) = may_start.then(|| self.handler(&job)).flatten() else {
             let result = AttemptResult::NotBegun;
             state.ended.push(Ended { row, result });
             self.signals.raise(WakeReason::Room);
             return None;
         };
+        let input = match input {
+            Ok(input) => input,
+            Err(error) => {
+                let failure = Outcome::Failed(format!("its data cannot be read: {error}"));
+                let (ending, run) = (
+                    Ending::bare(failure, self.executor.clock.now()),
+                    row.run.clone(),
+                );
+                let result = AttemptResult::Ended(ending.clone());
+                state.ended.push(Ended { row, result });
+                drop(locked);
+                self.executor.reporter.ended(&job.key, &run, &ending, None);
+                self.signals.raise(WakeReason::Room);
+                return None;
+            }
+        };
         if let Some(name) = &job.settings.throttle {
             (state.lately.throttles.entry(name.clone()).or_default()).begun += 1;
             self.signals.raise(WakeReason::Room);
         }
-        let input = decode_input(&row, input).unwrap_or_else(|error| {
-            let problem = format!("its data cannot be read: {error}");
-            handler = erase(move |_| ready(Err(NoRetry::new(anyhow!(problem.clone())).into())));
-            Input::default()
-        });
         let attempt = Arc::new(Attempt::new(row.run.clone(), job, input));
         (state.running).insert(address(&attempt), (row, attempt.clone()));
         Some(Start { attempt, handler })

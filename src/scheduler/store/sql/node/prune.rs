@@ -33,7 +33,7 @@ const FIRST: Key = (i64::MIN, 0);
 struct Pruner {
     cutoffs: [Key; 2],
     /// The log before the first is deleted. That before the second may go once it is old enough.
-    log: (i64, i64, Instant),
+    log_marks: (i64, i64, Instant),
     /// The length of histories at the last pass.
     max_history: usize,
 }
@@ -41,12 +41,12 @@ struct Pruner {
 pub(crate) async fn keep_pruning(shared: Arc<Shared>) {
     let mut pruner = Pruner {
         cutoffs: [FIRST; 2],
-        log: (0, 0, Instant::now()),
+        log_marks: (0, 0, Instant::now()),
         max_history: Retention::new().max_history,
     };
     for pass in 1.. {
         if pass % FULL_PASS == 0 {
-            (pruner.cutoffs, pruner.log.0) = ([FIRST; 2], 0);
+            (pruner.cutoffs, pruner.log_marks.0) = ([FIRST; 2], 0);
         }
         if let Err(error) = pruner.prune(&shared).await
             && shared.signals.outage().is_none()
@@ -76,20 +76,20 @@ impl Pruner {
         if retention.max_history != self.max_history {
             history::shorten(&mut tx, retention.max_history).await?;
         }
-        let log = self.delete_log(&mut tx).await?;
+        let log_marks = self.delete_log(&mut tx).await?;
         let oldest = tx.now.as_second().div_euclid(60) - ACTIVITY_MINUTES;
         let activity = sql("DELETE FROM hostling_activity WHERE minute <= $1");
         tx.queue(activity.bind(oldest)).await?;
         tx.commit().await?;
-        (self.cutoffs, self.log) = ([self.cutoffs[1].min(cutoff), cutoff], log);
+        (self.cutoffs, self.log_marks) = ([self.cutoffs[1].min(cutoff), cutoff], log_marks);
         self.max_history = retention.max_history;
         Ok(())
     }
 
     async fn delete_log(&self, tx: &mut Tx) -> Result<(i64, i64, Instant)> {
-        let (deleted, marked, marked_at) = self.log;
+        let (deleted, marked, marked_at) = self.log_marks;
         if marked > 0 && marked_at.elapsed() < LOG_LIFETIME {
-            return Ok(self.log);
+            return Ok(self.log_marks);
         }
         let end = LogPosition::END.read_on(tx.dialect());
         let end = tx.queue(end).await?;

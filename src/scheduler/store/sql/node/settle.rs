@@ -74,6 +74,9 @@ pub(super) async fn settle(
                 Entry::Occupied(it) if still_counts(ended, it.get()) => it.remove(),
                 _ => continue,
             };
+            if row.run.state == RunState::Failed {
+                changes.note_retry(&row);
+            }
             let (before, job) = (row.run.clone(), settings.get(&row.job));
             let effect = finish::finish(&mut row.run, job, &ended.result, || now);
             match (&ended.result, &effect) {
@@ -111,13 +114,23 @@ pub(super) async fn settle(
     Ok(settled)
 }
 
-/// Whether the run is still its node's, or has been found lost and no other node has it.
+/// Whether the run is still its node's, or has been found lost and no other node has it. If it was
+/// failed for that, only a success changes anything.
 fn still_counts(ended: &Ended, current: &RunRow) -> bool {
     let known = &ended.row;
-    let waits_for_repeat = current.run.state == RunState::Ready
-        && current.run.attempt == known.run.attempt
-        && current.run.crashes > known.run.crashes;
-    current.node() == known.node() || (!ended.goes_back() && waits_for_repeat)
+    let was_lost =
+        current.run.attempt == known.run.attempt && current.run.crashes > known.run.crashes;
+    match current.run.state {
+        RunState::Ready => was_lost && !ended.goes_back(),
+        RunState::Failed => {
+            was_lost
+                && ended
+                    .result
+                    .ending()
+                    .is_some_and(|it| it.outcome.is_success())
+        }
+        _ => current.node() == known.node(),
+    }
 }
 
 /// The executor has told of every other ending.

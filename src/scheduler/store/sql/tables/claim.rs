@@ -5,12 +5,13 @@
 
 use jiff::Timestamp;
 
-use super::run::{Claim, MAX_INLINE, RunRow, Status};
+use super::run::{Claim, MAX_INLINE, RunRow, Status, rank_code};
 use crate::scheduler::model::{PartitionKey, Result, Run, RunId, RunState};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::row::Row;
+use crate::throttle::priority::Priority;
 
 /// A claimed run, with its data unless that is in `hostling_data`.
 pub(crate) type ClaimedRun = (RunRow, Option<String>);
@@ -27,10 +28,11 @@ pub(crate) struct ClaimTerms {
 
 /// Ends the statement, in which `rank` is the code of its terms' rank.
 pub(crate) fn returning(dialect: &Dialect, rank: &str) -> String {
+    let of_priority = rank_code(Rank::Priority(Priority::HIGHEST));
     format!(
-        "RETURNING CASE WHEN attempt > 1 OR rank <> {rank} OR rank <> priority + 2 OR size > {MAX_INLINE}
+        "RETURNING CASE WHEN attempt > 1 OR rank <> {rank} OR rank <> priority + {of_priority}
                 OR coalesce(crashes, cancellation, recorded, begun, follows) IS NOT NULL
-                OR trigger_name IS NOT NULL
+                OR trigger_name IS NOT NULL OR size > {MAX_INLINE}
             THEN CAST({}({}) AS TEXT) END, data, id, job_id, scheduled_at, partition_key",
         dialect.json_array,
         RunRow::COLUMNS
