@@ -92,7 +92,7 @@ impl Parameter {
     }
 }
 
-/// SQL with up to nine parameters, `$1` to `$9`.
+/// SQL in which each `$` begins the number of a parameter.
 #[derive(Debug)]
 pub(crate) struct Statement {
     text: Cow<'static, str>,
@@ -152,16 +152,26 @@ impl Statement {
 
     /// The text, with lists spelt by these patterns, in which `$` stands for the parameter.
     pub(super) fn text(&self, in_list: &str, each: &str) -> String {
-        let mut text = self.text.to_string();
-        for (parameter, number) in self.parameters.iter().zip(1..) {
-            if let Parameter::List(_) = parameter {
-                let name = format!("${number}");
-                text = text.replace(&format!("IN {name}"), &in_list.replace('$', &name));
-                text = text.replace(&format!("EACH {name}"), &each.replace('$', &name));
-            }
+        let mut pieces = self.text.split('$');
+        let mut text = String::from_iter(pieces.next());
+        for piece in pieces {
+            let (number, rest) = split_number(piece);
+            let is_list = matches!(self.parameters.get(number - 1), Some(Parameter::List(_)));
+            let mut patterns = [("IN ", in_list), ("EACH ", each)].into_iter();
+            let (word, pattern) =
+                (patterns.find(|(word, _)| is_list && text.ends_with(word))).unwrap_or(("", "$"));
+            text.truncate(text.len() - word.len());
+            text.extend([&pattern.replace('$', &format!("${number}")), rest]);
         }
         text
     }
+}
+
+/// For what follows a `$`: the parameter's number, and the rest.
+pub(super) fn split_number(text: &str) -> (usize, &str) {
+    let rest = text.trim_start_matches(|it: char| it.is_ascii_digit());
+    let number = text[..text.len() - rest.len()].parse();
+    (number.expect("a parameter"), rest)
 }
 
 /// A statement with one row for each item, as it is being built.

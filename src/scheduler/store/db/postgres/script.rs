@@ -14,7 +14,7 @@ use super::connection::{read_row, text_of};
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::error::{unexpected, with_timeout};
-use crate::scheduler::store::db::statement::{Cells, Parameter, Statement};
+use crate::scheduler::store::db::statement::{Cells, Parameter, Statement, split_number};
 
 /// A larger statement is cheaper with parameters, though it takes a round trip of its own.
 const MAX_VALUE_BYTES: usize = 512 << 10;
@@ -124,8 +124,7 @@ fn with_values(text: &str, values: &[Literal]) -> String {
     let mut pieces = text.split('$');
     let mut filled = String::from_iter(pieces.next());
     for piece in pieces {
-        let rest = piece.trim_start_matches(|it: char| it.is_ascii_digit());
-        let number: usize = (piece[..piece.len() - rest.len()].parse()).expect("a parameter");
+        let (number, rest) = split_number(piece);
         let (kind, value) = &values[number - 1];
         _ = write!(filled, "(SELECT {value}::{kind})::{kind}{rest}");
     }

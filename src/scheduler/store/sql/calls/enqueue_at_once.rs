@@ -21,14 +21,40 @@ use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::run::{MAX_INLINE, Status, rank_code};
 use crate::scheduler::store::sql::tables::turn::OF_PARTITIONS;
 
+/// For requests with no key, partition or large data. Merely opening those tables takes a while.
+static PLAIN: LazyLock<String> = LazyLock::new(|| text(true));
+static FULL: LazyLock<String> = LazyLock::new(|| text(false));
+
 /// `$1` is the wait for a lock, or null in a user's transaction. `$2` and `$3` are the channel and
-/// the signature, if it is to notify. It does so even with nothing to log, since calls just after it do not.
-static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
+/// the signature, if it is to notify. It does so even with nothing to log, since calls just after
+/// it do not.
+fn text(is_plain: bool) -> String {
     let (scheduled, ready) = (Status::Scheduled as i64, Status::Ready as i64);
     let in_partition = Status::InPartition as i64;
     let end_of_time = Timestamp::MAX.as_microsecond();
     let key_lifetime = key_expiry(Timestamp::UNIX_EPOCH).as_microsecond();
     let (on_known_key, (no_job, due)) = (on_known_key("(SELECT now FROM clock)"), DUE);
+    let mut new = "new AS (SELECT * FROM drawn WHERE id IS NOT NULL)".into();
+    let mut keys = "";
+    if !is_plain {
+        keys = "UNION ALL SELECT NULL, job_id, run_id, NULL, key FROM keys";
+        new = format!(
+            r#"keys AS (
+                INSERT INTO hostling_key (job_id, key, run_id, expires_at)
+                SELECT DISTINCT ON (job_id, key COLLATE "C") job_id, key, id, now + {key_lifetime}
+                FROM drawn WHERE id IS NOT NULL AND key IS NOT NULL ORDER BY job_id, key COLLATE "C", id
+                {on_known_key}
+            ), new AS (
+                SELECT * FROM drawn WHERE id IS NOT NULL AND (key IS NULL OR id IN (SELECT run_id FROM keys))
+            ), large AS (
+                INSERT INTO hostling_data SELECT id, data FROM new WHERE size > {MAX_INLINE}
+            ), turns AS (
+                INSERT INTO hostling_turn (job_id, rank, at, partition_key)
+                SELECT job_id, rank, now, partition_key FROM new WHERE time <= now AND partition_key IS NOT NULL
+                GROUP BY job_id, rank, now, partition_key ORDER BY min(id)
+            )"#
+        );
+    }
     format!(
         r#"WITH clock AS MATERIALIZED (
             SELECT {NOW} AS now, CASE WHEN $1 IS NOT NULL THEN {COMMIT_DURABLY} END AS durable,
@@ -40,26 +66,13 @@ static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
         ), drawn AS MATERIALIZED (
             SELECT *, CASE WHEN caller NOT IN (SELECT caller FROM asked WHERE job_id IS NULL)
                 THEN nextval('hostling_run_ids') END AS id FROM asked
-        ), keys AS (
-            INSERT INTO hostling_key (job_id, key, run_id, expires_at)
-            SELECT DISTINCT ON (job_id, key COLLATE "C") job_id, key, id, now + {key_lifetime}
-            FROM drawn WHERE id IS NOT NULL AND key IS NOT NULL ORDER BY job_id, key COLLATE "C", id
-            {on_known_key}
-        ), new AS (
-            SELECT * FROM drawn WHERE id IS NOT NULL AND (key IS NULL OR id IN (SELECT run_id FROM keys))
-        ), runs AS (
+        ), {new}, runs AS (
             INSERT INTO hostling_run
                 (id, job_id, state, rank, priority, scheduled_at, due_at, partition_key, size, data)
             SELECT id, job_id, CASE WHEN time > now THEN {scheduled}
                     WHEN partition_key IS NULL THEN {ready} ELSE {in_partition} END,
                 rank, priority, time, CASE WHEN time > now THEN time END, partition_key, size,
                 CASE WHEN size <= {MAX_INLINE} THEN data END FROM new
-        ), large AS (
-            INSERT INTO hostling_data SELECT id, data FROM new WHERE size > {MAX_INLINE}
-        ), turns AS (
-            INSERT INTO hostling_turn (job_id, rank, at, partition_key)
-            SELECT job_id, rank, now, partition_key FROM new WHERE time <= now AND partition_key IS NOT NULL
-            GROUP BY job_id, rank, now, partition_key ORDER BY min(id)
         ), log AS (
             INSERT INTO hostling_change_log SELECT txid_current(), job_id,
                 CASE WHEN partition_key IS NULL THEN rank ELSE rank + {OF_PARTITIONS} END,
@@ -72,10 +85,9 @@ static ENQUEUE: LazyLock<String> = LazyLock::new(|| {
         )
         SELECT position, job_id, id, now,
             (SELECT pg_notify($2, coalesce(min(message), $3))::text FROM log
-                WHERE rank <> {UNFINISHED} HAVING $2 IS NOT NULL) FROM drawn
-        UNION ALL SELECT NULL, job_id, run_id, NULL, key FROM keys"#
+                WHERE rank <> {UNFINISHED} HAVING $2 IS NOT NULL) FROM drawn {keys}"#
     )
-});
+}
 
 /// A request's position, job and id, with the time. Or, with no position, a key's job and run, and the key.
 type Found = (
@@ -120,7 +132,12 @@ fn statement(shared: &Shared, calls: &[Call], wait: Option<Duration>) -> Stateme
         }
     }
     let (channel, signature) = shared.database.channel_if_due(wait.is_none()).unzip();
-    let enqueue = sql(ENQUEUE.as_str()).bind(wait.map(|wait| wait.as_millis().to_string()));
+    let is_plain = items.iter().all(|(.., it)| {
+        let is_small = it.encoded_input.as_deref().map_or(0, str::len) <= MAX_INLINE;
+        is_small && it.idempotency_key.is_none() && it.partition.is_none()
+    });
+    let text = if is_plain { &PLAIN } else { &FULL };
+    let enqueue = sql(text.as_str()).bind(wait.map(|wait| wait.as_millis().to_string()));
     let requests = rows(&items)
         .column("position", |it| it.0)
         .column("caller", |it| it.1)
