@@ -37,7 +37,7 @@ pub(super) struct Caller {
     pub(super) failures: Arc<Failures>,
 }
 
-enum Outcome {
+enum CallOutcome {
     Done,
     /// It returned `Cancelled` after its token fired.
     Cancelled,
@@ -46,13 +46,13 @@ enum Outcome {
 
 /// How a call ended.
 #[derive(Clone, Copy)]
-struct Ended<'a> {
+struct CallEnding<'a> {
     phase: Phase,
-    outcome: &'a Outcome,
+    outcome: &'a CallOutcome,
     took: Duration,
 }
 
-impl Outcome {
+impl CallOutcome {
     fn of(
         caught: Result<Result<()>, Box<dyn Any + Send>>,
         node: &Node,
@@ -101,9 +101,9 @@ impl Caller {
         if caught.is_err() {
             drop_contained(instance.take());
         }
-        let outcome = Outcome::of(caught, node, phase, token);
+        let outcome = CallOutcome::of(caught, node, phase, token);
         let took = began.elapsed();
-        let ended = Ended {
+        let ended = CallEnding {
             phase,
             outcome: &outcome,
             took,
@@ -111,13 +111,13 @@ impl Caller {
         if !self.check_in(node, instance, epoch, ended, &span) {
             return false;
         }
-        if let Outcome::Failed(failure) = outcome {
+        if let CallOutcome::Failed(failure) = outcome {
             node.note(&self.context, &failure);
             self.failures.fail(failure);
             return false;
         }
         match (phase, outcome) {
-            (Phase::Start, Outcome::Done) => match node.ready_signal() {
+            (Phase::Start, CallOutcome::Done) => match node.ready_signal() {
                 Some(signal) => {
                     if token.run_until_cancelled(signal.wait()).await.is_some() {
                         self.show_ready(node, began.elapsed(), &span);
@@ -209,11 +209,11 @@ impl Caller {
         node: &Arc<Node>,
         mut instance: Option<Instance>,
         epoch: u32,
-        ended: Ended<'_>,
+        ended: CallEnding<'_>,
         span: &Span,
     ) -> bool {
-        let Ended { phase, outcome, .. } = ended;
-        let succeeded = matches!(outcome, Outcome::Done);
+        let CallEnding { phase, outcome, .. } = ended;
+        let succeeded = matches!(outcome, CallOutcome::Done);
         let start_progress = match phase {
             _ if instance.is_none() => StartProgress::Used,
             Phase::Starting if succeeded => StartProgress::Prepared,
@@ -243,17 +243,17 @@ impl Caller {
     }
 
     /// Runs before `execute` is spawned, so that its events follow those of the start.
-    fn show_outcome(&self, node: &Node, ended: Ended<'_>) {
+    fn show_outcome(&self, node: &Node, ended: CallEnding<'_>) {
         let took = ended.took;
         let mut status = node.record.status.lock();
         match (ended.phase, ended.outcome) {
-            (_, Outcome::Failed(_)) => status.state = ServiceState::Failed,
-            (Phase::Starting, Outcome::Cancelled) => status.state = ServiceState::Stopped,
-            (Phase::Start, Outcome::Cancelled) => {
+            (_, CallOutcome::Failed(_)) => status.state = ServiceState::Failed,
+            (Phase::Starting, CallOutcome::Cancelled) => status.state = ServiceState::Stopped,
+            (Phase::Start, CallOutcome::Cancelled) => {
                 status.state = ServiceState::Stopped;
                 node.emit(&self.context, ServiceEventKind::Stopped { took });
             }
-            (Phase::Start, Outcome::Done) => {
+            (Phase::Start, CallOutcome::Done) => {
                 status.started_at = Some(self.context.clock().now());
                 match node.ready_signal() {
                     Some(_) => status.state = ServiceState::Starting,
@@ -292,8 +292,8 @@ impl Caller {
             if caught.is_err() {
                 drop_contained(instance.take());
             }
-            let failure = match Outcome::of(caught, &node, Phase::Execute, &token) {
-                Outcome::Failed(failure) => Some(failure),
+            let failure = match CallOutcome::of(caught, &node, Phase::Execute, &token) {
+                CallOutcome::Failed(failure) => Some(failure),
                 _ if token.is_cancelled() => {
                     return Executed {
                         instance,

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use crate::scheduler::executor::attempt::Phase;
 use crate::scheduler::executor::context::JobContext;
 use crate::scheduler::executor::steps::StepLog;
-use crate::scheduler::model::{NoRetry, SchedulerError, Slot, Values, encode_value};
+use crate::scheduler::model::{NoRetry, SchedulerError, ValueKey, Values, encode_value};
 use crate::sync::Mutex;
 
 /// What the run keeps from one attempt to the next, through retries, snoozes and crashes.
@@ -43,18 +43,18 @@ impl JobContext {
         body: impl Future<Output = anyhow::Result<T>>,
     ) -> anyhow::Result<T> {
         let (name, log) = (name.into(), self.step_log().await);
-        let slot = Slot::Step(name.clone());
-        (log.lock().begin(&name)).map_err(|problem| refusal(&slot, &problem))?;
-        let known = log.lock().get(&slot);
+        let value_key = ValueKey::Step(name.clone());
+        (log.lock().begin(&name)).map_err(|problem| refusal(&value_key, &problem))?;
+        let known = log.lock().get(&value_key);
         if let Some(json) = known {
-            return decode(&slot, &json);
+            return decode(&value_key, &json);
         }
         let mut under_way = UnderWay(log, Some(&name));
-        let json = encode(&slot, &body.await?)?;
+        let json = encode(&value_key, &body.await?)?;
         under_way.1 = None;
-        self.keep(&slot, &json).await?;
+        self.keep(&value_key, &json).await?;
         // So that this attempt sees what a later one would.
-        decode(&slot, &json)
+        decode(&value_key, &json)
     }
 
     /// Keeps the run's one checkpoint, in place of the last.
@@ -76,8 +76,8 @@ impl JobContext {
     ///
     /// If the future is dropped, it may still be kept.
     pub async fn checkpoint(&self, value: impl Serialize) -> anyhow::Result<()> {
-        let json = encode(&Slot::Checkpoint, &value)?;
-        self.keep(&Slot::Checkpoint, &json).await
+        let json = encode(&ValueKey::Checkpoint, &value)?;
+        self.keep(&ValueKey::Checkpoint, &json).await
     }
 
     /// The last [checkpoint](Self::checkpoint) of this run, if it has one.
@@ -86,8 +86,8 @@ impl JobContext {
     ///
     /// It changes nothing.
     pub async fn last_checkpoint<T: DeserializeOwned>(&self) -> anyhow::Result<Option<T>> {
-        let json = self.step_log().await.lock().get(&Slot::Checkpoint);
-        (json.map(|json| decode(&Slot::Checkpoint, &json))).transpose()
+        let json = self.step_log().await.lock().get(&ValueKey::Checkpoint);
+        (json.map(|json| decode(&ValueKey::Checkpoint, &json))).transpose()
     }
 
     async fn step_log(&self) -> &Mutex<StepLog> {
@@ -101,13 +101,16 @@ impl JobContext {
         self.attempt.steps().get_or_init(load).await
     }
 
-    async fn keep(&self, slot: &Slot, json: &str) -> anyhow::Result<()> {
+    async fn keep(&self, value_key: &ValueKey, json: &str) -> anyhow::Result<()> {
         let log = self.step_log().await;
-        (log.lock().put(slot.clone(), json.into())).map_err(|problem| refusal(slot, &problem))?;
+        (log.lock().put(value_key.clone(), json.into()))
+            .map_err(|problem| refusal(value_key, &problem))?;
         anyhow::ensure!(!self.attempt.has(Phase::Ended), SchedulerError::ShutDown);
         let engine = self.scheduler().engine;
         let store = engine.store_of_run(self.run_id());
-        Ok(store.keep(&self.attempt, slot.clone(), json.into()).await?)
+        Ok(store
+            .keep(&self.attempt, value_key.clone(), json.into())
+            .await?)
     }
 }
 
@@ -120,19 +123,19 @@ impl Drop for UnderWay<'_> {
     }
 }
 
-fn encode(slot: &Slot, value: &impl Serialize) -> anyhow::Result<String> {
-    encode_value(value).map_err(|error| refusal(slot, error.problem()))
+fn encode(value_key: &ValueKey, value: &impl Serialize) -> anyhow::Result<String> {
+    encode_value(value).map_err(|error| refusal(value_key, error.problem()))
 }
 
-fn decode<T: DeserializeOwned>(slot: &Slot, json: &str) -> anyhow::Result<T> {
-    let unreadable = |error| refusal(slot, &format!("its value cannot be read: {error}"));
+fn decode<T: DeserializeOwned>(value_key: &ValueKey, json: &str) -> anyhow::Result<T> {
+    let unreadable = |error| refusal(value_key, &format!("its value cannot be read: {error}"));
     serde_json::from_str(json).map_err(unreadable)
 }
 
 /// Another attempt would meet the same.
-fn refusal(slot: &Slot, problem: &str) -> anyhow::Error {
-    NoRetry::new(match slot {
-        Slot::Step(name) => anyhow!("step {name:?}: {problem}"),
+fn refusal(value_key: &ValueKey, problem: &str) -> anyhow::Error {
+    NoRetry::new(match value_key {
+        ValueKey::Step(name) => anyhow!("step {name:?}: {problem}"),
         _ => anyhow!("checkpoint: {problem}"),
     })
     .into()

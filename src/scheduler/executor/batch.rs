@@ -5,18 +5,18 @@
 
 use std::collections::VecDeque;
 
-use super::work::{Ended, Work};
+use super::work::{EndedAttempt, Work};
 use crate::sync::Mutex;
 
-pub(super) struct Batch(Mutex<Runs>);
+pub(super) struct WorkerBatch(Mutex<Runs>);
 
 struct Runs {
     starting: VecDeque<Work>,
-    ended: Vec<Ended>,
+    ended: Vec<EndedAttempt>,
     has_moved: bool,
 }
 
-impl Batch {
+impl WorkerBatch {
     pub(super) fn new(starting: VecDeque<Work>) -> Self {
         Self(Mutex::new(Runs {
             ended: Vec::with_capacity(starting.len()),
@@ -26,7 +26,7 @@ impl Batch {
     }
 
     /// The next run. If there is one, `ended` is left here meanwhile.
-    pub(super) fn next(&self, ended: &mut Option<Ended>) -> Option<Work> {
+    pub(super) fn next(&self, ended: &mut Option<EndedAttempt>) -> Option<Work> {
         let mut runs = self.0.lock();
         let work = runs.starting.pop_front()?;
         runs.ended.extend(ended.take());
@@ -39,7 +39,7 @@ impl Batch {
         !std::mem::take(&mut self.0.lock().has_moved)
     }
 
-    pub(super) fn empty_into(&self, starting: &mut VecDeque<Work>, ended: &mut Vec<Ended>) {
+    pub(super) fn empty_into(&self, starting: &mut VecDeque<Work>, ended: &mut Vec<EndedAttempt>) {
         let runs = &mut *self.0.lock();
         (runs.starting.drain(..).rev()).for_each(|work| starting.push_front(work));
         match ended.is_empty() {

@@ -26,7 +26,7 @@ const MAX_ERROR: usize = 8 << 10;
 /// How long middleware has to finish, once it has dropped a job at the end of its grace period.
 const MIDDLEWARE_GRACE: Duration = Duration::from_secs(1);
 
-pub(super) struct Call<'a> {
+pub(super) struct JobCall<'a> {
     executor: &'a Executor,
     owner: &'a Owner,
     start: &'a Start,
@@ -42,7 +42,7 @@ pub(super) struct Call<'a> {
     pub(super) has_waited: bool,
 }
 
-impl<'a> Call<'a> {
+impl<'a> JobCall<'a> {
     pub(super) fn new(
         executor: &'a Executor,
         owner: &'a Owner,

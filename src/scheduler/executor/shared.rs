@@ -12,11 +12,11 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::attempt::{Attempt, Phase};
-use super::batch::Batch;
+use super::batch::WorkerBatch;
 use super::registrations::Registrations;
 use super::report::Reporter;
 use super::source::{RunSource, Start};
-use super::work::{Ended, Work};
+use super::work::{EndedAttempt, Work};
 use crate::clock::wall::Clock;
 use crate::host::lifetime::Lifetime;
 use crate::scheduler::model::RunId;
@@ -50,9 +50,9 @@ pub(crate) struct State {
     /// Has a slot, and waits for a worker.
     pub(super) starting: VecDeque<Work>,
     /// Has ended, and waits to be settled with others.
-    pub(super) ended: Vec<Ended>,
+    pub(super) ended: Vec<EndedAttempt>,
     /// What workers have taken of those two.
-    pub(super) batches: Vec<Arc<Batch>>,
+    pub(super) batches: Vec<Arc<WorkerBatch>>,
     /// Workers that tokio is about to run, and that hold no run.
     pub(super) spare_workers: usize,
     /// The runs that wait for other runs.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::scheduler::model::{Slot, Values, check_name};
+use crate::scheduler::model::{ValueKey, Values, check_name};
 
 const MAX_STEPS: usize = 10_000;
 const MAX_BYTES: usize = 16 << 20;
@@ -24,8 +24,8 @@ impl StepLog {
         }
     }
 
-    pub(crate) fn get(&self, slot: &Slot) -> Option<String> {
-        self.values.get(slot).cloned()
+    pub(crate) fn get(&self, value_key: &ValueKey) -> Option<String> {
+        self.values.get(value_key).cloned()
     }
 
     pub(crate) fn begin(&mut self, name: &str) -> Result<(), String> {
@@ -44,13 +44,13 @@ impl StepLog {
         self.used.remove(name);
     }
 
-    pub(crate) fn put(&mut self, slot: Slot, json: String) -> Result<(), String> {
-        let bytes = self.bytes + json.len() - self.values.get(&slot).map_or(0, String::len);
+    pub(crate) fn put(&mut self, value_key: ValueKey, json: String) -> Result<(), String> {
+        let bytes = self.bytes + json.len() - self.values.get(&value_key).map_or(0, String::len);
         if bytes > MAX_BYTES {
             return Err("a run's steps and checkpoint may take 16 MiB together".into());
         }
         self.bytes = bytes;
-        self.values.insert(slot, json);
+        self.values.insert(value_key, json);
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ pub(super) enum Work {
     Unlimited(Start, RunSlot),
 }
 
-pub(super) struct Ended {
+pub(super) struct EndedAttempt {
     pub(super) attempt: Arc<Attempt>,
     pub(super) slot: RunSlot,
     pub(super) result: AttemptResult,

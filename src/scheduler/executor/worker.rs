@@ -11,14 +11,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::attempt::Phase;
-use super::batch::Batch;
-use super::call::{Call, exit_of};
+use super::batch::WorkerBatch;
+use super::call::{JobCall, exit_of};
 use super::context::Owner;
 use super::lending::Current;
 use super::shared::{Executor, State};
 use super::source::Start;
 use super::throttles::{self, Answer};
-use super::work::{Ended, Work};
+use super::work::{EndedAttempt, Work};
 use crate::host::error::drop_contained;
 use crate::scheduler::model::AttemptResult;
 use crate::scheduler::rules::admit::RunSlot;
@@ -54,10 +54,10 @@ impl Executor {
     }
 }
 
-enum Step {
+enum WorkerAction {
     Run(Work),
     Settle {
-        endings: Vec<Ended>,
+        endings: Vec<EndedAttempt>,
         wants_more: bool,
     },
     Yield,
@@ -67,8 +67,8 @@ enum Step {
 struct Worker {
     executor: Arc<Executor>,
     /// Its last run, until it has left that where it will be settled.
-    ended: Option<Ended>,
-    batch: Option<Arc<Batch>>,
+    ended: Option<EndedAttempt>,
+    batch: Option<Arc<WorkerBatch>>,
     /// Ticks that it has just made, and that are still in its core's cache.
     fired: Vec<Start>,
     slice: TimeSlice,
@@ -97,8 +97,8 @@ async fn work(executor: Arc<Executor>) {
     };
     loop {
         let work = match me.next_step() {
-            Step::Run(work) => work,
-            Step::Settle {
+            WorkerAction::Run(work) => work,
+            WorkerAction::Settle {
                 endings,
                 wants_more,
             } => {
@@ -106,22 +106,22 @@ async fn work(executor: Arc<Executor>) {
                 me.slice.now = Instant::now();
                 continue;
             }
-            Step::Yield => {
+            WorkerAction::Yield => {
                 tokio::task::yield_now().await;
                 me.slice = TimeSlice::begin();
                 continue;
             }
-            Step::Stop => return,
+            WorkerAction::Stop => return,
         };
         me.ended = run(&me.executor, &owner, work, &mut me.slice).await;
     }
 }
 
 impl Worker {
-    fn next_step(&mut self) -> Step {
+    fn next_step(&mut self) -> WorkerAction {
         let own = (self.batch.as_ref()).filter(|_| !self.slice.has_lasted(2 * SLICE));
         if let Some(work) = own.and_then(|batch| batch.next(&mut self.ended)) {
-            return Step::Run(work);
+            return WorkerAction::Run(work);
         }
         let mut state = self.executor.state.lock();
         if let Some(own) = self.batch.take() {
@@ -134,7 +134,7 @@ impl Worker {
         state.spare_workers =
             state.spare_workers + usize::from(self.is_spare) - usize::from(was_spare);
         if self.is_spare {
-            return Step::Yield;
+            return WorkerAction::Yield;
         }
         let has_nothing = state.starting.is_empty() && state.ended.is_empty();
         if has_nothing || was_spare {
@@ -145,30 +145,30 @@ impl Worker {
         if state.ended.len() >= SETTLE_BATCH
             || (!state.ended.is_empty() && (was_spare || backlog < 2))
         {
-            return Step::Settle {
+            return WorkerAction::Settle {
                 endings: std::mem::take(&mut state.ended),
                 // A batch that it makes has to be the batch that it takes.
                 wants_more: backlog < if takes_batches { 1 } else { TICK_BATCH },
             };
         }
         let Some(work) = state.starting.pop_front() else {
-            return Step::Stop;
+            return WorkerAction::Stop;
         };
         let is_tick = |work: &&Work| matches!(work, Work::Unlimited(..));
         let most = if takes_batches { TICK_BATCH - 1 } else { 0 };
         let ticks = state.starting.iter().take(most).take_while(is_tick).count();
         if ticks > 0 {
-            let batch = Arc::new(Batch::new(state.starting.drain(..ticks).collect()));
+            let batch = Arc::new(WorkerBatch::new(state.starting.drain(..ticks).collect()));
             state.batches.push(self.batch.insert(batch).clone());
         }
         let uncovered = (backlog - 1 + state.batches.len()).saturating_sub(state.spare_workers);
         self.executor.add_workers(state, uncovered);
-        Step::Run(work)
+        WorkerAction::Run(work)
     }
 }
 
 impl State {
-    fn take_back(&mut self, is_wanted: impl Fn(&Arc<Batch>) -> bool) {
+    fn take_back(&mut self, is_wanted: impl Fn(&Arc<WorkerBatch>) -> bool) {
         for batch in self.batches.extract_if(.., |batch| is_wanted(batch)) {
             batch.empty_into(&mut self.starting, &mut self.ended);
         }
@@ -181,7 +181,7 @@ async fn run(
     owner: &Owner,
     work: Work,
     slice: &mut TimeSlice,
-) -> Option<Ended> {
+) -> Option<EndedAttempt> {
     slice.runs += 1;
     let admitted = match work {
         Work::Unlimited(start, slot) => {
@@ -210,12 +210,12 @@ async fn call(
     slot: RunSlot,
     mut throttle: Option<Answer>,
     slice: &mut TimeSlice,
-) -> Ended {
+) -> EndedAttempt {
     let mut result = AttemptResult::NotBegun;
     // Its store lists the attempt by now, so shutdown either finds it there or is seen here.
     if !executor.lifetime.is_stopping() && start.attempt.stop().is_none() {
         let _current = Current::enter(&start.attempt, slot);
-        let mut call = Call::new(executor, owner, &start, slot, slice.now);
+        let mut call = JobCall::new(executor, owner, &start, slot, slice.now);
         let exit = match &mut throttle {
             None => poll_fn(|cx| call.poll(cx)).await,
             Some(Err(refusal)) => exit_of(refusal),
@@ -232,7 +232,7 @@ async fn call(
     }
     let Start { attempt, handler } = start;
     drop_contained(handler);
-    Ended {
+    EndedAttempt {
         attempt,
         slot,
         result,
@@ -240,8 +240,12 @@ async fn call(
 }
 
 /// Tells the stores, and then gives back the slots.
-fn settle(executor: &Arc<Executor>, mut batch: Vec<Ended>, mut ticks: Option<&mut Vec<Start>>) {
-    let is_in_memory = |ended: &Ended| ended.attempt.run.id.is_in_memory();
+fn settle(
+    executor: &Arc<Executor>,
+    mut batch: Vec<EndedAttempt>,
+    mut ticks: Option<&mut Vec<Start>>,
+) {
+    let is_in_memory = |ended: &EndedAttempt| ended.attempt.run.id.is_in_memory();
     for group in batch.chunk_by_mut(|a, b| is_in_memory(a) == is_in_memory(b)) {
         if let Some(source) = executor.source(is_in_memory(&group[0])) {
             let mut results = group.iter_mut().map(|ended| {
@@ -252,7 +256,7 @@ fn settle(executor: &Arc<Executor>, mut batch: Vec<Ended>, mut ticks: Option<&mu
         }
     }
     executor.change(|state| {
-        for Ended { attempt, slot, .. } in &batch {
+        for EndedAttempt { attempt, slot, .. } in &batch {
             let lender = state.lenders.get(&attempt.run.id);
             if lender.is_some_and(|lender| Arc::ptr_eq(&lender.attempt, attempt)) {
                 state.end_loan(attempt.run.id);

@@ -51,7 +51,7 @@ pub use run::retention::Retention;
 pub use run::state::RunState;
 pub(crate) use run::state::{Cancellation, Due, Effect, PartitionKey, Run, Tick};
 pub use run::values::Progress;
-pub(crate) use run::values::{Slot, Values, encode_value};
+pub(crate) use run::values::{ValueKey, Values, encode_value};
 pub use trigger::builder::Trigger;
 pub(crate) use trigger::settings::{DEFAULT_NAME, TriggerName, TriggerSettings};
 pub use trigger::timing::CalendarUnit;

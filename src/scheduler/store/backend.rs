@@ -13,8 +13,8 @@ use crate::scheduler::executor::context::Handler;
 use crate::scheduler::executor::gate::{GateAnswer, GateLimits, GatePermit};
 use crate::scheduler::model::{
     FailureGroup, JobDefinition, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result,
-    Retention, RunId, RunInfo, RunRecord, RunRequest, RunState, Scope, Slot, Trigger, TriggerInfo,
-    Values,
+    Retention, RunId, RunInfo, RunRecord, RunRequest, RunState, Scope, Trigger, TriggerInfo,
+    ValueKey, Values,
 };
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::deadlock::Waiter;
@@ -141,7 +141,7 @@ pub(crate) trait Backend: Send + Sync {
     /// What earlier attempts have kept with the run. It waits while a database is away.
     async fn values(&self, run: RunId) -> Values;
     /// Commits a value, if the attempt still has its run. It waits while a database is away.
-    async fn keep(&self, attempt: &Attempt, slot: Slot, json: String) -> Result;
+    async fn keep(&self, attempt: &Attempt, value_key: ValueKey, json: String) -> Result;
     /// The runs that it comes after and is given the results of, lowest id first.
     async fn earlier_runs(&self, run: RunId) -> Result<Vec<RunId>>;
     /// Shows this node's waiters to the others for `fresh`, and gives theirs.

@@ -10,7 +10,7 @@ use super::id::RunId;
 use super::input::Input;
 use super::record::{Outcome, RunRecord};
 use super::state::{Run, RunState};
-use super::values::{Progress, Slot};
+use super::values::{Progress, ValueKey};
 use crate::scheduler::model::data::map::JobData;
 use crate::scheduler::model::job::key::JobKey;
 use crate::throttle::priority::Priority;
@@ -149,11 +149,11 @@ impl RunInfo {
         (self.data, self.meta) = (input.data, input.meta);
     }
 
-    pub(crate) fn add_value(&mut self, slot: &Slot, json: &str) {
-        match slot {
-            Slot::Step(name) => self.steps.push(name.clone()),
-            Slot::Result => self.result = serde_json::from_str(json).ok(),
-            Slot::Checkpoint => {}
+    pub(crate) fn add_value(&mut self, key: &ValueKey, json: &str) {
+        match key {
+            ValueKey::Step(name) => self.steps.push(name.clone()),
+            ValueKey::Result => self.result = serde_json::from_str(json).ok(),
+            ValueKey::Checkpoint => {}
         }
     }
 

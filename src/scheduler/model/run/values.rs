@@ -9,14 +9,14 @@ use crate::scheduler::model::data::map::check_value;
 
 /// Where a run keeps a value.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Slot {
+pub(crate) enum ValueKey {
     Step(String),
     Checkpoint,
     Result,
 }
 
 /// A run's values as JSON.
-pub(crate) type Values = BTreeMap<Slot, String>;
+pub(crate) type Values = BTreeMap<ValueKey, String>;
 
 pub(crate) fn encode_value(value: &(impl Serialize + ?Sized)) -> Result<String, DataError> {
     let value = serde_json::to_value(value).map_err(serde::de::Error::custom)?;

@@ -213,7 +213,7 @@ impl dyn Connection + '_ {
 
 /// Where connections come from. Its `Debug` shows no password.
 #[async_trait]
-pub(crate) trait Source: fmt::Debug + Send + Sync {
+pub(crate) trait Connector: fmt::Debug + Send + Sync {
     fn dialect(&self) -> &'static Dialect;
     async fn connect(&self, site: SchemaLocation<'_>) -> Result<Box<dyn OwnConnection>>;
 

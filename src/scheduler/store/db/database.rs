@@ -9,7 +9,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 
 use super::change_log::LogEntries;
-use super::connection::{Connection, Purpose, Source};
+use super::connection::{Connection, Connector, Purpose};
 use super::dialer::Dialer;
 use super::error::failure;
 use super::pooled::{ConnectionSlot, PooledConnection};
@@ -38,7 +38,7 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    pub(crate) fn new(source: Arc<dyn Source>, settings: Settings) -> Self {
+    pub(crate) fn new(source: Arc<dyn Connector>, settings: Settings) -> Self {
         Self {
             dialer: Dialer::new(source, settings),
             opening: Arc::new(Semaphore::new(1)),

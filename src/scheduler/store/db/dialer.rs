@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::connection::{OwnConnection, SchemaLocation, Source, TxId};
+use super::connection::{Connector, OwnConnection, SchemaLocation, TxId};
 use crate::scheduler::model::Result;
 use crate::scheduler::store::settings::Settings;
 
@@ -20,7 +20,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const TOO_MANY_CONNECTIONS: &str = "53300";
 
 pub(super) struct Dialer {
-    pub(super) source: Arc<dyn Source>,
+    pub(super) source: Arc<dyn Connector>,
     pub(super) settings: Settings,
     /// How many given-up transactions are being waited for. Any change stops the listener.
     abandoned: watch::Sender<usize>,
@@ -39,7 +39,7 @@ struct Check {
 }
 
 impl Dialer {
-    pub(super) fn new(source: Arc<dyn Source>, settings: Settings) -> Arc<Self> {
+    pub(super) fn new(source: Arc<dyn Connector>, settings: Settings) -> Arc<Self> {
         Arc::new(Self {
             source,
             settings,

@@ -14,7 +14,7 @@ use sqlx::{
 use tokio::time::Instant;
 
 use super::connection::{
-    Began, Connection, Counter, OwnConnection, Purpose, SchemaLocation, Source, connect_beside,
+    Began, Connection, Connector, Counter, OwnConnection, Purpose, SchemaLocation, connect_beside,
 };
 use super::dialect::Dialect;
 use super::error::{SILENCE_TIMEOUT, answer_of, as_expected, failure, with_timeout};
@@ -103,7 +103,7 @@ impl fmt::Debug for File {
 }
 
 #[async_trait]
-impl Source for File {
+impl Connector for File {
     fn dialect(&self) -> &'static Dialect {
         &DIALECT
     }

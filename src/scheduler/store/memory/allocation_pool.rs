@@ -1,14 +1,10 @@
 //! The allocations of ticks that have ended, kept for the next ones.
 //!
 //! When thousands of triggers fire together, these are allocated and freed by the hundred, which is
-//! the system allocator's slowest case. Each thread has its own, which stay in its core's cache.
-//! Only those that hold nothing of a user's are kept.
+//! the system allocator's slowest case. Only those that hold nothing of a user's are kept.
 
-use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::sync::Arc;
-
-use thread_local::ThreadLocal;
 
 use super::entry::Entry;
 use crate::scheduler::executor::attempt::Attempt;
@@ -16,10 +12,7 @@ use crate::scheduler::executor::attempt::Attempt;
 const MAX_KEPT: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct AllocationPool(ThreadLocal<RefCell<Lists>>);
-
-#[derive(Default)]
-struct Lists {
+pub(super) struct AllocationPool {
     #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
     entries: Vec<Box<Entry>>,
     /// Oldest first, since the executor lets go of each a moment after the store does.
@@ -27,23 +20,16 @@ struct Lists {
 }
 
 impl AllocationPool {
-    fn own(&self) -> RefMut<'_, Lists> {
-        self.0.get_or_default().borrow_mut()
-    }
-
-    pub(super) fn boxed(&self, entry: Entry) -> Box<Entry> {
-        let Some(mut spare) = self.own().entries.pop() else {
+    pub(super) fn boxed(&mut self, entry: Entry) -> Box<Entry> {
+        let Some(mut spare) = self.entries.pop() else {
             return Box::new(entry);
         };
         *spare = entry;
         spare
     }
 
-    pub(super) fn shared(&self, attempt: Attempt) -> Arc<Attempt> {
-        if let Some(mut spare) = self
-            .own()
-            .attempts
-            .pop_front_if(|it| Arc::strong_count(it) == 1)
+    pub(super) fn shared(&mut self, attempt: Attempt) -> Arc<Attempt> {
+        if let Some(mut spare) = self.attempts.pop_front_if(|it| Arc::strong_count(it) == 1)
             && let Some(unshared) = Arc::get_mut(&mut spare)
         {
             *unshared = attempt;
@@ -52,18 +38,18 @@ impl AllocationPool {
         Arc::new(attempt)
     }
 
-    pub(super) fn keep_entry(&self, entry: Box<Entry>) {
+    pub(super) fn keep_entry(&mut self, entry: Box<Entry>) {
         let is_bare =
             entry.input.is_empty() && entry.relations.is_none() && entry.outcome.is_none();
-        let entries = &mut self.own().entries;
+        let entries = &mut self.entries;
         if is_bare && entry.attempts.is_empty() && entries.len() < MAX_KEPT {
             entries.push(entry);
         }
     }
 
-    pub(super) fn keep_attempt(&self, attempt: Arc<Attempt>) {
+    pub(super) fn keep_attempt(&mut self, attempt: Arc<Attempt>) {
         if attempt.is_bare() {
-            let attempts = &mut self.own().attempts;
+            let attempts = &mut self.attempts;
             // One that a user holds on to must not stay at the front.
             if attempts.len() == MAX_KEPT {
                 attempts.pop_front();

@@ -9,7 +9,7 @@ use tokio::sync::SetOnce;
 use super::jobs::JobId;
 use super::relations::RunRelations;
 use super::time::ClockKind;
-use crate::scheduler::model::{Input, Outcome, Run, RunId, RunRecord, RunState, Slot};
+use crate::scheduler::model::{Input, Outcome, Run, RunId, RunRecord, RunState, ValueKey};
 use crate::scheduler::rules::admit::Candidate;
 use crate::scheduler::store::backend::Receipt;
 
@@ -65,11 +65,11 @@ impl Entry {
         ))
     }
 
-    pub(super) fn keep(&mut self, slot: Slot, json: String) {
+    pub(super) fn keep(&mut self, value_key: ValueKey, json: String) {
         self.relations
             .get_or_insert_default()
             .values
-            .insert(slot, json);
+            .insert(value_key, json);
     }
 
     pub(super) fn receipt(&mut self) -> Receipt {

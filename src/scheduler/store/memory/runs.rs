@@ -17,7 +17,7 @@ use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::source::Start;
 use crate::scheduler::model::{
     ATTEMPTS_KEPT, AttemptResult, Cursor, Effect, Ending, Input, Outcome, Run, RunId, RunState,
-    Slot, StopReason,
+    StopReason, ValueKey,
 };
 use crate::scheduler::rules::admit::{Candidate, SlotKind};
 use crate::scheduler::rules::command::{self, Command};
@@ -124,7 +124,7 @@ impl MemoryState {
             .end_attempt(entry.job, &entry.run, hold, now);
         if let (AttemptResult::Ended(mut ending), true) = (result, has_job) {
             if let Some(json) = ending.result.take() {
-                entry.keep(Slot::Result, json.into());
+                entry.keep(ValueKey::Result, json.into());
             }
             if finish::is_kept(&entry.run, has_job) {
                 if entry.attempts.len() == ATTEMPTS_KEPT {

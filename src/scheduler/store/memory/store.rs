@@ -22,8 +22,8 @@ use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::executor::source::{RunSource, Settlement, Start};
 use crate::scheduler::model::{
     FailureGroup, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention,
-    RunId, RunInfo, RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger,
-    TriggerInfo, Values,
+    RunId, RunInfo, RunRecord, RunRequest, RunState, SchedulerError, Scope, Trigger, TriggerInfo,
+    ValueKey, Values,
 };
 use crate::scheduler::rules::after::PredecessorState;
 use crate::scheduler::rules::command::Command;
@@ -393,10 +393,10 @@ impl Backend for MemoryStore {
         self.read_relations(run, |relations| relations.values.clone())
     }
 
-    async fn keep(&self, attempt: &Attempt, slot: Slot, json: String) -> Result {
+    async fn keep(&self, attempt: &Attempt, value_key: ValueKey, json: String) -> Result {
         let state = &mut self.locked.lock().state;
         if let Some(entry) = state.unfinished.get_mut(attempt.run.id) {
-            entry.keep(slot, json);
+            entry.keep(value_key, json);
         }
         Ok(())
     }

@@ -19,7 +19,7 @@ use super::local::shared::Shared;
 use super::local::signals::WakeReason;
 use super::local::values::Unwritten;
 use super::node::heartbeat::{self, Membership};
-use super::node::worker::Worker;
+use super::node::worker::NodeWorker;
 use super::node::{listener, prune};
 use super::tables::{outcome, value};
 use crate::host::health::Health;
@@ -28,8 +28,8 @@ use crate::scheduler::executor::attempt::Attempt;
 use crate::scheduler::executor::gate::{GateAnswer, GateLimits, GatePermit};
 use crate::scheduler::model::{
     FailureGroup, JobInfo, JobKey, Outcome, Overview, PartitionInfo, Query, Result, Retention,
-    RunId, RunInfo, RunRecord, RunRequest, RunState, SchedulerError, Scope, Slot, Trigger,
-    TriggerInfo, Values,
+    RunId, RunInfo, RunRecord, RunRequest, RunState, SchedulerError, Scope, Trigger, TriggerInfo,
+    ValueKey, Values,
 };
 use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::deadlock::Waiter;
@@ -37,7 +37,7 @@ use crate::scheduler::rules::declare::Put;
 use crate::scheduler::store::backend::{
     Backend, CommandResult, Detail, HostStage, NewJob, Receipt,
 };
-use crate::scheduler::store::db::connection::{Connection, Source};
+use crate::scheduler::store::db::connection::{Connection, Connector};
 use crate::scheduler::store::db::database::Database;
 use crate::scheduler::store::db::error::failure;
 use crate::scheduler::store::opener::{BackendContext, Opener};
@@ -62,7 +62,7 @@ struct Tasks {
 }
 
 #[async_trait]
-impl<S: Source + 'static> Opener for S {
+impl<S: Connector + 'static> Opener for S {
     fn open(self: Arc<Self>, settings: Settings, around: BackendContext) -> Arc<dyn Backend> {
         Arc::new(SqlStore {
             shared: Arc::new(Shared::new(self, settings, around.executor, around.mirror)),
@@ -116,7 +116,7 @@ impl Backend for SqlStore {
         let (shared, runtime) = (&self.shared, self.shared.executor.runtime());
         // First, so that it mostly hears the notification of joining, and not only a heartbeat's.
         let listener = AbortOnDropHandle::new(runtime.spawn(listener::listen(shared.clone())));
-        let worker = Worker::new(shared);
+        let worker = NodeWorker::new(shared);
         let (membership, ()) = tokio::try_join!(heartbeat::join(shared), worker.connect())?;
         self.current().await?;
         while declarations::review(shared, &shared.pool).await? {}
@@ -299,7 +299,7 @@ impl Backend for SqlStore {
         }
     }
 
-    async fn keep(&self, attempt: &Attempt, slot: Slot, json: String) -> Result {
+    async fn keep(&self, attempt: &Attempt, value_key: ValueKey, json: String) -> Result {
         let row = self
             .shared
             .claimed
@@ -308,7 +308,7 @@ impl Backend for SqlStore {
         let (committed, is_committed) = oneshot::channel();
         self.shared.values.push(Unwritten {
             row,
-            slot,
+            value_key,
             json,
             committed,
         });

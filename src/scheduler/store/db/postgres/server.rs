@@ -11,7 +11,7 @@ use super::session::Session;
 use super::url::{self, Target};
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::connection::{
-    OwnConnection, SchemaLocation, Source, connect_beside,
+    Connector, OwnConnection, SchemaLocation, connect_beside,
 };
 use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::error::{SILENCE_TIMEOUT, failure, with_timeout};
@@ -62,7 +62,7 @@ impl fmt::Debug for Server {
 }
 
 #[async_trait]
-impl Source for Server {
+impl Connector for Server {
     fn dialect(&self) -> &'static Dialect {
         &DIALECT
     }

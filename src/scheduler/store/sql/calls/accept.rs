@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
-use super::call::Call;
+use super::call::EnqueueCall;
 use super::unique_keys::UniqueKeys;
 use crate::scheduler::model::{JobKey, Result, RunId, RunRequest, SchedulerError};
 use crate::scheduler::rules::after::{self, Dependency, PredecessorState};
@@ -15,7 +15,7 @@ use crate::scheduler::store::backend::Receipt;
 use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::sql::tables::dependency::{DependencyRow, Judgement};
 use crate::scheduler::store::sql::tables::new_run::NewRun;
-use crate::scheduler::store::sql::tables::outcome::Ended;
+use crate::scheduler::store::sql::tables::outcome::StoredEnding;
 
 /// Each job's id and idempotency key, with the run that was first given it.
 pub(super) type Keys = BTreeMap<(i64, String), i64>;
@@ -26,7 +26,7 @@ pub(super) struct Acceptance {
     /// Those of the requests' jobs that exist.
     pub(super) jobs: HashMap<JobKey, i64>,
     /// Of the runs that they come after, those that are not unfinished.
-    pub(super) ended: HashMap<i64, Option<Ended>>,
+    pub(super) ended: HashMap<i64, Option<StoredEnding>>,
     /// And those that are unfinished ticks.
     pub(super) ticks: HashSet<u64>,
     pub(super) keys: Keys,
@@ -40,7 +40,7 @@ pub(super) struct Acceptance {
 
 impl Acceptance {
     /// `expects_jobs` lets typed requests through whose jobs are not there yet.
-    pub(super) fn check(&self, call: &Call, expects_jobs: bool) -> Result {
+    pub(super) fn check(&self, call: &EnqueueCall, expects_jobs: bool) -> Result {
         for request in &call.requests {
             if !(self.jobs.contains_key(&request.job) || (expects_jobs && request.is_typed)) {
                 return Err(SchedulerError::UnknownJob(request.job.clone()));
@@ -57,7 +57,7 @@ impl Acceptance {
     /// Takes an id for each request of a call that passes.
     pub(super) fn accept_call(
         &mut self,
-        call: &Call,
+        call: &EnqueueCall,
         ids: &mut impl Iterator<Item = i64>,
     ) -> Result<Vec<Receipt>> {
         self.check(call, false)?;

@@ -3,13 +3,13 @@
 use crate::scheduler::model::RunRequest;
 
 /// Requests that are enqueued all or none.
-pub(super) struct Call {
+pub(super) struct EnqueueCall {
     pub(super) requests: Vec<RunRequest>,
     /// Roughly its bytes in a statement.
     pub(super) size: usize,
 }
 
-impl Call {
+impl EnqueueCall {
     /// The size of what is worth one statement.
     pub(super) const MAX_SHARED: usize = 256 << 10;
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::call::Call;
+use super::call::EnqueueCall;
 use super::enqueue;
 use crate::retry::Backoff;
 use crate::scheduler::model::{Refusal, Result, RunRequest, SchedulerError};
@@ -40,9 +40,9 @@ impl Enqueues {
         shared: &Arc<Shared>,
         requests: Vec<RunRequest>,
     ) -> Result<Vec<Receipt>> {
-        let call = Call::new(requests);
+        let call = EnqueueCall::new(requests);
         match call.size {
-            ..=Call::MAX_SHARED => {
+            ..=EnqueueCall::MAX_SHARED => {
                 self.0[usize::from(call.is_independent())]
                     .enqueue(shared, call)
                     .await
@@ -58,7 +58,7 @@ impl Enqueues {
 struct Combiner {
     /// Locked to take or release one of `sending` too, so that no call is left without a task to
     /// send it.
-    waiting: Mutex<VecDeque<(Call, oneshot::Sender<Reply>)>>,
+    waiting: Mutex<VecDeque<(EnqueueCall, oneshot::Sender<Reply>)>>,
     sending: [Arc<tokio::sync::Mutex<()>>; IN_FLIGHT],
     /// However many calls wait for keys, they use one connection.
     retrying: tokio::sync::Mutex<()>,
@@ -67,11 +67,15 @@ struct Combiner {
 enum Reply {
     Done(Result<Vec<Receipt>>),
     /// One of the calls has to wait for another transaction, and must not hold up the rest.
-    GoAlone(Call),
+    GoAlone(EnqueueCall),
 }
 
 impl Combiner {
-    async fn enqueue(self: &Arc<Self>, shared: &Arc<Shared>, call: Call) -> Result<Vec<Receipt>> {
+    async fn enqueue(
+        self: &Arc<Self>,
+        shared: &Arc<Shared>,
+        call: EnqueueCall,
+    ) -> Result<Vec<Receipt>> {
         let give_up = Instant::now() + LOCK_TIMEOUT;
         let (answer, reply) = oneshot::channel();
         {
@@ -107,8 +111,8 @@ impl Combiner {
     fn take_batch(
         &self,
         lock: &mut Option<OwnedMutexGuard<()>>,
-    ) -> Option<(Vec<Call>, Vec<oneshot::Sender<Reply>>)> {
-        let (mut waiting, mut room) = (self.waiting.lock(), Call::MAX_SHARED);
+    ) -> Option<(Vec<EnqueueCall>, Vec<oneshot::Sender<Reply>>)> {
+        let (mut waiting, mut room) = (self.waiting.lock(), EnqueueCall::MAX_SHARED);
         while waiting
             .pop_front_if(|(_, answer)| answer.is_closed())
             .is_some()
@@ -124,7 +128,7 @@ impl Combiner {
     }
 }
 
-async fn send(shared: &Shared, calls: Vec<Call>) -> Vec<Reply> {
+async fn send(shared: &Shared, calls: Vec<EnqueueCall>) -> Vec<Reply> {
     let is_conflict = |code| CONFLICTS.contains(&code) || code == NOT_SERIALIZABLE;
     match enqueue::commit_shared(shared, &calls, KEY_WAIT).await {
         Ok(results) => results.into_iter().map(Reply::Done).collect(),
@@ -142,7 +146,7 @@ async fn send(shared: &Shared, calls: Vec<Call>) -> Vec<Reply> {
 async fn go_alone(
     shared: &Shared,
     retrying: &tokio::sync::Mutex<()>,
-    call: Call,
+    call: EnqueueCall,
     give_up: Instant,
 ) -> Result<Vec<Receipt>> {
     let (calls, mut tries) = (&[call], 0);

@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use jiff::Timestamp;
 
 use super::accept::{Acceptance, Accepted, Keys, on_known_key};
-use super::call::Call;
+use super::call::EnqueueCall;
 use super::jobs;
 use crate::scheduler::model::{Result, RunId, RunRequest};
 use crate::scheduler::rules::request;
@@ -38,11 +38,11 @@ enum Caller<'a> {
 /// Enqueues calls that are small together.
 pub(super) async fn commit_shared(
     shared: &Shared,
-    calls: &[Call],
+    calls: &[EnqueueCall],
     key_wait: Duration,
 ) -> Result<Answers> {
     #[cfg(feature = "postgres")]
-    if !shared.database.has_one_writer() && calls.iter().all(Call::is_independent) {
+    if !shared.database.has_one_writer() && calls.iter().all(EnqueueCall::is_independent) {
         let accepted = super::enqueue_at_once::commit(shared, calls, key_wait).await?;
         let mut answers = tell(shared, calls, accepted);
         for (call, answer) in calls.iter().zip(&mut answers) {
@@ -58,11 +58,15 @@ pub(super) async fn commit_shared(
 
 /// Whether the call was refused for a job that a typed request may come before.
 #[cfg(feature = "postgres")]
-fn expects_job(call: &Call, answer: &Result<Vec<Receipt>>) -> bool {
+fn expects_job(call: &EnqueueCall, answer: &Result<Vec<Receipt>>) -> bool {
     answer.is_err() && call.requests.iter().any(|request| request.is_typed)
 }
 
-pub(super) async fn commit(shared: &Shared, calls: &[Call], key_wait: Duration) -> Result<Answers> {
+pub(super) async fn commit(
+    shared: &Shared,
+    calls: &[EnqueueCall],
+    key_wait: Duration,
+) -> Result<Answers> {
     let mut tx = shared.pool.quick().await?;
     tx.write().await?;
     let now = tx.now;
@@ -72,7 +76,7 @@ pub(super) async fn commit(shared: &Shared, calls: &[Call], key_wait: Duration) 
     Ok(tell(shared, calls, accepted))
 }
 
-fn tell(shared: &Shared, calls: &[Call], accepted: Accepted) -> Answers {
+fn tell(shared: &Shared, calls: &[EnqueueCall], accepted: Accepted) -> Answers {
     shared.signals.tell(accepted.log);
     let answers = calls.iter().zip(&accepted.receipts);
     let answered = answers.flat_map(|(call, it)| call.requests.iter().zip(it.iter().flatten()));
@@ -95,11 +99,11 @@ pub(crate) async fn enqueue_in(
 ) -> Result<Vec<RunId>> {
     shared.database.open().await?;
     connection.join_writers().await?;
-    let calls = &[Call::new(requests)];
+    let calls = &[EnqueueCall::new(requests)];
     let ids = |receipts: Vec<Receipt>| receipts.iter().map(|receipt| receipt.id).collect();
     #[cfg(feature = "postgres")]
     if !shared.database.has_one_writer()
-        && calls[0].size <= Call::MAX_SHARED
+        && calls[0].size <= EnqueueCall::MAX_SHARED
         && calls[0].is_independent()
     {
         let answer = super::enqueue_at_once::add(shared, connection, calls)
@@ -145,7 +149,7 @@ pub(super) async fn apply(shared: &Shared, mut tx: Tx, keys: Vec<UniqueKey>) -> 
 /// Accepts the calls, after what has been left with their unique keys and with `other_keys`.
 async fn add(
     connection: &mut dyn Connection,
-    calls: &[Call],
+    calls: &[EnqueueCall],
     other_keys: Vec<UniqueKey>,
     caller: Caller<'_>,
     now: Timestamp,
@@ -212,7 +216,7 @@ async fn add(
 /// Reads the requests' jobs, and how the runs have ended that they come after.
 async fn look_up(
     connection: &mut dyn Connection,
-    calls: &[Call],
+    calls: &[EnqueueCall],
     accept: &mut Acceptance,
 ) -> Result {
     let requests = || calls.iter().flat_map(|call| &call.requests);

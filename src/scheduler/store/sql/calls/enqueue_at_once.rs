@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::accept::{Acceptance, Accepted, on_known_key};
-use super::call::Call;
+use super::call::EnqueueCall;
 use crate::scheduler::model::{Due, Result, RunRequest};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::{key_expiry, time_of};
@@ -100,7 +100,7 @@ type Found = (
 
 pub(super) async fn commit(
     shared: &Shared,
-    calls: &[Call],
+    calls: &[EnqueueCall],
     key_wait: Duration,
 ) -> Result<Accepted> {
     let mut requests = calls.iter().flat_map(|call| &call.requests);
@@ -118,13 +118,13 @@ pub(super) async fn commit(
 pub(super) async fn add(
     shared: &Shared,
     connection: &mut dyn Connection,
-    calls: &[Call],
+    calls: &[EnqueueCall],
 ) -> Result<Accepted> {
     let found = connection.all(statement(shared, calls, None)).await?;
     Ok(accept(found, calls))
 }
 
-fn statement(shared: &Shared, calls: &[Call], wait: Option<Duration>) -> Statement {
+fn statement(shared: &Shared, calls: &[EnqueueCall], wait: Option<Duration>) -> Statement {
     let mut items = Vec::<(usize, usize, &RunRequest)>::new();
     for (caller, call) in calls.iter().enumerate() {
         for request in &call.requests {
@@ -157,7 +157,7 @@ fn statement(shared: &Shared, calls: &[Call], wait: Option<Duration>) -> Stateme
     DIALECT.spell(requests.within(enqueue.bind(channel).bind(signature)))
 }
 
-fn accept(mut found: Vec<Found>, calls: &[Call]) -> Accepted {
+fn accept(mut found: Vec<Found>, calls: &[EnqueueCall]) -> Accepted {
     found.sort_by_key(|row| row.0);
     let (mut accept, mut ids) = (Acceptance::default(), Vec::new());
     let mut requests = calls.iter().flat_map(|call| &call.requests);

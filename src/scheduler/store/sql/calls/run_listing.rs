@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::job_listing;
 use super::run_waits::Waits;
 use crate::scheduler::model::{
-    ATTEMPTS_KEPT, Input, JobInfo, Progress, Result, RunId, RunInfo, Slot,
+    ATTEMPTS_KEPT, Input, JobInfo, Progress, Result, RunId, RunInfo, ValueKey,
 };
 use crate::scheduler::rules::limits::explain_wait;
 use crate::scheduler::store::backend::Detail;
@@ -140,9 +140,9 @@ async fn add_details(
     let large = tx.queue(large.list(ids(detail == Detail::Full))).await?;
     tx.commit().await?;
 
-    for (run, slot, json) in values.rows::<(i64, Slot, String)>()? {
+    for (run, value_key, json) in values.rows::<(i64, ValueKey, String)>()? {
         runs.entry(run)
-            .and_modify(|(info, _)| info.add_value(&slot, &json));
+            .and_modify(|(info, _)| info.add_value(&value_key, &json));
     }
     for (run, attempt) in attempts.rows()? {
         runs.entry(run).and_modify(|(info, _)| {

@@ -29,12 +29,12 @@ use crate::scheduler::store::sql::tables::run::RunRow;
 const MAX_WAIT: Duration = Duration::from_millis(250);
 
 /// A claimed run that this node is done with.
-pub(crate) struct Ended {
+pub(crate) struct EndedClaim {
     pub(crate) row: RunRow,
     pub(crate) result: AttemptResult,
 }
 
-impl Ended {
+impl EndedClaim {
     /// Whether its attempt did not begin, was cut off or was lost.
     pub(crate) fn goes_back(&self) -> bool {
         (self.result.ending()).is_none_or(|it| it.outcome == Outcome::Cancelled)
@@ -75,7 +75,7 @@ struct State {
     fetched: HashMap<i64, Fetched>,
     /// By the attempt's address, since a node that has joined again may have a run twice.
     running: HashMap<usize, (RunRow, Arc<Attempt>)>,
-    ended: Vec<Ended>,
+    ended: Vec<EndedClaim>,
     /// The jobs of those runs, with what the runs that have ended here saved.
     jobs: HashMap<i64, Arc<JobDefinition>>,
     /// What the runs in `ended` saved, which a claim does not find in the database yet.
@@ -185,13 +185,13 @@ impl ClaimedRuns {
         });
     }
 
-    pub(crate) fn add_ended(&self, ended: impl IntoIterator<Item = Ended>) {
+    pub(crate) fn add_ended(&self, ended: impl IntoIterator<Item = EndedClaim>) {
         self.state.lock().ended.extend(ended);
         self.signals.raise(WakeReason::Room);
     }
 
     /// They must be written before the next claim.
-    pub(crate) fn take_ended(&self) -> Vec<Ended> {
+    pub(crate) fn take_ended(&self) -> Vec<EndedClaim> {
         let mut state = self.state.lock();
         state.unsaved.clear();
         let ended = std::mem::take(&mut state.ended);
@@ -220,7 +220,7 @@ impl ClaimedRuns {
             for row in rows {
                 (executor.admission).remove(&state.jobs[&row.job].key, candidate(&row));
                 let result = AttemptResult::NotBegun;
-                state.ended.push(Ended { row, result });
+                state.ended.push(EndedClaim { row, result });
             }
         });
         self.signals.raise(WakeReason::Room);
@@ -345,7 +345,7 @@ impl RunSource for ClaimedRuns {
         let may_start = has_lease && !is_held && !self.executor.lifetime.is_stopping();
         let Some(handler) = may_start.then(|| self.handler(&job)).flatten() else {
             let result = AttemptResult::NotBegun;
-            state.ended.push(Ended { row, result });
+            state.ended.push(EndedClaim { row, result });
             self.signals.raise(WakeReason::Room);
             return None;
         };
@@ -358,7 +358,7 @@ impl RunSource for ClaimedRuns {
                     row.run.clone(),
                 );
                 let result = AttemptResult::Ended(ending.clone());
-                state.ended.push(Ended { row, result });
+                state.ended.push(EndedClaim { row, result });
                 drop(locked);
                 self.executor.reporter.ended(&job.key, &run, &ending, None);
                 self.signals.raise(WakeReason::Room);
@@ -398,7 +398,7 @@ impl RunSource for ClaimedRuns {
                     (state.unsaved.entry(row.job).or_default()).follow_with(&ending.saved);
                 }
             }
-            state.ended.push(Ended { row, result });
+            state.ended.push(EndedClaim { row, result });
         }
         self.signals.raise(WakeReason::Room);
     }

@@ -16,7 +16,7 @@ use super::values::UnwrittenValues;
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::backend::PauseMirror;
-use crate::scheduler::store::db::connection::Source;
+use crate::scheduler::store::db::connection::Connector;
 use crate::scheduler::store::db::database::Database;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::settings::Settings;
@@ -46,7 +46,7 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn new(
-        source: Arc<dyn Source>,
+        source: Arc<dyn Connector>,
         settings: Settings,
         executor: Arc<Executor>,
         mirror: PauseMirror,

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::scheduler::model::Slot;
+use crate::scheduler::model::ValueKey;
 use crate::scheduler::store::sql::tables::run::RunRow;
 
 /// How much one transaction takes.
@@ -13,7 +13,7 @@ const MAX_BYTES: usize = 4 << 20;
 
 pub(crate) struct Unwritten {
     pub(crate) row: RunRow,
-    pub(crate) slot: Slot,
+    pub(crate) value_key: ValueKey,
     pub(crate) json: String,
     /// Dropped if the node no longer has the run.
     pub(crate) committed: oneshot::Sender<()>,

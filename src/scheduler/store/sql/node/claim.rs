@@ -6,13 +6,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::known_queues::{KnownQueues, Queue};
+use super::known_queues::{KnownQueue, KnownQueues};
 use super::partitions::{self, Wanted};
 use crate::scheduler::model::{AttemptResult, Input, JobDefinition, JobSettings, Result};
 use crate::scheduler::rules::fetch::{Load, Offer, Rank};
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::{Pool, Tx};
-use crate::scheduler::store::sql::local::claimed::{ClaimedBatch, Ended};
+use crate::scheduler::store::sql::local::claimed::{ClaimedBatch, EndedClaim};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::claim::{ClaimTerms, ClaimedRun};
 use crate::scheduler::store::sql::tables::job::{JobRow, Jobs, LockedJobs};
@@ -51,7 +51,7 @@ impl ClaimPlan {
         load: Load,
         now: Timestamp,
     ) -> Self {
-        let is_early = |(id, queue): &(&QueueId, &mut Queue)| {
+        let is_early = |(id, queue): &(&QueueId, &mut KnownQueue)| {
             id.is_of_partitions && queue.cursor.first > now.as_microsecond()
         };
         let (early, mut queues): (Vec<_>, Vec<_>) = known.open.iter_mut().partition(is_early);
@@ -210,7 +210,7 @@ async fn hand_over(
     for (row, data) in taken {
         let Some(job) = jobs.get(&row.job) else {
             let result = AttemptResult::NotBegun;
-            shared.claimed.add_ended([Ended { row, result }]);
+            shared.claimed.add_ended([EndedClaim { row, result }]);
             continue;
         };
         let data = data.or_else(|| large.remove(&row.id()));

@@ -1,4 +1,4 @@
-//! When each of a node's steps is next due. It reads no clock.
+//! When each of a node's routines is next due. It reads no clock.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use tokio::time::Instant;
 pub(super) const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
-pub(super) enum Step {
+pub(super) enum Routine {
     /// Take over from the nodes that have died.
     TakeOver,
     /// Find the queues and the lost runs from the tables.
@@ -28,18 +28,18 @@ pub(super) enum Step {
     Recheck,
 }
 
-const STEPS: usize = Step::Recheck as usize + 1;
+const ROUTINES: usize = Routine::Recheck as usize + 1;
 
-pub(super) struct Steps([Option<Instant>; STEPS]);
+pub(super) struct Routines([Option<Instant>; ROUTINES]);
 
-impl Steps {
+impl Routines {
     pub(super) fn all_due_at(time: Instant) -> Self {
-        Self([Some(time); STEPS])
+        Self([Some(time); ROUTINES])
     }
 
-    /// Says whether the step is due and, if so, has it come again at `then`.
-    pub(super) fn take(&mut self, step: Step, now: Instant, then: Option<Duration>) -> bool {
-        let due = &mut self.0[step as usize];
+    /// Says whether the routine is due and, if so, has it come again at `then`.
+    pub(super) fn take(&mut self, routine: Routine, now: Instant, then: Option<Duration>) -> bool {
+        let due = &mut self.0[routine as usize];
         let is_due = due.is_some_and(|due| due <= now);
         if is_due {
             *due = then.map(|period| now + period);
@@ -47,15 +47,15 @@ impl Steps {
         is_due
     }
 
-    pub(super) fn no_later_than(&mut self, step: Step, time: impl Into<Option<Instant>>) {
-        let due = &mut self.0[step as usize];
+    pub(super) fn no_later_than(&mut self, routine: Routine, time: impl Into<Option<Instant>>) {
+        let due = &mut self.0[routine as usize];
         *due = due.iter().copied().chain(time.into()).min();
     }
 
-    pub(super) fn cancel(&mut self, steps: impl IntoIterator<Item = Step>) {
-        steps
+    pub(super) fn cancel(&mut self, routines: impl IntoIterator<Item = Routine>) {
+        routines
             .into_iter()
-            .for_each(|step| self.0[step as usize] = None);
+            .for_each(|routine| self.0[routine as usize] = None);
     }
 
     pub(super) fn first(&self) -> Option<Instant> {

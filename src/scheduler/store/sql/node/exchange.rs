@@ -16,7 +16,7 @@ use crate::scheduler::store::db::change_log::{LogEntries, LogPosition};
 use crate::scheduler::store::db::error::is_unexpected;
 use crate::scheduler::store::db::pool::{DatabaseTime, Pool, Tx};
 use crate::scheduler::store::db::statement::{sql, update};
-use crate::scheduler::store::sql::local::claimed::Ended;
+use crate::scheduler::store::sql::local::claimed::EndedClaim;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::queue;
@@ -30,7 +30,7 @@ pub(super) struct Exchange {
     /// `None` while the queues have to be found from the tables.
     pub(super) position: Option<LogPosition>,
     /// Taken up, and not yet committed.
-    pub(super) ended: Vec<Ended>,
+    pub(super) ended: Vec<EndedClaim>,
     /// Whether a commit may have gone through unawares, or runs have been taken over.
     pub(super) is_unsure: bool,
     turns: Turns,
@@ -78,7 +78,7 @@ impl Exchange {
         let mut load = shared.claimed.take_load();
         load.round_trip = self.took;
         self.ended.append(&mut shared.claimed.take_ended());
-        if self.ended.len() > SETTLE_BATCH || self.ended.iter().any(Ended::goes_back) {
+        if self.ended.len() > SETTLE_BATCH || self.ended.iter().any(EndedClaim::goes_back) {
             // What goes back to its queue comes before newer runs.
             self.settle_all(shared, pool).await?;
             return Ok(Some(LogEntries::default()));

@@ -25,12 +25,12 @@ pub(super) struct Cursor {
 }
 
 /// A queue that this node may claim from.
-pub(super) struct Queue {
+pub(super) struct KnownQueue {
     pub(super) cursor: Cursor,
     pub(super) settings: Arc<JobSettings>,
 }
 
-impl Queue {
+impl KnownQueue {
     pub(super) fn head(&self, queue: QueueId) -> Head {
         Head {
             queue,
@@ -58,7 +58,7 @@ struct KnownJob {
 
 #[derive(Default)]
 pub(super) struct KnownQueues {
-    pub(super) open: BTreeMap<QueueId, Queue>,
+    pub(super) open: BTreeMap<QueueId, KnownQueue>,
     /// Those of jobs that are paused, unknown or another program's. They cost a claim nothing.
     held: BTreeMap<QueueId, Cursor>,
     jobs: HashMap<i64, KnownJob>,
@@ -109,7 +109,7 @@ impl KnownQueues {
         self.unknown.extend(known.is_none().then_some(job));
         let known = known.filter(|it| !is_held_by_pause(rank == Rank::Forced, it.is_paused));
         match known.and_then(|it| it.settings.clone()) {
-            Some(settings) => _ = self.open.insert(id, Queue { cursor, settings }),
+            Some(settings) => _ = self.open.insert(id, KnownQueue { cursor, settings }),
             None => _ = self.held.insert(id, cursor),
         }
     }

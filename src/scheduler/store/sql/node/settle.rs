@@ -13,7 +13,7 @@ use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::finish;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
-use crate::scheduler::store::sql::local::claimed::Ended;
+use crate::scheduler::store::sql::local::claimed::EndedClaim;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::changes::{Changes, Written};
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
@@ -40,7 +40,7 @@ pub(super) struct Settled {
 pub(super) async fn settle(
     tx: &mut Tx,
     locks: &mut LockedJobs,
-    ended: &[Ended],
+    ended: &[EndedClaim],
     node: i64,
     is_unsure: bool,
     max_history: usize,
@@ -48,7 +48,7 @@ pub(super) async fn settle(
     let (mut changes, mut attempts, mut others) =
         (Changes::expecting(ended.len()), Vec::new(), Vec::new());
     let (mut settled, now) = (Settled::default(), tx.now);
-    for ended @ Ended { row: known, result } in ended {
+    for ended @ EndedClaim { row: known, result } in ended {
         match result.ending() {
             Some(ending)
                 if ending.outcome.is_success() && ending.saved.is_empty() && !is_unsure =>
@@ -116,7 +116,7 @@ pub(super) async fn settle(
 
 /// Whether the run is still its node's, or has been found lost and no other node has it. If it was
 /// failed for that, only a success changes anything.
-fn still_counts(ended: &Ended, current: &RunRow) -> bool {
+fn still_counts(ended: &EndedClaim, current: &RunRow) -> bool {
     let known = &ended.row;
     let was_lost =
         current.run.attempt == known.run.attempt && current.run.crashes > known.run.crashes;

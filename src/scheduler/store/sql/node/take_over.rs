@@ -8,7 +8,7 @@ use crate::scheduler::model::{AttemptResult, Result};
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::calls::declarations::NOTE_DEPARTURE;
-use crate::scheduler::store::sql::local::claimed::Ended;
+use crate::scheduler::store::sql::local::claimed::EndedClaim;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::dead_node;
 use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};
@@ -36,12 +36,12 @@ pub(super) async fn remove_dead(shared: &Shared, pool: &Arc<Pool>) -> Result<boo
 }
 
 /// The runs of nodes that are gone.
-pub(super) async fn lost_runs(pool: &Arc<Pool>) -> Result<Vec<Ended>> {
+pub(super) async fn lost_runs(pool: &Arc<Pool>) -> Result<Vec<EndedClaim>> {
     let mut tx = pool.quick().await?;
     let lost = format!("{CLAIMED} AND node_id NOT IN (SELECT id FROM hostling_node)");
     let lost = tx.queue(run::select(&lost)).await?;
     tx.commit().await?;
-    let ended = |row: RunRow| Ended {
+    let ended = |row: RunRow| EndedClaim {
         row,
         result: AttemptResult::Lost,
     };

@@ -21,7 +21,7 @@ pub(super) async fn write(pool: &Arc<Pool>, values: &mut Vec<Unwritten>) -> Resu
     let latest = BTreeMap::from_iter(
         values
             .iter()
-            .map(|it| ((it.row.id(), &it.slot), it.json.as_str())),
+            .map(|it| ((it.row.id(), &it.value_key), it.json.as_str())),
     );
     let rows = Vec::from_iter(
         latest

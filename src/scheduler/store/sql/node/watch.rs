@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::scheduler::model::{AttemptResult, Result};
 use crate::scheduler::rules::limits::is_held_by_pause;
 use crate::scheduler::store::db::pool::Pool;
-use crate::scheduler::store::sql::local::claimed::Ended;
+use crate::scheduler::store::sql::local::claimed::EndedClaim;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};
@@ -38,7 +38,7 @@ pub(super) async fn watch(shared: &Shared, pool: &Arc<Pool>, node: i64, is_unsur
     });
     if !unknown.is_empty() {
         let result = || AttemptResult::NotBegun;
-        claimed.add_ended(unknown.into_iter().map(|row| Ended {
+        claimed.add_ended(unknown.into_iter().map(|row| EndedClaim {
             row,
             result: result(),
         }));

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::due_work::{POLL, Step, Steps};
+use super::due_work::{POLL, Routine, Routines};
 use super::exchange::{Exchange, ExchangePurpose};
 use super::fire::TriggerFiring;
 use super::survey::{self, Orphans};
@@ -38,10 +38,10 @@ const REREAD_PAUSE_PER_JOB: Duration = Duration::from_micros(100);
 const RETRY: Backoff =
     Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1)).jitter();
 
-pub(crate) struct Worker {
+pub(crate) struct NodeWorker {
     shared: Arc<Shared>,
     pool: Arc<Pool>,
-    steps: Steps,
+    routines: Routines,
     exchange: Exchange,
     firer: TriggerFiring,
     orphans: Orphans,
@@ -58,13 +58,13 @@ pub(crate) struct Worker {
     has_failed: bool,
 }
 
-impl Worker {
+impl NodeWorker {
     pub(crate) fn new(shared: &Arc<Shared>) -> Self {
         let now = Instant::now();
         Self {
             shared: shared.clone(),
             pool: Pool::new(&shared.database, 1),
-            steps: Steps::all_due_at(now),
+            routines: Routines::all_due_at(now),
             exchange: Exchange::default(),
             firer: TriggerFiring::default(),
             orphans: Orphans::default(),
@@ -123,7 +123,7 @@ impl Worker {
         }
         let next = match self.shared.lease.current() {
             Some(_) => self
-                .steps
+                .routines
                 .first()
                 .into_iter()
                 .chain(self.exchange.next_turn)
@@ -162,7 +162,7 @@ impl Worker {
         };
         self.take_over_dead_nodes(node).await?;
         shared.claimed.give_back_stale();
-        if self.is_due(Step::Watch, ROUTINE_CHECK_PERIOD) {
+        if self.is_due(Routine::Watch, ROUTINE_CHECK_PERIOD) {
             if self.has_failed {
                 // Or the runs that have ended would look like claims that it knows nothing of.
                 self.settle().await?;
@@ -174,13 +174,17 @@ impl Worker {
         if shared.executor.lifetime.is_stopping() {
             shared.claimed.give_back(|_, _| true);
             self.exchange.known.clear_queues();
-            self.steps
-                .cancel([Step::Fire, Step::Survey, Step::Jobs, Step::Orphans]);
+            self.routines.cancel([
+                Routine::Fire,
+                Routine::Survey,
+                Routine::Jobs,
+                Routine::Orphans,
+            ]);
         } else {
             self.declare().await?;
-            if self.is_due(Step::Fire, ROUTINE_CHECK_PERIOD) {
+            if self.is_due(Routine::Fire, ROUTINE_CHECK_PERIOD) {
                 let next = self.firer.fire(&shared, &pool, node).await?;
-                self.steps.no_later_than(Step::Fire, next);
+                self.routines.no_later_than(Routine::Fire, next);
             }
             self.survey().await?;
         }
@@ -201,20 +205,21 @@ impl Worker {
     }
 
     async fn follow_up(&mut self) -> Result {
-        if !self.is_due(Step::FollowUp, ROUTINE_CHECK_PERIOD) {
+        if !self.is_due(Routine::FollowUp, ROUTINE_CHECK_PERIOD) {
             return Ok(());
         }
         let (shared, pool) = (&self.shared, &self.pool);
         let (has_dependencies, has_requests) = dependents::find_follow_ups(pool).await?;
         let has_applied = has_requests && enqueue::apply_deferred(shared, pool).await?;
         if (has_dependencies && dependents::judge(shared, pool).await?) || has_applied {
-            self.steps.no_later_than(Step::FollowUp, Instant::now());
+            self.routines
+                .no_later_than(Routine::FollowUp, Instant::now());
         }
         Ok(())
     }
 
-    fn is_due(&mut self, step: Step, period: Duration) -> bool {
-        self.steps.take(step, Instant::now(), Some(period))
+    fn is_due(&mut self, routine: Routine, period: Duration) -> bool {
+        self.routines.take(routine, Instant::now(), Some(period))
     }
 
     fn take_signals(&mut self) -> ExchangePurpose {
@@ -224,10 +229,10 @@ impl Worker {
         }
         self.exchange.hear(&self.shared, &log, |_, _| false);
         self.act_on_log(&log);
-        let is_recheck = self.steps.take(Step::Recheck, now, None);
+        let is_recheck = self.routines.take(Routine::Recheck, now, None);
         if wants.has(WakeReason::Read) {
-            self.steps
-                .no_later_than(Step::Recheck, now + 2 * NOTIFY_GAP);
+            self.routines
+                .no_later_than(Routine::Recheck, now + 2 * NOTIFY_GAP);
         }
         match wants.has(WakeReason::Read) || is_recheck {
             true => ExchangePurpose::ReadLog,
@@ -240,24 +245,24 @@ impl Worker {
         let now = Instant::now();
         if !log.is_empty() {
             self.last_busy = now;
-            self.steps.no_later_than(Step::Poll, now + POLL);
+            self.routines.no_later_than(Routine::Poll, now + POLL);
         }
         let due = log.first_due().map(|time| self.exchange.instant(time));
-        self.steps.no_later_than(Step::Fire, due);
+        self.routines.no_later_than(Routine::Fire, due);
         if log.has_anything() || log.has_follow_up() {
-            self.steps.no_later_than(Step::FollowUp, now);
+            self.routines.no_later_than(Routine::FollowUp, now);
         }
         if log.has_anything() {
-            self.steps.no_later_than(Step::Fire, now);
-            self.steps.no_later_than(Step::Watch, now);
-            self.steps.no_later_than(Step::Jobs, self.jobs_rest);
+            self.routines.no_later_than(Routine::Fire, now);
+            self.routines.no_later_than(Routine::Watch, now);
+            self.routines.no_later_than(Routine::Jobs, self.jobs_rest);
             self.firer.is_hinted = true;
         }
     }
 
     async fn take_over_dead_nodes(&mut self, node: i64) -> Result {
         let (shared, now) = (self.shared.clone(), Instant::now());
-        if self.steps.take(Step::TakeOver, now, None)
+        if self.routines.take(Routine::TakeOver, now, None)
             && shared.lease.is_steady()
             && take_over::remove_dead(&shared, &self.pool).await?
         {
@@ -268,7 +273,7 @@ impl Worker {
             (known_nodes.first_death(), known_nodes.departures)
         };
         let soonest = now + shared.lease.heartbeat() / 10;
-        (self.steps).no_later_than(Step::TakeOver, first_death.map(|time| time.max(soonest)));
+        (self.routines).no_later_than(Routine::TakeOver, first_death.map(|time| time.max(soonest)));
         if self.cluster != Some((node, departures)) {
             // Runs that were found earlier must be settled first, or they would be found twice.
             self.settle().await?;
@@ -310,15 +315,16 @@ impl Worker {
         let Exchange {
             known, position, ..
         } = &mut self.exchange;
-        if self.steps.take(Step::Survey, began, None) || position.is_none() {
+        if self.routines.take(Routine::Survey, began, None) || position.is_none() {
             *position = Some(survey::find_queues(known, pool).await?);
-            (self.steps).no_later_than(Step::Survey, began + SURVEY.max(began.elapsed() * 1000));
+            (self.routines)
+                .no_later_than(Routine::Survey, began + SURVEY.max(began.elapsed() * 1000));
             // It may have passed over some log entries.
             shared.signals.raise(WakeReason::Anything);
         }
         let (began, is_stale) = (
             Instant::now(),
-            self.steps.take(Step::Jobs, Instant::now(), None),
+            self.routines.take(Routine::Jobs, Instant::now(), None),
         );
         if is_stale {
             known.forget_jobs();
@@ -328,12 +334,12 @@ impl Worker {
         if is_stale {
             self.jobs_rest = began + REREAD_PAUSE_PER_JOB * count.saturating_sub(100) as u32;
         }
-        if self.steps.take(Step::Orphans, began, None) {
+        if self.routines.take(Routine::Orphans, began, None) {
             known.set_aside.age();
             self.firer.set_aside.age();
             self.orphans.check(known, shared, pool).await?;
-            (self.steps).no_later_than(
-                Step::Orphans,
+            (self.routines).no_later_than(
+                Routine::Orphans,
                 began + ROUTINE_CHECK_PERIOD.max(began.elapsed() * 50),
             );
         }
@@ -350,8 +356,8 @@ impl Worker {
         }
         let is_quiet =
             self.shared.database.is_notified() && self.last_busy + ROUTINE_CHECK_PERIOD < now;
-        if self.steps.take(
-            Step::Poll,
+        if self.routines.take(
+            Routine::Poll,
             now,
             Some(if is_quiet { QUIET_POLL } else { POLL }),
         ) {

@@ -19,7 +19,7 @@ use super::{dependency, queue, value};
 use crate::clock::wall::later;
 use crate::scheduler::model::{
     ATTEMPTS_KEPT, Cancellation, Effect, Ending, JobSettings, Need, Outcome, Result, Run, RunState,
-    Slot,
+    ValueKey,
 };
 use crate::scheduler::rules::command;
 use crate::scheduler::rules::fetch::Rank;
@@ -255,7 +255,7 @@ pub(crate) async fn make_ready(tx: &mut Tx, ids: Vec<i64>, from: Status) -> Resu
 async fn move_out(tx: &mut Tx, leaving: &[(&EndedRun, bool)]) -> Result {
     let those = |kept| leaving.iter().filter(move |it| it.1 == kept).map(|it| it.0);
     let results =
-        those(true).filter_map(|it| Some((it.row.id(), &Slot::Result, it.result.as_deref()?)));
+        those(true).filter_map(|it| Some((it.row.id(), &ValueKey::Result, it.result.as_deref()?)));
     value::put(&mut **tx, &Vec::from_iter(results)).await?;
     finished::add(tx, &Vec::from_iter(those(true))).await?;
 

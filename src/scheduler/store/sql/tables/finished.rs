@@ -38,7 +38,7 @@ impl EndedRun {
 /// Its priority, attempt and trigger, how many microseconds before the end it was scheduled, and its
 /// last attempt's microseconds before the end and nanoseconds.
 #[derive(Serialize, Deserialize)]
-struct Record(Priority, u32, Option<String>, i64, Option<(i64, u64)>);
+struct FinishedRecord(Priority, u32, Option<String>, i64, Option<(i64, u64)>);
 
 /// Queues the statement that copies the runs, which are in order of their ids, from their rows.
 pub(super) async fn add(tx: &mut Tx, runs: &[&EndedRun]) -> Result {
@@ -64,7 +64,7 @@ pub(super) async fn add(tx: &mut Tx, runs: &[&EndedRun]) -> Result {
                   }: &&EndedRun| {
         let last = last_attempt.map(|(began, took)| (ago(began), took.as_nanos() as u64));
         let trigger = run.trigger().map(Into::into);
-        Record(
+        FinishedRecord(
             run.priority,
             run.attempt,
             trigger,
@@ -143,31 +143,32 @@ impl FromRow for FinishedRow {
             Timestamp::from_microsecond(ended_at.as_microsecond().saturating_sub(micros))
                 .unwrap_or(ended_at)
         };
-        let run = |(number, Record(priority, attempt, trigger, scheduled, last))| FinishedRun {
-            run: Run {
-                state: match outcome.is_success() {
-                    true => RunState::Succeeded,
-                    false => RunState::Cancelled,
+        let run =
+            |(number, FinishedRecord(priority, attempt, trigger, scheduled, last))| FinishedRun {
+                run: Run {
+                    state: match outcome.is_success() {
+                        true => RunState::Succeeded,
+                        false => RunState::Cancelled,
+                    },
+                    attempt,
+                    partition: line(partitions.next()).map(PartitionKey::new),
+                    tick: trigger.map(|name| Tick {
+                        trigger: name.into(),
+                        recurs: false,
+                        series: None,
+                    }),
+                    ..Run::new(RunId::stored(number), priority, before_end(scheduled))
                 },
-                attempt,
-                partition: line(partitions.next()).map(PartitionKey::new),
-                tick: trigger.map(|name| Tick {
-                    trigger: name.into(),
-                    recurs: false,
-                    series: None,
+                job,
+                outcome: outcome.clone(),
+                ended_at,
+                last_attempt: last.map(|(began, took)| Ending {
+                    duration: Duration::from_nanos(took),
+                    ..Ending::bare(Outcome::Succeeded, before_end(began))
                 }),
-                ..Run::new(RunId::stored(number), priority, before_end(scheduled))
-            },
-            job,
-            outcome: outcome.clone(),
-            ended_at,
-            last_attempt: last.map(|(began, took)| Ending {
-                duration: Duration::from_nanos(took),
-                ..Ending::bare(Outcome::Succeeded, before_end(began))
-            }),
-            data: line(data.next()),
-        };
-        let records: Vec<Record> = decode(&records).unwrap_or_default();
+                data: line(data.next()),
+            };
+        let records: Vec<FinishedRecord> = decode(&records).unwrap_or_default();
         Ok(Self(
             (first..=last)
                 .rev()

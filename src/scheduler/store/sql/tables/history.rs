@@ -18,7 +18,7 @@ use crate::scheduler::store::db::statement::{insert, rows, sql};
 
 /// An attempt as it is stored, without its output.
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct AttemptRecord {
     run: u64,
     trigger: Option<String>,
     attempt: u32,
@@ -28,7 +28,7 @@ struct Record {
     outcome: Outcome,
 }
 
-impl Record {
+impl AttemptRecord {
     fn new(run: &Run, ending: &Ending) -> Self {
         Self {
             run: run.id.number(),
@@ -58,14 +58,21 @@ impl Record {
 
 /// The columns `record` and `output` of `hostling_attempt`.
 pub(crate) fn encode_attempt(run: &Run, ending: &Ending) -> (String, String) {
-    (encode(&Record::new(run, ending)), encode(&ending.output))
+    (
+        encode(&AttemptRecord::new(run, ending)),
+        encode(&ending.output),
+    )
 }
 
 pub(crate) fn decode_attempt(
     job: &JobKey,
     (record, output): &(String, String),
 ) -> Option<RunRecord> {
-    Some(decode::<Record>(record).ok()?.of(job, decode(output).ok()?))
+    Some(
+        decode::<AttemptRecord>(record)
+            .ok()?
+            .of(job, decode(output).ok()?),
+    )
 }
 
 impl FromRow for Counts {
@@ -104,7 +111,7 @@ pub(crate) async fn last_attempts(
     let keys = HashMap::from_iter(jobs.iter().map(|job| (job.id, &job.key)));
     let mut found = HashMap::<_, Vec<_>>::default();
     for (job, records, outputs) in connection.all::<(i64, String, String)>(select).await? {
-        let records: Vec<Record> = decode(&records).unwrap_or_default();
+        let records: Vec<AttemptRecord> = decode(&records).unwrap_or_default();
         let outputs: Vec<String> = decode(&outputs).unwrap_or_default();
         let attempts = records
             .into_iter()
@@ -200,7 +207,9 @@ impl<'a> Additions<'a> {
                 let last = attempts.iter().rfind(|it| it.1.outcome.is_success());
                 last.map(|it| it.1.ended_at())
             })
-            .column("records", |(_, it)| encode_last(&it.1, length, Record::new))
+            .column("records", |(_, it)| {
+                encode_last(&it.1, length, AttemptRecord::new)
+            })
             .column("outputs", |(_, it)| {
                 encode_last(&it.1, length, |_, ending| &ending.output)
             });

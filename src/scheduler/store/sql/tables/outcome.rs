@@ -162,13 +162,13 @@ pub(crate) fn find(ids: &[i64]) -> Statement {
 }
 
 /// How a run has ended.
-pub(crate) struct Ended {
+pub(crate) struct StoredEnding {
     pub(crate) outcome: Outcome,
     pub(crate) earlier_state: PredecessorState,
 }
 
 /// Those of the runs that are not unfinished: `None` for one that is unknown.
-pub(crate) fn of(found: Answer) -> Result<HashMap<i64, Option<Ended>>> {
+pub(crate) fn of(found: Answer) -> Result<HashMap<i64, Option<StoredEnding>>> {
     let ended = |(id, status, outcome): (i64, Option<Status>, Option<String>)| {
         let ended = outcome.map(|text| {
             let outcome = decode_outcome(Some(text.as_str()).filter(|it| !it.is_empty()));
@@ -177,7 +177,7 @@ pub(crate) fn of(found: Answer) -> Result<HashMap<i64, Option<Ended>>> {
                 None if outcome.is_success() => PredecessorState::Succeeded,
                 None => PredecessorState::Gone,
             };
-            Ended {
+            StoredEnding {
                 outcome,
                 earlier_state,
             }

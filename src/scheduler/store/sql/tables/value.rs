@@ -1,6 +1,6 @@
 //! Rows of `hostling_value`.
 
-use crate::scheduler::model::{Result, Slot};
+use crate::scheduler::model::{Result, ValueKey};
 use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
@@ -9,7 +9,7 @@ const STEP: i64 = 0;
 const CHECKPOINT: i64 = 1;
 const RESULT: i64 = 2;
 
-impl FromRow for Slot {
+impl FromRow for ValueKey {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(match row.get()? {
             (CHECKPOINT, _) => Self::Checkpoint,
@@ -19,17 +19,20 @@ impl FromRow for Slot {
     }
 }
 
-/// No slot of a run may be there twice.
-pub(crate) async fn put(connection: &mut dyn Connection, values: &[(i64, &Slot, &str)]) -> Result {
+/// No key of a run may be there twice.
+pub(crate) async fn put(
+    connection: &mut dyn Connection,
+    values: &[(i64, &ValueKey, &str)],
+) -> Result {
     let rows = insert("hostling_value", values)
         .column("run_id", |(run, ..)| *run)
-        .column("kind", |(_, slot, _)| match slot {
-            Slot::Step(_) => STEP,
-            Slot::Checkpoint => CHECKPOINT,
-            Slot::Result => RESULT,
+        .column("kind", |(_, value_key, _)| match value_key {
+            ValueKey::Step(_) => STEP,
+            ValueKey::Checkpoint => CHECKPOINT,
+            ValueKey::Result => RESULT,
         })
-        .column("name", |(_, slot, _)| match slot {
-            Slot::Step(name) => name,
+        .column("name", |(_, value_key, _)| match value_key {
+            ValueKey::Step(name) => name,
             _ => "",
         })
         .column("value", |(.., json)| *json);
@@ -37,7 +40,7 @@ pub(crate) async fn put(connection: &mut dyn Connection, values: &[(i64, &Slot, 
     connection.send(rows.ending(replace)).await
 }
 
-/// Gives each slot of the run with its value.
+/// Gives each key of the run with its value.
 pub(crate) fn of_run(run: i64) -> Statement {
     sql("SELECT kind, name, value FROM hostling_value WHERE run_id = $1").bind(run)
 }
