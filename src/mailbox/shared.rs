@@ -23,6 +23,7 @@ use crate::clock::clock_kind::ClockKind;
 use crate::clock::stopwatch::{Stopwatch, nanos};
 use crate::clock::wall::Clock;
 use crate::host::context::HostContext;
+use crate::host::current_call;
 use crate::host::lifetime::Lifetime;
 
 tokio::task_local! {
@@ -116,6 +117,9 @@ impl<M> Shared<M> {
         if self.is_used_by_owner() {
             return self.post(message, None);
         }
+        if self.starts_after_caller() {
+            return self.post(message, self.room.try_acquire().ok());
+        }
         let mut wait = None;
         if let Ok(sender) = SERVING.try_with(Arc::clone) {
             coop::consume_budget().await;
@@ -133,6 +137,12 @@ impl<M> Shared<M> {
             () = or_never(wait.as_ref().map(Wait::becomes_circle)) => self.post(message, None),
             never = self.watch_for_shutdown() => never,
         }
+    }
+
+    /// Whether the caller is a `start` or an `init`, and this service may be waiting for that to end.
+    fn starts_after_caller(&self) -> bool {
+        (self.host.get()).is_some_and(|host| current_call::holds_up_start_up(&host.lifetime))
+            && !self.state.lock().is_served
     }
 
     /// If a service is calling this one, has it count as waiting for this one.

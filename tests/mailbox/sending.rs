@@ -1,5 +1,5 @@
-use hostling::Host;
-use hostling::mailbox::{Address, Mailbox};
+use hostling::mailbox::{Address, Mailbox, MailboxService};
+use hostling::{Host, Result, async_trait};
 use tokio::time::{sleep, timeout};
 
 use crate::support::{Do, Journal, hosted, run, secs, send_all, settle};
@@ -164,4 +164,30 @@ async fn a_service_waits_for_room_in_a_mailbox_that_is_only_slow() {
     send_all(&fast, [Do::Pass(slow, work), Do::Note("sent")]).await;
     sleep(secs(20)).await;
     assert_eq!(sent.take(), "sent@5");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_does_not_wait_for_room_in_the_mailbox_of_a_later_service() {
+    struct Early(Address<Do>);
+
+    #[async_trait]
+    impl MailboxService for Early {
+        type Message = ();
+
+        async fn init(&mut self, _: &Address<()>) -> Result {
+            send_all(&self.0, ["a", "b", "c"].map(Do::Note)).await;
+            Ok(())
+        }
+
+        async fn handle(&mut self, (): (), _: &Address<()>) -> Result {
+            Ok(())
+        }
+    }
+
+    let (mut host, journal, later) = (Host::new(), Journal::new(), Mailbox::bounded(1).unwrap());
+    host.add_hosted_service(Mailbox::new().serve(Early(later.address())));
+    host.add_hosted_service(later.serve(journal.puppet()));
+    timeout(secs(60), host.start()).await.unwrap().unwrap();
+    settle().await;
+    assert_eq!(journal.take(), "init@0 a@0 b@0 c@0");
 }

@@ -1,4 +1,6 @@
-use hostling::scheduler::{JobSpec, Outcome, RunRequest, SchedulerError, Trigger, with_state};
+use hostling::scheduler::{
+    JobSpec, Outcome, RunHandle, RunRequest, SchedulerError, Trigger, with_state,
+};
 use hostling::throttle::{Limits, Priority, Rate, Throttle};
 use hostling::{Host, Result};
 use tokio::sync::mpsc;
@@ -172,6 +174,35 @@ async fn a_task_that_a_job_leaves_waiting_is_no_deadlock_and_lifts_no_limit() ->
             assert_eq!(outcomes.recv().await.unwrap()?, Outcome::Succeeded);
         }
         assert_eq!(began.elapsed().as_secs(), seconds);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn runs_that_await_waiting_runs_keep_no_slot_from_the_run_at_the_end() -> Result {
+    let job = JobSpec::new("a", |ctx| async move {
+        if let Some(run) = ctx.data().get("awaits")? {
+            ctx.scheduler().outcome(run).await?;
+        }
+        Ok(())
+    });
+    let mut stage = Stage::new();
+    stage.start([job]).await?;
+    let scheduler = &stage.scheduler;
+    let awaiting = |run: &RunHandle| RunRequest::new("a").data([("awaits", run.id())]);
+    let last = scheduler
+        .enqueue(RunRequest::new("a").delay(secs(3)))
+        .await?;
+    // As many as lend their slots at once.
+    let middle = scheduler
+        .enqueue_many(vec![awaiting(&last); 10_000])
+        .await?;
+    for run in scheduler
+        .enqueue_many(middle[..600].iter().map(awaiting))
+        .await?
+    {
+        let outcome = tokio::time::timeout(secs(30), run.outcome()).await??;
+        assert_eq!(outcome, Outcome::Succeeded);
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use hostling::scheduler::{
 use hostling::throttle::{Limits, Throttle};
 use hostling::{IntervalService, Result};
 
-use crate::conformance::rig::{HOUR, Rig, idle, ms, watched, watched_past_its_token};
+use crate::conformance::rig::{HOUR, Impatient, Rig, idle, ms, watched, watched_past_its_token};
 use crate::fixture::Fixture;
 use crate::support::{Log, eventually, on_both_databases};
 
@@ -26,6 +26,7 @@ on_both_databases!(
     a_next_time_from_other_zone_rules_is_put_right_at_the_start,
     a_next_time_from_other_zone_rules_does_not_fire,
     runs_that_no_node_can_run_are_shown,
+    a_start_awaits_a_run_only_while_another_node_can_begin_it,
     a_dropped_add_job_is_done_whole_or_not_at_all,
 );
 
@@ -271,6 +272,22 @@ async fn a_next_time_from_other_zone_rules_does_not_fire(fixture: &Fixture) -> R
     let job = node.until("a", |job| job.next_run() == right).await?;
     assert_eq!(job.waiting + job.running, 0);
     assert!(node.scheduler.history("a").await?.is_empty());
+    Ok(())
+}
+
+async fn a_start_awaits_a_run_only_while_another_node_can_begin_it(fixture: &Fixture) -> Result {
+    let start = async || {
+        let mut node = Rig::new(fixture.store());
+        (node.host).add_hosted_service(Impatient(node.scheduler.clone()));
+        node.start([idle("warm-up")]).await?;
+        anyhow::Ok(node.host.stop().await?)
+    };
+    let _unrelated = fixture.node([idle("other")]).await?;
+    let able = fixture.mortal_node([idle("warm-up")]).await?;
+    start().await?;
+    drop(able);
+    let error = start().await.unwrap_err().to_string();
+    assert!(error.contains("a `start` cannot await it"), "{error}");
     Ok(())
 }
 

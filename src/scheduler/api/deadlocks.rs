@@ -86,20 +86,23 @@ impl Search<'_> {
             .collect())
     }
 
-    /// Makes a waiting run release its concurrency slot if the run that it awaits needs one. Of
-    /// those whose awaited runs wait for a throttle or for other runs, one releases its slot in
-    /// each pass. Returns the [`unstarted`] runs.
+    /// Has a waiting run lend its slot if the run that it awaits needs one, or is itself waiting here.
+    /// Of those whose runs may need one further off, one lends in each pass. Gives the [`unstarted`]
+    /// runs.
     async fn lend_slots(&self, waiting: &mut [Awaiting]) -> Result<Vec<RunInfo>> {
         leave_out_other_stores(self.engine, waiting).await?;
         let runs = unstarted(self.engine, waits(waiting).map(|it| it.1).collect()).await?;
-        let reasons = HashMap::from_iter(runs.iter().map(|it| (it.id, it.waiting_for)));
+        let reasons =
+            HashMap::from_iter(runs.iter().filter_map(|it| Some((it.id, it.waiting_for?))));
         let mut has_spare = true;
         for waiter in waiting.iter().filter(|it| !it.has_lent) {
-            let mut reasons = waiter.runs.iter().filter_map(|(run, _)| *reasons.get(run)?);
-            if reasons.any(|reason| match reason {
-                WaitReason::FreeSlot => true,
-                WaitReason::Throttle | WaitReason::OtherRuns => std::mem::take(&mut has_spare),
-                _ => false,
+            if waiter.runs.iter().any(|&(run, _)| match reasons.get(&run) {
+                Some(WaitReason::FreeSlot) => true,
+                None if self.engine.executor.is_waiting(run) => true,
+                None | Some(WaitReason::Throttle | WaitReason::OtherRuns) => {
+                    std::mem::take(&mut has_spare)
+                }
+                Some(_) => false,
             }) {
                 self.engine.executor.lend_now(waiter.attempt.run.id);
             }
@@ -137,7 +140,7 @@ impl Search<'_> {
 
     async fn of_unstarted(&self, runs: &[RunInfo]) -> Result<Vec<Waiter>> {
         let (mut waiters, mut throttles) = (Vec::new(), HashMap::default());
-        for run in runs {
+        for run in runs.iter().filter(|it| !waits_for_time(it)) {
             if !throttles.contains_key(&run.job) {
                 let job = self.engine.store_of_run(run.id).job(&run.job).await?;
                 throttles.insert(&run.job, job.and_then(|job| job.throttle));
@@ -216,8 +219,11 @@ async fn leave_out_other_stores(engine: &Engine, waiting: &mut [Awaiting]) -> Re
     Ok(())
 }
 
-/// Those of `runs` that wait for more than their time, and the same of the runs that they come
-/// after.
+fn waits_for_time(run: &RunInfo) -> bool {
+    run.waiting_for == Some(WaitReason::Time)
+}
+
+/// Those of `runs` that have yet to start, and the same of the runs that they come after.
 async fn unstarted(engine: &Engine, mut runs: HashSet<RunId>) -> Result<Vec<RunInfo>> {
     let (mut found, mut seen) = (Vec::new(), runs.clone());
     let most = seen.len() + MAX_EARLIER_RUNS;
@@ -226,8 +232,8 @@ async fn unstarted(engine: &Engine, mut runs: HashSet<RunId>) -> Result<Vec<RunI
         for ids in [in_memory, stored].iter().filter(|ids| !ids.is_empty()) {
             let store = engine.store_of_run(ids[0]);
             let mut infos = store.runs(ids, Detail::Summary).await?;
-            infos.retain(|it| it.waiting_for.is_some_and(|it| it != WaitReason::Time));
-            let earlier = infos.iter().flat_map(|it| &it.after);
+            infos.retain(|it| it.waiting_for.is_some());
+            let earlier = (infos.iter().filter(|it| !waits_for_time(it))).flat_map(|it| &it.after);
             runs.extend(earlier.filter(|&&id| seen.len() < most && seen.insert(id)));
             found.extend(infos);
         }

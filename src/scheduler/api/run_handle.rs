@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::deadlocks;
 use crate::host::current_call;
@@ -16,6 +16,7 @@ use crate::scheduler::store::backend::{Backend, Receipt};
 
 /// Time for the ending of a run that has just returned to be committed.
 const COMMIT_GRACE: Duration = Duration::from_secs(1);
+const START_UP_CHECK: Duration = Duration::from_secs(1);
 
 /// A run that was requested. Dropping the handle leaves the run as it is.
 #[derive(Clone)]
@@ -58,18 +59,11 @@ impl RunHandle {
         if let Some(outcome) = self.first_outcome().filter(|it| !it.is_failure()) {
             return Ok(outcome.clone());
         }
-        if current_call::holds_up_start_up(&self.engine.executor.lifetime)
-            && (self
-                .engine
-                .store_of_run(self.id())
-                .waits_for_start_up(self.id()))
-            .await?
-        {
-            return Err(SchedulerError::InvalidSetup(format!(
-                "run {} begins once every service has started, so a `start` cannot await it; \
-                 await it in `execute`, once the service is ready",
-                self.id()
-            )));
+        if current_call::holds_up_start_up(&self.engine.executor.lifetime) {
+            return tokio::select! {
+                outcome = self.wait() => outcome,
+                error = Box::pin(self.needs_start_up()) => Err(error),
+            };
         }
         let Some(waiter) = Current::get().or_else(|| self.parent.as_ref()?.as_lender()) else {
             return self.wait().await;
@@ -77,6 +71,18 @@ impl RunHandle {
         let awaited = (self.id(), self.engine.clone() as _);
         let watch = |executor: &Executor| deadlocks::watch(executor.owner.clone());
         Box::pin(waiter.lend_during(awaited, self.wait(), watch)).await
+    }
+
+    /// Ends once only this host could begin the run. Another node that could may yet die.
+    async fn needs_start_up(&self) -> SchedulerError {
+        let (id, store) = (self.id(), self.engine.store_of_run(self.id()));
+        while !matches!(store.waits_for_start_up(id).await, Ok(true)) {
+            sleep(START_UP_CHECK).await;
+        }
+        SchedulerError::InvalidSetup(format!(
+            "run {id} begins once every service has started, so a `start` cannot await it; \
+             await it in `execute`, once the service is ready"
+        ))
     }
 
     fn first_outcome(&self) -> Option<&Outcome> {

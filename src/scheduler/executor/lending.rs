@@ -16,7 +16,7 @@ use crate::scheduler::rules::admit::RunSlot;
 use crate::sync::{Notify, task_local};
 
 /// Beyond this many, a run that waits keeps its slot, or every waiting parent of a backlog would
-/// be started. It still lends on finding that the run it waits for lacks only a slot.
+/// be started. It still lends on finding that what it waits for may lack only a slot.
 const MAX_LENDERS: usize = 10_000;
 /// Of the runs that one attempt awaits at once, so many are watched, oldest first.
 const WATCHED_WAITS: usize = 100;
@@ -195,6 +195,10 @@ impl Executor {
             }
         }));
         state.are_waits_watched.then_some(waiting)
+    }
+
+    pub(crate) fn is_waiting(&self, run: RunId) -> bool {
+        self.state.lock().lenders.contains_key(&run)
     }
 
     /// Lends the slot of a run that has kept it while it waits.

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use hostling::scheduler::{JobSpec, Outcome, RunRequest, Scheduler, Trigger, blocking, with_state};
+use hostling::Result;
+use hostling::scheduler::{JobSpec, Outcome, RunRequest, Trigger, blocking, with_state};
 use hostling::throttle::{Limits, Priority, Rate, Throttle};
-use hostling::{CancellationToken, HostedService, Result, async_trait};
 
-use super::rig::{HOUR, Rig, idle, ms, watched};
+use super::rig::{HOUR, Impatient, Rig, idle, ms, watched};
 use crate::support::Gauge;
 
 pub async fn jobs_that_wait_for_a_throttle_hold_up_no_other(rig: &mut Rig) -> Result {
@@ -108,20 +108,6 @@ pub async fn parents_that_wait_in_tasks_of_their_own_lend_out_their_slots(rig: &
 }
 
 pub async fn a_start_that_awaits_a_run_is_told_why_it_cannot(rig: &mut Rig) -> Result {
-    struct Impatient(Scheduler);
-
-    #[async_trait]
-    impl HostedService for Impatient {
-        async fn start(&mut self, _: CancellationToken) -> Result {
-            self.0.enqueue("warm-up").await?.outcome().await?;
-            Ok(())
-        }
-
-        async fn stop(&mut self, _: CancellationToken) -> Result {
-            Ok(())
-        }
-    }
-
     (rig.host).add_hosted_service(Impatient(rig.scheduler.clone()));
     let error = rig.start([idle("warm-up")]).await.unwrap_err().to_string();
     assert!(error.contains("a `start` cannot await it"), "{error}");

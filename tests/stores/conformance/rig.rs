@@ -5,7 +5,7 @@ use std::time::Duration;
 use hostling::scheduler::{
     JobContext, JobInfo, JobSpec, RunId, RunInfo, RunState, Scheduler, Store,
 };
-use hostling::{CancellationToken, Cancelled, Host, Result};
+use hostling::{CancellationToken, Cancelled, Host, HostedService, Result, async_trait};
 use tokio::sync::{mpsc, oneshot};
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -114,4 +114,19 @@ fn watched_until(key: &str, stop: fn(&JobContext) -> CancellationToken) -> (JobS
         }
     });
     (job, Runs(runs))
+}
+
+/// A service whose `start` awaits a run of the job `warm-up`.
+pub struct Impatient(pub Scheduler);
+
+#[async_trait]
+impl HostedService for Impatient {
+    async fn start(&mut self, _: CancellationToken) -> Result {
+        self.0.enqueue("warm-up").await?.outcome().await?;
+        Ok(())
+    }
+
+    async fn stop(&mut self, _: CancellationToken) -> Result {
+        Ok(())
+    }
 }

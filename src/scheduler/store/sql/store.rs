@@ -12,8 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::calls::combine::Enqueues;
 use super::calls::{
-    commands, declarations, enqueue, gates, job_listing, overview, partition_listing, registry,
-    run_listing, run_search, sets, waiters,
+    commands, declarations, enqueue, gates, job_listing, live_nodes, overview, partition_listing,
+    registry, run_listing, run_search, sets, waiters,
 };
 use super::local::shared::Shared;
 use super::local::signals::WakeReason;
@@ -218,18 +218,7 @@ impl Backend for SqlStore {
     }
 
     async fn waits_for_start_up(&self, run: RunId) -> Result<bool> {
-        let found = self.runs(&[run], Detail::Summary).await?.pop();
-        let is_alone = self.shared.known_nodes.lock().nodes() == 1;
-        let Some(run) = found.filter(|run| is_alone && !run.state.is_finished()) else {
-            return Ok(false);
-        };
-        let handlers = &self.shared.executor.registrations.handlers;
-        Ok(
-            match self.job(&run.job).await?.and_then(|job| job.handler) {
-                Some(name) => handlers.has(&name),
-                None => (self.shared.catalog.get(&run.job)).is_some_and(|job| !job.has_service),
-            },
-        )
+        live_nodes::is_left_to_this_node(&self.shared, run).await
     }
 
     async fn enqueue(&self, requests: Vec<RunRequest>) -> Result<Vec<Receipt>> {

@@ -2,13 +2,14 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::scheduler::model::Result;
+use crate::scheduler::model::{Result, RunId};
 use crate::scheduler::rules::versions::{Digests, JOB};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::JobRow;
+use crate::scheduler::store::sql::tables::run::Status;
 
 /// What the live nodes, and this process if it is about to be one, can do with some jobs.
 pub(crate) struct LiveCode {
@@ -51,6 +52,31 @@ impl LiveCode {
     pub(super) fn of(&self, job: &JobRow) -> &[Digests] {
         (self.declarations.get(job.key.as_str())).map_or(&[], Vec::as_slice)
     }
+}
+
+/// Whether the run is unfinished, and no live node but this has its code. A built-in service's job does
+/// not count, since it does not wait for its host.
+pub(crate) async fn is_left_to_this_node(shared: &Shared, run: RunId) -> Result<bool> {
+    let mut tx = shared.pool.report().await?;
+    let owner = "SELECT job_id FROM hostling_run WHERE id = $1 AND state <> $2";
+    let job = sql(format!("{} WHERE id = ({owner})", JobRow::select()));
+    let job = job.bind(run.number()).bind(Status::Failed as i64);
+    let Some(job) = tx.one::<JobRow>(job).await? else {
+        return Ok(false);
+    };
+    let mut others = live_nodes(&mut tx).await?;
+    others.retain(|&(id, _)| Some(id) != shared.lease.node());
+    Ok(match &job.handler {
+        Some(name) => {
+            let has = |names| decode::<Vec<String>>(names).is_ok_and(|it| it.contains(name));
+            shared.executor.registrations.handlers.has(name)
+                && !others.iter().any(|(_, names)| has(names))
+        }
+        None => {
+            let declared = declared_by(&mut tx, others, vec![job.key.as_str()]).await?;
+            declared.is_empty() && (shared.catalog.get(&job.key)).is_some_and(|it| !it.has_service)
+        }
+    })
 }
 
 /// What is declared of each job, by its key.

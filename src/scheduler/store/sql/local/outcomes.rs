@@ -3,13 +3,14 @@
 //! However many callers wait, one task asks the database on behalf of all.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::retry::Backoff;
 use crate::scheduler::model::{Outcome, Result};
@@ -88,14 +89,23 @@ impl Outcomes {
     }
 
     /// The runs go on while the database is away, so the wait does too.
+    ///
+    /// A new wait is asked about at once. All are asked about again after a pause, which grows with
+    /// their number, and while no wait begins.
     async fn keep_asking(self: Arc<Self>) {
-        let mut rounds = 0;
+        let (mut rounds, mut asked, mut rested) = (0, WaitSequence(0), Instant::now());
         while self.is_awaited() {
             let began = Instant::now();
-            _ = self.ask().await;
-            tokio::time::sleep(began.elapsed() * 4).await;
-            rounds += 1;
-            let pause = tokio::time::timeout(POLL.delay(rounds), self.newly_awaited.notified());
+            let is_all = began >= rested + POLL.delay(rounds);
+            let since = if is_all { WaitSequence(0) } else { asked };
+            asked = self.moment();
+            _ = self.ask(since..asked).await;
+            let took = began.elapsed();
+            if is_all {
+                (rounds, rested) = (rounds + 1, began + took * 5);
+            }
+            tokio::time::sleep(took.min(POLL.delay(0))).await;
+            let pause = timeout_at(rested + POLL.delay(rounds), self.newly_awaited.notified());
             if pause.await.is_ok() {
                 rounds = 0;
             }
@@ -107,10 +117,13 @@ impl Outcomes {
         asker.take_if(|_| by_run.is_empty()).is_none()
     }
 
-    async fn ask(&self) -> Result {
-        let moment = self.moment();
-        let mut runs = Vec::from_iter(self.waiters.lock().by_run.keys().map(|&(run, _)| run));
+    async fn ask(&self, waits: Range<WaitSequence>) -> Result {
+        let is_wanted = |&(run, wait): &(i64, _)| waits.contains(&wait).then_some(run);
+        let mut runs = Vec::from_iter(self.waiters.lock().by_run.keys().filter_map(is_wanted));
         runs.dedup();
+        if runs.is_empty() {
+            return Ok(());
+        }
         let mut tx = self.pool.quick().await?;
         let found = tx.queue(outcome::find(&runs)).await?;
         tx.commit().await?;
@@ -119,7 +132,7 @@ impl Outcomes {
             ended
                 .map(|(run, it)| (run, it.map(|it| it.outcome)))
                 .collect(),
-            moment,
+            waits.end,
         );
         Ok(())
     }
