@@ -328,12 +328,12 @@ impl ClaimedRuns {
 impl RunSource for ClaimedRuns {
     fn start(&self, run: RunId) -> Option<Start> {
         let (id, mut locked) = (run.number() as i64, self.state.lock());
-        let fetched = locked.fetched.get_mut(&id)?;
+        let fetched = locked.fetched.get(&id)?;
         let (input, since, is_large) =
-            (fetched.input.take(), fetched.since, fetched.row.is_large());
+            (fetched.input.clone(), fetched.since, fetched.row.is_large());
         let input = MutexGuard::unlocked(&mut locked, || decode_input(input, is_large));
         let state = &mut *locked;
-        // It may have been given back meanwhile, and even claimed again.
+        // It may have begun or been given back meanwhile, and even claimed again.
         let row = match state.fetched.entry(id) {
             Entry::Occupied(fetched) if fetched.get().since == since => fetched.remove().row,
             _ => return None,
