@@ -78,7 +78,8 @@ impl Scheduler {
         };
         let store = self.engine.store_of(&first);
         let is_in_memory = std::ptr::addr_eq(store, &*self.engine.memory);
-        let prepare = |mut request: RunRequest| {
+        let mut prepared = Vec::with_capacity(requests.size_hint().0);
+        for mut request in requests {
             let invalid = |problem| SchedulerError::invalid(&request.job, problem);
             request.check().map_err(invalid)?;
             if request.job != first && !std::ptr::addr_eq(store, self.engine.store_of(&request.job))
@@ -95,11 +96,7 @@ impl Scheduler {
             if !is_in_memory {
                 request.encode_input();
             }
-            Ok(request)
-        };
-        let mut prepared = Vec::with_capacity(requests.size_hint().0);
-        for request in requests {
-            prepared.push(prepare(request)?);
+            prepared.push(request);
         }
         Ok(Some((store, prepared)))
     }

@@ -39,7 +39,7 @@ pub(crate) struct Current {
     is_spawned: bool,
 }
 
-/// An attempt, as a handle remembers it that it may pass on to a task of its own.
+/// The attempt that a scheduler or a run's handle came from. The job may pass either on to a task.
 #[derive(Clone)]
 pub(crate) struct Parent {
     executor: Weak<Executor>,

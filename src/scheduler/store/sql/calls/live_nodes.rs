@@ -19,20 +19,26 @@ pub(crate) struct LiveCode {
 
 impl LiveCode {
     pub(crate) async fn find(shared: &Shared, tx: &mut Tx, jobs: &[JobRow]) -> Result<Self> {
-        let own = shared.executor.registrations.handlers.all();
-        let mut handlers = HashSet::from_iter(own.into_keys());
         let nodes = live_nodes(tx).await?;
+        let mut code = Self::of_nodes(tx, nodes, jobs).await?;
+        let own = shared.executor.registrations.handlers.all();
+        code.handlers.extend(own.into_keys());
+        for draft in jobs.iter().filter_map(|job| shared.catalog.get(&job.key)) {
+            (code.declarations.entry(draft.key.to_string()).or_default()).push(draft.digests());
+        }
+        Ok(code)
+    }
+
+    /// What those nodes alone can do.
+    async fn of_nodes(tx: &mut Tx, nodes: Vec<(i64, String)>, jobs: &[JobRow]) -> Result<Self> {
+        let mut handlers = HashSet::default();
         for (_, names) in &nodes {
             handlers.extend(decode::<Vec<_>>(names).unwrap_or_default());
         }
         let keys = jobs.iter().map(|job| job.key.as_str()).collect();
-        let mut declarations = declared_by(tx, nodes, keys).await?;
-        for draft in jobs.iter().filter_map(|job| shared.catalog.get(&job.key)) {
-            (declarations.entry(draft.key.to_string()).or_default()).push(draft.digests());
-        }
         Ok(Self {
             handlers,
-            declarations,
+            declarations: declared_by(tx, nodes, keys).await?,
         })
     }
 
@@ -66,17 +72,12 @@ pub(crate) async fn is_left_to_this_node(shared: &Shared, run: RunId) -> Result<
     };
     let mut others = live_nodes(&mut tx).await?;
     others.retain(|&(id, _)| Some(id) != shared.lease.node());
-    Ok(match &job.handler {
-        Some(name) => {
-            let has = |names| decode::<Vec<String>>(names).is_ok_and(|it| it.contains(name));
-            shared.executor.registrations.handlers.has(name)
-                && !others.iter().any(|(_, names)| has(names))
-        }
-        None => {
-            let declared = declared_by(&mut tx, others, vec![job.key.as_str()]).await?;
-            declared.is_empty() && (shared.catalog.get(&job.key)).is_some_and(|it| !it.has_service)
-        }
-    })
+    let others = LiveCode::of_nodes(&mut tx, others, std::slice::from_ref(&job)).await?;
+    let is_ours = match &job.handler {
+        Some(name) => shared.executor.registrations.handlers.has(name),
+        None => (shared.catalog.get(&job.key)).is_some_and(|it| !it.has_service),
+    };
+    Ok(is_ours && !others.runs(&job))
 }
 
 /// What is declared of each job, by its key.
