@@ -8,7 +8,7 @@ mod workloads;
 
 pub use job::{RUN_TIME, job};
 pub use route::{Route, far, near, round_trip};
-pub use workloads::{PLACES, busy, busy_share, finish, idle, pinned, steady};
+pub use workloads::{PLACES, busy, busy_share, finish, idle, pinned, pinned_runs, steady};
 
 /// How many connections a peer's callers share.
 pub const CALLER_CONNECTIONS: u32 = 32;

@@ -101,19 +101,23 @@ pub async fn busy_share(queue: &impl Queue, places: usize) -> (f64, f64) {
     (share, runs as f64 / (to - from).as_secs_f64())
 }
 
-/// While what `pin` returns holds a snapshot, 300,000 runs pass through, or `BENCH_PINNED_RUNS`.
+/// How many runs pass through under an old snapshot: 300,000, or `BENCH_PINNED_RUNS`.
+pub fn pinned_runs() -> usize {
+    let runs = env::var("BENCH_PINNED_RUNS").map_or(Ok(300_000), |runs| runs.parse());
+    runs.expect("BENCH_PINNED_RUNS is a number")
+}
+
+/// While what `pin` returns holds a snapshot, [`pinned_runs`] pass through.
 ///
 /// Gives the last batch's runs a second, and the median milliseconds to a start after and before.
 pub async fn pinned<Q: Queue>(route: &Route, pin: impl Future) -> [f64; 3] {
-    let runs = env::var("BENCH_PINNED_RUNS").map_or(Ok(300_000), |runs| runs.parse());
-    let runs: usize = runs.expect("BENCH_PINNED_RUNS is a number");
     let queue = Q::start(route, Load::Batches).await;
     warm_up(&queue).await;
     let [unpinned_start, _] = probe_medians(&queue, route).await;
 
     let _snapshot = pin.await;
     let mut rate = f64::NAN;
-    for _ in 0..runs.div_ceil(BATCH) {
+    for _ in 0..pinned_runs().div_ceil(BATCH) {
         let (began, before) = (Instant::now(), calls());
         queue.enqueue_many(BATCH).await;
         rate = BATCH as f64 / (finish(&queue, before + BATCH).await - began).as_secs_f64();

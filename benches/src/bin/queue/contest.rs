@@ -1,13 +1,13 @@
 //! Putting every contender through one workload.
 
-use hostling::sqlx::{self, Connection, PgConnection};
 use hostling_benches::Contest;
-use hostling_benches::queue::{Queue, Route, TAKE_SNAPSHOT, busy, far, idle, near, pinned, steady};
+use hostling_benches::queue::{Queue, Route, busy, far, idle, near, pinned, steady};
 
 use crate::apalis_peer::Apalis;
 use crate::ours::Ours;
 use crate::programs::{awa, graphile, has_awa, has_graphile};
 use crate::river::River;
+use crate::snapshot::pin;
 
 #[derive(Clone, Copy)]
 pub enum Place {
@@ -86,14 +86,6 @@ impl Workload<3> for Pinned {
     const NAME: &str = "pinned";
 
     async fn run<Q: Queue>(route: &Route) -> [f64; 3] {
-        let pin = async {
-            let mut connection = PgConnection::connect(&route.direct).await.unwrap();
-            sqlx::raw_sql(TAKE_SNAPSHOT)
-                .execute(&mut connection)
-                .await
-                .unwrap();
-            connection
-        };
-        pinned::<Q>(route, pin).await
+        pinned::<Q>(route, pin(route)).await
     }
 }

@@ -14,13 +14,14 @@ mod pool;
 mod programs;
 mod related;
 mod river;
+mod snapshot;
 
 use contest::{Busy, Idle, Pinned, Place, Steady, compare};
 use hostling::sqlx::{Connection, PgConnection};
 use hostling::throttle::{Limits, Rate};
 use hostling_benches::database::on_sqlite;
 use hostling_benches::jobs::millis;
-use hostling_benches::queue::{Route, far, steady};
+use hostling_benches::queue::{Route, far, near, steady};
 use hostling_benches::{Bench, Row, percentile};
 use ours::Ours;
 
@@ -37,6 +38,7 @@ fn main() {
     against_peers(&bench);
     without_peers(&bench);
     related_runs(&bench);
+    under_an_old_snapshot(&bench);
 }
 
 fn against_peers(bench: &Bench) {
@@ -141,6 +143,21 @@ fn related_runs(bench: &Bench) {
         .row(rate("three-steps"))
         .ours(|| far(related::three_steps))
         .run();
+}
+
+fn under_an_old_snapshot(bench: &Bench) {
+    fn compare(bench: &Bench, names: [&'static str; 2], work: impl AsyncFn(&Route) -> [f64; 2]) {
+        bench.rows(names.map(time)).ours(|| near(work)).run();
+    }
+    compare(bench, ["pinned-retry", "unpinned-retry"], snapshot::old_run);
+    compare(bench, ["pinned-partition", "unpinned-partition"], snapshot::partition);
+    compare(bench, ["pinned-after", "unpinned-after"], snapshot::dependency);
+    compare(bench, ["pinned-throttle", "unpinned-throttle"], snapshot::throttle);
+    compare(bench, ["pinned-ordered", "unpinned-ordered"], snapshot::ordered_partition);
+    compare(bench, ["pinned-unique", "unpinned-unique"], snapshot::unique_key);
+    compare(bench, ["pinned-ticks", "unpinned-ticks"], snapshot::ticks);
+    compare(bench, ["pinned-job", "unpinned-job"], snapshot::job);
+    compare(bench, ["pinned-join", "unpinned-join"], snapshot::new_node);
 }
 
 /// A check of the proxy: the median milliseconds of an exchange in which the server does nothing.
