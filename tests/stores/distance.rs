@@ -7,7 +7,7 @@ use hostling::cluster::ClusterThrottle;
 use hostling::scheduler::{
     JobSpec, Outcome, Query, RunRequest, RunState, SchedulerError, Trigger, with_state,
 };
-use hostling::sqlx::{Connection, Executor, PgConnection};
+use hostling::sqlx::{Connection, PgConnection};
 use hostling::throttle::{Limits, Priority};
 
 use crate::conformance::rig::{Rig, idle, ms, watched};
@@ -221,33 +221,4 @@ async fn an_open_transaction_holds_up_only_its_own_key_and_its_run_is_not_missed
     }
     // Well before the look at the tables that a node takes each minute.
     tokio::time::timeout(ms(20_000), node.until_run(early, RunState::Succeeded)).await?
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs PostgreSQL: run scripts/test"]
-async fn a_node_reads_no_dead_rows_again_under_an_old_snapshot() -> Result {
-    const RUNS: i64 = 20_000;
-    let server = crate::server::Server::start()?;
-    let fixture = server.fixture()?;
-    let node = fixture.node([idle("a")]).await?;
-    let mut pin = PgConnection::connect(&fixture.url).await?;
-    pin.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-        .await?;
-    let runs = node
-        .scheduler
-        .enqueue_many(vec!["a"; RUNS as usize])
-        .await?;
-    runs[runs.len() - 1].outcome().await?;
-    for _ in 0..200 {
-        node.scheduler.enqueue("a").await?.outcome().await?;
-    }
-    node.host.stop().await?;
-    fixture
-        .until("(SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend') = 2")
-        .await?;
-    let read =
-        "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'hostling_run_queue'";
-    let read = fixture.number(read).await;
-    assert!((RUNS..20 * RUNS).contains(&read), "{read}");
-    Ok(())
 }

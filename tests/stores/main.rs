@@ -24,6 +24,7 @@ mod gates;
 mod liveness;
 mod model;
 mod moved;
+mod old_snapshot;
 mod opening;
 mod outages;
 #[cfg(unix)]

@@ -1,10 +1,18 @@
 //! Which runs a node claims of a partition in a database, and when its next turn is.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::fetch::Rank;
 use super::partition::{PartitionLoad, PartitionPolicy, PartitionReadiness};
+use crate::clock::wall::later;
 use crate::scheduler::model::RunId;
+
+/// A partition that waits for one of its runs is given a turn when that ends. Failing that, it has one
+/// after this many times as long as it has waited, within these bounds.
+const PATIENCE: u32 = 4;
+const WAITS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_hours(1));
 
 /// One of a partition's first runs that no node has: by id if it is ordered, and otherwise of those
 /// that are ready.
@@ -21,14 +29,34 @@ pub(crate) struct FirstRun {
 pub(crate) struct QueuePosition {
     /// That of the run that is next.
     pub(crate) rank: Rank,
-    /// `None` until one of its runs ends or is moved.
-    pub(crate) at: Option<Timestamp>,
+    /// With the rank, where its ready runs begin in order of urgency. `None` if that is not known.
+    pub(crate) first: Option<RunId>,
+    pub(crate) at: Timestamp,
+    /// Since when it has waited for one of its runs to end or be moved.
+    pub(crate) waiting_since: Option<Timestamp>,
     pub(crate) load: PartitionLoad,
 }
 
 impl QueuePosition {
+    /// For a partition that has used nothing.
+    pub(crate) fn new(rank: Rank, first: RunId, at: Timestamp) -> Self {
+        Self {
+            rank,
+            first: Some(first),
+            at,
+            waiting_since: None,
+            load: PartitionLoad::default(),
+        }
+    }
+
+    pub(crate) fn start(&self) -> Option<(Rank, RunId)> {
+        self.first.map(|first| (self.rank, first))
+    }
+
     /// Takes in another position of the same partition, which is no earlier.
     pub(crate) fn merge(&mut self, other: Self) {
+        self.first = self.start().min(other.start()).map(|(_, first)| first);
+        self.waiting_since = self.waiting_since.or(other.waiting_since);
         self.rank = self.rank.min(other.rank);
         self.load.full_at = self.load.full_at.max(other.load.full_at);
         self.load.held_until = self.load.held_until.max(other.load.held_until);
@@ -52,33 +80,38 @@ impl PartitionClaim {
     /// no more. Moves its position on, and says whether it still needs one.
     pub(crate) fn serve(&mut self, position: &mut QueuePosition, mut runs: Vec<FirstRun>) -> bool {
         runs.sort_by_key(|run| (Some(run.rank).filter(|_| !self.policy.is_ordered), run.id));
+        let mut waiting_since = position.waiting_since.take();
         for (taken, run) in runs.iter().enumerate() {
             let has_room = taken < self.each && self.runs_left > 0 && self.bytes_left > 0;
             position.rank = run.rank;
+            position.first = Some(run.id).filter(|_| !self.policy.is_ordered);
             match self.policy.turn(&mut position.load, run.is_ready, self.now) {
                 PartitionReadiness::Now if has_room && run.rank == self.rank => {
                     self.policy.start(&mut position.load, self.now);
                     self.runs_left -= 1;
                     self.bytes_left = self.bytes_left.saturating_sub(run.size);
                     self.chosen.push(run.id);
-                    position.at = Some(self.now);
+                    (position.at, waiting_since) = (self.now, None);
                     continue;
                 }
                 // If it has had nothing, it keeps its time.
                 PartitionReadiness::Now => {}
-                PartitionReadiness::At(time) => position.at = Some(time),
+                PartitionReadiness::At(time) => position.at = time,
                 PartitionReadiness::AfterAnother => {
                     // In an ordered partition, the one after it may be what goes next.
                     position.rank = runs[taken..]
                         .iter()
                         .fold(run.rank, |rank, it| rank.min(it.rank));
-                    position.at = None;
+                    let since = waiting_since.unwrap_or(self.now);
+                    let waited = since.duration_until(self.now).unsigned_abs();
+                    position.at = later(self.now, (waited * PATIENCE).clamp(WAITS.0, WAITS.1));
+                    position.waiting_since = Some(since);
                 }
             }
             return true;
         }
-        position.at = position.load.matters_until(self.now);
-        position.at.is_some()
+        let paid_at = position.load.matters_until(self.now);
+        paid_at.inspect(|&time| position.at = time).is_some()
     }
 }
 
@@ -123,14 +156,15 @@ mod tests {
                 is_ready: kind != '-',
                 size: 0,
             };
-            let mut position = QueuePosition {
-                rank: usual,
-                at: Some(at(50)),
-                load: PartitionLoad::default(),
-            };
+            let mut position = QueuePosition::new(usual, RunId::stored(0), at(50));
             let goes_back =
                 serving.serve(&mut position, (0..).zip(runs.chars()).map(run).collect());
-            let next = goes_back.then(|| position.at.map(Timestamp::as_second));
+            let next = goes_back.then(|| {
+                position
+                    .waiting_since
+                    .is_none()
+                    .then(|| position.at.as_second())
+            });
             assert_eq!((serving.chosen.len(), next), expected, "{limits} {runs}");
         }
     }

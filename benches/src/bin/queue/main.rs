@@ -150,11 +150,31 @@ fn under_an_old_snapshot(bench: &Bench) {
         bench.rows(names.map(time)).ours(|| near(work)).run();
     }
     compare(bench, ["pinned-retry", "unpinned-retry"], snapshot::old_run);
-    compare(bench, ["pinned-partition", "unpinned-partition"], snapshot::partition);
-    compare(bench, ["pinned-after", "unpinned-after"], snapshot::dependency);
-    compare(bench, ["pinned-throttle", "unpinned-throttle"], snapshot::throttle);
-    compare(bench, ["pinned-ordered", "unpinned-ordered"], snapshot::ordered_partition);
-    compare(bench, ["pinned-unique", "unpinned-unique"], snapshot::unique_key);
+    compare(
+        bench,
+        ["pinned-partition", "unpinned-partition"],
+        snapshot::partition,
+    );
+    compare(
+        bench,
+        ["pinned-after", "unpinned-after"],
+        snapshot::dependency,
+    );
+    compare(
+        bench,
+        ["pinned-throttle", "unpinned-throttle"],
+        snapshot::throttle,
+    );
+    compare(
+        bench,
+        ["pinned-ordered", "unpinned-ordered"],
+        snapshot::ordered_partition,
+    );
+    compare(
+        bench,
+        ["pinned-unique", "unpinned-unique"],
+        snapshot::unique_key,
+    );
     compare(bench, ["pinned-ticks", "unpinned-ticks"], snapshot::ticks);
     compare(bench, ["pinned-job", "unpinned-job"], snapshot::job);
     compare(bench, ["pinned-join", "unpinned-join"], snapshot::new_node);

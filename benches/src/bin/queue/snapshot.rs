@@ -164,11 +164,13 @@ pub async fn throttle(route: &Route) -> [f64; 2] {
     let throttle = ClusterThrottle::register(&host.scheduler(), "api", limits).unwrap();
     host.start().await.unwrap();
     let batch = async || {
-        let callers = vec![throttle.clone(); 100].into_iter().map(|it| async move {
-            for _ in 0..BATCH / 100 {
-                it.run(async {}).await.unwrap();
-            }
-        });
+        let callers = vec![throttle.clone(); 100]
+            .into_iter()
+            .map(|it| async move {
+                for _ in 0..BATCH / 100 {
+                    it.run(async {}).await.unwrap();
+                }
+            });
         JoinSet::from_iter(callers).join_all().await;
     };
     let call = async || millis(async { throttle.run(async {}).await.unwrap() }).await;
@@ -177,8 +179,13 @@ pub async fn throttle(route: &Route) -> [f64; 2] {
 
 /// For a tick of each of a thousand triggers, which go as fast as they can.
 pub async fn ticks(route: &Route) -> [f64; 2] {
-    let trigger = |number: usize| Trigger::fixed_delay(Duration::from_millis(1)).name(number.to_string());
-    let _ours = start(route, (0..KEYS).map(trigger).fold(spec(JOB), JobSpec::trigger)).await;
+    let trigger =
+        |number: usize| Trigger::fixed_delay(Duration::from_millis(1)).name(number.to_string());
+    let _ours = start(
+        route,
+        (0..KEYS).map(trigger).fold(spec(JOB), JobSpec::trigger),
+    )
+    .await;
     let wait_for = async |ticks: usize| {
         let total = calls() + ticks;
         while calls() < total {

@@ -5,6 +5,8 @@
 //! walks over dead rows, as a scan of the queue itself does while an old snapshot is open.
 
 use std::collections::BTreeMap;
+use std::iter::{once, repeat};
+use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,6 +15,7 @@ use tokio::time::Instant;
 use super::answer::Answer;
 use super::dialect::Dialect;
 use super::error::failure;
+use super::ranges::{OPEN, Ranges};
 use super::statement::{Batch, Statement, rows, sql};
 use crate::scheduler::model::Result;
 
@@ -28,10 +31,10 @@ const FOLLOW_UP: Topic = (0, 2);
 pub(crate) const UNFINISHED: i64 = -1;
 
 /// Runs that have become ready.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Arrival {
-    /// The lowest id or, for partitions, the earliest turn.
-    pub(crate) first: i64,
+    /// Their ids or, for partitions, their turns.
+    pub(crate) ranges: Ranges,
     pub(crate) runs: i64,
 }
 
@@ -41,40 +44,50 @@ pub(crate) struct LogEntries(BTreeMap<Topic, Arrival>);
 impl LogEntries {
     /// Jobs, triggers, pauses, cancellations or nodes have changed.
     pub(crate) fn anything(&mut self) {
-        self.add(ANYTHING, 0, 0);
+        self.add(ANYTHING, 0..OPEN, 0);
     }
 
     /// A run or a trigger has been given that time.
     pub(crate) fn due(&mut self, time: Timestamp) {
-        self.add(DUE, time.as_microsecond(), 0);
+        self.add(DUE, time.as_microsecond()..OPEN, 0);
     }
 
-    /// Dependencies are to be judged, or requests to be applied.
-    pub(crate) fn follow_up(&mut self) {
-        self.add(FOLLOW_UP, 0, 0);
+    /// Dependencies to judge, or requests to apply, have been marked with that time.
+    pub(crate) fn follow_up(&mut self, marked_at: Timestamp) {
+        self.add(FOLLOW_UP, marked_at.as_microsecond()..OPEN, 0);
     }
 
-    pub(crate) fn ready(&mut self, topic: Topic, run: i64) {
-        self.add(topic, run, 1);
+    /// A run in that range of its queue has become ready.
+    pub(crate) fn ready(&mut self, topic: Topic, range: Range<i64>) {
+        self.add(topic, range, 1);
     }
 
     pub(crate) fn count_unfinished(&mut self, job: i64, change: i64) {
-        self.add((job, UNFINISHED), 0, change);
+        self.add((job, UNFINISHED), 0..OPEN, change);
     }
 
     /// What a node has to act on.
-    fn calls(&self) -> impl Iterator<Item = (Topic, Arrival)> {
+    fn calls(&self) -> impl Iterator<Item = (Topic, &Arrival)> {
         let calls = self.0.iter().filter(|(topic, _)| topic.1 != UNFINISHED);
-        calls.map(|(topic, it)| (*topic, *it))
+        calls.map(|(topic, it)| (*topic, it))
     }
 
-    fn add(&mut self, topic: Topic, first: i64, runs: i64) {
-        let arrival = self.0.entry(topic).or_insert(Arrival { first, runs: 0 });
-        (arrival.first, arrival.runs) = (arrival.first.min(first), arrival.runs + runs);
+    fn add(&mut self, topic: Topic, range: Range<i64>, runs: i64) {
+        let arrival = self.0.entry(topic).or_default();
+        arrival.ranges.insert(range);
+        arrival.runs += runs;
+    }
+
+    /// As they are stored. A topic's first row has its count.
+    fn rows(&self) -> impl Iterator<Item = (Topic, Range<i64>, i64)> {
+        self.0.iter().flat_map(|(&topic, it)| {
+            let ranges = it.ranges.iter().zip(once(it.runs).chain(repeat(0)));
+            ranges.map(move |(range, runs)| (topic, range, runs))
+        })
     }
 
     pub(crate) fn merge(&mut self, other: Self) {
-        (other.0.into_iter()).for_each(|(topic, it)| self.add(topic, it.first, it.runs));
+        (other.rows()).for_each(|(topic, range, runs)| self.add(topic, range, runs));
     }
 
     /// Whether it leaves a node nothing to do.
@@ -86,44 +99,52 @@ impl LogEntries {
         self.0.contains_key(&ANYTHING)
     }
 
-    pub(crate) fn has_follow_up(&self) -> bool {
-        self.0.contains_key(&FOLLOW_UP)
+    pub(crate) fn first_follow_up(&self) -> Option<Timestamp> {
+        self.first_time(FOLLOW_UP)
     }
 
     pub(crate) fn first_due(&self) -> Option<Timestamp> {
-        Timestamp::from_microsecond(self.0.get(&DUE)?.first).ok()
+        self.first_time(DUE)
     }
 
-    pub(crate) fn arrivals(&self) -> impl Iterator<Item = (Topic, Arrival)> {
+    fn first_time(&self, topic: Topic) -> Option<Timestamp> {
+        Timestamp::from_microsecond(self.0.get(&topic)?.ranges.first()?).ok()
+    }
+
+    pub(crate) fn arrivals(&self) -> impl Iterator<Item = (Topic, &Arrival)> {
         self.calls().filter(|(topic, _)| topic.0 > 0)
     }
 
     /// Its first item as a notification has it, which lets a node claim before it has read the log.
     pub(super) fn notify_payload(&self) -> Option<String> {
-        let ((job, rank), Arrival { first, runs }) = self.calls().next()?;
-        Some(format!("{job} {rank} {first} {runs}"))
+        let ((job, rank), Arrival { ranges, runs }) = self.calls().next()?;
+        let Range { start, end } = ranges.iter().next()?;
+        Some(format!("{job} {rank} {start} {runs} {end}"))
     }
 
     pub(super) fn of_notify_payload(payload: &str) -> Self {
         let numbers = Vec::from_iter(payload.split(' ').map_while(|it| it.parse().ok()));
         let mut log = Self::default();
-        if let [job, rank, first, runs @ 0..=0xffff_ffff] = numbers[..] {
-            log.add((job, rank), first, runs);
+        if let [job, rank, first, runs @ 0..=0xffff_ffff, bound] = numbers[..]
+            && first < bound
+        {
+            log.add((job, rank), first..bound, runs);
         }
         log
     }
 
     /// The statement that adds it to the log.
     pub(super) fn insertion(&self, dialect: &Dialect) -> Batch {
-        let items = Vec::from_iter(&self.0);
+        let items = Vec::from_iter(self.rows());
         let tx = dialect.transaction_id;
         let insert =
             format!("INSERT INTO hostling_change_log SELECT {tx}, item.* FROM {{rows}} AS item");
         let items = rows(&items)
-            .column("job_id", |(topic, _)| topic.0)
-            .column("rank", |(topic, _)| topic.1)
-            .column("first", |(_, arrival)| arrival.first)
-            .column("runs", |(_, arrival)| arrival.runs);
+            .column("job_id", |(topic, ..)| topic.0)
+            .column("rank", |(topic, ..)| topic.1)
+            .column("first", |(_, range, _)| range.start)
+            .column("runs", |(.., runs)| *runs)
+            .column("bound", |(_, range, _)| range.end);
         items.within(sql(insert))
     }
 }
@@ -162,10 +183,10 @@ impl LogPosition {
         let (next, open) = (dialect.next_transaction, dialect.open_transactions);
         let read = sql(format!(
             "SELECT {next}, {open}, item.* FROM (SELECT 1) AS always LEFT JOIN (
-                SELECT job_id, rank, min(first), CAST(sum(runs) AS BIGINT) FROM (
+                SELECT job_id, rank, min(first), bound, CAST(sum(runs) AS BIGINT) FROM (
                     SELECT * FROM hostling_change_log WHERE tx >= $1 AND tx < {next}
                     UNION ALL SELECT * FROM hostling_change_log WHERE tx IN $2
-                ) AS unread WHERE rank <> {UNFINISHED} GROUP BY job_id, rank
+                ) AS unread WHERE rank <> {UNFINISHED} GROUP BY job_id, rank, bound
             ) AS item ON true"
         ));
         read.bind(self.next).list(self.open.iter().copied())
@@ -174,12 +195,12 @@ impl LogPosition {
     /// What [`read_on`](Self::read_on) has found, and where it has got to.
     pub(crate) fn of(answer: Answer, server: Option<i64>) -> Result<(Self, LogEntries)> {
         let (mut position, mut log) = (Self::END, LogEntries::default());
-        for (next, open, item) in answer.rows::<(i64, String, Option<(_, _, _)>)>()? {
+        for (next, open, item) in answer.rows::<(i64, String, Option<(_, _, _, _)>)>()? {
             let open = serde_json::from_str(&open).map_err(failure)?;
             let read = Some((server, Instant::now()));
             position = Self { next, open, read };
-            if let Some((topic, first, runs)) = item {
-                log.add(topic, first, runs);
+            if let Some((topic, first, bound, runs)) = item {
+                log.add(topic, first..bound, runs);
             }
         }
         Ok((position, log))

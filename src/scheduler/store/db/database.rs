@@ -22,6 +22,11 @@ use crate::scheduler::store::settings::Settings;
 /// node that is notified reads the log again a little later.
 pub(crate) const NOTIFY_GAP: Duration = Duration::from_millis(5);
 
+/// By then, the nodes have read what a notification that was held back would have told them.
+const HELD_BACK_FOR: Duration = Duration::from_millis(100);
+/// Put before a payload, it keeps that from being read.
+const READ_FIRST: &str = " unread";
+
 pub(crate) struct Database {
     pub(super) dialer: Arc<Dialer>,
     /// The slot of the connection that opens the store.
@@ -34,6 +39,7 @@ pub(crate) struct Database {
     signature: String,
     /// From its own transactions, and from users', which may commit much later.
     last_notified: Mutex<[Option<Instant>; 2]>,
+    last_held_back: Mutex<Option<Instant>>,
     is_notified: AtomicBool,
 }
 
@@ -46,6 +52,7 @@ impl Database {
             channel: OnceCell::new(),
             signature: format!("{:x}", fastrand::u64(..)),
             last_notified: Mutex::default(),
+            last_held_back: Mutex::default(),
             is_notified: AtomicBool::new(false),
         }
     }
@@ -139,16 +146,18 @@ impl Database {
     }
 
     /// The channel, and what a message starts with. `None` if one has just been sent.
-    pub(crate) fn channel_if_due(&self, is_users: bool) -> Option<(&str, &str)> {
-        let (last, now) = (
-            &mut self.last_notified.lock()[usize::from(is_users)],
-            Instant::now(),
-        );
+    pub(crate) fn channel_if_due(&self, is_users: bool) -> Option<(&str, String)> {
+        let last = &mut self.last_notified.lock()[usize::from(is_users)];
+        let (mut held_back, now) = (self.last_held_back.lock(), Instant::now());
         if last.is_some_and(|last| now < last + NOTIFY_GAP) {
+            *held_back = Some(now);
             return None;
         }
         *last = Some(now);
-        Some((self.channel.get()?, &self.signature))
+        // A node that went by the payload would take this run before those that it was not told of.
+        let follows_others = held_back.is_some_and(|last| now < last + HELD_BACK_FOR);
+        let mark = if follows_others { READ_FIRST } else { "" };
+        Some((self.channel.get()?, format!("{}{mark}", self.signature)))
     }
 
     /// Whether notifications are known to reach this process. Then no pooler is handing its

@@ -11,6 +11,7 @@ pub(crate) mod pool;
 mod pooled;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
+pub(crate) mod ranges;
 pub(crate) mod row;
 mod schema;
 #[cfg(feature = "sqlite")]

@@ -74,22 +74,27 @@ CREATE TABLE hostling_dependency (
     gives_result {int} NOT NULL,
     has_ended {int},            -- whether the earlier run has, though it may have been retried since
     state {int} NOT NULL,       -- 0 to be judged, 1 pending, 2 held by a failure, 3 met
+    marked_at {int},            -- while it is to be judged
     PRIMARY KEY (earlier, later)
 ) {keyed};
+CREATE INDEX hostling_dependency_marked ON hostling_dependency (marked_at, later)
+    WHERE marked_at IS NOT NULL;
 CREATE INDEX hostling_dependency_state ON hostling_dependency (state, later, earlier);
 
 -- The queue in which partitions wait for their turns. See `turn.rs`.
 CREATE TABLE hostling_turn (
     job_id {int} NOT NULL,
     rank {int} NOT NULL,
-    at {int},                   -- null until one of its runs ends or is moved
+    first {int},                -- with the rank, where its ready runs begin
+    at {int} NOT NULL,
+    waiting_since {int},        -- if the ending of one of its runs is to give it a turn sooner
     full_at {int},              -- in nanoseconds, as is the next
     held_until {int},
+    until {int} NOT NULL,       -- the latest of `at` and those two
     partition_key {name} NOT NULL
 ) {numbered};
-CREATE INDEX hostling_turn_order ON hostling_turn (job_id, rank, at) WHERE at IS NOT NULL;
-CREATE INDEX hostling_turn_waiting ON hostling_turn (job_id, partition_key) WHERE at IS NULL;
-CREATE INDEX hostling_turn_owner ON hostling_turn (partition_key, job_id);
+CREATE INDEX hostling_turn_order ON hostling_turn (job_id, rank, at);
+CREATE INDEX hostling_turn_owner ON hostling_turn (partition_key, job_id, until);
 
 -- Requests with one unique key take turns by locking its row.
 CREATE TABLE hostling_unique (
@@ -97,8 +102,10 @@ CREATE TABLE hostling_unique (
     key {name} NOT NULL,
     expires_at {int},           -- null while it has a request
     request TEXT,               -- one that a user's transaction has left for a node to apply
+    marked_at {int},            -- when it did
     PRIMARY KEY (job_id, key)
 ) {keyed};
+CREATE INDEX hostling_unique_marked ON hostling_unique (marked_at) WHERE marked_at IS NOT NULL;
 CREATE INDEX hostling_unique_expiry ON hostling_unique (expires_at);
 
 -- Data of over 512 bytes, which is then not written again each time its run moves.
@@ -179,7 +186,8 @@ CREATE TABLE hostling_change_log (
     job_id {int} NOT NULL,
     rank {int} NOT NULL,
     first {int} NOT NULL,
-    runs {int} NOT NULL
+    runs {int} NOT NULL,
+    bound {int} NOT NULL DEFAULT 9223372036854775807  -- ends the range that `first` begins
 ) {numbered};
 CREATE INDEX hostling_change_log_order ON hostling_change_log (tx);
 
@@ -241,8 +249,20 @@ CREATE TABLE hostling_member (
     PRIMARY KEY (set_name, member)
 ) {keyed};
 
+-- A gate's last row has its state. See `gate.rs`.
+CREATE TABLE hostling_gate_state (
+    name {name} NOT NULL,
+    version {int} NOT NULL,
+    state TEXT NOT NULL,
+    PRIMARY KEY (name, version)
+) {keyed};
+INSERT INTO hostling_gate_state
+SELECT name, 0, '{"token":' || token || ',"full_at":' || full_at || '}' FROM hostling_gate;
+DROP TABLE hostling_gate;
+DROP TABLE hostling_hold;
+CREATE TABLE hostling_gate (name {name} PRIMARY KEY) {keyed};
+
 -- Every node is dead, and the runs that they had are taken over as usual.
 DELETE FROM hostling_node;
 DELETE FROM hostling_declaration;
-DELETE FROM hostling_hold;
 ALTER TABLE hostling_node RENAME COLUMN seen_at TO renewed_at;

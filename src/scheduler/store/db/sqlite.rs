@@ -33,7 +33,7 @@ static DIALECT: Dialect = Dialect {
     heads_of_queues: "id IN (SELECT row_id FROM (
         SELECT row_id, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM (
             SELECT head.id AS row_id, size, min(runs, coalesce(room, runs)) AS most,
-                row_number() OVER (PARTITION BY wanted.job ORDER BY head.id) AS number
+                row_number() OVER (PARTITION BY wanted.job, wanted.first ORDER BY head.id) AS number
             FROM {wanted} CROSS JOIN hostling_run AS head
             WHERE head.id IN (SELECT id {head} LIMIT {most})
         ) WHERE number <= most) WHERE size IS NULL OR total <= $1)",

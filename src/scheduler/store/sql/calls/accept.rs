@@ -141,7 +141,7 @@ impl Acceptance {
         let mut log = LogEntries::default();
         (self.runs.iter()).for_each(|new| new.announce(&mut log, self.now));
         if (self.dependencies.iter()).any(|it| it.judgement == Judgement::Due) {
-            log.follow_up();
+            log.follow_up(self.now);
         }
         log
     }

@@ -68,8 +68,8 @@ pub(crate) async fn command(
         results.extend(runs.map(|it| (it.run.id, CommandResult::Refused(it.run.state))));
     }
     let now = tx.now;
-    if shared.commit(tx, changes).await? {
-        dependents::judge_for_a_while(shared).await;
+    if let Some(marked_at) = shared.commit(tx, changes).await? {
+        dependents::judge_for_a_while(shared, marked_at).await;
     }
     for (job, run) in retried {
         (shared.executor.reporter).scheduled(&jobs[&job].key, run.trigger(), now);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use jiff::Timestamp;
 
 use crate::scheduler::model::{Cancellation, Due, Result, RunState};
 use crate::scheduler::rules::after::{self, Dependency, Predecessor, PredecessorState};
@@ -51,53 +52,62 @@ impl FromRow for Marked {
     }
 }
 
-fn marked() -> Statement {
+fn marked(since: Timestamp) -> Statement {
     let job_of = |run| format!("(SELECT job_id FROM hostling_run WHERE id = {run})");
     let select = format!(
         "SELECT earlier, need, gives_result, has_ended, later, {}, {}
-        FROM hostling_dependency WHERE state = {} ORDER BY later, earlier LIMIT $1",
+        FROM hostling_dependency WHERE marked_at >= $1 ORDER BY marked_at, later LIMIT $2",
         job_of("earlier"),
         job_of("later"),
-        Judgement::Due
     );
-    sql(select).bind(BATCH)
+    sql(select).bind(since).bind(BATCH)
 }
 
-/// Whether there are dependencies to judge, and requests to apply.
-pub(crate) async fn find_follow_ups(pool: &Arc<Pool>) -> Result<(bool, bool)> {
+/// The first marks since then: of a dependency to judge, and of a request to apply.
+pub(crate) async fn find_follow_ups(
+    pool: &Arc<Pool>,
+    since: Timestamp,
+) -> Result<(Option<Timestamp>, Option<Timestamp>)> {
     let mut tx = pool.quick().await?;
-    let find = sql(format!(
-        "SELECT coalesce((SELECT later FROM hostling_dependency WHERE state = {} LIMIT 1), 0),
-            coalesce((SELECT job_id FROM hostling_unique WHERE expires_at IS NULL LIMIT 1), 0)",
-        Judgement::Due
-    ));
-    let found = tx.queue(find).await?;
+    let first = |table| {
+        format!("(SELECT marked_at FROM {table} WHERE marked_at >= $1 ORDER BY marked_at LIMIT 1)")
+    };
+    let (dependency, request) = (first("hostling_dependency"), first("hostling_unique"));
+    let find = sql(format!("SELECT {dependency}, {request}"));
+    let found = tx.queue(find.bind(since)).await?;
     tx.commit().await?;
     found.row()
 }
 
-/// Judges a batch, and says whether there was one.
-pub(crate) async fn judge(shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
+/// Judges a batch of those that were marked since then. If there was one, it gives the time from
+/// which there may be more.
+pub(crate) async fn judge(
+    shared: &Shared,
+    pool: &Arc<Pool>,
+    since: Timestamp,
+) -> Result<Option<Timestamp>> {
     let mut tx = pool.quick().await?;
-    let before_locks: Vec<Marked> = tx.all(marked()).await?;
+    let before_locks: Vec<Marked> = tx.all(marked(since)).await?;
     if before_locks.is_empty() {
-        return tx.commit().await.map(|()| false);
+        return tx.commit().await.map(|()| None);
     }
     let wanted = HashSet::from_iter(before_locks.iter().flat_map(Marked::jobs));
     let mut locks = job::queue_lock(&mut tx, wanted.iter().copied().collect()).await?;
     tx.write().await?;
-    let mut rows: Vec<Marked> = tx.all(marked()).await?;
+    let mut rows: Vec<Marked> = tx.all(marked(since)).await?;
     rows.retain(|it| it.jobs().all(|job| wanted.contains(&job)));
     let changes = apply(&mut tx, rows, locks.rows()?).await?;
-    shared.commit(tx, changes).await.map(|_| true)
+    let marked_at = shared.commit(tx, changes).await?;
+    Ok(Some(marked_at.map_or(since, |time| time.min(since))))
 }
 
 /// For a call that has ended runs, so that what follows from it has mostly happened when it returns.
 /// The nodes see to the rest, and to all of it if this fails.
-pub(super) async fn judge_for_a_while(shared: &Shared) {
+pub(super) async fn judge_for_a_while(shared: &Shared, mut since: Timestamp) {
     for _ in 0..50 {
-        if !matches!(judge(shared, &shared.pool).await, Ok(true)) {
-            return;
+        match judge(shared, &shared.pool, since).await {
+            Ok(Some(next)) => since = next,
+            _ => return,
         }
     }
 }
@@ -135,7 +145,8 @@ async fn apply(tx: &mut Tx, marked: Vec<Marked>, jobs: &Jobs) -> Result<Changes>
             judgement: dependency.into(),
         }
     }));
-    dependency::put(&mut **tx, &rows).await?;
+    let now = tx.now;
+    dependency::put(&mut **tx, &rows, now).await?;
 
     let mut changes = Changes::default();
     if !broken.is_empty() {

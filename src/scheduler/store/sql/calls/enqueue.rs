@@ -124,10 +124,15 @@ pub(crate) async fn enqueue_in(
     accepted.receipts.remove(0).map(ids)
 }
 
-/// Applies some of the requests that users' transactions have left, and says whether there were any.
-pub(crate) async fn apply_deferred(shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
+/// Applies some of the requests that users' transactions have left since then, and says whether there
+/// were any.
+pub(crate) async fn apply_deferred(
+    shared: &Shared,
+    pool: &Arc<Pool>,
+    since: Timestamp,
+) -> Result<bool> {
     let mut tx = pool.work().await?;
-    let lock = unique::lock_deferred(tx.dialect(), 100);
+    let lock = unique::lock_deferred(tx.dialect(), since, 100);
     let keys: Vec<UniqueKey> = tx.all(lock).await?;
     let has_any = !keys.is_empty();
     apply(shared, tx, keys).await.map(|()| has_any)
@@ -249,7 +254,7 @@ async fn write(connection: &mut dyn Connection, mut accept: Acceptance) -> Resul
         .runs
         .extend(unique.write(connection, &mut log, now).await?);
     new_run::add(connection, &accept.runs, now).await?;
-    dependency::put(connection, &accept.dependencies).await?;
+    dependency::put(connection, &accept.dependencies, now).await?;
     let replace = sql("ON CONFLICT (job_id, key) DO UPDATE SET run_id = excluded.run_id");
     put_keys(connection, &accept.moved_keys, replace, now).await?;
     log.merge(accept.log());

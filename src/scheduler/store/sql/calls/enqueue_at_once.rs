@@ -49,8 +49,9 @@ fn text(is_plain: bool) -> String {
             ), large AS (
                 INSERT INTO hostling_data SELECT id, data FROM new WHERE size > {MAX_INLINE}
             ), turns AS (
-                INSERT INTO hostling_turn (job_id, rank, at, partition_key)
-                SELECT job_id, rank, now, partition_key FROM new WHERE time <= now AND partition_key IS NOT NULL
+                INSERT INTO hostling_turn (job_id, rank, first, at, until, partition_key)
+                SELECT job_id, rank, min(id), now, now, partition_key FROM new
+                WHERE time <= now AND partition_key IS NOT NULL
                 GROUP BY job_id, rank, now, partition_key ORDER BY min(id)
             )"#
         );
@@ -81,7 +82,7 @@ fn text(is_plain: bool) -> String {
             UNION ALL SELECT txid_current(), {no_job}, {due}, min(time), 0
             FROM new WHERE time > now HAVING count(*) > 0
             UNION ALL SELECT txid_current(), job_id, {UNFINISHED}, 0, count(*) FROM new GROUP BY job_id
-            RETURNING rank, concat_ws(' ', $3, job_id, rank, first, runs) AS message
+            RETURNING rank, concat_ws(' ', $3, job_id, rank, first, runs, bound) AS message
         )
         SELECT position, job_id, id, now,
             (SELECT pg_notify($2, coalesce(min(message), $3))::text FROM log

@@ -89,12 +89,12 @@ pub(crate) async fn remove_job(shared: &Shared, key: &JobKey) -> Result {
         .await?;
     remove_runs(&mut tx, id).await?;
     tx.log.anything();
-    let has_dependents = tx.log.has_follow_up();
+    let marked_at = tx.log.first_follow_up();
     tx.commit().await?;
     shared.catalog.withdraw(key);
     shared.claimed.give_back(|_, job| job.key == *key);
-    if has_dependents {
-        dependents::judge_for_a_while(shared).await;
+    if let Some(marked_at) = marked_at {
+        dependents::judge_for_a_while(shared, marked_at).await;
         shared.signals.raise(WakeReason::Anything);
     }
     Ok(())

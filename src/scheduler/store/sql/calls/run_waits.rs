@@ -74,7 +74,7 @@ async fn view_partitions(
 ) -> Result<HashMap<(i64, PartitionKey), PartitionView>> {
     let claimed = epoch::claimed_of("wanted.job");
     let claimed = format!("FROM hostling_run WHERE {claimed} AND partition_key || '' = wanted.key");
-    let own = "partition_key = wanted.key AND job_id = wanted.job";
+    let own = "partition_key = wanted.key AND job_id = wanted.job AND until > $1";
     let oldest = turn::runs_in_order("wanted.job", "wanted.key") + " LIMIT 1";
     let select = sql(format!(
         "SELECT job, key, (SELECT id {oldest}), (SELECT state {oldest}),
@@ -102,7 +102,7 @@ async fn view_partitions(
         ((job, key.into()), PartitionView { load, oldest, now })
     };
     Ok(tx
-        .send_returning(wanted.within(select))
+        .send_returning(wanted.within(select.bind(now)))
         .await?
         .into_iter()
         .map(view)

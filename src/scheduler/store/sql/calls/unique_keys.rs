@@ -146,7 +146,7 @@ impl UniqueKeys {
         now: Timestamp,
     ) -> Result<Vec<NewRun>> {
         if self.deferred.values().any(Option::is_some) {
-            log.follow_up();
+            log.follow_up(now);
         }
         table::put(connection, self.deferred, now).await?;
         let runs = Vec::from_iter(

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::catalog::Catalog;
@@ -9,8 +10,8 @@ use super::claimed::ClaimedRuns;
 use super::known_nodes::KnownNodes;
 use super::lease::Lease;
 use super::outcomes::Outcomes;
+use super::permits::Permits;
 use super::pruning::Pruning;
-use super::releases::Releases;
 use super::signals::Signals;
 use super::values::UnwrittenValues;
 use crate::scheduler::executor::shared::Executor;
@@ -33,7 +34,7 @@ pub(crate) struct Shared {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) claimed: Arc<ClaimedRuns>,
     pub(crate) lease: Arc<Lease>,
-    pub(crate) releases: Arc<Releases>,
+    pub(crate) permits: Arc<Permits>,
     pub(crate) values: UnwrittenValues,
     pub(crate) signals: Arc<Signals>,
     pub(crate) outcomes: Arc<Outcomes>,
@@ -58,7 +59,7 @@ impl Shared {
         Self {
             claimed: ClaimedRuns::new(&executor, &catalog, &lease, &signals),
             outcomes: Outcomes::new(&pool),
-            releases: Arc::new(Releases::new(&signals)),
+            permits: Arc::new(Permits::new(&signals)),
             mirror: tokio::sync::Mutex::new(mirror),
             values: UnwrittenValues::default(),
             pruning: Pruning::default(),
@@ -85,30 +86,30 @@ impl Shared {
         }
     }
 
-    /// Writes the changes and commits, and then tells this process what follows from them. Says
-    /// whether there are dependencies to judge.
-    pub(crate) async fn commit(&self, mut tx: Tx, changes: Changes) -> Result<bool> {
+    /// Writes the changes and commits, and then tells this process what follows from them. If they
+    /// leave dependencies to judge, it gives the time of their mark.
+    pub(crate) async fn commit(&self, mut tx: Tx, changes: Changes) -> Result<Option<Timestamp>> {
         let mut written = changes.write(&mut tx).await?;
         if !written.finished.is_empty() {
             // This process may be no node, so the nodes have to hear of it.
             tx.flush().await?;
-            if written.has_dependents()? {
-                tx.log.follow_up();
-            }
+            written.announce_dependents(&mut tx.log)?;
         }
         self.commit_written(tx, written).await
     }
 
-    pub(crate) async fn commit_written(&self, tx: Tx, mut written: Written) -> Result<bool> {
+    pub(crate) async fn commit_written(
+        &self,
+        tx: Tx,
+        mut written: Written,
+    ) -> Result<Option<Timestamp>> {
         let (mut log, moment) = (tx.log.clone(), self.outcomes.moment());
         tx.commit().await?;
-        if written.has_dependents()? {
-            log.follow_up();
-        }
-        let has_dependents = log.has_follow_up();
+        written.announce_dependents(&mut log)?;
+        let marked_at = log.first_follow_up();
         self.claimed.interrupt(&written.interrupted);
         self.outcomes.announce(written.finished, moment);
         self.signals.tell(log);
-        Ok(has_dependents)
+        Ok(marked_at)
     }
 }

@@ -12,6 +12,7 @@ use crate::scheduler::model::{AttemptResult, Input, JobDefinition, JobSettings, 
 use crate::scheduler::rules::fetch::{Load, Offer, Rank};
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::{Pool, Tx};
+use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::sql::local::claimed::{ClaimedBatch, EndedClaim};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::claim::{ClaimTerms, ClaimedRun};
@@ -30,9 +31,9 @@ pub(super) struct Turns {
 /// What a node is about to claim.
 #[derive(Default)]
 pub(super) struct ClaimPlan {
-    /// The queues that one statement can take from: by rank, whether their runs begin at once, and
-    /// roughly how many there are.
-    groups: BTreeMap<(Rank, Status, usize), Vec<(Head, usize)>>,
+    /// The ranges that one statement can take from: by rank, whether the range is open, whether their
+    /// runs begin at once, and roughly how many there are.
+    groups: BTreeMap<(Rank, bool, Status, usize), Vec<(Head, usize)>>,
     partitions: Vec<Wanted>,
     /// When the first partition that waits for a time may go on.
     pub(super) next_turn: Option<Timestamp>,
@@ -52,16 +53,16 @@ impl ClaimPlan {
         now: Timestamp,
     ) -> Self {
         let is_early = |(id, queue): &(&QueueId, &mut KnownQueue)| {
-            id.is_of_partitions && queue.cursor.first > now.as_microsecond()
+            id.is_of_partitions && queue.cursor.first() > now.as_microsecond()
         };
         let (early, mut queues): (Vec<_>, Vec<_>) = known.open.iter_mut().partition(is_early);
-        let next_turn = early.iter().map(|(_, queue)| queue.cursor.first).min();
+        let next_turn = early.iter().map(|(_, queue)| queue.cursor.first()).min();
         queues.sort_by_cached_key(|(id, queue)| {
             let (served, is_partitions_turn) = turns.served.get(&id.job).copied().unzip();
             let is_second = id.is_of_partitions != (is_partitions_turn == Some(true));
             match id.rank {
-                Rank::Suspect => (id.rank, None, false, -queue.cursor.first),
-                _ => (id.rank, served, is_second, queue.cursor.first),
+                Rank::Suspect => (id.rank, None, false, -queue.cursor.first()),
+                _ => (id.rank, served, is_second, queue.cursor.first()),
             }
         });
         let offers = shared.executor.inspect(|executor| {
@@ -93,34 +94,51 @@ impl ClaimPlan {
             let (id, queue) = &mut queues[grant.offer];
             queue.cursor.share = usize::MAX;
             claim.jobs.insert(id.job, queue.settings.clone());
-            let (head, runs) = (queue.head(**id), grant.runs);
             let status = if grant.starts_now {
                 Status::Running
             } else {
                 Status::Fetched
             };
-            let group = (id.rank, status, runs.next_power_of_two());
-            match id.is_of_partitions {
-                true => claim.partitions.push(Wanted { head, runs, status }),
-                false => claim.groups.entry(group).or_default().push((head, runs)),
-            }
+            claim.take_from(queue.heads(**id), grant.runs, status);
         }
         claim
+    }
+
+    /// Shares the runs out among a queue's ranges, oldest first.
+    fn take_from(&mut self, heads: impl Iterator<Item = Head>, total: usize, status: Status) {
+        let mut taken = 0;
+        for mut head in heads {
+            let runs = (total - taken).min(head.range.end.abs_diff(head.range.start) as usize);
+            let is_open = head.range.end == OPEN;
+            if runs == 0 {
+                break;
+            } else if head.queue.is_of_partitions {
+                self.partitions.push(Wanted { head, runs, status });
+            } else {
+                // A statement does not see its own claims. That for open ranges comes later.
+                let unseen = if is_open { 0 } else { taken as u32 };
+                head.limit = head.limit.map(|limit| limit.saturating_sub(unseen));
+                let group = (head.queue.rank, is_open, status, total.next_power_of_two());
+                self.groups.entry(group).or_default().push((head, runs));
+            }
+            taken += runs;
+        }
     }
 
     pub(super) fn has_partitions(&self) -> bool {
         !self.partitions.is_empty()
     }
 
-    pub(super) fn heads(&self) -> impl Iterator<Item = Head> {
-        let of_runs = self.groups.values().flatten().map(|&(head, _)| head);
-        of_runs.chain(self.partitions.iter().map(|it| it.head))
+    /// The queue of each range that it takes from.
+    pub(super) fn queues(&self) -> impl Iterator<Item = QueueId> {
+        let of_runs = self.groups.values().flatten().map(|(head, _)| head.queue);
+        of_runs.chain(self.partitions.iter().map(|it| it.head.queue))
     }
 
     /// Queues its statements. `locks` must have locked its jobs.
     pub(super) async fn queue(&mut self, tx: &mut Tx, locks: &mut LockedJobs, node: i64) -> Result {
         let bytes = (self.bytes / self.groups.len().max(1)).max(self.bytes.min(Input::MAX_BYTES));
-        for (&(rank, status, _), heads) in &self.groups {
+        for (&(rank, _, status, _), heads) in &self.groups {
             let terms = ClaimTerms {
                 rank,
                 node,

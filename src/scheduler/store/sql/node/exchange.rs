@@ -1,6 +1,7 @@
 //! A node's main transaction: it records the runs that have ended, reads the change log, and claims
 //! the next runs. While runs simply succeed, that takes one round trip.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use crate::scheduler::model::{Progress, Result};
 use crate::scheduler::store::db::change_log::{LogEntries, LogPosition};
 use crate::scheduler::store::db::error::is_unexpected;
 use crate::scheduler::store::db::pool::{DatabaseTime, Pool, Tx};
+use crate::scheduler::store::db::ranges::Ranges;
 use crate::scheduler::store::db::statement::{sql, update};
 use crate::scheduler::store::sql::local::claimed::EndedClaim;
 use crate::scheduler::store::sql::local::shared::Shared;
@@ -150,7 +152,7 @@ impl Exchange {
             // What it has put back may be before the cursors.
             self.hear(shared, &tx.log, |_, _| false);
         }
-        let heads = self.known.heads_to_check(claim.heads());
+        let heads = self.known.heads_to_check(claim.queues());
         let checked = tx.queue_batch(queue::check(&heads, node)).await?;
         let server = tx.server();
         self.clock = Some(tx.reading());
@@ -167,9 +169,12 @@ impl Exchange {
             self.position = self.position.take().and_then(|it| it.followed_by(position));
             log = read;
         }
-        // The check came after the log was read, and saw whatever had arrived beyond the cursors.
-        let cursors = HashMap::from_iter(heads.iter().map(|head| (head.queue, head.first)));
-        let is_seen = |queue, first| cursors.get(&queue).is_some_and(|&cursor| cursor <= first);
+        // The check came after the log was read, and saw whatever had arrived in its ranges.
+        let mut seen = HashMap::<_, Ranges>::default();
+        for head in heads {
+            seen.entry(head.queue).or_default().insert(head.range);
+        }
+        let is_seen = |queue, range: &_| seen.get(&queue).is_some_and(|it| it.covers(range));
         self.hear(shared, &log, is_seen);
         let has_taken = claim
             .deliver(shared, pool, &mut self.known, &mut self.turns, jobs)
@@ -182,7 +187,7 @@ impl Exchange {
         &mut self,
         shared: &Shared,
         log: &LogEntries,
-        is_seen: impl Fn(queue::QueueId, i64) -> bool,
+        is_seen: impl Fn(queue::QueueId, &Range<i64>) -> bool,
     ) {
         if self
             .known

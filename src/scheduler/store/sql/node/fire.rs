@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::due_work::POLL;
+use super::full_scans::FullScans;
 use super::set_aside::SetAside;
 use super::tick_batch::{Parts, TickBatch};
 use crate::clock::wall::later;
@@ -24,18 +25,12 @@ use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};
 const TRIGGER_BATCH: usize = 512;
 const RUN_BATCH: usize = 4096;
 /// Paused and orphaned triggers stay overdue, and there may be many of them and of dead rows. So
-/// most scans go back only this far. Full scans are spaced so that they take a small, fixed part of
-/// the time.
+/// most scans go back only this far.
 const RECENT: Duration = Duration::from_secs(5);
-const FULL_SCAN_DIVISOR: u32 = 50;
-/// The same, after a change such as a resume.
-const HINTED_FULL_SCAN_DIVISOR: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct TriggerFiring {
-    /// When the last full scan began, and how long it took.
-    full_scan: Option<(Instant, Duration)>,
-    pub(super) is_hinted: bool,
+    pub(super) full_scans: FullScans,
     /// With its next time, so that one which is rescheduled is tried at once.
     pub(super) set_aside: SetAside<(i64, Option<Timestamp>)>,
 }
@@ -72,8 +67,7 @@ impl TriggerFiring {
         if is_full {
             let last = [triggers.get(TRIGGER_BATCH - 1), runs.get(RUN_BATCH - 1)];
             let has_backlog = last.into_iter().flatten().any(|it| it.0 <= now);
-            self.full_scan = (!has_backlog).then(|| (began, began.elapsed()));
-            self.is_hinted = false;
+            self.full_scans.note(began, !has_backlog);
         }
         let soon = (triggers.iter().chain(&runs)).filter_map(|it| (it.0 > now).then_some(it.0));
         let later = [next_tick, next_run, (!is_full).then_some(until)];
@@ -105,12 +99,7 @@ impl TriggerFiring {
 
     /// How far back this look goes.
     fn since(&self, now: Timestamp) -> Timestamp {
-        let thrift = if self.is_hinted {
-            HINTED_FULL_SCAN_DIVISOR
-        } else {
-            FULL_SCAN_DIVISOR
-        };
-        let is_full = (self.full_scan).is_none_or(|(last, took)| took * thrift <= last.elapsed());
+        let is_full = self.full_scans.is_due();
         let recently = now.checked_sub(RECENT).ok().filter(|_| !is_full);
         recently.unwrap_or(Timestamp::MIN)
     }

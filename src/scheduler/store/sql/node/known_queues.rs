@@ -1,7 +1,7 @@
 //! What this node knows of the queues that have runs, so that it can claim without looking first.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -12,16 +12,34 @@ use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::limits::is_held_by_pause;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::change_log::LogEntries;
+use crate::scheduler::store::db::ranges::Ranges;
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::tables::job::JobRow;
 use crate::scheduler::store::sql::tables::queue::{Head, QueueId};
 use crate::throttle::priority::Priority;
 
-#[derive(Clone, Copy)]
+/// How many of a queue's first ranges are checked, beyond those that are claimed from.
+const RANGES_CHECKED: usize = 64;
+
 pub(super) struct Cursor {
-    pub(super) first: i64,
+    /// Where the queue may have runs. It is never empty.
+    pub(super) ranges: Ranges,
     /// This node's part of the runs that have just arrived, until it has claimed that.
     pub(super) share: usize,
+}
+
+impl Cursor {
+    pub(super) fn first(&self) -> i64 {
+        self.ranges.first().unwrap_or_default()
+    }
+
+    fn heads(&self, queue: QueueId, limit: Option<u32>) -> impl Iterator<Item = Head> {
+        self.ranges.iter().map(move |range| Head {
+            queue,
+            range,
+            limit,
+        })
+    }
 }
 
 /// A queue that this node may claim from.
@@ -31,12 +49,8 @@ pub(super) struct KnownQueue {
 }
 
 impl KnownQueue {
-    pub(super) fn head(&self, queue: QueueId) -> Head {
-        Head {
-            queue,
-            first: self.cursor.first,
-            limit: self.settings.max_concurrency,
-        }
+    pub(super) fn heads(&self, queue: QueueId) -> impl Iterator<Item = Head> {
+        self.cursor.heads(queue, self.settings.max_concurrency)
     }
 }
 
@@ -76,36 +90,41 @@ impl KnownQueues {
         &mut self,
         log: &LogEntries,
         nodes: usize,
-        is_seen: impl Fn(QueueId, i64) -> bool,
+        is_seen: impl Fn(QueueId, &Range<i64>) -> bool,
     ) -> bool {
         let mut has_suspects = false;
         for ((job, code), arrival) in log.arrivals() {
-            let queue = QueueId::of_code(job, code);
-            if let Some(queue) = queue.filter(|&queue| !is_seen(queue, arrival.first)) {
-                let share = match nodes {
-                    1 => usize::MAX,
-                    _ => (arrival.runs as usize).div_ceil(nodes).max(1),
-                };
-                self.set_cursor(queue, arrival.first, share);
-            }
-            has_suspects |=
-                queue.is_some_and(|it| it.rank == Rank::Suspect && !it.is_of_partitions);
+            let Some(queue) = QueueId::of_code(job, code) else {
+                continue;
+            };
+            let share = match nodes {
+                1 => usize::MAX,
+                _ => (arrival.runs as usize).div_ceil(nodes).max(1),
+            };
+            let unseen = arrival.ranges.iter().filter(|it| !is_seen(queue, it));
+            unseen.for_each(|range| self.add(queue, range, share));
+            has_suspects |= queue.rank == Rank::Suspect && !queue.is_of_partitions;
         }
         has_suspects
     }
 
-    pub(super) fn set_cursor(
-        &mut self,
-        id @ QueueId { job, rank, .. }: QueueId,
-        first: i64,
-        share: usize,
-    ) {
+    fn cursor(&mut self, id: QueueId) -> Option<&mut Cursor> {
         let open = self.open.get_mut(&id).map(|queue| &mut queue.cursor);
-        if let Some(cursor) = open.or(self.held.get_mut(&id)) {
-            cursor.first = cursor.first.min(first);
-            return;
+        open.or(self.held.get_mut(&id))
+    }
+
+    /// Notes that the queue may have runs in that range.
+    pub(super) fn add(&mut self, id: QueueId, range: Range<i64>, share: usize) {
+        if let Some(cursor) = self.cursor(id) {
+            return cursor.ranges.insert(range);
         }
-        let (cursor, known) = (Cursor { first, share }, self.jobs.get(&job));
+        let mut ranges = Ranges::default();
+        ranges.insert(range);
+        self.open_or_hold(id, Cursor { ranges, share });
+    }
+
+    fn open_or_hold(&mut self, id @ QueueId { job, rank, .. }: QueueId, cursor: Cursor) {
+        let known = self.jobs.get(&job);
         self.unknown.extend(known.is_none().then_some(job));
         let known = known.filter(|it| !is_held_by_pause(rank == Rank::Forced, it.is_paused));
         match known.and_then(|it| it.settings.clone()) {
@@ -139,8 +158,8 @@ impl KnownQueues {
         let open = self.open.extract_if(ranks.clone(), |_, _| true);
         let mut queues = Vec::from_iter(open.map(|(id, queue)| (id, queue.cursor)));
         queues.extend(self.held.extract_if(ranks, |_, _| true));
-        for (queue, Cursor { first, share }) in queues {
-            self.set_cursor(queue, first, share);
+        for (queue, cursor) in queues {
+            self.open_or_hold(queue, cursor);
         }
         settings
     }
@@ -158,47 +177,43 @@ impl KnownQueues {
         self.held.clear();
     }
 
-    /// The queues that are claimed from, and those for which other nodes may have left room.
-    pub(super) fn heads_to_check(&self, claimed: impl Iterator<Item = Head>) -> Vec<Head> {
-        let limited = self
-            .elsewhere
-            .keys()
-            .flat_map(|&job| self.open.range(queues_of(job)));
-        let limited = limited.map(|(&id, queue)| queue.head(id));
-        let claimed = claimed.map(|it| {
-            self.open
-                .get(&it.queue)
-                .map_or(it, |queue| queue.head(it.queue))
-        });
-        let heads = BTreeMap::from_iter(limited.chain(claimed).map(|head| (head.queue, head)));
-        heads.into_values().collect()
+    /// The first ranges of the queues for which other nodes may have left room, and of `claimed`,
+    /// which has a queue once for each range that is claimed from.
+    pub(super) fn heads_to_check(&self, claimed: impl Iterator<Item = QueueId>) -> Vec<Head> {
+        let limited = self.elsewhere.keys();
+        let limited = limited.flat_map(|&job| self.open.range(queues_of(job)));
+        let mut counts = BTreeMap::from_iter(limited.map(|(&id, _)| (id, RANGES_CHECKED)));
+        claimed.for_each(|id| *counts.entry(id).or_insert(RANGES_CHECKED) += 1);
+        let heads = |(id, count)| Some(self.open.get(&id)?.heads(id).take(count));
+        counts.into_iter().filter_map(heads).flatten().collect()
     }
 
     pub(super) fn held_heads(&self) -> Vec<Head> {
-        let head = |(&queue, cursor): (_, &Cursor)| Head {
-            queue,
-            first: cursor.first,
-            limit: None,
-        };
-        self.held.iter().map(head).collect()
+        let held = self.held.iter();
+        Vec::from_iter(held.flat_map(|(&id, cursor)| cursor.heads(id, None)))
     }
 
     /// Takes in what [`check`](crate::scheduler::store::sql::tables::queue::check) has found, and
-    /// says whether that leaves room: other nodes have fewer runs, or a queue is empty.
+    /// says whether that leaves room: other nodes have fewer runs, or a range is empty.
     pub(super) fn move_on(&mut self, checked: Answer) -> Result<bool> {
         let mut has_room = false;
-        for (id, next, elsewhere) in checked.rows::<(QueueId, Option<i64>, usize)>()? {
+        let checked = checked.rows::<(QueueId, i64, i64, Option<i64>, usize)>()?;
+        for (id, first, bound, next, elsewhere) in checked {
+            let mut is_empty = true;
+            if let Some(Cursor { ranges, .. }) = self.cursor(id) {
+                ranges.remove(first..bound);
+                ranges.extend(next.map(|next| next..bound));
+                is_empty = ranges.first().is_none();
+            }
+            if is_empty {
+                _ = (self.open.remove(&id), self.held.remove(&id));
+            }
             // With no queue to check, the count would go stale.
-            let before = match (elsewhere, next) {
-                (0, _) | (_, None) => self.elsewhere.remove(&id.job),
-                _ => self.elsewhere.insert(id.job, elsewhere),
+            let before = match elsewhere == 0 || is_empty {
+                true => self.elsewhere.remove(&id.job),
+                false => self.elsewhere.insert(id.job, elsewhere),
             };
             has_room |= before > Some(elsewhere) || next.is_none();
-            let open = self.open.get_mut(&id).map(|queue| &mut queue.cursor);
-            match (open.or(self.held.get_mut(&id)), next) {
-                (Some(cursor), Some(first)) => cursor.first = first,
-                _ => _ = (self.open.remove(&id), self.held.remove(&id)),
-            }
         }
         Ok(has_room)
     }

@@ -4,6 +4,8 @@ mod claim;
 mod due_work;
 mod exchange;
 mod fire;
+mod follow_ups;
+mod full_scans;
 pub(super) mod heartbeat;
 mod known_queues;
 pub(super) mod listener;

@@ -15,7 +15,7 @@ use crate::scheduler::rules::partition_claim::{FirstRun, PartitionClaim};
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
-use crate::scheduler::store::db::statement::sql;
+use crate::scheduler::store::db::statement::{rows, sql};
 use crate::scheduler::store::sql::tables::claim::{self, ClaimTerms};
 use crate::scheduler::store::sql::tables::epoch;
 use crate::scheduler::store::sql::tables::job::{JobRow, LockedJobs};
@@ -61,7 +61,7 @@ pub(super) async fn claim(
     let mut taken = Vec::new();
     for Wanted { head, runs, .. } in wanted {
         let queue = (head.queue.job, head.queue.rank);
-        let take = turn::take(tx.dialect(), queue, (head.first, tx.now), *runs);
+        let take = turn::take(tx.dialect(), queue, (head.range.start, tx.now), *runs);
         taken.push(tx.queue(take).await?);
     }
     let own = sql(format!(
@@ -74,7 +74,10 @@ pub(super) async fn claim(
 
     let (mut batches, mut going_back) = (Vec::new(), Vec::new());
     for (wanted, turns) in wanted.iter().zip(taken) {
-        let (job, turns) = (jobs.get(&wanted.head.queue.job), merge(turns.rows()?));
+        let (job, turns) = (
+            jobs.get(&wanted.head.queue.job),
+            turn::merge(turns.rows()?, |_| ()),
+        );
         match job.and_then(|job| settings_if_open(job, wanted.head.queue.rank)) {
             Some(settings) if is_live => {
                 batches.push(PartitionBatch::read(tx, wanted, settings, turns).await?)
@@ -136,20 +139,6 @@ async fn count_claimed(tx: &mut Tx, jobs: BTreeSet<i64>) -> Result<HashMap<i64, 
     Ok(claimed)
 }
 
-/// One row for each partition, in the order of their turns.
-fn merge(mut turns: Vec<TurnRow>) -> Vec<TurnRow> {
-    turns.sort_by_key(|turn| (turn.position.at.is_none(), turn.position.at));
-    let (mut merged, mut indexes) = (Vec::<TurnRow>::new(), HashMap::default());
-    for turn in turns {
-        let index = *indexes.entry(turn.key.clone()).or_insert(merged.len());
-        match merged.get_mut(index) {
-            Some(first) => first.position.merge(turn.position),
-            None => merged.push(turn),
-        }
-    }
-    merged
-}
-
 impl<'a> PartitionBatch<'a> {
     /// Queues the statement that reads the partitions' first runs.
     async fn read(
@@ -162,23 +151,31 @@ impl<'a> PartitionBatch<'a> {
         let each =
             (wanted.runs.div_ceil(turns.len().max(1))).min(job_room(policy.max_concurrency, 0));
         let first = match policy.is_ordered {
-            true => turn::runs_in_order("$1", "wanted.value"),
+            true => turn::runs_in_order("$1", "wanted.key"),
             // No other index could give a range of keys.
             false => format!(
                 "FROM hostling_run WHERE state = {} AND job_id = $1
-                    AND partition_key BETWEEN wanted.value AND wanted.value ORDER BY partition_key, rank, id",
+                    AND (partition_key, rank, id) >= (wanted.key, wanted.rank, wanted.first)
+                    AND partition_key <= wanted.key ORDER BY partition_key, rank, id",
                 Status::InPartition as i64
             ),
         };
-        let runs = (tx.dialect().runs_for_each).replace("{outer}", "EACH $2 AS wanted");
-        let runs = runs.replace("{inner}", &(first + " LIMIT $3"));
+        let runs = (tx.dialect().runs_for_each).replace("{outer}", "{rows} AS wanted");
+        let runs = runs.replace("{inner}", &(first + " LIMIT $2"));
         let select = sql(format!(
-            "SELECT wanted.value, head.id, head.state, head.rank, head.size FROM {runs}"
+            "SELECT wanted.key, head.id, head.state, head.rank, head.size FROM {runs}"
         ));
-        let select = select
-            .bind(wanted.head.queue.job)
-            .list(turns.iter().map(|it| it.key.as_str()));
-        let first_runs = tx.queue(select.bind(each + 1)).await?;
+        let start = |turn: &TurnRow| {
+            turn.position
+                .start()
+                .unwrap_or((Rank::Forced, RunId::stored(0)))
+        };
+        let starts = rows(&turns)
+            .column("key", |turn| turn.key.as_str())
+            .column("rank", |turn| rank_code(start(turn).0))
+            .column("first", |turn| start(turn).1.number());
+        let select = select.bind(wanted.head.queue.job).bind(each + 1);
+        let first_runs = tx.queue_batch(starts.within(select)).await?;
         Ok(Self {
             wanted,
             settings,

@@ -8,6 +8,7 @@ use super::known_queues::KnownQueues;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::change_log::LogPosition;
 use crate::scheduler::store::db::pool::Pool;
+use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::sql::calls::live_nodes::LiveCode;
 use crate::scheduler::store::sql::calls::registry::remove_runs;
 use crate::scheduler::store::sql::local::shared::Shared;
@@ -29,7 +30,7 @@ pub(super) async fn find_queues(known: &mut KnownQueues, pool: &Arc<Pool>) -> Re
         .into_iter()
         .chain(turns.rows()?)
     {
-        known.set_cursor(queue, first, usize::MAX);
+        known.add(queue, first..OPEN, usize::MAX);
     }
     Ok(LogPosition::of(end, server)?.0)
 }

@@ -57,10 +57,8 @@ pub(super) async fn leave(pool: &Arc<Pool>, node: i64) -> Result {
 }
 
 async fn clear_up_after(tx: &mut Tx, node: i64) -> Result {
-    for table in ["hostling_declaration", "hostling_hold"] {
-        let delete = sql(format!("DELETE FROM {table} WHERE node_id = $1"));
-        tx.queue(delete.bind(node)).await?;
-    }
+    let delete = sql("DELETE FROM hostling_declaration WHERE node_id = $1");
+    tx.queue(delete.bind(node)).await?;
     tx.log.anything();
     tx.queue(sql(NOTE_DEPARTURE)).await.map(drop)
 }

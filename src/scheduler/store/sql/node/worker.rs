@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::due_work::{POLL, Routine, Routines};
 use super::exchange::{Exchange, ExchangePurpose};
 use super::fire::TriggerFiring;
+use super::follow_ups::FollowUps;
 use super::survey::{self, Orphans};
 use super::{take_over, values, watch, zones};
 use crate::clock::alarm::{self, or_never};
@@ -24,7 +25,7 @@ use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::database::NOTIFY_GAP;
 use crate::scheduler::store::db::error::failure;
 use crate::scheduler::store::db::pool::Pool;
-use crate::scheduler::store::sql::calls::{declarations, dependents, enqueue, gates, registry};
+use crate::scheduler::store::sql::calls::{declarations, gates, registry};
 use crate::scheduler::store::sql::local::shared::Shared;
 use crate::scheduler::store::sql::local::signals::{Task, WakeReason};
 use crate::scheduler::store::sql::local::values::Unwritten;
@@ -44,6 +45,7 @@ pub(crate) struct NodeWorker {
     routines: Routines,
     exchange: Exchange,
     firer: TriggerFiring,
+    follow_ups: FollowUps,
     orphans: Orphans,
     /// Taken up, and not yet committed.
     values: Vec<Unwritten>,
@@ -67,6 +69,7 @@ impl NodeWorker {
             routines: Routines::all_due_at(now),
             exchange: Exchange::default(),
             firer: TriggerFiring::default(),
+            follow_ups: FollowUps::default(),
             orphans: Orphans::default(),
             values: Vec::new(),
             cluster: None,
@@ -205,13 +208,9 @@ impl NodeWorker {
     }
 
     async fn follow_up(&mut self) -> Result {
-        if !self.is_due(Routine::FollowUp, ROUTINE_CHECK_PERIOD) {
-            return Ok(());
-        }
-        let (shared, pool) = (&self.shared, &self.pool);
-        let (has_dependencies, has_requests) = dependents::find_follow_ups(pool).await?;
-        let has_applied = has_requests && enqueue::apply_deferred(shared, pool).await?;
-        if (has_dependencies && dependents::judge(shared, pool).await?) || has_applied {
+        if self.is_due(Routine::FollowUp, ROUTINE_CHECK_PERIOD)
+            && self.follow_ups.run(&self.shared, &self.pool).await?
+        {
             self.routines
                 .no_later_than(Routine::FollowUp, Instant::now());
         }
@@ -249,14 +248,16 @@ impl NodeWorker {
         }
         let due = log.first_due().map(|time| self.exchange.instant(time));
         self.routines.no_later_than(Routine::Fire, due);
-        if log.has_anything() || log.has_follow_up() {
+        self.follow_ups.hear(log.first_follow_up());
+        if log.has_anything() || log.first_follow_up().is_some() {
             self.routines.no_later_than(Routine::FollowUp, now);
         }
         if log.has_anything() {
             self.routines.no_later_than(Routine::Fire, now);
             self.routines.no_later_than(Routine::Watch, now);
             self.routines.no_later_than(Routine::Jobs, self.jobs_rest);
-            self.firer.is_hinted = true;
+            self.firer.full_scans.hint();
+            self.follow_ups.full_scans.hint();
         }
     }
 

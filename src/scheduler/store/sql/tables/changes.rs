@@ -18,7 +18,7 @@ use super::turn_changes::TurnChanges;
 use super::{dependency, queue, value};
 use crate::clock::wall::later;
 use crate::scheduler::model::{
-    ATTEMPTS_KEPT, Cancellation, Effect, Ending, JobSettings, Need, Outcome, Result, Run, RunState,
+    ATTEMPTS_KEPT, Cancellation, Effect, Ending, JobSettings, Outcome, Result, Run, RunState,
     ValueKey,
 };
 use crate::scheduler::rules::command;
@@ -63,10 +63,9 @@ pub(crate) struct Written {
 }
 
 impl Written {
-    /// Whether there are dependencies to judge.
-    pub(crate) fn has_dependents(&mut self) -> Result<bool> {
-        let marked = self.marked.take().map(Answer::rows::<Need>).transpose()?;
-        Ok(marked.is_some_and(|rows| !rows.is_empty()))
+    /// Adds to the log that there are dependencies to judge, if there are.
+    pub(crate) fn announce_dependents(&mut self, log: &mut LogEntries) -> Result {
+        (self.marked.take()).map_or(Ok(()), |marked| dependency::announce(log, marked))
     }
 }
 
@@ -197,10 +196,10 @@ impl Changes {
         }
         self.depended_on.sort_unstable();
         let depended_on = Span::all_of(self.depended_on.drain(..));
-        self.written.marked = Some(dependency::mark(&mut **tx, &depended_on).await?);
+        self.written.marked = Some(dependency::mark(tx, &depended_on).await?);
 
         for (row, effect) in &self.moved {
-            queue::announce(&mut tx.log, row.job, &row.run, effect, tx.now);
+            queue::announce(&mut tx.log, (row.job, &row.run, effect), false, tx.now);
         }
         tx.log.merge(std::mem::take(&mut self.log));
         self.follow_up(tx).await.map(|()| self.written)
@@ -245,7 +244,7 @@ pub(crate) async fn make_ready(tx: &mut Tx, ids: Vec<i64>, from: Status) -> Resu
     ));
     let (ready, mut turns) = (ready.list(ids).bind(from as i64).bind(tx.now), Vec::new());
     for RunRow { run, job, .. } in tx.all(ready).await? {
-        queue::announce(&mut tx.log, job, &run, &Effect::Queue, tx.now);
+        queue::announce(&mut tx.log, (job, &run, &Effect::Queue), false, tx.now);
         turns.extend(TurnRow::of(job, &run, tx.now));
     }
     turn::add(&mut **tx, turns).await

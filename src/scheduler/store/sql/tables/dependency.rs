@@ -3,14 +3,20 @@
 //! A row is marked to be judged when it is inserted, and in the transaction that ends the earlier
 //! run. Judging reads where that run stands under its job's lock, so it does not matter which of the
 //! two commits first, and doing it twice changes nothing. An ending locks no other job.
+//!
+//! The mark is a time, which the change log has too. A node reads the marked rows on from there.
 
 use std::fmt;
+
+use jiff::Timestamp;
 
 use super::span::Span;
 use crate::scheduler::model::{Need, Result, RunId};
 use crate::scheduler::rules::after::{Dependency, Predecessor};
 use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::Connection;
+use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{insert, sql};
 
@@ -70,7 +76,11 @@ pub(crate) struct DependencyRow {
 }
 
 /// Queues the statements that insert the rows, or change their judgements.
-pub(crate) async fn put(connection: &mut dyn Connection, all: &[DependencyRow]) -> Result {
+pub(crate) async fn put(
+    connection: &mut dyn Connection,
+    all: &[DependencyRow],
+    now: Timestamp,
+) -> Result {
     for rows in all.chunks(20_000) {
         let rows = insert("hostling_dependency", rows)
             .column("earlier", |row| row.earlier.id.number())
@@ -78,24 +88,35 @@ pub(crate) async fn put(connection: &mut dyn Connection, all: &[DependencyRow]) 
             .column("need", |row| row.earlier.need as i64)
             .column("gives_result", |row| row.earlier.gives_result)
             .column("state", |row| row.judgement as i64)
-            .ending("ON CONFLICT (earlier, later) DO UPDATE SET state = excluded.state");
+            .column("marked_at", |row| {
+                (row.judgement == Judgement::Due).then_some(now)
+            })
+            .ending(
+                "ON CONFLICT (earlier, later) DO UPDATE SET
+                    state = excluded.state, marked_at = excluded.marked_at",
+            );
         connection.queue_batch(rows).await?;
     }
     Ok(())
 }
 
 /// Marks what depends on the runs, which have ended or been retried. The answer has a row for each.
-pub(super) async fn mark(connection: &mut dyn Connection, runs: &[Span]) -> Result<Answer> {
+pub(super) async fn mark(tx: &mut Tx, runs: &[Span]) -> Result<Answer> {
     let (due, met) = (Judgement::Due, Judgement::Met);
     let unmet = format!("{} AND state <> {met}", Span::covers("earlier"));
-    let rows =
-        (connection.dialect()).rows_for_each("hostling_dependency", "earlier, later", &unmet);
-    let mark = format!(
-        "UPDATE hostling_dependency SET state = {due}, has_ended = 1 WHERE {rows} RETURNING need"
-    );
-    connection
-        .queue_batch(Span::rows(runs).within(sql(mark)))
-        .await
+    let rows = (tx.dialect()).rows_for_each("hostling_dependency", "earlier, later", &unmet);
+    let mark = sql(format!(
+        "UPDATE hostling_dependency SET state = {due}, marked_at = $1, has_ended = 1 WHERE {rows}
+        RETURNING marked_at"
+    ));
+    let mark = Span::rows(runs).within(mark.bind(tx.now));
+    tx.queue_batch(mark).await
+}
+
+/// Adds to the log what [`mark`] has found.
+pub(super) fn announce(log: &mut LogEntries, marked: Answer) -> Result {
+    (marked.rows()?.first()).inspect(|&&time| log.follow_up(time));
+    Ok(())
 }
 
 /// Stops keeping what the runs came after. Their rows that are not met go when they are next judged,

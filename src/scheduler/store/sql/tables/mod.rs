@@ -7,6 +7,7 @@ pub(super) mod dead_node;
 pub(super) mod dependency;
 pub(super) mod epoch;
 pub(super) mod finished;
+pub(super) mod gate;
 pub(super) mod history;
 pub(super) mod job;
 pub(super) mod new_run;

@@ -42,7 +42,7 @@ impl NewRun {
 
     pub(crate) fn announce(&self, log: &mut LogEntries, now: Timestamp) {
         log.count_unfinished(self.job, 1);
-        queue::announce(log, self.job, &self.run, &self.effect, now);
+        queue::announce(log, (self.job, &self.run, &self.effect), true, now);
     }
 
     fn large_data(&self) -> Option<&str> {

@@ -9,7 +9,7 @@ use super::dependency;
 use super::run::Status;
 use super::span::Span;
 use crate::clock::wall::later;
-use crate::scheduler::model::{Need, Outcome, Result};
+use crate::scheduler::model::{Outcome, Result};
 use crate::scheduler::rules::after::PredecessorState;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::Tx;
@@ -65,13 +65,10 @@ pub(crate) async fn delete(tx: &mut Tx, deletion: Statement) -> Result<usize> {
         runs.len(),
         Span::all_of(runs.iter().map(|(run, _)| run.span.first)),
     );
-    let marked = dependency::mark(&mut **tx, &spans).await?;
+    let marked = dependency::mark(tx, &spans).await?;
     remember(tx, runs.into_iter().map(|(run, _)| run).collect()).await?;
     tx.flush().await?;
-    if !marked.rows::<Need>()?.is_empty() {
-        tx.log.follow_up();
-    }
-    Ok(count)
+    dependency::announce(&mut tx.log, marked).map(|()| count)
 }
 
 /// As [`remember`], and takes in the rows of the successes on either side. Runs end out of order,

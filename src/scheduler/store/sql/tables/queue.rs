@@ -1,7 +1,9 @@
 //! Queues: the ready runs of one job and rank, oldest first, or the turns of their partitions.
 //!
-//! Each is read on from a cursor, before which it has nothing. Suspects go newest first, since the
+//! Each is read only in the ranges where it may have something. Suspects go newest first, since the
 //! newest is the likeliest to be what has begun to kill nodes.
+
+use std::ops::Range;
 
 use jiff::Timestamp;
 
@@ -15,6 +17,7 @@ use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::time_of;
 use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Batch, Statement, rows, sql};
 use crate::throttle::priority::Priority;
@@ -23,7 +26,7 @@ use crate::throttle::priority::Priority;
 pub(crate) struct QueueId {
     pub(crate) job: i64,
     pub(crate) rank: Rank,
-    /// Its cursor is then a time, and not a run's id.
+    /// Its ranges are then of times, and not of runs' ids.
     pub(crate) is_of_partitions: bool,
 }
 
@@ -48,22 +51,34 @@ impl FromRow for QueueId {
     }
 }
 
-/// Adds what the nodes have to know of a run that a rule has moved.
-pub(crate) fn announce(log: &mut LogEntries, job: i64, run: &Run, effect: &Effect, now: Timestamp) {
+/// Adds what the nodes have to know of a run that a rule has made or moved.
+///
+/// A range that is open lets a claim take later runs that the node has yet to hear of. Behind a run
+/// that is not new, it would be mostly dead rows.
+pub(crate) fn announce(
+    log: &mut LogEntries,
+    (job, run, effect): (i64, &Run, &Effect),
+    is_new: bool,
+    now: Timestamp,
+) {
+    let (id, rank) = (run.id.number() as i64, Rank::of(run));
     match *effect {
-        Effect::Queue if run.partition.is_some() => turn::announce(log, (job, Rank::of(run)), now),
-        Effect::Queue => log.ready((job, rank_code(Rank::of(run))), run.id.number() as i64),
+        Effect::Queue if run.partition.is_some() => turn::announce(log, (job, rank), now),
+        Effect::Queue => log.ready(
+            (job, rank_code(rank)),
+            id..if is_new { OPEN } else { id + 1 },
+        ),
         Effect::Schedule(due) => log.due(time_of(due, now)),
         Effect::Interrupt => log.anything(),
         Effect::Block | Effect::End(_) | Effect::Delete => {}
     }
 }
 
-/// A queue and its cursor.
-#[derive(Clone, Copy)]
+/// A range of a queue.
+#[derive(Clone)]
 pub(crate) struct Head {
     pub(crate) queue: QueueId,
-    pub(crate) first: i64,
+    pub(crate) range: Range<i64>,
     /// Its job's concurrency limit.
     pub(crate) limit: Option<u32>,
 }
@@ -77,6 +92,15 @@ fn runs_of(job: &str, rank: &str) -> String {
 fn runs_from(job: &str, rank: &str, first: &str) -> String {
     let runs = runs_of(job, rank);
     format!("{runs} AND (rank, id) >= ({rank}, {first}) ORDER BY rank, id")
+}
+
+/// For a range that is not open. Only an equal rank lets the scan stop at its end.
+fn runs_between(job: &str, rank: &str, first: &str, bound: &str) -> String {
+    format!(
+        "FROM hostling_run WHERE {} AND job_id = {job} AND rank = {rank}
+            AND id >= {first} AND id < {bound} ORDER BY id",
+        Status::Ready
+    )
 }
 
 /// The id of the run that is next in the queue, or the time of its next turn.
@@ -115,7 +139,7 @@ pub(crate) fn next_queue(rows: &str) -> String {
 /// Together they give each queue that is not empty, with its next.
 pub(crate) fn find_all() -> [Statement; 2] {
     let runs = format!("hostling_run WHERE {}", Status::Ready);
-    let turns = "hostling_turn WHERE at IS NOT NULL".into();
+    let turns = "hostling_turn WHERE true".into();
     [(runs, 0), (turns, OF_PARTITIONS)].map(|(rows, offset)| {
         let code = format!("(head % 16 + {offset})");
         let (ranges, next) = (ranges(&next_queue(&rows)), next_of("head / 16", &code, "0"));
@@ -142,12 +166,15 @@ pub(crate) fn ready_since(jobs: impl IntoIterator<Item = i64>) -> Statement {
     (select.list(jobs)).list(0..=rank_code(Rank::Priority(Priority::LOWEST)))
 }
 
-/// Gives each of the queues with its next run if it has one. For a job with a limit, it also counts
-/// the runs that other nodes have.
+/// Gives each of the queues and ranges, with its next run if it has one. For a job with a limit, it
+/// also counts the runs that other nodes have.
 pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
     let next = next_of("asked.job", "asked.code", "asked.first");
+    let between = runs_between("asked.job", "asked.code", "asked.first", "asked.bound");
     let check = sql(format!(
-        "SELECT job, code, {next}, CASE WHEN most IS NULL THEN 0 ELSE (SELECT count(*)
+        "SELECT job, code, first, bound,
+            CASE WHEN bound = {OPEN} THEN {next} ELSE (SELECT id {between} LIMIT 1) END,
+            CASE WHEN most IS NULL THEN 0 ELSE (SELECT count(*)
             FROM hostling_run WHERE {} AND node_id <> $1) END
         FROM {{rows}} AS asked",
         epoch::claimed_of("asked.job")
@@ -155,7 +182,8 @@ pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
     rows(heads)
         .column("job", |head| head.queue.job)
         .column("code", |head| head.queue.code())
-        .column("first", |head| head.first)
+        .column("first", |head| head.range.start)
+        .column("bound", |head| head.range.end)
         .column("most", |head| head.limit)
         .within(check.bind(node))
 }
@@ -163,7 +191,7 @@ pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
 /// What a node asks of queues of runs of one rank.
 pub(crate) struct ClaimRequest<'a> {
     pub(crate) terms: ClaimTerms,
-    /// Each with a number of runs.
+    /// Each with a number of runs. Either all their ranges are open, or none is.
     pub(crate) heads: &'a [(Head, usize)],
     /// How much data the runs may have.
     pub(crate) bytes: usize,
@@ -186,8 +214,12 @@ impl ClaimRequest<'_> {
             dialect.for_key_share
         );
         let most = self.heads.iter().map(|&(_, runs)| runs).max();
+        let runs = match self.heads[0].0.range.end {
+            OPEN => runs_from("wanted.job", "$2", "wanted.first"),
+            _ => runs_between("wanted.job", "$2", "wanted.first", "wanted.bound"),
+        };
         let chosen = (dialect.heads_of_queues.replace("{wanted}", &wanted))
-            .replace("{head}", &runs_from("wanted.job", "$2", "wanted.first"))
+            .replace("{head}", &runs)
             .replace("{most}", "$6");
         // Looking it up for each run would cost a tenth of the claim.
         let job = if self.heads.len() == 1 {
@@ -207,7 +239,8 @@ impl ClaimRequest<'_> {
             .bind(self.terms.node);
         rows(self.heads)
             .column("job", |(head, _)| head.queue.job)
-            .column("first", |(head, _)| head.first)
+            .column("first", |(head, _)| head.range.start)
+            .column("bound", |(head, _)| head.range.end)
             .column("most", |(head, _)| head.limit)
             .column("runs", |(_, runs)| *runs)
             .within(

@@ -1,20 +1,25 @@
 //! Rows of `hostling_turn`: the queue in which a job's partitions wait.
 //!
-//! 1. A partition that has a ready run has a row. Whatever makes a run ready adds one, with no lock.
-//! 2. A node that serves a partition deletes all its rows before it reads its runs. So a run that it
-//!    does not see has a row that it has not deleted.
+//! 1. Each ready run of a partition has a row that starts no later than it. Whatever makes a run ready
+//!    adds one, with no lock.
+//! 2. A node that serves a partition deletes its rows before it reads its runs, from where the first
+//!    of those starts. So a run that it does not see has a row that it has not deleted.
 //! 3. It puts one row back if the partition has runs left, or has yet to pay for earlier ones. That
-//!    is for the time when it may go on, or for no time if a run has to end first.
+//!    is for the time when it may go on, or for later if a run has to end first.
 //!
 //! So a partition at its limit costs a claim nothing, and an idle one has no row.
+//!
+//! A partition's rows are looked up only from some `until` on, which leaves out the dead ones that an
+//! old snapshot keeps. A live row before that is overdue, owes nothing, and has a turn of its own.
 
 use std::collections::BTreeSet;
+use std::hash::Hash;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::run::{NOT_CLAIMED, rank_code};
-use crate::scheduler::model::{Effect, PartitionKey, Result, Run};
+use crate::scheduler::model::{Effect, PartitionKey, Result, Run, RunId};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::partition::PartitionLoad;
 use crate::scheduler::rules::partition_claim::QueuePosition;
@@ -22,13 +27,14 @@ use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
 
 /// Added to the code of a rank, where the change log or a statement means a queue of partitions.
 pub(crate) const OF_PARTITIONS: i64 = 16;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug)]
 pub(crate) struct TurnRow {
     pub(crate) job: i64,
     pub(crate) key: PartitionKey,
@@ -42,11 +48,7 @@ impl TurnRow {
         Some(Self {
             job,
             key: run.partition.clone()?,
-            position: QueuePosition {
-                rank: Rank::of(run),
-                at: Some(at),
-                load: PartitionLoad::default(),
-            },
+            position: QueuePosition::new(Rank::of(run), run.id, at),
         })
     }
 
@@ -56,23 +58,47 @@ impl TurnRow {
     }
 
     pub(crate) fn announce(&self, log: &mut LogEntries) {
-        (self.position.at).inspect(|&at| announce(log, (self.job, self.position.rank), at));
+        announce(log, (self.job, self.position.rank), self.position.at);
     }
 }
 
+/// One row for each partition and `kind` of position, in the order of their turns.
+pub(crate) fn merge<K: Eq + Hash>(
+    mut turns: Vec<TurnRow>,
+    kind: impl Fn(&QueuePosition) -> K,
+) -> Vec<TurnRow> {
+    turns.sort_by_key(|turn| turn.position.at);
+    let (mut merged, mut indexes) = (Vec::<TurnRow>::new(), HashMap::default());
+    for turn in turns {
+        let key = (turn.job, turn.key.clone(), kind(&turn.position));
+        let index = *indexes.entry(key).or_insert(merged.len());
+        match merged.get_mut(index) {
+            Some(first) => first.position.merge(turn.position),
+            None => merged.push(turn),
+        }
+    }
+    merged
+}
+
 pub(super) fn announce(log: &mut LogEntries, (job, rank): (i64, Rank), at: Timestamp) {
-    log.ready((job, rank_code(rank) + OF_PARTITIONS), at.as_microsecond());
+    log.ready(
+        (job, rank_code(rank) + OF_PARTITIONS),
+        at.as_microsecond()..OPEN,
+    );
 }
 
 impl FromRow for TurnRow {
     fn from_row(row: &mut Row) -> Result<Self> {
-        let (job, key, rank, at): (_, String, _, _) = row.get()?;
-        let (key, load) = (key.into(), row.get()?);
-        Ok(Self {
-            job,
-            key,
-            position: QueuePosition { rank, at, load },
-        })
+        let (job, key): (_, String) = row.get()?;
+        let position = QueuePosition {
+            rank: row.get()?,
+            first: row.get::<Option<_>>()?.map(RunId::stored),
+            at: row.get()?,
+            waiting_since: row.get()?,
+            load: row.get()?,
+        };
+        let key = key.into();
+        Ok(Self { job, key, position })
     }
 }
 
@@ -96,15 +122,17 @@ pub(crate) fn runs_in_order(job: &str, key: &str) -> String {
     )
 }
 
-/// Queues the statement that adds the rows, each of them once.
-pub(crate) async fn add(connection: &mut dyn Connection, mut turns: Vec<TurnRow>) -> Result {
-    let mut seen = HashSet::default();
-    turns.retain(|turn| seen.insert(turn.clone()));
-    for turns in turns.chunks(20_000) {
+/// Queues the statement that adds the rows. A partition gets one for each rank and time.
+pub(crate) async fn add(connection: &mut dyn Connection, turns: Vec<TurnRow>) -> Result {
+    let until = |it: &QueuePosition| it.load.matters_until(it.at).unwrap_or(it.at);
+    for turns in merge(turns, |it| (it.rank, it.at)).chunks(20_000) {
         let rows = insert("hostling_turn", turns)
             .column("job_id", |turn| turn.job)
             .column("rank", |turn| rank_code(turn.position.rank))
+            .column("first", |turn| turn.position.first.map(RunId::number))
             .column("at", |turn| turn.position.at)
+            .column("until", |turn| until(&turn.position))
+            .column("waiting_since", |turn| turn.position.waiting_since)
             .column("full_at", |turn| turn.position.load.full_at)
             .column("held_until", |turn| turn.position.load.held_until)
             .column("partition_key", |turn| turn.key.as_str());
@@ -113,7 +141,7 @@ pub(crate) async fn add(connection: &mut dyn Connection, mut turns: Vec<TurnRow>
     Ok(())
 }
 
-/// Deletes and gives every row of the partitions whose turns come first between those times.
+/// Deletes and gives the rows of the partitions whose turns come first between those times.
 pub(crate) fn take(
     dialect: &Dialect,
     (job, rank): (i64, Rank),
@@ -123,8 +151,8 @@ pub(crate) fn take(
     let due = "SELECT partition_key FROM hostling_turn
         WHERE job_id = $1 AND rank = $2 AND at >= $3 AND at <= $4 ORDER BY at LIMIT $5";
     let take = sql(format!(
-        "DELETE FROM hostling_turn WHERE job_id = $1 AND partition_key {}
-        RETURNING job_id, partition_key, rank, at, full_at, held_until",
+        "DELETE FROM hostling_turn WHERE job_id = $1 AND until >= $3 AND partition_key {}
+        RETURNING job_id, partition_key, rank, first, at, waiting_since, full_at, held_until",
         dialect.in_query.replace("{query}", due)
     ));
     (take.bind(job).bind(rank_code(rank)).bind(first).bind(now)).bind(count)
@@ -147,17 +175,18 @@ pub(super) async fn release(
         LimitRelease::EndHold => ("held_until = $3 WHERE held_until > $3", 0),
     };
     let update = sql(format!(
-        "UPDATE hostling_turn SET {change} AND job_id = $1 AND partition_key = $2"
+        "UPDATE hostling_turn SET {change} AND job_id = $1 AND partition_key = $2 AND until >= $4"
     ));
-    (tx.queue(update.bind(*job).bind(key.as_str()).bind(amount))
-        .await)
-        .map(drop)
+    let update = update.bind(*job).bind(key.as_str()).bind(amount);
+    let update = update.bind(tx.now);
+    tx.queue(update).await.map(drop)
 }
 
 /// Gives a turn to those of the partitions that wait for one of their runs.
 pub(super) async fn wake(tx: &mut Tx, partitions: BTreeSet<(i64, PartitionKey)>) -> Result {
     let partitions = Vec::from_iter(partitions);
-    let waiting = "partition_key = wanted.key AND job_id = wanted.job AND at IS NULL";
+    let waiting = "partition_key = wanted.key AND job_id = wanted.job AND until > $1
+        AND waiting_since IS NOT NULL";
     let wake = waking(
         &tx.dialect()
             .rows_for_each("hostling_turn", "hostling_turn.rowid", waiting),
@@ -177,7 +206,7 @@ pub(super) async fn wake(tx: &mut Tx, partitions: BTreeSet<(i64, PartitionKey)>)
 /// Gives a turn to every partition of the jobs, whose limits may have changed.
 pub(crate) async fn wake_all(tx: &mut Tx, jobs: Vec<i64>) -> Result {
     if !jobs.is_empty() {
-        let wake = waking("job_id IN $2 AND coalesce(at > $1, true)").bind(tx.now);
+        let wake = waking("job_id IN $2 AND at > $1").bind(tx.now);
         let woken = tx.all(wake.list(jobs)).await?;
         (woken.into_iter()).for_each(|queue| announce(&mut tx.log, queue, tx.now));
     }
@@ -186,6 +215,6 @@ pub(crate) async fn wake_all(tx: &mut Tx, jobs: Vec<i64>) -> Result {
 
 fn waking(condition: &str) -> Statement {
     sql(format!(
-        "UPDATE hostling_turn SET at = $1 WHERE {condition} RETURNING job_id, rank"
+        "UPDATE hostling_turn SET at = $1, waiting_since = NULL WHERE {condition} RETURNING job_id, rank"
     ))
 }

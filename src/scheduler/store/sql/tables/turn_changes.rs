@@ -16,8 +16,9 @@ use crate::scheduler::store::db::pool::Tx;
 pub(super) struct TurnChanges {
     /// Those that may have been waiting for one of the runs.
     touched: BTreeSet<(i64, PartitionKey)>,
-    /// One with no time is for now.
     added: Vec<TurnRow>,
+    /// Those whose time is to be the transaction's.
+    added_now: Vec<TurnRow>,
     releases: Vec<((i64, PartitionKey), LimitRelease)>,
 }
 
@@ -28,7 +29,6 @@ impl TurnChanges {
             return;
         };
         let partition = (row.job, turn.key.clone());
-        turn.position.at = None;
         match effect {
             Effect::Queue => {
                 self.releases.extend(
@@ -36,12 +36,12 @@ impl TurnChanges {
                         .is_forced
                         .then(|| (partition.clone(), LimitRelease::EndHold)),
                 );
-                self.added.push(turn);
+                self.added_now.push(turn);
             }
             // The run that is next now may be more urgent than the partition's turn, or pass a pause.
             Effect::End(_) | Effect::Delete if row.claim.is_none() => {
                 turn.position.rank = Rank::Forced;
-                self.added.push(turn);
+                self.added_now.push(turn);
             }
             _ => {}
         }
@@ -51,7 +51,7 @@ impl TurnChanges {
     pub(super) fn hold(&mut self, row: &RunRow, wait: Duration, now: Timestamp) {
         if let Some(mut turn) = TurnRow::of(row.job, &row.run, now) {
             turn.position.load.hold(wait, now);
-            turn.position.at = turn.position.load.matters_until(now);
+            turn.position.at = turn.position.load.matters_until(now).unwrap_or(now);
             self.added.push(turn);
         }
     }
@@ -71,10 +71,9 @@ impl TurnChanges {
         for (partition, release) in &self.releases {
             turn::release(tx, partition, release).await?;
         }
-        for turn in &mut self.added {
-            turn.position.at.get_or_insert(tx.now);
-            turn.announce(&mut tx.log);
-        }
+        (self.added_now.iter_mut()).for_each(|turn| turn.position.at = tx.now);
+        self.added.append(&mut self.added_now);
+        (self.added.iter()).for_each(|turn| turn.announce(&mut tx.log));
         turn::add(&mut **tx, self.added).await?;
         turn::wake(tx, self.touched).await
     }

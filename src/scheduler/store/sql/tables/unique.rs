@@ -89,20 +89,22 @@ pub(crate) async fn put(connection: &mut dyn Connection, keys: Deferred, now: Ti
             request.is_none().then(|| later(now, LIFETIME))
         })
         .column("request", |(_, request)| request.as_ref().map(encode))
+        .column("marked_at", |(_, request)| request.as_ref().map(|_| now))
         .ending(
-            "ON CONFLICT (job_id, key) DO UPDATE SET
-                expires_at = excluded.expires_at, request = excluded.request",
+            "ON CONFLICT (job_id, key) DO UPDATE SET expires_at = excluded.expires_at,
+                request = excluded.request, marked_at = excluded.marked_at",
         );
     connection.send(rows).await
 }
 
-/// Locks and gives some of the keys that have requests, leaving out those that others have locked.
-pub(crate) fn lock_deferred(dialect: &Dialect, most: usize) -> Statement {
+/// Locks and gives some of the keys that have had requests since then, leaving out those that others
+/// have locked.
+pub(crate) fn lock_deferred(dialect: &Dialect, since: Timestamp, most: usize) -> Statement {
     let select = format!(
-        "SELECT job_id, key FROM hostling_unique WHERE expires_at IS NULL LIMIT $1 {}",
+        "SELECT job_id, key FROM hostling_unique WHERE marked_at >= $1 ORDER BY marked_at LIMIT $2 {}",
         dialect.skip_locked
     );
-    sql(select).bind(most)
+    sql(select).bind(since).bind(most)
 }
 
 /// Gives those of the runs' keys that have requests.

@@ -1,0 +1,75 @@
+//! How many permits this node has, of each singleton and cluster-wide throttle.
+//!
+//! The database is given these counts, and not their changes, so writing one twice does no harm.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::signals::{Signals, WakeReason};
+
+/// A gate, and the node that this process was when it got the permits.
+pub(crate) type Holder = (String, i64);
+
+#[derive(Default)]
+struct Count {
+    held: usize,
+    /// How many have been released that the database may still count.
+    unwritten: usize,
+}
+
+pub(crate) struct Permits {
+    counts: Mutex<BTreeMap<Holder, Count>>,
+    signals: Arc<Signals>,
+}
+
+/// Releases its permit when it is dropped.
+pub(crate) struct Guard {
+    holder: Holder,
+    permits: Arc<Permits>,
+}
+
+impl Permits {
+    pub(crate) fn new(signals: &Arc<Signals>) -> Self {
+        Self {
+            counts: Mutex::default(),
+            signals: signals.clone(),
+        }
+    }
+
+    /// Made under the gate's lock, so that a commit whose answer never comes is undone as well.
+    pub(crate) fn guard(self: &Arc<Self>, holder: &Holder) -> Guard {
+        self.counts.lock().entry(holder.clone()).or_default().held += 1;
+        Guard {
+            holder: holder.clone(),
+            permits: self.clone(),
+        }
+    }
+
+    pub(crate) fn held(&self, holder: &Holder) -> usize {
+        self.counts.lock().get(holder).map_or(0, |count| count.held)
+    }
+
+    /// Those that have released some, with how many.
+    pub(crate) fn unwritten(&self) -> Vec<(Holder, usize)> {
+        let counts = self.counts.lock();
+        let stale = counts.iter().filter(|(_, count)| count.unwritten > 0);
+        Vec::from_iter(stale.map(|(holder, count)| (holder.clone(), count.unwritten)))
+    }
+
+    pub(crate) fn mark_written(&self, holder: Holder, released: usize) {
+        let mut counts = self.counts.lock();
+        (counts.entry(holder)).and_modify(|count| count.unwritten -= released);
+        counts.retain(|_, count| count.held + count.unwritten > 0);
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if let Some(count) = self.permits.counts.lock().get_mut(&self.holder) {
+            (count.held, count.unwritten) = (count.held - 1, count.unwritten + 1);
+        }
+        self.permits.signals.raise(WakeReason::Room);
+    }
+}

@@ -1,0 +1,62 @@
+//! Rows of `hostling_gate`, which are only locked, and of `hostling_gate_state`.
+//!
+//! A state is never updated, but replaced by a row with the next version. So the last is quick to
+//! find, even while an old snapshot keeps every dead one.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::codec::{decode, encode};
+use crate::scheduler::model::Result;
+use crate::scheduler::store::db::error::failure;
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::statement::sql;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct GateState {
+    #[serde(skip)]
+    version: i64,
+    /// That of the last permit.
+    pub(crate) token: u64,
+    /// In nanoseconds, when its rate's burst will have been saved up again.
+    pub(crate) full_at: u64,
+    /// A node that was refused, and until when the next permit is kept for it.
+    pub(crate) kept_for: Option<(i64, Timestamp)>,
+    /// How many permits each node has.
+    pub(crate) permits: BTreeMap<i64, usize>,
+}
+
+/// Locks the gate, and then reads the clock and the gate's state. The nodes that are gone have no permits.
+pub(crate) async fn lock(tx: &mut Tx, gate: &str) -> Result<GateState> {
+    tx.write().await?;
+    // An update that changes no row still locks it.
+    let lock = sql("INSERT INTO hostling_gate VALUES ($1)
+        ON CONFLICT (name) DO UPDATE SET name = excluded.name WHERE false");
+    tx.queue(lock.bind(gate)).await?;
+    let last = sql(
+        "SELECT version, state FROM hostling_gate_state WHERE name = $1 ORDER BY version DESC LIMIT 1",
+    );
+    let last = tx.queue(last.bind(gate)).await?;
+    let nodes = tx.queue(sql("SELECT id FROM hostling_node")).await?;
+    tx.read_clock().await?;
+    let Some((version, state)) = last.rows::<(i64, String)>()?.pop() else {
+        return Ok(GateState::default());
+    };
+    let unreadable = |error| failure(format!("the state of {gate:?} cannot be read: {error}"));
+    let mut state: GateState = decode(&state).map_err(unreadable)?;
+    let nodes = nodes.rows::<i64>()?;
+    state.permits.retain(|node, _| nodes.contains(node));
+    Ok(GateState { version, ..state })
+}
+
+/// Queues the statements that store the state of a gate that is locked.
+pub(crate) async fn save(tx: &mut Tx, gate: &str, state: &GateState) -> Result {
+    let delete = sql("DELETE FROM hostling_gate_state WHERE name = $1 AND version = $2");
+    tx.queue(delete.bind(gate).bind(state.version)).await?;
+    let add = sql("INSERT INTO hostling_gate_state VALUES ($1, $2, $3)").bind(gate);
+    let add = add.bind(state.version + 1).bind(encode(state));
+    tx.queue(add).await.map(drop)
+}
