@@ -3,12 +3,13 @@
 use hostling::Result;
 use hostling::cluster::ClusterThrottle;
 use hostling::jiff::Timestamp;
-use hostling::scheduler::{JobSpec, RunRequest, Scheduler};
+use hostling::scheduler::{JobSpec, RunRequest, Scheduler, Trigger};
 use hostling::sqlx::{Connection, Executor, PgConnection};
 use hostling::throttle::Limits;
 
 use crate::conformance::rig::{idle, ms};
 use crate::server::Server;
+use crate::support::eventually;
 
 const RUNS: usize = 10_000;
 const LATER_CALLS: usize = 200;
@@ -79,8 +80,13 @@ async fn claims_from_a_partition_pass_no_dead_rows() -> Result {
         }
         Ok(())
     };
-    let indexes = ["hostling_run_turn", "hostling_turn_owner"];
-    let [runs, turns] = entries_read(idle("a"), indexes, work).await?;
+    let indexes = [
+        "hostling_run_turn",
+        "hostling_turn_owner",
+        "hostling_turn_order",
+    ];
+    let [runs, by_owner, in_order] = entries_read(idle("a"), indexes, work).await?;
+    let turns = by_owner.max(in_order);
     assert!(
         runs < RUNS / 20 && turns < LATER_CALLS / 20,
         "{runs} {turns}"
@@ -121,5 +127,18 @@ async fn a_cluster_throttle_passes_no_dead_rows() -> Result {
     let indexes = ["hostling_gate_pkey", "hostling_gate_state_pkey"];
     let read = entries_read(idle("a"), indexes, work).await?;
     assert!(read.iter().all(|&read| read <= 2), "{read:?}");
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_trigger_passes_no_dead_rows() -> Result {
+    let work = async |scheduler: &Scheduler| {
+        let ticks = async || scheduler.job("a").await.unwrap().unwrap().counts.succeeded;
+        eventually(async || Ok(ticks().await > LATER_CALLS as u64)).await
+    };
+    let job = idle("a").trigger(Trigger::fixed_delay(ms(1)));
+    let read = entries_read(job, ["hostling_trigger_pkey1", "hostling_run_series"], work).await?;
+    assert!(read.iter().all(|&read| read < 5), "{read:?}");
     Ok(())
 }

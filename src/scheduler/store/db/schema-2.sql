@@ -86,14 +86,15 @@ CREATE TABLE hostling_turn (
     job_id {int} NOT NULL,
     rank {int} NOT NULL,
     first {int},                -- with the rank, where its ready runs begin
-    at {int} NOT NULL,
+    at {int},
     waiting_since {int},        -- if the ending of one of its runs is to give it a turn sooner
     full_at {int},              -- in nanoseconds, as is the next
     held_until {int},
     until {int} NOT NULL,       -- the latest of `at` and those two
     partition_key {name} NOT NULL
 ) {numbered};
-CREATE INDEX hostling_turn_order ON hostling_turn (job_id, rank, at);
+-- The condition always holds. It keeps the planner from reading all of a job's turns to find one partition's.
+CREATE INDEX hostling_turn_order ON hostling_turn (job_id, rank, at) WHERE at IS NOT NULL;
 CREATE INDEX hostling_turn_owner ON hostling_turn (partition_key, job_id, until);
 
 -- Requests with one unique key take turns by locking its row.
@@ -220,9 +221,35 @@ ALTER TABLE hostling_job ADD COLUMN epoch {int} NOT NULL DEFAULT 0;
 
 -- `paused_until` is the greatest integer during a pause, and afterwards the time of its end.
 ALTER TABLE hostling_job RENAME COLUMN paused TO paused_until;
-ALTER TABLE hostling_trigger RENAME COLUMN paused TO paused_until;
 UPDATE hostling_job SET paused_until = 9223372036854775807 WHERE paused_until <> 0;
-UPDATE hostling_trigger SET paused_until = 9223372036854775807 WHERE paused_until <> 0;
+
+-- A trigger has one row, which its job's lock sees to. See `trigger.rs` for `version` and `first_run`.
+DROP INDEX hostling_trigger_due;
+ALTER TABLE hostling_trigger RENAME TO hostling_trigger_1;
+CREATE TABLE hostling_trigger (
+    id {int} NOT NULL,
+    version {int} NOT NULL,
+    job_id {int} NOT NULL,
+    name {name} NOT NULL,
+    timing TEXT NOT NULL,
+    settings TEXT NOT NULL,
+    declared {int} NOT NULL,
+    paused_until {int} NOT NULL,
+    anchor {int} NOT NULL,
+    next_at {int},              -- null while it waits for its run
+    previous_at {int},
+    fired {int} NOT NULL,
+    skipping {int} NOT NULL,    -- whether its last tick was skipped
+    first_run {int},
+    PRIMARY KEY (id, version),
+    UNIQUE (job_id, name, version)
+) {keyed};
+INSERT INTO hostling_trigger
+SELECT id, 0, job_id, name, timing, settings, declared,
+    CASE WHEN paused = 0 THEN 0 ELSE 9223372036854775807 END, anchor, next_at, previous_at, fired, skipping, NULL
+FROM hostling_trigger_1;
+DROP TABLE hostling_trigger_1;
+CREATE INDEX hostling_trigger_due ON hostling_trigger (next_at, id);
 
 -- The groups that are or were paused. The empty one stands for everything.
 CREATE TABLE hostling_group (name {name} PRIMARY KEY, paused_until {int} NOT NULL) {keyed};
@@ -249,7 +276,7 @@ CREATE TABLE hostling_member (
     PRIMARY KEY (set_name, member)
 ) {keyed};
 
--- A gate's last row has its state. See `gate.rs`.
+-- See `gate.rs`.
 CREATE TABLE hostling_gate_state (
     name {name} NOT NULL,
     version {int} NOT NULL,

@@ -139,8 +139,7 @@ async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<Jo
         next_triggers.extend(next_trigger);
     }
     let owners: HashMap<_, _> = rows.iter().map(|row| (row.id, row)).collect();
-    let next_triggers = trigger::select("id IN $1").list(next_triggers);
-    for row in tx.all::<TriggerRow>(next_triggers).await? {
+    for row in trigger::load(&mut *tx, next_triggers).await? {
         let Some((owner, job)) = owners.get(&row.job).zip(jobs.get_mut(&row.job)) else {
             continue;
         };

@@ -149,8 +149,7 @@ async fn move_to_now(tx: &mut Tx, early: &mut [Armed]) -> Result {
         Vec::from_iter(moving.values().map(|armed| armed.job_id)),
     )
     .await?;
-    let select = trigger::select("id IN $1").list(moving.keys().copied());
-    let mut rows: Vec<TriggerRow> = tx.all(select).await?;
+    let mut rows = trigger::load(&mut **tx, Vec::from_iter(moving.keys().copied())).await?;
     // Others have fired, or been changed, since.
     rows.retain(|row| row.progress.fired == 0 && row.next == moving[&row.id].next);
     for row in &mut rows {

@@ -20,7 +20,7 @@ use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, Jobs};
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
 use crate::scheduler::store::sql::tables::run::Status;
-use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};
+use crate::scheduler::store::sql::tables::trigger::{self, Timings};
 
 const TRIGGER_BATCH: usize = 512;
 const RUN_BATCH: usize = 4096;
@@ -154,7 +154,7 @@ impl TriggerFiring {
             return Ok(true);
         }
         let ids = || due.iter().map(|it| it.1);
-        let mut rows: Vec<TriggerRow> = tx.all(trigger::select("id IN $1").list(ids())).await?;
+        let mut rows = trigger::load(&mut **tx, ids()).await?;
         rows.retain(|row| {
             let is_open = jobs
                 .get(&row.job)
@@ -164,20 +164,25 @@ impl TriggerFiring {
         rows.sort_by_key(|row| (row.next, row.id));
         let is_whole = rows.len() == due.len();
 
-        let count = "SELECT series, count(*) FROM hostling_run WHERE series IN $1 GROUP BY series";
-        let unfinished = tx.map::<i64, usize>(sql(count).list(ids())).await?;
+        let count = format!(
+            "SELECT series, count(*), min(id) FROM hostling_run WHERE {} GROUP BY series",
+            trigger::in_series(tx.dialect())
+        );
+        let unfinished = tx.map::<i64, (usize, i64)>(sql(count).list(ids())).await?;
         let mut timings = Timings::default();
-        for row in rows {
+        for mut row in rows {
             if batch.is_full() {
                 return Ok(false);
             }
+            let (unfinished, first_run) = unfinished.get(&row.id).copied().unzip();
+            row.first_run = first_run;
             let (job, timing) = (&jobs[&row.job], timings.read(&row));
             let parts = timing.as_deref().map_err(String::clone).and_then(|timing| {
                 Ok(Parts {
                     job: job.settings()?,
                     timing,
                     settings: decode(&row.settings)?,
-                    unfinished: unfinished.get(&row.id).copied().unwrap_or(0),
+                    unfinished: unfinished.unwrap_or(0),
                 })
             });
             match parts {

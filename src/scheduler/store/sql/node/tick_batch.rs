@@ -108,12 +108,16 @@ impl TickBatch {
     pub(super) async fn save(&mut self, tx: &mut Tx, jobs: &Jobs, node: i64) -> Result<Changes> {
         let mut changes = Changes::default();
         if !self.replacing.is_empty() {
-            let earlier = run::select("series IN $1").list(self.replacing.iter().copied());
+            let earlier =
+                run::select(&trigger::in_series(tx.dialect())).list(self.replacing.iter().copied());
             let earlier: Vec<RunRow> = tx.all(earlier).await?;
             changes.cancel(earlier, Cancellation::NextTick, jobs);
         }
         let ids = tx.new_ids(Counter::Runs, self.runs.len()).await?;
         let now = tx.now;
+        for row in &mut self.going_on {
+            row.first_run = row.first_run.or(ids.first().copied());
+        }
         for (new, id) in self.runs.iter_mut().zip(ids) {
             new.run.id = RunId::stored(id.unsigned_abs());
             new.announce(&mut tx.log, now);

@@ -28,8 +28,7 @@ pub(super) async fn recheck(shared: &Shared, pool: &Arc<Pool>, after: i64) -> Re
     rows.retain_mut(|row| moves(row).is_some());
     if !rows.is_empty() {
         let jobs = job::lock(&mut tx, Vec::from_iter(rows.iter().map(|row| row.job))).await?;
-        let again = trigger::select("id IN $1").list(rows.iter().map(|row| row.id));
-        rows = tx.all(again).await?;
+        rows = trigger::load(&mut *tx, Vec::from_iter(rows.iter().map(|row| row.id))).await?;
         // Another program's triggers go by that program's zone.
         let is_ours = |row: &TriggerRow| jobs.get(&row.job).is_some_and(|job| shared.has_code(job));
         rows.retain_mut(|row| is_ours(row) && moves(row).is_some());

@@ -1,6 +1,7 @@
 //! Writing the effects of rules. Every run that has a row moves through here, so none can leave its
 //! trigger, its partition or its dependents blocked.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,7 +13,7 @@ use super::job::Jobs;
 use super::outcome::{self, Gone};
 use super::run::{self, RunRow, Status, cancellation_code, rank_code};
 use super::span::Span;
-use super::trigger::{self, Timings, TriggerRow};
+use super::trigger::{self, Timings};
 use super::turn::{self, TurnRow};
 use super::turn_changes::TurnChanges;
 use super::{dependency, queue, value};
@@ -209,12 +210,14 @@ impl Changes {
         if self.series.is_empty() {
             return Ok(());
         }
-        let oldest = "FROM hostling_run WHERE series = wanted.value ORDER BY series, id LIMIT 1";
+        let series = trigger::series_of_wanted();
+        let oldest = format!("FROM hostling_run WHERE {series} ORDER BY series, id LIMIT 1");
         let oldest = sql(format!(
             "SELECT wanted.value, (SELECT id {oldest}), (SELECT state {oldest})
             FROM EACH $1 AS wanted"
         ));
-        let oldest = tx.all(oldest.list(self.series.drain(..))).await?;
+        let series = BTreeSet::from_iter(self.series.drain(..));
+        let oldest = tx.all(oldest.list(series)).await?;
         let (mut unblocked, mut idle) = (Vec::new(), Vec::new());
         for (series, run, status) in oldest as Vec<(i64, Option<i64>, Option<Status>)> {
             match finish::follow_up(status.map(Status::state)) {
@@ -331,9 +334,8 @@ async fn rearm(tx: &mut Tx, triggers: Vec<i64>) -> Result {
     if triggers.is_empty() {
         return Ok(());
     }
-    // The sum keeps the planner from reading every waiting trigger by the index on `next_at`.
-    let waiting = trigger::select("id IN $1 AND next_at + 0 IS NULL").list(triggers);
-    let mut rows: Vec<TriggerRow> = tx.all(waiting).await?;
+    let mut rows = trigger::load(&mut **tx, triggers).await?;
+    rows.retain(|row| row.next.is_none());
     let mut timings = Timings::default();
     for row in &mut rows {
         // One that cannot be read here is made due, which leaves it to a node that can.

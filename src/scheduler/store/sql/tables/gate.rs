@@ -1,7 +1,7 @@
 //! Rows of `hostling_gate`, which are only locked, and of `hostling_gate_state`.
 //!
-//! A state is never updated, but replaced by a row with the next version. So the last is quick to
-//! find, even while an old snapshot keeps every dead one.
+//! Each write gives a state the next version. So the last is quick to find,
+//! even while an old snapshot keeps every dead one.
 
 use std::collections::BTreeMap;
 
@@ -52,11 +52,12 @@ pub(crate) async fn lock(tx: &mut Tx, gate: &str) -> Result<GateState> {
     Ok(GateState { version, ..state })
 }
 
-/// Queues the statements that store the state of a gate that is locked.
+/// Queues the statement that stores the state of a gate that is locked.
 pub(crate) async fn save(tx: &mut Tx, gate: &str, state: &GateState) -> Result {
-    let delete = sql("DELETE FROM hostling_gate_state WHERE name = $1 AND version = $2");
-    tx.queue(delete.bind(gate).bind(state.version)).await?;
-    let add = sql("INSERT INTO hostling_gate_state VALUES ($1, $2, $3)").bind(gate);
-    let add = add.bind(state.version + 1).bind(encode(state));
-    tx.queue(add).await.map(drop)
+    let save = sql(
+        "INSERT INTO hostling_gate_state VALUES ($1, $2, $3) ON CONFLICT (name, version)
+        DO UPDATE SET version = excluded.version + 1, state = excluded.state",
+    );
+    let save = save.bind(gate).bind(state.version).bind(encode(state));
+    tx.queue(save).await.map(drop)
 }

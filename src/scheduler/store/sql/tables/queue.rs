@@ -139,7 +139,7 @@ pub(crate) fn next_queue(rows: &str) -> String {
 /// Together they give each queue that is not empty, with its next.
 pub(crate) fn find_all() -> [Statement; 2] {
     let runs = format!("hostling_run WHERE {}", Status::Ready);
-    let turns = "hostling_turn WHERE true".into();
+    let turns = "hostling_turn WHERE at IS NOT NULL".into();
     [(runs, 0), (turns, OF_PARTITIONS)].map(|(rows, offset)| {
         let code = format!("(head % 16 + {offset})");
         let (ranges, next) = (ranges(&next_queue(&rows)), next_of("head / 16", &code, "0"));

@@ -1,4 +1,8 @@
 //! Rows of `hostling_trigger`.
+//!
+//! While an old snapshot is open, PostgreSQL keeps a dead row and a dead run for each of a trigger's
+//! ticks. So each write gives the row the next version, of which the last is quick to find, and the
+//! row says where its series begins.
 
 use std::sync::Arc;
 
@@ -10,12 +14,14 @@ use super::pause::Pause;
 use crate::scheduler::model::{Cursor, Result, Timing};
 use crate::scheduler::rules::fire::TriggerProgress;
 use crate::scheduler::store::db::connection::Connection;
+use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TriggerRow {
     pub(crate) id: i64,
+    pub(crate) version: i64,
     pub(crate) job: i64,
     pub(crate) name: String,
     pub(crate) timing: String,
@@ -26,6 +32,8 @@ pub(crate) struct TriggerRow {
     pub(crate) anchor: Timestamp,
     pub(crate) next: Option<Timestamp>,
     pub(crate) progress: TriggerProgress,
+    /// Its series has no earlier run.
+    pub(crate) first_run: Option<i64>,
 }
 
 impl TriggerRow {
@@ -39,6 +47,7 @@ impl FromRow for TriggerRow {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(Self {
             id: row.get()?,
+            version: row.get()?,
             job: row.get()?,
             name: row.get()?,
             timing: row.get()?,
@@ -52,6 +61,7 @@ impl FromRow for TriggerRow {
                 fired: row.get()?,
                 is_skipping: row.get()?,
             },
+            first_run: row.get()?,
         })
     }
 }
@@ -59,9 +69,47 @@ impl FromRow for TriggerRow {
 /// A statement that gives [`TriggerRow`]s.
 pub(crate) fn select(condition: &str) -> Statement {
     sql(format!(
-        "SELECT id, job_id, name, timing, settings, declared, paused_until, anchor, next_at,
-            previous_at, fired, skipping FROM hostling_trigger WHERE {condition}"
+        "SELECT id, version, job_id, name, timing, settings, declared, paused_until, anchor, next_at,
+            previous_at, fired, skipping, first_run FROM hostling_trigger WHERE {condition}"
     ))
+}
+
+pub(crate) async fn load(
+    connection: &mut dyn Connection,
+    ids: impl IntoIterator<Item = i64>,
+) -> Result<Vec<TriggerRow>> {
+    let last = format!(
+        "hostling_trigger.id = wanted.value AND version = {}",
+        column_of_wanted("version")
+    );
+    let rows = (connection.dialect()).rows_for_each(
+        "hostling_trigger",
+        "hostling_trigger.id, version",
+        &last,
+    );
+    let rows = rows.replace("{rows}", "EACH $1");
+    connection.all(select(&rows).list(ids)).await
+}
+
+/// A condition on `hostling_run`: the series of the triggers in the list `$1`.
+pub(crate) fn in_series(dialect: &Dialect) -> String {
+    let runs = dialect.rows_for_each("hostling_run", "hostling_run.id", &series_of_wanted());
+    runs.replace("{rows}", "EACH $1")
+}
+
+/// The same, for the one trigger whose id is `wanted.value`.
+pub(crate) fn series_of_wanted() -> String {
+    let first = column_of_wanted("first_run");
+    format!(
+        "(series, hostling_run.id) >= (wanted.value, coalesce({first}, 0)) AND series <= wanted.value"
+    )
+}
+
+fn column_of_wanted(column: &str) -> String {
+    format!(
+        "(SELECT {column} FROM hostling_trigger AS last WHERE last.id = wanted.value
+            ORDER BY last.version DESC LIMIT 1)"
+    )
 }
 
 pub(crate) async fn find(
@@ -73,7 +121,8 @@ pub(crate) async fn find(
     connection.one(find).await
 }
 
-/// Writes the triggers that go on, and deletes those that have ended.
+/// Writes the triggers that go on, and deletes those that have ended. They must have been read under
+/// their jobs' locks.
 pub(crate) async fn save(
     connection: &mut dyn Connection,
     rows: &[TriggerRow],
@@ -85,6 +134,7 @@ pub(crate) async fn save(
     }
     let rows = insert("hostling_trigger", rows)
         .column("id", |row| row.id)
+        .column("version", |row| row.version)
         .column("job_id", |row| row.job)
         .column("name", |row| row.name.as_str())
         .column("timing", |row| row.timing.as_str())
@@ -96,8 +146,10 @@ pub(crate) async fn save(
         .column("previous_at", |row| row.progress.previous)
         .column("fired", |row| row.progress.fired)
         .column("skipping", |row| row.progress.is_skipping)
+        .column("first_run", |row| row.first_run)
         .ending(
-            "ON CONFLICT (id) DO UPDATE SET timing = excluded.timing, settings = excluded.settings,
+            "ON CONFLICT (id, version) DO UPDATE SET version = excluded.version + 1,
+                first_run = excluded.first_run, timing = excluded.timing, settings = excluded.settings,
                 declared = excluded.declared, anchor = excluded.anchor,
                 next_at = excluded.next_at, previous_at = excluded.previous_at,
                 fired = excluded.fired, skipping = excluded.skipping",
