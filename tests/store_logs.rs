@@ -4,7 +4,8 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use hostling::scheduler::{JobSpec, Scheduler, Store};
+use hostling::jiff::Timestamp;
+use hostling::scheduler::{JobSpec, Scheduler, Store, Trigger};
 use hostling::{Host, IntervalService, Result};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -89,4 +90,23 @@ async fn a_job_whose_runs_no_node_can_run_is_named() -> Result {
     host.start().await?;
     assert_eq!(jobs_warned_of("no live node", 1).await?, r#""waiting""#);
     Ok(host.stop().await?)
+}
+
+#[tokio::test]
+async fn a_trigger_with_no_ticks_is_told_of_once_the_host_logs() -> Result {
+    let folder = tempfile::tempdir()?;
+    let (mut host, _) = host_and_client(&folder)?;
+    let over = Trigger::every(Duration::from_secs(1))
+        .starts_at(Timestamp::UNIX_EPOCH)
+        .ends_at(Timestamp::from_second(60)?);
+    let job = JobSpec::new("over", |_| async { Ok(()) }).trigger(over);
+    host.scheduler().add_job(job).await?;
+    assert_eq!(jobs_warned_of("no tick left", 0).await?, "");
+    host.start().await?;
+    assert!(
+        jobs_warned_of("no tick left", 1)
+            .await?
+            .starts_with(r#""over""#)
+    );
+    Ok(())
 }

@@ -10,14 +10,14 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-static STATE: Mutex<State> = Mutex::new(State {
+static STATE: Mutex<TimerState> = Mutex::new(TimerState {
     wakers: BTreeMap::new(),
     next_id: 0,
     thread: Thread::Absent,
 });
 static EARLIER: Condvar = Condvar::new();
 
-struct State {
+struct TimerState {
     wakers: BTreeMap<(Instant, u64), Waker>,
     next_id: u64,
     thread: Thread,

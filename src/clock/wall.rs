@@ -20,11 +20,11 @@ const RECHECK: Duration = Duration::from_secs(1);
 /// in tests. Clones are the same clock.
 #[derive(Clone, Debug, Default)]
 pub struct Clock {
-    shared: Arc<Shared>,
+    shared: Arc<SharedClock>,
 }
 
 #[derive(Debug, Default)]
-struct Shared {
+struct SharedClock {
     /// Spares the real clock the lock.
     simulated: AtomicBool,
     /// The date that the simulation showed at an instant of tokio's clock.

@@ -18,7 +18,7 @@ use crate::config::layered::Config;
 /// It is cheap to clone, and does not keep the host's services alive.
 #[derive(Clone)]
 pub struct HostContext {
-    shared: Arc<Shared>,
+    shared: Arc<SharedContext>,
     /// That of the factory whose service was given this context.
     factory_state: Option<Weak<FactoryState>>,
 }
@@ -31,7 +31,7 @@ pub(super) struct FactoryState {
     pub(super) stop_timeout: OnceLock<Duration>,
 }
 
-struct Shared {
+struct SharedContext {
     lifetime: Lifetime,
     clock: Clock,
     health: Health,
@@ -44,7 +44,7 @@ struct Shared {
 impl HostContext {
     pub(super) fn new(config: Config, registry: Weak<dyn Any + Send + Sync>) -> Self {
         let lifetime = Lifetime::new();
-        let shared = Shared {
+        let shared = SharedContext {
             health: Health::new(lifetime.clone()),
             lifetime,
             clock: Clock::default(),

@@ -35,10 +35,10 @@ use crate::Result;
 /// ```
 #[derive(Clone)]
 pub struct Health {
-    shared: Arc<Shared>,
+    shared: Arc<SharedHealth>,
 }
 
-struct Shared {
+struct SharedHealth {
     lifetime: Lifetime,
     /// The outermost services, in the order added.
     records: Mutex<Vec<Arc<Record>>>,
@@ -48,7 +48,7 @@ struct Shared {
 
 impl Health {
     pub(super) fn new(lifetime: Lifetime) -> Self {
-        let shared = Shared {
+        let shared = SharedHealth {
             lifetime,
             records: Mutex::default(),
             checks: Mutex::default(),

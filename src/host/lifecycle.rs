@@ -17,6 +17,7 @@ use crate::clock::alarm;
 
 /// Begins a host's life, and returns the future that sees it through to the end.
 pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send + 'static {
+    registry.lifetime.end_set_up();
     let timing = *registry.timing.lock();
     if let Err(error) = check(&timing, registry.lifetime.shutdown_timeout()) {
         registry.failures.push(Failure::setup("host", error));
@@ -27,7 +28,7 @@ pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send 
     let plan = {
         let mut tree = registry.lock();
         tree.runtime = Some(Handle::current());
-        Plan::new(&tree, timing.concurrent_start)
+        StartPlan::new(&tree, timing.concurrent_start)
     };
     let caller = Caller {
         context: registry.context.clone(),
@@ -63,12 +64,12 @@ fn check(timing: &Timing, shutdown_timeout: Duration) -> anyhow::Result<()> {
     Ok(())
 }
 
-struct Plan {
+struct StartPlan {
     system_services: Graph,
     services: Graph,
 }
 
-impl Plan {
+impl StartPlan {
     fn new(tree: &Tree, concurrent: bool) -> Self {
         Self {
             system_services: Graph::in_order(tree.system_services.clone()),
@@ -77,7 +78,7 @@ impl Plan {
     }
 }
 
-async fn start_up(caller: &Caller, plan: Plan, limit: &StartLimit) {
+async fn start_up(caller: &Caller, plan: StartPlan, limit: &StartLimit) {
     let (system_services, services) = (&plan.system_services, &plan.services);
     for (graph, phase) in [
         (system_services, Phase::Starting),
@@ -100,7 +101,7 @@ async fn shut_down(registry: &Registry, caller: &Caller) {
     }
     end_operations(registry, deadline).await;
 
-    let plan = Plan::new(&registry.lock(), timing.concurrent_stop);
+    let plan = StartPlan::new(&registry.lock(), timing.concurrent_stop);
     let (system_services, services) = (&plan.system_services, &plan.services);
     for (graph, phase) in [
         (services, Phase::Stopping),

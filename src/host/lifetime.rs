@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::task;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -19,17 +21,32 @@ const DEFAULT_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(25);
 /// ends if the host is dropped.
 #[derive(Clone)]
 pub struct Lifetime {
-    shared: Arc<Shared>,
+    shared: Arc<SharedLifetime>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct SharedLifetime {
     /// Also orders a stop request against the announcement of `started`.
+    /// The task that made the host, until the host is told to start.
+    set_up_by: Mutex<Option<TaskIdentity>>,
     shutdown: Mutex<Shutdown>,
     started: Event,
     stopping: Event,
     stopped: Event,
     abandon_start: CancellationToken,
+}
+
+/// What `block_on` runs is no task, but stays on its thread.
+#[derive(PartialEq)]
+enum TaskIdentity {
+    Spawned(task::Id),
+    BlockedOn(ThreadId),
+}
+
+impl TaskIdentity {
+    fn current() -> Self {
+        task::try_id().map_or_else(|| Self::BlockedOn(thread::current().id()), Self::Spawned)
+    }
 }
 
 #[derive(Default)]
@@ -51,9 +68,19 @@ impl Lifetime {
     }
 
     pub(super) fn new() -> Self {
-        Self {
-            shared: Arc::default(),
-        }
+        let shared = Arc::new(SharedLifetime {
+            set_up_by: Mutex::new(Some(TaskIdentity::current())),
+            ..SharedLifetime::default()
+        });
+        Self { shared }
+    }
+
+    pub(super) fn is_being_set_up_here(&self) -> bool {
+        !self.is_started() && *self.shared.set_up_by.lock() == Some(TaskIdentity::current())
+    }
+
+    pub(super) fn end_set_up(&self) {
+        *self.shared.set_up_by.lock() = None;
     }
 
     /// Waits until every service has started. Returns `false` if the host began to stop first.

@@ -32,7 +32,7 @@ pub(super) struct Node {
     runs_once: bool,
     /// Most services have none, and pay nothing for them.
     settings: Option<Box<Settings>>,
-    state: Mutex<State>,
+    state: Mutex<NodeState>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,7 +51,7 @@ pub(super) enum Role {
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct NodeState {
     pub(super) slot: Slot,
     pub(super) maker: Option<Maker>,
     pub(super) start_progress: StartProgress,
@@ -141,7 +141,7 @@ pub(super) struct OperationClaim {
     pub(super) operation_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
-impl State {
+impl NodeState {
     pub(super) fn control(&mut self) -> &mut Control {
         self.control.get_or_insert_default()
     }
@@ -178,7 +178,7 @@ impl Node {
         let name = Box::from(name.as_str());
         let stop_timeout = settings.stop_timeout;
         Arc::new_cyclic(|this| {
-            let mut state = State::default();
+            let mut state = NodeState::default();
             let mut records = Box::default();
             let mut runs_once = false;
             let role = match spec.body {
@@ -223,7 +223,7 @@ impl Node {
         &self.record.name
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, NodeState> {
         self.state.lock()
     }
 
@@ -231,9 +231,13 @@ impl Node {
         self.origin == Origin::System
     }
 
+    pub(super) fn is_planned(&self) -> bool {
+        self.origin == Origin::Planned
+    }
+
     /// Whether a start-up that is under way may still have a call to make on this service.
     pub(super) fn belongs_to_start_up(&self) -> bool {
-        self.origin == Origin::Planned
+        self.is_planned()
             && (matches!(self.role, Role::Hosted)
                 || self.lock().start_progress == StartProgress::New)
     }

@@ -40,10 +40,10 @@ type Commit = Box<dyn FnOnce()>;
 /// ```
 #[derive(Clone)]
 pub struct Reloader {
-    shared: Arc<Shared>,
+    shared: Arc<SharedConfig>,
 }
 
-struct Shared {
+struct SharedConfig {
     config: Mutex<Config>,
     /// Held for the whole of a reload, so that no watcher misses one.
     watchers: Mutex<Vec<Watcher>>,
@@ -73,7 +73,7 @@ struct Watcher {
 
 impl Reloader {
     pub(super) fn new(config: Config) -> Self {
-        let shared = Shared {
+        let shared = SharedConfig {
             config: Mutex::new(config),
             watchers: Mutex::default(),
             demand: Mutex::default(),
@@ -179,7 +179,7 @@ impl Reloader {
     }
 }
 
-impl Shared {
+impl SharedConfig {
     fn reload(&self) -> Result<()> {
         let mut watchers = self.watchers.lock();
         watchers.retain(|watcher| !(watcher.is_dropped)());

@@ -45,20 +45,20 @@ use crate::Result;
 /// # }
 /// ```
 pub struct Tasks {
-    shared: Arc<Shared>,
+    shared: Arc<SharedTasks>,
     /// Held by the clone that is in a host, whose end aborts the tasks.
     abort_on_drop: Option<DropGuard>,
 }
 
-struct Shared {
+struct SharedTasks {
     bound: usize,
     tracker: TaskTracker,
     /// Also makes one step of checking the bound and taking a slot.
-    state: Mutex<State>,
+    state: Mutex<TasksState>,
 }
 
 /// Made afresh when the service restarts.
-struct State {
+struct TasksState {
     abort: CancellationToken,
     /// A child of `abort`, and the parent of each task's token.
     stop: CancellationToken,
@@ -83,7 +83,7 @@ pub enum SpawnError {
     NoRuntime,
 }
 
-impl State {
+impl TasksState {
     fn new() -> Self {
         let abort = CancellationToken::new();
         Self {
@@ -109,10 +109,10 @@ impl Tasks {
 
     /// Refuses a task while `bound` are running.
     pub fn bounded(bound: usize) -> Self {
-        let shared = Shared {
+        let shared = SharedTasks {
             bound,
             tracker: TaskTracker::new(),
-            state: Mutex::new(State::new()),
+            state: Mutex::new(TasksState::new()),
         };
         Self {
             shared: Arc::new(shared),
@@ -184,7 +184,7 @@ impl HostedService for Tasks {
     async fn start(&mut self, _: CancellationToken) -> Result<()> {
         let mut state = self.shared.state.lock();
         if state.stop.is_cancelled() {
-            *state = State::new();
+            *state = TasksState::new();
             self.abort_on_drop = state.take_guard();
         }
         state.runtime = Some(Handle::current());

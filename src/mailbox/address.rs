@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::error::{CallError, SendError, ZeroError};
 use super::reply::Reply;
-use super::shared::Shared;
+use super::shared::SharedMailbox;
 use super::timer::Timer;
 
 /// Sends messages to one service. Clones are the same address.
@@ -23,7 +23,7 @@ use super::timer::Timer;
 /// three ways. A send never waits for room. A call fails at once. A timer ends at the next restart,
 /// where `init` sets it again. A task that the service spawns is an ordinary sender.
 pub struct Address<M> {
-    pub(super) shared: Arc<Shared<M>>,
+    pub(super) shared: Arc<SharedMailbox<M>>,
 }
 
 impl<M> Address<M> {

@@ -7,7 +7,7 @@ use super::address::Address;
 use super::error::ZeroError;
 use super::served::{CloseOnDrop, Served};
 use super::service::MailboxService;
-use super::shared::Shared;
+use super::shared::SharedMailbox;
 use crate::host::factory::{Factory, factory};
 
 const DEFAULT_CAPACITY: usize = 1024;
@@ -40,7 +40,7 @@ impl<M: Send + 'static> Mailbox<M> {
 
     fn holding(capacity: usize) -> Self {
         let address = Address {
-            shared: Arc::new(Shared::new(capacity)),
+            shared: Arc::new(SharedMailbox::new(capacity)),
         };
         Self {
             close_on_drop: Arc::new(CloseOnDrop { address }),

@@ -8,19 +8,19 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
-use super::shared::{Shared, State};
+use super::shared::{MailboxState, SharedMailbox};
 use super::timers::from_wall_micros;
 use crate::clock::alarm;
 use crate::clock::clock_kind::ClockKind;
 
 /// The right to take messages, from one start of the service until it stops or fails.
 pub(super) struct Receiver<M> {
-    shared: Arc<Shared<M>>,
+    shared: Arc<SharedMailbox<M>>,
     number: u64,
 }
 
 impl<M> Receiver<M> {
-    pub(super) fn begin(shared: Arc<Shared<M>>) -> Self {
+    pub(super) fn begin(shared: Arc<SharedMailbox<M>>) -> Self {
         let mut state = shared.state.lock();
         state.latest_run += 1;
         state.is_served = true;
@@ -30,7 +30,7 @@ impl<M> Receiver<M> {
         Self { shared, number }
     }
 
-    fn lock_if_latest(&self) -> Option<MutexGuard<'_, State<M>>> {
+    fn lock_if_latest(&self) -> Option<MutexGuard<'_, MailboxState<M>>> {
         Some(self.shared.state.lock()).filter(|state| state.latest_run == self.number)
     }
 

@@ -31,8 +31,8 @@ tokio::task_local! {
     static SERVING: Arc<Sender>;
 }
 
-pub(super) struct Shared<M> {
-    pub state: Mutex<State<M>>,
+pub(super) struct SharedMailbox<M> {
+    pub state: Mutex<MailboxState<M>>,
     /// A permit for each free slot. It is closed with the mailbox, under the lock.
     pub room: Semaphore,
     pub arrival: Notify,
@@ -41,7 +41,7 @@ pub(super) struct Shared<M> {
     host: OnceLock<Hosting>,
 }
 
-pub(super) struct State<M> {
+pub(super) struct MailboxState<M> {
     pub inbox: Inbox<M>,
     pub latest_run: u64,
     pub is_served: bool,
@@ -55,9 +55,9 @@ struct Hosting {
     clock: Clock,
 }
 
-impl<M> Shared<M> {
+impl<M> SharedMailbox<M> {
     pub(super) fn new(capacity: usize) -> Self {
-        let state = State {
+        let state = MailboxState {
             inbox: Inbox::default(),
             latest_run: 0,
             is_served: false,
@@ -97,12 +97,12 @@ impl<M> Shared<M> {
         !self.is_open(&self.state.lock())
     }
 
-    fn is_open(&self, state: &State<M>) -> bool {
+    fn is_open(&self, state: &MailboxState<M>) -> bool {
         !self.room.is_closed() && !self.is_abandoned(state)
     }
 
     /// A service that is down during shutdown will not be back to handle anything.
-    fn is_abandoned(&self, state: &State<M>) -> bool {
+    fn is_abandoned(&self, state: &MailboxState<M>) -> bool {
         !state.is_served && self.host_is_stopping()
     }
 
@@ -236,7 +236,7 @@ impl<M> Shared<M> {
         Some(id)
     }
 
-    fn wake_service(&self, mut state: MutexGuard<'_, State<M>>) {
+    fn wake_service(&self, mut state: MutexGuard<'_, MailboxState<M>>) {
         if mem::take(&mut state.is_idle) {
             drop(state);
             self.arrival.notify_waiters();

@@ -4,17 +4,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::shared::Shared;
+use super::shared::SharedMailbox;
 use super::timers::TimerId;
 
 /// Reads or cancels a delayed message. Dropping it leaves the timer running.
 pub struct Timer<M> {
     /// Absent if the mailbox was closed, so that no timer was set.
-    set: Option<(Arc<Shared<M>>, TimerId)>,
+    set: Option<(Arc<SharedMailbox<M>>, TimerId)>,
 }
 
 impl<M> Timer<M> {
-    pub(super) fn new(shared: &Arc<Shared<M>>, id: Option<TimerId>) -> Self {
+    pub(super) fn new(shared: &Arc<SharedMailbox<M>>, id: Option<TimerId>) -> Self {
         Self {
             set: id.map(|id| (shared.clone(), id)),
         }

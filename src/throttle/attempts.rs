@@ -4,13 +4,13 @@ use tokio::time::Instant;
 
 use super::error::ThrottleError;
 use super::report::Event;
-use super::shared::Shared;
+use super::shared::SharedThrottle;
 use crate::clock::alarm::{deadline, sleep_until};
 use crate::retry::Retry;
 
 /// Makes calls until one succeeds, is refused or has no retry left.
 pub(super) async fn repeat<T, E, F: Future<Output = Result<Result<T, E>, ThrottleError>>>(
-    throttle: &Shared,
+    throttle: &SharedThrottle,
     retry: Retry,
     mut call: impl FnMut() -> F,
 ) -> F::Output {

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::error::LimitsError;
 use super::handle::Throttle;
 use super::limits::Limits;
-use super::shared::Shared;
+use super::shared::SharedThrottle;
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -43,13 +43,13 @@ struct Members<K> {
     /// With the standard hasher, because keys often come from strangers.
     by_key: HashMap<K, Member>,
     limits: Arc<Limits>,
-    parent: Option<Arc<Shared>>,
+    parent: Option<Arc<SharedThrottle>>,
     idle_timeout: Duration,
     swept_at: Instant,
 }
 
 struct Member {
-    shared: Arc<Shared>,
+    shared: Arc<SharedThrottle>,
     used_at: Instant,
 }
 
@@ -64,7 +64,7 @@ impl<K: Eq + Hash> ThrottleGroup<K> {
         Self::build(limits, Some(Arc::clone(&parent.shared)))
     }
 
-    fn build(limits: Limits, parent: Option<Arc<Shared>>) -> Result<Self, LimitsError> {
+    fn build(limits: Limits, parent: Option<Arc<SharedThrottle>>) -> Result<Self, LimitsError> {
         limits.validate()?;
         let members = Arc::new(Mutex::new(Members {
             by_key: HashMap::new(),
@@ -97,7 +97,7 @@ impl<K: Eq + Hash> ThrottleGroup<K> {
             let shared = Arc::clone(&member.shared);
             return Throttle { shared };
         }
-        let shared = Shared::new(Arc::clone(&members.limits), members.parent.clone());
+        let shared = SharedThrottle::new(Arc::clone(&members.limits), members.parent.clone());
         let member = Member {
             shared: Arc::clone(&shared),
             used_at: now,
@@ -142,7 +142,7 @@ impl<K: Eq + Hash> Members<K> {
         self.by_key.retain(|_, member| {
             let unused =
                 now - member.used_at >= self.idle_timeout && Arc::strong_count(&member.shared) == 1;
-            let replaceable = |shared: &Shared| {
+            let replaceable = |shared: &SharedThrottle| {
                 shared.update_now(|state| state.is_at_rest() && *state.limits() == self.limits)
             };
             !(unused && replaceable(&member.shared))

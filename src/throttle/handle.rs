@@ -18,7 +18,7 @@ use super::permit::Permit;
 use super::position::{PendingCall, QueuePosition};
 use super::report::{Event, Stats};
 use super::run_future::RunFuture;
-use super::shared::Shared;
+use super::shared::SharedThrottle;
 use crate::retry::Retry;
 
 /// Lets calls start no faster than its [`Limits`] allow: by priority, then in order of arrival.
@@ -33,7 +33,7 @@ use crate::retry::Retry;
 #[derive(Clone)]
 #[doc(alias("rate limiter", "bottleneck"))]
 pub struct Throttle {
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<SharedThrottle>,
 }
 
 /// What a shutdown does with the calls that are waiting.
@@ -50,7 +50,7 @@ impl Throttle {
     /// A throttle with those limits, or an error that names the setting at fault.
     pub fn new(limits: Limits) -> Result<Self, LimitsError> {
         limits.validate()?;
-        let shared = Shared::new(Arc::new(limits), None);
+        let shared = SharedThrottle::new(Arc::new(limits), None);
         Ok(Self { shared })
     }
 
@@ -60,7 +60,7 @@ impl Throttle {
     /// charged at its real start.
     pub fn child(&self, limits: Limits) -> Result<Self, LimitsError> {
         limits.validate()?;
-        let shared = Shared::new(Arc::new(limits), Some(Arc::clone(&self.shared)));
+        let shared = SharedThrottle::new(Arc::new(limits), Some(Arc::clone(&self.shared)));
         Ok(Self { shared })
     }
 

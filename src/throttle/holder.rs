@@ -8,14 +8,14 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::permit::Permit;
-use super::shared::Shared;
+use super::shared::SharedThrottle;
 
 tokio::task_local! {
     static HOLDER: Arc<PermitHolder>;
 }
 
 pub(crate) struct PermitHolder {
-    throttle: Arc<Shared>,
+    throttle: Arc<SharedThrottle>,
     blocks_own_call: Notify,
 }
 
@@ -50,7 +50,7 @@ pub(crate) fn carry_over<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
 }
 
 /// Tells this task's holder, if it has one, that a call has to wait for `throttle`.
-pub(super) fn note_wait(throttle: &Shared) {
+pub(super) fn note_wait(throttle: &SharedThrottle) {
     _ = HOLDER.try_with(|holder| {
         let is_held = |limit| {
             holder

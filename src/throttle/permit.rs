@@ -3,19 +3,19 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::shared::Shared;
+use super::shared::SharedThrottle;
 
 /// Counts as a running call until it is dropped. It owns what it needs, so it can move to a task.
 #[must_use = "the call ends as soon as its permit is dropped"]
 pub struct Permit {
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<SharedThrottle>,
     weight: u32,
 }
 
 impl Permit {
     /// For a call that has just started.
     #[inline]
-    pub(super) fn new(shared: &Arc<Shared>, weight: u32) -> Self {
+    pub(super) fn new(shared: &Arc<SharedThrottle>, weight: u32) -> Self {
         let shared = Arc::clone(shared);
         Self { shared, weight }
     }

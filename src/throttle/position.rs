@@ -12,8 +12,8 @@ use super::error::ThrottleError;
 use super::holder;
 use super::queue::Ticket;
 use super::report::Event;
-use super::shared::Shared;
-use super::state::{NextStep, State};
+use super::shared::SharedThrottle;
+use super::state::{NextStep, ThrottleState};
 use super::timer_task::TimerTask;
 use crate::clock::alarm::Alarm;
 
@@ -22,14 +22,14 @@ type Outcome = Poll<Result<(), ThrottleError>>;
 /// A call's place in one throttle, given up when dropped.
 #[derive(Debug)]
 pub(super) struct QueuePosition<'a> {
-    shared: &'a Arc<Shared>,
+    shared: &'a Arc<SharedThrottle>,
     ticket: Option<Ticket>,
     at_parent: Option<Box<QueuePosition<'a>>>,
 }
 
 impl<'a> QueuePosition<'a> {
     #[inline]
-    pub(super) fn new(shared: &'a Arc<Shared>) -> Self {
+    pub(super) fn new(shared: &'a Arc<SharedThrottle>) -> Self {
         Self {
             shared,
             ticket: None,
@@ -38,7 +38,7 @@ impl<'a> QueuePosition<'a> {
     }
 
     /// Starts the call at every level, or at none. After `Ok`, the caller owes a
-    /// [`Shared::finish`]. Without a waker, the answer is never `Pending`.
+    /// [`SharedThrottle::finish`]. Without a waker, the answer is never `Pending`.
     #[inline]
     pub(super) fn try_start(&mut self, call: &Call, waker: Option<&Waker>) -> Outcome {
         let shared = self.shared;
@@ -61,7 +61,12 @@ impl<'a> QueuePosition<'a> {
     }
 
     #[inline]
-    fn take_turn(&mut self, state: &mut State, call: &Call, waker: Option<&Waker>) -> Outcome {
+    fn take_turn(
+        &mut self,
+        state: &mut ThrottleState,
+        call: &Call,
+        waker: Option<&Waker>,
+    ) -> Outcome {
         let turn = match self.ticket.zip(waker) {
             Some((ticket, waker)) => state.check(ticket, call, waker),
             None => state.arrive(call, waker),
@@ -89,8 +94,8 @@ impl<'a> QueuePosition<'a> {
     /// parent's do.
     fn pass_parent(
         &mut self,
-        parent: &'a Arc<Shared>,
-        state: &mut State,
+        parent: &'a Arc<SharedThrottle>,
+        state: &mut ThrottleState,
         call: &Call,
         waker: Option<&Waker>,
     ) -> Outcome {
@@ -140,7 +145,7 @@ pub(super) struct PendingCall<'a> {
 
 impl<'a> PendingCall<'a> {
     #[inline]
-    pub(super) fn new(shared: &'a Arc<Shared>, call: Call) -> Self {
+    pub(super) fn new(shared: &'a Arc<SharedThrottle>, call: Call) -> Self {
         Self {
             position: QueuePosition::new(shared),
             call,
@@ -148,11 +153,11 @@ impl<'a> PendingCall<'a> {
         }
     }
 
-    pub(super) fn shared(&self) -> &'a Arc<Shared> {
+    pub(super) fn shared(&self) -> &'a Arc<SharedThrottle> {
         self.position.shared
     }
 
-    /// After `Ok`, the caller owes a [`Shared::finish`].
+    /// After `Ok`, the caller owes a [`SharedThrottle::finish`].
     #[inline]
     pub(super) fn poll_start(&mut self, cx: &mut Context<'_>) -> Outcome {
         // A loop that never has to wait must still let other tasks run.

@@ -9,7 +9,7 @@ use pin_project_lite::pin_project;
 
 use super::error::ThrottleError;
 use super::position::PendingCall;
-use super::shared::Shared;
+use super::shared::SharedThrottle;
 
 pin_project! {
     pub(super) struct RunFuture<'a, F> {
@@ -24,7 +24,7 @@ pin_project! {
 /// A permit that borrows, which saves two atomic operations a call. Empty unless the work runs.
 #[derive(Default)]
 struct Running<'a> {
-    shared: Option<&'a Shared>,
+    shared: Option<&'a SharedThrottle>,
     weight: u32,
 }
 

@@ -7,24 +7,24 @@ use std::sync::Arc;
 
 use super::limits::Limits;
 use super::report::Event;
-use super::state::State;
+use super::state::ThrottleState;
 use super::timers::Timers;
 use crate::clock::stopwatch::Stopwatch;
 use crate::sync::{Mutex, Notify};
 
 #[derive(Debug)]
-pub(super) struct Shared {
-    locked: Mutex<(State, Timers)>,
+pub(super) struct SharedThrottle {
+    locked: Mutex<(ThrottleState, Timers)>,
     pub(super) stopwatch: Stopwatch,
-    pub(super) parent: Option<Arc<Shared>>,
+    pub(super) parent: Option<Arc<SharedThrottle>>,
     /// Notified when the throttle is shut down and its last call has left.
     pub(super) finished: Notify,
 }
 
-impl Shared {
+impl SharedThrottle {
     pub(super) fn new(limits: Arc<Limits>, parent: Option<Arc<Self>>) -> Arc<Self> {
         Arc::new(Self {
-            locked: Mutex::new((State::new(limits), Timers::default())),
+            locked: Mutex::new((ThrottleState::new(limits), Timers::default())),
             stopwatch: Stopwatch::start(),
             parent,
             finished: Notify::new(),
@@ -33,7 +33,7 @@ impl Shared {
 
     /// Changes the state without reading the clock, then wakes whomever that concerns.
     #[inline]
-    pub(super) fn update<R>(&self, change: impl FnOnce(&mut State, &mut Timers) -> R) -> R {
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut ThrottleState, &mut Timers) -> R) -> R {
         let mut locked = self.locked.lock();
         let (state, timers) = &mut *locked;
         let result = change(state, timers);
@@ -50,7 +50,7 @@ impl Shared {
     }
 
     /// Like [`update`](Self::update), at the present time.
-    pub(super) fn update_now<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+    pub(super) fn update_now<R>(&self, change: impl FnOnce(&mut ThrottleState) -> R) -> R {
         self.update(|state, _| {
             state.advance(self.stopwatch.now());
             change(state)

@@ -30,14 +30,14 @@ use crate::clock::stopwatch::{NEVER, nanos};
 
 const POLL_WAIT: Duration = Duration::from_millis(100);
 
-/// As many calls as the limits allow, for [`State::call_waiters`].
+/// As many calls as the limits allow, for [`ThrottleState::call_waiters`].
 const ALL: usize = usize::MAX;
 
 /// What a call is to do next.
 #[derive(Debug)]
 pub(super) enum NextStep {
-    /// Before the lock is released: [`State::start`], [`State::wait_at_parent`] or
-    /// [`State::leave`].
+    /// Before the lock is released: [`ThrottleState::start`], [`ThrottleState::wait_at_parent`] or
+    /// [`ThrottleState::leave`].
     Go,
     Wait(Ticket),
     /// The call has left.
@@ -45,7 +45,7 @@ pub(super) enum NextStep {
 }
 
 #[derive(Debug)]
-pub(super) struct State {
+pub(super) struct ThrottleState {
     waiters: Waiters,
     pace: Pace,
     pub(super) counters: Counters,
@@ -59,7 +59,7 @@ pub(super) struct State {
 }
 
 /// What calls do.
-impl State {
+impl ThrottleState {
     pub(super) fn new(limits: Arc<Limits>) -> Self {
         Self {
             waiters: Waiters::new(limits.max_concurrency),
@@ -168,7 +168,7 @@ impl State {
 }
 
 /// What the handle and the timer do.
-impl State {
+impl ThrottleState {
     /// The timer has woken.
     pub(super) fn tick(&mut self) {
         let now = self.pace.now();
@@ -278,7 +278,7 @@ impl State {
 }
 
 /// The steps that those share.
-impl State {
+impl ThrottleState {
     #[inline]
     fn is_accepting(&self) -> bool {
         !self.closed && self.blocked_until <= self.pace.now()

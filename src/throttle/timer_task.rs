@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::{Handle, Id};
 use tokio::time::Instant;
 
-use super::shared::Shared;
+use super::shared::SharedThrottle;
 use crate::clock::alarm;
 use crate::clock::stopwatch::NEVER;
 
@@ -18,14 +18,14 @@ const LONGEST_STALL: Duration = Duration::from_millis(50);
 
 pub(super) struct TimerTask {
     /// `None` once the task is no longer listed.
-    shared: Option<Arc<Shared>>,
+    shared: Option<Arc<SharedThrottle>>,
     runtime: Id,
     alarm: Option<(u64, BoxFuture<'static, ()>)>,
 }
 
 impl TimerTask {
     /// Call it without the throttle's lock: a runtime that is shutting down drops the task at once.
-    pub(super) fn spawn(shared: Arc<Shared>, runtime: &Handle) {
+    pub(super) fn spawn(shared: Arc<SharedThrottle>, runtime: &Handle) {
         runtime.spawn(Self {
             shared: Some(shared),
             runtime: runtime.id(),

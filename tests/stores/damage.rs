@@ -10,7 +10,8 @@ use crate::support::on_both_databases;
 
 on_both_databases!(
     unreadable_rows_hold_up_nothing_else,
-    runs_of_a_job_that_is_gone_are_cancelled
+    runs_of_a_job_that_is_gone_are_cancelled,
+    an_unreadable_request_is_looked_at_once
 );
 
 async fn unreadable_rows_hold_up_nothing_else(fixture: &Fixture) -> Result {
@@ -92,4 +93,14 @@ async fn runs_of_a_job_that_is_gone_are_cancelled(fixture: &Fixture) -> Result {
     );
     assert_eq!(node.scheduler.overview().await?.waiting, 0);
     Ok(())
+}
+
+async fn an_unreadable_request_is_looked_at_once(fixture: &Fixture) -> Result {
+    let _node = fixture.node([idle("a")]).await?;
+    let damage = "INSERT INTO hostling_unique (job_id, key, request, marked_at)
+        SELECT id, 'doc', '{', 1 FROM hostling_job";
+    fixture.execute(damage).await;
+    fixture
+        .until("(SELECT count(marked_at) FROM hostling_unique) = 0")
+        .await
 }

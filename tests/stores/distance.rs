@@ -1,14 +1,17 @@
 //! Calls that share a transaction, and nodes that claim without looking first.
 
+use std::collections::BTreeSet;
+
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use hostling::Result;
 use hostling::cluster::ClusterThrottle;
+use hostling::jiff::Timestamp;
 use hostling::scheduler::{
-    JobSpec, Outcome, Query, RunRequest, RunState, SchedulerError, Trigger, with_state,
+    JobSpec, Outcome, Query, RunHandle, RunRequest, RunState, SchedulerError, Trigger, with_state,
 };
 use hostling::sqlx::{Connection, PgConnection};
-use hostling::throttle::{Limits, Priority};
+use hostling::throttle::{Limits, Priority, Rate};
 
 use crate::conformance::rig::{Rig, idle, ms, watched};
 use crate::fixture::Fixture;
@@ -23,6 +26,9 @@ on_both_databases!(
     a_clean_stop_repeats_no_large_run_that_has_succeeded,
     queues_that_others_have_emptied_hold_up_no_run,
     a_wait_that_is_not_polled_holds_up_no_other,
+    a_partition_with_two_priorities_has_one_rate_on_two_nodes,
+    runs_that_a_client_requests_in_turn_begin_in_that_order,
+    scattered_old_runs_go_first_and_within_the_limit,
 );
 
 async fn a_bad_or_dropped_call_leaves_those_beside_it_alone(fixture: &Fixture) -> Result {
@@ -221,4 +227,77 @@ async fn an_open_transaction_holds_up_only_its_own_key_and_its_run_is_not_missed
     }
     // Well before the look at the tables that a node takes each minute.
     tokio::time::timeout(ms(20_000), node.until_run(early, RunState::Succeeded)).await?
+}
+
+async fn a_partition_with_two_priorities_has_one_rate_on_two_nodes(fixture: &Fixture) -> Result {
+    let job = || idle("a").per_partition(Limits::new().rate(Rate::new(1, ms(3_600_000))));
+    let (node, _other) = (fixture.node([job()]).await?, fixture.node([job()]).await?);
+    let client = fixture.client();
+    for round in 0..10 {
+        client.pause("a").await?;
+        let request = |priority| RunRequest::new("a").partition(round).priority(priority);
+        let low = client.enqueue(request(Priority::LOWEST)).await?.id();
+        let high = client.enqueue(request(Priority::HIGHEST)).await?;
+        client.resume("a").await?;
+        high.outcome().await?;
+        client.enqueue("a").await?.outcome().await?;
+        assert_eq!(node.run(low).await?.state, RunState::Ready);
+    }
+    Ok(())
+}
+
+async fn runs_that_a_client_requests_in_turn_begin_in_that_order(fixture: &Fixture) -> Result {
+    let (job, mut runs) = watched("a");
+    let (_node, client) = (
+        fixture.node([job.max_concurrency(1)]).await?,
+        fixture.client(),
+    );
+    let (mut requested, mut begun) = (Vec::new(), Vec::new());
+    let request = async {
+        for gap in (0..200).map(|number| ms(number % 5)) {
+            // Some come so soon after another that they send no notification.
+            tokio::time::sleep(gap).await;
+            requested.push(client.enqueue("a").await.unwrap().id());
+        }
+    };
+    let begin = async {
+        for _ in 0..200 {
+            begun.push(runs.pass().await.run_id());
+        }
+    };
+    tokio::join!(request, begin);
+    assert_eq!(begun, requested);
+    Ok(())
+}
+
+async fn scattered_old_runs_go_first_and_within_the_limit(fixture: &Fixture) -> Result {
+    let (job, mut runs) = watched("a");
+    let node = fixture.node([job.max_concurrency(3)]).await?;
+    node.scheduler.pause("a").await?;
+    let later = vec![RunRequest::new("a").delay(ms(3_600_000)); 24];
+    let mut old = node.scheduler.enqueue_many(later).await?;
+    old.retain(|run| {
+        run.id()
+            .to_string()
+            .parse::<u64>()
+            .is_ok_and(|id| id % 3 > 0)
+    });
+    let new = node.scheduler.enqueue_many(["a"; 2]).await?;
+    for run in old.iter().rev() {
+        node.scheduler
+            .reschedule(run.id(), Timestamp::UNIX_EPOCH)
+            .await?;
+    }
+    node.scheduler.resume("a").await?;
+    let mut running = Vec::new();
+    for expected in Vec::from_iter(old.iter().chain(&new).map(RunHandle::id)).chunks(3) {
+        running.clear();
+        for _ in expected {
+            running.push(runs.next().await);
+        }
+        let begun = BTreeSet::from_iter(running.iter().map(|run| run.ctx.run_id()));
+        assert!(begun.iter().eq(expected), "{begun:?}");
+        assert_eq!(node.scheduler.job("a").await?.unwrap().running, 3);
+    }
+    Ok(())
 }

@@ -39,6 +39,7 @@ impl From<SchedulerError> for Problem {
         let status = match error {
             UnknownJob(_) | UnknownTrigger(..) | UnknownRun(_) => StatusCode::NOT_FOUND,
             InvalidJob { .. } | InvalidSetup(_) => StatusCode::BAD_REQUEST,
+            KeyInUse(..) => StatusCode::CONFLICT,
             ShutDown | Store(_) => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };

@@ -15,25 +15,25 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-struct Shared {
+struct SharedSocket {
     stream: TcpStream,
     last_active: Instant,
 }
 
 /// The half that reads and writes.
 pub(super) struct Socket {
-    shared: Arc<Mutex<Shared>>,
+    shared: Arc<Mutex<SharedSocket>>,
     _released: DropGuard,
 }
 
 /// The server's half. Dropping it closes the connection.
 pub(super) struct SocketOwner {
-    shared: Arc<Mutex<Shared>>,
+    shared: Arc<Mutex<SharedSocket>>,
     released: CancellationToken,
 }
 
 pub(super) fn share(stream: TcpStream) -> (Socket, SocketOwner) {
-    let shared = Arc::new(Mutex::new(Shared {
+    let shared = Arc::new(Mutex::new(SharedSocket {
         stream,
         last_active: Instant::now(),
     }));

@@ -17,6 +17,8 @@ use crate::scheduler::store::backend::{Backend, Receipt};
 /// Time for the ending of a run that has just returned to be committed.
 const COMMIT_GRACE: Duration = Duration::from_secs(1);
 const START_UP_CHECK: Duration = Duration::from_secs(1);
+/// How long a task that is waiting for a run has to get its host started by other means.
+const START_UP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A run that was requested. Dropping the handle leaves the run as it is.
 #[derive(Clone)]
@@ -44,8 +46,10 @@ impl RunHandle {
     /// If this host shuts down first, a run in memory ends as [`Outcome::Cancelled`]. A run in a
     /// database stays there, and the wait ends with [`SchedulerError::ShutDown`].
     ///
-    /// A service's `start` cannot await a run that only this host could begin, since that waits for
-    /// the host to start: the error is [`SchedulerError::InvalidSetup`].
+    /// Runs begin once the host has started. So a wait for one that only this host could begin ends
+    /// with [`SchedulerError::InvalidSetup`] if it is holding that up: in a service's `start`, and
+    /// after ten seconds in an `execute` that has yet to say it is ready, or in the task that made
+    /// the host and has yet to start it.
     ///
     /// A job that waits lends out its slot under the process's limit, and keeps its other limits.
     /// If the run cannot end until the job's own run has, the error is
@@ -59,30 +63,42 @@ impl RunHandle {
         if let Some(outcome) = self.first_outcome().filter(|it| !it.is_failure()) {
             return Ok(outcome.clone());
         }
-        if current_call::holds_up_start_up(&self.engine.executor.lifetime) {
+        let Some(waiter) = Current::get().or_else(|| self.parent.as_ref()?.as_lender()) else {
+            let host = &self.engine.executor.lifetime;
+            if self.engine.is_client || !current_call::may_hold_up_start_up(host) {
+                return self.wait().await;
+            }
             return tokio::select! {
                 outcome = self.wait() => outcome,
-                error = Box::pin(self.needs_start_up()) => Err(error),
+                Some(error) = Box::pin(self.needs_start_up()) => Err(error),
             };
-        }
-        let Some(waiter) = Current::get().or_else(|| self.parent.as_ref()?.as_lender()) else {
-            return self.wait().await;
         };
         let awaited = (self.id(), self.engine.clone() as _);
         let watch = |executor: &Executor| deadlocks::watch(executor.owner.clone());
         Box::pin(waiter.lend_during(awaited, self.wait(), watch)).await
     }
 
-    /// Ends once only this host could begin the run. Another node that could may yet die.
-    async fn needs_start_up(&self) -> SchedulerError {
+    /// Ends with an error if the caller keeps the run from beginning. Another node that could begin
+    /// it may yet die.
+    async fn needs_start_up(&self) -> Option<SchedulerError> {
         let (id, store) = (self.id(), self.engine.store_of_run(self.id()));
-        while !matches!(store.waits_for_start_up(id).await, Ok(true)) {
+        let host = &self.engine.executor.lifetime;
+        let waiter = if current_call::holds_up_start_up(host) {
+            "a `start`"
+        } else {
+            sleep(START_UP_PATIENCE).await;
+            "the task that has yet to start the host, or to say that its service is ready,"
+        };
+        while current_call::may_hold_up_start_up(host) {
+            if matches!(store.waits_for_start_up(id).await, Ok(true)) {
+                return Some(SchedulerError::InvalidSetup(format!(
+                    "run {id} begins once every service has started, so {waiter} cannot await it; \
+                     await it afterwards, or in a task of its own"
+                )));
+            }
             sleep(START_UP_CHECK).await;
         }
-        SchedulerError::InvalidSetup(format!(
-            "run {id} begins once every service has started, so a `start` cannot await it; \
-             await it in `execute`, once the service is ready"
-        ))
+        None
     }
 
     fn first_outcome(&self) -> Option<&Outcome> {

@@ -79,10 +79,12 @@ impl Scheduler {
         Ok(matches!(result, CommandResult::Done(_)))
     }
 
-    /// Queues a failed run again, with the same id and all its retries.
+    /// Queues a failed run again, with the same id and all its retries. While another run with its
+    /// unique key is unfinished, the error is [`SchedulerError::KeyInUse`].
     pub async fn retry_failed(&self, run: RunId) -> Result<RunHandle, SchedulerError> {
         match self.command(run, Command::Retry, None).await? {
             CommandResult::Done(receipt) => Ok(self.handle(receipt)),
+            CommandResult::KeyInUse(other) => Err(SchedulerError::KeyInUse(run, other)),
             _ => Err(SchedulerError::UnknownRun(run)),
         }
     }
@@ -99,7 +101,7 @@ impl Scheduler {
         match self.command(run, command, None).await? {
             CommandResult::Done(_) => Ok(()),
             CommandResult::Refused(state) => Err(SchedulerError::NotMovable(run, state)),
-            CommandResult::Unknown => Err(SchedulerError::UnknownRun(run)),
+            _ => Err(SchedulerError::UnknownRun(run)),
         }
     }
 
@@ -257,8 +259,8 @@ impl Scheduler {
         }
         for batch in batches(&ids, BATCH) {
             let store = self.engine.store_of_run(batch[0]);
-            let verdicts = store.command(batch, command, query.state).await?;
-            count += (verdicts
+            let results = store.command(batch, command, query.state).await?;
+            count += (results
                 .iter()
                 .filter(|it| matches!(it, CommandResult::Done(_))))
             .count();

@@ -38,14 +38,14 @@ pub(crate) struct Executor {
     runtime: OnceLock<Handle>,
     /// A copy of admission's, which is 0 for none.
     limit: AtomicU32,
-    pub(super) state: Mutex<State>,
+    pub(super) state: Mutex<ExecutorState>,
     /// By throttle. Lock it before `state`.
     pub(super) throttle_waits: Mutex<HashMap<Arc<str>, ThrottleWait>>,
     pub(super) released: Notify,
 }
 
 #[derive(Default)]
-pub(crate) struct State {
+pub(crate) struct ExecutorState {
     pub(crate) admission: Admission,
     /// Has a slot, and waits for a worker.
     pub(super) starting: VecDeque<Work>,
@@ -142,7 +142,7 @@ impl Executor {
     }
 
     /// Makes the change, and then starts whatever may start.
-    pub(crate) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
+    pub(crate) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut ExecutorState) -> T) -> T {
         let mut state = self.state.lock();
         let before = state.starting.len();
         let result = change(&mut state);
@@ -153,7 +153,7 @@ impl Executor {
     }
 
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    pub(crate) fn inspect<T>(&self, read: impl FnOnce(&State) -> T) -> T {
+    pub(crate) fn inspect<T>(&self, read: impl FnOnce(&ExecutorState) -> T) -> T {
         read(&self.state.lock())
     }
 
@@ -183,7 +183,7 @@ impl Executor {
     }
 }
 
-impl State {
+impl ExecutorState {
     /// Starts a tick that no limit applies to.
     pub(crate) fn start_unlimited(&mut self, start: Start) {
         let slot = self.admission.admit_unlimited();

@@ -15,7 +15,7 @@ use super::batch::WorkerBatch;
 use super::call::{JobCall, exit_of};
 use super::context::Owner;
 use super::lending::Current;
-use super::shared::{Executor, State};
+use super::shared::{Executor, ExecutorState};
 use super::source::Start;
 use super::throttles::{self, Answer};
 use super::work::{EndedAttempt, Work};
@@ -39,7 +39,11 @@ const SLICE: Duration = Duration::from_micros(500);
 
 impl Executor {
     /// Makes up to `wanted` more workers spare.
-    pub(super) fn add_workers(self: &Arc<Self>, mut state: MutexGuard<'_, State>, wanted: usize) {
+    pub(super) fn add_workers(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, ExecutorState>,
+        wanted: usize,
+    ) {
         if wanted == 0 {
             return;
         }
@@ -167,7 +171,7 @@ impl Worker {
     }
 }
 
-impl State {
+impl ExecutorState {
     fn take_back(&mut self, is_wanted: impl Fn(&Arc<WorkerBatch>) -> bool) {
         for batch in self.batches.extract_if(.., |batch| is_wanted(batch)) {
             batch.empty_into(&mut self.starting, &mut self.ended);

@@ -31,6 +31,10 @@ pub enum SchedulerError {
     /// node has fetched counts as running.
     #[error("run {0} is {1}, so it cannot be moved")]
     NotMovable(RunId, RunState),
+    /// The first run has failed, and the second has its unique key and has not finished. Retrying
+    /// the first could have them overlap.
+    #[error("run {0} cannot be retried until run {1}, which has its unique key, has finished")]
+    KeyInUse(RunId, RunId),
     /// A job waited for a run that cannot end before the job's own run does: it needs a slot that
     /// the job holds under a limit or a throttle, comes after it, or awaits it in turn.
     #[error("run {0} cannot end while the run that waits for it is running")]

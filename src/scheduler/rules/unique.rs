@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::request::{due, time_of};
-use crate::scheduler::model::{Effect, Run, RunId, RunRequest, RunState};
+use crate::scheduler::model::{Effect, JobSettings, Run, RunId, RunRequest, RunState};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Merge {
@@ -19,6 +19,19 @@ pub(crate) fn merge<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Merge {
     let has_never_begun = |run: &&Run| !run.has_begun && run.state != RunState::Running;
     let waiting = runs.clone().filter(has_never_begun).map(|run| run.id).max();
     waiting.map_or_else(|| Merge::New(runs.map(|run| run.id).collect()), Merge::Into)
+}
+
+/// The first of the unfinished runs with its key that a failed run could overlap, if it were retried.
+pub(crate) fn rival<'a>(
+    failed: &Run,
+    job: &JobSettings,
+    runs: impl Iterator<Item = &'a Run>,
+) -> Option<RunId> {
+    // Those would be waiting for the failed run.
+    let is_in_order = |run: &&Run| {
+        job.ordered_per_partition && run.partition.is_some() && run.partition == failed.partition
+    };
+    runs.filter(|run| !is_in_order(run)).map(|run| run.id).min()
 }
 
 /// Gives the run the request's time. It has `waited` since its first request.

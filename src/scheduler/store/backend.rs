@@ -66,6 +66,8 @@ impl Receipt {
 pub(crate) enum CommandResult {
     Done(Receipt),
     Refused(RunState),
+    /// It cannot be retried while that run has its unique key.
+    KeyInUse(RunId),
     Unknown,
 }
 

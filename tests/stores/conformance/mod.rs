@@ -100,6 +100,7 @@ macro_rules! suite {
                 unique::a_waiting_run_is_skipped_or_replaced_and_the_newest_wins
                 unique::a_change_during_a_run_makes_one_successor
                 unique::a_change_between_attempts_waits_for_the_last
+                unique::a_failed_run_is_not_retried_beside_another_with_its_key
                 unique::a_replaced_run_keeps_its_place_in_an_ordered_partition
                 unique::an_idempotency_key_remembers_the_run_that_it_was_merged_into
                 unique::keyed_batches_in_any_order_lose_no_change_while_runs_end

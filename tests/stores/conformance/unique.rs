@@ -3,7 +3,7 @@
 use hostling::Result;
 use hostling::jiff::Timestamp;
 use hostling::retry::{Backoff, Retry};
-use hostling::scheduler::{JobSpec, Query, RunRequest, RunState, Unique};
+use hostling::scheduler::{JobSpec, Query, RunRequest, RunState, SchedulerError, Unique};
 
 use super::rig::{HOUR, Rig, idle, watched};
 
@@ -98,6 +98,33 @@ pub async fn a_change_between_attempts_waits_for_the_last(rig: &mut Rig) -> Resu
     rig.scheduler.force(first.id()).await?;
     assert!(successor.outcome().await?.is_success());
     assert_eq!(rig.run(first.id()).await?.state, RunState::Failed);
+    Ok(())
+}
+
+pub async fn a_failed_run_is_not_retried_beside_another_with_its_key(rig: &mut Rig) -> Result {
+    let job = JobSpec::new("a", |_| async { anyhow::bail!("no luck") });
+    rig.start([job.ordered_per_partition()]).await?;
+    let (scheduler, mut failed) = (&rig.scheduler, Vec::new());
+    for partition in ["p", "q"] {
+        let run = version(Unique::Skip, 1).partition(partition);
+        let run = scheduler.enqueue(run).await?;
+        run.outcome().await?;
+        failed.push(run.id());
+    }
+    scheduler.pause("a").await?;
+    // It waits for the failed run of its partition, which may therefore be retried.
+    let next = version(Unique::Skip, 2).partition("q");
+    let next = scheduler.enqueue(next).await?.id();
+    let refusal = scheduler.retry_failed(failed[0]).await.unwrap_err();
+    assert!(matches!(refusal, SchedulerError::KeyInUse(_, other) if other == next));
+    scheduler.retry_failed(failed[1]).await?;
+
+    scheduler.cancel(next).await?;
+    scheduler.resume("a").await?;
+    rig.until_run(failed[1], RunState::Failed).await?;
+    scheduler.pause("a").await?;
+    assert_eq!(scheduler.retry_all(Query::all()).await?, 1);
+    assert_eq!(rig.run(failed[0]).await?.state, RunState::Ready);
     Ok(())
 }
 

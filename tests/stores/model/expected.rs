@@ -140,6 +140,7 @@ impl Model {
                 }
                 true
             }
+            Step::Retry(run) if self.could_overlap(self.runs[run].request) => false,
             Step::End(run, _)
             | Step::Cancel(run)
             | Step::Reschedule(run, _)
@@ -150,6 +151,18 @@ impl Model {
         self.unblock();
         self.admit();
         is_allowed
+    }
+
+    /// Whether an unfinished run has the request's unique key, and is not kept apart from it by order.
+    fn could_overlap(&self, request: Request) -> bool {
+        let is_ordered = matches!(JOBS[request.job].1, Limit::Ordered);
+        self.runs.iter().any(|run| {
+            let other = run.request;
+            let has_key = request.unique.and(other.unique).is_some() && other.job == request.job;
+            let is_apart =
+                is_ordered && other.partition.is_some() && other.partition == request.partition;
+            has_key && !is_apart && !run.state.is_none_or(RunState::is_finished)
+        })
     }
 
     fn enqueue(&mut self, request: Request) -> bool {

@@ -175,7 +175,9 @@ async fn change_named(
             Change::Cancel => scheduler.cancel(run).await,
             Change::Retry => scheduler.retry_failed(run).await.map(|_| true),
         };
-        if matches!(changed, Err(SchedulerError::UnknownRun(_))) || !changed? {
+        if let Err(error @ SchedulerError::KeyInUse(..)) = &changed {
+            refusals.push(error.to_string());
+        } else if matches!(changed, Err(SchedulerError::UnknownRun(_))) || !changed? {
             refusals.push(match scheduler.run(run).await? {
                 Some(info) => format!(
                     "run {run} cannot be {}: its state is {}",

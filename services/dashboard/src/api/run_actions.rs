@@ -145,7 +145,7 @@ impl Action {
 
     /// Says why not, if the run does not allow it.
     async fn apply(self, scheduler: &Scheduler, run: RunId) -> Result<Option<String>> {
-        use SchedulerError::{NotMovable, UnknownRun};
+        use SchedulerError::{KeyInUse, NotMovable, UnknownRun};
         let result = match self {
             Self::Cancel => scheduler.cancel(run).await,
             Self::Reschedule(at) => scheduler.reschedule(run, at).await.map(|()| true),
@@ -159,7 +159,9 @@ impl Action {
             (Err(UnknownRun(_)), Self::Retry | Self::Discard) => {
                 Ok(Some(format!("run {run} is not among the failed runs")))
             }
-            (Err(error @ (UnknownRun(_) | NotMovable(..))), _) => Ok(Some(error.to_string())),
+            (Err(error @ (UnknownRun(_) | NotMovable(..) | KeyInUse(..))), _) => {
+                Ok(Some(error.to_string()))
+            }
             (Err(error), _) => Err(error.into()),
         }
     }

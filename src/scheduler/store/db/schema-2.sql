@@ -90,7 +90,7 @@ CREATE TABLE hostling_turn (
     waiting_since {int},        -- if the ending of one of its runs is to give it a turn sooner
     full_at {int},              -- in nanoseconds, as is the next
     held_until {int},
-    until {int} NOT NULL,       -- the latest of `at` and those two
+    until {int} NOT NULL,       -- no earlier than `at` and those two
     partition_key {name} NOT NULL
 ) {numbered};
 -- The condition always holds. It keeps the planner from reading all of a job's turns to find one partition's.

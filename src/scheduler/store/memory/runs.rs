@@ -24,6 +24,7 @@ use crate::scheduler::rules::command::{self, Command};
 use crate::scheduler::rules::finish::{self, FollowUp};
 use crate::scheduler::rules::limits::is_held_by_pause;
 use crate::scheduler::rules::partition::PartitionPolicy;
+use crate::scheduler::rules::unique;
 use crate::scheduler::store::backend::CommandResult;
 
 impl MemoryState {
@@ -167,6 +168,9 @@ impl MemoryState {
         let Some(effect) = effect.filter(|_| only.is_none_or(|only| only == state)) else {
             return CommandResult::Refused(state);
         };
+        if let Some(other) = self.rival_of(id).filter(|_| command == Command::Retry) {
+            return CommandResult::KeyInUse(other);
+        }
         let entry = match effect {
             Effect::Interrupt => self.unfinished.remove(id),
             _ => self.take(id).or_else(|| self.revive(id)),
@@ -185,6 +189,14 @@ impl MemoryState {
         let receipt = entry.receipt();
         self.put(entry, effect, now);
         CommandResult::Done(receipt)
+    }
+
+    fn rival_of(&self, failed: RunId) -> Option<RunId> {
+        let failed = self.finished.by_id.get(&failed)?;
+        let (key, _) = failed.relations.as_ref()?.unique.clone()?;
+        let runs = self.unique.get(&(failed.job, key))?.iter();
+        let job = &self.jobs.by_id.get(failed.job)?.definition.settings;
+        unique::rival(&failed.run, job, runs.map(|id| &self.unfinished[*id].run))
     }
 
     /// Has a finished run count as unfinished again.

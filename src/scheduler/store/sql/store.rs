@@ -15,7 +15,7 @@ use super::calls::{
     commands, declarations, enqueue, gates, job_listing, live_nodes, overview, partition_listing,
     registry, run_listing, run_search, sets, waiters,
 };
-use super::local::shared::Shared;
+use super::local::shared::SharedStore;
 use super::local::signals::WakeReason;
 use super::local::values::Unwritten;
 use super::node::heartbeat::{self, Membership};
@@ -48,7 +48,7 @@ const CLOSE_WAIT: Duration = Duration::from_secs(5);
 const READ_AGAIN: Duration = Duration::from_millis(250);
 
 struct SqlStore {
-    shared: Arc<Shared>,
+    shared: Arc<SharedStore>,
     enqueues: Enqueues,
     health: Health,
     tasks: Mutex<Option<Tasks>>,
@@ -65,7 +65,12 @@ struct Tasks {
 impl<S: Connector + 'static> Opener for S {
     fn open(self: Arc<Self>, settings: Settings, around: BackendContext) -> Arc<dyn Backend> {
         Arc::new(SqlStore {
-            shared: Arc::new(Shared::new(self, settings, around.executor, around.mirror)),
+            shared: Arc::new(SharedStore::new(
+                self,
+                settings,
+                around.executor,
+                around.mirror,
+            )),
             enqueues: Enqueues::default(),
             health: around.health,
             tasks: Mutex::default(),
@@ -79,14 +84,14 @@ impl<S: Connector + 'static> Opener for S {
 
 impl SqlStore {
     /// The shared state, once the database has every declaration made so far.
-    async fn current(&self) -> Result<&Shared> {
+    async fn current(&self) -> Result<&SharedStore> {
         declarations::flush(&self.shared, &self.shared.pool).await?;
         Ok(&self.shared)
     }
 
     /// Makes a change in a task of its own. What this process must do after the commit is then done
     /// even if the caller has gone.
-    async fn whole<F>(&self, change: impl FnOnce(Arc<Shared>) -> F) -> Result
+    async fn whole<F>(&self, change: impl FnOnce(Arc<SharedStore>) -> F) -> Result
     where
         F: Future<Output = Result> + Send + 'static,
     {

@@ -16,7 +16,7 @@ use crate::scheduler::model::{Refusal, Result, RunRequest, SchedulerError};
 use crate::scheduler::store::backend::Receipt;
 use crate::scheduler::store::db::connection::LOCK_TIMEOUT;
 use crate::scheduler::store::db::error::failure;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 
 /// With a second, a call seldom waits a whole round trip for its turn. The pool's other connections
 /// are left for other calls.
@@ -37,7 +37,7 @@ pub(crate) struct Enqueues([Arc<Combiner>; 2]);
 impl Enqueues {
     pub(crate) async fn enqueue(
         &self,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedStore>,
         requests: Vec<RunRequest>,
     ) -> Result<Vec<Receipt>> {
         let call = EnqueueCall::new(requests);
@@ -73,7 +73,7 @@ enum Reply {
 impl Combiner {
     async fn enqueue(
         self: &Arc<Self>,
-        shared: &Arc<Shared>,
+        shared: &Arc<SharedStore>,
         call: EnqueueCall,
     ) -> Result<Vec<Receipt>> {
         let give_up = Instant::now() + LOCK_TIMEOUT;
@@ -96,7 +96,7 @@ impl Combiner {
         }
     }
 
-    async fn keep_sending(self: Arc<Self>, shared: Arc<Shared>, lock: OwnedMutexGuard<()>) {
+    async fn keep_sending(self: Arc<Self>, shared: Arc<SharedStore>, lock: OwnedMutexGuard<()>) {
         let mut lock = Some(lock);
         while let Some((calls, answers)) = self.take_batch(&mut lock) {
             for (answer, reply) in answers.into_iter().zip(send(&shared, calls).await) {
@@ -128,7 +128,7 @@ impl Combiner {
     }
 }
 
-async fn send(shared: &Shared, calls: Vec<EnqueueCall>) -> Vec<Reply> {
+async fn send(shared: &SharedStore, calls: Vec<EnqueueCall>) -> Vec<Reply> {
     let is_conflict = |code| CONFLICTS.contains(&code) || code == NOT_SERIALIZABLE;
     match enqueue::commit_shared(shared, &calls, KEY_WAIT).await {
         Ok(results) => results.into_iter().map(Reply::Done).collect(),
@@ -144,7 +144,7 @@ async fn send(shared: &Shared, calls: Vec<EnqueueCall>) -> Vec<Reply> {
 
 /// Waits between tries, where it holds no connection.
 async fn go_alone(
-    shared: &Shared,
+    shared: &SharedStore,
     retrying: &tokio::sync::Mutex<()>,
     call: EnqueueCall,
     give_up: Instant,

@@ -2,12 +2,13 @@
 
 use foldhash::HashMap;
 
+use super::retried_keys::RetriedKeys;
 use super::{dependents, enqueue};
 use crate::scheduler::model::{Result, RunId, RunState};
 use crate::scheduler::rules::command::{self, Command};
 use crate::scheduler::store::backend::{CommandResult, Receipt};
 use crate::scheduler::store::db::statement::sql;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::finished::FinishedRow;
 use crate::scheduler::store::sql::tables::run::{self, RunRow};
@@ -15,7 +16,7 @@ use crate::scheduler::store::sql::tables::unique::{self, UniqueKey};
 use crate::scheduler::store::sql::tables::{finished, job};
 
 pub(crate) async fn command(
-    shared: &Shared,
+    shared: &SharedStore,
     runs: &[RunId],
     command: Command,
     only: Option<RunState>,
@@ -31,8 +32,12 @@ pub(crate) async fn command(
         tx = shared.pool.work().await?;
     }
     let owners: Vec<i64> = owners.rows()?;
+    let mut keys = match command {
+        Command::Retry => RetriedKeys::lock(&mut tx, ids().collect()).await?,
+        _ => RetriedKeys::default(),
+    };
     let jobs = job::lock(&mut tx, owners).await?;
-    let lock = run::select(&format!("id IN $1 {}", tx.dialect().for_update));
+    let lock = run::select(&format!("id IN $1 ORDER BY id {}", tx.dialect().for_update));
     let rows: Vec<RunRow> = tx.all(lock.list(ids())).await?;
 
     let starts = shared.claimed.starts();
@@ -49,6 +54,10 @@ pub(crate) async fn command(
             results.insert(id, CommandResult::Refused(state));
             continue;
         };
+        if let Some(other) = (jobs.get(&row.job)).and_then(|job| keys.take_for(&row.run, job)) {
+            results.insert(id, CommandResult::KeyInUse(other));
+            continue;
+        }
         results.insert(id, CommandResult::Done(Receipt::of(id)));
         if command == Command::Retry {
             changes.note_retry(&row);

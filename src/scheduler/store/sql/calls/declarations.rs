@@ -9,7 +9,7 @@ use crate::scheduler::model::Result;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::{insert, sql};
 use crate::scheduler::store::sql::local::catalog::Draft;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::encode;
 
 /// Has every node review its declarations, since one that was in force may have lost its last node.
@@ -19,7 +19,7 @@ pub(crate) const NOTE_DEPARTURE: &str =
 const BATCH: usize = 1000;
 
 /// Writes what was put off while the host was starting.
-pub(crate) async fn flush(shared: &Shared, pool: &Arc<Pool>) -> Result {
+pub(crate) async fn flush(shared: &SharedStore, pool: &Arc<Pool>) -> Result {
     while shared.catalog.has_unwritten() {
         let _writing = shared.catalog.writing.lock().await;
         let (drafts, node) = (shared.catalog.unwritten(BATCH), shared.lease.node());
@@ -42,7 +42,7 @@ pub(crate) async fn flush(shared: &Shared, pool: &Arc<Pool>) -> Result {
 }
 
 /// Reviews a batch of declarations, and says whether there may be more.
-pub(crate) async fn review(shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
+pub(crate) async fn review(shared: &SharedStore, pool: &Arc<Pool>) -> Result<bool> {
     let keys = shared.catalog.take_unreviewed(BATCH);
     if keys.is_empty() {
         return Ok(false);
@@ -55,7 +55,7 @@ pub(crate) async fn review(shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
     reviewed.map(|()| has_more)
 }
 
-async fn review_jobs(shared: &Shared, pool: &Arc<Pool>, keys: &[JobKey]) -> Result {
+async fn review_jobs(shared: &SharedStore, pool: &Arc<Pool>, keys: &[JobKey]) -> Result {
     let _writing = shared.catalog.writing.lock().await;
     let (mut drafts, mut withdrawn, node) = (Vec::new(), Vec::new(), shared.lease.node());
     for key in keys {

@@ -11,7 +11,7 @@ use crate::scheduler::rules::after::{self, Dependency, Predecessor, PredecessorS
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, sql};
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::changes::Changes;
 use crate::scheduler::store::sql::tables::dependency::{self, DependencyRow, Judgement, UNMET};
 use crate::scheduler::store::sql::tables::job::{self, Jobs};
@@ -82,7 +82,7 @@ pub(crate) async fn find_follow_ups(
 /// Judges a batch of those that were marked since then. If there was one, it gives the time from
 /// which there may be more.
 pub(crate) async fn judge(
-    shared: &Shared,
+    shared: &SharedStore,
     pool: &Arc<Pool>,
     since: Timestamp,
 ) -> Result<Option<Timestamp>> {
@@ -103,7 +103,7 @@ pub(crate) async fn judge(
 
 /// For a call that has ended runs, so that what follows from it has mostly happened when it returns.
 /// The nodes see to the rest, and to all of it if this fails.
-pub(super) async fn judge_for_a_while(shared: &Shared, mut since: Timestamp) {
+pub(super) async fn judge_for_a_while(shared: &SharedStore, mut since: Timestamp) {
     for _ in 0..50 {
         match judge(shared, &shared.pool, since).await {
             Ok(Some(next)) => since = next,

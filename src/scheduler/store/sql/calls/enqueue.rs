@@ -17,7 +17,7 @@ use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::{Connection, Counter, LOCK_TIMEOUT};
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::unique::{self, UniqueKey};
 use crate::scheduler::store::sql::tables::{dependency, job, new_run, outcome};
 
@@ -37,7 +37,7 @@ enum Caller<'a> {
 
 /// Enqueues calls that are small together.
 pub(super) async fn commit_shared(
-    shared: &Shared,
+    shared: &SharedStore,
     calls: &[EnqueueCall],
     key_wait: Duration,
 ) -> Result<Answers> {
@@ -63,7 +63,7 @@ fn expects_job(call: &EnqueueCall, answer: &Result<Vec<Receipt>>) -> bool {
 }
 
 pub(super) async fn commit(
-    shared: &Shared,
+    shared: &SharedStore,
     calls: &[EnqueueCall],
     key_wait: Duration,
 ) -> Result<Answers> {
@@ -76,7 +76,7 @@ pub(super) async fn commit(
     Ok(tell(shared, calls, accepted))
 }
 
-fn tell(shared: &Shared, calls: &[EnqueueCall], accepted: Accepted) -> Answers {
+fn tell(shared: &SharedStore, calls: &[EnqueueCall], accepted: Accepted) -> Answers {
     shared.signals.tell(accepted.log);
     let answers = calls.iter().zip(&accepted.receipts);
     let answered = answers.flat_map(|(call, it)| call.requests.iter().zip(it.iter().flatten()));
@@ -93,7 +93,7 @@ fn tell(shared: &Shared, calls: &[EnqueueCall], accepted: Accepted) -> Answers {
 
 /// Enqueues inside the transaction that the user has open on `connection`.
 pub(crate) async fn enqueue_in(
-    shared: &Shared,
+    shared: &SharedStore,
     connection: &mut dyn Connection,
     requests: Vec<RunRequest>,
 ) -> Result<Vec<RunId>> {
@@ -127,7 +127,7 @@ pub(crate) async fn enqueue_in(
 /// Applies some of the requests that users' transactions have left since then, and says whether there
 /// were any.
 pub(crate) async fn apply_deferred(
-    shared: &Shared,
+    shared: &SharedStore,
     pool: &Arc<Pool>,
     since: Timestamp,
 ) -> Result<bool> {
@@ -139,7 +139,7 @@ pub(crate) async fn apply_deferred(
 }
 
 /// Applies the requests that have been left with the keys, and commits.
-pub(super) async fn apply(shared: &Shared, mut tx: Tx, keys: Vec<UniqueKey>) -> Result {
+pub(super) async fn apply(shared: &SharedStore, mut tx: Tx, keys: Vec<UniqueKey>) -> Result {
     if !keys.is_empty() {
         tx.write().await?;
         let (caller, now) = (Caller::Store(LOCK_TIMEOUT), tx.now);

@@ -17,7 +17,7 @@ use crate::scheduler::store::db::change_log::{DUE, UNFINISHED};
 use crate::scheduler::store::db::connection::{Connection, LOCK_TIMEOUT};
 use crate::scheduler::store::db::postgres::connection::{COMMIT_DURABLY, DIALECT, NOW};
 use crate::scheduler::store::db::statement::{Statement, rows, sql};
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::run::{MAX_INLINE, Status, rank_code};
 use crate::scheduler::store::sql::tables::turn::OF_PARTITIONS;
 
@@ -100,7 +100,7 @@ type Found = (
 );
 
 pub(super) async fn commit(
-    shared: &Shared,
+    shared: &SharedStore,
     calls: &[EnqueueCall],
     key_wait: Duration,
 ) -> Result<Accepted> {
@@ -117,7 +117,7 @@ pub(super) async fn commit(
 
 /// Inside a user's transaction, whose settings it leaves alone.
 pub(super) async fn add(
-    shared: &Shared,
+    shared: &SharedStore,
     connection: &mut dyn Connection,
     calls: &[EnqueueCall],
 ) -> Result<Accepted> {
@@ -125,7 +125,7 @@ pub(super) async fn add(
     Ok(accept(found, calls))
 }
 
-fn statement(shared: &Shared, calls: &[EnqueueCall], wait: Option<Duration>) -> Statement {
+fn statement(shared: &SharedStore, calls: &[EnqueueCall], wait: Option<Duration>) -> Statement {
     let mut items = Vec::<(usize, usize, &RunRequest)>::new();
     for (caller, call) in calls.iter().enumerate() {
         for request in &call.requests {

@@ -8,14 +8,14 @@ use crate::scheduler::executor::gate::{GateAnswer, GateLimits, GatePermit};
 use crate::scheduler::model::Result;
 use crate::scheduler::rules::limits::job_room;
 use crate::scheduler::store::db::pool::Pool;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::gate;
 
 /// A refused node keeps its position in the queue until its next try is this late.
 const LEEWAY: Duration = Duration::from_millis(100);
 
 pub(crate) async fn try_gate(
-    shared: &Shared,
+    shared: &SharedStore,
     name: &str,
     limits: GateLimits,
     callers: usize,
@@ -77,7 +77,7 @@ pub(crate) async fn try_gate(
 }
 
 /// Tells the database of the permits that this node has given up.
-pub(crate) async fn release(shared: &Shared, pool: &Arc<Pool>) -> Result {
+pub(crate) async fn release(shared: &SharedStore, pool: &Arc<Pool>) -> Result {
     for (holder, released) in shared.permits.unwritten() {
         let (mut tx, (name, node)) = (pool.quick().await?, &holder);
         let mut state = gate::lock(&mut tx, name).await?;

@@ -11,7 +11,7 @@ use crate::scheduler::model::{
 use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, JobRow};
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
@@ -47,7 +47,7 @@ pub(super) fn job_filter(
     (condition, bind)
 }
 
-pub(crate) async fn jobs(shared: &Shared, query: &Query) -> Result<Vec<JobInfo>> {
+pub(crate) async fn jobs(shared: &SharedStore, query: &Query) -> Result<Vec<JobInfo>> {
     let mut tx = shared.pool.report().await?;
     let first = query.group.as_ref().map(|group| format!("{group}/"));
     let after = first.max(query.after.clone()).unwrap_or_default();
@@ -65,7 +65,7 @@ pub(crate) async fn jobs(shared: &Shared, query: &Query) -> Result<Vec<JobInfo>>
     Ok(jobs)
 }
 
-pub(crate) async fn job(shared: &Shared, key: &JobKey) -> Result<Option<JobInfo>> {
+pub(crate) async fn job(shared: &SharedStore, key: &JobKey) -> Result<Option<JobInfo>> {
     let mut tx = shared.pool.report().await?;
     match job::find(&mut *tx, key).await {
         Err(SchedulerError::UnknownJob(_)) => Ok(None),
@@ -75,7 +75,7 @@ pub(crate) async fn job(shared: &Shared, key: &JobKey) -> Result<Option<JobInfo>
 
 /// The jobs with their settings, their pauses, and how many of their runs are running.
 pub(super) async fn summaries(
-    shared: &Shared,
+    shared: &SharedStore,
     tx: &mut Tx,
     rows: &[JobRow],
 ) -> Result<HashMap<i64, JobInfo>> {
@@ -84,7 +84,7 @@ pub(super) async fn summaries(
 }
 
 async fn summarise(
-    shared: &Shared,
+    shared: &SharedStore,
     tx: &mut Tx,
     rows: &[JobRow],
     live: &LiveCode,
@@ -99,7 +99,7 @@ async fn summarise(
     Ok(jobs)
 }
 
-async fn describe(shared: &Shared, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<JobInfo>> {
+async fn describe(shared: &SharedStore, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<JobInfo>> {
     let ids = || rows.iter().map(|row| row.id);
     let unfinished = tx.queue(unfinished::count(Some(ids().collect()))).await?;
     let live = LiveCode::find(shared, &mut tx, rows).await?;
@@ -253,7 +253,7 @@ fn trigger_info(
 }
 
 pub(crate) async fn triggers(
-    shared: &Shared,
+    shared: &SharedStore,
     key: &JobKey,
     query: &Query,
 ) -> Result<Vec<TriggerInfo>> {
@@ -268,7 +268,7 @@ pub(crate) async fn triggers(
 }
 
 pub(crate) async fn trigger(
-    shared: &Shared,
+    shared: &SharedStore,
     key: &JobKey,
     name: &str,
 ) -> Result<Option<TriggerInfo>> {
@@ -283,7 +283,7 @@ pub(crate) async fn trigger(
 }
 
 async fn describe_triggers(
-    shared: &Shared,
+    shared: &SharedStore,
     mut tx: Tx,
     job: JobRow,
     rows: &[TriggerRow],
@@ -298,7 +298,7 @@ async fn describe_triggers(
         .collect())
 }
 
-pub(crate) async fn history(shared: &Shared, key: &JobKey) -> Result<Vec<RunRecord>> {
+pub(crate) async fn history(shared: &SharedStore, key: &JobKey) -> Result<Vec<RunRecord>> {
     let mut tx = shared.pool.report().await?;
     let job = job::find(&mut *tx, key).await?;
     let length = shared.pruning.max_history();

@@ -6,7 +6,7 @@ use crate::scheduler::model::{Result, RunId};
 use crate::scheduler::rules::versions::{Digests, JOB};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::sql;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::JobRow;
 use crate::scheduler::store::sql::tables::run::Status;
@@ -18,7 +18,7 @@ pub(crate) struct LiveCode {
 }
 
 impl LiveCode {
-    pub(crate) async fn find(shared: &Shared, tx: &mut Tx, jobs: &[JobRow]) -> Result<Self> {
+    pub(crate) async fn find(shared: &SharedStore, tx: &mut Tx, jobs: &[JobRow]) -> Result<Self> {
         let nodes = live_nodes(tx).await?;
         let mut code = Self::of_nodes(tx, nodes, jobs).await?;
         let own = shared.executor.registrations.handlers.all();
@@ -62,7 +62,7 @@ impl LiveCode {
 
 /// Whether the run is unfinished, and no live node but this has its code. A built-in service's job does
 /// not count, since it does not wait for its host.
-pub(crate) async fn is_left_to_this_node(shared: &Shared, run: RunId) -> Result<bool> {
+pub(crate) async fn is_left_to_this_node(shared: &SharedStore, run: RunId) -> Result<bool> {
     let mut tx = shared.pool.report().await?;
     let owner = "SELECT job_id FROM hostling_run WHERE id = $1 AND state <> $2";
     let job = sql(format!("{} WHERE id = ({owner})", JobRow::select()));

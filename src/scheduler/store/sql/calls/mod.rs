@@ -16,6 +16,7 @@ pub(super) mod live_nodes;
 pub(super) mod overview;
 pub(super) mod partition_listing;
 pub(super) mod registry;
+mod retried_keys;
 pub(super) mod run_listing;
 mod run_ranges;
 pub(super) mod run_search;

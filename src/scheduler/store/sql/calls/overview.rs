@@ -6,11 +6,11 @@ use super::live_nodes::LiveCode;
 use crate::scheduler::model::{ACTIVITY_MINUTES, Counts, Minute, NodeInfo, Overview, Result};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::sql;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::run::{RunRow, Status};
 use crate::scheduler::store::sql::tables::{dead_node, epoch, job, pause, unfinished};
 
-pub(crate) async fn overview(shared: &Shared) -> Result<Overview> {
+pub(crate) async fn overview(shared: &SharedStore) -> Result<Overview> {
     let mut tx = shared.pool.report().await?;
     let totals = sql(format!(
         "SELECT (SELECT count(*) FROM hostling_job), (SELECT count(*) FROM hostling_trigger),

@@ -5,11 +5,11 @@ use super::run_ranges::Ranges;
 use crate::scheduler::model::{JobKey, PartitionInfo, Query, Result, RunId};
 use crate::scheduler::rules::partition::PartitionLoad;
 use crate::scheduler::store::db::statement::sql;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::run::{CLAIMED, Status};
 
-pub(crate) async fn partitions(shared: &Shared, query: &Query) -> Result<Vec<PartitionInfo>> {
+pub(crate) async fn partitions(shared: &SharedStore, query: &Query) -> Result<Vec<PartitionInfo>> {
     let (mut tx, failed) = (shared.pool.report().await?, Status::Failed);
     let with_failures = Ranges::of_status(failed).list() + " SELECT DISTINCT head / 16 FROM ranges";
     let with_failures: Vec<i64> = tx.all(sql(with_failures)).await?;

@@ -13,7 +13,7 @@ use crate::scheduler::store::backend::{HostStage, NewJob};
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::catalog::{Draft, TriggerDraft};
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::local::signals::WakeReason;
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
@@ -25,7 +25,7 @@ use crate::scheduler::store::sql::tables::{job, outcome, trigger};
 const WRITTEN_AT_ONCE: usize = 100;
 
 /// Takes a declaration that can be written later, and gives back any other job.
-pub(crate) fn defer_job(shared: &Shared, job: NewJob, put: Put) -> Result<Option<Arc<Draft>>> {
+pub(crate) fn defer_job(shared: &SharedStore, job: NewJob, put: Put) -> Result<Option<Arc<Draft>>> {
     let (catalog, draft) = (&shared.catalog, Arc::new(Draft::new(job)?));
     let is_declaration = put == Put::Add && draft.code.is_some();
     if !is_declaration || catalog.stage() != HostStage::Starting || catalog.len() < WRITTEN_AT_ONCE
@@ -37,7 +37,7 @@ pub(crate) fn defer_job(shared: &Shared, job: NewJob, put: Put) -> Result<Option
     Ok(None)
 }
 
-pub(crate) async fn put_job(shared: &Shared, draft: Arc<Draft>, put: Put) -> Result {
+pub(crate) async fn put_job(shared: &SharedStore, draft: Arc<Draft>, put: Put) -> Result {
     let (catalog, key) = (&shared.catalog, &draft.key);
     let _writing = catalog.writing.lock().await;
     let earlier = catalog.get(key);
@@ -77,7 +77,7 @@ pub(crate) async fn put_job(shared: &Shared, draft: Arc<Draft>, put: Put) -> Res
     Ok(())
 }
 
-pub(crate) async fn remove_job(shared: &Shared, key: &JobKey) -> Result {
+pub(crate) async fn remove_job(shared: &SharedStore, key: &JobKey) -> Result {
     let _writing = shared.catalog.writing.lock().await;
     let mut tx = shared.pool.work().await?;
     let id = job::lock_one(&mut tx, key).await?.id;
@@ -114,7 +114,7 @@ pub(crate) async fn remove_runs(tx: &mut Tx, job: i64) -> Result {
 }
 
 pub(crate) async fn put_trigger(
-    shared: &Shared,
+    shared: &SharedStore,
     key: &JobKey,
     trigger: Trigger,
     put: Put,
@@ -140,7 +140,7 @@ pub(crate) async fn put_trigger(
 }
 
 /// One that is declared comes back when it is next declared, as a removed job does.
-pub(crate) async fn remove_trigger(shared: &Shared, key: &JobKey, name: &str) -> Result {
+pub(crate) async fn remove_trigger(shared: &SharedStore, key: &JobKey, name: &str) -> Result {
     let _writing = shared.catalog.writing.lock().await;
     let mut tx = shared.pool.work().await?;
     let id = job::lock_one(&mut tx, key).await?.id;
@@ -164,7 +164,7 @@ async fn forget_declaration(tx: &mut Tx, job: i64, trigger: &str) -> Result {
     tx.run(save.bind(job).bind(encode(&versions))).await
 }
 
-pub(crate) async fn set_paused(shared: &Shared, scope: &Scope, paused: bool) -> Result {
+pub(crate) async fn set_paused(shared: &SharedStore, scope: &Scope, paused: bool) -> Result {
     let mirror = shared.mirror.lock().await;
     let mut tx = shared.pool.write().await?;
     let until = match paused {
@@ -215,7 +215,7 @@ pub(crate) async fn set_paused(shared: &Shared, scope: &Scope, paused: bool) -> 
 }
 
 /// Has the jobs in memory follow the store's pauses.
-pub(crate) async fn mirror_pauses(shared: &Shared, pool: &Arc<Pool>) -> Result {
+pub(crate) async fn mirror_pauses(shared: &SharedStore, pool: &Arc<Pool>) -> Result {
     // A call that has the lock is about to do it.
     let Ok(mirror) = shared.mirror.try_lock() else {
         return Ok(());
@@ -227,7 +227,7 @@ pub(crate) async fn mirror_pauses(shared: &Shared, pool: &Arc<Pool>) -> Result {
     Ok(())
 }
 
-pub(crate) async fn stored_jobs(shared: &Shared, keys: &[JobKey]) -> Result<Vec<JobKey>> {
+pub(crate) async fn stored_jobs(shared: &SharedStore, keys: &[JobKey]) -> Result<Vec<JobKey>> {
     let mut tx = shared.pool.quick().await?;
     let found = tx
         .queue(job::ids_of(keys.iter().map(JobKey::as_str)))

@@ -12,7 +12,7 @@ use crate::scheduler::rules::limits::explain_wait;
 use crate::scheduler::store::backend::Detail;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::sql;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::decode_outcome;
 use crate::scheduler::store::sql::tables::dependency::Judgement;
 use crate::scheduler::store::sql::tables::finished::{self, FinishedRow, FinishedRun};
@@ -36,7 +36,7 @@ type Extras = (
 type Listed = (RunInfo, Option<String>);
 
 pub(crate) async fn describe(
-    shared: &Shared,
+    shared: &SharedStore,
     ids: &[RunId],
     detail: Detail,
 ) -> Result<Vec<RunInfo>> {
@@ -90,7 +90,7 @@ fn list_finished(finished: FinishedRun, jobs: &Jobs) -> Option<Listed> {
 }
 
 fn list_rows(
-    shared: &Shared,
+    shared: &SharedStore,
     rows: Vec<(RunRow, Extras)>,
     jobs: &HashMap<i64, JobInfo>,
     waits: &Waits,
@@ -165,7 +165,7 @@ async fn add_details(
 }
 
 /// The runs whose results a run is given, once it has begun.
-pub(crate) async fn earlier_runs(shared: &Shared, run: RunId) -> Result<Vec<RunId>> {
+pub(crate) async fn earlier_runs(shared: &SharedStore, run: RunId) -> Result<Vec<RunId>> {
     let mut tx = shared.pool.quick().await?;
     let select = sql(format!(
         "SELECT earlier FROM hostling_dependency WHERE state = {} AND later = $1 AND gives_result = 1

@@ -6,13 +6,13 @@ use crate::scheduler::model::{FailureGroup, Query, Result, RunId, RunState, SIGN
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::statement::{Statement, sql};
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::decode_outcome;
 use crate::scheduler::store::sql::tables::finished;
 use crate::scheduler::store::sql::tables::run::{CLAIMED, NOT_CLAIMED, RunRow, Status};
 
 pub(crate) async fn find(
-    shared: &Shared,
+    shared: &SharedStore,
     query: &Query,
     before: Option<RunId>,
 ) -> Result<Vec<RunId>> {
@@ -27,13 +27,17 @@ pub(crate) async fn find(
         .collect())
 }
 
-pub(crate) async fn count(shared: &Shared, query: &Query, before: Option<RunId>) -> Result<u64> {
+pub(crate) async fn count(
+    shared: &SharedStore,
+    query: &Query,
+    before: Option<RunId>,
+) -> Result<u64> {
     let (counts, others) = search(shared, query, before, Ask::Count).await?;
     Ok(counts.iter().sum::<i64>().unsigned_abs() + others.len() as u64)
 }
 
 pub(crate) async fn failures(
-    shared: &Shared,
+    shared: &SharedStore,
     query: &Query,
     before: Option<RunId>,
 ) -> Result<Vec<FailureGroup>> {
@@ -109,7 +113,7 @@ fn parts(query: &Query, ask: Ask) -> Vec<Part> {
 
 /// Gives what is asked of the runs that the database can pick out alone, and the ids of the others.
 async fn search(
-    shared: &Shared,
+    shared: &SharedStore,
     query: &Query,
     before: Option<RunId>,
     ask: Ask,

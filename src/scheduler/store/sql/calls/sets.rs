@@ -5,15 +5,20 @@ use std::time::Duration;
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::statement::sql;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 
-pub(crate) async fn add(shared: &Shared, set: &str, member: &str, lifetime: Duration) -> Result {
+pub(crate) async fn add(
+    shared: &SharedStore,
+    set: &str,
+    member: &str,
+    lifetime: Duration,
+) -> Result {
     let on_conflict = "UPDATE SET expires_at = excluded.expires_at";
     (insert(shared, set, member, lifetime, on_conflict).await).map(drop)
 }
 
 pub(crate) async fn add_new(
-    shared: &Shared,
+    shared: &SharedStore,
     set: &str,
     member: &str,
     lifetime: Duration,
@@ -23,7 +28,7 @@ pub(crate) async fn add_new(
 
 /// Says whether it wrote a row.
 async fn insert(
-    shared: &Shared,
+    shared: &SharedStore,
     set: &str,
     member: &str,
     lifetime: Duration,
@@ -43,7 +48,7 @@ async fn insert(
     Ok(!added.rows::<String>()?.is_empty())
 }
 
-pub(crate) async fn remove(shared: &Shared, set: &str, member: &str) -> Result<bool> {
+pub(crate) async fn remove(shared: &SharedStore, set: &str, member: &str) -> Result<bool> {
     let mut tx = shared.pool.write().await?;
     let delete = sql("DELETE FROM hostling_member
         WHERE set_name = $1 AND member = $2 AND expires_at > $3 RETURNING member");
@@ -53,7 +58,7 @@ pub(crate) async fn remove(shared: &Shared, set: &str, member: &str) -> Result<b
     Ok(!deleted.rows::<String>()?.is_empty())
 }
 
-pub(crate) async fn members(shared: &Shared, set: &str) -> Result<Vec<String>> {
+pub(crate) async fn members(shared: &SharedStore, set: &str) -> Result<Vec<String>> {
     let mut tx = shared.pool.quick().await?;
     let select = sql("SELECT member FROM hostling_member
         WHERE set_name = $1 AND expires_at > $2 ORDER BY member");

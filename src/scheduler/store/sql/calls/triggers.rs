@@ -10,7 +10,7 @@ use crate::scheduler::rules::declare::{self, Origin};
 use crate::scheduler::store::db::connection::Counter;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::local::catalog::{Armed, TriggerDraft};
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::local::signals::WakeReason;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job;
@@ -102,12 +102,12 @@ fn arm(row: &mut TriggerRow, timing: &Timing, now: Timestamp) {
 }
 
 /// Follows the commit of a change to triggers.
-pub(super) fn announce(shared: &Shared, armed: Vec<Armed>) {
+pub(super) fn announce(shared: &SharedStore, armed: Vec<Armed>) {
     (shared.catalog.hold_early(armed).iter()).for_each(|armed| tell(shared, armed));
     shared.signals.raise(WakeReason::Anything);
 }
 
-fn tell(shared: &Shared, armed: &Armed) {
+fn tell(shared: &SharedStore, armed: &Armed) {
     let (reporter, name) = (
         &shared.executor.reporter,
         armed.trigger.settings.name.as_str(),
@@ -119,7 +119,7 @@ fn tell(shared: &Shared, armed: &Armed) {
 }
 
 /// Has the triggers that were added before the host started count from now.
-pub(super) async fn arm_again(shared: &Shared, pool: &Arc<Pool>) -> Result {
+pub(super) async fn arm_again(shared: &SharedStore, pool: &Arc<Pool>) -> Result {
     while !shared.catalog.early(1).is_empty() {
         let _writing = shared.catalog.writing.lock().await;
         let mut early = shared.catalog.early(BATCH);

@@ -14,10 +14,9 @@ use crate::scheduler::rules::request::time_of;
 use crate::scheduler::rules::unique::{self, Merge};
 use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::Connection;
-use crate::scheduler::store::db::statement::{rows, sql};
+use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::new_run::NewRun;
-use crate::scheduler::store::sql::tables::run::RunRow;
 use crate::scheduler::store::sql::tables::unique::{self as table, Deferred, UniqueKey};
 
 #[derive(Default)]
@@ -44,16 +43,13 @@ impl UniqueKeys {
         keys: impl Iterator<Item = UniqueKey>,
         now: Timestamp,
     ) -> Result<Vec<(i64, RunRequest)>> {
-        let mut keys = Deferred::from_iter(keys.map(|key| (key, None)));
-        table::lock(connection, &mut keys, now).await?;
-        let mut left = Vec::new();
-        for (key, request) in keys {
-            self.deferred
-                .extend(request.is_some().then(|| (key.clone(), None)));
-            left.extend(request.map(|request| (key.0, request)));
-            self.runs.insert(key, Vec::new());
-        }
-        Ok(left)
+        let keys = keys.collect();
+        self.deferred = table::lock(connection, &keys, now).await?;
+        (self.runs).extend(keys.into_iter().map(|key| (key, Vec::new())));
+        let left = self.deferred.iter_mut();
+        Ok(Vec::from_iter(left.filter_map(|(key, request)| {
+            Some((key.0, request.take()?))
+        })))
     }
 
     /// Reads the runs that have the keys, under their jobs' locks if it `may_lock` those.
@@ -70,19 +66,7 @@ impl UniqueKeys {
                 .queue(job::by_id(jobs, connection.dialect().for_update))
                 .await?;
         }
-        let same_key = "unique_key = wanted.key AND job_id = wanted.job";
-        let select = sql(format!(
-            "SELECT {}, unique_key, requested_at FROM hostling_run WHERE {}",
-            RunRow::COLUMNS,
-            connection
-                .dialect()
-                .rows_for_each("hostling_run", "id", same_key)
-        ));
-        let wanted = rows(&keys)
-            .column("job", |key| key.0)
-            .column("key", |key| key.1.as_str());
-        let found: Vec<(RunRow, String, Timestamp)> =
-            connection.send_returning(wanted.within(select)).await?;
+        let found = table::runs_with(connection, &keys).await?;
         for (row, key, since) in found
             .into_iter()
             .filter(|it| it.0.run.state != RunState::Failed)

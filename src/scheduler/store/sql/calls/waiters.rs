@@ -6,11 +6,15 @@ use crate::clock::wall::later;
 use crate::scheduler::model::Result;
 use crate::scheduler::rules::deadlock::Waiter;
 use crate::scheduler::store::db::statement::sql;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
 
 /// Writes this node's waiters, which count for `fresh`, and reads the other nodes'.
-pub(crate) async fn share(shared: &Shared, own: &[Waiter], fresh: Duration) -> Result<Vec<Waiter>> {
+pub(crate) async fn share(
+    shared: &SharedStore,
+    own: &[Waiter],
+    fresh: Duration,
+) -> Result<Vec<Waiter>> {
     let Some(node) = shared.lease.node() else {
         return Ok(Vec::new());
     };

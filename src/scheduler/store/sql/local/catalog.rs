@@ -97,13 +97,13 @@ pub(crate) struct Armed {
 
 #[derive(Default)]
 pub(crate) struct Catalog {
-    state: Mutex<State>,
+    state: Mutex<CatalogState>,
     /// Held while declarations are written, so that the database sees them in this process's order.
     pub(crate) writing: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
-struct State {
+struct CatalogState {
     jobs: HashMap<JobKey, Arc<Draft>>,
     /// Declared, and not yet in the database.
     unwritten: BTreeSet<JobKey>,
@@ -165,9 +165,9 @@ impl Catalog {
 
     /// Drops users' closures.
     pub(crate) fn clear(&self) {
-        let closed = State {
+        let closed = CatalogState {
             stage: HostStage::Stopping,
-            ..State::default()
+            ..CatalogState::default()
         };
         let _dropped_after_unlock = std::mem::replace(&mut *self.state.lock(), closed);
     }
@@ -229,7 +229,7 @@ impl Catalog {
         let state = &mut *self.state.lock();
         let is_early = |armed: &Armed| {
             let has_service = state.jobs.get(&armed.job).is_some_and(|it| it.has_service);
-            state.stage == HostStage::Starting && armed.next.is_some() && !has_service
+            state.stage == HostStage::Starting && !has_service
         };
         let (early, final_times): (Vec<_>, _) = armed.into_iter().partition(is_early);
         state.early.extend(early);

@@ -63,7 +63,7 @@ impl ClaimedBatch {
 }
 
 pub(crate) struct ClaimedRuns {
-    state: Mutex<State>,
+    state: Mutex<ClaimedState>,
     executor: Arc<Executor>,
     catalog: Arc<Catalog>,
     lease: Arc<Lease>,
@@ -71,7 +71,7 @@ pub(crate) struct ClaimedRuns {
 }
 
 #[derive(Default)]
-struct State {
+struct ClaimedState {
     fetched: HashMap<i64, Fetched>,
     /// By the attempt's address, since a node that has joined again may have a run twice.
     running: HashMap<usize, (RunRow, Arc<Attempt>)>,
@@ -297,7 +297,7 @@ impl ClaimedRuns {
     /// The runs that have begun though the database has them as fetched, and those whose progress
     /// has changed. Each is given once, unless the node `is_unsure` that the last ones were written.
     pub(crate) fn take_reports(&self, is_unsure: bool) -> Vec<(RunRow, Option<Progress>)> {
-        let State {
+        let ClaimedState {
             running, reported, ..
         } = &mut *self.state.lock();
         let report = |(address, (row, attempt)): (&usize, &mut (RunRow, Arc<Attempt>))| {

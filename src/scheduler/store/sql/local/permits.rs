@@ -25,7 +25,7 @@ pub(crate) struct Permits {
 }
 
 /// Releases its permit when it is dropped.
-pub(crate) struct Guard {
+pub(crate) struct PermitGuard {
     holder: Holder,
     permits: Arc<Permits>,
 }
@@ -39,9 +39,9 @@ impl Permits {
     }
 
     /// Made under the gate's lock, so that a commit whose answer never comes is undone as well.
-    pub(crate) fn guard(self: &Arc<Self>, holder: &Holder) -> Guard {
+    pub(crate) fn guard(self: &Arc<Self>, holder: &Holder) -> PermitGuard {
         self.counts.lock().entry(holder.clone()).or_default().held += 1;
-        Guard {
+        PermitGuard {
             holder: holder.clone(),
             permits: self.clone(),
         }
@@ -65,7 +65,7 @@ impl Permits {
     }
 }
 
-impl Drop for Guard {
+impl Drop for PermitGuard {
     fn drop(&mut self) {
         if let Some(count) = self.permits.counts.lock().get_mut(&self.holder) {
             (count.held, count.unwritten) = (count.held - 1, count.unwritten + 1);

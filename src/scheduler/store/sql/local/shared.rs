@@ -27,7 +27,7 @@ use crate::scheduler::store::sql::tables::job::JobRow;
 /// Connections for the scheduler's API, and for pruning. A node's other tasks have their own.
 const CALL_CONNECTIONS: usize = 4;
 
-pub(crate) struct Shared {
+pub(crate) struct SharedStore {
     pub(crate) database: Arc<Database>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) executor: Arc<Executor>,
@@ -45,7 +45,7 @@ pub(crate) struct Shared {
     pub(crate) known_nodes: Mutex<KnownNodes>,
 }
 
-impl Shared {
+impl SharedStore {
     pub(crate) fn new(
         source: Arc<dyn Connector>,
         settings: Settings,

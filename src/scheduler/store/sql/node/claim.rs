@@ -14,7 +14,7 @@ use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::sql::local::claimed::{ClaimedBatch, EndedClaim};
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::claim::{ClaimTerms, ClaimedRun};
 use crate::scheduler::store::sql::tables::job::{JobRow, Jobs, LockedJobs};
 use crate::scheduler::store::sql::tables::queue::{ClaimRequest, Head, QueueId};
@@ -28,12 +28,14 @@ pub(super) struct Turns {
     claims: u64,
 }
 
+/// What the ranges that one statement takes from have in common: their rank, whether they are open,
+/// whether their runs begin at once, and roughly how many there are.
+type Group = (Rank, bool, Status, usize);
+
 /// What a node is about to claim.
 #[derive(Default)]
 pub(super) struct ClaimPlan {
-    /// The ranges that one statement can take from: by rank, whether the range is open, whether their
-    /// runs begin at once, and roughly how many there are.
-    groups: BTreeMap<(Rank, bool, Status, usize), Vec<(Head, usize)>>,
+    groups: BTreeMap<Group, Vec<(Head, usize)>>,
     partitions: Vec<Wanted>,
     /// When the first partition that waits for a time may go on.
     pub(super) next_turn: Option<Timestamp>,
@@ -46,7 +48,7 @@ pub(super) struct ClaimPlan {
 impl ClaimPlan {
     /// `now` is the database's time, as far as that is known.
     pub(super) fn plan(
-        shared: &Shared,
+        shared: &SharedStore,
         known: &mut KnownQueues,
         turns: &Turns,
         load: Load,
@@ -101,6 +103,9 @@ impl ClaimPlan {
             };
             claim.take_from(queue.heads(**id), grant.runs, status);
         }
+        for Wanted { head, earliest, .. } in &mut claim.partitions {
+            *earliest = known.turns_of(head.queue.job).fold(*earliest, i64::min);
+        }
         claim
     }
 
@@ -113,7 +118,13 @@ impl ClaimPlan {
             if runs == 0 {
                 break;
             } else if head.queue.is_of_partitions {
-                self.partitions.push(Wanted { head, runs, status });
+                let earliest = head.range.start;
+                self.partitions.push(Wanted {
+                    head,
+                    earliest,
+                    runs,
+                    status,
+                });
             } else {
                 // A statement does not see its own claims. That for open ranges comes later.
                 let unseen = if is_open { 0 } else { taken as u32 };
@@ -163,7 +174,7 @@ impl ClaimPlan {
     /// Hands the runs over once the claim is committed, and says whether there were any.
     pub(super) async fn deliver(
         self,
-        shared: &Shared,
+        shared: &SharedStore,
         pool: &Arc<Pool>,
         known: &mut KnownQueues,
         turns: &mut Turns,
@@ -199,7 +210,7 @@ impl ClaimPlan {
 }
 
 fn definition(
-    shared: &Shared,
+    shared: &SharedStore,
     row: &JobRow,
     settings: Arc<JobSettings>,
 ) -> Result<JobDefinition, String> {
@@ -211,7 +222,7 @@ fn definition(
 
 /// Large data is read outside the claim, so that no lock is held while it travels.
 async fn hand_over(
-    shared: &Shared,
+    shared: &SharedStore,
     pool: &Arc<Pool>,
     taken: Vec<ClaimedRun>,
     jobs: HashMap<i64, Arc<JobDefinition>>,

@@ -19,7 +19,7 @@ use crate::scheduler::store::db::pool::{DatabaseTime, Pool, Tx};
 use crate::scheduler::store::db::ranges::Ranges;
 use crate::scheduler::store::db::statement::{sql, update};
 use crate::scheduler::store::sql::local::claimed::EndedClaim;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::queue;
 use crate::scheduler::store::sql::tables::run::{RunRow, Status};
@@ -60,7 +60,7 @@ impl Exchange {
             .map_or_else(Instant::now, |clock| clock.instant(time))
     }
 
-    pub(super) async fn settle_all(&mut self, shared: &Shared, pool: &Arc<Pool>) -> Result {
+    pub(super) async fn settle_all(&mut self, shared: &SharedStore, pool: &Arc<Pool>) -> Result {
         self.ended.append(&mut shared.claimed.take_ended());
         while !self.ended.is_empty() {
             self.transact(shared, pool, ClaimPlan::default(), ExchangePurpose::None)
@@ -73,7 +73,7 @@ impl Exchange {
     /// nothing more.
     pub(super) async fn run(
         &mut self,
-        shared: &Shared,
+        shared: &SharedStore,
         pool: &Arc<Pool>,
         purpose: ExchangePurpose,
     ) -> Result<Option<LogEntries>> {
@@ -97,7 +97,7 @@ impl Exchange {
 
     async fn transact(
         &mut self,
-        shared: &Shared,
+        shared: &SharedStore,
         pool: &Arc<Pool>,
         claim: ClaimPlan,
         purpose: ExchangePurpose,
@@ -116,7 +116,7 @@ impl Exchange {
 
     async fn try_to_transact(
         &mut self,
-        shared: &Shared,
+        shared: &SharedStore,
         pool: &Arc<Pool>,
         mut claim: ClaimPlan,
         purpose: ExchangePurpose,
@@ -185,7 +185,7 @@ impl Exchange {
 
     pub(super) fn hear(
         &mut self,
-        shared: &Shared,
+        shared: &SharedStore,
         log: &LogEntries,
         is_seen: impl Fn(queue::QueueId, &Range<i64>) -> bool,
     ) {

@@ -14,7 +14,7 @@ use crate::clock::wall::later;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::changes::{self, Changes};
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, Jobs};
@@ -42,7 +42,7 @@ impl TriggerFiring {
     /// Fires a batch of what is due, and gives when there may be more to do.
     pub(super) async fn fire(
         &mut self,
-        shared: &Shared,
+        shared: &SharedStore,
         pool: &Arc<Pool>,
         node: i64,
     ) -> Result<Option<Instant>> {
@@ -107,7 +107,7 @@ impl TriggerFiring {
     /// The first triggers that this node may fire, earliest first.
     async fn coming_triggers(
         &mut self,
-        shared: &Shared,
+        shared: &SharedStore,
         tx: &mut Tx,
         since: Timestamp,
         until: Timestamp,

@@ -9,7 +9,7 @@ use super::full_scans::FullScans;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::calls::{dependents, enqueue};
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 
 #[derive(Default)]
 pub(super) struct FollowUps {
@@ -24,7 +24,7 @@ impl FollowUps {
     }
 
     /// Deals with a batch of each kind, and says whether there may be more.
-    pub(super) async fn run(&mut self, shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
+    pub(super) async fn run(&mut self, shared: &SharedStore, pool: &Arc<Pool>) -> Result<bool> {
         let (began, is_full) = (Instant::now(), self.full_scans.is_due());
         let Some(since) = is_full.then_some(Timestamp::MIN).or(self.since) else {
             return Ok(false);

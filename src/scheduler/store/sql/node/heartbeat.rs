@@ -18,7 +18,7 @@ use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::known_nodes::NodeRow;
 use crate::scheduler::store::sql::local::lease::LeaseTerm;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::local::signals::{Task, WakeReason};
 use crate::scheduler::store::sql::tables::codec::encode;
 
@@ -31,7 +31,7 @@ pub(crate) struct Membership {
     _pulse: AbortOnDropHandle<()>,
 }
 
-pub(crate) async fn join(shared: &Arc<Shared>) -> Result<Membership> {
+pub(crate) async fn join(shared: &Arc<SharedStore>) -> Result<Membership> {
     let (unanswered, stop) = (Arc::<AtomicU32>::default(), CancellationToken::new());
     let (answer, period) = (unanswered.clone(), shared.lease.heartbeat());
     let pulse = shared.executor.runtime().spawn(async move {
@@ -67,7 +67,7 @@ pub(crate) async fn join(shared: &Arc<Shared>) -> Result<Membership> {
 }
 
 struct Heartbeat {
-    shared: Arc<Shared>,
+    shared: Arc<SharedStore>,
     pool: Arc<Pool>,
     /// How many beats have passed since the host's runtime last ran a task of ours.
     unanswered: Arc<AtomicU32>,
@@ -83,7 +83,7 @@ impl Heartbeat {
     }
 
     async fn keep_beating(&self) {
-        let Shared { lease, signals, .. } = &*self.shared;
+        let SharedStore { lease, signals, .. } = &*self.shared;
         let (mut last, mut handlers) = (Instant::now(), self.handlers());
         loop {
             sleep_until(last + lease.heartbeat()).await;
@@ -110,7 +110,7 @@ impl Heartbeat {
     }
 
     async fn beat(&self) -> Result {
-        let Shared { lease, .. } = &*self.shared;
+        let SharedStore { lease, .. } = &*self.shared;
         let node = lease.node().unwrap_or_default();
         let mut tx = self.pool.write().await?;
         let sent = Instant::now();
@@ -133,7 +133,7 @@ impl Heartbeat {
     }
 
     async fn enrol(&self) -> Result {
-        let Shared { lease, .. } = &*self.shared;
+        let SharedStore { lease, .. } = &*self.shared;
         let mut tx = self.pool.write().await?;
         let node = tx.new_ids(Counter::Others, 1).await?[0];
         let sent = Instant::now();
@@ -178,7 +178,7 @@ impl Heartbeat {
 
     /// Stops this node's runs before its lease can end.
     async fn guard(&self) {
-        let Shared { lease, .. } = &*self.shared;
+        let SharedStore { lease, .. } = &*self.shared;
         let reader = Pool::new(&self.shared.database, 1);
         loop {
             let Some(term) = lease.latest().filter(|term| !term.lost.is_cancelled()) else {

@@ -13,7 +13,7 @@ use crate::scheduler::rules::limits::is_held_by_pause;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::ranges::Ranges;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::job::JobRow;
 use crate::scheduler::store::sql::tables::queue::{Head, QueueId};
 use crate::throttle::priority::Priority;
@@ -21,14 +21,14 @@ use crate::throttle::priority::Priority;
 /// How many of a queue's first ranges are checked, beyond those that are claimed from.
 const RANGES_CHECKED: usize = 64;
 
-pub(super) struct Cursor {
+pub(super) struct QueueCursor {
     /// Where the queue may have runs. It is never empty.
     pub(super) ranges: Ranges,
     /// This node's part of the runs that have just arrived, until it has claimed that.
     pub(super) share: usize,
 }
 
-impl Cursor {
+impl QueueCursor {
     pub(super) fn first(&self) -> i64 {
         self.ranges.first().unwrap_or_default()
     }
@@ -44,7 +44,7 @@ impl Cursor {
 
 /// A queue that this node may claim from.
 pub(super) struct KnownQueue {
-    pub(super) cursor: Cursor,
+    pub(super) cursor: QueueCursor,
     pub(super) settings: Arc<JobSettings>,
 }
 
@@ -74,7 +74,7 @@ struct KnownJob {
 pub(super) struct KnownQueues {
     pub(super) open: BTreeMap<QueueId, KnownQueue>,
     /// Those of jobs that are paused, unknown or another program's. They cost a claim nothing.
-    held: BTreeMap<QueueId, Cursor>,
+    held: BTreeMap<QueueId, QueueCursor>,
     jobs: HashMap<i64, KnownJob>,
     /// The jobs whose rows are to be read before the next claim.
     pub(super) unknown: BTreeSet<i64>,
@@ -108,7 +108,7 @@ impl KnownQueues {
         has_suspects
     }
 
-    fn cursor(&mut self, id: QueueId) -> Option<&mut Cursor> {
+    fn cursor(&mut self, id: QueueId) -> Option<&mut QueueCursor> {
         let open = self.open.get_mut(&id).map(|queue| &mut queue.cursor);
         open.or(self.held.get_mut(&id))
     }
@@ -120,10 +120,10 @@ impl KnownQueues {
         }
         let mut ranges = Ranges::default();
         ranges.insert(range);
-        self.open_or_hold(id, Cursor { ranges, share });
+        self.open_or_hold(id, QueueCursor { ranges, share });
     }
 
-    fn open_or_hold(&mut self, id @ QueueId { job, rank, .. }: QueueId, cursor: Cursor) {
+    fn open_or_hold(&mut self, id @ QueueId { job, rank, .. }: QueueId, cursor: QueueCursor) {
         let known = self.jobs.get(&job);
         self.unknown.extend(known.is_none().then_some(job));
         let known = known.filter(|it| !is_held_by_pause(rank == Rank::Forced, it.is_paused));
@@ -136,7 +136,7 @@ impl KnownQueues {
     /// Takes in a job's row, or that it has none. Gives its settings, if this node may run it.
     pub(super) fn learn(
         &mut self,
-        shared: &Shared,
+        shared: &SharedStore,
         id: i64,
         row: Option<&JobRow>,
     ) -> Option<Arc<JobSettings>> {
@@ -185,7 +185,20 @@ impl KnownQueues {
         let mut counts = BTreeMap::from_iter(limited.map(|(&id, _)| (id, RANGES_CHECKED)));
         claimed.for_each(|id| *counts.entry(id).or_insert(RANGES_CHECKED) += 1);
         let heads = |(id, count)| Some(self.open.get(&id)?.heads(id).take(count));
-        counts.into_iter().filter_map(heads).flatten().collect()
+        let mut heads = Vec::from_iter(counts.into_iter().filter_map(heads).flatten());
+        // A job's runs need counting only once.
+        for same_job in heads.chunk_by_mut(|a, b| a.queue.job == b.queue.job) {
+            same_job[1..].iter_mut().for_each(|head| head.limit = None);
+        }
+        heads
+    }
+
+    /// The first turn in each of the job's queues of partitions.
+    pub(super) fn turns_of(&self, job: i64) -> impl Iterator<Item = i64> {
+        let open = self.open.range(queues_of(job));
+        let cursors =
+            (open.map(|(id, queue)| (id, &queue.cursor))).chain(self.held.range(queues_of(job)));
+        (cursors.filter(|(id, _)| id.is_of_partitions)).map(|(_, cursor)| cursor.first())
     }
 
     pub(super) fn held_heads(&self) -> Vec<Head> {
@@ -197,30 +210,33 @@ impl KnownQueues {
     /// says whether that leaves room: other nodes have fewer runs, or a range is empty.
     pub(super) fn move_on(&mut self, checked: Answer) -> Result<bool> {
         let mut has_room = false;
-        let checked = checked.rows::<(QueueId, i64, i64, Option<i64>, usize)>()?;
+        let checked = checked.rows::<(QueueId, i64, i64, Option<i64>, Option<usize>)>()?;
         for (id, first, bound, next, elsewhere) in checked {
-            let mut is_empty = true;
-            if let Some(Cursor { ranges, .. }) = self.cursor(id) {
-                ranges.remove(first..bound);
-                ranges.extend(next.map(|next| next..bound));
-                is_empty = ranges.first().is_none();
+            if let Some(elsewhere) = elsewhere {
+                let before = match elsewhere {
+                    0 => self.elsewhere.remove(&id.job),
+                    _ => self.elsewhere.insert(id.job, elsewhere),
+                };
+                has_room |= before > Some(elsewhere);
             }
+            has_room |= next.is_none();
+            let is_empty = self.cursor(id).is_none_or(|cursor| {
+                cursor.ranges.remove(first..bound);
+                cursor.ranges.extend(next.map(|next| next..bound));
+                cursor.ranges.first().is_none()
+            });
             if is_empty {
                 _ = (self.open.remove(&id), self.held.remove(&id));
+                // With no queue to check, the count would go stale.
+                self.elsewhere.remove(&id.job);
             }
-            // With no queue to check, the count would go stale.
-            let before = match elsewhere == 0 || is_empty {
-                true => self.elsewhere.remove(&id.job),
-                false => self.elsewhere.insert(id.job, elsewhere),
-            };
-            has_room |= before > Some(elsewhere) || next.is_none();
         }
         Ok(has_room)
     }
 }
 
 /// A newer program may have given the job a throttle that this one does not register.
-fn runnable(shared: &Shared, row: &JobRow) -> Result<JobSettings, String> {
+fn runnable(shared: &SharedStore, row: &JobRow) -> Result<JobSettings, String> {
     let settings = row.settings()?;
     if let Some(name) = &settings.throttle {
         (shared.executor.registrations.throttles).require("throttle", name)?;

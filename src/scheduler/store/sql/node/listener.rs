@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::local::signals::WakeReason;
 
 /// Polling finds whatever is missed here, so a failure is only tried again.
-pub(crate) async fn listen(shared: Arc<Shared>) {
-    let Shared { lease, signals, .. } = &*shared;
+pub(crate) async fn listen(shared: Arc<SharedStore>) {
+    let SharedStore { lease, signals, .. } = &*shared;
     loop {
         let heard = shared.database.listen(|log| {
             signals.tell(log);

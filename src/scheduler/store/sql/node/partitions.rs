@@ -27,6 +27,8 @@ use crate::scheduler::store::sql::tables::turn::{self, TurnRow};
 /// What a node asks of one queue of partitions.
 pub(super) struct Wanted {
     pub(super) head: Head,
+    /// The first turn in any of the job's queues.
+    pub(super) earliest: i64,
     pub(super) runs: usize,
     pub(super) status: Status,
 }
@@ -59,9 +61,21 @@ pub(super) async fn claim(
 ) -> Result<Vec<(ClaimTerms, Answer)>> {
     let ids = BTreeSet::from_iter(wanted.iter().map(|it| it.head.queue.job));
     let mut taken = Vec::new();
-    for Wanted { head, runs, .. } in wanted {
+    for Wanted {
+        head,
+        earliest,
+        runs,
+        ..
+    } in wanted
+    {
         let queue = (head.queue.job, head.queue.rank);
-        let take = turn::take(tx.dialect(), queue, (head.range.start, tx.now), *runs);
+        let take = turn::take(
+            tx.dialect(),
+            queue,
+            (head.range.start, tx.now),
+            *earliest,
+            *runs,
+        );
         taken.push(tx.queue(take).await?);
     }
     let own = sql(format!(
@@ -73,11 +87,8 @@ pub(super) async fn claim(
     let (jobs, is_live) = (locks.rows()?, !own.rows::<i64>()?.is_empty());
 
     let (mut batches, mut going_back) = (Vec::new(), Vec::new());
-    for (wanted, turns) in wanted.iter().zip(taken) {
-        let (job, turns) = (
-            jobs.get(&wanted.head.queue.job),
-            turn::merge(turns.rows()?, |_| ()),
-        );
+    for (wanted, turns) in wanted.iter().zip(each_partition_once(taken)?) {
+        let job = jobs.get(&wanted.head.queue.job);
         match job.and_then(|job| settings_if_open(job, wanted.head.queue.rank)) {
             Some(settings) if is_live => {
                 batches.push(PartitionBatch::read(tx, wanted, settings, turns).await?)
@@ -120,6 +131,20 @@ pub(super) async fn claim(
     (going_back.iter()).for_each(|turn| turn.announce(&mut tx.log));
     turn::add(&mut **tx, going_back).await?;
     Ok(answers)
+}
+
+/// Leaves each partition, with all that it has used, to the first queue that has taken a row of it.
+fn each_partition_once(taken: Vec<Answer>) -> Result<Vec<Vec<TurnRow>>> {
+    let (mut queues, mut owners) = (Vec::<Vec<TurnRow>>::new(), HashMap::default());
+    for (index, rows) in taken.into_iter().enumerate() {
+        queues.push(Vec::new());
+        for turn in rows.rows::<TurnRow>()? {
+            queues[*owners.entry((turn.job, turn.key.clone())).or_insert(index)].push(turn);
+        }
+    }
+    Ok(Vec::from_iter(
+        queues.into_iter().map(|turns| turn::merge(turns, |_| ())),
+    ))
 }
 
 fn settings_if_open(job: &JobRow, rank: Rank) -> Option<JobSettings> {

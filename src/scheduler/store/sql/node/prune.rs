@@ -10,7 +10,7 @@ use crate::scheduler::model::{ACTIVITY_MINUTES, Result, Retention};
 use crate::scheduler::store::db::change_log::{LOG_LIFETIME, LogPosition};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::history;
 use crate::scheduler::store::sql::tables::outcome::{self, Gone};
 use crate::scheduler::store::sql::tables::{dependency, unfinished};
@@ -38,7 +38,7 @@ struct Pruner {
     max_history: usize,
 }
 
-pub(crate) async fn keep_pruning(shared: Arc<Shared>) {
+pub(crate) async fn keep_pruning(shared: Arc<SharedStore>) {
     let mut pruner = Pruner {
         cutoffs: [FIRST; 2],
         log_marks: (0, 0, Instant::now()),
@@ -59,7 +59,7 @@ pub(crate) async fn keep_pruning(shared: Arc<Shared>) {
 }
 
 impl Pruner {
-    async fn prune(&mut self, shared: &Shared) -> Result {
+    async fn prune(&mut self, shared: &SharedStore) -> Result {
         let (mut after, retention) = (self.cutoffs[0], shared.pruning.begin());
         let mut tx = shared.pool.work().await?;
         let cutoff = cutoff(&mut tx, retention, after).await?;

@@ -14,7 +14,7 @@ use crate::scheduler::rules::finish;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::claimed::EndedClaim;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::changes::{Changes, Written};
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
 use crate::scheduler::store::sql::tables::epoch;
@@ -135,7 +135,7 @@ fn still_counts(ended: &EndedClaim, current: &RunRow) -> bool {
 
 /// The executor has told of every other ending.
 pub(super) async fn tell_of_given_up(
-    shared: &Shared,
+    shared: &SharedStore,
     pool: &Arc<Pool>,
     jobs: &Jobs,
     given_up: Vec<(i64, Run, Ending)>,
@@ -176,7 +176,7 @@ async fn save_data(tx: &mut Tx, jobs: &mut Jobs, attempts: &Attempts<'_>) -> Res
     Ok(())
 }
 
-async fn clear_suspects(shared: &Shared, pool: &Arc<Pool>) -> Result {
+async fn clear_suspects(shared: &SharedStore, pool: &Arc<Pool>) -> Result {
     let mut tx = pool.work().await?;
     let suspects = || {
         let suspects = run::select(&format!("{} AND rank = $1", run::DUE));

@@ -11,7 +11,7 @@ use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::sql::calls::live_nodes::LiveCode;
 use crate::scheduler::store::sql::calls::registry::remove_runs;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::queue::{self, QueueId};
 
@@ -38,7 +38,7 @@ pub(super) async fn find_queues(known: &mut KnownQueues, pool: &Arc<Pool>) -> Re
 /// Reads the rows of the jobs that the backlog does not know.
 pub(super) async fn read_jobs(
     known: &mut KnownQueues,
-    shared: &Shared,
+    shared: &SharedStore,
     pool: &Arc<Pool>,
 ) -> Result {
     if known.unknown.is_empty() {
@@ -71,7 +71,7 @@ impl Orphans {
     pub(super) async fn check(
         &mut self,
         known: &mut KnownQueues,
-        shared: &Shared,
+        shared: &SharedStore,
         pool: &Arc<Pool>,
     ) -> Result {
         let heads = known.held_heads();

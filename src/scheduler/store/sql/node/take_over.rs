@@ -9,12 +9,12 @@ use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::calls::declarations::NOTE_DEPARTURE;
 use crate::scheduler::store::sql::local::claimed::EndedClaim;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::dead_node;
 use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};
 
 /// Removes the nodes that have not renewed their leases in time, and says whether there were any.
-pub(super) async fn remove_dead(shared: &Shared, pool: &Arc<Pool>) -> Result<bool> {
+pub(super) async fn remove_dead(shared: &SharedStore, pool: &Arc<Pool>) -> Result<bool> {
     let mut dead = shared.known_nodes.lock().take_dead(Instant::now());
     if dead.is_empty() {
         return Ok(false);

@@ -6,13 +6,18 @@ use crate::scheduler::model::{AttemptResult, Result};
 use crate::scheduler::rules::limits::is_held_by_pause;
 use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::local::claimed::EndedClaim;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};
 
 /// Acts on cancellations, pauses and removals. With `is_unsure`, it also looks for claims that were
 /// committed though the answer never came.
-pub(super) async fn watch(shared: &Shared, pool: &Arc<Pool>, node: i64, is_unsure: bool) -> Result {
+pub(super) async fn watch(
+    shared: &SharedStore,
+    pool: &Arc<Pool>,
+    node: i64,
+    is_unsure: bool,
+) -> Result {
     let claimed = &shared.claimed;
     let starts = claimed.starts();
     if starts.is_empty() && !is_unsure {

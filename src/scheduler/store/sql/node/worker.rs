@@ -26,7 +26,7 @@ use crate::scheduler::store::db::database::NOTIFY_GAP;
 use crate::scheduler::store::db::error::failure;
 use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::calls::{declarations, gates, registry};
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::local::signals::{Task, WakeReason};
 use crate::scheduler::store::sql::local::values::Unwritten;
 
@@ -40,7 +40,7 @@ const RETRY: Backoff =
     Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1)).jitter();
 
 pub(crate) struct NodeWorker {
-    shared: Arc<Shared>,
+    shared: Arc<SharedStore>,
     pool: Arc<Pool>,
     routines: Routines,
     exchange: Exchange,
@@ -61,7 +61,7 @@ pub(crate) struct NodeWorker {
 }
 
 impl NodeWorker {
-    pub(crate) fn new(shared: &Arc<Shared>) -> Self {
+    pub(crate) fn new(shared: &Arc<SharedStore>) -> Self {
         let now = Instant::now();
         Self {
             shared: shared.clone(),
@@ -348,7 +348,7 @@ impl NodeWorker {
     }
 
     async fn exchange(&mut self, mut purpose: ExchangePurpose) -> Result {
-        let Shared {
+        let SharedStore {
             claimed, signals, ..
         } = &*self.shared;
         let now = Instant::now();

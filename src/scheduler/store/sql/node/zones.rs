@@ -7,14 +7,18 @@ use std::sync::Arc;
 use crate::scheduler::model::Result;
 use crate::scheduler::rules::ticks;
 use crate::scheduler::store::db::pool::Pool;
-use crate::scheduler::store::sql::local::shared::Shared;
+use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};
 
 const BATCH: usize = 1000;
 
 /// Checks a batch of the triggers after that id, and gives the last if there may be more.
-pub(super) async fn recheck(shared: &Shared, pool: &Arc<Pool>, after: i64) -> Result<Option<i64>> {
+pub(super) async fn recheck(
+    shared: &SharedStore,
+    pool: &Arc<Pool>,
+    after: i64,
+) -> Result<Option<i64>> {
     let mut timings = Timings::default();
     let mut moves = |row: &mut TriggerRow| {
         let (timing, cursor) = (timings.read(row).ok()?, row.cursor()?);

@@ -166,7 +166,7 @@ pub(crate) fn ready_since(jobs: impl IntoIterator<Item = i64>) -> Statement {
     (select.list(jobs)).list(0..=rank_code(Rank::Priority(Priority::LOWEST)))
 }
 
-/// Gives each of the queues and ranges, with its next run if it has one. For a job with a limit, it
+/// Gives each of the queues and ranges, with its next run if it has one. For one with a limit, it
 /// also counts the runs that other nodes have.
 pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
     let next = next_of("asked.job", "asked.code", "asked.first");
@@ -174,7 +174,7 @@ pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
     let check = sql(format!(
         "SELECT job, code, first, bound,
             CASE WHEN bound = {OPEN} THEN {next} ELSE (SELECT id {between} LIMIT 1) END,
-            CASE WHEN most IS NULL THEN 0 ELSE (SELECT count(*)
+            CASE WHEN most IS NOT NULL THEN (SELECT count(*)
             FROM hostling_run WHERE {} AND node_id <> $1) END
         FROM {{rows}} AS asked",
         epoch::claimed_of("asked.job")

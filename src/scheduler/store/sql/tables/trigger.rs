@@ -1,7 +1,7 @@
 //! Rows of `hostling_trigger`.
 //!
 //! While an old snapshot is open, PostgreSQL keeps a dead row and a dead run for each of a trigger's
-//! ticks. So each write gives the row the next version, of which the last is quick to find, and the
+//! ticks. So each save gives the row the next version, of which the last is quick to find, and the
 //! row says where its series begins.
 
 use std::sync::Arc;

@@ -7,10 +7,11 @@
 //! 3. It puts one row back if the partition has runs left, or has yet to pay for earlier ones. That
 //!    is for the time when it may go on, or for later if a run has to end first.
 //!
-//! So a partition at its limit costs a claim nothing, and an idle one has no row.
+//! So a partition at its limit is seldom looked at, and an idle one has no row.
 //!
 //! A partition's rows are looked up only from some `until` on, which leaves out the dead ones that an
-//! old snapshot keeps. A live row before that is overdue, owes nothing, and has a turn of its own.
+//! old snapshot keeps. A live row before that is one that the node has yet to hear of. It owes nothing,
+//! and has a turn of its own.
 
 use std::collections::BTreeSet;
 use std::hash::Hash;
@@ -141,21 +142,25 @@ pub(crate) async fn add(connection: &mut dyn Connection, turns: Vec<TurnRow>) ->
     Ok(())
 }
 
-/// Deletes and gives the rows of the partitions whose turns come first between those times.
+/// Deletes and gives the rows of the partitions whose turns come first between those times. The
+/// job has no turn before `earliest`, in any rank.
 pub(crate) fn take(
     dialect: &Dialect,
     (job, rank): (i64, Rank),
     (first, now): (i64, Timestamp),
+    earliest: i64,
     count: usize,
 ) -> Statement {
     let due = "SELECT partition_key FROM hostling_turn
         WHERE job_id = $1 AND rank = $2 AND at >= $3 AND at <= $4 ORDER BY at LIMIT $5";
     let take = sql(format!(
-        "DELETE FROM hostling_turn WHERE job_id = $1 AND until >= $3 AND partition_key {}
+        "DELETE FROM hostling_turn WHERE job_id = $1 AND until >= $6 AND partition_key {}
         RETURNING job_id, partition_key, rank, first, at, waiting_since, full_at, held_until",
         dialect.in_query.replace("{query}", due)
     ));
-    (take.bind(job).bind(rank_code(rank)).bind(first).bind(now)).bind(count)
+    (take.bind(job).bind(rank_code(rank)).bind(first).bind(now))
+        .bind(count)
+        .bind(earliest)
 }
 
 /// A change to what a partition has used.

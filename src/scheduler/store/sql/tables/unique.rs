@@ -3,7 +3,7 @@
 //! A transaction locks those of its keys in order, before any job. Nothing that holds a job's lock
 //! waits for one, so a user's open transaction holds up only other requests with its keys.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,13 +11,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{decode, encode};
+use super::run::RunRow;
 use crate::clock::wall::later;
 use crate::scheduler::model::{
     Due, Input, JobKey, Need, PartitionKey, Result, RunId, RunRequest, Uniqueness,
 };
 use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::dialect::Dialect;
-use crate::scheduler::store::db::statement::{Statement, insert, sql};
+use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
 use crate::throttle::priority::Priority;
 
 /// A row with no request is only a lock, and is made again when it is needed.
@@ -49,31 +50,26 @@ struct Fields {
     after: BTreeMap<RunId, Need>,
 }
 
-/// Locks the keys, and fills in their requests.
+/// Locks the keys, and gives those that have requests. One that cannot be read is `None`.
 pub(crate) async fn lock(
     connection: &mut dyn Connection,
-    keys: &mut Deferred,
+    keys: &BTreeSet<UniqueKey>,
     now: Timestamp,
-) -> Result {
-    let wanted = Vec::from_iter(keys.keys());
+) -> Result<Deferred> {
+    let wanted = Vec::from_iter(keys);
     let lock = insert("hostling_unique", &wanted)
         .column("job_id", |key| key.0)
         .column("key", |key| key.1.as_str())
         .column("expires_at", |_| later(now, LIFETIME))
         .ending(
-            "ON CONFLICT (job_id, key) DO UPDATE SET expires_at = excluded.expires_at
+            "ON CONFLICT (job_id, key) DO UPDATE SET
+                expires_at = CASE WHEN hostling_unique.request IS NULL THEN excluded.expires_at END
             RETURNING job_id, key, request",
         );
-    for (key, request) in connection
-        .send_returning::<(UniqueKey, Option<String>)>(lock)
-        .await?
-    {
-        keys.insert(
-            key,
-            request.and_then(|it| Some(decode::<Stored>(&it).ok()?.0)),
-        );
-    }
-    Ok(())
+    let rows: Vec<(UniqueKey, Option<String>)> = connection.send_returning(lock).await?;
+    let read =
+        |(key, text): (_, Option<String>)| Some((key, decode(&text?).ok().map(|Stored(it)| it)));
+    Ok(rows.into_iter().filter_map(read).collect())
 }
 
 /// Sets the requests of keys that are locked.
@@ -112,4 +108,21 @@ pub(crate) fn deferred_of(runs: impl IntoIterator<Item = i64>) -> Statement {
     let select = "SELECT job_id, unique_key FROM hostling_run AS run WHERE id IN $1 AND
         (SELECT request FROM hostling_unique WHERE job_id = run.job_id AND key = run.unique_key) IS NOT NULL";
     sql(select).list(runs)
+}
+
+/// The runs that have the keys, failed ones too. Each comes with its key and the time of its first request.
+pub(crate) async fn runs_with(
+    connection: &mut dyn Connection,
+    keys: &[&UniqueKey],
+) -> Result<Vec<(RunRow, String, Timestamp)>> {
+    let same_key = "unique_key = wanted.key AND job_id = wanted.job";
+    let select = sql(format!(
+        "SELECT {}, unique_key, requested_at FROM hostling_run WHERE {}",
+        RunRow::COLUMNS,
+        (connection.dialect()).rows_for_each("hostling_run", "id", same_key)
+    ));
+    let wanted = rows(keys)
+        .column("job", |key| key.0)
+        .column("key", |key| key.1.as_str());
+    connection.send_returning(wanted.within(select)).await
 }
