@@ -110,3 +110,22 @@ async fn a_trigger_with_no_ticks_is_told_of_once_the_host_logs() -> Result {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_wait_for_a_run_before_the_start_is_warned_of_and_goes_on() -> Result {
+    let folder = tempfile::tempdir()?;
+    let (mut host, _) = host_and_client(&folder)?;
+    let scheduler = host.scheduler();
+    scheduler
+        .add_job(JobSpec::new("a", |_| async { Ok(()) }))
+        .await?;
+    let run = scheduler.enqueue("a").await?;
+    let start = async {
+        jobs_warned_of("is awaited already", 1).await?;
+        anyhow::Ok(host.start().await?)
+    };
+    let (outcome, started) = tokio::join!(run.outcome(), start);
+    started?;
+    assert!(outcome?.is_success());
+    Ok(())
+}

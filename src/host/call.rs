@@ -191,7 +191,6 @@ impl Caller {
         let current = CurrentCall {
             service: node.key(),
             holds_up: (is_start && node.belongs_to_start_up()).then(|| self.context.lifetime()),
-            until: None,
         };
         current.scope(call).await
     }
@@ -282,13 +281,11 @@ impl Caller {
         let token = CancellationToken::new();
         let guard = token.clone().drop_guard();
         let (node, exit_handler) = (node.clone(), self.exit_handler.clone());
-        let until = node.ready_signal().filter(|_| node.is_planned()).cloned();
-        let current = CurrentCall {
-            service: node.key(),
-            holds_up: until.as_ref().map(|_| self.context.lifetime()),
-            until,
-        };
         let execute = async move {
+            let current = CurrentCall {
+                service: node.key(),
+                holds_up: None,
+            };
             let call = current.scope(async { service.as_mut().execute(token.clone()).await });
             let caught = AssertUnwindSafe(call).catch_unwind().await;
             let mut instance = Some(Instance::Background(service));

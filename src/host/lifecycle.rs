@@ -17,7 +17,6 @@ use crate::clock::alarm;
 
 /// Begins a host's life, and returns the future that sees it through to the end.
 pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send + 'static {
-    registry.lifetime.end_set_up();
     let timing = *registry.timing.lock();
     if let Err(error) = check(&timing, registry.lifetime.shutdown_timeout()) {
         registry.failures.push(Failure::setup("host", error));
@@ -28,7 +27,7 @@ pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send 
     let plan = {
         let mut tree = registry.lock();
         tree.runtime = Some(Handle::current());
-        StartPlan::new(&tree, timing.concurrent_start)
+        ServiceOrder::new(&tree, timing.concurrent_start)
     };
     let caller = Caller {
         context: registry.context.clone(),
@@ -64,12 +63,12 @@ fn check(timing: &Timing, shutdown_timeout: Duration) -> anyhow::Result<()> {
     Ok(())
 }
 
-struct StartPlan {
+struct ServiceOrder {
     system_services: Graph,
     services: Graph,
 }
 
-impl StartPlan {
+impl ServiceOrder {
     fn new(tree: &Tree, concurrent: bool) -> Self {
         Self {
             system_services: Graph::in_order(tree.system_services.clone()),
@@ -78,7 +77,7 @@ impl StartPlan {
     }
 }
 
-async fn start_up(caller: &Caller, plan: StartPlan, limit: &StartLimit) {
+async fn start_up(caller: &Caller, plan: ServiceOrder, limit: &StartLimit) {
     let (system_services, services) = (&plan.system_services, &plan.services);
     for (graph, phase) in [
         (system_services, Phase::Starting),
@@ -101,7 +100,7 @@ async fn shut_down(registry: &Registry, caller: &Caller) {
     }
     end_operations(registry, deadline).await;
 
-    let plan = StartPlan::new(&registry.lock(), timing.concurrent_stop);
+    let plan = ServiceOrder::new(&registry.lock(), timing.concurrent_stop);
     let (system_services, services) = (&plan.system_services, &plan.services);
     for (graph, phase) in [
         (services, Phase::Stopping),

@@ -3,11 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::task;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -27,26 +25,11 @@ pub struct Lifetime {
 #[derive(Default)]
 struct SharedLifetime {
     /// Also orders a stop request against the announcement of `started`.
-    /// The task that made the host, until the host is told to start.
-    set_up_by: Mutex<Option<TaskIdentity>>,
     shutdown: Mutex<Shutdown>,
     started: Event,
     stopping: Event,
     stopped: Event,
     abandon_start: CancellationToken,
-}
-
-/// What `block_on` runs is no task, but stays on its thread.
-#[derive(PartialEq)]
-enum TaskIdentity {
-    Spawned(task::Id),
-    BlockedOn(ThreadId),
-}
-
-impl TaskIdentity {
-    fn current() -> Self {
-        task::try_id().map_or_else(|| Self::BlockedOn(thread::current().id()), Self::Spawned)
-    }
 }
 
 #[derive(Default)]
@@ -68,19 +51,9 @@ impl Lifetime {
     }
 
     pub(super) fn new() -> Self {
-        let shared = Arc::new(SharedLifetime {
-            set_up_by: Mutex::new(Some(TaskIdentity::current())),
-            ..SharedLifetime::default()
-        });
-        Self { shared }
-    }
-
-    pub(super) fn is_being_set_up_here(&self) -> bool {
-        !self.is_started() && *self.shared.set_up_by.lock() == Some(TaskIdentity::current())
-    }
-
-    pub(super) fn end_set_up(&self) {
-        *self.shared.set_up_by.lock() = None;
+        Self {
+            shared: Arc::default(),
+        }
     }
 
     /// Waits until every service has started. Returns `false` if the host began to stop first.

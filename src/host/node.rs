@@ -231,13 +231,9 @@ impl Node {
         self.origin == Origin::System
     }
 
-    pub(super) fn is_planned(&self) -> bool {
-        self.origin == Origin::Planned
-    }
-
     /// Whether a start-up that is under way may still have a call to make on this service.
     pub(super) fn belongs_to_start_up(&self) -> bool {
-        self.is_planned()
+        self.origin == Origin::Planned
             && (matches!(self.role, Role::Hosted)
                 || self.lock().start_progress == StartProgress::New)
     }

@@ -9,3 +9,11 @@ pub(crate) mod queue;
 pub(crate) mod subscriber;
 
 pub use queue::ready;
+
+/// For what may keep a program from ever reaching `run`, which is what installs the subscriber.
+pub(crate) fn warn_even_during_set_up(warning: &str) {
+    match tracing::dispatcher::has_been_set() {
+        true => tracing::warn!("{warning}"),
+        false => eprintln!("hostling: {warning}"),
+    }
+}

@@ -1,6 +1,6 @@
 //! The stores and the executor of one scheduler, and how they start and stop with the host.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Once, OnceLock, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -40,6 +40,8 @@ pub(crate) struct Engine {
     drain_deadline: OnceLock<Instant>,
     /// When, at shutdown, the runs that have no service of their own were over.
     pub(crate) drained: SetOnce<Instant>,
+    /// For the warning that a run is awaited before the host has started.
+    pub(crate) early_wait: Once,
 }
 
 impl Engine {
@@ -56,6 +58,7 @@ impl Engine {
                 stage: Mutex::default(),
                 drain_deadline: OnceLock::new(),
                 drained: SetOnce::new(),
+                early_wait: Once::new(),
             }
         })
     }

@@ -1,8 +1,6 @@
 use hostling::config::Config;
 use hostling::scheduler::{JobSpec, Store};
-use hostling::{Host, ReadySignal, Result, service_fn};
-
-use crate::stage::{Stage, pass};
+use hostling::{Host, Result};
 
 #[tokio::test]
 async fn the_store_section_names_a_file_beside_the_configuration() -> Result {
@@ -57,45 +55,6 @@ async fn a_replacement_cannot_move_a_job_between_memory_and_the_database() -> Re
         scheduler.replace_job(job.clone()).await?;
         let error = scheduler.replace_job(job.durable(!durable)).await;
         assert!(error.unwrap_err().to_string().contains(problem));
-    }
-    Ok(())
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_run_is_awaited_before_the_start_only_by_another_task() -> Result {
-    let mut stage = Stage::new();
-    stage.scheduler.add_job(stage.job("a", 0)).await?;
-    let run = stage.scheduler.enqueue("a").await?;
-    let error = run.outcome().await.unwrap_err().to_string();
-    assert!(error.contains("has yet to start the host"), "{error}");
-
-    let patient = tokio::spawn(async move { run.outcome().await });
-    pass(60).await;
-    stage.start([]).await?;
-    assert!(patient.await??.is_success());
-    Ok(())
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_service_that_awaits_a_run_before_it_is_ready_is_told_so() -> Result {
-    for (ready_after, expected) in [(5, true), (3600, false)] {
-        let (mut stage, signal) = (Stage::new(), ReadySignal::new());
-        let (scheduler, ready) = (stage.scheduler.clone(), signal.clone());
-        let service = service_fn("cache", move |_| async move {
-            let run = scheduler.enqueue("a").await?;
-            let warm_up = async {
-                pass(ready_after).await;
-                ready.ready();
-                Ok(())
-            };
-            tokio::try_join!(run.outcome(), warm_up)?;
-            Ok(())
-        });
-        stage.host.add_hosted_service(service).ready_when(signal);
-        let started = stage.start([stage.job("a", 0)]).await;
-        let error = started.err().map(|error| error.to_string());
-        assert_eq!(error.is_none(), expected);
-        assert!(error.is_none_or(|it| it.contains("that its service is ready")));
     }
     Ok(())
 }

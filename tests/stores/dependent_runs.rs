@@ -296,3 +296,27 @@ async fn an_open_transaction_holds_up_no_run_and_misses_no_ending() -> Result {
     assert_eq!(node.scheduler.result::<Repeat>(typed).await?, "aa");
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_unique_run_of_an_open_transaction_waits_for_one_that_is_retried_meanwhile() -> Result {
+    let server = crate::server::Server::start()?;
+    let fixture = server.fixture()?;
+    let failing = hostling::scheduler::JobSpec::new("a", |_| async { anyhow::bail!("no luck") });
+    let node = fixture.node([failing]).await?;
+    let (scheduler, request) = (&node.scheduler, version(Unique::Skip, 1));
+    let failed = scheduler.enqueue(request.clone()).await?;
+    failed.outcome().await?;
+    scheduler.pause("a").await?;
+
+    let mut transaction = Transaction::begin(&fixture).await?;
+    let next = transaction.enqueue(scheduler, request).await?;
+    scheduler.retry_failed(failed.id()).await?;
+    transaction.execute("COMMIT").await?;
+    fixture
+        .until("(SELECT count(marked_at) FROM hostling_dependency) = 0")
+        .await?;
+    assert_eq!(node.run(next).await?.after, [failed.id()]);
+    scheduler.resume("a").await?;
+    node.until_run(next, RunState::Failed).await
+}

@@ -18,11 +18,12 @@ use crate::scheduler::store::backend::Detail;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 const PAUSE_PER_WAITER: Duration = Duration::from_millis(2);
+/// Following a long chain of dependencies takes a call for each.
+const PAUSE_PER_READING_TIME: u32 = 10;
 /// A deadlock has to be found so often in a row. Another node may be just about to take a run that
 /// has become ready, and what it last said of its waiters may be two searches old.
 const CONFIRMATIONS: u32 = 3;
-/// How far the runs that an awaited one comes after are followed.
-const MAX_DEPTH: usize = 16;
+/// How many of the runs that awaited ones come after are followed.
 const MAX_EARLIER_RUNS: usize = 1_000;
 
 /// Looks for deadlocks for as long as any job of this process waits.
@@ -39,7 +40,7 @@ pub(super) async fn watch(engine: Weak<dyn Any + Send + Sync>) {
         let Some(mut waiting) = engine.executor.waits_to_watch(is_due) else {
             return;
         };
-        let search = Search { engine, process };
+        let (search, began) = (Search { engine, process }, Instant::now());
         let (Ok(runs), true) = (search.lend_slots(&mut waiting).await, is_due) else {
             continue;
         };
@@ -47,7 +48,9 @@ pub(super) async fn watch(engine: Weak<dyn Any + Send + Sync>) {
             // The job may well end without them.
             runs.retain(|(run, _)| !in_tasks.contains(run));
         }
-        let pause = (PAUSE_PER_WAITER * waiting.len() as u32).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let pause = (PAUSE_PER_WAITER * waiting.len() as u32)
+            .max(began.elapsed() * PAUSE_PER_READING_TIME)
+            .clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let found = search.find(&waiting, &runs, pause).await;
         let count = |wait| (wait, findings.get(&wait).unwrap_or(&0) + 1);
         findings = found.into_iter().flatten().map(count).collect();
@@ -227,7 +230,7 @@ fn waits_for_time(run: &RunInfo) -> bool {
 async fn unstarted(engine: &Engine, mut runs: HashSet<RunId>) -> Result<Vec<RunInfo>> {
     let (mut found, mut seen) = (Vec::new(), runs.clone());
     let most = seen.len() + MAX_EARLIER_RUNS;
-    for _ in 0..MAX_DEPTH {
+    while !runs.is_empty() {
         let (in_memory, stored): (Vec<_>, _) = runs.drain().partition(|it| it.is_in_memory());
         for ids in [in_memory, stored].iter().filter(|ids| !ids.is_empty()) {
             let store = engine.store_of_run(ids[0]);

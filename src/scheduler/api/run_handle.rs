@@ -4,10 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::deadlocks;
 use crate::host::current_call;
+use crate::logging;
 use crate::scheduler::engine::Engine;
 use crate::scheduler::executor::lending::{Current, Parent};
 use crate::scheduler::executor::shared::Executor;
@@ -17,8 +19,8 @@ use crate::scheduler::store::backend::{Backend, Receipt};
 /// Time for the ending of a run that has just returned to be committed.
 const COMMIT_GRACE: Duration = Duration::from_secs(1);
 const START_UP_CHECK: Duration = Duration::from_secs(1);
-/// How long a task that is waiting for a run has to get its host started by other means.
-const START_UP_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a run is awaited before its host has started, until that is warned of.
+const START_UP_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A run that was requested. Dropping the handle leaves the run as it is.
 #[derive(Clone)]
@@ -46,10 +48,9 @@ impl RunHandle {
     /// If this host shuts down first, a run in memory ends as [`Outcome::Cancelled`]. A run in a
     /// database stays there, and the wait ends with [`SchedulerError::ShutDown`].
     ///
-    /// Runs begin once the host has started. So a wait for one that only this host could begin ends
-    /// with [`SchedulerError::InvalidSetup`] if it is holding that up: in a service's `start`, and
-    /// after ten seconds in an `execute` that has yet to say it is ready, or in the task that made
-    /// the host and has yet to start it.
+    /// A service's `start` cannot await a run that only this host could begin, since that waits for
+    /// the host to start: the error is [`SchedulerError::InvalidSetup`]. Any other wait from before the
+    /// start lasts until then, and is warned of after five seconds.
     ///
     /// A job that waits lends out its slot under the process's limit, and keeps its other limits.
     /// If the run cannot end until the job's own run has, the error is
@@ -64,13 +65,14 @@ impl RunHandle {
             return Ok(outcome.clone());
         }
         let Some(waiter) = Current::get().or_else(|| self.parent.as_ref()?.as_lender()) else {
-            let host = &self.engine.executor.lifetime;
-            if self.engine.is_client || !current_call::may_hold_up_start_up(host) {
+            let is_early = !self.engine.is_client && !self.engine.executor.lifetime.is_started();
+            // Only a runtime has timers, and a run in memory may be awaited outside one.
+            if !is_early || Handle::try_current().is_err() {
                 return self.wait().await;
             }
             return tokio::select! {
                 outcome = self.wait() => outcome,
-                Some(error) = Box::pin(self.needs_start_up()) => Err(error),
+                Some(error) = Box::pin(self.watch_start_up()) => Err(error),
             };
         };
         let awaited = (self.id(), self.engine.clone() as _);
@@ -78,26 +80,33 @@ impl RunHandle {
         Box::pin(waiter.lend_during(awaited, self.wait(), watch)).await
     }
 
-    /// Ends with an error if the caller keeps the run from beginning. Another node that could begin
-    /// it may yet die.
-    async fn needs_start_up(&self) -> Option<SchedulerError> {
+    /// Ends with an error if the caller is sure to keep the run from beginning. Any other caller may be
+    /// doing so too, or may have left the start to another task.
+    async fn watch_start_up(&self) -> Option<SchedulerError> {
         let (id, store) = (self.id(), self.engine.store_of_run(self.id()));
         let host = &self.engine.executor.lifetime;
-        let waiter = if current_call::holds_up_start_up(host) {
-            "a `start`"
-        } else {
+        let holds_up = current_call::holds_up_start_up(host);
+        if !holds_up {
             sleep(START_UP_PATIENCE).await;
-            "the task that has yet to start the host, or to say that its service is ready,"
-        };
-        while current_call::may_hold_up_start_up(host) {
-            if matches!(store.waits_for_start_up(id).await, Ok(true)) {
-                return Some(SchedulerError::InvalidSetup(format!(
-                    "run {id} begins once every service has started, so {waiter} cannot await it; \
-                     await it afterwards, or in a task of its own"
-                )));
+        }
+        // Another node that could begin the run may yet die.
+        while !matches!(store.waits_for_start_up(id).await, Ok(true)) {
+            if host.is_started() {
+                return None;
             }
             sleep(START_UP_CHECK).await;
         }
+        let problem = format!("run {id} begins once every service has started");
+        if holds_up {
+            return Some(SchedulerError::InvalidSetup(format!(
+                "{problem}, so a `start` cannot await it; await it in `execute`, once the service is ready"
+            )));
+        }
+        self.engine.early_wait.call_once(|| {
+            logging::warn_even_during_set_up(&format!(
+                "{problem}, and is awaited already; that must not hold up `run`, `start` or `ready`"
+            ));
+        });
         None
     }
 

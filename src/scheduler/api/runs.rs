@@ -179,7 +179,8 @@ impl Scheduler {
         self.command_all(Some(query), CANCEL).await
     }
 
-    /// [Retries](Self::retry_failed) those that have failed.
+    /// [Retries](Self::retry_failed) those that have failed, oldest first. It passes over one
+    /// whose unique key is in use, also by a run that it has just retried.
     pub async fn retry_all(&self, query: Query) -> Result<usize, SchedulerError> {
         (self.command_all(query.within(RunState::Failed), Command::Retry)).await
     }

@@ -16,22 +16,24 @@ pub(crate) enum Merge {
 }
 
 pub(crate) fn merge<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Merge {
-    let has_never_begun = |run: &&Run| !run.has_begun && run.state != RunState::Running;
+    let has_never_begun =
+        |run: &&Run| !run.has_begun && !matches!(run.state, RunState::Running | RunState::Failed);
     let waiting = runs.clone().filter(has_never_begun).map(|run| run.id).max();
     waiting.map_or_else(|| Merge::New(runs.map(|run| run.id).collect()), Merge::Into)
 }
 
 /// The first of the unfinished runs with its key that a failed run could overlap, if it were retried.
+/// That is none which is waiting for it: in an ordered partition, or because it `comes_after` it.
 pub(crate) fn rival<'a>(
     failed: &Run,
     job: &JobSettings,
     runs: impl Iterator<Item = &'a Run>,
+    comes_after: impl Fn(RunId) -> bool,
 ) -> Option<RunId> {
-    // Those would be waiting for the failed run.
-    let is_in_order = |run: &&Run| {
-        job.ordered_per_partition && run.partition.is_some() && run.partition == failed.partition
-    };
-    runs.filter(|run| !is_in_order(run)).map(|run| run.id).min()
+    let is_in_order = job.ordered_per_partition && failed.partition.is_some();
+    let waits =
+        |run: &&Run| (is_in_order && run.partition == failed.partition) || comes_after(run.id);
+    runs.filter(|run| !waits(run)).map(|run| run.id).min()
 }
 
 /// Gives the run the request's time. It has `waited` since its first request.

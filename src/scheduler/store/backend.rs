@@ -120,7 +120,7 @@ pub(crate) trait Backend: Send + Sync {
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     async fn enqueue_in(
         &self,
-        _link: &mut dyn super::db::connection::Connection,
+        _connection: &mut dyn super::db::connection::Connection,
         requests: Vec<RunRequest>,
     ) -> Result<Vec<RunId>> {
         let problem = "it is not in a database store, so no transaction can enqueue it";

@@ -156,8 +156,12 @@ pub async fn a_circle_of_waits_through_other_jobs_is_an_error(rig: &mut Rig) -> 
             if let Some((next, rest)) = path.split_at_checked(1) {
                 let mut next = RunRequest::new(next).data([("path", rest)]);
                 if rest == "!" {
-                    let between = RunRequest::new("f").after([ctx.run_id()]);
-                    next = next.after([ctx.scheduler().enqueue(between).await?.id()]);
+                    let mut last = ctx.run_id();
+                    for _ in 0..20 {
+                        let between = RunRequest::new("f").after([last]);
+                        last = ctx.scheduler().enqueue(between).await?.id();
+                    }
+                    next = next.after([last]);
                 }
                 let outcome = ctx.scheduler().enqueue(next).await?.outcome().await?;
                 anyhow::ensure!(outcome.is_success(), "{outcome}");

@@ -125,6 +125,11 @@ pub async fn a_failed_run_is_not_retried_beside_another_with_its_key(rig: &mut R
     scheduler.pause("a").await?;
     assert_eq!(scheduler.retry_all(Query::all()).await?, 1);
     assert_eq!(rig.run(failed[0]).await?.state, RunState::Ready);
+
+    scheduler.cancel(failed[0]).await?;
+    let needs_it = version(Unique::Skip, 3).after([failed[1]]);
+    scheduler.enqueue(needs_it).await?;
+    scheduler.retry_failed(failed[1]).await?;
     Ok(())
 }
 

@@ -140,7 +140,7 @@ impl Model {
                 }
                 true
             }
-            Step::Retry(run) if self.could_overlap(self.runs[run].request) => false,
+            Step::Retry(run) if self.could_overlap(run) => false,
             Step::End(run, _)
             | Step::Cancel(run)
             | Step::Reschedule(run, _)
@@ -153,15 +153,19 @@ impl Model {
         is_allowed
     }
 
-    /// Whether an unfinished run has the request's unique key, and is not kept apart from it by order.
-    fn could_overlap(&self, request: Request) -> bool {
+    /// Whether an unfinished run has that run's unique key, and is not waiting for it.
+    fn could_overlap(&self, failed: usize) -> bool {
+        let request = self.runs[failed].request;
         let is_ordered = matches!(JOBS[request.job].1, Limit::Ordered);
         self.runs.iter().any(|run| {
             let other = run.request;
             let has_key = request.unique.and(other.unique).is_some() && other.job == request.job;
             let is_apart =
                 is_ordered && other.partition.is_some() && other.partition == request.partition;
-            has_key && !is_apart && !run.state.is_none_or(RunState::is_finished)
+            has_key
+                && !is_apart
+                && !run.waits_for.contains(&(failed, true))
+                && !run.state.is_none_or(RunState::is_finished)
         })
     }
 

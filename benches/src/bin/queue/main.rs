@@ -178,6 +178,7 @@ fn under_an_old_snapshot(bench: &Bench) {
     compare(bench, ["pinned-ticks", "unpinned-ticks"], snapshot::ticks);
     compare(bench, ["pinned-job", "unpinned-job"], snapshot::job);
     compare(bench, ["pinned-join", "unpinned-join"], snapshot::new_node);
+    compare(bench, ["pinned-idle", "unpinned-idle"], snapshot::idle_node);
 }
 
 /// A check of the proxy: the median milliseconds of an exchange in which the server does nothing.

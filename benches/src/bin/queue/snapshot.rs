@@ -6,7 +6,7 @@ use std::time::Duration;
 use hostling::cluster::ClusterThrottle;
 use hostling::jiff::Timestamp;
 use hostling::scheduler::{JobSpec, RunId, RunRequest, Scheduler, Trigger, Unique};
-use hostling::sqlx::{Connection, Executor, PgConnection};
+use hostling::sqlx::{self, Connection, Executor, PgConnection};
 use hostling::throttle::Limits;
 use hostling_benches::jobs::{calls, millis, probe};
 use hostling_benches::percentile;
@@ -194,4 +194,28 @@ pub async fn ticks(route: &Route) -> [f64; 2] {
     };
     let batch = async || wait_for(BATCH).await;
     after_and_before(route, batch, async || millis(wait_for(KEYS)).await).await
+}
+
+/// The server's busy milliseconds in each second that a node is idle, after runs that were delayed.
+pub async fn idle_node(route: &Route) -> [f64; 2] {
+    const WINDOW: u64 = 60;
+    let ours = start(route, spec(JOB)).await;
+    let mut onlooker = PgConnection::connect(&route.direct).await.unwrap();
+    let mut busy_millis = async |after: u64| {
+        sleep(Duration::from_secs(after)).await;
+        let ask = sqlx::query_scalar::<_, f64>("SELECT sum(active_time) FROM pg_stat_database");
+        ask.fetch_one(&mut onlooker).await.unwrap()
+    };
+    // A connection reports its time within ten seconds.
+    let mut share = async || {
+        let before = busy_millis(11).await;
+        (busy_millis(WINDOW).await - before) / WINDOW as f64
+    };
+    let before = share().await;
+    let _snapshot = pin(route).await;
+    for _ in 0..pinned_runs().div_ceil(BATCH) {
+        let delayed = |number| request(JOB, number).delay(Duration::from_millis(1));
+        pass(&ours, (0..BATCH).map(delayed)).await;
+    }
+    [share().await, before]
 }

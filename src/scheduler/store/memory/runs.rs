@@ -196,7 +196,9 @@ impl MemoryState {
         let (key, _) = failed.relations.as_ref()?.unique.clone()?;
         let runs = self.unique.get(&(failed.job, key))?.iter();
         let job = &self.jobs.by_id.get(failed.job)?.definition.settings;
-        unique::rival(&failed.run, job, runs.map(|id| &self.unfinished[*id].run))
+        let comes_after = |later| self.dependencies.contains_key(&(failed.run.id, later));
+        let runs = runs.map(|id| &self.unfinished[*id].run);
+        unique::rival(&failed.run, job, runs, comes_after)
     }
 
     /// Has a finished run count as unfinished again.

@@ -67,9 +67,10 @@ impl UniqueKeys {
                 .await?;
         }
         let found = table::runs_with(connection, &keys).await?;
+        // Without the lock, a failed run may be retried meanwhile, so a new run comes after it too.
         for (row, key, since) in found
             .into_iter()
-            .filter(|it| it.0.run.state != RunState::Failed)
+            .filter(|it| it.0.run.state != RunState::Failed || !may_lock)
         {
             let known = NewRun {
                 follows: row.follows,

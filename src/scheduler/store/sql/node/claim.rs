@@ -23,8 +23,8 @@ use crate::scheduler::store::sql::tables::run::{self, Status};
 /// The claim that each job last had runs from, so that jobs take turns, and whether it is now its
 /// partitions' turn.
 #[derive(Default)]
-pub(super) struct Turns {
-    served: HashMap<i64, (u64, bool)>,
+pub(super) struct LastServed {
+    jobs: HashMap<i64, (u64, bool)>,
     claims: u64,
 }
 
@@ -50,7 +50,7 @@ impl ClaimPlan {
     pub(super) fn plan(
         shared: &SharedStore,
         known: &mut KnownQueues,
-        turns: &Turns,
+        last_served: &LastServed,
         load: Load,
         now: Timestamp,
     ) -> Self {
@@ -60,7 +60,7 @@ impl ClaimPlan {
         let (early, mut queues): (Vec<_>, Vec<_>) = known.open.iter_mut().partition(is_early);
         let next_turn = early.iter().map(|(_, queue)| queue.cursor.first()).min();
         queues.sort_by_cached_key(|(id, queue)| {
-            let (served, is_partitions_turn) = turns.served.get(&id.job).copied().unzip();
+            let (served, is_partitions_turn) = last_served.jobs.get(&id.job).copied().unzip();
             let is_second = id.is_of_partitions != (is_partitions_turn == Some(true));
             match id.rank {
                 Rank::Suspect => (id.rank, None, false, -queue.cursor.first()),
@@ -177,7 +177,7 @@ impl ClaimPlan {
         shared: &SharedStore,
         pool: &Arc<Pool>,
         known: &mut KnownQueues,
-        turns: &mut Turns,
+        last_served: &mut LastServed,
         rows: &Jobs,
     ) -> Result<bool> {
         let mut jobs = HashMap::default();
@@ -195,14 +195,14 @@ impl ClaimPlan {
         for (terms, answer) in self.answers {
             terms.read(answer, &mut taken)?;
         }
-        if turns.served.len() > 2 * known.open.len() + 10_000 {
-            turns.served.clear();
+        if last_served.jobs.len() > 2 * known.open.len() + 10_000 {
+            last_served.jobs.clear();
         }
-        turns.claims += 1;
-        (turns.served).extend(
+        last_served.claims += 1;
+        (last_served.jobs).extend(
             taken
                 .iter()
-                .map(|(row, _)| (row.job, (turns.claims, row.run.partition.is_none()))),
+                .map(|(row, _)| (row.job, (last_served.claims, row.run.partition.is_none()))),
         );
         let has_any = !taken.is_empty();
         hand_over(shared, pool, taken, jobs).await.map(|()| has_any)

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::claim::{ClaimPlan, Turns};
+use super::claim::{ClaimPlan, LastServed};
 use super::known_queues::KnownQueues;
 use super::settle;
 use crate::scheduler::model::{Progress, Result};
@@ -35,7 +35,7 @@ pub(super) struct Exchange {
     pub(super) ended: Vec<EndedClaim>,
     /// Whether a commit may have gone through unawares, or runs have been taken over.
     pub(super) is_unsure: bool,
-    turns: Turns,
+    last_served: LastServed,
     /// How long the last one took.
     took: Duration,
     clock: Option<DatabaseTime>,
@@ -86,7 +86,7 @@ impl Exchange {
             return Ok(Some(LogEntries::default()));
         }
         let now = self.clock.map_or(Timestamp::MAX, DatabaseTime::now);
-        let claim = ClaimPlan::plan(shared, &mut self.known, &self.turns, load, now);
+        let claim = ClaimPlan::plan(shared, &mut self.known, &self.last_served, load, now);
         self.next_turn = claim.next_turn.map(|time| self.instant(time));
         if purpose == ExchangePurpose::None && self.ended.is_empty() && claim.jobs.is_empty() {
             return Ok(None);
@@ -177,7 +177,7 @@ impl Exchange {
         let is_seen = |queue, range: &_| seen.get(&queue).is_some_and(|it| it.covers(range));
         self.hear(shared, &log, is_seen);
         let has_taken = claim
-            .deliver(shared, pool, &mut self.known, &mut self.turns, jobs)
+            .deliver(shared, pool, &mut self.known, &mut self.last_served, jobs)
             .await?;
         settle::tell_of_given_up(shared, pool, jobs, settled.given_up).await?;
         Ok((has_taken || has_room || has_partitions || !log.is_empty()).then_some(log))

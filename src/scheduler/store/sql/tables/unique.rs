@@ -62,8 +62,7 @@ pub(crate) async fn lock(
         .column("key", |key| key.1.as_str())
         .column("expires_at", |_| later(now, LIFETIME))
         .ending(
-            "ON CONFLICT (job_id, key) DO UPDATE SET
-                expires_at = CASE WHEN hostling_unique.request IS NULL THEN excluded.expires_at END
+            "ON CONFLICT (job_id, key) DO UPDATE SET expires_at = excluded.expires_at
             RETURNING job_id, key, request",
         );
     let rows: Vec<(UniqueKey, Option<String>)> = connection.send_returning(lock).await?;
