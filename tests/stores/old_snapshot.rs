@@ -1,105 +1,96 @@
 //! While a snapshot is open, PostgreSQL keeps every dead row. Work that follows must not read them.
 
+use std::collections::BTreeMap;
+
 use hostling::Result;
 use hostling::cluster::ClusterThrottle;
 use hostling::jiff::Timestamp;
-use hostling::scheduler::{JobSpec, RunRequest, Scheduler, Trigger};
-use hostling::sqlx::{Connection, Executor, PgConnection};
+use hostling::retry::{Backoff, Retry};
+use hostling::scheduler::{JobSpec, RunRequest, Scheduler, Trigger, Unique};
+use hostling::sqlx::{Connection, Executor, PgConnection, query_as};
 use hostling::throttle::Limits;
 
-use crate::conformance::rig::{idle, ms};
+use crate::conformance::rig::{HOUR, idle, ms};
+use crate::fixture::Fixture;
 use crate::server::Server;
-use crate::support::eventually;
 
 const RUNS: usize = 10_000;
-const LATER_CALLS: usize = 200;
+const ROUNDS: usize = 200;
 
-/// Does the work under a snapshot. Gives how many entries an average scan read, of each index.
-async fn entries_read<const N: usize>(
-    job: JobSpec,
-    indexes: [&str; N],
-    work: impl AsyncFnOnce(&Scheduler) -> Result,
-) -> Result<[usize; N]> {
+#[derive(Debug)]
+struct Reads {
+    entries: usize,
+    each_scan: usize,
+}
+
+/// Does the work under a snapshot, and gives what was read of each index.
+async fn reads_of(
+    jobs: impl IntoIterator<Item = JobSpec>,
+    work: impl AsyncFnOnce(&Scheduler, &Fixture) -> Result,
+) -> Result<BTreeMap<String, Reads>> {
     let server = Server::start()?;
     let fixture = server.fixture()?;
-    let node = fixture.node([job]).await?;
+    let node = fixture.node(jobs).await?;
     let mut pin = PgConnection::connect(&fixture.url).await?;
     pin.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         .await?;
-    work(&node.scheduler).await?;
+    work(&node.scheduler, &fixture).await?;
     // A connection reports what it has read when it closes.
     node.host.stop().await?;
     fixture
         .until("(SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend') = 2")
         .await?;
-    let mut read = [0; N];
-    for (index, read) in indexes.into_iter().zip(&mut read) {
-        let average = format!(
-            "SELECT idx_tup_read / idx_scan FROM pg_stat_user_indexes WHERE indexrelname = '{index}'"
-        );
-        *read = fixture.number(&average).await as usize;
-    }
-    Ok(read)
-}
-
-async fn finish_many(scheduler: &Scheduler, request: RunRequest) -> Result {
-    let runs = scheduler.enqueue_many(vec![request; RUNS]).await?;
-    runs[RUNS - 1].outcome().await?;
-    Ok(())
+    let reads = "SELECT indexrelname::text, idx_tup_read, idx_scan FROM pg_stat_user_indexes
+        WHERE idx_scan > 0";
+    let reads: Vec<(String, i64, i64)> = query_as(reads).fetch_all(&mut pin).await?;
+    Ok(BTreeMap::from_iter(reads.into_iter().map(
+        |(index, entries, scans)| {
+            let (entries, each_scan) = (entries as usize, (entries / scans) as usize);
+            (index, Reads { entries, each_scan })
+        },
+    )))
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-async fn claims_of_new_and_old_runs_pass_no_dead_rows() -> Result {
-    let work = async |scheduler: &Scheduler| {
-        let later = RunRequest::new("a").delay(ms(3_600_000));
-        let old = scheduler.enqueue_many(vec![later; LATER_CALLS]).await?;
-        finish_many(scheduler, "a".into()).await?;
+async fn claims_pass_over_the_runs_that_have_gone_before() -> Result {
+    let requests = [RunRequest::new("a"), RunRequest::new("a").partition("p")];
+    let reads = reads_of([idle("a")], async |scheduler, _| {
+        let later = vec![RunRequest::new("a").delay(HOUR); ROUNDS];
+        let old = scheduler.enqueue_many(later).await?;
+        for request in &requests {
+            let runs = scheduler.enqueue_many(vec![request.clone(); RUNS]).await?;
+            runs[RUNS - 1].outcome().await?;
+        }
         for old in old {
-            scheduler.enqueue("a").await?.outcome().await?;
+            for request in &requests {
+                scheduler.enqueue(request.clone()).await?.outcome().await?;
+            }
             scheduler
                 .reschedule(old.id(), Timestamp::UNIX_EPOCH)
                 .await?;
             old.outcome().await?;
         }
         Ok(())
-    };
-    let [read] = entries_read(idle("a"), ["hostling_run_queue"], work).await?;
-    assert!(read < RUNS / 20, "{read}");
+    });
+    let reads = reads.await?;
+    for (index, most) in [
+        ("hostling_run_queue", RUNS / 20),
+        ("hostling_run_turn", RUNS / 20),
+        ("hostling_turn_owner", ROUNDS / 20),
+        ("hostling_turn_order", ROUNDS / 20),
+    ] {
+        assert!(reads[index].each_scan < most, "{reads:#?}");
+    }
     Ok(())
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-async fn claims_from_a_partition_pass_no_dead_rows() -> Result {
-    let work = async |scheduler: &Scheduler| {
-        let request = RunRequest::new("a").partition("tenant");
-        finish_many(scheduler, request.clone()).await?;
-        for _ in 0..LATER_CALLS {
-            scheduler.enqueue(request.clone()).await?.outcome().await?;
-        }
-        Ok(())
-    };
-    let indexes = [
-        "hostling_run_turn",
-        "hostling_turn_owner",
-        "hostling_turn_order",
-    ];
-    let [runs, by_owner, in_order] = entries_read(idle("a"), indexes, work).await?;
-    let turns = by_owner.max(in_order);
-    assert!(
-        runs < RUNS / 20 && turns < LATER_CALLS / 20,
-        "{runs} {turns}"
-    );
-    Ok(())
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs PostgreSQL: run scripts/test"]
-async fn judging_dependencies_passes_few_dead_rows() -> Result {
-    let work = async |scheduler: &Scheduler| {
-        for runs in [RUNS].into_iter().chain([1; LATER_CALLS]) {
-            let first = RunRequest::new("a").delay(ms(3_600_000));
+async fn most_looks_for_dependencies_pass_over_those_that_have_been_judged() -> Result {
+    let reads = reads_of([idle("a")], async |scheduler, _| {
+        for runs in [RUNS].into_iter().chain([1; ROUNDS]) {
+            let first = RunRequest::new("a").delay(HOUR);
             let first = scheduler.enqueue(first).await?.id();
             let next = vec![RunRequest::new("a").after([first]); runs];
             let next = scheduler.enqueue_many(next).await?;
@@ -107,38 +98,64 @@ async fn judging_dependencies_passes_few_dead_rows() -> Result {
             next[runs - 1].outcome().await?;
         }
         Ok(())
-    };
-    let [read] = entries_read(idle("a"), ["hostling_dependency_marked"], work).await?;
-    assert!(read < RUNS / 2, "{read}");
+    });
+    let reads = &reads.await?["hostling_dependency_marked"];
+    assert!(reads.each_scan < RUNS / 2, "{reads:?}");
     Ok(())
 }
 
+/// With statistics that show almost no live rows, which make bad plans look cheap.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-async fn a_cluster_throttle_passes_no_dead_rows() -> Result {
-    let work = async |scheduler: &Scheduler| {
+async fn one_run_after_another_of_every_kind_reads_no_more_each_time() -> Result {
+    let retried = JobSpec::new("retried", |ctx| async move {
+        ctx.step("one", async { Ok(1) }).await?;
+        anyhow::ensure!(ctx.attempt() > 1, "no luck");
+        Ok(())
+    });
+    let jobs = [
+        idle("a").per_partition(Limits::new().max_concurrency(1)),
+        retried.retry(Retry::times(1).backoff(Backoff::fixed(ms(1)))),
+        idle("ticks").trigger(Trigger::every(ms(20))),
+    ];
+    let reads = reads_of(jobs, async |scheduler, fixture| {
         let limits = Limits::new().max_concurrency(1);
         let throttle = ClusterThrottle::register(scheduler, "api", limits)?;
-        for _ in 0..LATER_CALLS {
-            throttle.run(async {}).await?;
+        for round in 0..ROUNDS {
+            if round % 50 == 0 {
+                fixture.execute("ANALYZE").await;
+            }
+            let large = RunRequest::new("retried").data([("text", "x".repeat(1000))]);
+            let runs = scheduler.enqueue_many([
+                RunRequest::new("a").delay(HOUR),
+                RunRequest::new("a").partition("p"),
+                RunRequest::new("a").partition("p"),
+                RunRequest::new("a").unique(round, Unique::Replace),
+                large.idempotency_key(round.to_string()),
+            ]);
+            let runs = Vec::from_iter(runs.await?.iter().map(|run| run.id()));
+            let last = RunRequest::new("a").after_any_ending(runs.iter().copied());
+            let last = scheduler.enqueue(last).await?;
+            scheduler.cancel(runs[0]).await?;
+            throttle.run(last.outcome()).await??;
         }
         Ok(())
-    };
-    let indexes = ["hostling_gate_pkey", "hostling_gate_state_pkey"];
-    let read = entries_read(idle("a"), indexes, work).await?;
-    assert!(read.iter().all(|&read| read <= 2), "{read:?}");
-    Ok(())
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs PostgreSQL: run scripts/test"]
-async fn a_trigger_passes_no_dead_rows() -> Result {
-    let work = async |scheduler: &Scheduler| {
-        let ticks = async || scheduler.job("a").await.unwrap().unwrap().counts.succeeded;
-        eventually(async || Ok(ticks().await > LATER_CALLS as u64)).await
-    };
-    let job = idle("a").trigger(Trigger::fixed_delay(ms(1)));
-    let read = entries_read(job, ["hostling_trigger_pkey1", "hostling_run_series"], work).await?;
-    assert!(read.iter().all(|&read| read < 5), "{read:?}");
+    });
+    let mut reads = reads.await?;
+    // These are read from a recent epoch or time on, or in full for a fixed share of the time. A node's
+    // row has a version for each second.
+    let bounded = [
+        "_claimed",
+        "_turn_owner",
+        "_node_pkey",
+        "_activity_pkey",
+        "_due",
+        "_marked",
+    ];
+    reads.retain(|index, _| !bounded.iter().any(|it| index.ends_with(it)));
+    assert!(reads.len() > 15, "{reads:#?}");
+    assert!(reads["hostling_batch_pkey"].entries < 10 * ROUNDS * ROUNDS);
+    reads.retain(|_, it| it.each_scan > ROUNDS / 4);
+    assert!(reads.is_empty(), "{reads:#?}");
     Ok(())
 }

@@ -2,6 +2,10 @@
 --
 -- Each table that schema 1's code writes changes its name or columns, so a process of that version
 -- gets an error, even on a connection that it has open.
+--
+-- A queue that keeps up has almost no live rows, so all plans look alike to PostgreSQL, and it may read
+-- an index from end to end for one of its later columns. `IS NOT NULL` keeps an index to the statements
+-- that use that column.
 
 DROP INDEX hostling_run_delayed;
 DROP INDEX hostling_run_of_trigger;
@@ -79,7 +83,7 @@ CREATE TABLE hostling_dependency (
 ) {keyed};
 CREATE INDEX hostling_dependency_marked ON hostling_dependency (marked_at, later)
     WHERE marked_at IS NOT NULL;
-CREATE INDEX hostling_dependency_state ON hostling_dependency (state, later, earlier);
+CREATE INDEX hostling_dependency_later ON hostling_dependency (later, state, earlier) WHERE later IS NOT NULL;
 
 -- The queue in which partitions wait for their turns. See `turn.rs`.
 CREATE TABLE hostling_turn (
@@ -93,7 +97,6 @@ CREATE TABLE hostling_turn (
     until {int} NOT NULL,       -- no earlier than `at` and those two
     partition_key {name} NOT NULL
 ) {numbered};
--- The condition always holds. It keeps the planner from reading all of a job's turns to find one partition's.
 CREATE INDEX hostling_turn_order ON hostling_turn (job_id, rank, at) WHERE at IS NOT NULL;
 CREATE INDEX hostling_turn_owner ON hostling_turn (partition_key, job_id, until);
 
@@ -173,7 +176,7 @@ CREATE INDEX hostling_run_due ON hostling_run (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX hostling_run_series ON hostling_run (series, id) WHERE series IS NOT NULL;
 CREATE INDEX hostling_run_cancelled ON hostling_run (node_id)
     WHERE cancellation IS NOT NULL AND node_id IS NOT NULL;
-CREATE INDEX hostling_run_turn ON hostling_run (job_id, partition_key, rank, id) WHERE state = 6;
+CREATE INDEX hostling_run_turn ON hostling_run (job_id, partition_key, rank, id) WHERE state + 0 = 6;
 CREATE INDEX hostling_run_partition ON hostling_run (partition_key, job_id, id)
     WHERE partition_key IS NOT NULL AND state NOT IN (3, 4);
 CREATE INDEX hostling_run_unique ON hostling_run (unique_key, job_id) WHERE unique_key IS NOT NULL;
@@ -241,15 +244,15 @@ CREATE TABLE hostling_trigger (
     fired {int} NOT NULL,
     skipping {int} NOT NULL,    -- whether its last tick was skipped
     first_run {int},
-    PRIMARY KEY (id, version),
-    UNIQUE (job_id, name, version)
+    PRIMARY KEY (id, version)
 ) {keyed};
 INSERT INTO hostling_trigger
 SELECT id, 0, job_id, name, timing, settings, declared,
     CASE WHEN paused = 0 THEN 0 ELSE 9223372036854775807 END, anchor, next_at, previous_at, fired, skipping, NULL
 FROM hostling_trigger_1;
 DROP TABLE hostling_trigger_1;
-CREATE INDEX hostling_trigger_due ON hostling_trigger (next_at, id);
+CREATE INDEX hostling_trigger_due ON hostling_trigger (next_at, id) WHERE next_at IS NOT NULL;
+CREATE INDEX hostling_trigger_name ON hostling_trigger (job_id, name);
 
 -- The groups that are or were paused. The empty one stands for everything.
 CREATE TABLE hostling_group (name {name} PRIMARY KEY, paused_until {int} NOT NULL) {keyed};

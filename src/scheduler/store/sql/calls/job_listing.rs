@@ -108,14 +108,15 @@ async fn describe(shared: &SharedStore, mut tx: Tx, rows: &[JobRow]) -> Result<V
         jobs.entry(id).and_modify(|job| job.paused_by = scopes);
     }
 
+    let [succeeded, failed, succeeded_at] =
+        ["succeeded", "failed", "succeeded_at"].map(|it| history::of_last_batch(it, "job.id"));
     let totals = sql(format!(
         "SELECT id, (SELECT count(*) FROM hostling_trigger WHERE job_id = job.id),
             (SELECT id FROM hostling_trigger WHERE job_id = job.id {}),
-            coalesce(last.succeeded, 0), coalesce(last.failed, 0),
-            coalesce((SELECT ticks FROM hostling_skipped WHERE job_id = job.id), 0), last.succeeded_at
-        FROM hostling_job AS job {} WHERE job.id IN $1",
+            coalesce({succeeded}, 0), coalesce({failed}, 0),
+            coalesce((SELECT ticks FROM hostling_skipped WHERE job_id = job.id), 0), {succeeded_at}
+        FROM hostling_job AS job WHERE job.id IN $1",
         first_due(),
-        history::join_last_batch("job.id")
     ));
     let mut next_triggers = Vec::new();
     let unfinished = unfinished::of(unfinished)?;

@@ -7,7 +7,7 @@ use crate::scheduler::rules::partition::PartitionLoad;
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::job;
-use crate::scheduler::store::sql::tables::run::{CLAIMED, Status};
+use crate::scheduler::store::sql::tables::run::{CLAIMED, IN_TURN, Status};
 
 pub(crate) async fn partitions(shared: &SharedStore, query: &Query) -> Result<Vec<PartitionInfo>> {
     let (mut tx, failed) = (shared.pool.report().await?, Status::Failed);
@@ -30,7 +30,7 @@ pub(crate) async fn partitions(shared: &SharedStore, query: &Query) -> Result<Ve
     let parts = [
         part(
             format!("count(*) AS ready, {zero} AS running, {none} AS failed, {none} AS held"),
-            format!("hostling_run WHERE state = {}", Status::InPartition as i64),
+            format!("hostling_run WHERE {IN_TURN}"),
         ),
         part(
             format!("0, count(*), {none}, {none}"),

@@ -20,7 +20,7 @@ use crate::scheduler::store::sql::tables::claim::{self, ClaimTerms};
 use crate::scheduler::store::sql::tables::epoch;
 use crate::scheduler::store::sql::tables::job::{JobRow, LockedJobs};
 use crate::scheduler::store::sql::tables::queue::{Head, QueueId};
-use crate::scheduler::store::sql::tables::run::{Status, rank_code};
+use crate::scheduler::store::sql::tables::run::{IN_TURN, Status, rank_code};
 use crate::scheduler::store::sql::tables::span::Span;
 use crate::scheduler::store::sql::tables::turn::{self, TurnRow};
 
@@ -177,12 +177,10 @@ impl<'a> PartitionBatch<'a> {
             (wanted.runs.div_ceil(turns.len().max(1))).min(job_room(policy.max_concurrency, 0));
         let first = match policy.is_ordered {
             true => turn::runs_in_order("$1", "wanted.key"),
-            // No other index could give a range of keys.
             false => format!(
-                "FROM hostling_run WHERE state = {} AND job_id = $1
+                "FROM hostling_run WHERE {IN_TURN} AND job_id = $1
                     AND (partition_key, rank, id) >= (wanted.key, wanted.rank, wanted.first)
-                    AND partition_key <= wanted.key ORDER BY partition_key, rank, id",
-                Status::InPartition as i64
+                    AND partition_key <= wanted.key ORDER BY partition_key, rank, id"
             ),
         };
         let runs = (tx.dialect().runs_for_each).replace("{outer}", "{rows} AS wanted");

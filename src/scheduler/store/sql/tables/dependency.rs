@@ -48,7 +48,7 @@ impl fmt::Display for Judgement {
     }
 }
 
-pub(crate) const UNMET: &str = "state IN (0, 1, 2)";
+pub(crate) const UNMET: &str = "state < 3";
 
 impl FromRow for Need {
     fn from_row(row: &mut Row) -> Result<Self> {

@@ -12,6 +12,7 @@ use super::codec::{decode, encode};
 use super::job::JobRow;
 use crate::scheduler::model::{Counts, Ending, JobKey, Outcome, Result, Run, RunId, RunRecord};
 use crate::scheduler::store::db::connection::Connection;
+use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{insert, rows, sql};
@@ -85,12 +86,22 @@ impl FromRow for Counts {
     }
 }
 
-/// A job's last row in `hostling_batch`, as `last`, for the job whose id is in that column.
-pub(crate) fn join_last_batch(job: &str) -> String {
+/// A column of the last batch of the job with that id. With a join, every batch could be read.
+pub(crate) fn of_last_batch(column: &str, job: &str) -> String {
     format!(
-        "LEFT JOIN hostling_batch AS last ON last.job_id = {job} AND last.attempts =
-            (SELECT max(attempts) FROM hostling_batch WHERE job_id = {job})"
+        "(SELECT last.{column} FROM hostling_batch AS last WHERE last.job_id = {job}
+            ORDER BY last.attempts DESC LIMIT 1)"
     )
+}
+
+/// A condition: for each of `{rows}`, the batches of its `job` that end from `newest` attempts ago to
+/// just after `oldest` ago.
+fn batches_between(dialect: &Dialect, newest: &str, oldest: &str) -> String {
+    let last = of_last_batch("attempts", "wanted.job");
+    let between = format!(
+        "job_id = wanted.job AND attempts <= {last} - {newest} AND attempts > {last} - {oldest}"
+    );
+    dialect.rows_for_each("hostling_batch", "job_id, attempts", &between)
 }
 
 /// The last `count` attempts of each of the jobs, newest first. Unreadable ones are left out.
@@ -102,15 +113,17 @@ pub(crate) async fn last_attempts(
 ) -> Result<HashMap<i64, Vec<RunRecord>>> {
     let outputs = if with_output { "outputs" } else { "'[]'" };
     let select = sql(format!(
-        "SELECT job_id, records, {outputs} FROM EACH $1 AS wanted CROSS JOIN hostling_batch
-        WHERE job_id = wanted.value
-            AND attempts > (SELECT max(attempts) FROM hostling_batch WHERE job_id = wanted.value) - $2
-        ORDER BY attempts DESC"
+        "SELECT job_id, records, {outputs} FROM hostling_batch WHERE {} ORDER BY attempts DESC",
+        batches_between(connection.dialect(), "0", "$1")
     ));
-    let select = select.list(jobs.iter().map(|job| job.id)).bind(count);
+    let wanted = rows(jobs).column("job", |job| job.id);
+    let select = wanted.within(select.bind(count));
     let keys = HashMap::from_iter(jobs.iter().map(|job| (job.id, &job.key)));
     let mut found = HashMap::<_, Vec<_>>::default();
-    for (job, records, outputs) in connection.all::<(i64, String, String)>(select).await? {
+    for (job, records, outputs) in connection
+        .send_returning::<(i64, String, String)>(select)
+        .await?
+    {
         let records: Vec<AttemptRecord> = decode(&records).unwrap_or_default();
         let outputs: Vec<String> = decode(&outputs).unwrap_or_default();
         let attempts = records
@@ -187,20 +200,21 @@ impl<'a> Additions<'a> {
             .iter()
             .flat_map(|(_, it)| &it.1)
             .any(|it| !it.1.output.is_empty());
+        let last = |column| of_last_batch(column, "batch.job");
+        let totals = ["attempts", "succeeded", "failed"];
+        let totals = totals.map(|column| format!("coalesce({}, 0) + {column}", last(column)));
         let statement = sql(format!(
-            "INSERT INTO hostling_batch SELECT batch.job_id,
-                coalesce(last.attempts, 0) + batch.attempts, coalesce(last.succeeded, 0) + batch.succeeded,
-                coalesce(last.failed, 0) + batch.failed, batch.records, batch.outputs,
-                coalesce(batch.succeeded_at, last.succeeded_at)
-            FROM {{rows}} AS batch {} WHERE EXISTS (SELECT 1 FROM hostling_job WHERE id = batch.job_id)",
-            join_last_batch("batch.job_id")
+            "INSERT INTO hostling_batch SELECT job, {}, records, outputs, coalesce(succeeded_at, {})
+            FROM {{rows}} AS batch WHERE (SELECT id FROM hostling_job WHERE id = job) IS NOT NULL",
+            totals.join(", "),
+            last("succeeded_at")
         ));
-        let sizes = || {
+        let sizes = |name| {
             rows(&jobs)
-                .column("job_id", |(job, _)| **job)
-                .column("attempts", |(_, (_, attempts))| attempts.len())
+                .column("job", |(job, _)| **job)
+                .column(name, |(_, (_, attempts))| attempts.len())
         };
-        let add = sizes()
+        let add = sizes("attempts")
             .column("succeeded", |(_, (counts, _))| counts.succeeded as i64)
             .column("failed", |(_, (counts, _))| counts.failed as i64)
             .column("succeeded_at", |(_, (_, attempts))| {
@@ -217,24 +231,18 @@ impl<'a> Additions<'a> {
             .await?;
 
         // Only those that this batch has pushed out, so that it walks over no dead rows.
-        let last = "(SELECT max(attempts) FROM hostling_batch WHERE job_id = batch.job_id)";
-        let trim = sql(format!(
-            "DELETE FROM hostling_batch WHERE (job_id, attempts) IN (
-                SELECT old.job_id, old.attempts FROM {{rows}} AS batch CROSS JOIN hostling_batch AS old
-                WHERE old.job_id = batch.job_id AND old.attempts <= {last} - {length}
-                    AND old.attempts > {last} - {length} - batch.attempts)"
-        ));
-        tx.queue_batch(sizes().within(trim)).await.map(drop)
+        let old = batches_between(tx.dialect(), "$1", "$1 - wanted.added");
+        let trim = sql(format!("DELETE FROM hostling_batch WHERE {old}")).bind(length);
+        tx.queue_batch(sizes("added").within(trim)).await.map(drop)
     }
 }
 
 /// Deletes all that is beyond `length`, as saving does not once the length has been lowered.
 pub(crate) async fn shorten(tx: &mut Tx, length: usize) -> Result {
-    let delete = sql("DELETE FROM hostling_batch WHERE (job_id, attempts) IN (
-        SELECT old.job_id, old.attempts FROM hostling_job AS job CROSS JOIN hostling_batch AS old
-        WHERE old.job_id = job.id
-            AND old.attempts <= (SELECT max(attempts) FROM hostling_batch WHERE job_id = job.id) - $1)");
-    tx.queue(delete.bind(length)).await.map(drop)
+    let old = batches_between(tx.dialect(), "$1", "$2");
+    let old = old.replace("{rows}", "(SELECT id AS job FROM hostling_job)");
+    let delete = sql(format!("DELETE FROM hostling_batch WHERE {old}"));
+    tx.queue(delete.bind(length).bind(i64::MAX)).await.map(drop)
 }
 
 fn encode_last<'a, T: Serialize>(

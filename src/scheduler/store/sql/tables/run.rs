@@ -35,6 +35,8 @@ pub(crate) enum Status {
 pub(crate) const CLAIMED: &str = "state IN (3, 4)";
 /// As the indexes that leave those out have it.
 pub(crate) const NOT_CLAIMED: &str = "state NOT IN (3, 4)";
+/// Ready in a partition, as only the index `hostling_run_turn` has it.
+pub(crate) const IN_TURN: &str = "state + 0 = 6";
 /// Ready, fetched or running.
 pub(crate) const DUE: &str = "state IN (2, 3, 4, 6)";
 /// What no node and no retention would ever delete.
