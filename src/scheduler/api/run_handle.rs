@@ -104,7 +104,8 @@ impl RunHandle {
         }
         self.engine.early_wait.call_once(|| {
             logging::warn_even_during_set_up(&format!(
-                "{problem}, and is awaited already; that must not hold up `run`, `start` or `ready`"
+                "{problem}, and is awaited already; if the host's start is waiting for that, \
+                 await it later: after `Host::start`, or in an `execute` that is ready"
             ));
         });
         None
