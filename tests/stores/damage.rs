@@ -97,8 +97,9 @@ async fn runs_of_a_job_that_is_gone_are_cancelled(fixture: &Fixture) -> Result {
 
 async fn an_unreadable_request_is_looked_at_once(fixture: &Fixture) -> Result {
     let _node = fixture.node([idle("a")]).await?;
-    let damage = "INSERT INTO hostling_unique (job_id, key, request, marked_at)
-        SELECT id, 'doc', '{', 1 FROM hostling_job";
+    let damage =
+        "INSERT INTO hostling_unique_lock SELECT id, 'doc', 9000000000000000 FROM hostling_job;
+        INSERT INTO hostling_unique SELECT id, 'doc', 0, '[', '{', 1 FROM hostling_job";
     fixture.execute(damage).await;
     fixture
         .until("(SELECT count(marked_at) FROM hostling_unique) = 0")

@@ -162,8 +162,11 @@ async fn many_declarations_behave_as_a_few_do(fixture: &Fixture) -> Result {
 
     let client = fixture.client();
     assert_eq!(client.overview().await?.jobs, 1300);
-    let runs = "SELECT CAST(coalesce(sum(succeeded), 0) AS BIGINT) FROM hostling_activity";
-    eventually(async || Ok(fixture.number(runs).await == 1301)).await?;
+    eventually(async || {
+        let minutes = client.overview().await?.activity;
+        Ok(minutes.iter().map(|it| it.counts.succeeded).sum::<u64>() == 1301)
+    })
+    .await?;
     let jobs = client.jobs(Query::all()).await?;
     assert_eq!(jobs.iter().filter(|job| !job.orphaned).count(), 1300);
     Ok(())

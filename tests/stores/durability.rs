@@ -192,14 +192,16 @@ async fn what_has_expired_is_pruned(fixture: &Fixture) -> Result {
     node.until("a", |job| job.counts.failed == 4).await?;
     node.host.stop().await?;
     let age = "UPDATE hostling_key SET expires_at = 1;
-        INSERT INTO hostling_outcome VALUES (-1, -1, NULL, 1); UPDATE hostling_run SET expires_at = expires_at * 0; UPDATE hostling_activity SET minute = minute - 2000";
+        INSERT INTO hostling_outcome VALUES (-1, -1, NULL, 1);
+        UPDATE hostling_run SET expires_at = expires_at * 0;
+        INSERT INTO hostling_total VALUES (-3, 2000, 4)";
     fixture.execute(age).await;
     assert!(!node.scheduler.enqueue(keyed("x")).await?.is_duplicate());
 
     let node = fixture.node([]).await?;
     let left =
         "SELECT (SELECT count(*) FROM hostling_key) + (SELECT count(*) FROM hostling_outcome WHERE last_id < 0)
-        + (SELECT count(*) FROM hostling_activity)";
+        + (SELECT count(*) FROM hostling_total WHERE subject = 2000)";
     eventually(async || Ok(fixture.number(left).await == 1)).await?;
     let failed = node.scheduler.failed_runs(Query::all()).await?;
     let kept = Vec::from_iter(failed.iter().map(|run| run.last_attempt.id));

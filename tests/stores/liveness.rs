@@ -198,7 +198,7 @@ async fn survives_clock_steps(
             std::fs::write(&clock, offset)?;
             sleep(LEASE).await;
             let renewed = fixture
-                .number("SELECT (max(renewed_at) - min(started_at)) / 1000000 FROM hostling_node");
+                .number("SELECT (max(renewed_at) - min(started_at)) / 1000000 FROM hostling_node, hostling_lease");
             assert!(
                 (seconds..seconds + 40).contains(&renewed.await),
                 "the clock did not step"

@@ -118,7 +118,7 @@ async fn counts_outlast_the_log_of_news(fixture: &Fixture) -> Result {
     node.scheduler.pause("a").await?;
     drop(node);
     let node = fixture.node([idle("a")]).await?;
-    let moved = "SELECT count(*) FROM hostling_unfinished WHERE runs = 7";
+    let moved = "SELECT count(*) FROM hostling_total WHERE kind = -1 AND total = 7";
     crate::support::eventually(async || Ok(fixture.number(moved).await == 1)).await?;
     assert_eq!(node.scheduler.job("a").await?.unwrap().waiting, 7);
     Ok(())
@@ -155,7 +155,11 @@ async fn a_long_run_is_counted_however_many_others_pass(fixture: &Fixture) -> Re
     let node = fixture.node([job]).await?;
     let long = RunRequest::new("a").data([("is_long", true)]);
     node.scheduler.enqueue(long).await?;
-    while fixture.number("SELECT epoch FROM hostling_job").await < 3 {
+    while fixture
+        .number("SELECT coalesce(max(epoch), 0) FROM hostling_job_state")
+        .await
+        < 3
+    {
         node.scheduler.enqueue_many(["a"; 512]).await?;
         node.until("a", |job| job.waiting + job.running == 1)
             .await?;

@@ -1,5 +1,6 @@
 //! Which runs a node claims of a partition in a database, and when its next turn is.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -25,12 +26,12 @@ pub(crate) struct FirstRun {
 }
 
 /// A partition's position in its job's queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug)]
 pub(crate) struct QueuePosition {
     /// That of the run that is next.
     pub(crate) rank: Rank,
-    /// With the rank, where its ready runs begin in order of urgency. `None` if that is not known.
-    pub(crate) first: Option<RunId>,
+    /// Each rank in which it may have ready runs, and an id that none of those is before.
+    pub(crate) starts: BTreeMap<Rank, RunId>,
     pub(crate) at: Timestamp,
     /// Since when it has waited for one of its runs to end or be moved.
     pub(crate) waiting_since: Option<Timestamp>,
@@ -42,20 +43,19 @@ impl QueuePosition {
     pub(crate) fn new(rank: Rank, first: RunId, at: Timestamp) -> Self {
         Self {
             rank,
-            first: Some(first),
+            starts: [(rank, first)].into(),
             at,
             waiting_since: None,
             load: PartitionLoad::default(),
         }
     }
 
-    pub(crate) fn start(&self) -> Option<(Rank, RunId)> {
-        self.first.map(|first| (self.rank, first))
-    }
-
     /// Takes in another position of the same partition, which is no earlier.
     pub(crate) fn merge(&mut self, other: Self) {
-        self.first = self.start().min(other.start()).map(|(_, first)| first);
+        for (rank, first) in other.starts {
+            let own = self.starts.entry(rank).or_insert(first);
+            *own = first.min(*own);
+        }
         self.waiting_since = self.waiting_since.or(other.waiting_since);
         self.rank = self.rank.min(other.rank);
         self.load.full_at = self.load.full_at.max(other.load.full_at);
@@ -76,15 +76,14 @@ pub(crate) struct PartitionClaim {
 }
 
 impl PartitionClaim {
-    /// Chooses from a partition's first runs, of which there is one more than it may get unless it has
-    /// no more. Moves its position on, and says whether it still needs one.
+    /// Chooses from a partition's first runs: one more than it may get, or all that it has, and that of
+    /// each rank unless it is ordered. Moves its position on, and says whether it still needs one.
     pub(crate) fn serve(&mut self, position: &mut QueuePosition, mut runs: Vec<FirstRun>) -> bool {
         runs.sort_by_key(|run| (Some(run.rank).filter(|_| !self.policy.is_ordered), run.id));
         let mut waiting_since = position.waiting_since.take();
         for (taken, run) in runs.iter().enumerate() {
             let has_room = taken < self.each && self.runs_left > 0 && self.bytes_left > 0;
             position.rank = run.rank;
-            position.first = Some(run.id).filter(|_| !self.policy.is_ordered);
             match self.policy.turn(&mut position.load, run.is_ready, self.now) {
                 PartitionReadiness::Now if has_room && run.rank == self.rank => {
                     self.policy.start(&mut position.load, self.now);
@@ -108,8 +107,13 @@ impl PartitionClaim {
                     position.waiting_since = Some(since);
                 }
             }
+            if !self.policy.is_ordered {
+                let ranks = runs[taken..].chunk_by(|a, b| a.rank == b.rank);
+                position.starts = ranks.map(|runs| (runs[0].rank, runs[0].id)).collect();
+            }
             return true;
         }
+        position.starts.clear();
         let paid_at = position.load.matters_until(self.now);
         paid_at.inspect(|&time| position.at = time).is_some()
     }

@@ -177,6 +177,21 @@ fn under_an_old_snapshot(bench: &Bench) {
     );
     compare(bench, ["pinned-ticks", "unpinned-ticks"], snapshot::ticks);
     compare(bench, ["pinned-job", "unpinned-job"], snapshot::job);
+    compare(
+        bench,
+        ["pinned-overview", "unpinned-overview"],
+        snapshot::overview,
+    );
+    compare(
+        bench,
+        ["pinned-urgent", "unpinned-urgent"],
+        snapshot::priorities,
+    );
+    compare(
+        bench,
+        ["pinned-saved", "unpinned-saved"],
+        snapshot::saved_data,
+    );
     compare(bench, ["pinned-join", "unpinned-join"], snapshot::new_node);
     compare(bench, ["pinned-idle", "unpinned-idle"], snapshot::idle_node);
 }

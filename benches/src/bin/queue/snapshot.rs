@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use hostling::cluster::ClusterThrottle;
 use hostling::jiff::Timestamp;
-use hostling::scheduler::{JobSpec, RunId, RunRequest, Scheduler, Trigger, Unique};
+use hostling::scheduler::{JobSpec, Query, RunId, RunRequest, Scheduler, Trigger, Unique};
 use hostling::sqlx::{self, Connection, Executor, PgConnection};
-use hostling::throttle::Limits;
+use hostling::throttle::{Limits, Priority};
 use hostling_benches::jobs::{calls, millis, probe};
 use hostling_benches::percentile;
 use hostling_benches::queue::{Route, TAKE_SNAPSHOT, finish, pinned_runs};
@@ -100,6 +100,17 @@ pub async fn job(route: &Route) -> [f64; 2] {
     after_and_before(route, async || pass_beside_later(client).await, read).await
 }
 
+/// Reading the overview, and then a page of runs.
+pub async fn overview(route: &Route) -> [f64; 2] {
+    let (Ours { client, .. }, _) = &with_later_runs(route, 1).await;
+    let read = async || {
+        client.overview().await.unwrap();
+        client.runs(Query::all().limit(50)).await.unwrap()
+    };
+    let batch = async || pass_beside_later(client).await;
+    after_and_before(route, batch, async || millis(read()).await).await
+}
+
 /// From the start of a second node until it has begun a run.
 pub async fn new_node(route: &Route) -> [f64; 2] {
     let ours = start(route, spec(JOB)).await;
@@ -128,6 +139,40 @@ async fn keyed(route: &Route, job: JobSpec, request: impl Fn(usize) -> RunReques
 pub async fn partition(route: &Route) -> [f64; 2] {
     let job = spec(JOB).per_partition(Limits::new().max_concurrency(2));
     keyed(route, job, |key| request(JOB, key).partition(key)).await
+}
+
+/// The run that is timed is more urgent than those that have passed through its partition.
+pub async fn priorities(route: &Route) -> [f64; 2] {
+    let job = spec(JOB).per_partition(Limits::new().max_concurrency(2));
+    let ours = start(route, job).await;
+    let request = |number| request(JOB, number).partition(number % 10);
+    let batch = async || pass(&ours, (0..BATCH).map(request)).await;
+    let urgent = async || {
+        let request = request(0).priority(Priority::HIGHEST);
+        probe(async { ours.client.enqueue(request).await.unwrap() })
+            .await
+            .0
+    };
+    after_and_before(route, batch, urgent).await
+}
+
+/// A run of a job that saves data, with a commit for every hundred.
+pub async fn saved_data(route: &Route) -> [f64; 2] {
+    let job = JobSpec::new(JOB, |ctx| async move {
+        Ok(ctx.save("last", ctx.run_id().to_string())?)
+    });
+    let Ours { client, .. } = &start(route, job).await;
+    let pass = async |runs: usize| {
+        let requests = (0..runs).map(|number| request(JOB, number));
+        let runs = client.enqueue_many(requests).await.unwrap();
+        runs[runs.len() - 1].outcome().await.unwrap();
+    };
+    let batch = async || {
+        for _ in 0..BATCH / 100 {
+            pass(100).await;
+        }
+    };
+    after_and_before(route, batch, async || millis(pass(1)).await).await
 }
 
 pub async fn ordered_partition(route: &Route) -> [f64; 2] {

@@ -24,8 +24,8 @@ async fn a_node_that_dies_is_marked_and_stays_listed(cluster: &mut Cluster) -> R
     doomed.start().await?;
     drop(doomed);
     // This saves waiting for its lease. A short one would be too short for a busy machine.
-    let expire = "UPDATE hostling_node SET expires_at = renewed_at
-        WHERE id = (SELECT max(id) FROM hostling_node)";
+    let expire = "UPDATE hostling_lease SET expires_at = renewed_at
+        WHERE node_id = (SELECT max(id) FROM hostling_node)";
     cluster.execute(expire.into()).await?;
     eventually("its lease has ended", async || {
         !scheduler.overview().await.unwrap().dead_nodes.is_empty()
@@ -39,10 +39,12 @@ async fn a_node_that_dies_is_marked_and_stays_listed(cluster: &mut Cluster) -> R
     // As a node with a lease of an hour leaves its row, half an hour after it died.
     let now = hostling::jiff::Timestamp::now().as_microsecond();
     let (seen, expiry) = (now - 1_800_000_000, now + 1_800_000_000);
-    let row = format!("(9999, 'lost:1', {seen}, {seen}, {expiry}, '[]')");
-    cluster
-        .execute(format!("INSERT INTO hostling_node VALUES {row}"))
-        .await?;
+    for row in [
+        format!("hostling_lease VALUES (9999, 0, {seen}, {expiry})"),
+        format!("hostling_node VALUES (9999, 'lost:1', {seen}, '[]')"),
+    ] {
+        cluster.execute(format!("INSERT INTO {row}")).await?;
+    }
     refresh(&mut browser).await;
     browser.see("td", "lost:1\nNot answering").await;
     Ok(())

@@ -27,8 +27,18 @@ pub(crate) type Topic = (i64, i64);
 const ANYTHING: Topic = (0, 0);
 pub(crate) const DUE: Topic = (0, 1);
 const FOLLOW_UP: Topic = (0, 2);
-/// In place of a rank, for a change in how many of a job's runs have not finished.
-pub(crate) const UNFINISHED: i64 = -1;
+
+/// What the log counts. In an entry it stands in place of a queue's code, which is never negative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Count {
+    /// A job's runs.
+    Unfinished = -1,
+    /// A minute's attempts, as is the next.
+    Succeeded = -2,
+    Failed = -3,
+    /// A minute's ticks.
+    Skipped = -4,
+}
 
 /// Runs that have become ready.
 #[derive(Clone, Debug, Default)]
@@ -62,13 +72,16 @@ impl LogEntries {
         self.add(topic, range, 1);
     }
 
-    pub(crate) fn count_unfinished(&mut self, job: i64, change: i64) {
-        self.add((job, UNFINISHED), 0..OPEN, change);
+    /// `subject` is the job or the minute.
+    pub(crate) fn count(&mut self, count: Count, subject: i64, change: i64) {
+        if change != 0 {
+            self.add((subject, count as i64), 0..OPEN, change);
+        }
     }
 
     /// What a node has to act on.
     fn calls(&self) -> impl Iterator<Item = (Topic, &Arrival)> {
-        let calls = self.0.iter().filter(|(topic, _)| topic.1 != UNFINISHED);
+        let calls = self.0.iter().filter(|(topic, _)| topic.1 >= 0);
         calls.map(|(topic, it)| (*topic, it))
     }
 
@@ -149,6 +162,21 @@ impl LogEntries {
     }
 }
 
+/// They delete the entries of those transactions, and any that have been copied from a server whose
+/// numbers were higher. Counts stay, for the summary to take.
+pub(crate) fn deletions(dialect: &Dialect, transactions: Range<i64>) -> [Statement; 2] {
+    let delete = |which| {
+        sql(format!(
+            "DELETE FROM hostling_change_log WHERE {which} AND rank >= 0"
+        ))
+    };
+    let old = delete("tx >= $1 AND tx < $2".to_owned()).bind(transactions.start);
+    [
+        old.bind(transactions.end),
+        delete(format!("tx >= {}", dialect.next_transaction)),
+    ]
+}
+
 /// How far a node has read the log.
 #[derive(Clone, Debug)]
 pub(crate) struct LogPosition {
@@ -168,10 +196,9 @@ impl LogPosition {
         read: None,
     };
 
-    /// `None` if entries may have been missed in between.
-    pub(crate) fn followed_by(self, next: Self) -> Option<Self> {
-        let (before, after) = self.read.zip(next.read)?;
-        (before.0 == after.0 && after.1 < before.1 + LOG_LIFETIME / 2).then_some(next)
+    /// Whether that server's log still has all that follows it.
+    pub(crate) fn is_current(&self, server: Option<i64>) -> bool {
+        (self.read).is_some_and(|(own, at)| own == server && at.elapsed() < LOG_LIFETIME / 2)
     }
 
     /// Nothing before this can be new to anyone who has read as far.
@@ -179,17 +206,38 @@ impl LogPosition {
         self.open.iter().copied().min().unwrap_or(self.next)
     }
 
+    pub(crate) fn last_ended(&self) -> i64 {
+        self.next - 1
+    }
+
+    pub(crate) fn open(&self) -> impl Iterator<Item = i64> {
+        self.open.iter().copied()
+    }
+
+    /// The statement that `select` makes of a table with the entries that follow. It has `$1` and `$2`.
+    pub(crate) fn unread(
+        &self,
+        dialect: &Dialect,
+        select: impl FnOnce(&str) -> String,
+    ) -> Statement {
+        let unread = format!(
+            "(SELECT * FROM hostling_change_log WHERE tx >= $1 AND tx < {}
+            UNION ALL SELECT * FROM hostling_change_log WHERE tx IN $2) AS unread",
+            dialect.next_transaction
+        );
+        sql(select(&unread)).bind(self.next).list(self.open())
+    }
+
     pub(crate) fn read_on(&self, dialect: &Dialect) -> Statement {
         let (next, open) = (dialect.next_transaction, dialect.open_transactions);
-        let read = sql(format!(
-            "SELECT {next}, {open}, item.* FROM (SELECT 1) AS always LEFT JOIN (
-                SELECT job_id, rank, min(first), bound, CAST(sum(runs) AS BIGINT) FROM (
-                    SELECT * FROM hostling_change_log WHERE tx >= $1 AND tx < {next}
-                    UNION ALL SELECT * FROM hostling_change_log WHERE tx IN $2
-                ) AS unread WHERE rank <> {UNFINISHED} GROUP BY job_id, rank, bound
-            ) AS item ON true"
-        ));
-        read.bind(self.next).list(self.open.iter().copied())
+        self.unread(dialect, |unread| {
+            format!(
+                "SELECT {next}, {open}, item.* FROM (SELECT 1) AS always LEFT JOIN (
+                    SELECT job_id, rank, min(first), bound, CAST(sum(runs) AS BIGINT) FROM {unread}
+                    WHERE rank >= 0 GROUP BY job_id, rank, bound
+                ) AS item ON true"
+            )
+        })
     }
 
     /// What [`read_on`](Self::read_on) has found, and where it has got to.

@@ -15,7 +15,7 @@ pub(crate) struct Dialect {
     /// Those whose data would bring the total past `$1` are left out.
     pub(crate) heads_of_queues: &'static str,
     /// A condition on `{table}`, whose key is `{key}`: the rows for which `{condition}` holds with any
-    /// of `{rows}`, which it calls `wanted`. Each of those costs one index lookup.
+    /// row of `{source}`, which it calls `wanted`. Each of those costs one index lookup.
     pub(super) rows_for_each: &'static str,
     /// The tables of a `SELECT`: each row of `{outer}`, with the rows of `hostling_run` that the rest of
     /// a `SELECT`, `{inner}`, finds for it. Those are called `head`.
@@ -25,6 +25,8 @@ pub(crate) struct Dialect {
     pub(crate) ids_below: &'static str,
     /// Follows a value, and says that `{query}` gives it. That is asked once, and first.
     pub(crate) in_query: &'static str,
+    /// The function that gives the least of its arguments.
+    pub(crate) least: &'static str,
     /// The function that makes a JSON array of its arguments.
     pub(crate) json_array: &'static str,
     /// Stands between a name and a pattern that it has to match.
@@ -61,9 +63,14 @@ impl Dialect {
         (self.spell)(batch)
     }
 
-    pub(crate) fn rows_for_each(&self, table: &str, key: &str, condition: &str) -> String {
-        let text = self.rows_for_each.replace("{table}", table);
-        text.replace("{key}", key).replace("{condition}", condition)
+    pub(crate) fn rows_for_each(
+        &self,
+        source: &str,
+        (table, key): (&str, &str),
+        condition: &str,
+    ) -> String {
+        let text = (self.rows_for_each.replace("{table}", table)).replace("{key}", key);
+        (text.replace("{source}", source)).replace("{condition}", condition)
     }
 
     pub(crate) fn first_rows(&self, table: &str, condition: &str, order: &str) -> String {

@@ -6,6 +6,8 @@
 -- A queue that keeps up has almost no live rows, so all plans look alike to PostgreSQL, and it may read
 -- an index from end to end for one of its later columns. `IS NOT NULL` keeps an index to the statements
 -- that use that column.
+--
+-- See `versioned.rs` for the tables that have a `version`.
 
 DROP INDEX hostling_run_delayed;
 DROP INDEX hostling_run_of_trigger;
@@ -89,7 +91,7 @@ CREATE INDEX hostling_dependency_later ON hostling_dependency (later, state, ear
 CREATE TABLE hostling_turn (
     job_id {int} NOT NULL,
     rank {int} NOT NULL,
-    first {int},                -- with the rank, where its ready runs begin
+    starts TEXT NOT NULL,       -- each rank in which it has ready runs, with where they begin
     at {int},
     waiting_since {int},        -- if the ending of one of its runs is to give it a turn sooner
     full_at {int},              -- in nanoseconds, as is the next
@@ -100,17 +102,25 @@ CREATE TABLE hostling_turn (
 CREATE INDEX hostling_turn_order ON hostling_turn (job_id, rank, at) WHERE at IS NOT NULL;
 CREATE INDEX hostling_turn_owner ON hostling_turn (partition_key, job_id, until);
 
--- Requests with one unique key take turns by locking its row.
+-- See `unique.rs`.
+CREATE TABLE hostling_unique_lock (
+    job_id {int} NOT NULL,
+    key {name} NOT NULL,
+    expires_at {int} NOT NULL,
+    PRIMARY KEY (job_id, key)
+) {keyed};
+CREATE INDEX hostling_unique_lock_expiry ON hostling_unique_lock (expires_at);
+
 CREATE TABLE hostling_unique (
     job_id {int} NOT NULL,
     key {name} NOT NULL,
-    expires_at {int},           -- null while it has a request
+    version {int} NOT NULL,
+    runs TEXT NOT NULL,         -- the ids of all that may have the key
     request TEXT,               -- one that a user's transaction has left for a node to apply
     marked_at {int},            -- when it did
-    PRIMARY KEY (job_id, key)
+    PRIMARY KEY (job_id, key, version)
 ) {keyed};
 CREATE INDEX hostling_unique_marked ON hostling_unique (marked_at) WHERE marked_at IS NOT NULL;
-CREATE INDEX hostling_unique_expiry ON hostling_unique (expires_at);
 
 -- Data of over 512 bytes, which is then not written again each time its run moves.
 CREATE TABLE hostling_data (run_id {int} PRIMARY KEY, data TEXT NOT NULL) {numbered};
@@ -179,7 +189,7 @@ CREATE INDEX hostling_run_cancelled ON hostling_run (node_id)
 CREATE INDEX hostling_run_turn ON hostling_run (job_id, partition_key, rank, id) WHERE state + 0 = 6;
 CREATE INDEX hostling_run_partition ON hostling_run (partition_key, job_id, id)
     WHERE partition_key IS NOT NULL AND state NOT IN (3, 4);
-CREATE INDEX hostling_run_unique ON hostling_run (unique_key, job_id) WHERE unique_key IS NOT NULL;
+CREATE INDEX hostling_run_unique ON hostling_run (unique_key, job_id, (id + 0)) WHERE unique_key IS NOT NULL;
 CREATE INDEX hostling_finished_age ON hostling_finished (ended_at, last_id);
 CREATE INDEX hostling_run_expiry ON hostling_run (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX hostling_outcome_expiry ON hostling_outcome (expires_at);
@@ -195,9 +205,34 @@ CREATE TABLE hostling_change_log (
 ) {numbered};
 CREATE INDEX hostling_change_log_order ON hostling_change_log (tx);
 
--- With the changes that are still in hostling_change_log, how many runs of each job have not finished.
-CREATE TABLE hostling_unfinished (job_id {int} PRIMARY KEY, runs {int} NOT NULL) {keyed};
-INSERT INTO hostling_unfinished SELECT job_id, count(*) FROM hostling_run WHERE state < 5 GROUP BY job_id;
+-- What the log comes to. See `summary.rs`.
+CREATE TABLE hostling_total (
+    kind {int} NOT NULL,        -- -1 a job's unfinished runs; -2 to -4 a minute's successes, failures and skips
+    subject {int} NOT NULL,     -- the job or the minute
+    total {int} NOT NULL,
+    PRIMARY KEY (kind, subject)
+) {keyed};
+INSERT INTO hostling_total
+SELECT -1, job_id, count(*) FROM hostling_run WHERE state < 5 GROUP BY job_id
+UNION ALL SELECT -2, minute, sum(succeeded) FROM hostling_activity GROUP BY minute
+UNION ALL SELECT -3, minute, sum(failed) FROM hostling_activity GROUP BY minute
+UNION ALL SELECT -4, minute, sum(skipped) FROM hostling_activity GROUP BY minute;
+DROP TABLE hostling_activity;
+
+CREATE TABLE hostling_queue (
+    job_id {int} NOT NULL,
+    rank {int} NOT NULL,
+    first {int} NOT NULL,
+    bound {int} NOT NULL,
+    PRIMARY KEY (job_id, rank, first)
+) {keyed};
+INSERT INTO hostling_queue
+SELECT job_id, rank, min(id), 9223372036854775807 FROM hostling_run WHERE state = 2 GROUP BY job_id, rank;
+
+-- The transactions that the summary has yet to take in, as that server numbers them.
+CREATE TABLE hostling_unread (low {int} PRIMARY KEY, high {int} NOT NULL, server {int} NOT NULL) {keyed};
+INSERT INTO hostling_unread VALUES (0, 9223372036854775807, 0);
+INSERT INTO hostling_meta VALUES ('summary', 0);
 
 -- A row for each batch of a job's attempts. No row is ever updated, so the last is quick to find
 -- even while an old snapshot keeps every dead one.
@@ -215,18 +250,26 @@ INSERT INTO hostling_batch
 SELECT entry.job_id, number, succeeded, failed, '[' || record || ']', '[' || output || ']', NULL
 FROM hostling_history AS entry JOIN hostling_tally AS tally ON tally.job_id = entry.job_id;
 
-CREATE TABLE hostling_skipped (job_id {int} PRIMARY KEY, ticks {int} NOT NULL) {keyed};
-INSERT INTO hostling_skipped SELECT job_id, skipped FROM hostling_tally WHERE skipped > 0;
+-- What changes of a job as its runs go by. See `job_state.rs`.
+CREATE TABLE hostling_job_state (
+    job_id {int} NOT NULL,
+    version {int} NOT NULL,
+    epoch {int} NOT NULL DEFAULT 0,
+    skipped {int} NOT NULL DEFAULT 0,
+    saved TEXT NOT NULL DEFAULT '{}',
+    PRIMARY KEY (job_id, version)
+) {keyed};
+INSERT INTO hostling_job_state
+SELECT id, 0, 0, coalesce((SELECT skipped FROM hostling_tally WHERE job_id = id), 0), saved FROM hostling_job;
+ALTER TABLE hostling_job DROP COLUMN saved;
 DROP TABLE hostling_history;
 DROP TABLE hostling_tally;
-
-ALTER TABLE hostling_job ADD COLUMN epoch {int} NOT NULL DEFAULT 0;
 
 -- `paused_until` is the greatest integer during a pause, and afterwards the time of its end.
 ALTER TABLE hostling_job RENAME COLUMN paused TO paused_until;
 UPDATE hostling_job SET paused_until = 9223372036854775807 WHERE paused_until <> 0;
 
--- A trigger has one row, which its job's lock sees to. See `trigger.rs` for `version` and `first_run`.
+-- A trigger has one row, which its job's lock sees to. See `trigger.rs` for `first_run`.
 DROP INDEX hostling_trigger_due;
 ALTER TABLE hostling_trigger RENAME TO hostling_trigger_1;
 CREATE TABLE hostling_trigger (
@@ -295,4 +338,12 @@ CREATE TABLE hostling_gate (name {name} PRIMARY KEY) {keyed};
 -- Every node is dead, and the runs that they had are taken over as usual.
 DELETE FROM hostling_node;
 DELETE FROM hostling_declaration;
-ALTER TABLE hostling_node RENAME COLUMN seen_at TO renewed_at;
+ALTER TABLE hostling_node DROP COLUMN seen_at;
+ALTER TABLE hostling_node DROP COLUMN expires_at;
+CREATE TABLE hostling_lease (
+    node_id {int} NOT NULL,
+    version {int} NOT NULL,
+    renewed_at {int} NOT NULL,
+    expires_at {int} NOT NULL,
+    PRIMARY KEY (node_id, version)
+) {keyed};

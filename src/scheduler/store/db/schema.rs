@@ -96,7 +96,8 @@ async fn migrate(connection: &mut dyn Connection) -> Result<i64> {
     Ok(meta.id)
 }
 
-/// A node of the old version would go on with runs that it could no longer finish.
+/// A node of the old version would go on with runs that it could no longer finish. This reads
+/// schema 1.
 async fn refuse_live_nodes(connection: &mut dyn Connection, lock: &str) -> Result {
     if !lock.is_empty() {
         connection.script(lock).await?;

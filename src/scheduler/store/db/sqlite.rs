@@ -38,10 +38,11 @@ static DIALECT: Dialect = Dialect {
             WHERE head.id IN (SELECT id {head} LIMIT {most})
         ) WHERE number <= most) WHERE size IS NULL OR total <= $1)",
     rows_for_each: "({key}) IN (
-        SELECT {key} FROM {rows} AS wanted CROSS JOIN {table} WHERE {condition})",
+        SELECT {key} FROM {source} AS wanted CROSS JOIN {table} WHERE {condition})",
     runs_for_each: "{outer} CROSS JOIN hostling_run AS head ON head.id IN (SELECT id {inner})",
     ids_below: "{column} = {value} AND id < {before}",
     in_query: "IN ({query})",
+    least: "min",
     json_array: "json_array",
     matches: "GLOB",
     pattern,

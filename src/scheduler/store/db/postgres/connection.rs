@@ -29,11 +29,12 @@ pub(crate) static DIALECT: Dialect = Dialect {
             LATERAL (SELECT ctid AS row_id, size {head} LIMIT greatest(0, least(runs, room))) AS head
         ) AS heads WHERE size IS NULL OR total <= $1))",
     rows_for_each: "ctid = ANY(ARRAY(
-        SELECT unnest(ARRAY(SELECT ctid FROM {table} WHERE {condition})) FROM {rows} AS wanted))",
+        SELECT unnest(ARRAY(SELECT ctid FROM {table} WHERE {condition})) FROM {source} AS wanted))",
     runs_for_each: "{outer}, LATERAL (SELECT id, state, rank, size {inner}) AS head",
     // With `=`, the primary key would give the order too, and could be read from end to end.
     ids_below: "{column} >= {value} AND ({column}, id) < ({value}, {before})",
     in_query: "= ANY(ARRAY({query}))",
+    least: "least",
     json_array: "json_build_array",
     matches: "~",
     pattern,

@@ -9,22 +9,24 @@ use crate::scheduler::store::db::statement::sql;
 
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
-/// The highest id in the tables. Every new connection asks, so it must follow indexes.
-fn highest_id(counter: Counter) -> &'static str {
-    match counter {
-        Counter::Runs => {
-            "greatest(
-                (SELECT max(id) FROM hostling_run),
-                (SELECT max(last_id) FROM hostling_finished),
-                (SELECT max(last_id) FROM hostling_outcome))"
-        }
-        Counter::Others => {
-            "greatest(
-                (SELECT max(id) FROM hostling_job),
-                (SELECT max(id) FROM hostling_trigger),
-                (SELECT max(id) FROM hostling_node))"
-        }
-    }
+/// The highest id in the tables, or null if none is beyond the sequence. Every new connection asks, so
+/// it must follow indexes, and pass no dead rows.
+fn highest_id(counter: Counter) -> String {
+    let columns = match counter {
+        Counter::Runs => [
+            ("run", "id"),
+            ("finished", "last_id"),
+            ("outcome", "last_id"),
+        ],
+        Counter::Others => [("job", "id"), ("trigger", "id"), ("node", "id")],
+    };
+    let last = format!(
+        "(SELECT coalesce(pg_sequence_last_value('{}'), 0))",
+        counter.name()
+    );
+    let highest = columns
+        .map(|(table, id)| format!("(SELECT max({id}) FROM hostling_{table} WHERE {id} > {last})"));
+    format!("greatest({})", highest.join(", "))
 }
 
 /// An id beyond those of deleted rows too, and beyond any that are being drawn meanwhile.
@@ -79,10 +81,7 @@ fn explain_denial(error: SchedulerError) -> SchedulerError {
 async fn is_behind(connection: &mut dyn Connection) -> Result<bool> {
     let conditions = Counter::ALL.map(|counter| {
         let (name, highest) = (counter.name(), highest_id(counter));
-        format!(
-            "has_sequence_privilege('{name}', 'USAGE, UPDATE')
-            AND coalesce(pg_sequence_last_value('{name}'), 0) < {highest}"
-        )
+        format!("has_sequence_privilege('{name}', 'USAGE, UPDATE') AND {highest} IS NOT NULL")
     });
     let ask = format!("SELECT 1::bigint WHERE {}", conditions.join(" OR "));
     Ok(connection.one::<i64>(sql(ask)).await?.is_some())

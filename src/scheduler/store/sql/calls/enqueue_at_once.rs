@@ -13,13 +13,13 @@ use super::call::EnqueueCall;
 use crate::scheduler::model::{Due, Result, RunRequest};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::{key_expiry, time_of};
-use crate::scheduler::store::db::change_log::{DUE, UNFINISHED};
+use crate::scheduler::store::db::change_log::{Count, DUE};
 use crate::scheduler::store::db::connection::{Connection, LOCK_TIMEOUT};
 use crate::scheduler::store::db::postgres::connection::{COMMIT_DURABLY, DIALECT, NOW};
 use crate::scheduler::store::db::statement::{Statement, rows, sql};
 use crate::scheduler::store::sql::local::shared::SharedStore;
+use crate::scheduler::store::sql::tables::queue::QueueKind;
 use crate::scheduler::store::sql::tables::run::{MAX_INLINE, Status, rank_code};
-use crate::scheduler::store::sql::tables::turn::OF_PARTITIONS;
 
 /// For requests with no key, partition or large data. Merely opening those tables takes a while.
 static PLAIN: LazyLock<String> = LazyLock::new(|| text(true));
@@ -35,9 +35,15 @@ fn text(is_plain: bool) -> String {
     let key_lifetime = key_expiry(Timestamp::UNIX_EPOCH).as_microsecond();
     let (on_known_key, (no_job, due)) = (on_known_key("(SELECT now FROM clock)"), DUE);
     let mut new = "new AS (SELECT * FROM drawn WHERE id IS NOT NULL)".into();
-    let mut keys = "";
+    let (turns, unfinished) = (QueueKind::Turns as i64, Count::Unfinished as i64);
+    let (mut keys, mut in_partitions) = ("", String::new());
     if !is_plain {
         keys = "UNION ALL SELECT NULL, job_id, run_id, NULL, key FROM keys";
+        in_partitions = format!(
+            "UNION ALL SELECT txid_current(), job_id, rank + {}, min(id), count(*)
+            FROM new WHERE partition_key IS NOT NULL GROUP BY job_id, rank",
+            QueueKind::RunsInPartitions as i64
+        );
         new = format!(
             r#"keys AS (
                 INSERT INTO hostling_key (job_id, key, run_id, expires_at)
@@ -49,8 +55,8 @@ fn text(is_plain: bool) -> String {
             ), large AS (
                 INSERT INTO hostling_data SELECT id, data FROM new WHERE size > {MAX_INLINE}
             ), turns AS (
-                INSERT INTO hostling_turn (job_id, rank, first, at, until, partition_key)
-                SELECT job_id, rank, min(id), now, now, partition_key FROM new
+                INSERT INTO hostling_turn (job_id, rank, starts, at, until, partition_key)
+                SELECT job_id, rank, concat('[[', rank, ',', min(id), ']]'), now, now, partition_key FROM new
                 WHERE time <= now AND partition_key IS NOT NULL
                 GROUP BY job_id, rank, now, partition_key ORDER BY min(id)
             )"#
@@ -76,17 +82,17 @@ fn text(is_plain: bool) -> String {
                 CASE WHEN size <= {MAX_INLINE} THEN data END FROM new
         ), log AS (
             INSERT INTO hostling_change_log SELECT txid_current(), job_id,
-                CASE WHEN partition_key IS NULL THEN rank ELSE rank + {OF_PARTITIONS} END,
+                CASE WHEN partition_key IS NULL THEN rank ELSE rank + {turns} END,
                 min(CASE WHEN partition_key IS NULL THEN id ELSE now END), count(*)
-            FROM new WHERE time <= now GROUP BY 2, 3
+            FROM new WHERE time <= now GROUP BY 2, 3 {in_partitions}
             UNION ALL SELECT txid_current(), {no_job}, {due}, min(time), 0
             FROM new WHERE time > now HAVING count(*) > 0
-            UNION ALL SELECT txid_current(), job_id, {UNFINISHED}, 0, count(*) FROM new GROUP BY job_id
+            UNION ALL SELECT txid_current(), job_id, {unfinished}, 0, count(*) FROM new GROUP BY job_id
             RETURNING rank, concat_ws(' ', $3, job_id, rank, first, runs, bound) AS message
         )
         SELECT position, job_id, id, now,
             (SELECT pg_notify($2, coalesce(min(message), $3))::text FROM log
-                WHERE rank <> {UNFINISHED} HAVING $2 IS NOT NULL) FROM drawn {keys}"#
+                WHERE rank >= 0 HAVING $2 IS NOT NULL) FROM drawn {keys}"#
     )
 }
 

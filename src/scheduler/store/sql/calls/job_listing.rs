@@ -1,7 +1,6 @@
 //! Snapshots of jobs, triggers and history.
 
 use foldhash::HashMap;
-use jiff::Timestamp;
 
 use super::live_nodes::LiveCode;
 use crate::scheduler::model::{
@@ -14,10 +13,11 @@ use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, JobRow};
+use crate::scheduler::store::sql::tables::job_state::Part;
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
-use crate::scheduler::store::sql::tables::run::RunRow;
+use crate::scheduler::store::sql::tables::run::{self, RunRow};
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
-use crate::scheduler::store::sql::tables::{epoch, history, queue, unfinished};
+use crate::scheduler::store::sql::tables::{epoch, history, queue, summary};
 
 const PAGE: usize = 1000;
 
@@ -90,7 +90,7 @@ async fn summarise(
     live: &LiveCode,
 ) -> Result<HashMap<i64, JobInfo>> {
     let mut jobs = HashMap::from_iter(rows.iter().map(|row| (row.id, bare_info(row, live))));
-    let claimed = sql(epoch::select_claimed(tx, RunRow::COLUMNS, epoch::LISTED));
+    let claimed = run::select(&epoch::claimed_of_listed(tx));
     let claimed: Vec<RunRow> = tx.all(claimed.list(jobs.keys().copied())).await?;
     let starts = shared.claimed.starts();
     for row in claimed.iter().filter(|row| starts.of(row).is_some()) {
@@ -101,7 +101,9 @@ async fn summarise(
 
 async fn describe(shared: &SharedStore, mut tx: Tx, rows: &[JobRow]) -> Result<Vec<JobInfo>> {
     let ids = || rows.iter().map(|row| row.id);
-    let unfinished = tx.queue(unfinished::count(Some(ids().collect()))).await?;
+    let unfinished = sql(summary::busy_jobs(&tx, "subject IN $1")).list(ids());
+    let queues = summary::queues(&tx, Some(ids().collect()));
+    let (unfinished, queues) = (tx.queue(unfinished).await?, tx.queue(queues).await?);
     let live = LiveCode::find(shared, &mut tx, rows).await?;
     let mut jobs = summarise(shared, &mut tx, rows, &live).await?;
     for (id, scopes) in paused_by(&mut tx, rows).await? {
@@ -113,23 +115,19 @@ async fn describe(shared: &SharedStore, mut tx: Tx, rows: &[JobRow]) -> Result<V
     let totals = sql(format!(
         "SELECT id, (SELECT count(*) FROM hostling_trigger WHERE job_id = job.id),
             (SELECT id FROM hostling_trigger WHERE job_id = job.id {}),
-            coalesce({succeeded}, 0), coalesce({failed}, 0),
-            coalesce((SELECT ticks FROM hostling_skipped WHERE job_id = job.id), 0), {succeeded_at}
+            coalesce({succeeded}, 0), coalesce({failed}, 0), {}, {succeeded_at}
         FROM hostling_job AS job WHERE job.id IN $1",
         first_due(),
+        Part::SkippedTicks.of("job.id"),
     ));
     let mut next_triggers = Vec::new();
-    let unfinished = unfinished::of(unfinished)?;
-    let waiting = unfinished
-        .iter()
-        .filter(|&(id, &runs)| runs > jobs[id].running);
+    let unfinished = HashMap::<i64, u64>::from_iter(unfinished.rows()?);
     let ready = tx
-        .queue(queue::ready_since(waiting.map(|(&id, _)| id)))
+        .queue_batch(queue::ready_since(summary::heads(queues)?))
         .await?;
     let totals: Vec<(i64, usize, Option<i64>, Counts, _)> = tx.all(totals.list(ids())).await?;
-    for (id, plain, partitioned) in ready.rows::<(i64, Option<Timestamp>, Option<_>)>()? {
-        jobs.entry(id)
-            .and_modify(|job| job.ready_since = plain.into_iter().chain(partitioned).min());
+    for (id, since) in ready.rows()? {
+        jobs.entry(id).and_modify(|job| job.ready_since = since);
     }
     for (id, triggers, next_trigger, counts, last_success) in totals {
         let unfinished = unfinished.get(&id).copied().unwrap_or(0);

@@ -9,6 +9,7 @@ use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::JobRow;
+use crate::scheduler::store::sql::tables::node;
 use crate::scheduler::store::sql::tables::run::Status;
 
 /// What the live nodes, and this process if it is about to be one, can do with some jobs.
@@ -85,7 +86,11 @@ type Declarations = HashMap<String, Vec<Digests>>;
 
 /// Each one's id and handlers.
 async fn live_nodes(tx: &mut Tx) -> Result<Vec<(i64, String)>> {
-    let live = sql("SELECT id, handlers FROM hostling_node WHERE expires_at >= $1").bind(tx.now);
+    let nodes = node::with_leases();
+    let live = sql(format!(
+        "SELECT id, handlers FROM {nodes} WHERE expires_at >= $1"
+    ))
+    .bind(tx.now);
     tx.all(live).await
 }
 

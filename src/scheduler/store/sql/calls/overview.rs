@@ -1,14 +1,15 @@
 //! The store as a whole.
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::live_nodes::LiveCode;
-use crate::scheduler::model::{ACTIVITY_MINUTES, Counts, Minute, NodeInfo, Overview, Result};
+use crate::scheduler::model::{NodeInfo, Overview, Result};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::SharedStore;
-use crate::scheduler::store::sql::tables::run::{RunRow, Status};
-use crate::scheduler::store::sql::tables::{dead_node, epoch, job, pause, unfinished};
+use crate::scheduler::store::sql::tables::run::{self, RunRow, Status};
+use crate::scheduler::store::sql::tables::{dead_node, job, node, pause, summary};
 
 pub(crate) async fn overview(shared: &SharedStore) -> Result<Overview> {
     let mut tx = shared.pool.report().await?;
@@ -17,14 +18,12 @@ pub(crate) async fn overview(shared: &SharedStore) -> Result<Overview> {
             (SELECT count(*) FROM hostling_run WHERE {})",
         Status::Failed
     ));
-    let (totals, unfinished) = (
-        tx.queue(totals).await?,
-        tx.queue(unfinished::count(None)).await?,
-    );
-    let claimed = epoch::select_claimed(&tx, RunRow::COLUMNS, &unfinished::jobs());
-    let claimed: Vec<RunRow> = tx.all(sql(claimed)).await?;
-    let (starts, mut waiting, mut running) =
-        (shared.claimed.starts(), unfinished::of(unfinished)?, 0);
+    let busy = sql(summary::busy_jobs(&tx, "true"));
+    let (totals, busy) = (tx.queue(totals).await?, tx.queue(busy).await?);
+    let claimed = run::select(&summary::all_claimed(&tx));
+    let claimed: Vec<RunRow> = tx.all(claimed).await?;
+    let mut waiting = HashMap::<i64, u64>::from_iter(busy.rows()?);
+    let (starts, mut running) = (shared.claimed.starts(), 0);
     for row in claimed.iter().filter(|row| starts.of(row).is_some()) {
         running += 1;
         waiting
@@ -47,7 +46,7 @@ pub(crate) async fn overview(shared: &SharedStore) -> Result<Overview> {
         failed_runs,
         paused,
         paused_groups,
-        activity: activity(&mut tx).await?,
+        activity: summary::activity(&mut tx).await?,
         nodes: nodes(&mut tx, &claimed, shared.lease.node()).await?,
         dead_nodes: dead_node::list(&mut tx).await?,
     };
@@ -55,23 +54,11 @@ pub(crate) async fn overview(shared: &SharedStore) -> Result<Overview> {
     Ok(overview)
 }
 
-async fn activity(tx: &mut Tx) -> Result<Vec<Minute>> {
-    let select = sql(
-        "SELECT minute * 60000000, CAST(sum(succeeded) AS BIGINT), CAST(sum(failed) AS BIGINT),
-            CAST(sum(skipped) AS BIGINT)
-        FROM hostling_activity WHERE minute > $1 GROUP BY minute ORDER BY minute",
-    );
-    let oldest = tx.now.as_second().div_euclid(60) - ACTIVITY_MINUTES;
-    let minutes: Vec<(Timestamp, Counts)> = tx.all(select.bind(oldest)).await?;
-    let minute = |(start, counts)| Minute { start, counts };
-    Ok(minutes.into_iter().map(minute).collect())
-}
-
 async fn nodes(tx: &mut Tx, claimed: &[RunRow], me: Option<i64>) -> Result<Vec<NodeInfo>> {
-    let select = sql(
-        "SELECT id, name, started_at, renewed_at, expires_at FROM hostling_node
-        WHERE expires_at >= $1 ORDER BY id",
-    );
+    let select = sql(format!(
+        "SELECT id, name, started_at, renewed_at, expires_at FROM {} WHERE expires_at >= $1 ORDER BY id",
+        node::with_leases()
+    ));
     let (select, now) = (select.bind(tx.now), tx.now);
     let node = |(id, name, started_at, seen_at, expires_at): (_, _, _, Timestamp, _)| NodeInfo {
         name,

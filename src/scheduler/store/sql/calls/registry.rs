@@ -80,8 +80,8 @@ pub(crate) async fn put_job(shared: &SharedStore, draft: Arc<Draft>, put: Put) -
 pub(crate) async fn remove_job(shared: &SharedStore, key: &JobKey) -> Result {
     let _writing = shared.catalog.writing.lock().await;
     let mut tx = shared.pool.work().await?;
-    let id = job::lock_one(&mut tx, key).await?.id;
-    for table in ["trigger", "batch", "skipped", "unfinished", "key"] {
+    let id = job::lock_one(&mut tx, key).await?;
+    for table in ["trigger", "batch", "job_state", "key"] {
         let delete = sql(format!("DELETE FROM hostling_{table} WHERE job_id = $1"));
         tx.run(delete.bind(id)).await?;
     }
@@ -122,7 +122,7 @@ pub(crate) async fn put_trigger(
     let draft = TriggerDraft::new(key, trigger)?;
     let mut tx = shared.pool.work().await?;
     let changes = vec![Change {
-        job_id: job::lock_one(&mut tx, key).await?.id,
+        job_id: job::lock_one(&mut tx, key).await?,
         job: key,
         draft: &draft,
         origin: Origin::Call,
@@ -143,7 +143,7 @@ pub(crate) async fn put_trigger(
 pub(crate) async fn remove_trigger(shared: &SharedStore, key: &JobKey, name: &str) -> Result {
     let _writing = shared.catalog.writing.lock().await;
     let mut tx = shared.pool.work().await?;
-    let id = job::lock_one(&mut tx, key).await?.id;
+    let id = job::lock_one(&mut tx, key).await?;
     let delete =
         sql("DELETE FROM hostling_trigger WHERE job_id = $1 AND name = $2 RETURNING declared");
     let was_declared = tx.one(delete.bind(id).bind(name)).await?;
@@ -190,11 +190,9 @@ pub(crate) async fn set_paused(shared: &SharedStore, scope: &Scope, paused: bool
             tx.run(add.bind(name)).await?;
             flip("hostling_group", "name = $2").bind(name)
         }
-        Scope::Job(key) => {
-            flip("hostling_job", "id = $2").bind(job::lock_one(&mut tx, key).await?.id)
-        }
+        Scope::Job(key) => flip("hostling_job", "id = $2").bind(job::lock_one(&mut tx, key).await?),
         Scope::Trigger(key, name) => {
-            let job = job::lock_one(&mut tx, key).await?.id;
+            let job = job::lock_one(&mut tx, key).await?;
             let trigger = trigger::find(&mut *tx, job, name).await?;
             let trigger = trigger.ok_or_else(|| Put::Replace.refusal_of_trigger(key, name))?;
             flip("hostling_trigger", "id = $2").bind(trigger.id)

@@ -1,7 +1,5 @@
 //! Keeping a failed run that is retried from overlapping another with its unique key.
 
-use std::collections::BTreeSet;
-
 use foldhash::{HashMap, HashSet};
 
 use crate::scheduler::model::{Need, Result, Run, RunId, RunState};
@@ -35,7 +33,7 @@ impl RetriedKeys {
             .list(of_runs.keys().copied())
             .bind(Need::Success as i64);
         let needed = tx.all(needed).await?.into_iter().collect();
-        let keys = Vec::from_iter(BTreeSet::from_iter(of_runs.values()));
+        let keys = unique::read(&mut **tx, of_runs.values().cloned().collect(), "").await?;
         let mut unfinished = HashMap::<_, Vec<_>>::default();
         for (row, key, _) in unique::runs_with(&mut **tx, &keys).await? {
             if row.run.state != RunState::Failed {

@@ -11,6 +11,12 @@ use crate::scheduler::store::sql::tables::codec::decode_outcome;
 use crate::scheduler::store::sql::tables::finished;
 use crate::scheduler::store::sql::tables::run::{CLAIMED, NOT_CLAIMED, RunRow, Status};
 
+/// A page has no run that is older than a pageful of finished ones, so its scan need not pass the dead
+/// rows there.
+const WITHIN_A_PAGE: &str = "id > coalesce((SELECT last_id FROM hostling_finished
+    WHERE last_id < $4 AND (SELECT id FROM hostling_job WHERE id = hostling_finished.job_id) IS NOT NULL
+    ORDER BY last_id DESC LIMIT 1 OFFSET $5), 0)";
+
 pub(crate) async fn find(
     shared: &SharedStore,
     query: &Query,
@@ -175,7 +181,7 @@ fn select_runs(dialect: &Dialect, query: &Query, part: Part, before: i64, ask: A
         .as_ref()
         .map_or("true", |_| "partition_key = $6");
     let (state, ranges) = match (part, &query.partition) {
-        (Part::All, _) => ("true".into(), None),
+        (Part::All, _) => (WITHIN_A_PAGE.into(), None),
         (Part::OfPartition, _) => (NOT_CLAIMED.into(), Some(Ranges::of_partition("$6"))),
         (Part::Unclaimed(status), None) => (status.to_string(), Some(Ranges::of_status(status))),
         (Part::Unclaimed(status), Some(_)) => (status.to_string(), None),

@@ -75,7 +75,7 @@ async fn view_partitions(
     let claimed = epoch::claimed_of("wanted.job");
     let claimed = format!("FROM hostling_run WHERE {claimed} AND partition_key || '' = wanted.key");
     let own = "partition_key = wanted.key AND job_id = wanted.job AND until > $1";
-    let oldest = turn::runs_in_order("wanted.job", "wanted.key") + " LIMIT 1";
+    let oldest = turn::runs_in_order("wanted.job", "wanted.key", "0") + " LIMIT 1";
     let select = sql(format!(
         "SELECT job, key, (SELECT id {oldest}), (SELECT state {oldest}),
             (SELECT count(*) {claimed}), (SELECT min(id + 0) {claimed}),

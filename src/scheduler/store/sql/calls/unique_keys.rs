@@ -17,14 +17,13 @@ use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::new_run::NewRun;
-use crate::scheduler::store::sql::tables::unique::{self as table, Deferred, UniqueKey};
+use crate::scheduler::store::sql::tables::unique::{self as table, KeyStates, UniqueKey};
 
 #[derive(Default)]
 pub(super) struct UniqueKeys {
     runs: BTreeMap<UniqueKey, Vec<(NewRun, Change)>>,
     has_job_locks: bool,
-    /// The keys whose requests are to be set or cleared.
-    deferred: Deferred,
+    keys: KeyStates,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,12 +42,10 @@ impl UniqueKeys {
         keys: impl Iterator<Item = UniqueKey>,
         now: Timestamp,
     ) -> Result<Vec<(i64, RunRequest)>> {
-        let keys = keys.collect();
-        self.deferred = table::lock(connection, &keys, now).await?;
-        (self.runs).extend(keys.into_iter().map(|key| (key, Vec::new())));
-        let left = self.deferred.iter_mut();
-        Ok(Vec::from_iter(left.filter_map(|(key, request)| {
-            Some((key.0, request.take()?))
+        self.keys = table::lock(connection, keys.collect(), now).await?;
+        let left = self.keys.iter_mut();
+        Ok(Vec::from_iter(left.filter_map(|(key, state)| {
+            Some((key.0, state.request.take()?))
         })))
     }
 
@@ -58,28 +55,36 @@ impl UniqueKeys {
         connection: &mut dyn Connection,
         may_lock: bool,
     ) -> Result {
-        let keys = Vec::from_iter(self.runs.keys());
         self.has_job_locks = may_lock;
-        if may_lock && !keys.is_empty() {
-            let jobs = keys.iter().map(|key| key.0);
-            connection
-                .queue(job::by_id(jobs, connection.dialect().for_update))
-                .await?;
+        if may_lock && !self.keys.is_empty() {
+            job::lock_only(
+                connection,
+                Vec::from_iter(self.keys.keys().map(|key| key.0)),
+            )
+            .await?;
         }
-        let found = table::runs_with(connection, &keys).await?;
-        // Without the lock, a failed run may be retried meanwhile, so a new run comes after it too.
-        for (row, key, since) in found
-            .into_iter()
-            .filter(|it| it.0.run.state != RunState::Failed || !may_lock)
-        {
+        let found = table::runs_with(connection, &self.keys).await?;
+        (self.keys.values_mut()).for_each(|state| state.runs = Some(Vec::new()));
+        for (row, key, since) in found {
+            self.list((row.job, key.clone()), row.id());
+            // Without the lock, a failed run may be retried meanwhile, so a new run comes after it too.
+            if may_lock && row.run.state == RunState::Failed {
+                continue;
+            }
             let known = NewRun {
                 follows: row.follows,
+                has_new_id: false,
                 unique: Some((key.clone(), since)),
                 ..NewRun::new(row.run, row.job, Effect::Block, None)
             };
             (self.runs.entry((row.job, key)).or_default()).push((known, Change::None));
         }
         Ok(())
+    }
+
+    fn list(&mut self, key: UniqueKey, run: i64) {
+        let state = self.keys.entry(key).or_default();
+        state.runs.get_or_insert_default().push(run);
     }
 
     /// Says what the request comes to and, if it is given a run, applies it or leaves it for a node.
@@ -99,7 +104,7 @@ impl UniqueKeys {
         let (known, change) =
             (runs.iter_mut().find(|(it, _)| it.run.id == id)).expect("it is one of them");
         if *change == Change::None && !self.has_job_locks {
-            let left = self.deferred.entry(key).or_default();
+            let left = &mut self.keys.entry(key).or_default().request;
             if left.is_none() || unique.mode == Unique::Replace {
                 *left = Some(request.clone().at(time_of(request.due, now)));
             }
@@ -119,6 +124,7 @@ impl UniqueKeys {
 
     pub(super) fn add(&mut self, new: NewRun) {
         if let Some((key, _)) = &new.unique {
+            self.list((new.job, key.clone()), new.id());
             (self.runs.entry((new.job, key.clone())).or_default()).push((new, Change::Added));
         }
     }
@@ -130,10 +136,10 @@ impl UniqueKeys {
         log: &mut LogEntries,
         now: Timestamp,
     ) -> Result<Vec<NewRun>> {
-        if self.deferred.values().any(Option::is_some) {
+        if self.keys.values().any(|state| state.request.is_some()) {
             log.follow_up(now);
         }
-        table::put(connection, self.deferred, now).await?;
+        table::put(connection, self.keys, now).await?;
         let runs = Vec::from_iter(
             self.runs
                 .into_values()
@@ -145,9 +151,6 @@ impl UniqueKeys {
                 .filter(|it| it.1 == Change::Replaced)
                 .map(|it| &it.0),
         );
-        replaced
-            .iter()
-            .for_each(|it| log.count_unfinished(it.job, -1));
         for rows in ["hostling_run WHERE id", "hostling_data WHERE run_id"] {
             if !replaced.is_empty() {
                 let delete = sql(format!("DELETE FROM {rows} IN $1"));

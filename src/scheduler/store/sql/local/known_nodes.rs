@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-/// A row of `hostling_node`: its id, `renewed_at` and `expires_at`.
+/// A node's id, and its lease's `renewed_at` and `expires_at`.
 pub(crate) type NodeRow = (i64, Timestamp, Timestamp);
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::known_queues::{KnownQueue, KnownQueues};
-use super::partitions::{self, Wanted};
+use super::partitions::{self, Claimant, OldestRun, Wanted};
 use crate::scheduler::model::{AttemptResult, Input, JobDefinition, JobSettings, Result};
 use crate::scheduler::rules::fetch::{Load, Offer, Rank};
 use crate::scheduler::store::db::answer::Answer;
@@ -15,9 +15,9 @@ use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::sql::local::claimed::{ClaimedBatch, EndedClaim};
 use crate::scheduler::store::sql::local::shared::SharedStore;
-use crate::scheduler::store::sql::tables::claim::{ClaimTerms, ClaimedRun};
+use crate::scheduler::store::sql::tables::claim::{ClaimRequest, ClaimTerms, ClaimedRun};
 use crate::scheduler::store::sql::tables::job::{JobRow, Jobs, LockedJobs};
-use crate::scheduler::store::sql::tables::queue::{ClaimRequest, Head, QueueId};
+use crate::scheduler::store::sql::tables::queue::{Head, QueueId, QueueKind};
 use crate::scheduler::store::sql::tables::run::{self, Status};
 
 /// The claim that each job last had runs from, so that jobs take turns, and whether it is now its
@@ -43,6 +43,7 @@ pub(super) struct ClaimPlan {
     pub(super) jobs: HashMap<i64, Arc<JobSettings>>,
     bytes: usize,
     answers: Vec<(ClaimTerms, Answer)>,
+    oldest_runs: Vec<OldestRun>,
 }
 
 impl ClaimPlan {
@@ -55,13 +56,13 @@ impl ClaimPlan {
         now: Timestamp,
     ) -> Self {
         let is_early = |(id, queue): &(&QueueId, &mut KnownQueue)| {
-            id.is_of_partitions && queue.cursor.first() > now.as_microsecond()
+            id.kind == QueueKind::Turns && queue.cursor.first() > now.as_microsecond()
         };
         let (early, mut queues): (Vec<_>, Vec<_>) = known.open.iter_mut().partition(is_early);
         let next_turn = early.iter().map(|(_, queue)| queue.cursor.first()).min();
         queues.sort_by_cached_key(|(id, queue)| {
             let (served, is_partitions_turn) = last_served.jobs.get(&id.job).copied().unzip();
-            let is_second = id.is_of_partitions != (is_partitions_turn == Some(true));
+            let is_second = (id.kind == QueueKind::Turns) != (is_partitions_turn == Some(true));
             match id.rank {
                 Rank::Suspect => (id.rank, None, false, -queue.cursor.first()),
                 _ => (id.rank, served, is_second, queue.cursor.first()),
@@ -74,7 +75,7 @@ impl ClaimPlan {
                     job: id.job,
                     rank: id.rank,
                     settings: &queue.settings,
-                    is_partitioned: id.is_of_partitions,
+                    is_partitioned: id.kind == QueueKind::Turns,
                     share: queue.cursor.share,
                     elsewhere: known.elsewhere.get(&id.job).copied().unwrap_or(0),
                     is_refused: queue.settings.throttle.as_deref().is_some_and(refuses),
@@ -103,9 +104,6 @@ impl ClaimPlan {
             };
             claim.take_from(queue.heads(**id), grant.runs, status);
         }
-        for Wanted { head, earliest, .. } in &mut claim.partitions {
-            *earliest = known.turns_of(head.queue.job).fold(*earliest, i64::min);
-        }
         claim
     }
 
@@ -117,14 +115,8 @@ impl ClaimPlan {
             let is_open = head.range.end == OPEN;
             if runs == 0 {
                 break;
-            } else if head.queue.is_of_partitions {
-                let earliest = head.range.start;
-                self.partitions.push(Wanted {
-                    head,
-                    earliest,
-                    runs,
-                    status,
-                });
+            } else if head.queue.kind == QueueKind::Turns {
+                self.partitions.push(Wanted { head, runs, status });
             } else {
                 // A statement does not see its own claims. That for open ranges comes later.
                 let unseen = if is_open { 0 } else { taken as u32 };
@@ -147,12 +139,17 @@ impl ClaimPlan {
     }
 
     /// Queues its statements. `locks` must have locked its jobs.
-    pub(super) async fn queue(&mut self, tx: &mut Tx, locks: &mut LockedJobs, node: i64) -> Result {
+    pub(super) async fn queue(
+        &mut self,
+        tx: &mut Tx,
+        locks: &mut LockedJobs,
+        claimant: Claimant<'_>,
+    ) -> Result {
         let bytes = (self.bytes / self.groups.len().max(1)).max(self.bytes.min(Input::MAX_BYTES));
         for (&(rank, _, status, _), heads) in &self.groups {
             let terms = ClaimTerms {
                 rank,
-                node,
+                node: claimant.node,
                 status,
                 now: tx.now,
             };
@@ -165,7 +162,9 @@ impl ClaimPlan {
             self.answers.push((terms, tx.queue_batch(take).await?));
         }
         if self.has_partitions() {
-            let answers = partitions::claim(tx, locks, &self.partitions, node, self.bytes).await?;
+            let (wanted, oldest) = (&self.partitions, &mut self.oldest_runs);
+            let answers =
+                partitions::claim(tx, locks, wanted, claimant, self.bytes, oldest).await?;
             self.answers.extend(answers);
         }
         Ok(())
@@ -180,6 +179,9 @@ impl ClaimPlan {
         last_served: &mut LastServed,
         rows: &Jobs,
     ) -> Result<bool> {
+        for (job, key, oldest) in self.oldest_runs {
+            known.oldest_runs.note(job, key, oldest);
+        }
         let mut jobs = HashMap::default();
         for (id, planned) in self.jobs {
             // Runs that were claimed by other settings go back.

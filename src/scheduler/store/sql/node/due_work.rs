@@ -10,7 +10,7 @@ pub(super) const POLL: Duration = Duration::from_millis(250);
 pub(super) enum Routine {
     /// Take over from the nodes that have died.
     TakeOver,
-    /// Find the queues and the lost runs from the tables.
+    /// Find the queues from the runs themselves.
     Survey,
     /// Read the jobs that have queues again.
     Jobs,
@@ -50,6 +50,11 @@ impl Routines {
     pub(super) fn no_later_than(&mut self, routine: Routine, time: impl Into<Option<Instant>>) {
         let due = &mut self.0[routine as usize];
         *due = due.iter().copied().chain(time.into()).min();
+    }
+
+    pub(super) fn postpone(&mut self, routine: Routine, time: Instant) {
+        let due = &mut self.0[routine as usize];
+        *due = Some(time).max(*due);
     }
 
     pub(super) fn cancel(&mut self, routines: impl IntoIterator<Item = Routine>) {

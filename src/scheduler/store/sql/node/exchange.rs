@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::claim::{ClaimPlan, LastServed};
 use super::known_queues::KnownQueues;
+use super::partitions::Claimant;
 use super::settle;
 use crate::scheduler::model::{Progress, Result};
 use crate::scheduler::store::db::change_log::{LogEntries, LogPosition};
@@ -136,7 +137,7 @@ impl Exchange {
         let mut tx = pool.quick().await?;
         let locks = &mut job::queue_lock(&mut tx, jobs).await?;
         let history = shared.pruning.max_history();
-        let settled = settle::settle(&mut tx, locks, ended, node, self.is_unsure, history).await?;
+        let settled = settle::settle(&mut tx, locks, ended, self.is_unsure, history).await?;
         write_reports(&mut tx, reports, node).await?;
         let position = self
             .position
@@ -147,7 +148,12 @@ impl Exchange {
             None => None,
         };
         let (settled_runs, has_partitions) = (ended.len(), claim.has_partitions());
-        claim.queue(&mut tx, locks, node).await?;
+        let claimant = Claimant {
+            node,
+            known: &self.known,
+            position,
+        };
+        claim.queue(&mut tx, locks, claimant).await?;
         if has_partitions {
             // What it has put back may be before the cursors.
             self.hear(shared, &tx.log, |_, _| false);
@@ -166,7 +172,11 @@ impl Exchange {
         let mut log = LogEntries::default();
         if let Some(unread) = unread {
             let (position, read) = LogPosition::of(unread, server)?;
-            self.position = self.position.take().and_then(|it| it.followed_by(position));
+            let is_unbroken = self
+                .position
+                .as_ref()
+                .is_some_and(|it| it.is_current(server));
+            self.position = is_unbroken.then_some(position);
             log = read;
         }
         // The check came after the log was read, and saw whatever had arrived in its ranges.

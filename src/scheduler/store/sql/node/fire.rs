@@ -44,7 +44,6 @@ impl TriggerFiring {
         &mut self,
         shared: &SharedStore,
         pool: &Arc<Pool>,
-        node: i64,
     ) -> Result<Option<Instant>> {
         let mut tx = pool.work().await?;
         let (now, until) = (tx.now, later(tx.now, POLL));
@@ -84,7 +83,7 @@ impl TriggerFiring {
             let is_whole = self
                 .add_triggers(&mut tx, &jobs, &triggers, &mut batch)
                 .await?;
-            changes = batch.save(&mut tx, &jobs, node).await?;
+            changes = batch.save(&mut tx, &jobs).await?;
             let has_more = !is_whole || triggers.len() >= TRIGGER_BATCH || runs.len() >= RUN_BATCH;
             next = [next, batch.next(now), has_more.then_some(now)]
                 .into_iter()

@@ -10,7 +10,6 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::clock::wall::later;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::connection::Counter;
 use crate::scheduler::store::db::error::failure;
@@ -21,6 +20,7 @@ use crate::scheduler::store::sql::local::lease::LeaseTerm;
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::local::signals::{Task, WakeReason};
 use crate::scheduler::store::sql::tables::codec::encode;
+use crate::scheduler::store::sql::tables::node;
 
 /// Six leases. A node whose runtime is stuck for longer must not keep its runs for ever.
 const MAX_UNANSWERED_BEATS: u32 = 60;
@@ -114,13 +114,7 @@ impl Heartbeat {
         let node = lease.node().unwrap_or_default();
         let mut tx = self.pool.write().await?;
         let sent = Instant::now();
-        let renew = sql(
-            "UPDATE hostling_node SET renewed_at = $2, expires_at = $3, handlers = $4 WHERE id = $1",
-        );
-        let renew = (renew.bind(node).bind(tx.now))
-            .bind(later(tx.now, lease.length))
-            .bind(self.handlers());
-        tx.queue(renew).await?;
+        node::renew(&mut tx, node, lease.length, &self.handlers()).await?;
         if self.commit_and_count(tx, node).await? {
             lease.renew(node, sent);
             return Ok(());
@@ -137,14 +131,14 @@ impl Heartbeat {
         let mut tx = self.pool.write().await?;
         let node = tx.new_ids(Counter::Others, 1).await?[0];
         let sent = Instant::now();
-        let enrol = sql(
-            "INSERT INTO hostling_node (id, name, started_at, renewed_at, expires_at,
-            handlers) VALUES ($1, $2, $3, $3, $4, $5)",
-        );
-        let enrol = (enrol.bind(node).bind(process_name()).bind(tx.now))
-            .bind(later(tx.now, lease.length))
-            .bind(self.handlers());
-        tx.queue(enrol).await?;
+        node::add(
+            &mut tx,
+            node,
+            &process_name(),
+            lease.length,
+            &self.handlers(),
+        )
+        .await?;
         self.commit_and_count(tx, node).await?;
         lease.renew(node, sent);
         self.shared.catalog.review_all();
@@ -154,8 +148,11 @@ impl Heartbeat {
 
     /// Brings the known nodes up to date, and says whether this node is among them.
     async fn commit_and_count(&self, mut tx: Tx, node: i64) -> Result<bool> {
-        let nodes = sql("SELECT id, renewed_at, expires_at,
-            (SELECT value FROM hostling_meta WHERE name = 'departures') FROM hostling_node");
+        let nodes = sql(format!(
+            "SELECT id, renewed_at, expires_at, (SELECT value FROM hostling_meta WHERE name = 'departures')
+            FROM {}",
+            node::with_leases()
+        ));
         let (nodes, now) = (tx.queue(nodes).await?, tx.now);
         if !self.shared.database.is_notified() {
             // Behind a pooler it may never arrive.

@@ -6,16 +6,17 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::oldest_runs::OldestRuns;
 use super::set_aside::SetAside;
 use crate::scheduler::model::{JobSettings, Result};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::limits::is_held_by_pause;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::change_log::LogEntries;
-use crate::scheduler::store::db::ranges::Ranges;
+use crate::scheduler::store::db::ranges::{OPEN, Ranges};
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::job::JobRow;
-use crate::scheduler::store::sql::tables::queue::{Head, QueueId};
+use crate::scheduler::store::sql::tables::queue::{Checked, Head, QueueId, QueueKind};
 use crate::throttle::priority::Priority;
 
 /// How many of a queue's first ranges are checked, beyond those that are claimed from.
@@ -32,14 +33,6 @@ impl QueueCursor {
     pub(super) fn first(&self) -> i64 {
         self.ranges.first().unwrap_or_default()
     }
-
-    fn heads(&self, queue: QueueId, limit: Option<u32>) -> impl Iterator<Item = Head> {
-        self.ranges.iter().map(move |range| Head {
-            queue,
-            range,
-            limit,
-        })
-    }
 }
 
 /// A queue that this node may claim from.
@@ -50,17 +43,13 @@ pub(super) struct KnownQueue {
 
 impl KnownQueue {
     pub(super) fn heads(&self, queue: QueueId) -> impl Iterator<Item = Head> {
-        self.cursor.heads(queue, self.settings.max_concurrency)
+        Head::all_of(queue, &self.cursor.ranges, self.settings.max_concurrency)
     }
 }
 
 fn queues_of(job: i64) -> RangeInclusive<QueueId> {
-    let queue = |rank, is_of_partitions| QueueId {
-        job,
-        rank,
-        is_of_partitions,
-    };
-    queue(Rank::Forced, false)..=queue(Rank::Priority(Priority::LOWEST), true)
+    let queue = |rank, kind| QueueId { job, rank, kind };
+    queue(Rank::Forced, QueueKind::Runs)..=queue(Rank::Priority(Priority::LOWEST), QueueKind::Turns)
 }
 
 /// What a job's row said when it was last read.
@@ -81,6 +70,7 @@ pub(super) struct KnownQueues {
     /// How many runs other nodes have, of the jobs with a limit.
     pub(super) elsewhere: HashMap<i64, usize>,
     pub(super) set_aside: SetAside<i64>,
+    pub(super) oldest_runs: OldestRuns,
 }
 
 impl KnownQueues {
@@ -103,7 +93,7 @@ impl KnownQueues {
             };
             let unseen = arrival.ranges.iter().filter(|it| !is_seen(queue, it));
             unseen.for_each(|range| self.add(queue, range, share));
-            has_suspects |= queue.rank == Rank::Suspect && !queue.is_of_partitions;
+            has_suspects |= queue.is_of_suspects();
         }
         has_suspects
     }
@@ -115,6 +105,12 @@ impl KnownQueues {
 
     /// Notes that the queue may have runs in that range.
     pub(super) fn add(&mut self, id: QueueId, range: Range<i64>, share: usize) {
+        if id.kind == QueueKind::RunsInPartitions {
+            if range.end == OPEN {
+                self.oldest_runs.hear(id.job, range.start);
+            }
+            return;
+        }
         if let Some(cursor) = self.cursor(id) {
             return cursor.ranges.insert(range);
         }
@@ -147,6 +143,9 @@ impl KnownQueues {
                 .map_err(|error| self.set_aside.note(id, row.key.as_str(), None, &error))
                 .ok()
         });
+        if !settings.as_ref().is_some_and(|it| it.ordered_per_partition) {
+            self.oldest_runs.forget(id);
+        }
         let known = KnownJob {
             settings: settings.map(Arc::new),
             is_paused: row.is_some_and(|row| row.pause.is_on()),
@@ -175,6 +174,7 @@ impl KnownQueues {
     pub(super) fn clear_queues(&mut self) {
         self.open.clear();
         self.held.clear();
+        self.oldest_runs = OldestRuns::default();
     }
 
     /// The first ranges of the queues for which other nodes may have left room, and of `claimed`,
@@ -198,20 +198,19 @@ impl KnownQueues {
         let open = self.open.range(queues_of(job));
         let cursors =
             (open.map(|(id, queue)| (id, &queue.cursor))).chain(self.held.range(queues_of(job)));
-        (cursors.filter(|(id, _)| id.is_of_partitions)).map(|(_, cursor)| cursor.first())
+        (cursors.filter(|(id, _)| id.kind == QueueKind::Turns)).map(|(_, cursor)| cursor.first())
     }
 
     pub(super) fn held_heads(&self) -> Vec<Head> {
         let held = self.held.iter();
-        Vec::from_iter(held.flat_map(|(&id, cursor)| cursor.heads(id, None)))
+        Vec::from_iter(held.flat_map(|(&id, cursor)| Head::all_of(id, &cursor.ranges, None)))
     }
 
     /// Takes in what [`check`](crate::scheduler::store::sql::tables::queue::check) has found, and
     /// says whether that leaves room: other nodes have fewer runs, or a range is empty.
     pub(super) fn move_on(&mut self, checked: Answer) -> Result<bool> {
         let mut has_room = false;
-        let checked = checked.rows::<(QueueId, i64, i64, Option<i64>, Option<usize>)>()?;
-        for (id, first, bound, next, elsewhere) in checked {
+        for (id, first, bound, next, elsewhere) in checked.rows::<Checked>()? {
             if let Some(elsewhere) = elsewhere {
                 let before = match elsewhere {
                     0 => self.elsewhere.remove(&id.job),

@@ -9,6 +9,7 @@ mod full_scans;
 pub(super) mod heartbeat;
 mod known_queues;
 pub(super) mod listener;
+mod oldest_runs;
 mod partitions;
 pub(super) mod prune;
 mod set_aside;

@@ -7,19 +7,23 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
+use super::known_queues::KnownQueues;
 use crate::scheduler::model::{JobSettings, PartitionKey, Result, RunId};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::limits::{is_held_by_pause, job_room};
 use crate::scheduler::rules::partition::PartitionPolicy;
 use crate::scheduler::rules::partition_claim::{FirstRun, PartitionClaim};
 use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::change_log::LogPosition;
+use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::db::row::{FromRow, Row};
-use crate::scheduler::store::db::statement::{rows, sql};
+use crate::scheduler::store::db::statement::{Batch, rows, sql};
 use crate::scheduler::store::sql::tables::claim::{self, ClaimTerms};
 use crate::scheduler::store::sql::tables::epoch;
 use crate::scheduler::store::sql::tables::job::{JobRow, LockedJobs};
-use crate::scheduler::store::sql::tables::queue::{Head, QueueId};
+use crate::scheduler::store::sql::tables::queue::{Head, QueueId, QueueKind};
 use crate::scheduler::store::sql::tables::run::{IN_TURN, Status, rank_code};
 use crate::scheduler::store::sql::tables::span::Span;
 use crate::scheduler::store::sql::tables::turn::{self, TurnRow};
@@ -27,11 +31,21 @@ use crate::scheduler::store::sql::tables::turn::{self, TurnRow};
 /// What a node asks of one queue of partitions.
 pub(super) struct Wanted {
     pub(super) head: Head,
-    /// The first turn in any of the job's queues.
-    pub(super) earliest: i64,
     pub(super) runs: usize,
     pub(super) status: Status,
 }
+
+/// The node that claims.
+#[derive(Clone, Copy)]
+pub(super) struct Claimant<'a> {
+    pub(super) node: i64,
+    pub(super) known: &'a KnownQueues,
+    /// How far it has read the log.
+    pub(super) position: Option<&'a LogPosition>,
+}
+
+/// A job, one of its ordered partitions, and the id of its oldest run.
+pub(super) type OldestRun = (i64, PartitionKey, i64);
 
 /// The partitions that have been taken out of one queue.
 struct PartitionBatch<'a> {
@@ -51,31 +65,22 @@ struct Claimed {
     by_partition: HashMap<PartitionKey, usize>,
 }
 
-/// Gives the answers that have the claimed runs. `locks` must have locked the jobs.
+/// Gives the answers that have the claimed runs. `locks` must have locked the jobs. What it adds to
+/// `oldest` holds once the transaction is committed.
 pub(super) async fn claim(
     tx: &mut Tx,
     locks: &mut LockedJobs,
     wanted: &[Wanted],
-    node: i64,
+    claimant @ Claimant { node, known, .. }: Claimant<'_>,
     mut bytes: usize,
+    oldest: &mut Vec<OldestRun>,
 ) -> Result<Vec<(ClaimTerms, Answer)>> {
     let ids = BTreeSet::from_iter(wanted.iter().map(|it| it.head.queue.job));
     let mut taken = Vec::new();
-    for Wanted {
-        head,
-        earliest,
-        runs,
-        ..
-    } in wanted
-    {
-        let queue = (head.queue.job, head.queue.rank);
-        let take = turn::take(
-            tx.dialect(),
-            queue,
-            (head.range.start, tx.now),
-            *earliest,
-            *runs,
-        );
+    for Wanted { head, runs, .. } in wanted {
+        let (QueueId { job, rank, .. }, first) = (head.queue, head.range.start);
+        let earliest = known.turns_of(job).fold(first, i64::min);
+        let take = turn::take(tx.dialect(), (job, rank), (first, tx.now), earliest, *runs);
         taken.push(tx.queue(take).await?);
     }
     let own = sql(format!(
@@ -91,7 +96,7 @@ pub(super) async fn claim(
         let job = jobs.get(&wanted.head.queue.job);
         match job.and_then(|job| settings_if_open(job, wanted.head.queue.rank)) {
             Some(settings) if is_live => {
-                batches.push(PartitionBatch::read(tx, wanted, settings, turns).await?)
+                batches.push(PartitionBatch::read(tx, claimant, wanted, settings, turns).await?)
             }
             _ => going_back.extend(turns.into_iter().filter(|_| job.is_some())),
         }
@@ -113,12 +118,13 @@ pub(super) async fn claim(
             claimed.entry(job).or_default(),
             &mut bytes,
             &mut going_back,
+            oldest,
         )?;
         let claim = sql(format!(
             "UPDATE hostling_run SET node_id = $1, state = $2, started_at = $3, epoch = {}
             WHERE {} {}",
             epoch::of("$4"),
-            (tx.dialect()).rows_for_each("hostling_run", "id", &Span::covers("id")),
+            (tx.dialect()).rows_for_each("{rows}", ("hostling_run", "id"), &Span::covers("id")),
             claim::returning(tx.dialect(), "$5")
         ));
         let claim = claim.bind(node).bind(status as i64).bind(tx.now);
@@ -153,8 +159,11 @@ fn settings_if_open(job: &JobRow, rank: Rank) -> Option<JobSettings> {
 }
 
 async fn count_claimed(tx: &mut Tx, jobs: BTreeSet<i64>) -> Result<HashMap<i64, Claimed>> {
-    let count = epoch::select_claimed(tx, "job_id, partition_key, count(*)", epoch::LISTED);
-    let count = sql(count + " GROUP BY job_id, partition_key").list(jobs);
+    let count = sql(format!(
+        "SELECT job_id, partition_key, count(*) FROM hostling_run WHERE {} GROUP BY job_id, partition_key",
+        epoch::claimed_of_listed(tx)
+    ));
+    let count = count.list(jobs);
     let mut claimed = HashMap::<i64, Claimed>::default();
     for (job, key, runs) in tx.all::<(i64, Option<String>, usize)>(count).await? {
         let job = claimed.entry(job).or_default();
@@ -168,6 +177,7 @@ impl<'a> PartitionBatch<'a> {
     /// Queues the statement that reads the partitions' first runs.
     async fn read(
         tx: &mut Tx,
+        claimant: Claimant<'_>,
         wanted: &'a Wanted,
         settings: JobSettings,
         turns: Vec<TurnRow>,
@@ -175,30 +185,12 @@ impl<'a> PartitionBatch<'a> {
         let policy = PartitionPolicy::of(&settings);
         let each =
             (wanted.runs.div_ceil(turns.len().max(1))).min(job_room(policy.max_concurrency, 0));
-        let first = match policy.is_ordered {
-            true => turn::runs_in_order("$1", "wanted.key"),
-            false => format!(
-                "FROM hostling_run WHERE {IN_TURN} AND job_id = $1
-                    AND (partition_key, rank, id) >= (wanted.key, wanted.rank, wanted.first)
-                    AND partition_key <= wanted.key ORDER BY partition_key, rank, id"
-            ),
+        let job = wanted.head.queue.job;
+        let select = match policy.is_ordered {
+            true => oldest_runs(tx, claimant, job, &turns, each + 1),
+            false => first_ready_runs(tx.dialect(), job, &turns, each + 1),
         };
-        let runs = (tx.dialect().runs_for_each).replace("{outer}", "{rows} AS wanted");
-        let runs = runs.replace("{inner}", &(first + " LIMIT $2"));
-        let select = sql(format!(
-            "SELECT wanted.key, head.id, head.state, head.rank, head.size FROM {runs}"
-        ));
-        let start = |turn: &TurnRow| {
-            turn.position
-                .start()
-                .unwrap_or((Rank::Forced, RunId::stored(0)))
-        };
-        let starts = rows(&turns)
-            .column("key", |turn| turn.key.as_str())
-            .column("rank", |turn| rank_code(start(turn).0))
-            .column("first", |turn| start(turn).1.number());
-        let select = select.bind(wanted.head.queue.job).bind(each + 1);
-        let first_runs = tx.queue_batch(starts.within(select)).await?;
+        let first_runs = tx.queue_batch(select).await?;
         Ok(Self {
             wanted,
             settings,
@@ -214,6 +206,7 @@ impl<'a> PartitionBatch<'a> {
         claimed: &mut Claimed,
         bytes: &mut usize,
         going_back: &mut Vec<TurnRow>,
+        oldest: &mut Vec<OldestRun>,
     ) -> Result<Vec<RunId>> {
         let mut first_runs = HashMap::<String, Vec<FirstRun>>::default();
         for (key, run) in self.first_runs.rows()? {
@@ -231,16 +224,64 @@ impl<'a> PartitionBatch<'a> {
         for mut turn in self.turns {
             let running = claimed.by_partition.entry(turn.key.clone()).or_default();
             turn.position.load.running = *running;
-            let goes_back = serving.serve(
-                &mut turn.position,
-                first_runs.remove(&*turn.key).unwrap_or_default(),
-            );
+            let runs = first_runs.remove(&*turn.key).unwrap_or_default();
+            if serving.policy.is_ordered && *running == 0 {
+                let first = runs.iter().map(|run| run.id.number() as i64).min();
+                oldest.extend(first.map(|first| (turn.job, turn.key.clone(), first)));
+            }
+            let goes_back = serving.serve(&mut turn.position, runs);
             *running = std::mem::take(&mut turn.position.load.running);
             going_back.extend(goes_back.then_some(turn));
         }
         (claimed.all, *bytes) = (claimed.all + serving.chosen.len(), serving.bytes_left);
         Ok(serving.chosen)
     }
+}
+
+/// Selects each `wanted.key` with the [`FirstRun`]s that the rest of a `SELECT` finds for it.
+fn select_first(dialect: &Dialect, runs: &str) -> String {
+    let tables =
+        (dialect.runs_for_each.replace("{outer}", "{rows} AS wanted")).replace("{inner}", runs);
+    format!("SELECT wanted.key, head.id, head.state, head.rank, head.size FROM {tables}")
+}
+
+/// Up to `most` in each rank.
+fn first_ready_runs(dialect: &Dialect, job: i64, turns: &[TurnRow], most: usize) -> Batch {
+    let runs = format!(
+        "FROM hostling_run WHERE {IN_TURN} AND job_id = $1 AND partition_key = wanted.key
+            AND rank BETWEEN wanted.rank AND wanted.rank AND (rank, id) >= (wanted.rank, wanted.first)
+        ORDER BY rank, id LIMIT $2"
+    );
+    let starts = turns
+        .iter()
+        .flat_map(|turn| turn.starts().map(move |start| (&turn.key, start)));
+    rows(&Vec::from_iter(starts))
+        .column("key", |(key, _)| key.as_str())
+        .column("rank", |(_, start)| start.0)
+        .column("first", |(_, start)| start.1)
+        .within(sql(select_first(dialect, &runs)).bind(job).bind(most))
+}
+
+fn oldest_runs(tx: &Tx, claimant: Claimant<'_>, job: i64, turns: &[TurnRow], most: usize) -> Batch {
+    let (dialect, end) = (tx.dialect(), LogPosition::END);
+    let position = claimant.position.filter(|it| it.is_current(tx.server()));
+    let select = position.unwrap_or(&end).unread(dialect, |unread| {
+        let first = format!(
+            "{}(wanted.first, (SELECT coalesce(min(first), {OPEN}) FROM {unread}
+                WHERE job_id = $3 AND rank >= {} AND bound = {OPEN}))",
+            dialect.least,
+            QueueKind::RunsInPartitions as i64
+        );
+        select_first(
+            dialect,
+            &(turn::runs_in_order("$3", "wanted.key", &first) + " LIMIT $4"),
+        )
+    });
+    let first =
+        |turn: &TurnRow| position.map_or(0, |_| claimant.known.oldest_runs.first(job, &turn.key));
+    (rows(turns).column("key", |turn| turn.key.as_str()))
+        .column("first", first)
+        .within(select.bind(job).bind(most))
 }
 
 impl FromRow for FirstRun {

@@ -6,22 +6,23 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::scheduler::model::{ACTIVITY_MINUTES, Result, Retention};
-use crate::scheduler::store::db::change_log::{LOG_LIFETIME, LogPosition};
+use super::full_scans::FullScans;
+use crate::scheduler::model::{Result, Retention};
+use crate::scheduler::store::db::change_log::{self, LOG_LIFETIME};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::history;
 use crate::scheduler::store::sql::tables::outcome::{self, Gone};
-use crate::scheduler::store::sql::tables::{dependency, unfinished};
+use crate::scheduler::store::sql::tables::{dependency, summary, unique};
 
 /// Where there is one writer, runs and ticks wait while a batch is pruned.
 const BATCH: usize = 10_000;
 const FINISHED_BATCH: usize = 1000;
 /// The pause between batches, in which other processes have their turn.
 const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(10);
-/// Once in this many passes, it starts from the beginning of each table. That finds the runs that
-/// were passed over while others depended on them.
+/// At most once in this many passes, it starts from the beginning of each table. That finds the rows
+/// that were passed over while they were locked, or while other runs depended on them.
 const FULL_PASS: u32 = 20;
 
 /// The `ended_at` and `last_id` of a row of finished runs.
@@ -32,6 +33,8 @@ const FIRST: Key = (i64::MIN, 0);
 /// and only one pass's dead rows.
 struct Pruner {
     cutoffs: [Key; 2],
+    /// The same for what expires.
+    times: [Timestamp; 2],
     /// The log before the first is deleted. That before the second may go once it is old enough.
     log_marks: (i64, i64, Instant),
     /// The length of histories at the last pass.
@@ -41,18 +44,24 @@ struct Pruner {
 pub(crate) async fn keep_pruning(shared: Arc<SharedStore>) {
     let mut pruner = Pruner {
         cutoffs: [FIRST; 2],
+        times: [Timestamp::MIN; 2],
         log_marks: (0, 0, Instant::now()),
         max_history: Retention::new().max_history,
     };
+    let mut full_scans = FullScans::default();
     for pass in 1.. {
-        if pass % FULL_PASS == 0 {
-            (pruner.cutoffs, pruner.log_marks.0) = ([FIRST; 2], 0);
+        let (began, is_full) = (Instant::now(), pass % FULL_PASS == 0 && full_scans.is_due());
+        if is_full {
+            (pruner.cutoffs[0], pruner.times[0], pruner.log_marks.0) = (FIRST, Timestamp::MIN, 0);
         }
         if let Err(error) = pruner.prune(&shared).await
             && shared.signals.outage().is_none()
         {
             let error = format!("{:#}", anyhow::Error::from(error));
             tracing::warn!(error, "could not prune the job store; trying again later");
+        }
+        if is_full {
+            full_scans.note(began, true);
         }
         _ = timeout(LOG_LIFETIME, shared.pruning.is_due()).await;
     }
@@ -62,10 +71,10 @@ impl Pruner {
     async fn prune(&mut self, shared: &SharedStore) -> Result {
         let (mut after, retention) = (self.cutoffs[0], shared.pruning.begin());
         let mut tx = shared.pool.work().await?;
-        let cutoff = cutoff(&mut tx, retention, after).await?;
+        let (began, cutoff) = (tx.now, cutoff(&mut tx, retention, after).await?);
         loop {
             after = delete_finished(&mut tx, after, cutoff).await?;
-            let has_more = delete_expired(&mut tx).await? || after < cutoff;
+            let has_more = delete_expired(&mut tx, self.times[0]).await? || after < cutoff;
             if !has_more {
                 break;
             }
@@ -76,27 +85,25 @@ impl Pruner {
         if retention.max_history != self.max_history {
             history::shorten(&mut tx, retention.max_history).await?;
         }
-        let log_marks = self.delete_log(&mut tx).await?;
-        let oldest = tx.now.as_second().div_euclid(60) - ACTIVITY_MINUTES;
-        let activity = sql("DELETE FROM hostling_activity WHERE minute <= $1");
-        tx.queue(activity.bind(oldest)).await?;
         tx.commit().await?;
-        (self.cutoffs, self.log_marks) = ([self.cutoffs[1].min(cutoff), cutoff], log_marks);
+        self.cutoffs = [self.cutoffs[1].min(cutoff), cutoff];
+        self.times = [self.times[1].min(began), began];
         self.max_history = retention.max_history;
-        Ok(())
+        self.shorten_log(shared.pool.write().await?).await
     }
 
-    async fn delete_log(&self, tx: &mut Tx) -> Result<(i64, i64, Instant)> {
-        let (deleted, marked, marked_at) = self.log_marks;
+    async fn shorten_log(&mut self, mut tx: Tx) -> Result {
+        let (end, (deleted, marked, marked_at)) = (summary::update(&mut tx).await?, self.log_marks);
         if marked > 0 && marked_at.elapsed() < LOG_LIFETIME {
-            return Ok(self.log_marks);
+            return tx.commit().await;
         }
-        let end = LogPosition::END.read_on(tx.dialect());
-        let end = tx.queue(end).await?;
-        unfinished::prune_log(tx, deleted, marked).await?;
+        for delete in change_log::deletions(tx.dialect(), deleted..marked) {
+            tx.queue(delete).await?;
+        }
+        tx.commit().await?;
         // The last transaction's stays, since SQLite numbers the next by it.
-        let mark = LogPosition::of(end, None)?.0.oldest_open() - 1;
-        Ok((marked, mark, Instant::now()))
+        self.log_marks = (marked, end.oldest_open() - 1, Instant::now());
+        Ok(())
     }
 }
 
@@ -168,19 +175,20 @@ async fn delete_finished(tx: &mut Tx, after: Key, cutoff: Key) -> Result<Key> {
         .map(|()| last)
 }
 
-/// Deletes a batch of each kind, and says whether there may be more.
-async fn delete_expired(tx: &mut Tx) -> Result<bool> {
-    let (now, dialect) = (tx.now, tx.dialect());
-    let unwanted = format!("expires_at < $2 AND {}", dependency::none_on("id", "id"));
-    let failed =
-        outcome::deletion(&dialect.first_rows("hostling_run", &unwanted, "expires_at, id"));
-    let mut most = outcome::delete(tx, failed.bind(BATCH).bind(now)).await?;
-    for table in ["hostling_key", "hostling_unique", "hostling_outcome"] {
-        let rows = dialect.first_rows(table, "expires_at < $2", "expires_at");
+/// Deletes a batch of each kind that has expired since then, and says whether there may be more.
+async fn delete_expired(tx: &mut Tx, since: Timestamp) -> Result<bool> {
+    let (now, dialect, expired) = (tx.now, tx.dialect(), "expires_at BETWEEN $2 AND $3");
+    let bind = |statement: Statement| statement.bind(BATCH).bind(since).bind(now);
+    let unwanted = format!("{expired} AND {}", dependency::none_on("id", "id"));
+    let failed = dialect.first_rows("hostling_run", &unwanted, "expires_at, id");
+    let mut most = outcome::delete(tx, bind(outcome::deletion(&failed))).await?;
+    most = most.max(unique::delete_expired(tx, since, BATCH).await?);
+    for table in ["hostling_key", "hostling_outcome"] {
+        let rows = dialect.first_rows(table, expired, "expires_at");
         let delete = sql(format!(
             "DELETE FROM {table} WHERE {rows} RETURNING expires_at"
         ));
-        most = most.max(tx.rows(delete.bind(BATCH).bind(now)).await?.len());
+        most = most.max(tx.rows(bind(delete)).await?.len());
     }
     Ok(most >= BATCH)
 }

@@ -12,7 +12,6 @@ use crate::scheduler::model::{
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::finish;
 use crate::scheduler::store::db::pool::{Pool, Tx};
-use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::claimed::EndedClaim;
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::changes::{Changes, Written};
@@ -20,6 +19,7 @@ use crate::scheduler::store::sql::tables::codec::{decode, encode};
 use crate::scheduler::store::sql::tables::epoch;
 use crate::scheduler::store::sql::tables::history::Additions;
 use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs, LockedJobs};
+use crate::scheduler::store::sql::tables::job_state::Part;
 use crate::scheduler::store::sql::tables::run::{self, RunRow, rank_code};
 
 /// Each with its job, and its run as it was during it.
@@ -41,7 +41,6 @@ pub(super) async fn settle(
     tx: &mut Tx,
     locks: &mut LockedJobs,
     ended: &[EndedClaim],
-    node: i64,
     is_unsure: bool,
     max_history: usize,
 ) -> Result<Settled> {
@@ -108,7 +107,7 @@ pub(super) async fn settle(
     }
     let mut history = Additions::default();
     (attempts.into_iter()).for_each(|(job, run, ending)| history.attempt(job, run, ending));
-    history.save(tx, node, max_history).await?;
+    history.save(tx, max_history).await?;
     settled.written = changes.write(tx).await?;
     epoch::move_on(tx, ended.iter().map(|it| it.row.job)).await?;
     Ok(settled)
@@ -167,13 +166,11 @@ async fn save_data(tx: &mut Tx, jobs: &mut Jobs, attempts: &Attempts<'_>) -> Res
         let stored = || decode(&jobs[job].saved).unwrap_or_default();
         (ending.saved).apply_to(saved.entry(*job).or_insert_with(stored));
     }
-    for (id, data) in saved {
-        let data = encode(&data);
-        let save = sql("UPDATE hostling_job SET saved = $2 WHERE id = $1");
-        tx.run(save.bind(id).bind(data.as_str())).await?;
-        jobs.entry(id).and_modify(|job| job.saved = data);
+    for (id, data) in &saved {
+        jobs.entry(*id).and_modify(|job| job.saved = encode(data));
     }
-    Ok(())
+    let saved = Vec::from_iter(saved.keys().map(|id| (*id, jobs[id].saved.as_str())));
+    Part::SavedData.change(tx, &saved).await
 }
 
 async fn clear_suspects(shared: &SharedStore, pool: &Arc<Pool>) -> Result {

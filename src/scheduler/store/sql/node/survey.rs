@@ -12,30 +12,44 @@ use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::sql::calls::live_nodes::LiveCode;
 use crate::scheduler::store::sql::calls::registry::remove_runs;
 use crate::scheduler::store::sql::local::shared::SharedStore;
-use crate::scheduler::store::sql::tables::job;
-use crate::scheduler::store::sql::tables::queue::{self, QueueId};
+use crate::scheduler::store::sql::tables::queue::{self, Checked, QueueId};
+use crate::scheduler::store::sql::tables::{job, summary};
 
 /// Finds every queue that has runs, and gives the position in the change log from which that is to be kept
 /// up to date.
 pub(super) async fn find_queues(known: &mut KnownQueues, pool: &Arc<Pool>) -> Result<LogPosition> {
     let mut tx = pool.quick().await?;
-    let end = LogPosition::END.read_on(tx.dialect());
-    let (end, [runs, turns]) = (tx.queue(end).await?, queue::find_all());
-    let (runs, turns) = (tx.queue(runs).await?, tx.queue(turns).await?);
-    let server = tx.server();
+    let (end, queues) = (
+        LogPosition::END.read_on(tx.dialect()),
+        summary::queues(&tx, None),
+    );
+    let (end, queues) = (tx.queue(end).await?, tx.queue(queues).await?);
+    tx.flush().await?;
+    let (heads, server) = (summary::heads(queues)?, tx.server());
+    let checked = tx.queue_batch(queue::check(&heads, 0)).await?;
     tx.commit().await?;
     known.clear_queues();
-    for (queue, first) in runs
-        .rows::<(QueueId, i64)>()?
-        .into_iter()
-        .chain(turns.rows()?)
-    {
-        known.add(queue, first..OPEN, usize::MAX);
+    for (queue, _, bound, next, _) in checked.rows::<Checked>()? {
+        next.inspect(|&next| known.add(queue, next..bound, usize::MAX));
     }
     Ok(LogPosition::of(end, server)?.0)
 }
 
-/// Reads the rows of the jobs that the backlog does not know.
+/// Reads the queues themselves, in case they have been changed by hand.
+pub(super) async fn scan_queues(known: &mut KnownQueues, pool: &Arc<Pool>) -> Result {
+    let mut tx = pool.quick().await?;
+    let [runs, turns] = queue::find_all();
+    let found = [tx.queue(runs).await?, tx.queue(turns).await?];
+    tx.commit().await?;
+    for queues in found {
+        for (queue, first) in queues.rows::<(QueueId, i64)>()? {
+            known.add(queue, first..OPEN, usize::MAX);
+        }
+    }
+    Ok(())
+}
+
+/// Reads the rows of the jobs that the node does not know.
 pub(super) async fn read_jobs(
     known: &mut KnownQueues,
     shared: &SharedStore,
@@ -46,7 +60,7 @@ pub(super) async fn read_jobs(
     }
     let ids = known.unknown.clone();
     let mut tx = pool.quick().await?;
-    let jobs = tx.queue(job::by_id(ids.iter().copied(), "")).await?;
+    let jobs = tx.queue(job::by_id(ids.iter().copied())).await?;
     tx.commit().await?;
     let jobs = job::of(jobs)?;
     for id in ids {

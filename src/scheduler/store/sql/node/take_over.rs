@@ -10,8 +10,8 @@ use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::calls::declarations::NOTE_DEPARTURE;
 use crate::scheduler::store::sql::local::claimed::EndedClaim;
 use crate::scheduler::store::sql::local::shared::SharedStore;
-use crate::scheduler::store::sql::tables::dead_node;
-use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};
+use crate::scheduler::store::sql::tables::run::{self, RunRow};
+use crate::scheduler::store::sql::tables::{dead_node, node, summary};
 
 /// Removes the nodes that have not renewed their leases in time, and says whether there were any.
 pub(super) async fn remove_dead(shared: &SharedStore, pool: &Arc<Pool>) -> Result<bool> {
@@ -22,11 +22,7 @@ pub(super) async fn remove_dead(shared: &SharedStore, pool: &Arc<Pool>) -> Resul
     dead.sort_unstable();
     let mut tx = pool.write().await?;
     for (id, renewed_at) in dead {
-        let remove = sql(
-            "DELETE FROM hostling_node WHERE id = $1 AND renewed_at = $2 RETURNING name, started_at",
-        );
-        let removed: Option<(String, _)> = tx.one(remove.bind(id).bind(renewed_at)).await?;
-        if let Some((node, started_at)) = removed {
+        if let Some((node, started_at)) = node::remove(&mut tx, id, Some(renewed_at)).await? {
             tracing::warn!(node, "a node has stopped answering; taking over its work");
             dead_node::add(&mut tx, id, &node, started_at, renewed_at).await?;
             clear_up_after(&mut tx, id).await?;
@@ -38,7 +34,8 @@ pub(super) async fn remove_dead(shared: &SharedStore, pool: &Arc<Pool>) -> Resul
 /// The runs of nodes that are gone.
 pub(super) async fn lost_runs(pool: &Arc<Pool>) -> Result<Vec<EndedClaim>> {
     let mut tx = pool.quick().await?;
-    let lost = format!("{CLAIMED} AND node_id NOT IN (SELECT id FROM hostling_node)");
+    let claimed = summary::all_claimed(&tx);
+    let lost = format!("{claimed} AND node_id NOT IN (SELECT id FROM hostling_node)");
     let lost = tx.queue(run::select(&lost)).await?;
     tx.commit().await?;
     let ended = |row: RunRow| EndedClaim {
@@ -50,8 +47,7 @@ pub(super) async fn lost_runs(pool: &Arc<Pool>) -> Result<Vec<EndedClaim>> {
 
 pub(super) async fn leave(pool: &Arc<Pool>, node: i64) -> Result {
     let mut tx = pool.write().await?;
-    let remove = sql("DELETE FROM hostling_node WHERE id = $1");
-    tx.queue(remove.bind(node)).await?;
+    node::remove(&mut tx, node, None).await?;
     clear_up_after(&mut tx, node).await?;
     tx.commit().await
 }

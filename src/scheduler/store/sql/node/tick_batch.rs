@@ -105,7 +105,7 @@ impl TickBatch {
     }
 
     /// Gives what is left to do to the runs that were there before.
-    pub(super) async fn save(&mut self, tx: &mut Tx, jobs: &Jobs, node: i64) -> Result<Changes> {
+    pub(super) async fn save(&mut self, tx: &mut Tx, jobs: &Jobs) -> Result<Changes> {
         let mut changes = Changes::default();
         if !self.replacing.is_empty() {
             let earlier =
@@ -128,7 +128,7 @@ impl TickBatch {
         for (job, ..) in (self.events.iter()).filter(|it| matches!(it.3, Fired::Skipped { .. })) {
             history.skip(*job);
         }
-        history.save_counts(tx, node).await?;
+        history.save_counts(tx).await?;
         Ok(changes)
     }
 

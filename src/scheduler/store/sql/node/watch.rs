@@ -30,7 +30,7 @@ pub(super) async fn watch(
     };
     let own = run::select(&format!("{which} AND node_id = $1"));
     let rows = tx.queue(own.bind(node)).await?;
-    let jobs = tx.queue(job::by_id(claimed.fetched_jobs(), "")).await?;
+    let jobs = tx.queue(job::by_id(claimed.fetched_jobs())).await?;
     tx.commit().await?;
 
     let (rows, jobs) = (rows.rows::<RunRow>()?, job::of(jobs)?);

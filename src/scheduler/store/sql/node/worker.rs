@@ -186,7 +186,7 @@ impl NodeWorker {
         } else {
             self.declare().await?;
             if self.is_due(Routine::Fire, ROUTINE_CHECK_PERIOD) {
-                let next = self.firer.fire(&shared, &pool, node).await?;
+                let next = self.firer.fire(&shared, &pool).await?;
                 self.routines.no_later_than(Routine::Fire, next);
             }
             self.survey().await?;
@@ -316,12 +316,14 @@ impl NodeWorker {
         let Exchange {
             known, position, ..
         } = &mut self.exchange;
-        if self.routines.take(Routine::Survey, began, None) || position.is_none() {
+        if position.is_none() {
             *position = Some(survey::find_queues(known, pool).await?);
-            (self.routines)
-                .no_later_than(Routine::Survey, began + SURVEY.max(began.elapsed() * 1000));
+            self.routines.postpone(Routine::Survey, began + SURVEY);
             // It may have passed over some log entries.
             shared.signals.raise(WakeReason::Anything);
+        } else if self.routines.take(Routine::Survey, began, None) {
+            survey::scan_queues(known, pool).await?;
+            (self.routines).postpone(Routine::Survey, began + SURVEY.max(began.elapsed() * 1000));
         }
         let (began, is_stale) = (
             Instant::now(),

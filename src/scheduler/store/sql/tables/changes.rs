@@ -27,7 +27,7 @@ use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::finish::{self, FollowUp};
 use crate::scheduler::rules::partition::PartitionPolicy;
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::change_log::LogEntries;
+use crate::scheduler::store::db::change_log::{Count, LogEntries};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{insert, rows, sql, update};
 
@@ -124,7 +124,7 @@ impl Changes {
 
     /// For a failed run that is unfinished again.
     pub(crate) fn note_retry(&mut self, row: &RunRow) {
-        self.log.count_unfinished(row.job, 1);
+        self.log.count(Count::Unfinished, row.job, 1);
         self.depended_on.push(row.id());
     }
 
@@ -143,7 +143,7 @@ impl Changes {
             Effect::Interrupt => self.written.interrupted.push(row.id()),
             Effect::End(outcome) => {
                 self.series.extend(row.run.series().map(|id| id as i64));
-                self.log.count_unfinished(row.job, -1);
+                self.log.count(Count::Unfinished, row.job, -1);
                 self.written.finished.push((row.id(), outcome.clone()));
                 self.depended_on.push(row.id());
                 let is_kept = finish::is_kept(&row.run, has_job);
@@ -267,7 +267,7 @@ async fn move_out(tx: &mut Tx, leaving: &[(&EndedRun, bool)]) -> Result {
         "{} AND coalesce(node_id, 0) = wanted.node",
         Span::covers("id")
     );
-    let still_there = (tx.dialect()).rows_for_each("hostling_run", "id", &still_there);
+    let still_there = (tx.dialect()).rows_for_each("{rows}", ("hostling_run", "id"), &still_there);
     let delete = sql(format!(
         "DELETE FROM hostling_run WHERE {still_there} RETURNING id"
     ));

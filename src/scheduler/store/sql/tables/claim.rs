@@ -1,16 +1,21 @@
-//! The runs that a claim gives back.
+//! Claiming runs, and reading those that a claim gives back.
 //!
 //! Sending and reading all of a run's columns costs a fifth of its claim. Most runs are still as they
 //! were requested, so only the others come with their whole row.
 
 use jiff::Timestamp;
 
+use super::epoch;
+use super::pause::{self, Pause};
+use super::queue::{Head, RunQueue};
 use super::run::{Claim, MAX_INLINE, RunRow, Status, rank_code};
 use crate::scheduler::model::{PartitionKey, Result, Run, RunId, RunState};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::db::row::Row;
+use crate::scheduler::store::db::statement::{Batch, rows, sql};
 use crate::throttle::priority::Priority;
 
 /// A claimed run, with its data unless that is in `hostling_data`.
@@ -70,5 +75,74 @@ impl ClaimTerms {
             follows: false,
         };
         Ok((row, data))
+    }
+}
+
+/// What a node asks of queues of runs of one rank.
+pub(crate) struct ClaimRequest<'a> {
+    pub(crate) terms: ClaimTerms,
+    /// Each with a number of runs. Either all their ranges are open, or none is.
+    pub(crate) heads: &'a [(Head, usize)],
+    /// How much data the runs may have.
+    pub(crate) bytes: usize,
+}
+
+impl ClaimRequest<'_> {
+    /// Claims the runs, and gives what its terms [read](ClaimTerms::read).
+    ///
+    /// The jobs must be locked. The node has planned by what it knew, so this holds back whatever
+    /// another process has made wrong since: by a pause, by its own claims, or by removing the node.
+    pub(crate) fn statement(&self, dialect: &Dialect) -> Batch {
+        let (pause, paused, forced) = (pause::OF_JOB, Pause::ON.0, rank_code(Rank::Forced));
+        let wanted = format!(
+            "(SELECT asked.*, most - CASE WHEN most IS NULL THEN 0 ELSE (SELECT count(*)
+                FROM hostling_run WHERE {}) END AS room
+            FROM {{rows}} AS asked
+            WHERE (SELECT $2 = {forced} OR {pause} < {paused} FROM hostling_job AS job WHERE id = asked.job)
+                AND EXISTS (SELECT 1 FROM hostling_node WHERE id = $3 {})) AS wanted",
+            epoch::claimed_of("asked.job"),
+            dialect.for_key_share
+        );
+        let most = self.heads.iter().map(|&(_, runs)| runs).max();
+        let queue = RunQueue {
+            state: &(Status::Ready as i64).to_string(),
+            job: "wanted.job",
+            rank: "$2",
+        };
+        let runs = match self.heads[0].0.range.end {
+            OPEN => queue.from("wanted.first"),
+            _ => queue.between("wanted.first", "wanted.bound"),
+        };
+        let chosen = (dialect.heads_of_queues.replace("{wanted}", &wanted))
+            .replace("{head}", &runs)
+            .replace("{most}", "$6");
+        // Looking it up for each run would cost a tenth of the claim.
+        let job = if self.heads.len() == 1 {
+            "$7"
+        } else {
+            "hostling_run.job_id"
+        };
+        let take = sql(format!(
+            "UPDATE hostling_run SET node_id = $3, state = $4, started_at = $5, epoch = {}
+            WHERE {chosen} {}",
+            epoch::of(job),
+            returning(dialect, "$2"),
+        ));
+        let take = take
+            .bind(self.bytes)
+            .bind(rank_code(self.terms.rank))
+            .bind(self.terms.node);
+        rows(self.heads)
+            .column("job", |(head, _)| head.queue.job)
+            .column("first", |(head, _)| head.range.start)
+            .column("bound", |(head, _)| head.range.end)
+            .column("most", |(head, _)| head.limit)
+            .column("runs", |(_, runs)| *runs)
+            .within(
+                take.bind(self.terms.status as i64)
+                    .bind(self.terms.now)
+                    .bind(most)
+                    .bind(self.heads[0].0.queue.job),
+            )
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::run::CLAIMED;
+use super::{node, summary};
 use crate::scheduler::model::{NodeInfo, Result};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::sql;
@@ -21,7 +21,8 @@ pub(crate) async fn add(
     tx.queue(prune).await?;
     let add = sql(format!(
         "INSERT INTO hostling_dead_node SELECT $1, $2, $3, $4, count(*) FROM hostling_run
-        WHERE {CLAIMED} AND node_id = $1 ON CONFLICT DO NOTHING"
+        WHERE {} AND node_id = $1 ON CONFLICT DO NOTHING",
+        summary::all_claimed(tx)
     ));
     let add = add.bind(id).bind(name).bind(started_at).bind(renewed_at);
     tx.queue(add).await.map(drop)
@@ -32,9 +33,11 @@ pub(crate) async fn list(tx: &mut Tx) -> Result<Vec<NodeInfo>> {
     let select = sql(format!(
         "SELECT name, started_at, renewed_at, runs FROM hostling_dead_node WHERE renewed_at >= $1
         UNION ALL SELECT name, started_at, renewed_at,
-            (SELECT count(*) FROM hostling_run WHERE {CLAIMED} AND node_id = node.id)
-        FROM hostling_node AS node WHERE renewed_at >= $1 AND expires_at < $2
-        ORDER BY 3 DESC LIMIT 100"
+            (SELECT count(*) FROM hostling_run WHERE {} AND node_id = node.id)
+        FROM {} WHERE renewed_at >= $1 AND expires_at < $2
+        ORDER BY 3 DESC LIMIT 100",
+        summary::all_claimed(tx),
+        node::with_leases()
     ));
     let select = select.bind(oldest(tx)).bind(tx.now);
     let node = |(name, started_at, seen_at, runs)| NodeInfo {

@@ -104,7 +104,8 @@ pub(crate) async fn put(
 pub(super) async fn mark(tx: &mut Tx, runs: &[Span]) -> Result<Answer> {
     let (due, met) = (Judgement::Due, Judgement::Met);
     let unmet = format!("{} AND state <> {met}", Span::covers("earlier"));
-    let rows = (tx.dialect()).rows_for_each("hostling_dependency", "earlier, later", &unmet);
+    let rows =
+        (tx.dialect()).rows_for_each("{rows}", ("hostling_dependency", "earlier, later"), &unmet);
     let mark = sql(format!(
         "UPDATE hostling_dependency SET state = {due}, marked_at = $1, has_ended = 1 WHERE {rows}
         RETURNING marked_at"

@@ -6,6 +6,7 @@
 
 use foldhash::HashMap;
 
+use super::job_state::Part;
 use super::run::CLAIMED;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::pool::Tx;
@@ -17,7 +18,7 @@ const BATCHES: usize = 8;
 
 /// The epoch of the job with that id.
 pub(crate) fn of(job: &str) -> String {
-    format!("(SELECT owner.epoch FROM hostling_job AS owner WHERE owner.id = {job})")
+    Part::Epoch.of(job)
 }
 
 /// A condition on `hostling_run`: the claimed runs of the job with that id.
@@ -25,15 +26,15 @@ pub(crate) fn claimed_of(job: &str) -> String {
     format!("{CLAIMED} AND job_id = {job} AND epoch >= {} - 1", of(job))
 }
 
-/// The jobs in the list `$1`, for [`select_claimed`].
-pub(crate) const LISTED: &str = "SELECT listed.value AS job FROM EACH $1 AS listed";
+/// The same, of the jobs in the list `$1`.
+pub(crate) fn claimed_of_listed(tx: &Tx) -> String {
+    claimed_of_each(tx, "(SELECT listed.value AS job FROM EACH $1 AS listed)")
+}
 
-/// Selects the columns of the claimed runs of the jobs that `jobs` gives, as its column `job`.
-pub(crate) fn select_claimed(tx: &Tx, columns: &str, jobs: &str) -> String {
-    let runs =
-        (tx.dialect()).rows_for_each("hostling_run", "hostling_run.id", &claimed_of("wanted.job"));
-    let runs = runs.replace("{rows}", &format!("({jobs})"));
-    format!("SELECT {columns} FROM hostling_run WHERE {runs}")
+/// The same, of each `job` in that table.
+pub(super) fn claimed_of_each(tx: &Tx, jobs: &str) -> String {
+    let runs = ("hostling_run", "hostling_run.id");
+    (tx.dialect()).rows_for_each(jobs, runs, &claimed_of("wanted.job"))
 }
 
 /// Moves some of the jobs on, which are locked and are given once for each run that has just ended.
@@ -48,8 +49,7 @@ pub(crate) async fn move_on(tx: &mut Tx, ended: impl Iterator<Item = i64>) -> Re
             "UPDATE hostling_run SET epoch = epoch + 2 WHERE {old}"
         ));
         tx.queue(carry_over.bind(job)).await?;
-        let next = sql("UPDATE hostling_job SET epoch = epoch + 1 WHERE id = $1");
-        tx.queue(next.bind(job)).await?;
+        Part::Epoch.change(tx, &[(job, 1_i64)]).await?;
     }
     Ok(())
 }

@@ -10,12 +10,22 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{decode, encode};
 use super::job::JobRow;
+use super::job_state::Part;
+use super::summary::minute_of;
+use super::versioned::Versioned;
 use crate::scheduler::model::{Counts, Ending, JobKey, Outcome, Result, Run, RunId, RunRecord};
+use crate::scheduler::store::db::change_log::Count;
 use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
-use crate::scheduler::store::db::statement::{insert, rows, sql};
+use crate::scheduler::store::db::statement::{rows, sql};
+
+const BATCHES: Versioned = Versioned {
+    table: "hostling_batch",
+    key: &["job_id"],
+    version: "attempts",
+};
 
 /// An attempt as it is stored, without its output.
 #[derive(Serialize, Deserialize)]
@@ -86,22 +96,19 @@ impl FromRow for Counts {
     }
 }
 
-/// A column of the last batch of the job with that id. With a join, every batch could be read.
+/// A column of the last batch of the job with that id.
 pub(crate) fn of_last_batch(column: &str, job: &str) -> String {
-    format!(
-        "(SELECT last.{column} FROM hostling_batch AS last WHERE last.job_id = {job}
-            ORDER BY last.attempts DESC LIMIT 1)"
-    )
+    BATCHES.column(column, job)
 }
 
-/// A condition: for each of `{rows}`, the batches of its `job` that end from `newest` attempts ago to
+/// A condition: for each row of `jobs`, the batches of its `job` that end from `newest` attempts ago to
 /// just after `oldest` ago.
-fn batches_between(dialect: &Dialect, newest: &str, oldest: &str) -> String {
+fn batches_between(dialect: &Dialect, jobs: &str, newest: &str, oldest: &str) -> String {
     let last = of_last_batch("attempts", "wanted.job");
     let between = format!(
         "job_id = wanted.job AND attempts <= {last} - {newest} AND attempts > {last} - {oldest}"
     );
-    dialect.rows_for_each("hostling_batch", "job_id, attempts", &between)
+    dialect.rows_for_each(jobs, ("hostling_batch", "job_id, attempts"), &between)
 }
 
 /// The last `count` attempts of each of the jobs, newest first. Unreadable ones are left out.
@@ -114,7 +121,7 @@ pub(crate) async fn last_attempts(
     let outputs = if with_output { "outputs" } else { "'[]'" };
     let select = sql(format!(
         "SELECT job_id, records, {outputs} FROM hostling_batch WHERE {} ORDER BY attempts DESC",
-        batches_between(connection.dialect(), "0", "$1")
+        batches_between(connection.dialect(), "{rows}", "0", "$1")
     ));
     let wanted = rows(jobs).column("job", |job| job.id);
     let select = wanted.within(select.bind(count));
@@ -160,38 +167,24 @@ impl<'a> Additions<'a> {
     }
 
     /// Queues its statements, none of which needs an answer. Each job keeps `length` attempts.
-    pub(crate) async fn save(self, tx: &mut Tx, node: i64, length: usize) -> Result {
+    pub(crate) async fn save(self, tx: &mut Tx, length: usize) -> Result {
         if !self.by_job.is_empty() {
             self.save_attempts(tx, length).await?;
         }
-        self.save_counts(tx, node).await
+        self.save_counts(tx).await
     }
 
     /// All that there is to save of ticks that were skipped.
-    pub(crate) async fn save_counts(self, tx: &mut Tx, node: i64) -> Result {
-        if self.by_job.is_empty() {
-            return Ok(());
+    pub(crate) async fn save_counts(self, tx: &mut Tx) -> Result {
+        let (minute, mut skipped) = (minute_of(tx.now), Vec::new());
+        for (job, (counts, _)) in self.by_job {
+            tx.log
+                .count(Count::Succeeded, minute, counts.succeeded as i64);
+            tx.log.count(Count::Failed, minute, counts.failed as i64);
+            tx.log.count(Count::Skipped, minute, counts.skipped as i64);
+            skipped.extend((counts.skipped > 0).then_some((job, counts.skipped)));
         }
-        let skipping = Vec::from_iter(self.by_job.iter().filter(|(_, it)| it.0.skipped > 0));
-        let skipped = insert("hostling_skipped", &skipping)
-            .column("job_id", |(job, _)| **job)
-            .column("ticks", |(_, (counts, _))| counts.skipped as i64)
-            .ending("ON CONFLICT (job_id) DO UPDATE SET ticks = hostling_skipped.ticks + excluded.ticks");
-        tx.queue_batch(skipped).await?;
-
-        let mut total = Counts::default();
-        (self.by_job.values()).for_each(|(counts, _)| total.add(*counts));
-        let minute = sql(
-            "INSERT INTO hostling_activity (minute, node_id, succeeded, failed, skipped)
-            VALUES ($1, $2, $3, $4, $5) ON CONFLICT (minute, node_id) DO UPDATE SET
-                succeeded = hostling_activity.succeeded + excluded.succeeded,
-                failed = hostling_activity.failed + excluded.failed,
-                skipped = hostling_activity.skipped + excluded.skipped",
-        );
-        let minute = minute.bind(tx.now.as_second().div_euclid(60)).bind(node);
-        let counts = [total.succeeded, total.failed, total.skipped];
-        let minute = (counts.into_iter()).fold(minute, |minute, count| minute.bind(count as i64));
-        tx.queue(minute).await.map(drop)
+        Part::SkippedTicks.change(tx, &skipped).await
     }
 
     async fn save_attempts(&self, tx: &mut Tx, length: usize) -> Result {
@@ -231,7 +224,7 @@ impl<'a> Additions<'a> {
             .await?;
 
         // Only those that this batch has pushed out, so that it walks over no dead rows.
-        let old = batches_between(tx.dialect(), "$1", "$1 - wanted.added");
+        let old = batches_between(tx.dialect(), "{rows}", "$1", "$1 - wanted.added");
         let trim = sql(format!("DELETE FROM hostling_batch WHERE {old}")).bind(length);
         tx.queue_batch(sizes("added").within(trim)).await.map(drop)
     }
@@ -239,8 +232,8 @@ impl<'a> Additions<'a> {
 
 /// Deletes all that is beyond `length`, as saving does not once the length has been lowered.
 pub(crate) async fn shorten(tx: &mut Tx, length: usize) -> Result {
-    let old = batches_between(tx.dialect(), "$1", "$2");
-    let old = old.replace("{rows}", "(SELECT id AS job FROM hostling_job)");
+    let jobs = "(SELECT id AS job FROM hostling_job)";
+    let old = batches_between(tx.dialect(), jobs, "$1", "$2");
     let delete = sql(format!("DELETE FROM hostling_batch WHERE {old}"));
     tx.queue(delete.bind(length).bind(i64::MAX)).await.map(drop)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::codec::decode;
+use super::job_state::Part;
 use super::pause::{self, Pause};
 use crate::scheduler::model::{JobDefinition, JobKey, JobSettings, Result, SchedulerError};
 use crate::scheduler::store::db::answer::Answer;
@@ -42,8 +43,8 @@ impl FromRow for JobRow {
 impl JobRow {
     /// The start of a statement that gives these.
     pub(crate) fn select() -> String {
-        let pause = pause::OF_JOB;
-        format!("SELECT id, key, handler, {pause}, settings, saved FROM hostling_job AS job")
+        let (pause, saved) = (pause::OF_JOB, Part::SavedData.of("job.id"));
+        format!("SELECT id, key, handler, {pause}, settings, {saved} FROM hostling_job AS job")
     }
 
     pub(crate) fn settings(&self) -> Result<JobSettings, String> {
@@ -79,23 +80,37 @@ pub(crate) async fn lock(tx: &mut Tx, ids: impl IntoIterator<Item = i64>) -> Res
 pub(crate) async fn queue_lock(tx: &mut Tx, ids: Vec<i64>) -> Result<LockedJobs> {
     let mut locks = LockedJobs::default();
     if !ids.is_empty() {
-        let lock = by_id(ids, tx.dialect().for_update);
         tx.write().await?;
-        locks.unread = Some(tx.queue(lock).await?);
+        // A statement that waits for a lock sees other tables as they were before.
+        lock_only(&mut **tx, ids.iter().copied()).await?;
+        locks.unread = Some(tx.queue(by_id(ids)).await?);
     }
     Ok(locks)
+}
+
+/// Queues the statement that locks them, if rows have locks.
+pub(crate) async fn lock_only(
+    connection: &mut dyn Connection,
+    ids: impl IntoIterator<Item = i64>,
+) -> Result {
+    let for_update = connection.dialect().for_update;
+    if !for_update.is_empty() {
+        let lock = format!("SELECT id FROM hostling_job WHERE id IN $1 ORDER BY id {for_update}");
+        (connection.queue(sql(lock).list(BTreeSet::from_iter(ids)))).await?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn load(
     connection: &mut dyn Connection,
     ids: impl IntoIterator<Item = i64>,
 ) -> Result<Jobs> {
-    Ok(by_ids(connection.all(by_id(ids, "")).await?))
+    Ok(by_ids(connection.all(by_id(ids)).await?))
 }
 
-pub(crate) fn by_id(ids: impl IntoIterator<Item = i64>, locking: &str) -> Statement {
+pub(crate) fn by_id(ids: impl IntoIterator<Item = i64>) -> Statement {
     let select = JobRow::select();
-    sql(format!("{select} WHERE id IN $1 ORDER BY id {locking}")).list(BTreeSet::from_iter(ids))
+    sql(format!("{select} WHERE id IN $1")).list(BTreeSet::from_iter(ids))
 }
 
 /// Gives the key and the id of each of the jobs that exists.
@@ -127,18 +142,27 @@ fn by_ids(jobs: Vec<JobRow>) -> Jobs {
     jobs.into_iter().map(|job| (job.id, job)).collect()
 }
 
-pub(crate) async fn lock_one(tx: &mut Tx, key: &JobKey) -> Result<JobRow> {
+/// Gives its id.
+pub(crate) async fn lock_one(tx: &mut Tx, key: &JobKey) -> Result<i64> {
     tx.write().await?;
     let for_update = tx.dialect().for_update;
-    require(&mut **tx, key, for_update).await
+    require(
+        &mut **tx,
+        key,
+        format!("SELECT id FROM hostling_job WHERE key = $1 {for_update}"),
+    )
+    .await
 }
 
 pub(crate) async fn find(connection: &mut dyn Connection, key: &JobKey) -> Result<JobRow> {
-    require(connection, key, "").await
+    require(connection, key, JobRow::select() + " WHERE key = $1").await
 }
 
-async fn require(connection: &mut dyn Connection, key: &JobKey, locking: &str) -> Result<JobRow> {
-    let find = sql(format!("{} WHERE key = $1 {locking}", JobRow::select()));
-    let job = connection.one(find.bind(key.as_str())).await?;
+async fn require<T: FromRow>(
+    connection: &mut dyn Connection,
+    key: &JobKey,
+    select: String,
+) -> Result<T> {
+    let job = connection.one(sql(select).bind(key.as_str())).await?;
     job.ok_or_else(|| SchedulerError::UnknownJob(key.clone()))
 }

@@ -9,7 +9,7 @@ use super::run::{self, MAX_INLINE, Status, rank_code};
 use super::turn::{self, TurnRow};
 use crate::scheduler::model::{Effect, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
-use crate::scheduler::store::db::change_log::LogEntries;
+use crate::scheduler::store::db::change_log::{Count, LogEntries};
 use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::statement::insert;
 
@@ -22,6 +22,8 @@ pub(crate) struct NewRun {
     pub(crate) follows: bool,
     /// Its unique key, and when it was first requested.
     pub(crate) unique: Option<(String, Timestamp)>,
+    /// Or it takes the place of an unfinished run.
+    pub(crate) has_new_id: bool,
 }
 
 impl NewRun {
@@ -33,6 +35,7 @@ impl NewRun {
             data,
             follows: false,
             unique: None,
+            has_new_id: true,
         }
     }
 
@@ -41,8 +44,13 @@ impl NewRun {
     }
 
     pub(crate) fn announce(&self, log: &mut LogEntries, now: Timestamp) {
-        log.count_unfinished(self.job, 1);
-        queue::announce(log, (self.job, &self.run, &self.effect), true, now);
+        log.count(Count::Unfinished, self.job, self.has_new_id.into());
+        queue::announce(
+            log,
+            (self.job, &self.run, &self.effect),
+            self.has_new_id,
+            now,
+        );
     }
 
     fn large_data(&self) -> Option<&str> {

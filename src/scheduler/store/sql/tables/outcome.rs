@@ -12,6 +12,7 @@ use crate::clock::wall::later;
 use crate::scheduler::model::{Outcome, Result};
 use crate::scheduler::rules::after::PredecessorState;
 use crate::scheduler::store::db::answer::Answer;
+use crate::scheduler::store::db::change_log::Count;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
@@ -46,14 +47,22 @@ pub(crate) fn deletion(condition: &str) -> Statement {
     let (failed, cancelled) = (Status::Failed as i64, encode(&Outcome::Cancelled));
     sql(format!(
         "DELETE FROM hostling_run WHERE {condition}
-        RETURNING id, id, CASE WHEN state = {failed} THEN outcome ELSE '{cancelled}' END, follows"
+        RETURNING id, id, CASE WHEN state = {failed} THEN outcome ELSE '{cancelled}' END, follows,
+            CASE WHEN state <> {failed} THEN job_id END"
     ))
 }
 
 /// Deletes runs with all that belongs to them, and counts them. One that had not finished counts as
 /// cancelled.
 pub(crate) async fn delete(tx: &mut Tx, deletion: Statement) -> Result<usize> {
-    let mut runs: Vec<(Gone, Option<bool>)> = tx.all(deletion).await?;
+    let mut runs = Vec::new();
+    for (run, follows, unfinished) in tx
+        .all::<(Gone, Option<bool>, Option<i64>)>(deletion)
+        .await?
+    {
+        unfinished.inspect(|&job| tx.log.count(Count::Unfinished, job, -1));
+        runs.push((run, follows));
+    }
     runs.sort_unstable_by_key(|(run, _)| run.span.first);
     let following = runs.iter().filter(|(_, follows)| follows.is_some());
     dependency::release(
@@ -86,7 +95,7 @@ pub(crate) async fn remember_with_neighbours(tx: &mut Tx, gone: Vec<Gone>) -> Re
     );
     let take = sql(format!(
         "DELETE FROM hostling_outcome WHERE {} RETURNING first_id, last_id, outcome",
-        (tx.dialect()).rows_for_each("hostling_outcome", "last_id", &covers)
+        (tx.dialect()).rows_for_each("{rows}", ("hostling_outcome", "last_id"), &covers)
     ));
     let take = rows(&beside).column("run", |&id| id).within(take);
     gone.extend(tx.send_returning::<Gone>(take).await?);
@@ -118,7 +127,8 @@ fn joined(mut gone: Vec<Gone>) -> Vec<Gone> {
 async fn delete_details(tx: &mut Tx, gone: &[Gone]) -> Result {
     let spans = Vec::from_iter(gone.iter().map(|it| it.span));
     for table in ["hostling_data", "hostling_attempt", "hostling_value"] {
-        let rows = (tx.dialect()).rows_for_each(table, "run_id", &Span::covers("run_id"));
+        let rows =
+            (tx.dialect()).rows_for_each("{rows}", (table, "run_id"), &Span::covers("run_id"));
         let delete = sql(format!("DELETE FROM {table} WHERE {rows}"));
         tx.queue_batch(Span::rows(&spans).within(delete)).await?;
     }

@@ -7,40 +7,51 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
-use super::claim::{self, ClaimTerms};
+use self::QueueKind::{Runs, RunsInPartitions, Turns};
 use super::epoch;
-use super::pause::{self, Pause};
-use super::run::{Status, rank_code, rank_of_code};
-use super::turn::{self, OF_PARTITIONS};
+use super::run::{NOT_CLAIMED, Status, rank_code, rank_of_code};
 use crate::scheduler::model::{Effect, Result, Run};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::request::time_of;
 use crate::scheduler::store::db::change_log::LogEntries;
-use crate::scheduler::store::db::dialect::Dialect;
-use crate::scheduler::store::db::ranges::OPEN;
+use crate::scheduler::store::db::ranges::{OPEN, Ranges};
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Batch, Statement, rows, sql};
-use crate::throttle::priority::Priority;
+
+/// What a queue has. Added to the code of a rank, it makes the queue's code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum QueueKind {
+    /// Those in no partition.
+    Runs = 0,
+    /// Its ranges are of times, and not of runs' ids.
+    Turns = 16,
+    /// No node claims from this, since they are found through their turns.
+    RunsInPartitions = 32,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct QueueId {
     pub(crate) job: i64,
     pub(crate) rank: Rank,
-    /// Its ranges are then of times, and not of runs' ids.
-    pub(crate) is_of_partitions: bool,
+    pub(crate) kind: QueueKind,
 }
 
 impl QueueId {
     pub(crate) fn of_code(job: i64, code: i64) -> Option<Self> {
+        let mut kinds = [Runs, Turns, RunsInPartitions].into_iter();
         Some(Self {
             job,
-            rank: rank_of_code(code % OF_PARTITIONS)?,
-            is_of_partitions: code >= OF_PARTITIONS,
+            rank: rank_of_code(code % 16)?,
+            kind: kinds.find(|&kind| kind as i64 == code / 16 * 16)?,
         })
     }
 
-    fn code(self) -> i64 {
-        rank_code(self.rank) + OF_PARTITIONS * i64::from(self.is_of_partitions)
+    pub(super) fn code(self) -> i64 {
+        rank_code(self.rank) + self.kind as i64
+    }
+
+    pub(crate) fn is_of_suspects(self) -> bool {
+        (self.rank, self.kind) == (Rank::Suspect, Runs)
     }
 }
 
@@ -54,7 +65,8 @@ impl FromRow for QueueId {
 /// Adds what the nodes have to know of a run that a rule has made or moved.
 ///
 /// A range that is open lets a claim take later runs that the node has yet to hear of. Behind a run
-/// that is not new, it would be mostly dead rows.
+/// that is not new, it would be mostly dead rows. In a partition, a new run may hold up others though it
+/// is not ready.
 pub(crate) fn announce(
     log: &mut LogEntries,
     (job, run, effect): (i64, &Run, &Effect),
@@ -62,16 +74,27 @@ pub(crate) fn announce(
     now: Timestamp,
 ) {
     let (id, rank) = (run.id.number() as i64, Rank::of(run));
+    let ids = id..if is_new { OPEN } else { id + 1 };
+    if run.partition.is_some() && (is_new || *effect == Effect::Queue) {
+        log.ready(
+            (job, rank_code(rank) + RunsInPartitions as i64),
+            ids.clone(),
+        );
+    }
     match *effect {
-        Effect::Queue if run.partition.is_some() => turn::announce(log, (job, rank), now),
-        Effect::Queue => log.ready(
-            (job, rank_code(rank)),
-            id..if is_new { OPEN } else { id + 1 },
-        ),
+        Effect::Queue if run.partition.is_some() => announce_turn(log, (job, rank), now),
+        Effect::Queue => log.ready((job, rank_code(rank)), ids),
         Effect::Schedule(due) => log.due(time_of(due, now)),
         Effect::Interrupt => log.anything(),
         Effect::Block | Effect::End(_) | Effect::Delete => {}
     }
+}
+
+pub(super) fn announce_turn(log: &mut LogEntries, (job, rank): (i64, Rank), at: Timestamp) {
+    log.ready(
+        (job, rank_code(rank) + Turns as i64),
+        at.as_microsecond()..OPEN,
+    );
 }
 
 /// A range of a queue.
@@ -83,36 +106,70 @@ pub(crate) struct Head {
     pub(crate) limit: Option<u32>,
 }
 
-/// The rest of a `SELECT` for a queue's runs. No other index could give a range of ranks.
-fn runs_of(job: &str, rank: &str) -> String {
-    let ready = Status::Ready;
-    format!("FROM hostling_run WHERE {ready} AND job_id = {job} AND rank BETWEEN {rank} AND {rank}")
+impl Head {
+    pub(crate) fn all_of(
+        queue: QueueId,
+        ranges: &Ranges,
+        limit: Option<u32>,
+    ) -> impl Iterator<Item = Self> {
+        ranges.iter().map(move |range| Self {
+            queue,
+            range,
+            limit,
+        })
+    }
 }
 
-fn runs_from(job: &str, rank: &str, first: &str) -> String {
-    let runs = runs_of(job, rank);
-    format!("{runs} AND (rank, id) >= ({rank}, {first}) ORDER BY rank, id")
+/// A queue of runs, as a statement names it. Each method gives the rest of a `SELECT`.
+pub(super) struct RunQueue<'a> {
+    pub(super) state: &'a str,
+    pub(super) job: &'a str,
+    pub(super) rank: &'a str,
 }
 
-/// For a range that is not open. Only an equal rank lets the scan stop at its end.
-fn runs_between(job: &str, rank: &str, first: &str, bound: &str) -> String {
+impl RunQueue<'_> {
+    fn of_any_rank(&self) -> String {
+        let Self { state, job, .. } = self;
+        format!("FROM hostling_run WHERE state = {state} AND {NOT_CLAIMED} AND job_id = {job}")
+    }
+
+    /// No other index could give a range of ranks.
+    fn all(&self) -> String {
+        let (runs, rank) = (self.of_any_rank(), self.rank);
+        format!("{runs} AND rank BETWEEN {rank} AND {rank}")
+    }
+
+    pub(super) fn from(&self, first: &str) -> String {
+        let (runs, rank) = (self.all(), self.rank);
+        format!("{runs} AND (rank, id) >= ({rank}, {first}) ORDER BY rank, id")
+    }
+
+    /// For a range that is not open. Only an equal rank lets the scan stop at its end.
+    pub(super) fn between(&self, first: &str, bound: &str) -> String {
+        let (runs, rank) = (self.of_any_rank(), self.rank);
+        format!("{runs} AND rank = {rank} AND id >= {first} AND id < {bound} ORDER BY id")
+    }
+}
+
+/// The id of the run that is next in that range of a queue, or the time of its next turn.
+fn next_of(job: &str, code: &str, first: &str, bound: &str) -> String {
+    let (ready, in_partition) = (Status::Ready as i64, Status::InPartition as i64);
+    let (rank, turns) = (format!("{code} % 16"), Turns as i64);
+    let runs = RunQueue {
+        state: &format!("CASE WHEN {code} < 16 THEN {ready} ELSE {in_partition} END"),
+        job,
+        rank: &rank,
+    };
     format!(
-        "FROM hostling_run WHERE {} AND job_id = {job} AND rank = {rank}
-            AND id >= {first} AND id < {bound} ORDER BY id",
-        Status::Ready
-    )
-}
-
-/// The id of the run that is next in the queue, or the time of its next turn.
-fn next_of(job: &str, code: &str, first: &str) -> String {
-    format!(
-        "CASE WHEN {code} >= {OF_PARTITIONS} THEN (SELECT at FROM hostling_turn
-            WHERE job_id = {job} AND rank = {code} - {OF_PARTITIONS} AND at >= {first} ORDER BY at LIMIT 1)
+        "CASE WHEN {code} - {rank} = {turns} THEN (SELECT at FROM hostling_turn
+            WHERE job_id = {job} AND rank = {rank} AND at >= {first} ORDER BY at LIMIT 1)
+        WHEN {bound} < {OPEN} THEN (SELECT id {} LIMIT 1)
         WHEN {code} = {} THEN (SELECT id {} ORDER BY rank DESC, id DESC LIMIT 1)
         ELSE (SELECT id {} LIMIT 1) END",
+        runs.between(first, bound),
         rank_code(Rank::Suspect),
-        runs_of(job, code),
-        runs_from(job, code, first)
+        runs.all(),
+        runs.from(first)
     )
 }
 
@@ -136,118 +193,57 @@ pub(crate) fn next_queue(rows: &str) -> String {
     )
 }
 
-/// Together they give each queue that is not empty, with its next.
+/// Together they give each queue to claim from that is not empty, with its next. They pass every dead row.
 pub(crate) fn find_all() -> [Statement; 2] {
     let runs = format!("hostling_run WHERE {}", Status::Ready);
     let turns = "hostling_turn WHERE at IS NOT NULL".into();
-    [(runs, 0), (turns, OF_PARTITIONS)].map(|(rows, offset)| {
-        let code = format!("(head % 16 + {offset})");
-        let (ranges, next) = (ranges(&next_queue(&rows)), next_of("head / 16", &code, "0"));
+    [(runs, Runs), (turns, Turns)].map(|(rows, kind)| {
+        let code = format!("(head % 16 + {})", kind as i64);
+        let next = next_of("head / 16", &code, "0", &OPEN.to_string());
+        let ranges = ranges(&next_queue(&rows));
         sql(format!(
             "{ranges} SELECT head / 16, {code}, {next} FROM ranges"
         ))
     })
 }
 
-/// Gives each of the jobs with the time of its oldest ready run that is in no partition, and of the
-/// oldest that is in one.
-pub(crate) fn ready_since(jobs: impl IntoIterator<Item = i64>) -> Statement {
-    let first = |status: Status| {
-        format!(
-            "min((SELECT scheduled_at FROM hostling_run WHERE {status} AND job_id = job.value
-                AND rank BETWEEN code.value AND code.value ORDER BY rank, id LIMIT 1))"
-        )
-    };
-    let select = sql(format!(
-        "SELECT job.value, {}, {} FROM EACH $1 AS job CROSS JOIN EACH $2 AS code GROUP BY job.value",
-        first(Status::Ready),
-        first(Status::InPartition)
-    ));
-    (select.list(jobs)).list(0..=rank_code(Rank::Priority(Priority::LOWEST)))
-}
-
-/// Gives each of the queues and ranges, with its next run if it has one. For one with a limit, it
-/// also counts the runs that other nodes have.
-pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
-    let next = next_of("asked.job", "asked.code", "asked.first");
-    let between = runs_between("asked.job", "asked.code", "asked.first", "asked.bound");
-    let check = sql(format!(
-        "SELECT job, code, first, bound,
-            CASE WHEN bound = {OPEN} THEN {next} ELSE (SELECT id {between} LIMIT 1) END,
-            CASE WHEN most IS NOT NULL THEN (SELECT count(*)
-            FROM hostling_run WHERE {} AND node_id <> $1) END
-        FROM {{rows}} AS asked",
-        epoch::claimed_of("asked.job")
-    ));
+/// The statement that `select` makes of the `next` of each of the heads, which it calls `asked`.
+fn ask(heads: &[Head], select: impl FnOnce(&str) -> Statement) -> Batch {
+    let next = next_of("asked.job", "asked.code", "asked.first", "asked.bound");
     rows(heads)
         .column("job", |head| head.queue.job)
         .column("code", |head| head.queue.code())
         .column("first", |head| head.range.start)
         .column("bound", |head| head.range.end)
         .column("most", |head| head.limit)
-        .within(check.bind(node))
+        .within(select(&next))
 }
 
-/// What a node asks of queues of runs of one rank.
-pub(crate) struct ClaimRequest<'a> {
-    pub(crate) terms: ClaimTerms,
-    /// Each with a number of runs. Either all their ranges are open, or none is.
-    pub(crate) heads: &'a [(Head, usize)],
-    /// How much data the runs may have.
-    pub(crate) bytes: usize,
+/// Gives each of the heads' jobs with the time of its oldest ready run, if it has one.
+pub(crate) fn ready_since(mut heads: Vec<Head>) -> Batch {
+    heads.retain(|head| head.queue.kind != Turns);
+    ask(&heads, |next| {
+        sql(format!(
+            "SELECT job, min((SELECT scheduled_at FROM hostling_run WHERE id = next)) FROM (
+                SELECT job, min({next}) AS next FROM {{rows}} AS asked GROUP BY job, code
+            ) AS queues GROUP BY job"
+        ))
+    })
 }
 
-impl ClaimRequest<'_> {
-    /// Claims the runs, and gives what its terms [read](ClaimTerms::read).
-    ///
-    /// The jobs must be locked. The node has planned by what it knew, so this holds back whatever
-    /// another process has made wrong since: by a pause, by its own claims, or by removing the node.
-    pub(crate) fn statement(&self, dialect: &Dialect) -> Batch {
-        let (pause, paused, forced) = (pause::OF_JOB, Pause::ON.0, rank_code(Rank::Forced));
-        let wanted = format!(
-            "(SELECT asked.*, most - CASE WHEN most IS NULL THEN 0 ELSE (SELECT count(*)
-                FROM hostling_run WHERE {}) END AS room
-            FROM {{rows}} AS asked
-            WHERE (SELECT $2 = {forced} OR {pause} < {paused} FROM hostling_job AS job WHERE id = asked.job)
-                AND EXISTS (SELECT 1 FROM hostling_node WHERE id = $3 {})) AS wanted",
-            epoch::claimed_of("asked.job"),
-            dialect.for_key_share
-        );
-        let most = self.heads.iter().map(|&(_, runs)| runs).max();
-        let runs = match self.heads[0].0.range.end {
-            OPEN => runs_from("wanted.job", "$2", "wanted.first"),
-            _ => runs_between("wanted.job", "$2", "wanted.first", "wanted.bound"),
-        };
-        let chosen = (dialect.heads_of_queues.replace("{wanted}", &wanted))
-            .replace("{head}", &runs)
-            .replace("{most}", "$6");
-        // Looking it up for each run would cost a tenth of the claim.
-        let job = if self.heads.len() == 1 {
-            "$7"
-        } else {
-            "job_id"
-        };
-        let take = sql(format!(
-            "UPDATE hostling_run SET node_id = $3, state = $4, started_at = $5, epoch = {}
-            WHERE {chosen} {}",
-            epoch::of(job),
-            claim::returning(dialect, "$2"),
+/// A queue, the ends of one of its ranges, and its next run or turn there. If it has a limit, also how
+/// many runs other nodes have.
+pub(crate) type Checked = (QueueId, i64, i64, Option<i64>, Option<usize>);
+
+/// Gives a [`Checked`] for each.
+pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
+    ask(heads, |next| {
+        let check = sql(format!(
+            "SELECT job, code, first, bound, {next}, CASE WHEN most IS NOT NULL THEN
+                (SELECT count(*) FROM hostling_run WHERE {} AND node_id <> $1) END
+            FROM {{rows}} AS asked",
+            epoch::claimed_of("asked.job")
         ));
-        let take = take
-            .bind(self.bytes)
-            .bind(rank_code(self.terms.rank))
-            .bind(self.terms.node);
-        rows(self.heads)
-            .column("job", |(head, _)| head.queue.job)
-            .column("first", |(head, _)| head.range.start)
-            .column("bound", |(head, _)| head.range.end)
-            .column("most", |(head, _)| head.limit)
-            .column("runs", |(_, runs)| *runs)
-            .within(
-                take.bind(self.terms.status as i64)
-                    .bind(self.terms.now)
-                    .bind(most)
-                    .bind(self.heads[0].0.queue.job),
-            )
-    }
+        check.bind(node)
+    })
 }

@@ -1,7 +1,6 @@
 //! Rows of `hostling_trigger`.
 //!
-//! While an old snapshot is open, PostgreSQL keeps a dead row and a dead run for each of a trigger's
-//! ticks. So each save gives the row the next version, of which the last is quick to find, and the
+//! While an old snapshot is open, PostgreSQL keeps a dead run for each of a trigger's ticks. So the
 //! row says where its series begins.
 
 use std::sync::Arc;
@@ -11,12 +10,19 @@ use jiff::Timestamp;
 
 use super::codec::decode;
 use super::pause::Pause;
+use super::versioned::Versioned;
 use crate::scheduler::model::{Cursor, Result, Timing};
 use crate::scheduler::rules::fire::TriggerProgress;
 use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::dialect::Dialect;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
+
+const TRIGGERS: Versioned = Versioned {
+    table: "hostling_trigger",
+    key: &["id"],
+    version: "version",
+};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TriggerRow {
@@ -78,37 +84,21 @@ pub(crate) async fn load(
     connection: &mut dyn Connection,
     ids: impl IntoIterator<Item = i64>,
 ) -> Result<Vec<TriggerRow>> {
-    let last = format!(
-        "hostling_trigger.id = wanted.value AND version = {}",
-        column_of_wanted("version")
-    );
-    let rows = (connection.dialect()).rows_for_each(
-        "hostling_trigger",
-        "hostling_trigger.id, version",
-        &last,
-    );
-    let rows = rows.replace("{rows}", "EACH $1");
+    let rows = TRIGGERS.rows(connection.dialect(), "EACH $1", "wanted.value");
     connection.all(select(&rows).list(ids)).await
 }
 
 /// A condition on `hostling_run`: the series of the triggers in the list `$1`.
 pub(crate) fn in_series(dialect: &Dialect) -> String {
-    let runs = dialect.rows_for_each("hostling_run", "hostling_run.id", &series_of_wanted());
-    runs.replace("{rows}", "EACH $1")
+    let runs = ("hostling_run", "hostling_run.id");
+    dialect.rows_for_each("EACH $1", runs, &series_of_wanted())
 }
 
 /// The same, for the one trigger whose id is `wanted.value`.
 pub(crate) fn series_of_wanted() -> String {
-    let first = column_of_wanted("first_run");
+    let first = TRIGGERS.column("first_run", "wanted.value");
     format!(
         "(series, hostling_run.id) >= (wanted.value, coalesce({first}, 0)) AND series <= wanted.value"
-    )
-}
-
-fn column_of_wanted(column: &str) -> String {
-    format!(
-        "(SELECT {column} FROM hostling_trigger AS last WHERE last.id = wanted.value
-            ORDER BY last.version DESC LIMIT 1)"
     )
 }
 

@@ -1,9 +1,9 @@
 //! Rows of `hostling_turn`: the queue in which a job's partitions wait.
 //!
-//! 1. Each ready run of a partition has a row that starts no later than it. Whatever makes a run ready
-//!    adds one, with no lock.
-//! 2. A node that serves a partition deletes its rows before it reads its runs, from where the first
-//!    of those starts. So a run that it does not see has a row that it has not deleted.
+//! 1. Each ready run of a partition has a row that starts no later than it in its rank. Whatever makes
+//!    a run ready adds one, with no lock.
+//! 2. A node that serves a partition deletes its rows before it reads its runs, from where those
+//!    start. So a run that it does not see has a row that it has not deleted.
 //! 3. It puts one row back if the partition has runs left, or has yet to pay for earlier ones. That
 //!    is for the time when it may go on, or for later if a run has to end first.
 //!
@@ -19,7 +19,9 @@ use std::hash::Hash;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::run::{NOT_CLAIMED, rank_code};
+use super::codec::{decode, encode};
+use super::queue::announce_turn;
+use super::run::{NOT_CLAIMED, rank_code, rank_of_code};
 use crate::scheduler::model::{Effect, PartitionKey, Result, Run, RunId};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::partition::PartitionLoad;
@@ -27,13 +29,10 @@ use crate::scheduler::rules::partition_claim::QueuePosition;
 use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::error::failure;
 use crate::scheduler::store::db::pool::Tx;
-use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
-
-/// Added to the code of a rank, where the change log or a statement means a queue of partitions.
-pub(crate) const OF_PARTITIONS: i64 = 16;
 
 #[derive(Debug)]
 pub(crate) struct TurnRow {
@@ -58,8 +57,14 @@ impl TurnRow {
         Self::of(job, run, now).filter(|_| *effect == Effect::Queue)
     }
 
+    /// The code of each rank, with an id.
+    pub(crate) fn starts(&self) -> impl Iterator<Item = (i64, u64)> {
+        let starts = self.position.starts.iter();
+        starts.map(|(&rank, id)| (rank_code(rank), id.number()))
+    }
+
     pub(crate) fn announce(&self, log: &mut LogEntries) {
-        announce(log, (self.job, self.position.rank), self.position.at);
+        announce_turn(log, (self.job, self.position.rank), self.position.at);
     }
 }
 
@@ -81,19 +86,14 @@ pub(crate) fn merge<K: Eq + Hash>(
     merged
 }
 
-pub(super) fn announce(log: &mut LogEntries, (job, rank): (i64, Rank), at: Timestamp) {
-    log.ready(
-        (job, rank_code(rank) + OF_PARTITIONS),
-        at.as_microsecond()..OPEN,
-    );
-}
-
 impl FromRow for TurnRow {
     fn from_row(row: &mut Row) -> Result<Self> {
-        let (job, key): (_, String) = row.get()?;
+        let (job, key, starts): (_, String, String) = row.get()?;
+        let starts: Vec<(i64, u64)> = decode(&starts).map_err(failure)?;
+        let start = |(rank, id)| Some((rank_of_code(rank)?, RunId::stored(id)));
         let position = QueuePosition {
             rank: row.get()?,
-            first: row.get::<Option<_>>()?.map(RunId::stored),
+            starts: starts.into_iter().filter_map(start).collect(),
             at: row.get()?,
             waiting_since: row.get()?,
             load: row.get()?,
@@ -114,12 +114,12 @@ impl FromRow for PartitionLoad {
     }
 }
 
-/// The rest of a `SELECT` for the runs of a job and a partition that no node has, oldest first. No
-/// other index could give a range of jobs.
-pub(crate) fn runs_in_order(job: &str, key: &str) -> String {
+/// The rest of a `SELECT` for the runs of a job and a partition that no node has, in order from that
+/// id. No other index could give a range of jobs.
+pub(crate) fn runs_in_order(job: &str, key: &str, first: &str) -> String {
     format!(
         "FROM hostling_run WHERE partition_key = {key} AND {NOT_CLAIMED}
-            AND job_id BETWEEN {job} AND {job} ORDER BY job_id, id"
+            AND job_id BETWEEN {job} AND {job} AND (job_id, id) >= ({job}, {first}) ORDER BY job_id, id"
     )
 }
 
@@ -130,7 +130,7 @@ pub(crate) async fn add(connection: &mut dyn Connection, turns: Vec<TurnRow>) ->
         let rows = insert("hostling_turn", turns)
             .column("job_id", |turn| turn.job)
             .column("rank", |turn| rank_code(turn.position.rank))
-            .column("first", |turn| turn.position.first.map(RunId::number))
+            .column("starts", |turn| encode(&Vec::from_iter(turn.starts())))
             .column("at", |turn| turn.position.at)
             .column("until", |turn| until(&turn.position))
             .column("waiting_since", |turn| turn.position.waiting_since)
@@ -155,7 +155,7 @@ pub(crate) fn take(
         WHERE job_id = $1 AND rank = $2 AND at >= $3 AND at <= $4 ORDER BY at LIMIT $5";
     let take = sql(format!(
         "DELETE FROM hostling_turn WHERE job_id = $1 AND until >= $6 AND partition_key {}
-        RETURNING job_id, partition_key, rank, first, at, waiting_since, full_at, held_until",
+        RETURNING job_id, partition_key, starts, rank, at, waiting_since, full_at, held_until",
         dialect.in_query.replace("{query}", due)
     ));
     (take.bind(job).bind(rank_code(rank)).bind(first).bind(now))
@@ -192,10 +192,11 @@ pub(super) async fn wake(tx: &mut Tx, partitions: BTreeSet<(i64, PartitionKey)>)
     let partitions = Vec::from_iter(partitions);
     let waiting = "partition_key = wanted.key AND job_id = wanted.job AND until > $1
         AND waiting_since IS NOT NULL";
-    let wake = waking(
-        &tx.dialect()
-            .rows_for_each("hostling_turn", "hostling_turn.rowid", waiting),
-    );
+    let wake = waking(&tx.dialect().rows_for_each(
+        "{rows}",
+        ("hostling_turn", "hostling_turn.rowid"),
+        waiting,
+    ));
     let wanted = rows(&partitions)
         .column("job", |(job, _)| *job)
         .column("key", |(_, key)| key.as_str());
@@ -204,7 +205,7 @@ pub(super) async fn wake(tx: &mut Tx, partitions: BTreeSet<(i64, PartitionKey)>)
     if !partitions.is_empty() {
         tx.flush().await?;
     }
-    (woken.rows()?.into_iter()).for_each(|queue| announce(&mut tx.log, queue, tx.now));
+    (woken.rows()?.into_iter()).for_each(|queue| announce_turn(&mut tx.log, queue, tx.now));
     Ok(())
 }
 
@@ -213,7 +214,7 @@ pub(crate) async fn wake_all(tx: &mut Tx, jobs: Vec<i64>) -> Result {
     if !jobs.is_empty() {
         let wake = waking("job_id IN $2 AND at > $1").bind(tx.now);
         let woken = tx.all(wake.list(jobs)).await?;
-        (woken.into_iter()).for_each(|queue| announce(&mut tx.log, queue, tx.now));
+        (woken.into_iter()).for_each(|queue| announce_turn(&mut tx.log, queue, tx.now));
     }
     Ok(())
 }

@@ -41,6 +41,7 @@ impl TurnChanges {
             // The run that is next now may be more urgent than the partition's turn, or pass a pause.
             Effect::End(_) | Effect::Delete if row.claim.is_none() => {
                 turn.position.rank = Rank::Forced;
+                turn.position.starts.clear();
                 self.added_now.push(turn);
             }
             _ => {}
@@ -50,6 +51,7 @@ impl TurnChanges {
 
     pub(super) fn hold(&mut self, row: &RunRow, wait: Duration, now: Timestamp) {
         if let Some(mut turn) = TurnRow::of(row.job, &row.run, now) {
+            turn.position.starts.clear();
             turn.position.load.hold(wait, now);
             turn.position.at = turn.position.load.matters_until(now).unwrap_or(now);
             self.added.push(turn);

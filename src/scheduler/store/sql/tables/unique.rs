@@ -1,4 +1,4 @@
-//! Rows of `hostling_unique`.
+//! Rows of `hostling_unique`, and of `hostling_unique_lock`, by which requests with one key take turns.
 //!
 //! A transaction locks those of its keys in order, before any job. Nothing that holds a job's lock
 //! waits for one, so a user's open transaction holds up only other requests with its keys.
@@ -12,23 +12,41 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{decode, encode};
 use super::run::RunRow;
+use super::versioned::Versioned;
 use crate::clock::wall::later;
 use crate::scheduler::model::{
     Due, Input, JobKey, Need, PartitionKey, Result, RunId, RunRequest, Uniqueness,
 };
 use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::dialect::Dialect;
-use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
+use crate::scheduler::store::db::pool::Tx;
+use crate::scheduler::store::db::statement::{Batch, Statement, insert, rows, sql};
 use crate::throttle::priority::Priority;
 
-/// A row with no request is only a lock, and is made again when it is needed.
-const LIFETIME: Duration = Duration::from_mins(1);
+const KEYS: Versioned = Versioned {
+    table: "hostling_unique",
+    key: &["job_id", "key"],
+    version: "version",
+};
+
+/// The rows of a key with no request can be made again when they are needed. Its lock is renewed once
+/// half of this has passed.
+const LIFETIME: Duration = Duration::from_mins(2);
 
 /// A job's id and a unique key.
 pub(crate) type UniqueKey = (i64, String);
 
-/// Keys, each with the request that is left for a node to apply.
-pub(crate) type Deferred = BTreeMap<UniqueKey, Option<RunRequest>>;
+#[derive(Default)]
+pub(crate) struct KeyState {
+    /// `None` if it has no row.
+    version: Option<i64>,
+    /// No other run has the key, if this is known.
+    pub(crate) runs: Option<Vec<i64>>,
+    /// One that is left for a node to apply.
+    pub(crate) request: Option<RunRequest>,
+}
+
+pub(crate) type KeyStates = BTreeMap<UniqueKey, KeyState>;
 
 #[derive(Serialize, Deserialize)]
 struct Stored(#[serde(with = "Fields")] RunRequest);
@@ -50,53 +68,129 @@ struct Fields {
     after: BTreeMap<RunId, Need>,
 }
 
-/// Locks the keys, and gives those that have requests. One that cannot be read is `None`.
+/// The statement, in which the keys are `{rows}`, with the columns `job` and `name`.
+fn for_each(keys: &BTreeSet<UniqueKey>, statement: String) -> Batch {
+    rows(&Vec::from_iter(keys))
+        .column("job", |key| key.0)
+        .column("name", |key| key.1.as_str())
+        .within(sql(statement))
+}
+
+fn rows_of_wanted(dialect: &Dialect) -> String {
+    KEYS.rows(dialect, "{rows}", "wanted.job, wanted.name")
+}
+
 pub(crate) async fn lock(
     connection: &mut dyn Connection,
-    keys: &BTreeSet<UniqueKey>,
+    keys: BTreeSet<UniqueKey>,
     now: Timestamp,
-) -> Result<Deferred> {
-    let wanted = Vec::from_iter(keys);
-    let lock = insert("hostling_unique", &wanted)
+) -> Result<KeyStates> {
+    // An update that changes no row still locks it.
+    let renew = sql(
+        "ON CONFLICT (job_id, key) DO UPDATE SET expires_at = excluded.expires_at
+        WHERE hostling_unique_lock.expires_at < $1",
+    );
+    let lock = insert("hostling_unique_lock", &Vec::from_iter(&keys))
         .column("job_id", |key| key.0)
         .column("key", |key| key.1.as_str())
         .column("expires_at", |_| later(now, LIFETIME))
-        .ending(
-            "ON CONFLICT (job_id, key) DO UPDATE SET expires_at = excluded.expires_at
-            RETURNING job_id, key, request",
-        );
-    let rows: Vec<(UniqueKey, Option<String>)> = connection.send_returning(lock).await?;
-    let read =
-        |(key, text): (_, Option<String>)| Some((key, decode(&text?).ok().map(|Stored(it)| it)));
-    Ok(rows.into_iter().filter_map(read).collect())
+        .within(renew.bind(later(now, LIFETIME / 2)));
+    connection.queue_batch(lock).await?;
+    // This lock fails a user's transaction whose snapshot is from before the key's last request.
+    let for_update = connection.dialect().for_update;
+    read(connection, keys, for_update).await
 }
 
-/// Sets the requests of keys that are locked.
-pub(crate) async fn put(connection: &mut dyn Connection, keys: Deferred, now: Timestamp) -> Result {
-    let keys = Vec::from_iter(
-        keys.into_iter()
-            .map(|(key, request)| (key, request.map(Stored))),
+/// Gives each of the keys. What cannot be read is left out of its state.
+pub(crate) async fn read(
+    connection: &mut dyn Connection,
+    keys: BTreeSet<UniqueKey>,
+    locking: &str,
+) -> Result<KeyStates> {
+    let select = format!(
+        "SELECT job_id, key, version, runs, request FROM hostling_unique WHERE {} {locking}",
+        rows_of_wanted(connection.dialect())
+    );
+    let found = connection.queue_batch(for_each(&keys, select)).await?;
+    if !keys.is_empty() {
+        connection.flush().await?;
+    }
+    let mut states = KeyStates::from_iter(keys.into_iter().map(|key| (key, KeyState::default())));
+    for (key, version, runs, request) in found.rows::<(_, _, String, Option<String>)>()? {
+        let state = KeyState {
+            version,
+            runs: decode(&runs).ok(),
+            request: request.and_then(|text| decode(&text).ok().map(|Stored(it)| it)),
+        };
+        states.insert(key, state);
+    }
+    Ok(states)
+}
+
+/// Writes keys that are locked.
+pub(crate) async fn put(
+    connection: &mut dyn Connection,
+    keys: KeyStates,
+    now: Timestamp,
+) -> Result {
+    let has_requests = keys.values().any(|state| state.request.is_some());
+    let stored =
+        |(key, state): (_, KeyState)| (key, state.version, state.runs, state.request.map(Stored));
+    let keys = Vec::from_iter(keys.into_iter().map(stored));
+    let replace = sql(
+        "ON CONFLICT (job_id, key, version) DO UPDATE SET version = excluded.version + 1,
+        runs = excluded.runs, request = excluded.request, marked_at = excluded.marked_at",
     );
     let rows = insert("hostling_unique", &keys)
-        .column("job_id", |(key, _)| key.0)
-        .column("key", |(key, _)| key.1.as_str())
-        .column("expires_at", |(_, request)| {
-            request.is_none().then(|| later(now, LIFETIME))
+        .column("job_id", |(key, ..)| key.0)
+        .column("key", |(key, ..)| key.1.as_str())
+        // A new row has to come after the dead ones of an earlier.
+        .column("version", |(_, version, ..)| {
+            version.unwrap_or(now.as_microsecond())
         })
-        .column("request", |(_, request)| request.as_ref().map(encode))
-        .column("marked_at", |(_, request)| request.as_ref().map(|_| now))
-        .ending(
-            "ON CONFLICT (job_id, key) DO UPDATE SET expires_at = excluded.expires_at,
-                request = excluded.request, marked_at = excluded.marked_at",
-        );
-    connection.send(rows).await
+        .column("runs", |(.., runs, _)| encode(runs))
+        .column("request", |(.., request)| request.as_ref().map(encode))
+        .column("marked_at", |(.., request)| request.as_ref().map(|_| now))
+        .within(replace.private(has_requests));
+    connection.queue_batch(rows).await.map(drop)
+}
+
+/// Deletes up to `most` of the keys that have expired since then and have no request, and counts them.
+pub(crate) async fn delete_expired(tx: &mut Tx, since: Timestamp, most: usize) -> Result<usize> {
+    let (dialect, now) = (tx.dialect(), tx.now);
+    let expired = dialect.first_rows(
+        "hostling_unique_lock",
+        "expires_at BETWEEN $2 AND $3",
+        "expires_at",
+    );
+    let lock = sql(format!(
+        "SELECT job_id, key FROM hostling_unique_lock WHERE {expired}"
+    ));
+    let keys = tx.all(lock.bind(most).bind(since).bind(now)).await?;
+    let mut keys = read(&mut **tx, BTreeSet::from_iter(keys), "").await?;
+    keys.retain(|_, state| state.request.is_none());
+    let (keys, locks) = (keys.into_keys().collect(), "hostling_unique_lock");
+    let same_key = "job_id = wanted.job AND key = wanted.name";
+    for (table, rows) in [
+        (KEYS.table, rows_of_wanted(dialect)),
+        (
+            locks,
+            dialect.rows_for_each("{rows}", (locks, "job_id, key"), same_key),
+        ),
+    ] {
+        tx.queue_batch(for_each(&keys, format!("DELETE FROM {table} WHERE {rows}")))
+            .await?;
+    }
+    Ok(keys.len())
 }
 
 /// Locks and gives some of the keys that have had requests since then, leaving out those that others
 /// have locked.
 pub(crate) fn lock_deferred(dialect: &Dialect, since: Timestamp, most: usize) -> Statement {
     let select = format!(
-        "SELECT job_id, key FROM hostling_unique WHERE marked_at >= $1 ORDER BY marked_at LIMIT $2 {}",
+        "SELECT job_id, key FROM hostling_unique AS marked WHERE marked_at >= $1 AND EXISTS (
+            SELECT 1 FROM hostling_unique_lock WHERE job_id = marked.job_id AND key = marked.key {})
+        ORDER BY marked_at LIMIT $2",
         dialect.skip_locked
     );
     sql(select).bind(since).bind(most)
@@ -104,24 +198,35 @@ pub(crate) fn lock_deferred(dialect: &Dialect, since: Timestamp, most: usize) ->
 
 /// Gives those of the runs' keys that have requests.
 pub(crate) fn deferred_of(runs: impl IntoIterator<Item = i64>) -> Statement {
-    let select = "SELECT job_id, unique_key FROM hostling_run AS run WHERE id IN $1 AND
-        (SELECT request FROM hostling_unique WHERE job_id = run.job_id AND key = run.unique_key) IS NOT NULL";
+    let request = KEYS.column("marked_at", "run.job_id, run.unique_key");
+    let select = format!(
+        "SELECT job_id, unique_key FROM hostling_run AS run WHERE id IN $1 AND {request} IS NOT NULL"
+    );
     sql(select).list(runs)
 }
 
 /// The runs that have the keys, failed ones too. Each comes with its key and the time of its first request.
 pub(crate) async fn runs_with(
     connection: &mut dyn Connection,
-    keys: &[&UniqueKey],
+    keys: &KeyStates,
 ) -> Result<Vec<(RunRow, String, Timestamp)>> {
-    let same_key = "unique_key = wanted.key AND job_id = wanted.job";
+    let mut spans = Vec::new();
+    for (key, state) in keys {
+        match &state.runs {
+            Some(runs) => spans.extend(runs.iter().map(|&id| (key, id, id))),
+            None => spans.push((key, 0, i64::MAX)),
+        }
+    }
+    let same_key = "unique_key = wanted.key AND job_id = wanted.job AND id + 0 BETWEEN wanted.low AND wanted.high";
     let select = sql(format!(
         "SELECT {}, unique_key, requested_at FROM hostling_run WHERE {}",
         RunRow::COLUMNS,
-        (connection.dialect()).rows_for_each("hostling_run", "id", same_key)
+        (connection.dialect()).rows_for_each("{rows}", ("hostling_run", "id"), same_key)
     ));
-    let wanted = rows(keys)
-        .column("job", |key| key.0)
-        .column("key", |key| key.1.as_str());
+    let wanted = rows(&spans)
+        .column("job", |(key, ..)| key.0)
+        .column("key", |(key, ..)| key.1.as_str())
+        .column("low", |(_, low, _)| *low)
+        .column("high", |(.., high)| *high);
     connection.send_returning(wanted.within(select)).await
 }

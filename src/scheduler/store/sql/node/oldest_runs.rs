@@ -1,0 +1,50 @@
+//! Where the runs of each ordered partition begin, so that finding its oldest passes no dead rows.
+//!
+//! A run may be committed long after later ones. So what is known here holds only of the transactions
+//! that the node has read in the change log, and a lookup has to allow for the others.
+
+use foldhash::HashMap;
+
+use crate::scheduler::model::PartitionKey;
+
+/// A job with more forgets them all. Each then has few of its dead rows.
+const MAX_PARTITIONS: usize = 100_000;
+
+#[derive(Default)]
+pub(super) struct OldestRuns(HashMap<i64, OfJob>);
+
+#[derive(Default)]
+struct OfJob {
+    ids: HashMap<PartitionKey, i64>,
+    /// None of those is higher.
+    highest: i64,
+}
+
+impl OldestRuns {
+    /// The partition has no run before this.
+    pub(super) fn first(&self, job: i64, key: &PartitionKey) -> i64 {
+        let known = self.0.get(&job).and_then(|job| job.ids.get(key));
+        known.copied().unwrap_or(0)
+    }
+
+    pub(super) fn note(&mut self, job: i64, key: PartitionKey, oldest: i64) {
+        let job = self.0.entry(job).or_default();
+        if job.ids.len() >= MAX_PARTITIONS {
+            job.ids.clear();
+        }
+        job.ids.insert(key, oldest);
+        job.highest = job.highest.max(oldest);
+    }
+
+    /// For new runs from that id on, in any of the job's partitions.
+    pub(super) fn hear(&mut self, job: i64, first: i64) {
+        if let Some(job) = self.0.get_mut(&job).filter(|job| first < job.highest) {
+            job.ids.values_mut().for_each(|id| *id = first.min(*id));
+            job.highest = first;
+        }
+    }
+
+    pub(super) fn forget(&mut self, job: i64) {
+        self.0.remove(&job);
+    }
+}
