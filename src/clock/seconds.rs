@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Value, json};
 
 pub(crate) fn serialize<S: Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
     Seconds(*duration).serialize(to)
@@ -12,6 +13,25 @@ pub(crate) fn serialize<S: Serializer>(duration: &Duration, to: S) -> Result<S::
 
 pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     Ok(Seconds::deserialize(from)?.0)
+}
+
+/// For settings in a report. By themselves they keep serde's form, which a configuration can read back.
+pub(crate) fn within<S: Serializer>(settings: &impl Serialize, to: S) -> Result<S::Ok, S::Error> {
+    match to.is_human_readable() {
+        true => in_seconds(json!(settings)).serialize(to),
+        false => settings.serialize(to),
+    }
+}
+
+fn in_seconds(value: Value) -> Value {
+    let entry = |(name, value): (String, Value)| match Duration::deserialize(&value) {
+        Ok(duration) => (name + "_seconds", json!(Seconds(duration))),
+        Err(_) => (name, in_seconds(value)),
+    };
+    match value {
+        Value::Object(entries) => entries.into_iter().map(entry).collect(),
+        other => other,
+    }
 }
 
 pub(crate) mod option {

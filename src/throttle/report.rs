@@ -28,6 +28,7 @@ pub struct Stats {
     /// Whether new calls are refused because of a shutdown.
     pub stopped: bool,
     /// The limits in force.
+    #[serde(serialize_with = "crate::clock::seconds::within")]
     pub limits: Limits,
 }
 

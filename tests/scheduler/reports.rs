@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hostling::scheduler::JobSpec;
-use hostling::throttle::{Limits, Throttle};
+use hostling::throttle::{Limits, Rate, Throttle};
 use hostling::{CheckOutcome, HealthReport, Result, ServiceSnapshot, service_fn};
 use serde_json::{from_value, json};
 use tokio::time::sleep;
@@ -26,11 +26,18 @@ async fn every_report_gives_its_durations_in_seconds() -> Result {
         sleep(SPAN).await;
         Ok(())
     });
-    stage.start([job.timeout(2 * SPAN)]).await?;
+    let paced = Limits::new().rate(Rate::new(2, SPAN));
+    stage
+        .start([job.timeout(2 * SPAN).per_partition(paced)])
+        .await?;
     stage.scheduler.enqueue("a").await?.outcome().await?;
 
     let job = json!(stage.scheduler.job("a").await?);
     assert_eq!(job["timeout_seconds"], 3.0);
+    assert_eq!(
+        job["per_partition"],
+        json!({ "rate": { "count": 2, "per_seconds": 1.5 } })
+    );
     let history = json!(stage.scheduler.history("a").await?);
     assert_eq!(history[0]["duration_seconds"], 1.5);
 
@@ -43,9 +50,13 @@ async fn every_report_gives_its_durations_in_seconds() -> Result {
     assert_eq!(json!(service).get("stop_seconds"), Some(&json!(null)));
     assert_eq!(from_value::<ServiceSnapshot>(json!(service))?, service);
 
-    let throttle = Throttle::new(Limits::new())?;
+    let throttle = Throttle::new(Limits::new().spacing(SPAN))?;
     throttle.pause_for(SPAN);
     assert_eq!(json!(throttle.stats())["paused_seconds"], 1.5);
+    assert_eq!(
+        json!(throttle.stats())["limits"],
+        json!({ "spacing_seconds": 1.5 })
+    );
     Ok(())
 }
 

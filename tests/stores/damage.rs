@@ -11,7 +11,8 @@ use crate::support::on_both_databases;
 on_both_databases!(
     unreadable_rows_hold_up_nothing_else,
     runs_of_a_job_that_is_gone_are_cancelled,
-    an_unreadable_request_is_looked_at_once
+    an_unreadable_request_is_looked_at_once,
+    runs_are_found_without_the_log_or_its_summary,
 );
 
 async fn unreadable_rows_hold_up_nothing_else(fixture: &Fixture) -> Result {
@@ -104,4 +105,22 @@ async fn an_unreadable_request_is_looked_at_once(fixture: &Fixture) -> Result {
     fixture
         .until("(SELECT count(marked_at) FROM hostling_unique) = 0")
         .await
+}
+
+async fn runs_are_found_without_the_log_or_its_summary(fixture: &Fixture) -> Result {
+    fixture.node([idle("a")]).await?.host.stop().await?;
+    let request = RunRequest::new("a");
+    let requests = [request.clone(), request.clone(), request.partition("p")];
+    let runs = fixture.client().enqueue_many(requests).await?;
+    let damage = format!(
+        "DELETE FROM hostling_change_log; UPDATE hostling_turn SET starts = '[';
+        UPDATE hostling_run SET state = 4, node_id = -1, started_at = 1, epoch = 0 WHERE id = {}",
+        runs[0].id()
+    );
+    fixture.execute(&damage).await;
+    let _node = fixture.node([idle("a")]).await?;
+    for run in runs {
+        assert!(run.outcome().await?.is_success());
+    }
+    Ok(())
 }

@@ -26,6 +26,7 @@ on_both_databases!(
     a_unique_request_that_is_rolled_back_makes_no_duplicate,
     a_transaction_replaces_a_run_when_it_commits,
     a_committed_request_does_not_undo_a_later_cancel,
+    a_unique_key_has_rows_for_as_long_as_it_has_a_run,
 );
 
 /// A user's transaction.
@@ -319,4 +320,79 @@ async fn a_unique_run_of_an_open_transaction_waits_for_one_that_is_retried_meanw
     assert_eq!(node.run(next).await?.after, [failed.id()]);
     scheduler.resume("a").await?;
     node.until_run(next, RunState::Failed).await
+}
+
+async fn a_unique_key_has_rows_for_as_long_as_it_has_a_run(fixture: &Fixture) -> Result {
+    let (client, later) = (fixture.client(), version(Unique::Skip, 1).delay(HOUR));
+    fixture.node([idle("a")]).await?.host.stop().await?;
+    let id = client.enqueue(later.clone()).await?.id();
+    let prune = async || {
+        (fixture.execute("UPDATE hostling_unique_lock SET expires_at = 1")).await;
+        let node = fixture.node([idle("a")]).await?;
+        (fixture.until("1 NOT IN (SELECT expires_at FROM hostling_unique_lock)")).await?;
+        node.host.stop().await?;
+        let rows = "SELECT (SELECT count(*) FROM hostling_unique) + (SELECT count(*) FROM hostling_unique_lock)";
+        Result::<_>::Ok(fixture.number(rows).await)
+    };
+    assert_eq!(prune().await?, 2);
+    assert_eq!(client.enqueue(later.clone()).await?.id(), id);
+    (fixture.execute("UPDATE hostling_unique SET runs = 'null'")).await;
+    assert_eq!(client.enqueue(later).await?.id(), id);
+    client.cancel(id).await?;
+    assert_eq!(prune().await?, 0);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_transaction_whose_snapshot_misses_a_unique_run_has_to_be_tried_again() -> Result {
+    let fixture = Fixture::postgres().await;
+    let node = fixture.node([idle("a")]).await?;
+    let (scheduler, later) = (&node.scheduler, version(Unique::Skip, 1).delay(HOUR));
+    // The key is new the first time, and known the second.
+    for _ in 0..2 {
+        let mut transaction = Transaction::begin(&fixture).await?;
+        (transaction.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")).await?;
+        let missed = scheduler.enqueue(later.clone()).await?;
+        let error = transaction
+            .enqueue(scheduler, later.clone())
+            .await
+            .unwrap_err();
+        assert_eq!(
+            error.downcast::<SchedulerError>()?.sqlstate(),
+            Some("40001")
+        );
+        transaction.execute("ROLLBACK").await?;
+        scheduler.cancel(missed.id()).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_run_that_is_committed_late_holds_up_its_ordered_partition() -> Result {
+    let fixture = Fixture::postgres().await;
+    let (job, mut runs) = watched("a");
+    let node = fixture.node([job.ordered_per_partition()]).await?;
+    // With a key, a request goes in by other statements.
+    for late in [of("p"), of("p").unique("key", Unique::Skip)] {
+        let mut transaction = Transaction::begin(&fixture).await?;
+        let late = transaction
+            .enqueue(&node.scheduler, late.delay(HOUR))
+            .await?;
+        for _ in 0..3 {
+            let run = node.scheduler.enqueue(of("p")).await?;
+            runs.pass().await;
+            run.outcome().await?;
+        }
+        transaction.execute("COMMIT").await?;
+        let next = node.scheduler.enqueue(of("p")).await?.id();
+        assert!(runs.none_begins().await);
+        node.scheduler.force(late).await?;
+        assert_eq!(
+            [runs.pass().await.run_id(), runs.pass().await.run_id()],
+            [late, next]
+        );
+    }
+    Ok(())
 }

@@ -7,9 +7,8 @@ use hostling::scheduler::{
     JobSpec, Outcome, Query, Retention, RunRequest, RunState, SchedulerError, Trigger,
 };
 
-use crate::conformance::rig::{Rig, idle, ms, watched};
+use crate::conformance::rig::{HOUR, Rig, idle, ms, watched};
 use crate::fixture::Fixture;
-use crate::server::Server;
 use crate::support::{eventually, on_both_databases};
 
 on_both_databases!(
@@ -17,7 +16,8 @@ on_both_databases!(
     successes_share_a_row_in_whatever_order_they_end,
     a_tick_that_succeeded_leaves_only_its_outcome,
     a_node_holds_only_so_much_data,
-    counts_outlast_the_log_of_news,
+    counts_and_queues_outlast_the_log,
+    the_log_is_read_whole_on_another_server,
     a_long_run_is_counted_however_many_others_pass,
 );
 
@@ -106,21 +106,50 @@ async fn a_tick_that_succeeded_leaves_only_its_outcome(fixture: &Fixture) -> Res
     Ok(())
 }
 
-async fn counts_outlast_the_log_of_news(fixture: &Fixture) -> Result {
-    // Another test's open transaction would hold the log back.
-    let server = (!fixture.is_sqlite()).then(Server::start).transpose()?;
-    let own = server.as_ref().map(Server::fixture).transpose()?;
-    let fixture = own.as_ref().unwrap_or(fixture);
+async fn counts_and_queues_outlast_the_log(fixture: &Fixture) -> Result {
+    let (client, request) = (fixture.client(), RunRequest::new("a"));
     let node = fixture.node([idle("a")]).await?;
-    let later = RunRequest::new("a").delay(std::time::Duration::from_hours(1));
-    node.scheduler.enqueue_many(vec![later; 7]).await?;
     node.scheduler.enqueue("a").await?.outcome().await?;
-    node.scheduler.pause("a").await?;
-    drop(node);
+    node.host.stop().await?;
+    let requests = [
+        request.clone().partition("p"),
+        request.clone(),
+        request.delay(HOUR),
+    ];
+    let runs = client.enqueue_many(requests).await?;
+    // A node that starts takes in what the log has, but for its last transaction.
+    client.resume("a").await?;
+    let other = fixture.node([idle("other")]).await?;
+    let moved = "(SELECT count(*) FROM hostling_total WHERE kind = -1 AND total = 3)
+        + (SELECT count(*) FROM hostling_queue) = 4";
+    fixture.until(moved).await?;
+    other.host.stop().await?;
+    fixture.execute("DELETE FROM hostling_change_log").await;
+
+    let (job, first) = (
+        client.job("a").await?.unwrap(),
+        client.run(runs[0].id()).await?,
+    );
+    assert_eq!(
+        (job.waiting, job.ready_since),
+        (3, first.map(|it| it.scheduled_at))
+    );
+    let minutes = client.overview().await?.activity;
+    assert_eq!(minutes.iter().map(|it| it.counts.succeeded).sum::<u64>(), 1);
     let node = fixture.node([idle("a")]).await?;
-    let moved = "SELECT count(*) FROM hostling_total WHERE kind = -1 AND total = 7";
-    crate::support::eventually(async || Ok(fixture.number(moved).await == 1)).await?;
-    assert_eq!(node.scheduler.job("a").await?.unwrap().waiting, 7);
+    node.until("a", |job| job.counts.succeeded == 3).await?;
+    Ok(())
+}
+
+async fn the_log_is_read_whole_on_another_server(fixture: &Fixture) -> Result {
+    let client = fixture.client();
+    fixture.node([idle("a")]).await?.host.stop().await?;
+    let restore = "DELETE FROM hostling_unread; INSERT INTO hostling_unread VALUES (9000000000, 9000000000, 7), (9000000002, 9000000009, 7)";
+    fixture.execute(restore).await;
+    let runs = client.enqueue_many(["a"; 2]).await?;
+    assert_eq!(client.overview().await?.waiting, 2);
+    let _node = fixture.node([idle("a")]).await?;
+    assert_eq!(runs[1].outcome().await?, Outcome::Succeeded);
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use hostling::jiff::Timestamp;
 use hostling::scheduler::{Outcome, Query, RunRequest, RunState, Trigger};
 use hostling::sqlx::{self, Connection, PgConnection, SqliteConnection};
 
-use crate::conformance::rig::{Rig, idle};
+use crate::conformance::rig::{Rig, idle, ms};
 use crate::fixture::Fixture;
 use crate::gates::{Term, node_with_singleton};
 use crate::support::{LEASE, Log, message, on_both_databases};
@@ -15,6 +15,7 @@ on_both_databases!(
     every_kind_of_run_key_pause_and_token_is_kept,
     it_is_not_upgraded_by_a_client_or_under_a_live_node,
     a_connection_of_the_old_version_gets_errors,
+    several_processes_may_upgrade_it_at_once,
 );
 
 async fn load_schema_1(fixture: &Fixture) -> Result {
@@ -130,6 +131,21 @@ async fn it_is_not_upgraded_by_a_client_or_under_a_live_node(fixture: &Fixture) 
     );
     let version = "SELECT value FROM hostling_meta WHERE name = 'version'";
     assert_eq!(fixture.number(version).await, 1);
+    Ok(())
+}
+
+async fn several_processes_may_upgrade_it_at_once(fixture: &Fixture) -> Result {
+    load_schema_1(fixture).await?;
+    let mut upgrades = tokio::task::JoinSet::new();
+    for _ in 0..8 {
+        let store = fixture.store();
+        upgrades.spawn(async move { store.migrate().await });
+        tokio::time::sleep(ms(10)).await;
+    }
+    for upgrade in upgrades.join_all().await {
+        upgrade?;
+    }
+    assert!(fixture.client().job("mail").await?.is_some());
     Ok(())
 }
 

@@ -40,6 +40,7 @@ pub struct JobInfo {
     /// The most runs that may go at once.
     pub max_concurrency: Option<u32>,
     /// The limits of each of its partitions.
+    #[serde(serialize_with = "crate::clock::seconds::within")]
     pub per_partition: Option<Limits>,
     /// Whether each partition's runs go one at a time, in the order enqueued.
     pub ordered_per_partition: bool,

@@ -46,8 +46,9 @@ pub(crate) fn explain_wait(
     let policy = PartitionPolicy::new(job.per_partition.as_ref(), job.ordered_per_partition);
     let before = partition.and_then(|it| it.oldest);
     let before = before.filter(|&(oldest, _)| policy.is_ordered && oldest < run.id);
-    if let (RunState::Ready, Some((oldest, RunState::Failed))) = (run.state, before) {
-        info.held_by = Some(oldest);
+    if let (RunState::Ready, Some((oldest, state))) = (run.state, before) {
+        info.after = vec![oldest];
+        info.held_by = (state == RunState::Failed).then_some(oldest);
     }
     let is_limited =
         |it: &PartitionView| policy.turn(&mut { it.load }, true, it.now) != PartitionReadiness::Now;

@@ -21,7 +21,7 @@ pub(crate) struct PartitionPolicy {
 }
 
 /// What a partition has used. That of an idle one is the default, so a store keeps nothing of it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PartitionLoad {
     pub(crate) running: usize,
     /// When its burst will have been saved up again.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use hostling::Result;
-use hostling::scheduler::{JobSpec, Outcome, RunRequest, Trigger, blocking, with_state};
+use hostling::scheduler::{
+    JobSpec, Outcome, RunRequest, SchedulerError, Trigger, blocking, with_state,
+};
 use hostling::throttle::{Limits, Priority, Rate, Throttle};
 
 use super::rig::{HOUR, Impatient, Rig, idle, ms, watched};
@@ -230,5 +232,22 @@ pub async fn a_run_that_has_given_up_its_permit_blocks_no_child(rig: &mut Rig) -
         rig.scheduler.enqueue("a").await?.outcome().await?,
         Outcome::Succeeded
     );
+    Ok(())
+}
+
+pub async fn a_circle_through_an_ordered_partition_is_an_error(rig: &mut Rig) -> Result {
+    let parent = JobSpec::new("parent", |ctx| async move {
+        let request = RunRequest::new("ordered").partition("p");
+        let requests = [request.clone().after([ctx.run_id()]), request];
+        let waited = ctx.scheduler().enqueue_many(requests).await?[1]
+            .outcome()
+            .await;
+        anyhow::ensure!(matches!(waited, Err(SchedulerError::WouldDeadlock(_))));
+        Ok(())
+    });
+    rig.start([parent, idle("ordered").ordered_per_partition()])
+        .await?;
+    let outcome = rig.scheduler.enqueue("parent").await?.outcome().await?;
+    assert_eq!(outcome, Outcome::Succeeded);
     Ok(())
 }

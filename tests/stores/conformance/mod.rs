@@ -75,6 +75,7 @@ macro_rules! suite {
                 admission::a_start_that_awaits_a_run_is_told_why_it_cannot
                 admission::awaiting_a_run_that_its_own_limit_blocks_is_an_error
                 admission::a_circle_of_waits_through_other_jobs_is_an_error
+                admission::a_circle_through_an_ordered_partition_is_an_error
                 admission::a_job_can_call_the_throttle_that_it_names
                 admission::a_run_that_has_given_up_its_permit_blocks_no_child
                 typed::a_typed_job_gives_its_result

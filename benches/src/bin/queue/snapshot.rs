@@ -143,8 +143,7 @@ pub async fn partition(route: &Route) -> [f64; 2] {
 
 /// The run that is timed is more urgent than those that have passed through its partition.
 pub async fn priorities(route: &Route) -> [f64; 2] {
-    let job = spec(JOB).per_partition(Limits::new().max_concurrency(2));
-    let ours = start(route, job).await;
+    let ours = start(route, spec(JOB)).await;
     let request = |number| request(JOB, number).partition(number % 10);
     let batch = async || pass(&ours, (0..BATCH).map(request)).await;
     let urgent = async || {

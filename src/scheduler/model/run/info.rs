@@ -36,7 +36,8 @@ pub struct RunInfo {
     pub stopping: bool,
     /// Why it has not started, while it is scheduled, blocked or ready.
     pub waiting_for: Option<WaitReason>,
-    /// Up to 100 of the runs that it comes after and still waits for, lowest id first.
+    /// Up to 100 of the runs that it comes after and still waits for, lowest id first. Once it is ready,
+    /// that can only be the oldest run of its ordered partition.
     pub after: Vec<RunId>,
     /// A failed run that has to be retried or discarded first: one that it comes after, or the
     /// oldest of its ordered partition.

@@ -74,9 +74,7 @@ impl LogEntries {
 
     /// `subject` is the job or the minute.
     pub(crate) fn count(&mut self, count: Count, subject: i64, change: i64) {
-        if change != 0 {
-            self.add((subject, count as i64), 0..OPEN, change);
-        }
+        self.add((subject, count as i64), 0..OPEN, change);
     }
 
     /// What a node has to act on.

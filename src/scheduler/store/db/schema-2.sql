@@ -115,7 +115,7 @@ CREATE TABLE hostling_unique (
     job_id {int} NOT NULL,
     key {name} NOT NULL,
     version {int} NOT NULL,
-    runs TEXT NOT NULL,         -- the ids of all that may have the key
+    runs TEXT NOT NULL,         -- the ids of all that may have the key, or `null` for too many
     request TEXT,               -- one that a user's transaction has left for a node to apply
     marked_at {int},            -- when it did
     PRIMARY KEY (job_id, key, version)
@@ -197,7 +197,7 @@ CREATE INDEX hostling_outcome_expiry ON hostling_outcome (expires_at);
 -- What each transaction has left for the nodes to act on. See `change_log.rs`.
 CREATE TABLE hostling_change_log (
     tx {int} NOT NULL,
-    job_id {int} NOT NULL,
+    job_id {int} NOT NULL,      -- with the next, a queue; or the subject and kind of a hostling_total
     rank {int} NOT NULL,
     first {int} NOT NULL,
     runs {int} NOT NULL,
@@ -232,6 +232,7 @@ SELECT job_id, rank, min(id), 9223372036854775807 FROM hostling_run WHERE state 
 -- The transactions that the summary has yet to take in, as that server numbers them.
 CREATE TABLE hostling_unread (low {int} PRIMARY KEY, high {int} NOT NULL, server {int} NOT NULL) {keyed};
 INSERT INTO hostling_unread VALUES (0, 9223372036854775807, 0);
+-- This row is only locked.
 INSERT INTO hostling_meta VALUES ('summary', 0);
 
 -- A row for each batch of a job's attempts. No row is ever updated, so the last is quick to find

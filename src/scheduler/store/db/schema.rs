@@ -29,15 +29,12 @@ pub(super) async fn open(
 ) -> Result<i64> {
     pooled.begin(work).await?;
     let meta = read(pooled.connection_mut()).await?;
-    if (1..MIGRATIONS.len()).contains(&meta.version) {
-        if !settings.may_migrate {
-            return Err(failure(format!(
-                "it has schema version {}, and a client does not upgrade it; stop the old nodes \
-                and start a new one, run `hostling migrate`, or call `Store::migrate`",
-                meta.version
-            )));
-        }
-        refuse_live_nodes(pooled.connection_mut(), "").await?;
+    if (1..MIGRATIONS.len()).contains(&meta.version) && !settings.may_migrate {
+        return Err(failure(format!(
+            "it has schema version {}, and a client does not upgrade it; stop the old nodes \
+            and start a new one, run `hostling migrate`, or call `Store::migrate`",
+            meta.version
+        )));
     }
     pooled.commit().await?;
     if meta.version == 0 && !settings.may_create {
@@ -63,7 +60,10 @@ async fn migrate(connection: &mut dyn Connection) -> Result<i64> {
     connection.script(dialect.lock_schema).await?;
     let meta = read(connection).await?;
     if (1..MIGRATIONS.len()).contains(&meta.version) {
-        refuse_live_nodes(connection, dialect.lock_nodes).await?;
+        // First without the lock, which would hold up their heartbeats.
+        refuse_live_nodes(connection).await?;
+        connection.script(dialect.lock_nodes).await?;
+        refuse_live_nodes(connection).await?;
     }
     for migration in &MIGRATIONS[meta.version..] {
         let spell = |text: String, (word, meaning): &(&str, &str)| text.replace(word, meaning);
@@ -98,10 +98,7 @@ async fn migrate(connection: &mut dyn Connection) -> Result<i64> {
 
 /// A node of the old version would go on with runs that it could no longer finish. This reads
 /// schema 1.
-async fn refuse_live_nodes(connection: &mut dyn Connection, lock: &str) -> Result {
-    if !lock.is_empty() {
-        connection.script(lock).await?;
-    }
+async fn refuse_live_nodes(connection: &mut dyn Connection) -> Result {
     let live =
         sql("SELECT name FROM hostling_node WHERE expires_at >= $1").bind(connection.now().await?);
     let live: Vec<String> = connection.all(live).await?;

@@ -168,7 +168,9 @@ impl MemoryState {
         let Some(effect) = effect.filter(|_| only.is_none_or(|only| only == state)) else {
             return CommandResult::Refused(state);
         };
-        if let Some(other) = self.rival_of(id).filter(|_| command == Command::Retry) {
+        if command == Command::Retry
+            && let Some(other) = self.rival_of(id)
+        {
             return CommandResult::KeyInUse(other);
         }
         let entry = match effect {

@@ -10,6 +10,7 @@ use crate::scheduler::model::{JobKey, Result, SchedulerError, Scope, Trigger};
 use crate::scheduler::rules::declare::{Origin, Put};
 use crate::scheduler::rules::versions::Versions;
 use crate::scheduler::store::backend::{HostStage, NewJob};
+use crate::scheduler::store::db::change_log::Count;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::catalog::{Draft, TriggerDraft};
@@ -108,6 +109,8 @@ pub(crate) async fn remove_runs(tx: &mut Tx, job: i64) -> Result {
     let condition = format!("{UNCLAIMED} AND job_id = $2");
     let first = (tx.dialect()).first_rows("hostling_run", &condition, "state, job_id, rank, id");
     while outcome::delete(tx, outcome::deletion(&first).bind(BATCH).bind(job)).await? == BATCH {}
+    // This has the summary look at its queues again, even if it had no run.
+    tx.log.count(Count::Unfinished, job, 0);
     tx.run(sql("DELETE FROM hostling_turn WHERE job_id = $1").bind(job))
         .await?;
     Ok(())

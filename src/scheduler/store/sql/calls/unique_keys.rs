@@ -64,9 +64,9 @@ impl UniqueKeys {
             .await?;
         }
         let found = table::runs_with(connection, &self.keys).await?;
-        (self.keys.values_mut()).for_each(|state| state.runs = Some(Vec::new()));
+        (self.keys.values_mut()).for_each(|state| state.runs.clear());
         for (row, key, since) in found {
-            self.list((row.job, key.clone()), row.id());
+            self.note_run((row.job, key.clone()), row.id());
             // Without the lock, a failed run may be retried meanwhile, so a new run comes after it too.
             if may_lock && row.run.state == RunState::Failed {
                 continue;
@@ -82,9 +82,8 @@ impl UniqueKeys {
         Ok(())
     }
 
-    fn list(&mut self, key: UniqueKey, run: i64) {
-        let state = self.keys.entry(key).or_default();
-        state.runs.get_or_insert_default().push(run);
+    fn note_run(&mut self, key: UniqueKey, run: i64) {
+        self.keys.entry(key).or_default().runs.push(run);
     }
 
     /// Says what the request comes to and, if it is given a run, applies it or leaves it for a node.
@@ -124,7 +123,7 @@ impl UniqueKeys {
 
     pub(super) fn add(&mut self, new: NewRun) {
         if let Some((key, _)) = &new.unique {
-            self.list((new.job, key.clone()), new.id());
+            self.note_run((new.job, key.clone()), new.id());
             (self.runs.entry((new.job, key.clone())).or_default()).push((new, Change::Added));
         }
     }

@@ -10,7 +10,7 @@ pub(super) const POLL: Duration = Duration::from_millis(250);
 pub(super) enum Routine {
     /// Take over from the nodes that have died.
     TakeOver,
-    /// Find the queues from the runs themselves.
+    /// Find the queues and the lost runs from the runs themselves.
     Survey,
     /// Read the jobs that have queues again.
     Jobs,

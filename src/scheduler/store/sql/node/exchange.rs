@@ -159,7 +159,7 @@ impl Exchange {
             self.hear(shared, &tx.log, |_, _| false);
         }
         let heads = self.known.heads_to_check(claim.queues());
-        let checked = tx.queue_batch(queue::check(&heads, node)).await?;
+        let checked = tx.queue_batch(queue::check(&heads, Some(node))).await?;
         let server = tx.server();
         self.clock = Some(tx.reading());
         shared.commit_written(tx, settled.written).await?;

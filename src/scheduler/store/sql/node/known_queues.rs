@@ -163,12 +163,13 @@ impl KnownQueues {
         settings
     }
 
-    /// Has every job with a queue read again, and forgets the others.
+    /// Has every job with a queue or an ordered partition read again, and forgets the others.
     pub(super) fn forget_jobs(&mut self) {
         self.jobs.clear();
         (self.elsewhere).retain(|&job, _| self.open.range(queues_of(job)).next().is_some());
         let queues = self.open.keys().chain(self.held.keys());
         self.unknown.extend(queues.map(|queue| queue.job));
+        self.unknown.extend(self.oldest_runs.jobs());
     }
 
     pub(super) fn clear_queues(&mut self) {

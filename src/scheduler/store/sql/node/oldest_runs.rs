@@ -44,6 +44,10 @@ impl OldestRuns {
         }
     }
 
+    pub(super) fn jobs(&self) -> impl Iterator<Item = i64> {
+        self.0.keys().copied()
+    }
+
     pub(super) fn forget(&mut self, job: i64) {
         self.0.remove(&job);
     }

@@ -225,6 +225,7 @@ impl<'a> PartitionBatch<'a> {
             let running = claimed.by_partition.entry(turn.key.clone()).or_default();
             turn.position.load.running = *running;
             let runs = first_runs.remove(&*turn.key).unwrap_or_default();
+            // A claimed run is older, and may yet come back.
             if serving.policy.is_ordered && *running == 0 {
                 let first = runs.iter().map(|run| run.id.number() as i64).min();
                 oldest.extend(first.map(|first| (turn.job, turn.key.clone(), first)));
@@ -262,6 +263,8 @@ fn first_ready_runs(dialect: &Dialect, job: i64, turns: &[TurnRow], most: usize)
         .within(sql(select_first(dialect, &runs)).bind(job).bind(most))
 }
 
+/// Up to `most` of each ordered partition. They begin where the node knows them to, or at any new run
+/// that it has yet to read of in the log.
 fn oldest_runs(tx: &Tx, claimant: Claimant<'_>, job: i64, turns: &[TurnRow], most: usize) -> Batch {
     let (dialect, end) = (tx.dialect(), LogPosition::END);
     let position = claimant.position.filter(|it| it.is_current(tx.server()));

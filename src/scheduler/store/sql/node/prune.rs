@@ -35,24 +35,35 @@ struct Pruner {
     cutoffs: [Key; 2],
     /// The same for what expires.
     times: [Timestamp; 2],
-    /// The log before the first is deleted. That before the second may go once it is old enough.
-    log_marks: (i64, i64, Instant),
+    /// The log before this transaction has been deleted.
+    log_start: i64,
+    /// That before this may go once it is old enough.
+    log_mark: Option<LogMark>,
     /// The length of histories at the last pass.
     max_history: usize,
+}
+
+#[derive(Clone, Copy)]
+struct LogMark {
+    transaction: i64,
+    /// Whose number that is.
+    server: Option<i64>,
+    made_at: Instant,
 }
 
 pub(crate) async fn keep_pruning(shared: Arc<SharedStore>) {
     let mut pruner = Pruner {
         cutoffs: [FIRST; 2],
         times: [Timestamp::MIN; 2],
-        log_marks: (0, 0, Instant::now()),
+        log_start: 0,
+        log_mark: None,
         max_history: Retention::new().max_history,
     };
     let mut full_scans = FullScans::default();
     for pass in 1.. {
         let (began, is_full) = (Instant::now(), pass % FULL_PASS == 0 && full_scans.is_due());
         if is_full {
-            (pruner.cutoffs[0], pruner.times[0], pruner.log_marks.0) = (FIRST, Timestamp::MIN, 0);
+            (pruner.cutoffs[0], pruner.times[0], pruner.log_start) = (FIRST, Timestamp::MIN, 0);
         }
         if let Err(error) = pruner.prune(&shared).await
             && shared.signals.outage().is_none()
@@ -93,16 +104,23 @@ impl Pruner {
     }
 
     async fn shorten_log(&mut self, mut tx: Tx) -> Result {
-        let (end, (deleted, marked, marked_at)) = (summary::update(&mut tx).await?, self.log_marks);
-        if marked > 0 && marked_at.elapsed() < LOG_LIFETIME {
+        let (end, server) = (summary::update(&mut tx).await?, tx.server());
+        let mark = self.log_mark.filter(|it| it.server == server);
+        if mark.is_some_and(|it| it.made_at.elapsed() < LOG_LIFETIME) {
             return tx.commit().await;
         }
-        for delete in change_log::deletions(tx.dialect(), deleted..marked) {
+        let start = mark.map_or(0, |it| it.transaction);
+        for delete in change_log::deletions(tx.dialect(), self.log_start..start) {
             tx.queue(delete).await?;
         }
         tx.commit().await?;
-        // The last transaction's stays, since SQLite numbers the next by it.
-        self.log_marks = (marked, end.oldest_open() - 1, Instant::now());
+        self.log_start = start;
+        self.log_mark = Some(LogMark {
+            // The last transaction's entries stay, since SQLite numbers the next by them.
+            transaction: end.oldest_open() - 1,
+            server,
+            made_at: Instant::now(),
+        });
         Ok(())
     }
 }
@@ -182,7 +200,7 @@ async fn delete_expired(tx: &mut Tx, since: Timestamp) -> Result<bool> {
     let unwanted = format!("{expired} AND {}", dependency::none_on("id", "id"));
     let failed = dialect.first_rows("hostling_run", &unwanted, "expires_at, id");
     let mut most = outcome::delete(tx, bind(outcome::deletion(&failed))).await?;
-    most = most.max(unique::delete_expired(tx, since, BATCH).await?);
+    most = most.max(unique::expire(tx, since, BATCH).await?);
     for table in ["hostling_key", "hostling_outcome"] {
         let rows = dialect.first_rows(table, expired, "expires_at");
         let delete = sql(format!(

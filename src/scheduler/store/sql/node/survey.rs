@@ -26,7 +26,7 @@ pub(super) async fn find_queues(known: &mut KnownQueues, pool: &Arc<Pool>) -> Re
     let (end, queues) = (tx.queue(end).await?, tx.queue(queues).await?);
     tx.flush().await?;
     let (heads, server) = (summary::heads(queues)?, tx.server());
-    let checked = tx.queue_batch(queue::check(&heads, 0)).await?;
+    let checked = tx.queue_batch(queue::check(&heads, None)).await?;
     tx.commit().await?;
     known.clear_queues();
     for (queue, _, bound, next, _) in checked.rows::<Checked>()? {
@@ -94,7 +94,7 @@ impl Orphans {
             return Ok(());
         }
         let mut tx = pool.quick().await?;
-        let checked = tx.queue_batch(queue::check(&heads, 0)).await?;
+        let checked = tx.queue_batch(queue::check(&heads, None)).await?;
         let jobs = job::load(
             &mut *tx,
             Vec::from_iter(heads.iter().map(|it| it.queue.job)),

@@ -63,10 +63,12 @@ pub(crate) struct NodeWorker {
 impl NodeWorker {
     pub(crate) fn new(shared: &Arc<SharedStore>) -> Self {
         let now = Instant::now();
+        let mut routines = Routines::all_due_at(now);
+        routines.postpone(Routine::Survey, now + ROUTINE_CHECK_PERIOD);
         Self {
             shared: shared.clone(),
             pool: Pool::new(&shared.database, 1),
-            routines: Routines::all_due_at(now),
+            routines,
             exchange: Exchange::default(),
             firer: TriggerFiring::default(),
             follow_ups: FollowUps::default(),
@@ -276,17 +278,22 @@ impl NodeWorker {
         let soonest = now + shared.lease.heartbeat() / 10;
         (self.routines).no_later_than(Routine::TakeOver, first_death.map(|time| time.max(soonest)));
         if self.cluster != Some((node, departures)) {
-            // Runs that were found earlier must be settled first, or they would be found twice.
-            self.settle().await?;
-            self.exchange.ended = take_over::lost_runs(&self.pool).await?;
-            // They may be its own, from before it joined again.
-            self.exchange.is_unsure |= !self.exchange.ended.is_empty();
+            self.find_lost_runs(false).await?;
             if let Some((_, before)) = self.cluster.replace((node, departures))
                 && before != departures
             {
                 shared.catalog.review_all();
             }
         }
+        Ok(())
+    }
+
+    async fn find_lost_runs(&mut self, is_full_scan: bool) -> Result {
+        // Runs that were found earlier must be settled first, or they would be found twice.
+        self.settle().await?;
+        self.exchange.ended = take_over::lost_runs(&self.pool, is_full_scan).await?;
+        // They may be its own, from before it joined again.
+        self.exchange.is_unsure |= !self.exchange.ended.is_empty();
         Ok(())
     }
 
@@ -312,19 +319,19 @@ impl NodeWorker {
     /// A scan of every queue or job is followed by a pause in proportion to its duration, so that
     /// other programs' work or dead rows cost this node little.
     async fn survey(&mut self) -> Result {
-        let (shared, pool, began) = (&self.shared, &self.pool, Instant::now());
-        let Exchange {
-            known, position, ..
-        } = &mut self.exchange;
-        if position.is_none() {
-            *position = Some(survey::find_queues(known, pool).await?);
-            self.routines.postpone(Routine::Survey, began + SURVEY);
+        if self.exchange.position.is_none() {
+            let found = survey::find_queues(&mut self.exchange.known, &self.pool).await?;
+            self.exchange.position = Some(found);
             // It may have passed over some log entries.
-            shared.signals.raise(WakeReason::Anything);
-        } else if self.routines.take(Routine::Survey, began, None) {
-            survey::scan_queues(known, pool).await?;
-            (self.routines).postpone(Routine::Survey, began + SURVEY.max(began.elapsed() * 1000));
+            self.shared.signals.raise(WakeReason::Anything);
         }
+        let began = Instant::now();
+        if self.is_due(Routine::Survey, SURVEY) {
+            survey::scan_queues(&mut self.exchange.known, &self.pool).await?;
+            self.find_lost_runs(true).await?;
+            (self.routines).postpone(Routine::Survey, began + began.elapsed() * 1000);
+        }
+        let (shared, pool, known) = (&self.shared, &self.pool, &mut self.exchange.known);
         let (began, is_stale) = (
             Instant::now(),
             self.routines.take(Routine::Jobs, Instant::now(), None),

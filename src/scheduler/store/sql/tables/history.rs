@@ -178,10 +178,11 @@ impl<'a> Additions<'a> {
     pub(crate) async fn save_counts(self, tx: &mut Tx) -> Result {
         let (minute, mut skipped) = (minute_of(tx.now), Vec::new());
         for (job, (counts, _)) in self.by_job {
-            tx.log
-                .count(Count::Succeeded, minute, counts.succeeded as i64);
-            tx.log.count(Count::Failed, minute, counts.failed as i64);
-            tx.log.count(Count::Skipped, minute, counts.skipped as i64);
+            let kinds = [Count::Succeeded, Count::Failed, Count::Skipped].into_iter();
+            (kinds
+                .zip([counts.succeeded, counts.failed, counts.skipped])
+                .filter(|it| it.1 > 0))
+            .for_each(|(kind, count)| tx.log.count(kind, minute, count as i64));
             skipped.extend((counts.skipped > 0).then_some((job, counts.skipped)));
         }
         Part::SkippedTicks.change(tx, &skipped).await

@@ -22,7 +22,7 @@ pub(crate) struct NewRun {
     pub(crate) follows: bool,
     /// Its unique key, and when it was first requested.
     pub(crate) unique: Option<(String, Timestamp)>,
-    /// Or it takes the place of an unfinished run.
+    /// `false` if it replaces the row of an unfinished run.
     pub(crate) has_new_id: bool,
 }
 

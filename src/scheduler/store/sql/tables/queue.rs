@@ -25,7 +25,8 @@ pub(crate) enum QueueKind {
     Runs = 0,
     /// Its ranges are of times, and not of runs' ids.
     Turns = 16,
-    /// No node claims from this, since they are found through their turns.
+    /// For listings, since a node finds these through their turns. In the log, an open range stands
+    /// for new runs, ready or not, which an ordered partition must not miss.
     RunsInPartitions = 32,
 }
 
@@ -235,8 +236,8 @@ pub(crate) fn ready_since(mut heads: Vec<Head>) -> Batch {
 /// many runs other nodes have.
 pub(crate) type Checked = (QueueId, i64, i64, Option<i64>, Option<usize>);
 
-/// Gives a [`Checked`] for each.
-pub(crate) fn check(heads: &[Head], node: i64) -> Batch {
+/// Gives a [`Checked`] for each. Only limits need the node that asks.
+pub(crate) fn check(heads: &[Head], node: Option<i64>) -> Batch {
     ask(heads, |next| {
         let check = sql(format!(
             "SELECT job, code, first, bound, {next}, CASE WHEN most IS NOT NULL THEN

@@ -28,7 +28,7 @@ const UNFINISHED: i64 = Count::Unfinished as i64;
 fn is_unread(tx: &Tx) -> String {
     let is_ours = format!("server = {}", tx.server().unwrap_or(0));
     let spans = format!(
-        "(SELECT CASE WHEN {is_ours} THEN low ELSE 0 END AS low,
+        "(SELECT DISTINCT CASE WHEN {is_ours} THEN low ELSE 0 END AS low,
             CASE WHEN {is_ours} THEN high ELSE {OPEN} END AS high FROM hostling_unread)"
     );
     let log = ("hostling_change_log", "hostling_change_log.rowid");
@@ -117,8 +117,10 @@ pub(crate) async fn update(tx: &mut Tx) -> Result<LogPosition> {
     tx.queue(sql(lock)).await?;
     let end = LogPosition::END.read_on(tx.dialect());
     let end = tx.queue(end).await?;
+    // The jobs whose queues have gained runs or, as an ending shows, lost some.
     let touched = sql(format!(
-        "SELECT DISTINCT job_id FROM hostling_change_log WHERE {} AND rank >= {UNFINISHED} AND job_id > 0",
+        "SELECT DISTINCT job_id FROM hostling_change_log WHERE {}
+            AND (rank >= 0 OR rank = {UNFINISHED}) AND job_id > 0",
         is_unread(tx)
     ));
     let touched = tx.all(touched).await?;
@@ -147,7 +149,9 @@ async fn move_ranges(tx: &mut Tx, jobs: Vec<i64>) -> Result {
     let found = tx.queue(found).await?;
     tx.run(sql("DELETE FROM hostling_queue WHERE job_id IN $1").list(jobs))
         .await?;
-    let checked: Vec<queue::Checked> = tx.send_returning(queue::check(&heads(found)?, 0)).await?;
+    let checked: Vec<queue::Checked> = tx
+        .send_returning(queue::check(&heads(found)?, None))
+        .await?;
     let left = checked
         .into_iter()
         .filter_map(|(queue, _, bound, next, _)| Some((queue, next?, bound)));

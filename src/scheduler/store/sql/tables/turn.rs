@@ -29,7 +29,6 @@ use crate::scheduler::rules::partition_claim::QueuePosition;
 use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::dialect::Dialect;
-use crate::scheduler::store::db::error::failure;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
@@ -89,7 +88,8 @@ pub(crate) fn merge<K: Eq + Hash>(
 impl FromRow for TurnRow {
     fn from_row(row: &mut Row) -> Result<Self> {
         let (job, key, starts): (_, String, String) = row.get()?;
-        let starts: Vec<(i64, u64)> = decode(&starts).map_err(failure)?;
+        let anywhere = |_| Vec::from_iter((0..16).map(|rank| (rank, 0)));
+        let starts: Vec<(i64, u64)> = decode(&starts).unwrap_or_else(anywhere);
         let start = |(rank, id)| Some((rank_of_code(rank)?, RunId::stored(id)));
         let position = QueuePosition {
             rank: row.get()?,

@@ -29,9 +29,12 @@ const KEYS: Versioned = Versioned {
     version: "version",
 };
 
-/// The rows of a key with no request can be made again when they are needed. Its lock is renewed once
+/// How long a key's rows outlast its last request, if it has no run by then. Its lock is renewed once
 /// half of this has passed.
 const LIFETIME: Duration = Duration::from_mins(2);
+
+/// A key with more runs, which can only be failed ones, has them found by a scan.
+const MAX_LISTED_RUNS: usize = 100;
 
 /// A job's id and a unique key.
 pub(crate) type UniqueKey = (i64, String);
@@ -40,8 +43,9 @@ pub(crate) type UniqueKey = (i64, String);
 pub(crate) struct KeyState {
     /// `None` if it has no row.
     version: Option<i64>,
-    /// No other run has the key, if this is known.
-    pub(crate) runs: Option<Vec<i64>>,
+    /// The ids of all that may have the key, unless it `has_unlisted_runs`.
+    pub(crate) runs: Vec<i64>,
+    has_unlisted_runs: bool,
     /// One that is left for a node to apply.
     pub(crate) request: Option<RunRequest>,
 }
@@ -80,6 +84,17 @@ fn rows_of_wanted(dialect: &Dialect) -> String {
     KEYS.rows(dialect, "{rows}", "wanted.job, wanted.name")
 }
 
+fn new_locks<'a>(
+    expiries: impl Iterator<Item = (&'a UniqueKey, Timestamp)>,
+    ending: Statement,
+) -> Batch {
+    insert("hostling_unique_lock", &Vec::from_iter(expiries))
+        .column("job_id", |(key, _)| key.0)
+        .column("key", |(key, _)| key.1.as_str())
+        .column("expires_at", |(_, expiry)| *expiry)
+        .within(ending)
+}
+
 pub(crate) async fn lock(
     connection: &mut dyn Connection,
     keys: BTreeSet<UniqueKey>,
@@ -90,13 +105,10 @@ pub(crate) async fn lock(
         "ON CONFLICT (job_id, key) DO UPDATE SET expires_at = excluded.expires_at
         WHERE hostling_unique_lock.expires_at < $1",
     );
-    let lock = insert("hostling_unique_lock", &Vec::from_iter(&keys))
-        .column("job_id", |key| key.0)
-        .column("key", |key| key.1.as_str())
-        .column("expires_at", |_| later(now, LIFETIME))
-        .within(renew.bind(later(now, LIFETIME / 2)));
+    let expiries = keys.iter().map(|key| (key, later(now, LIFETIME)));
+    let lock = new_locks(expiries, renew.bind(later(now, LIFETIME / 2)));
     connection.queue_batch(lock).await?;
-    // This lock fails a user's transaction whose snapshot is from before the key's last request.
+    // This lock fails a user's transaction whose snapshot is from before the row last changed.
     let for_update = connection.dialect().for_update;
     read(connection, keys, for_update).await
 }
@@ -117,9 +129,11 @@ pub(crate) async fn read(
     }
     let mut states = KeyStates::from_iter(keys.into_iter().map(|key| (key, KeyState::default())));
     for (key, version, runs, request) in found.rows::<(_, _, String, Option<String>)>()? {
+        let runs: Option<Vec<i64>> = decode(&runs).ok();
         let state = KeyState {
             version,
-            runs: decode(&runs).ok(),
+            has_unlisted_runs: runs.is_none(),
+            runs: runs.unwrap_or_default(),
             request: request.and_then(|text| decode(&text).ok().map(|Stored(it)| it)),
         };
         states.insert(key, state);
@@ -127,7 +141,7 @@ pub(crate) async fn read(
     Ok(states)
 }
 
-/// Writes keys that are locked.
+/// Writes keys that are locked, each with all its runs.
 pub(crate) async fn put(
     connection: &mut dyn Connection,
     keys: KeyStates,
@@ -148,40 +162,48 @@ pub(crate) async fn put(
         .column("version", |(_, version, ..)| {
             version.unwrap_or(now.as_microsecond())
         })
-        .column("runs", |(.., runs, _)| encode(runs))
+        .column("runs", |(.., runs, _)| {
+            encode(&Some(runs).filter(|it| it.len() <= MAX_LISTED_RUNS))
+        })
         .column("request", |(.., request)| request.as_ref().map(encode))
         .column("marked_at", |(.., request)| request.as_ref().map(|_| now))
         .within(replace.private(has_requests));
     connection.queue_batch(rows).await.map(drop)
 }
 
-/// Deletes up to `most` of the keys that have expired since then and have no request, and counts them.
-pub(crate) async fn delete_expired(tx: &mut Tx, since: Timestamp, most: usize) -> Result<usize> {
+/// Deals with up to `most` of the keys that have expired since then, and counts them. One with a run or
+/// a request stays for as long again as that has waited, and the others are deleted.
+pub(crate) async fn expire(tx: &mut Tx, since: Timestamp, most: usize) -> Result<usize> {
     let (dialect, now) = (tx.dialect(), tx.now);
-    let expired = dialect.first_rows(
-        "hostling_unique_lock",
-        "expires_at BETWEEN $2 AND $3",
-        "expires_at",
-    );
-    let lock = sql(format!(
-        "SELECT job_id, key FROM hostling_unique_lock WHERE {expired}"
+    let expired = "expires_at BETWEEN $2 AND $3";
+    let expired = dialect.first_rows("hostling_unique_lock", expired, "expires_at");
+    let take = sql(format!(
+        "DELETE FROM hostling_unique_lock WHERE {expired} RETURNING job_id, key"
     ));
-    let keys = tx.all(lock.bind(most).bind(since).bind(now)).await?;
+    let keys = tx.all(take.bind(most).bind(since).bind(now)).await?;
     let mut keys = read(&mut **tx, BTreeSet::from_iter(keys), "").await?;
-    keys.retain(|_, state| state.request.is_none());
-    let (keys, locks) = (keys.into_keys().collect(), "hostling_unique_lock");
-    let same_key = "job_id = wanted.job AND key = wanted.name";
-    for (table, rows) in [
-        (KEYS.table, rows_of_wanted(dialect)),
-        (
-            locks,
-            dialect.rows_for_each("{rows}", (locks, "job_id, key"), same_key),
-        ),
-    ] {
-        tx.queue_batch(for_each(&keys, format!("DELETE FROM {table} WHERE {rows}")))
-            .await?;
+    let with_requests = keys.iter().filter(|(_, state)| state.request.is_some());
+    let mut in_use = BTreeMap::from_iter(with_requests.map(|(key, _)| (key.clone(), now)));
+    for (row, key, requested_at) in runs_with(&mut **tx, &keys).await? {
+        in_use.insert((row.job, key), requested_at);
     }
-    Ok(keys.len())
+    let count = keys.len();
+    keys.retain(|key, _| !in_use.contains_key(key));
+    let delete = format!(
+        "DELETE FROM hostling_unique WHERE {}",
+        rows_of_wanted(dialect)
+    );
+    tx.queue_batch(for_each(&keys.into_keys().collect(), delete))
+        .await?;
+    let expiry = |(key, since): (_, &Timestamp)| {
+        (
+            key,
+            later(now, now.duration_since(*since).unsigned_abs() + LIFETIME),
+        )
+    };
+    tx.queue_batch(new_locks(in_use.iter().map(expiry), sql("")))
+        .await?;
+    Ok(count)
 }
 
 /// Locks and gives some of the keys that have had requests since then, leaving out those that others
@@ -212,10 +234,8 @@ pub(crate) async fn runs_with(
 ) -> Result<Vec<(RunRow, String, Timestamp)>> {
     let mut spans = Vec::new();
     for (key, state) in keys {
-        match &state.runs {
-            Some(runs) => spans.extend(runs.iter().map(|&id| (key, id, id))),
-            None => spans.push((key, 0, i64::MAX)),
-        }
+        spans.extend(state.runs.iter().map(|&id| (key, id, id)));
+        spans.extend(state.has_unlisted_runs.then_some((key, 0, i64::MAX)));
     }
     let same_key = "unique_key = wanted.key AND job_id = wanted.job AND id + 0 BETWEEN wanted.low AND wanted.high";
     let select = sql(format!(

@@ -30,7 +30,8 @@ impl Versioned {
         format!("({key}) = ({values}) AND {table}.{version} >= {last}")
     }
 
-    /// The same, for each row of `source`, which the values call `wanted`.
+    /// A condition for the row of each in `source`, which the values call `wanted`. It misses one that
+    /// another transaction is writing, so writers need a lock that is elsewhere.
     pub(super) fn rows(&self, dialect: &Dialect, source: &str, values: &str) -> String {
         let key = format!("{}, {}", self.qualified_key(), self.version);
         dialect.rows_for_each(source, (self.table, &key), &self.row(values))
