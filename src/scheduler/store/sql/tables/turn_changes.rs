@@ -25,24 +25,24 @@ pub(super) struct TurnChanges {
 impl TurnChanges {
     /// For a run that a rule has moved, and whose row still has its claim.
     pub(super) fn note(&mut self, row: &RunRow, effect: &Effect) {
-        let Some(mut turn) = TurnRow::of(row.job, &row.run, Timestamp::UNIX_EPOCH) else {
+        let Some(key) = &row.run.partition else {
             return;
         };
-        let partition = (row.job, turn.key.clone());
+        let partition = (row.job, key.clone());
+        let turn = || TurnRow::of(row.job, &row.run, Timestamp::UNIX_EPOCH);
         match effect {
             Effect::Queue => {
-                self.releases.extend(
-                    row.run
-                        .is_forced
-                        .then(|| (partition.clone(), LimitRelease::EndHold)),
-                );
-                self.added_now.push(turn);
+                let end_hold = || (partition.clone(), LimitRelease::EndHold);
+                self.releases.extend(row.run.is_forced.then(end_hold));
+                self.added_now.extend(turn());
             }
             // The run that is next now may be more urgent than the partition's turn, or pass a pause.
             Effect::End(_) | Effect::Delete if row.claim.is_none() => {
-                turn.position.rank = Rank::Forced;
-                turn.position.starts.clear();
-                self.added_now.push(turn);
+                self.added_now.extend(turn().map(|mut turn| {
+                    turn.position.rank = Rank::Forced;
+                    turn.position.starts.clear();
+                    turn
+                }));
             }
             _ => {}
         }
