@@ -90,7 +90,7 @@ impl Cron {
     }
 
     /// The zone given to [`timezone`](Self::timezone), if one was.
-    pub(super) fn given_zone(&self) -> Option<&TimeZone> {
+    pub(crate) fn given_zone(&self) -> Option<&TimeZone> {
         self.0.zone.as_ref().map(Zone::rules)
     }
 

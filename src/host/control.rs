@@ -99,7 +99,7 @@ pub struct Services {
     context: HostContext,
 }
 
-type Reply = oneshot::Receiver<Result<(), ControlError>>;
+type PendingResult = oneshot::Receiver<Result<(), ControlError>>;
 
 impl HostContext {
     /// Adds, stops and restarts the host's services by name.
@@ -192,7 +192,7 @@ impl Services {
         &self,
         name: &str,
         claim: impl FnOnce(&Arc<Registry>, &Arc<Node>) -> Result<Operation, ControlError>,
-        begin: impl FnOnce(&mut Tree, Operation, Arc<Node>) -> Reply,
+        begin: impl FnOnce(&mut Tree, Operation, Arc<Node>) -> PendingResult,
     ) -> Result<(), ControlError> {
         let (waits_for_caller, reply) = {
             let registry = self.registry()?;
@@ -214,7 +214,7 @@ impl Services {
         }
     }
 
-    async fn outcome(&self, reply: Reply) -> Result<(), ControlError> {
+    async fn outcome(&self, reply: PendingResult) -> Result<(), ControlError> {
         match reply.await {
             Ok(Err(ControlError::Superseded)) if self.context.lifetime().is_stopping() => {
                 Err(ControlError::HostStopping)
@@ -338,7 +338,7 @@ async fn restart(operation: Operation, reply: oneshot::Sender<Result<(), Control
 fn spawn(
     tree: &mut Tree,
     request: impl Future<Output = Result<(), ControlError>> + Send + 'static,
-) -> Reply {
+) -> PendingResult {
     let (sender, reply) = oneshot::channel();
     tree.spawn(async move { drop(sender.send(request.await)) });
     reply

@@ -1,4 +1,4 @@
-//! The order among services, and the one walk that every start and stop makes through it.
+//! The order among services, which every start and stop follows.
 //!
 //! A service comes only after earlier ones, so the order added is a valid order and there are no
 //! cycles. Services that simply follow one another are joined into a chain, which one task can
@@ -79,7 +79,7 @@ impl<T> Graph<T> {
 
     /// Runs `visit` for each chain as soon as those that it waits for have ended, and returns the
     /// results in the order they came.
-    pub(super) async fn walk<F: Future>(
+    pub(super) async fn visit_in_order<F: Future>(
         &self,
         direction: Direction,
         mut visit: impl FnMut(usize) -> F,

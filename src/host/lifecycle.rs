@@ -12,7 +12,7 @@ use super::error::{Failure, Phase};
 use super::graph::Graph;
 use super::phase::{self, StartLimit};
 use super::record::ServiceState;
-use super::registry::{Registry, Timing, Tree};
+use super::registry::{LifecycleSettings, Registry, Tree};
 use crate::clock::alarm;
 
 /// Begins a host's life, and returns the future that sees it through to the end.
@@ -50,7 +50,7 @@ pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send 
     }
 }
 
-fn check(timing: &Timing, shutdown_timeout: Duration) -> anyhow::Result<()> {
+fn check(timing: &LifecycleSettings, shutdown_timeout: Duration) -> anyhow::Result<()> {
     let delay = timing.unready_delay;
     ensure!(
         delay.is_zero() || delay < shutdown_timeout,

@@ -26,9 +26,9 @@ pub struct Lifetime {
 struct SharedLifetime {
     /// Also orders a stop request against the announcement of `started`.
     shutdown: Mutex<Shutdown>,
-    started: Event,
-    stopping: Event,
-    stopped: Event,
+    started: Milestone,
+    stopping: Milestone,
+    stopped: Milestone,
     abandon_start: CancellationToken,
 }
 
@@ -40,7 +40,7 @@ struct Shutdown {
 
 /// A token, with a flag that spares readers its lock.
 #[derive(Default)]
-struct Event {
+struct Milestone {
     happened: AtomicBool,
     token: CancellationToken,
 }

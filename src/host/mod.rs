@@ -2,8 +2,8 @@
 //!
 //! Services are the leaves of a tree of `node`s, whose inner nodes are supervisors. A `call` runs
 //! one method of one service, and `phase` makes one kind of call on many, under deadlines and in
-//! the order of their `graph`. `lifecycle` walks the whole tree, up and later down. In between, an
-//! `operation` walks a part of it, because `supervision` decided on a restart or a user of
+//! the order of their `graph`. `lifecycle` starts the whole tree, and later stops it. In between, an
+//! `operation` starts or stops a part of it, because `supervision` decided on a restart or a user of
 //! `control` asked.
 //!
 //! | Topic | Files, from the outside in |

@@ -411,7 +411,7 @@ impl Node {
         }
     }
 
-    /// Whether a walk in this phase is waiting for it.
+    /// Whether this phase is waiting for it.
     pub(super) fn is_awaited(&self, phase: Phase) -> bool {
         let is_in_call = matches!(self.lock().slot, Slot::InCall);
         is_in_call || (phase == Phase::Start && self.holds_up_followers())

@@ -106,14 +106,16 @@ impl Operation {
         if self.awaits_host {
             self.registry.lifetime.started().await;
         }
-        let walk = self.claims.walk(Direction::Stop, |chain| async move {
-            let mut failures = Vec::new();
-            for claim in self.claims.chain(chain).iter().rev() {
-                failures.extend(self.stop_one(claim).await);
-            }
-            failures
-        });
-        walk.await.concat()
+        let calls = self
+            .claims
+            .visit_in_order(Direction::Stop, |chain| async move {
+                let mut failures = Vec::new();
+                for claim in self.claims.chain(chain).iter().rev() {
+                    failures.extend(self.stop_one(claim).await);
+                }
+                failures
+            });
+        calls.await.concat()
     }
 
     async fn stop_one(&self, claim: &OperationClaim) -> Vec<Failure> {
@@ -169,14 +171,16 @@ impl Operation {
         on_failure: OnFailure<'_>,
         on_early_exit: OnEarlyExit<'_>,
     ) -> Result<(), NotStarted> {
-        let walk = self.claims.walk(Direction::Start, |chain| async move {
-            let mut errors = Vec::new();
-            for claim in self.claims.chain(chain) {
-                errors.extend(self.start_one(claim, on_failure, on_early_exit).await.err());
-            }
-            errors
-        });
-        let errors = walk.await.into_iter().flatten();
+        let calls = self
+            .claims
+            .visit_in_order(Direction::Start, |chain| async move {
+                let mut errors = Vec::new();
+                for claim in self.claims.chain(chain) {
+                    errors.extend(self.start_one(claim, on_failure, on_early_exit).await.err());
+                }
+                errors
+            });
+        let errors = calls.await.into_iter().flatten();
         let first_failure = errors.min_by_key(|it| matches!(it, NotStarted::Superseded));
         first_failure.map_or(Ok(()), Err)
     }

@@ -51,7 +51,7 @@ pub(super) async fn start(caller: &Caller, graph: &Graph, phase: Phase, limit: &
         return;
     }
     let mut start_orders = StartOrder::sequence();
-    let walk = graph.walk(Direction::Start, |chain| {
+    let calls = graph.visit_in_order(Direction::Start, |chain| {
         let nodes = with_method(graph.chain(chain), phase);
         let is_due = !nodes.is_empty() && !limit.token.is_cancelled();
         let start_order = is_due.then(|| start_orders.next()).flatten();
@@ -59,7 +59,7 @@ pub(super) async fn start(caller: &Caller, graph: &Graph, phase: Phase, limit: &
             start_order.map(|start_order| start_chain(caller, nodes, phase, limit, start_order)),
         )
     });
-    slow::log_while(graph, phase, walk).await;
+    slow::log_while(graph, phase, calls).await;
 }
 
 async fn start_chain(
@@ -98,7 +98,7 @@ async fn start_chain(
 /// Makes the calls of one phase of stopping, each service's before those of its dependencies.
 pub(super) async fn stop(caller: &Caller, graph: &Graph, phase: Phase, deadline: Instant) {
     let mut start_orders = StartOrder::sequence();
-    let walk = graph.walk(Direction::Stop, |chain| {
+    let calls = graph.visit_in_order(Direction::Stop, |chain| {
         let nodes = with_method(graph.chain(chain), phase);
         let start_order = (!nodes.is_empty()).then(|| start_orders.next()).flatten();
         stop_chain(
@@ -109,7 +109,7 @@ pub(super) async fn stop(caller: &Caller, graph: &Graph, phase: Phase, deadline:
             start_order.unwrap_or_default(),
         )
     });
-    let uncalled = slow::log_while(graph, phase, walk).await;
+    let uncalled = slow::log_while(graph, phase, calls).await;
     // All at once, so that a deep graph takes no longer than a flat one.
     let uncalled = uncalled
         .into_iter()

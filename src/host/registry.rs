@@ -33,7 +33,7 @@ pub(super) struct Registry {
     pub(super) lifetime: Lifetime,
     /// What `run` will return.
     pub(super) failures: Arc<Failures>,
-    pub(super) timing: Mutex<Timing>,
+    pub(super) timing: Mutex<LifecycleSettings>,
     /// The values of the typed slots.
     pub(super) slots: Mutex<HashMap<TypeId, TypedSlot>>,
     /// How many system services that came after start-up began are still starting.
@@ -42,7 +42,7 @@ pub(super) struct Registry {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Timing {
+pub(super) struct LifecycleSettings {
     pub(super) start_timeout: Option<Duration>,
     pub(super) unready_delay: Duration,
     pub(super) concurrent_start: bool,

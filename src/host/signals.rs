@@ -35,11 +35,11 @@ static WATCH: Mutex<Watch> = Mutex::new(Watch {
 
 struct Watch {
     source: Option<source::Source>,
-    hosts: Vec<Arc<Listener>>,
+    hosts: Vec<Arc<SignalListener>>,
     told_to_stop: bool,
 }
 
-struct Listener {
+struct SignalListener {
     lifetime: Lifetime,
     reloader: Reloader,
     hangup: Notify,
@@ -47,12 +47,12 @@ struct Listener {
 
 /// One host's subscription, which ends when it is dropped.
 pub(super) struct Subscription {
-    listener: Arc<Listener>,
+    listener: Arc<SignalListener>,
 }
 
 impl Subscription {
     pub(super) fn new(lifetime: Lifetime, reloader: Reloader) -> io::Result<Self> {
-        let listener = Arc::new(Listener {
+        let listener = Arc::new(SignalListener {
             lifetime,
             reloader,
             hangup: Notify::new(),

@@ -8,8 +8,8 @@ use super::graph::Graph;
 const INTERVAL: Duration = Duration::from_secs(5);
 const MOST_NAMES: usize = 10;
 
-/// Awaits `walk`, and logs the calls in flight for as long as it lasts.
-pub(super) async fn log_while<T>(graph: &Graph, phase: Phase, walk: impl Future<Output = T>) -> T {
+/// Awaits `calls`, and meanwhile logs those that are in flight.
+pub(super) async fn log_while<T>(graph: &Graph, phase: Phase, calls: impl Future<Output = T>) -> T {
     let reminders = async {
         for waited in (1..).map(|round| INTERVAL * round) {
             tokio::time::sleep(INTERVAL).await;
@@ -27,7 +27,7 @@ pub(super) async fn log_while<T>(graph: &Graph, phase: Phase, walk: impl Future<
     };
     tokio::select! {
         biased;
-        result = walk => result,
+        result = calls => result,
         // A timer that serves nothing would still make paused time jump, in a user's test.
         never = reminders, if tracing::enabled!(tracing::Level::WARN) => never,
     }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::executor::attempt::{Attempt, Phase};
+use super::executor::attempt::{Attempt, AttemptPhase};
 use super::executor::shared::Executor;
 use super::model::{JobKey, Result, Retention, RunId, SchedulerError, StopReason};
 use super::name_clashes;
@@ -201,10 +201,10 @@ impl Engine {
             () = self.executor.wait_for(&mut runs) => {}
             () = time_is_up => {}
         }
-        runs.retain(|run| !run.has(Phase::Ended));
+        runs.retain(|run| !run.has(AttemptPhase::Ended));
         let late = runs
             .iter()
-            .filter(|run| run.has(Phase::Begun))
+            .filter(|run| run.has(AttemptPhase::Begun))
             .cloned()
             .collect();
         if !runs.is_empty() {

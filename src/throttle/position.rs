@@ -17,7 +17,7 @@ use super::state::{NextStep, ThrottleState};
 use super::timer_task::TimerTask;
 use crate::clock::alarm::Alarm;
 
-type Outcome = Poll<Result<(), ThrottleError>>;
+type StartPoll = Poll<Result<(), ThrottleError>>;
 
 /// A call's place in one throttle, given up when dropped.
 #[derive(Debug)]
@@ -40,7 +40,7 @@ impl<'a> QueuePosition<'a> {
     /// Starts the call at every level, or at none. After `Ok`, the caller owes a
     /// [`SharedThrottle::finish`]. Without a waker, the answer is never `Pending`.
     #[inline]
-    pub(super) fn try_start(&mut self, call: &Call, waker: Option<&Waker>) -> Outcome {
+    pub(super) fn try_start(&mut self, call: &Call, waker: Option<&Waker>) -> StartPoll {
         let shared = self.shared;
         let mut needs_timer = None;
         let outcome = shared.update(|state, timers| {
@@ -66,7 +66,7 @@ impl<'a> QueuePosition<'a> {
         state: &mut ThrottleState,
         call: &Call,
         waker: Option<&Waker>,
-    ) -> Outcome {
+    ) -> StartPoll {
         let turn = match self.ticket.zip(waker) {
             Some((ticket, waker)) => state.check(ticket, call, waker),
             None => state.arrive(call, waker),
@@ -98,7 +98,7 @@ impl<'a> QueuePosition<'a> {
         state: &mut ThrottleState,
         call: &Call,
         waker: Option<&Waker>,
-    ) -> Outcome {
+    ) -> StartPoll {
         let mut position =
             (self.at_parent.take()).map_or_else(|| QueuePosition::new(parent), |boxed| *boxed);
         let outcome = position.try_start(call, waker);
@@ -159,7 +159,7 @@ impl<'a> PendingCall<'a> {
 
     /// After `Ok`, the caller owes a [`SharedThrottle::finish`].
     #[inline]
-    pub(super) fn poll_start(&mut self, cx: &mut Context<'_>) -> Outcome {
+    pub(super) fn poll_start(&mut self, cx: &mut Context<'_>) -> StartPoll {
         // A loop that never has to wait must still let other tasks run.
         let budget = ready!(coop::poll_proceed(cx));
         let outcome = self.position.try_start(&self.call, Some(cx.waker()));

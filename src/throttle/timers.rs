@@ -10,10 +10,10 @@ use tokio::runtime::Id;
 use super::wakeups::Wakeups;
 
 #[derive(Debug, Default)]
-pub(super) struct Timers(Vec<Timer>);
+pub(super) struct Timers(Vec<TimerTask>);
 
 #[derive(Debug)]
-struct Timer {
+struct TimerTask {
     runtime: Id,
     /// `None` while the task is about to be polled anyway.
     waker: Option<Waker>,
@@ -25,7 +25,7 @@ impl Timers {
     pub(super) fn register(&mut self, runtime: Id) -> bool {
         let missing = self.0.iter().all(|timer| timer.runtime != runtime);
         if missing {
-            self.0.push(Timer {
+            self.0.push(TimerTask {
                 runtime,
                 waker: None,
                 set_for: 0,

@@ -103,6 +103,7 @@ async fn a_service_that_messages_itself_for_ever_starves_nothing() {
 
 #[tokio::test]
 async fn a_plain_thread_can_send_and_set_timers() {
+    let _watchdog = crate::watchdog::start();
     let (_host, address, _) = hosted(1).await;
     let (sent, received) = tokio::sync::oneshot::channel();
     let from_thread = address.clone();

@@ -63,7 +63,7 @@ async fn raising_a_limit_lets_waiting_runs_start_with_the_new_code() -> Result {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_limit_counts_the_runs_that_are_going() -> Result {
+async fn a_new_limit_counts_the_runs_that_are_running() -> Result {
     let mut stage = Stage::new();
     stage.start([stage.job("a", 10)]).await?;
     stage.scheduler.enqueue_many(["a"; 2]).await?;

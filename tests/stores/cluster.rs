@@ -58,14 +58,15 @@ async fn a_long_live_run_is_not_started_again(fixture: &Fixture) -> Result {
     let (job, mut runs) = watched("a");
     let first = fixture.node([job.clone()]).await?;
     let run = first.scheduler.enqueue("a").await?;
-    let going = runs.next().await;
+    let running = runs.next().await;
     fixture
         .execute("UPDATE hostling_run SET started_at = 0, scheduled_at = 0")
         .await;
     let _second = fixture.mortal_node([job]).await?;
-    tokio::time::sleep(LEASE + ms(500)).await;
-    assert!(runs.none_begins().await && !going.ctx.token().is_cancelled());
-    drop(going);
+    // An idle node asks its database once a second.
+    tokio::time::sleep(LEASE + ms(2000)).await;
+    assert!(runs.none_begins().await && !running.ctx.token().is_cancelled());
+    drop(running);
     assert_eq!(run.outcome().await?, Outcome::Succeeded);
     Ok(())
 }
@@ -158,7 +159,7 @@ pub async fn a_run_is_seen_and_interrupted_from_another_process(fixture: &Fixtur
     let ((job, mut runs), client) = (watched("a"), fixture.client());
     let _node = fixture.node([job]).await?;
     let handles = client.enqueue_many(["a", "a"]).await?;
-    let _going = (runs.next().await, runs.next().await);
+    let _running = (runs.next().await, runs.next().await);
     let seen = client.running_runs(Query::all()).await?;
     assert_eq!((seen.len(), seen[0].id), (2, handles[0].id()));
     assert_eq!(

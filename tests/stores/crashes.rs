@@ -110,8 +110,8 @@ async fn a_run_that_keeps_killing_its_node_is_given_up(fixture: &Fixture) -> Res
     let mut node = fixture.node([job.clone()]).await?;
     let run = client.enqueue("a").await?;
     for _ in 0..10 {
-        let going = runs.next().await;
-        assert_eq!(going.ctx.attempt(), 1);
+        let running = runs.next().await;
+        assert_eq!(running.ctx.attempt(), 1);
         node = crash_and_restart(fixture, node, &job).await?;
     }
     assert!(run.outcome().await?.to_string().contains("died 10 times"));
@@ -123,10 +123,10 @@ async fn runs_that_were_lost_twice_still_go_side_by_side(fixture: &Fixture) -> R
     let (job, mut runs) = watched_past_its_token("a");
     let mut node = fixture.node([job.clone()]).await?;
     node.scheduler.enqueue_many(["a"; 20]).await?;
-    let mut going = Vec::new();
+    let mut running = Vec::new();
     for at_once in [20, 20, 20, 1] {
         for _ in 0..at_once {
-            going.push(runs.next().await);
+            running.push(runs.next().await);
         }
         let seen = node.scheduler.job("a").await?.unwrap();
         assert_eq!((seen.running, seen.waiting), (at_once, 20 - at_once));

@@ -27,6 +27,8 @@ on_both_databases!(
     a_transaction_replaces_a_run_when_it_commits,
     a_committed_request_does_not_undo_a_later_cancel,
     a_unique_key_has_rows_for_as_long_as_it_has_a_run,
+    failures_of_one_unique_key_leave_no_dependencies,
+    a_failed_run_expires_once_its_dependent_is_cancelled,
 );
 
 /// A user's transaction.
@@ -100,7 +102,8 @@ async fn a_permit_lasts_as_long_as_its_run_and_goes_with_its_node(fixture: &Fixt
     let both = first.scheduler.enqueue_many([of("p"), of("p")]).await?;
     let running = first_runs.next().await;
     let _second = fixture.mortal_node([other]).await?;
-    tokio::time::sleep(LEASE + ms(500)).await;
+    // An idle node asks its database once a second.
+    tokio::time::sleep(LEASE + ms(2000)).await;
     assert!(runs.none_begins().await && first_runs.none_begins().await);
     drop(first);
     for run in both {
@@ -266,6 +269,7 @@ async fn a_committed_request_does_not_undo_a_later_cancel(fixture: &Fixture) -> 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn an_open_transaction_holds_up_no_run_and_misses_no_ending() -> Result {
+    let _watchdog = crate::watchdog::start();
     let fixture = Fixture::postgres().await;
     let (job, mut runs) = watched("a");
     let node = fixture.node([job.per_partition(at_once(1))]).await?;
@@ -300,26 +304,80 @@ async fn an_open_transaction_holds_up_no_run_and_misses_no_ending() -> Result {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
-async fn a_unique_run_of_an_open_transaction_waits_for_one_that_is_retried_meanwhile() -> Result {
+async fn a_retry_takes_turns_with_transactions_that_have_its_unique_key() -> Result {
+    let _watchdog = crate::watchdog::start();
     let server = crate::server::Server::start()?;
     let fixture = server.fixture()?;
-    let failing = hostling::scheduler::JobSpec::new("a", |_| async { anyhow::bail!("no luck") });
-    let node = fixture.node([failing]).await?;
+    let node = fixture.node([failing("a")]).await?;
     let (scheduler, request) = (&node.scheduler, version(Unique::Skip, 1));
     let failed = scheduler.enqueue(request.clone()).await?;
     failed.outcome().await?;
     scheduler.pause("a").await?;
 
+    for request in [
+        request.clone(),
+        request.clone().after_any_ending([failed.id()]),
+    ] {
+        let mut transaction = Transaction::begin(&fixture).await?;
+        let next = transaction.enqueue(scheduler, request).await?;
+        let commit = async {
+            (fixture.until("EXISTS (SELECT FROM pg_locks WHERE NOT granted)")).await?;
+            transaction.execute("COMMIT").await
+        };
+        let (retried, committed) = tokio::join!(scheduler.retry_failed(failed.id()), commit);
+        committed?;
+        assert!(matches!(retried, Err(SchedulerError::KeyInUse { .. })));
+        scheduler.cancel(next).await?;
+    }
+
     let mut transaction = Transaction::begin(&fixture).await?;
-    let next = transaction.enqueue(scheduler, request).await?;
+    (transaction.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")).await?;
     scheduler.retry_failed(failed.id()).await?;
+    let error = transaction.enqueue(scheduler, request.clone()).await;
+    let error = error.unwrap_err().downcast::<SchedulerError>()?;
+    assert_eq!(error.sqlstate(), Some("40001"));
+    transaction.execute("ROLLBACK; BEGIN").await?;
+    let next = transaction.enqueue(scheduler, request).await?;
     transaction.execute("COMMIT").await?;
-    fixture
-        .until("(SELECT count(marked_at) FROM hostling_dependency) = 0")
-        .await?;
     assert_eq!(node.run(next).await?.after, [failed.id()]);
-    scheduler.resume("a").await?;
-    node.until_run(next, RunState::Failed).await
+    Ok(())
+}
+
+fn failing(key: &str) -> JobSpec {
+    JobSpec::new(key, |_| async { anyhow::bail!("no luck") })
+}
+
+async fn failures_of_one_unique_key_leave_no_dependencies(fixture: &Fixture) -> Result {
+    let node = fixture.node([failing("a")]).await?;
+    for _ in 0..3 {
+        let mut transaction = Transaction::begin(fixture).await?;
+        let run = (transaction.enqueue(&node.scheduler, version(Unique::Skip, 1))).await?;
+        transaction.execute("COMMIT").await?;
+        node.until_run(run, RunState::Failed).await?;
+    }
+    assert_eq!(
+        fixture
+            .number("SELECT count(*) FROM hostling_dependency")
+            .await,
+        0
+    );
+    Ok(())
+}
+
+async fn a_failed_run_expires_once_its_dependent_is_cancelled(fixture: &Fixture) -> Result {
+    let node = fixture.node([failing("a")]).await?;
+    let failed = node.scheduler.enqueue("a").await?;
+    failed.outcome().await?;
+    let dependent = node.scheduler.enqueue(after([failed.id()])).await?;
+    let is_zero = async |count: &str| Ok(fixture.number(count).await == 0);
+    eventually(async || is_zero("SELECT count(marked_at) FROM hostling_dependency").await).await?;
+    node.scheduler.cancel(dependent.id()).await?;
+    node.host.stop().await?;
+    (fixture.execute("UPDATE hostling_run SET expires_at = 1")).await;
+    let _node = fixture.node([failing("a")]).await?;
+    let rows =
+        "SELECT (SELECT count(*) FROM hostling_run) + (SELECT count(*) FROM hostling_dependency)";
+    eventually(async || is_zero(rows).await).await
 }
 
 async fn a_unique_key_has_rows_for_as_long_as_it_has_a_run(fixture: &Fixture) -> Result {
@@ -335,8 +393,6 @@ async fn a_unique_key_has_rows_for_as_long_as_it_has_a_run(fixture: &Fixture) ->
         Result::<_>::Ok(fixture.number(rows).await)
     };
     assert_eq!(prune().await?, 2);
-    assert_eq!(client.enqueue(later.clone()).await?.id(), id);
-    (fixture.execute("UPDATE hostling_unique SET runs = 'null'")).await;
     assert_eq!(client.enqueue(later).await?.id(), id);
     client.cancel(id).await?;
     assert_eq!(prune().await?, 0);
@@ -346,6 +402,7 @@ async fn a_unique_key_has_rows_for_as_long_as_it_has_a_run(fixture: &Fixture) ->
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_transaction_whose_snapshot_misses_a_unique_run_has_to_be_tried_again() -> Result {
+    let _watchdog = crate::watchdog::start();
     let fixture = Fixture::postgres().await;
     let node = fixture.node([idle("a")]).await?;
     let (scheduler, later) = (&node.scheduler, version(Unique::Skip, 1).delay(HOUR));
@@ -371,6 +428,7 @@ async fn a_transaction_whose_snapshot_misses_a_unique_run_has_to_be_tried_again(
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_run_that_is_committed_late_holds_up_its_ordered_partition() -> Result {
+    let _watchdog = crate::watchdog::start();
     let fixture = Fixture::postgres().await;
     let (job, mut runs) = watched("a");
     let node = fixture.node([job.ordered_per_partition()]).await?;

@@ -174,6 +174,7 @@ async fn a_wait_that_is_not_polled_holds_up_no_other(fixture: &Fixture) -> Resul
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn callers_share_round_trips() -> Result {
+    let _watchdog = crate::watchdog::start();
     let fixture = Fixture::postgres().await;
     let _node = fixture.node([idle("a")]).await?;
     let proxy = Proxy::before(&fixture.url, ms(5)).await?;
@@ -207,6 +208,7 @@ async fn callers_share_round_trips() -> Result {
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn an_open_transaction_holds_up_only_its_own_key_and_its_run_is_not_missed() -> Result {
+    let _watchdog = crate::watchdog::start();
     let fixture = Fixture::postgres().await;
     let (node, client) = (fixture.node([idle("a")]).await?, fixture.client());
     let keyed = || RunRequest::new("a").idempotency_key("key");

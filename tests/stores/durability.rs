@@ -124,14 +124,14 @@ async fn an_at_most_once_run_that_was_cut_off_is_kept_as_failed(fixture: &Fixtur
     let (job, client) = (job.at_most_once(), fixture.client());
     let stops = fixture.node([job.clone()]).await?;
     let by_shutdown = client.enqueue("a").await?;
-    let _going = runs.next().await;
+    let _running = runs.next().await;
     stops.host.stop().await?;
     assert_eq!(by_shutdown.outcome().await?, Outcome::Cancelled);
 
     let (doomed, mut doomed_runs) = watched_past_its_token("a");
     let crashes = fixture.mortal_node([doomed.at_most_once()]).await?;
     let by_crash = client.enqueue("a").await?;
-    let _going = doomed_runs.next().await;
+    let _running = doomed_runs.next().await;
     drop(crashes);
     let mut node = Rig::new(fixture.store().lease(LEASE)?);
     let mut events = node.scheduler.events();

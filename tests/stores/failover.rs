@@ -79,6 +79,7 @@ async fn until_writes_are_refused(node: &Rig) -> Result {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_node_leaves_a_primary_that_came_back_as_a_standby() -> Result {
+    let _watchdog = crate::watchdog::start();
     fail_over(async |old, node| {
         old.tell("demote")?;
         until_writes_are_refused(node).await
@@ -89,6 +90,7 @@ async fn a_node_leaves_a_primary_that_came_back_as_a_standby() -> Result {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_node_leaves_a_primary_that_was_made_read_only() -> Result {
+    let _watchdog = crate::watchdog::start();
     fail_over(async |old, node| {
         old.set("default_transaction_read_only", "on").await?;
         until_writes_are_refused(node).await
@@ -99,12 +101,14 @@ async fn a_node_leaves_a_primary_that_was_made_read_only() -> Result {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_node_leaves_a_primary_that_waits_for_the_standby_that_replaced_it() -> Result {
+    let _watchdog = crate::watchdog::start();
     fail_over(async |old, _| old.set("synchronous_standby_names", "gone").await).await
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_crash_loses_no_commit_though_the_database_commits_asynchronously() -> Result {
+    let _watchdog = crate::watchdog::start();
     let server = Server::start()?;
     let client = server.fixture()?.client();
     client.add_job(JobSpec::for_handler("a", "a")).await?;

@@ -9,6 +9,7 @@ use crate::support::message;
 
 #[tokio::test]
 async fn a_full_disk_is_a_clear_error_and_loses_nothing_that_was_accepted() -> Result {
+    let _watchdog = crate::watchdog::start();
     let folder = tempfile::tempdir()?;
     let roomy = SqliteConnectOptions::new()
         .filename(folder.path().join("jobs.db"))

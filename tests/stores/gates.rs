@@ -229,6 +229,7 @@ async fn a_job_in_memory_is_stopped_when_its_permit_is_lost(fixture: &Fixture) -
 
 #[tokio::test]
 async fn a_host_without_a_database_is_a_cluster_of_one() -> Result {
+    let _watchdog = crate::watchdog::start();
     let terms = Log::new();
     let node = node_with_singleton(Store::default(), &terms).await?;
     let throttle =

@@ -119,7 +119,7 @@ async fn a_late_success_counts_though_the_run_was_failed_as_lost(fixture: &Fixtu
     Ok(())
 }
 
-/// Has `trouble` befall the nodes while a run that may not be repeated is going.
+/// Has `trouble` befall the nodes while a run that may not be repeated is running.
 async fn survives(
     fixture: &Fixture,
     nodes: usize,
@@ -143,6 +143,7 @@ async fn survives(
 
 #[tokio::test]
 async fn a_lone_node_that_waits_for_the_write_lock_keeps_its_runs() -> Result {
+    let _watchdog = crate::watchdog::start();
     let fixture = Fixture::sqlite().await;
     let hold_lock = async {
         let mut connection = SqliteConnection::connect(&fixture.url).await?;
@@ -155,6 +156,7 @@ async fn a_lone_node_that_waits_for_the_write_lock_keeps_its_runs() -> Result {
 
 #[tokio::test]
 async fn a_lone_node_that_was_frozen_keeps_its_runs() -> Result {
+    let _watchdog = crate::watchdog::start();
     if std::env::var("LIVENESS_ALONE").is_err() {
         let test = "liveness::a_lone_node_that_was_frozen_keeps_its_runs";
         return run_alone(test, &[("LIVENESS_ALONE", "1")]);
@@ -212,6 +214,7 @@ async fn survives_clock_steps(
 #[tokio::test]
 #[ignore = "needs libfaketime: run scripts/test"]
 async fn a_step_of_the_clock_condemns_no_node() -> Result {
+    let _watchdog = crate::watchdog::start();
     let fixture = async || Ok(Fixture::sqlite().await);
     survives_clock_steps("a_step_of_the_clock_condemns_no_node", fixture).await
 }
@@ -219,6 +222,7 @@ async fn a_step_of_the_clock_condemns_no_node() -> Result {
 #[tokio::test]
 #[ignore = "needs PostgreSQL and libfaketime: run scripts/test"]
 async fn a_step_of_postgresqls_clock_condemns_no_node() -> Result {
+    let _watchdog = crate::watchdog::start();
     let mut server = None;
     let fixture = async || server.insert(crate::server::Server::start()?).fixture();
     survives_clock_steps("a_step_of_postgresqls_clock_condemns_no_node", fixture).await

@@ -42,6 +42,8 @@ mod tls;
 mod transactions;
 mod upgrade;
 mod urls;
+#[path = "../watchdog/mod.rs"]
+mod watchdog;
 
 conformance::suite!(memory, crate::fixture::Fixture::memory());
 conformance::suite!(sqlite, crate::fixture::Fixture::sqlite());

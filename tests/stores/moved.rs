@@ -1,7 +1,7 @@
-//! A PostgreSQL store whose surroundings have changed: its search path, or its sequences.
+//! A PostgreSQL store whose surroundings have changed: its search path, a publication, or its sequences.
 
 use hostling::Result;
-use hostling::scheduler::{JobSpec, Query, Scheduler, Trigger};
+use hostling::scheduler::{JobSpec, Query, RunRequest, Scheduler, Trigger};
 
 use crate::conformance::rig::{HOUR, PATIENCE, idle};
 use crate::fixture::{Fixture, shared_server, unique_name};
@@ -9,6 +9,7 @@ use crate::fixture::{Fixture, shared_server, unique_name};
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_schema_named_after_the_user_does_not_hide_the_store() -> Result {
+    let _watchdog = crate::watchdog::start();
     let (server, database) = (Fixture::at(shared_server()), unique_name());
     server.execute(&format!("CREATE DATABASE {database}")).await;
     let fixture = Fixture::at(format!("{}?dbname={database}", server.url));
@@ -26,9 +27,34 @@ async fn a_schema_named_after_the_user_does_not_hide_the_store() -> Result {
     Ok(node.host.stop().await?)
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PostgreSQL: run scripts/test"]
+async fn a_store_whose_tables_are_published_keeps_working() -> Result {
+    let _watchdog = crate::watchdog::start();
+    let (server, database) = (Fixture::at(shared_server()), unique_name());
+    server.execute(&format!("CREATE DATABASE {database}")).await;
+    let fixture = Fixture::at(format!("{}?dbname={database}", server.url));
+    (fixture.execute("CREATE PUBLICATION everything FOR ALL TABLES")).await;
+    let node = fixture.node([idle("a")]).await?;
+    let run = node
+        .scheduler
+        .enqueue(RunRequest::new("a").partition("p"))
+        .await?;
+    assert!(run.outcome().await?.is_success());
+    node.host.stop().await?;
+    // PostgreSQL refuses this for a published table whose rows it cannot identify.
+    let delete = "DO $$ DECLARE name text; BEGIN
+        FOR name IN SELECT tablename FROM pg_publication_tables LOOP
+            EXECUTE format('DELETE FROM %I', name);
+        END LOOP; END $$";
+    fixture.execute(delete).await;
+    Ok(())
+}
+
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn sequences_that_are_behind_at_the_start_give_no_id_twice() -> Result {
+    let _watchdog = crate::watchdog::start();
     let fixture = Fixture::postgres().await;
     rewind_sequences(&fixture, &fixture.client(), async || fixture.client()).await
 }
@@ -55,6 +81,7 @@ async fn sequences_that_are_behind_after_a_reconnection_give_no_id_twice() -> Re
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_role_that_cannot_move_the_sequences_on_is_told_what_it_needs() -> Result {
+    let _watchdog = crate::watchdog::start();
     let (fixture, role) = (Fixture::postgres().await, unique_name());
     let schema = fixture.url.rsplit('=').next().unwrap();
     fixture

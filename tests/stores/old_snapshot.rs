@@ -65,6 +65,7 @@ async fn reads_of(
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn claims_pass_over_the_runs_that_have_gone_before() -> Result {
+    let _watchdog = crate::watchdog::start();
     let requests = [RunRequest::new("a"), RunRequest::new("a").partition("p")];
     let reads = reads_of([idle("a")], async |scheduler, _| {
         let later = vec![RunRequest::new("a").delay(HOUR); ROUNDS];
@@ -99,6 +100,7 @@ async fn claims_pass_over_the_runs_that_have_gone_before() -> Result {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn most_looks_for_dependencies_pass_over_those_that_have_been_judged() -> Result {
+    let _watchdog = crate::watchdog::start();
     let reads = reads_of([idle("a")], async |scheduler, _| {
         for runs in [RUNS].into_iter().chain([1; ROUNDS]) {
             let first = RunRequest::new("a").delay(HOUR);
@@ -119,6 +121,7 @@ async fn most_looks_for_dependencies_pass_over_those_that_have_been_judged() -> 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn one_run_after_another_of_every_kind_reads_no_more_each_time() -> Result {
+    let _watchdog = crate::watchdog::start();
     let retried = JobSpec::new("retried", |ctx| async move {
         ctx.step("one", async { Ok(1) }).await?;
         ctx.save("last", ctx.run_id().to_string())?;
@@ -176,6 +179,7 @@ async fn one_run_after_another_of_every_kind_reads_no_more_each_time() -> Result
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn listings_and_new_nodes_pass_over_the_runs_that_have_gone_before() -> Result {
+    let _watchdog = crate::watchdog::start();
     let reads = reads_of([idle("a")], async |scheduler, fixture| {
         scheduler.enqueue(RunRequest::new("a").delay(HOUR)).await?;
         for request in [RunRequest::new("a"), RunRequest::new("a").partition("p")] {

@@ -113,6 +113,7 @@ async fn a_declared_delay_keeps_its_time_at_the_next_start(fixture: &Fixture) ->
 #[cfg(unix)]
 #[tokio::test]
 async fn a_new_file_and_its_side_files_are_private_and_an_old_one_keeps_its_mode() -> Result {
+    let _watchdog = crate::watchdog::start();
     use std::os::unix::fs::PermissionsExt;
 
     let fixture = Fixture::sqlite().await;
@@ -133,6 +134,7 @@ async fn a_new_file_and_its_side_files_are_private_and_an_old_one_keeps_its_mode
 
 #[tokio::test]
 async fn a_relative_path_is_read_from_the_folder_given() -> Result {
+    let _watchdog = crate::watchdog::start();
     let folder = tempfile::tempdir()?;
     let store = |url| Ok::<_, anyhow::Error>(Store::open(url)?.relative_to(folder.path()));
     Scheduler::client(store(" SQLite:my jöbs.db\r\n")?)?
@@ -177,6 +179,7 @@ fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
 
 #[tokio::test]
 async fn a_server_that_hangs_up_fails_the_start_and_shows_no_password() -> Result {
+    let _watchdog = crate::watchdog::start();
     let server = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let address = server.local_addr()?;
     tokio::spawn(async move { while server.accept().await.is_ok() {} });

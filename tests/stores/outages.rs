@@ -152,12 +152,14 @@ async fn ride_out_network(state: Network) -> Result {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_server_that_is_down_is_waited_out() -> Result {
+    let _watchdog = crate::watchdog::start();
     ride_out_network(Network::Down).await
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_network_that_falls_silent_is_waited_out() -> Result {
+    let _watchdog = crate::watchdog::start();
     ride_out_network(Network::Silent).await
 }
 

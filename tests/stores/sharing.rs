@@ -61,7 +61,7 @@ async fn a_node_claims_no_more_than_its_limit(fixture: &Fixture) -> Result {
     let node = fixture.node([job]).await?;
     node.scheduler.max_concurrency(3)?;
     node.scheduler.enqueue_many(["a"; 20]).await?;
-    let _going = [runs.next().await, runs.next().await, runs.next().await];
+    let _running = [runs.next().await, runs.next().await, runs.next().await];
     tokio::time::sleep(ms(300)).await;
     assert_eq!(node.scheduler.overview().await?.nodes[0].runs, 3);
     Ok(())

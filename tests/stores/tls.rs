@@ -42,6 +42,7 @@ async fn a_node_works_over_tls_and_checks_the_server_if_told_to() -> Result {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL and openssl: run scripts/test"]
 async fn a_rotated_certificate_is_read_again() -> Result {
+    let _watchdog = crate::watchdog::start();
     let server = Server::start()?;
     server.tell("secure")?;
     let (url, folder) = (server.url()?, &server.folder);
@@ -59,6 +60,7 @@ async fn a_rotated_certificate_is_read_again() -> Result {
 #[tokio::test]
 #[ignore = "needs PostgreSQL and openssl: run scripts/test"]
 async fn the_systems_authorities_can_be_asked_for() -> Result {
+    let _watchdog = crate::watchdog::start();
     if let Ok(url) = std::env::var("TLS_TEST_URL") {
         assert_eq!(Fixture::at(url.clone()).client().overview().await?.jobs, 0);
         let misnamed = Fixture::at(url.replace("127.0.0.1", "localhost")).client();

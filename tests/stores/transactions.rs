@@ -138,6 +138,7 @@ where
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn a_serialization_failure_keeps_its_code_and_can_be_retried() -> Result {
+    let _watchdog = crate::watchdog::start();
     let fixture = Fixture::postgres().await;
     let client = fixture.client();
     client.add_job(JobSpec::for_handler("a", "a")).await?;
@@ -162,6 +163,7 @@ async fn a_serialization_failure_keeps_its_code_and_can_be_retried() -> Result {
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn the_stores_connections_are_set_up_as_the_pools_are() -> Result {
+    let _watchdog = crate::watchdog::start();
     let fixture = Fixture::postgres().await;
     let (url, schema) = fixture.url.split_once("?options[search_path]=").unwrap();
     let set_up = format!("SET search_path = {schema}");
@@ -178,6 +180,7 @@ async fn the_stores_connections_are_set_up_as_the_pools_are() -> Result {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn an_open_transaction_holds_up_no_other_run() -> Result {
+    let _watchdog = crate::watchdog::start();
     let fixture = Fixture::postgres().await;
     let node = fixture.node([idle("a").max_concurrency(1)]).await?;
     let mut tx = PgPool::connect(&fixture.url).await?.begin().await?;

@@ -82,6 +82,7 @@ fn a_variable_that_cannot_be_honoured_is_refused_by_name() -> Result {
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn the_parameters_of_hosted_databases_are_accepted() -> Result {
+    let _watchdog = crate::watchdog::start();
     let url = Fixture::postgres().await.url;
     let query = "connect_timeout=60&channel_binding=prefer&target_session_attrs=read-write";
     let client = Fixture::at(format!("{url}&{query}")).client();
@@ -91,6 +92,7 @@ async fn the_parameters_of_hosted_databases_are_accepted() -> Result {
 
 #[tokio::test]
 async fn a_silent_server_is_given_the_connect_timeout() -> Result {
+    let _watchdog = crate::watchdog::start();
     let server = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let url = format!(
         "postgres://me@{}/db?connect_timeout=1",
@@ -106,6 +108,7 @@ async fn a_silent_server_is_given_the_connect_timeout() -> Result {
 #[cfg(unix)]
 #[ignore = "needs PostgreSQL: run scripts/test"]
 async fn the_password_file_gives_its_first_match_if_it_is_private() -> Result {
+    let _watchdog = crate::watchdog::start();
     use std::os::unix::fs::PermissionsExt;
 
     let Ok(file) = std::env::var("URL_TEST_FILE") else {

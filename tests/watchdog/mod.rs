@@ -1,4 +1,4 @@
-//! A timeout for tests that block threads, where a timer of their own runtime might never fire.
+//! A timeout that needs no runtime, so it also holds for tests that block their threads.
 
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread;

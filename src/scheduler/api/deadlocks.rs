@@ -40,7 +40,7 @@ pub(super) async fn watch(engine: Weak<dyn Any + Send + Sync>) {
         let Some(mut waiting) = engine.executor.waits_to_watch(is_due) else {
             return;
         };
-        let (search, began) = (Search { engine, process }, Instant::now());
+        let (search, began) = (DeadlockSearch { engine, process }, Instant::now());
         let (Ok(runs), true) = (search.lend_slots(&mut waiting).await, is_due) else {
             continue;
         };
@@ -61,13 +61,13 @@ pub(super) async fn watch(engine: Weak<dyn Any + Send + Sync>) {
     }
 }
 
-struct Search<'a> {
+struct DeadlockSearch<'a> {
     engine: &'a Engine,
     /// Marks the names of limits that other nodes do not share.
     process: u64,
 }
 
-impl Search<'_> {
+impl DeadlockSearch<'_> {
     /// The waits that are part of a deadlock.
     async fn find(
         &self,

@@ -16,7 +16,7 @@ const BATCH: usize = 4000;
 /// And how many it reads. Each may have megabytes.
 pub(super) const READ_BATCH: usize = 100;
 
-/// Holding one run.
+/// Inspecting and changing one run.
 impl Scheduler {
     /// One run, for as long as the store [keeps](crate::scheduler::Retention) it. A tick that has
     /// succeeded is only in its job's [history](Self::history).

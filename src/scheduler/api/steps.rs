@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::scheduler::executor::attempt::Phase;
+use crate::scheduler::executor::attempt::AttemptPhase;
 use crate::scheduler::executor::context::JobContext;
 use crate::scheduler::executor::steps::StepLog;
 use crate::scheduler::model::{NoRetry, SchedulerError, ValueKey, Values, encode_value};
@@ -105,7 +105,10 @@ impl JobContext {
         let log = self.step_log().await;
         (log.lock().put(value_key.clone(), json.into()))
             .map_err(|problem| refusal(value_key, &problem))?;
-        anyhow::ensure!(!self.attempt.has(Phase::Ended), SchedulerError::ShutDown);
+        anyhow::ensure!(
+            !self.attempt.has(AttemptPhase::Ended),
+            SchedulerError::ShutDown
+        );
         let engine = self.scheduler().engine;
         let store = engine.store_of_run(self.run_id());
         Ok(store

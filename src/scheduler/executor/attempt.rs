@@ -1,6 +1,6 @@
 //! An attempt at a run: what the job, the executor and the store share while it lasts.
 //!
-//! A herd makes one of these for every schedule on every tick, so what few runs need (a token,
+//! Many schedules that are due at once each make one of these, so what few runs need (a token,
 //! saved data, output) is allocated on first use.
 
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -35,7 +35,7 @@ pub(crate) struct Attempt {
 /// How far an attempt has come.
 #[derive(Clone, Copy)]
 #[repr(u8)]
-pub(crate) enum Phase {
+pub(crate) enum AttemptPhase {
     Begun = 1,
     Ended,
     /// Its store knows how it ended, and it holds no slot.
@@ -97,17 +97,17 @@ impl Attempt {
             && self.job.saved.is_empty()
     }
 
-    pub(crate) fn has(&self, phase: Phase) -> bool {
+    pub(crate) fn has(&self, phase: AttemptPhase) -> bool {
         self.phase.load(Ordering::Acquire) >= phase as u8
     }
 
-    pub(super) fn reach(&self, phase: Phase) {
+    pub(super) fn reach(&self, phase: AttemptPhase) {
         self.phase.store(phase as u8, Ordering::Release);
     }
 
     pub(super) fn begin(&self, now: Timestamp) {
         (self.started_at).store(now.as_microsecond(), Ordering::Relaxed);
-        self.reach(Phase::Begun);
+        self.reach(AttemptPhase::Begun);
     }
 
     pub(crate) fn started_at(&self) -> Option<Timestamp> {

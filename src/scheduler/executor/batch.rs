@@ -1,6 +1,6 @@
 //! Ticks that one worker has taken together, and their endings.
 //!
-//! Cores that take turns at one queue spend a quarter of a herd's time passing it back and forth.
+//! With many ticks due at once, cores that share one queue spend a quarter of their time passing it around.
 //! The batch stays within other workers' reach, since any run may wait or block its thread.
 
 use std::collections::VecDeque;

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, Sleep};
 use tracing::Span;
 
-use super::attempt::{Attempt, Phase};
+use super::attempt::{Attempt, AttemptPhase};
 use super::context::{JobContext, JobFuture, Owner};
 use super::event::FailureDetails;
 use super::middleware::{AttemptError, Next};
@@ -117,7 +117,7 @@ impl<'a> JobCall<'a> {
             saved: data.saved,
             output: data.output,
         };
-        attempt.reach(Phase::Ended);
+        attempt.reach(AttemptPhase::Ended);
         let details = || Arc::new(FailureDetails::of(attempt, self.error.take()));
         let details = ending.outcome.is_failure().then(details);
         reporter.ended(&attempt.job.key, &attempt.run, &ending, details.as_ref());

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use shuttle::future::block_on;
 use shuttle::rand::{Rng, thread_rng};
 
-use super::attempt::{Attempt, Phase};
+use super::attempt::{Attempt, AttemptPhase};
 use super::context::erase;
 use super::shared::Executor;
 use super::source::{RunSource, Settlement, Start};
@@ -21,12 +21,12 @@ use crate::throttle::Priority;
 
 /// Stands in for a store, whose lock shuttle would not know of.
 #[derive(Default)]
-struct Store {
+struct FakeStore {
     ready: Mutex<BTreeMap<RunId, Start>>,
     settled: Mutex<Vec<RunId>>,
 }
 
-impl RunSource for Store {
+impl RunSource for FakeStore {
     fn start(&self, run: RunId) -> Option<Start> {
         self.ready.lock().remove(&run)
     }
@@ -43,7 +43,7 @@ impl RunSource for Store {
 #[derive(Clone)]
 struct Rig {
     executor: Arc<Executor>,
-    store: Arc<Store>,
+    store: Arc<FakeStore>,
     attempts: Vec<Arc<Attempt>>,
 }
 
@@ -51,7 +51,7 @@ impl Rig {
     fn new(runs: u64) -> Self {
         std::thread_local!(static HOST: Host = Host::new());
         let host = HOST.with(Host::context);
-        let store = Arc::new(Store::default());
+        let store = Arc::new(FakeStore::default());
         let weak = Arc::downgrade(&store);
         let executor = Executor::new(host.clock(), host.lifetime(), weak.clone());
         executor.add_source(true, weak);
@@ -176,7 +176,11 @@ fn a_slot_that_is_given_back_starts_the_next_run() {
     explore(async || {
         let rig = Rig::new(3);
         let starts = rig.starts(|rig, number| async move {
-            assert!(rig.attempts[..number].iter().all(|it| it.has(Phase::Ended)));
+            assert!(
+                rig.attempts[..number]
+                    .iter()
+                    .all(|it| it.has(AttemptPhase::Ended))
+            );
         });
         for start in starts {
             let (id, job) = (start.attempt.run.id, start.attempt.job.clone());

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use tokio::sync::oneshot;
 
-use super::attempt::{Attempt, Phase};
+use super::attempt::{Attempt, AttemptPhase};
 use super::shared::{Executor, Lender, Wait};
 use crate::clock::alarm::or_never;
 use crate::scheduler::model::{Result, RunId, SchedulerError};
@@ -66,7 +66,7 @@ impl Parent {
     pub(crate) fn as_lender(&self) -> Option<Current> {
         Some(Current {
             executor: (self.executor.upgrade()).filter(|it| it.limit().0.is_none())?,
-            attempt: (self.attempt.upgrade()).filter(|it| !it.has(Phase::Ended))?,
+            attempt: (self.attempt.upgrade()).filter(|it| !it.has(AttemptPhase::Ended))?,
             slot: self.slot,
             is_spawned: true,
         })
@@ -243,11 +243,13 @@ impl<'a> Loan<'a> {
             is_spawned,
         } = current;
         let deadlock = executor.change(|state| {
-            if attempt.has(Phase::Ended) {
+            if attempt.has(AttemptPhase::Ended) {
                 return None;
             }
             // The run's last attempt may have been settled, and not yet released.
-            if (state.lenders.get(&attempt.run.id)).is_some_and(|it| it.attempt.has(Phase::Ended)) {
+            if (state.lenders.get(&attempt.run.id))
+                .is_some_and(|it| it.attempt.has(AttemptPhase::Ended))
+            {
                 state.end_loan(attempt.run.id);
             }
             let has_lent = state.lenders.len() < MAX_LENDERS;

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::attempt::{Attempt, Phase};
+use super::attempt::{Attempt, AttemptPhase};
 use super::batch::WorkerBatch;
 use super::registrations::Registrations;
 use super::report::Reporter;
@@ -167,7 +167,10 @@ impl Executor {
     pub(crate) async fn wait_for(&self, attempts: &mut Vec<Arc<Attempt>>) {
         loop {
             let released = self.released.notified();
-            while attempts.pop_if(|it| it.has(Phase::Released)).is_some() {}
+            while attempts
+                .pop_if(|it| it.has(AttemptPhase::Released))
+                .is_some()
+            {}
             if attempts.is_empty() {
                 return;
             }

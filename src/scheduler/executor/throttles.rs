@@ -68,14 +68,14 @@ async fn stop_if_lost(permits: &ThrottlePermits, attempt: &Attempt) -> Infallibl
 }
 
 /// An error fails the attempt. `None` stands for permits that have been given up.
-pub(super) type Answer = anyhow::Result<Option<ThrottlePermits>>;
+pub(super) type PermitResult = anyhow::Result<Option<ThrottlePermits>>;
 
 /// `None` if the run has to wait, in which case it has given up its slot.
 pub(super) async fn ask(
     executor: &Arc<Executor>,
     name: &Arc<str>,
     admitted: &Admitted,
-) -> Option<Answer> {
+) -> Option<PermitResult> {
     let answer = match executor.registrations.throttles.require("throttle", name) {
         Ok(throttle) => {
             let priority = admitted.run.priority;
@@ -100,7 +100,7 @@ async fn try_acquire(
     name: &Arc<str>,
     admitted: &Admitted,
     mut wait: ThrottleWait,
-) -> Option<Answer> {
+) -> Option<PermitResult> {
     wait._reopener = None;
     let turn = Arc::new(TurnSignal::default());
     let waker = Waker::from(turn.clone());
@@ -139,7 +139,7 @@ fn put_back(
     admitted: &Admitted,
     mut wait: ThrottleWait,
     reopens: impl Future<Output = ()> + Send + 'static,
-) -> Option<Answer> {
+) -> Option<PermitResult> {
     let mut waits = executor.throttle_waits.lock();
     executor.change(|state| state.admission.refuse(admitted));
     let (shared, throttle) = (executor.clone(), name.clone());

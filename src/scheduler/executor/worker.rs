@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::attempt::Phase;
+use super::attempt::AttemptPhase;
 use super::batch::WorkerBatch;
 use super::call::{JobCall, exit_of};
 use super::context::Owner;
 use super::lending::Current;
 use super::shared::{Executor, ExecutorState};
 use super::source::Start;
-use super::throttles::{self, Answer};
+use super::throttles::{self, PermitResult};
 use super::work::{EndedAttempt, Work};
 use crate::host::error::drop_contained;
 use crate::scheduler::model::AttemptResult;
@@ -212,7 +212,7 @@ async fn call(
     owner: &Owner,
     start: Start,
     slot: RunSlot,
-    mut throttle: Option<Answer>,
+    mut throttle: Option<PermitResult>,
     slice: &mut TimeSlice,
 ) -> EndedAttempt {
     let mut result = AttemptResult::NotBegun;
@@ -270,7 +270,7 @@ fn settle(
     });
     batch
         .into_iter()
-        .for_each(|ended| ended.attempt.reach(Phase::Released));
+        .for_each(|ended| ended.attempt.reach(AttemptPhase::Released));
     executor.released.notify_waiters();
 }
 

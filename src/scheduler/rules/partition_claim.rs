@@ -27,7 +27,7 @@ pub(crate) struct FirstRun {
 
 /// A partition's position in its job's queue.
 #[derive(Debug)]
-pub(crate) struct QueuePosition {
+pub(crate) struct PartitionPosition {
     /// That of the run that is next.
     pub(crate) rank: Rank,
     /// Each rank in which it may have ready runs, and an id that none of those is before.
@@ -38,7 +38,7 @@ pub(crate) struct QueuePosition {
     pub(crate) load: PartitionLoad,
 }
 
-impl QueuePosition {
+impl PartitionPosition {
     /// For a partition that has used nothing.
     pub(crate) fn new(rank: Rank, first: RunId, at: Timestamp) -> Self {
         Self {
@@ -78,7 +78,11 @@ pub(crate) struct PartitionClaim {
 impl PartitionClaim {
     /// Chooses from a partition's first runs: one more than it may get, or all that it has, and that of
     /// each rank unless it is ordered. Moves its position on, and says whether it still needs one.
-    pub(crate) fn serve(&mut self, position: &mut QueuePosition, mut runs: Vec<FirstRun>) -> bool {
+    pub(crate) fn serve(
+        &mut self,
+        position: &mut PartitionPosition,
+        mut runs: Vec<FirstRun>,
+    ) -> bool {
         runs.sort_by_key(|run| (Some(run.rank).filter(|_| !self.policy.is_ordered), run.id));
         let mut waiting_since = position.waiting_since.take();
         for (taken, run) in runs.iter().enumerate() {
@@ -160,7 +164,7 @@ mod tests {
                 is_ready: kind != '-',
                 size: 0,
             };
-            let mut position = QueuePosition::new(usual, RunId::stored(0), at(50));
+            let mut position = PartitionPosition::new(usual, RunId::stored(0), at(50));
             let goes_back =
                 serving.serve(&mut position, (0..).zip(runs.chars()).map(run).collect());
             let next = goes_back.then(|| {

@@ -16,8 +16,7 @@ pub(crate) enum Merge {
 }
 
 pub(crate) fn merge<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Merge {
-    let has_never_begun =
-        |run: &&Run| !run.has_begun && !matches!(run.state, RunState::Running | RunState::Failed);
+    let has_never_begun = |run: &&Run| !run.has_begun && run.state != RunState::Running;
     let waiting = runs.clone().filter(has_never_begun).map(|run| run.id).max();
     waiting.map_or_else(|| Merge::New(runs.map(|run| run.id).collect()), Merge::Into)
 }

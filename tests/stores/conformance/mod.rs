@@ -47,7 +47,7 @@ macro_rules! suite {
                 runs::the_length_of_history_can_be_raised_and_lowered
                 runs::a_run_that_uses_up_its_retries_is_kept_and_can_be_retried
                 runs::a_run_can_be_interrupted
-                runs::runs_that_are_going_are_listed
+                runs::runs_that_are_running_are_listed
                 runs::requests_wait_for_the_host_to_start
                 runs::events_tell_of_a_run
                 holding::a_delayed_run_starts_no_sooner_than_its_time

@@ -14,7 +14,7 @@ pub async fn overlapping_ticks_are_skipped_by_default(rig: &mut Rig) -> Result {
     assert_eq!((job.running, job.waiting), (1, 0));
     assert!(runs.none_begins().await);
 
-    // Another trigger of the job does not mind.
+    // Another trigger of the job does not wait for it.
     rig.scheduler
         .add_trigger("a", Trigger::every(ms(20)).name("other").times(1))
         .await?;
@@ -30,14 +30,14 @@ pub async fn queued_ticks_run_one_after_another(rig: &mut Rig) -> Result {
         .overlap(Overlap::Queue)
         .trigger(Trigger::every(ms(20)).times(3))])
         .await?;
-    let mut going = runs.next().await;
+    let mut running = runs.next().await;
     rig.until("a", |job| job.waiting == 2).await?;
     for _ in 0..2 {
         assert!(runs.none_begins().await);
-        let tick = going.ctx.scheduled_at();
-        drop(going);
-        going = runs.next().await;
-        assert!(going.ctx.scheduled_at() > tick);
+        let tick = running.ctx.scheduled_at();
+        drop(running);
+        running = runs.next().await;
+        assert!(running.ctx.scheduled_at() > tick);
     }
     Ok(())
 }
@@ -48,7 +48,7 @@ pub async fn allowed_ticks_run_side_by_side(rig: &mut Rig) -> Result {
         .overlap(Overlap::Allow)
         .trigger(Trigger::every(ms(20)).times(3))])
         .await?;
-    let _going = [runs.next().await, runs.next().await, runs.next().await];
+    let _running = [runs.next().await, runs.next().await, runs.next().await];
     assert_eq!(
         rig.until("a", |job| job.running == 3).await?.counts.skipped,
         0
@@ -155,13 +155,13 @@ pub async fn jobs_share_a_named_throttle(rig: &mut Rig) -> Result {
     let [(a, mut runs_of_a), (b, mut runs_of_b)] = ["a", "b"].map(watched);
     rig.start([a.throttle("api"), b.throttle("api")]).await?;
     rig.scheduler.enqueue("a").await?;
-    let going = runs_of_a.next().await;
+    let running = runs_of_a.next().await;
     rig.scheduler.enqueue("b").await?;
     while throttle.stats().waiting == 0 {
         tokio::time::sleep(ms(10)).await;
     }
     assert!(runs_of_b.none_begins().await);
-    drop(going);
+    drop(running);
     runs_of_b.pass().await;
     Ok(())
 }

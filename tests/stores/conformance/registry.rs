@@ -189,13 +189,13 @@ pub async fn removing_a_job_takes_its_triggers_history_and_waiting_runs(rig: &mu
         .await?;
     let scheduler = &rig.scheduler;
     scheduler.enqueue("a").await?;
-    let going = runs.next().await;
+    let running = runs.next().await;
     let waiting = scheduler.enqueue("a").await?;
     scheduler.remove_job("a").await?;
-    assert!(!going.ctx.token().is_cancelled());
+    assert!(!running.ctx.token().is_cancelled());
 
     scheduler.add_job(idle("a")).await?;
-    drop(going);
+    drop(running);
     assert_eq!(waiting.outcome().await?, Outcome::Cancelled);
     let fresh = scheduler.enqueue("a").await?;
     fresh.outcome().await?;

@@ -80,7 +80,7 @@ impl Runs {
         self.next().await.ctx
     }
 
-    /// Waits long enough for a node to have asked its database twice.
+    /// Waits long enough for a node to have asked its database twice, unless it has been idle for 5 s.
     pub async fn none_begins(&self) -> bool {
         tokio::time::sleep(ms(600)).await;
         self.0.is_empty()

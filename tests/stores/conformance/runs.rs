@@ -206,7 +206,7 @@ pub async fn a_run_can_be_interrupted(rig: &mut Rig) -> Result {
     let (job, mut runs) = watched("a");
     rig.start([job.retry(Retry::times(3))]).await?;
     let handles = rig.scheduler.enqueue_many(["a"; 3]).await?;
-    let _going = [runs.next().await, runs.next().await, runs.next().await];
+    let _running = [runs.next().await, runs.next().await, runs.next().await];
     rig.until("a", |job| (job.running, job.waiting) == (3, 0))
         .await?;
 
@@ -256,12 +256,12 @@ pub async fn events_tell_of_a_run(rig: &mut Rig) -> Result {
     Ok(())
 }
 
-pub async fn runs_that_are_going_are_listed(rig: &mut Rig) -> Result {
+pub async fn runs_that_are_running_are_listed(rig: &mut Rig) -> Result {
     let ((a, mut a_runs), (b, mut b_runs)) = (watched("a"), watched("b"));
     let before = hostling::jiff::Timestamp::now();
     rig.start([a.max_concurrency(1), b]).await?;
     let runs = rig.scheduler.enqueue_many(["a", "a", "b"]).await?;
-    let _going = (a_runs.next().await, b_runs.next().await);
+    let _running = (a_runs.next().await, b_runs.next().await);
     let list = async |query| -> Result<Vec<_>> {
         let runs = rig.scheduler.running_runs(query).await?;
         assert!(runs.iter().all(|run| run.started_at > before));

@@ -92,7 +92,7 @@ async fn work(notes: Arc<File>, ctx: JobContext) -> Result {
     write(&note)?;
     ctx.write_output(&note.mark());
     match note.about % 10 {
-        // Long enough that every fault finds some going.
+        // Long enough that every fault finds some running.
         0 => (ctx
             .token()
             .run_until_cancelled(tokio::time::sleep(ms(700)))

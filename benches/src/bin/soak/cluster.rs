@@ -14,8 +14,8 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 use tokio::time::{interval, sleep};
 
+use crate::audit::{Audit, Item, Kind, Note, now};
 use crate::jobs::{Debounced, Delayed, Gather, Limited, Ordered};
-use crate::ledger::{Item, Kind, Ledger, Note, now};
 use crate::ms;
 
 const ROUND: Duration = Duration::from_millis(200);
@@ -69,12 +69,12 @@ pub async fn soak(minutes: u32, route: &Route) -> Result {
         workers.push_back(Worker::start(&route.url)?);
     }
 
-    let (mut ledger, mut lives, mut samples) = (Ledger::default(), Vec::new(), Samples::default());
+    let (mut audit, mut lives, mut samples) = (Audit::default(), Vec::new(), Samples::default());
     let feed = async {
         let mut ticks = interval(ROUND);
         for round in 0..u64::from(minutes) * 60_000 / ROUND.as_millis() as u64 {
             ticks.tick().await;
-            request(&client, round, &mut ledger).await?;
+            request(&client, round, &mut audit).await?;
         }
         Result::<()>::Ok(())
     };
@@ -107,17 +107,17 @@ pub async fn soak(minutes: u32, route: &Route) -> Result {
         lives.push(worker.kill().await?);
     }
     for (notes, died) in lives {
-        ledger.add_life(notes, died);
+        audit.add_life(notes, died);
     }
-    assert!(ledger.audit() && left + failed == 0, "the soak failed");
+    assert!(audit.passes() && left + failed == 0, "the soak failed");
     Ok(())
 }
 
 /// Makes one round's requests, and enters what must come of them.
-async fn request(client: &Scheduler, round: u64, ledger: &mut Ledger) -> Result {
+async fn request(client: &Scheduler, round: u64, audit: &mut Audit) -> Result {
     let mut want = |kind, key, number, delay| {
         let item = Item { key, number };
-        ledger.wanted.insert((kind, item), now() + delay);
+        audit.wanted.insert((kind, item), now() + delay);
         item
     };
     let numbers = round * BATCH..(round + 1) * BATCH;
@@ -165,7 +165,7 @@ async fn request(client: &Scheduler, round: u64, ledger: &mut Ledger) -> Result 
         client.cancel(later[1].id()),
     );
     tokio::try_join!(moving, cancelling)?;
-    ledger.cancelled.insert((Kind::Delayed, dropped));
+    audit.cancelled.insert((Kind::Delayed, dropped));
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use hostling::{Host, Result};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use crate::ledger::{Item, Kind, witness};
+use crate::audit::{Item, Kind, witness};
 use crate::ms;
 
 /// How many runs of [`Limited`] a partition may have at once.

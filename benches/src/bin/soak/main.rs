@@ -3,9 +3,9 @@
 //! - `benches/run soak [MINUTES] [STORE_URL]`: one process, on a temporary SQLite file by default.
 //! - `benches/run soak cluster [MINUTES]`: workers that get killed, on a far PostgreSQL.
 
+mod audit;
 mod cluster;
 mod jobs;
-mod ledger;
 mod process;
 
 use std::time::Duration;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use sqlx::{Connection, Executor, SqliteConnection};
 
-use crate::harness::{Daemon, Site, postgres, until_exists};
+use crate::harness::{BINARY, Daemon, Site, postgres, until_exists};
 
 fn assert_each_tick_runs_once(url: &str) {
     // The server may be shared with other runs of this test.
@@ -35,6 +35,29 @@ fn assert_each_tick_runs_once(url: &str) {
 
 fn sqlite_in(site: &Site) -> String {
     format!("sqlite:{}", site.path("jobs.db").display())
+}
+
+#[test]
+fn daemons_in_different_zones_agree_on_a_schedule_that_names_none() {
+    let shared = Site::empty();
+    let hour_in_tokyo = jiff::Timestamp::now().as_second() / 3600 + 9;
+    let config = format!(
+        "store.url = '{}'\n[jobs.a]\ncron = '* * {},{} * * *'\ncommand = 'echo $TZ >> {}'",
+        sqlite_in(&shared),
+        hour_in_tokyo % 24,
+        (hour_in_tokyo + 1) % 24,
+        shared.path("ticks").display()
+    );
+    let (here, there) = (Site::new(&config), Site::new(&config));
+    let first = here.started();
+    let last = there.start_with(there.command(BINARY).env("TZ", "Asia/Tokyo"));
+    shared.wait_for_lines("ticks", 1);
+    last.stop();
+    let ticks = shared.wait_for_lines("ticks", shared.lines("ticks").len() + 3);
+    assert_eq!(ticks.last().unwrap(), "UTC");
+    let jobs = here.hostling(&["list"]).success();
+    assert!(jobs.contains("Asia/Tokyo"), "{jobs}");
+    first.stop();
 }
 
 #[test]

@@ -73,7 +73,7 @@ async fn a_run_or_a_whole_job_is_interrupted() {
     let (host, address) = started_host([endless_job("slow")]).await;
     let client = Client::operator(address);
     let runs = host.scheduler().enqueue_many(["slow"; 3]).await.unwrap();
-    eventually("all three are going", async || {
+    eventually("all three are running", async || {
         client.json("/api/job?job=slow").await["running"] == 3
     })
     .await;

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 
 use super::exclusions::Exclusions;
 use super::settings::TriggerSettings;
-use super::timing::{CalendarUnit, Pattern, Timing, Zone};
+use super::timing::{CalendarUnit, Pattern, Timing};
 use crate::cron::error::CronError;
 use crate::cron::into_cron::IntoCron;
 use crate::scheduler::model::data::into::{IntoJobData, deferring_errors};
@@ -150,10 +150,7 @@ impl Trigger {
     /// An interval counts exact time, so one of whole days is refused a zone that it would ignore.
     /// Use [`calendar`](Self::calendar) to keep a time of day.
     pub fn timezone(mut self, zone: TimeZone) -> Self {
-        match &mut self.timing.pattern {
-            Pattern::Cron(cron) => *cron = cron.clone().timezone(zone),
-            _ => self.timing.zone = Some(Zone(zone)),
-        }
+        self.timing.set_zone(zone);
         self
     }
 

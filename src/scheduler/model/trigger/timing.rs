@@ -110,6 +110,24 @@ impl Timing {
         }
     }
 
+    /// Whether it needs a zone and names none.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn follows_system_zone(&self) -> bool {
+        self.zone.is_none()
+            && match &self.pattern {
+                Pattern::Cron(cron) => cron.given_zone().is_none(),
+                Pattern::Calendar(..) => true,
+                _ => self.exclusions.is_some(),
+            }
+    }
+
+    pub(crate) fn set_zone(&mut self, zone: TimeZone) {
+        match &mut self.pattern {
+            Pattern::Cron(cron) => *cron = cron.clone().timezone(zone),
+            _ => self.zone = Some(Zone(zone)),
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<(), String> {
         match &self.pattern {
             Pattern::Every(period) | Pattern::FixedDelay(period) if *period < MIN_PERIOD => {

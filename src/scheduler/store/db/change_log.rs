@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::answer::Answer;
-use super::dialect::Dialect;
+use super::dialect::SqlDialect;
 use super::error::failure;
 use super::ranges::{OPEN, Ranges};
 use super::statement::{Batch, Statement, rows, sql};
@@ -145,7 +145,7 @@ impl LogEntries {
     }
 
     /// The statement that adds it to the log.
-    pub(super) fn insertion(&self, dialect: &Dialect) -> Batch {
+    pub(super) fn insertion(&self, dialect: &SqlDialect) -> Batch {
         let items = Vec::from_iter(self.rows());
         let tx = dialect.transaction_id;
         let insert =
@@ -162,7 +162,7 @@ impl LogEntries {
 
 /// They delete the entries of those transactions, and any that have been copied from a server whose
 /// numbers were higher. Counts stay, for the summary to take.
-pub(crate) fn deletions(dialect: &Dialect, transactions: Range<i64>) -> [Statement; 2] {
+pub(crate) fn deletions(dialect: &SqlDialect, transactions: Range<i64>) -> [Statement; 2] {
     let delete = |which| {
         sql(format!(
             "DELETE FROM hostling_change_log WHERE {which} AND rank >= 0"
@@ -215,7 +215,7 @@ impl LogPosition {
     /// The statement that `select` makes of a table with the entries that follow. It has `$1` and `$2`.
     pub(crate) fn unread(
         &self,
-        dialect: &Dialect,
+        dialect: &SqlDialect,
         select: impl FnOnce(&str) -> String,
     ) -> Statement {
         let unread = format!(
@@ -226,7 +226,7 @@ impl LogPosition {
         sql(select(&unread)).bind(self.next).list(self.open())
     }
 
-    pub(crate) fn read_on(&self, dialect: &Dialect) -> Statement {
+    pub(crate) fn read_on(&self, dialect: &SqlDialect) -> Statement {
         let (next, open) = (dialect.next_transaction, dialect.open_transactions);
         self.unread(dialect, |unread| {
             format!(

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::answer::Answer;
-use super::dialect::Dialect;
+use super::dialect::SqlDialect;
 use super::error::with_timeout;
 use super::row::{FromRow, Row};
 use super::statement::{Batch, Statement, sql};
@@ -89,7 +89,7 @@ impl Counter {
 /// One connection.
 #[async_trait]
 pub(crate) trait Connection: Send {
-    fn dialect(&self) -> &'static Dialect;
+    fn dialect(&self) -> &'static SqlDialect;
     async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>>;
     /// Sends the statement along with the next that is waited for, where that saves a round trip.
     async fn queue(&mut self, statement: Statement) -> Result<Answer> {
@@ -214,7 +214,7 @@ impl dyn Connection + '_ {
 /// Where connections come from. Its `Debug` shows no password.
 #[async_trait]
 pub(crate) trait Connector: fmt::Debug + Send + Sync {
-    fn dialect(&self) -> &'static Dialect;
+    fn dialect(&self) -> &'static SqlDialect;
     async fn connect(&self, site: SchemaLocation<'_>) -> Result<Box<dyn OwnConnection>>;
 
     /// Calls `heard` with each message on the channel, until the connection is lost.

@@ -2,13 +2,14 @@
 
 use super::statement::{Batch, Statement};
 
-pub(crate) struct Dialect {
+pub(crate) struct SqlDialect {
     /// Whether the database has one writer at a time, and no row locks.
     pub(super) has_one_writer: bool,
     /// Ends a `SELECT` that locks its rows.
     pub(crate) for_update: &'static str,
-    /// A condition on `{table}`: the first `$1` rows by `{order}` for which `{condition}` holds. It
-    /// leaves out locked ones, since a user's transaction may hold a key for as long as it likes.
+    /// A condition on `{table}`, whose key is `{key}`: the first `$1` rows by `{order}` for which
+    /// `{condition}` holds. It leaves out locked ones, since a user's transaction may hold a key for as
+    /// long as it likes.
     pub(super) first_rows: &'static str,
     /// A condition on `hostling_run`: for each row of `{wanted}`, the first runs that `{head}` selects.
     /// That is up to its `runs`, which is at most `{most}`, and its `room` unless that is null.
@@ -55,10 +56,10 @@ pub(crate) struct Dialect {
     /// Keeps nodes from joining until the transaction ends.
     pub(super) lock_nodes: &'static str,
     /// What the schema's placeholders stand for.
-    pub(super) schema_words: [(&'static str, &'static str); 7],
+    pub(super) schema_words: [(&'static str, &'static str); 8],
 }
 
-impl Dialect {
+impl SqlDialect {
     pub(crate) fn spell(&self, batch: Batch) -> Statement {
         (self.spell)(batch)
     }
@@ -73,8 +74,13 @@ impl Dialect {
         (text.replace("{source}", source)).replace("{condition}", condition)
     }
 
-    pub(crate) fn first_rows(&self, table: &str, condition: &str, order: &str) -> String {
-        let text = self.first_rows.replace("{table}", table);
+    pub(crate) fn first_rows(
+        &self,
+        (table, key): (&str, &str),
+        condition: &str,
+        order: &str,
+    ) -> String {
+        let text = (self.first_rows.replace("{table}", table)).replace("{key}", key);
         text.replace("{condition}", condition)
             .replace("{order}", order)
     }

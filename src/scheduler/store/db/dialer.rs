@@ -25,14 +25,14 @@ pub(super) struct Dialer {
     /// How many given-up transactions are being waited for. Any change stops the listener.
     abandoned: watch::Sender<usize>,
     /// Shared, so that a process checks once a period however many wait.
-    last_check: Mutex<Option<Check>>,
+    last_check: Mutex<Option<ActivityCheck>>,
     /// The one that the newest connection reached.
     server: parking_lot::Mutex<Option<i64>>,
     has_lost_connection: AtomicBool,
 }
 
 /// What the server was busy with.
-struct Check {
+struct ActivityCheck {
     asked_at: Instant,
     /// `None` if it, or its pooler, had no connection to spare for the question.
     busy: Option<Vec<TxId>>,
@@ -120,7 +120,7 @@ impl Dialer {
     }
 
     /// On a new connection each time, since the address may lead to another server by now.
-    async fn check(&self) -> Check {
+    async fn check(&self) -> ActivityCheck {
         let asked_at = Instant::now();
         // A server that cannot be reached cannot be crowded, and callers should hear what is wrong.
         let busy = match timeout(CHECK_TIMEOUT, self.dial(false)).await {
@@ -132,6 +132,6 @@ impl Dialer {
             Ok(Err(error)) if error.sqlstate() == Some(TOO_MANY_CONNECTIONS) => None,
             _ => Some(Vec::new()),
         };
-        Check { asked_at, busy }
+        ActivityCheck { asked_at, busy }
     }
 }

@@ -115,7 +115,7 @@ CREATE TABLE hostling_unique (
     job_id {int} NOT NULL,
     key {name} NOT NULL,
     version {int} NOT NULL,
-    runs TEXT NOT NULL,         -- the ids of all that may have the key, or `null` for too many
+    runs TEXT NOT NULL,         -- the ids of its runs that may be unfinished
     request TEXT,               -- one that a user's transaction has left for a node to apply
     marked_at {int},            -- when it did
     PRIMARY KEY (job_id, key, version)
@@ -189,7 +189,6 @@ CREATE INDEX hostling_run_cancelled ON hostling_run (node_id)
 CREATE INDEX hostling_run_turn ON hostling_run (job_id, partition_key, rank, id) WHERE state + 0 = 6;
 CREATE INDEX hostling_run_partition ON hostling_run (partition_key, job_id, id)
     WHERE partition_key IS NOT NULL AND state NOT IN (3, 4);
-CREATE INDEX hostling_run_unique ON hostling_run (unique_key, job_id, (id + 0)) WHERE unique_key IS NOT NULL;
 CREATE INDEX hostling_finished_age ON hostling_finished (ended_at, last_id);
 CREATE INDEX hostling_run_expiry ON hostling_run (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX hostling_outcome_expiry ON hostling_outcome (expires_at);
@@ -204,6 +203,8 @@ CREATE TABLE hostling_change_log (
     bound {int} NOT NULL DEFAULT 9223372036854775807  -- ends the range that `first` begins
 ) {numbered};
 CREATE INDEX hostling_change_log_order ON hostling_change_log (tx);
+
+{replica_identities}
 
 -- What the log comes to. See `summary.rs`.
 CREATE TABLE hostling_total (
@@ -288,11 +289,13 @@ CREATE TABLE hostling_trigger (
     fired {int} NOT NULL,
     skipping {int} NOT NULL,    -- whether its last tick was skipped
     first_run {int},
+    system_zone TEXT,           -- what every node takes that to be, if the timing names no zone
     PRIMARY KEY (id, version)
 ) {keyed};
 INSERT INTO hostling_trigger
 SELECT id, 0, job_id, name, timing, settings, declared,
-    CASE WHEN paused = 0 THEN 0 ELSE 9223372036854775807 END, anchor, next_at, previous_at, fired, skipping, NULL
+    CASE WHEN paused = 0 THEN 0 ELSE 9223372036854775807 END, anchor, next_at, previous_at, fired, skipping,
+    NULL, NULL
 FROM hostling_trigger_1;
 DROP TABLE hostling_trigger_1;
 CREATE INDEX hostling_trigger_due ON hostling_trigger (next_at, id) WHERE next_at IS NOT NULL;

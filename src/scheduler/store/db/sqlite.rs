@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::connection::{
     Began, Connection, Connector, Counter, OwnConnection, Purpose, SchemaLocation, connect_beside,
 };
-use super::dialect::Dialect;
+use super::dialect::SqlDialect;
 use super::error::{SILENCE_TIMEOUT, answer_of, as_expected, failure, with_timeout};
 use super::row::{Row, Value};
 use super::statement::{Batch, Cells, Parameter, Statement, Use, sql};
@@ -25,11 +25,11 @@ use crate::scheduler::model::Result;
 /// Pruning always leaves the log's last row.
 const NEXT_TRANSACTION: &str = "(SELECT coalesce(max(tx), 0) + 1 FROM hostling_change_log)";
 
-static DIALECT: Dialect = Dialect {
+static DIALECT: SqlDialect = SqlDialect {
     has_one_writer: true,
     for_update: "",
-    first_rows: "({order}) IN (
-        SELECT {order} FROM {table} WHERE {condition} ORDER BY {order} LIMIT $1)",
+    first_rows: "({key}) IN (
+        SELECT {key} FROM {table} WHERE {condition} ORDER BY {order} LIMIT $1)",
     heads_of_queues: "id IN (SELECT row_id FROM (
         SELECT row_id, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM (
             SELECT head.id AS row_id, size, min(runs, coalesce(room, runs)) AS most,
@@ -63,6 +63,7 @@ static DIALECT: Dialect = Dialect {
         ("{keyed}", "STRICT, WITHOUT ROWID"),
         ("{numbered}", "STRICT"),
         ("{with_room}", ""),
+        ("{replica_identities}", ""),
         ("{uncompressed}", "STRICT"),
         (
             "{counters}",
@@ -105,7 +106,7 @@ impl fmt::Debug for File {
 
 #[async_trait]
 impl Connector for File {
-    fn dialect(&self) -> &'static Dialect {
+    fn dialect(&self) -> &'static SqlDialect {
         &DIALECT
     }
 
@@ -137,7 +138,7 @@ impl Connector for File {
 
 #[async_trait]
 impl Connection for SqliteConnection {
-    fn dialect(&self) -> &'static Dialect {
+    fn dialect(&self) -> &'static SqlDialect {
         &DIALECT
     }
 
@@ -231,9 +232,9 @@ fn create_private(path: &Path) -> std::io::Result<()> {
     options.append(true).create(true).open(path).map(drop)
 }
 
-type Query = sqlx::query::Query<'static, Sqlite, SqliteArguments>;
+type SqlxQuery = sqlx::query::Query<'static, Sqlite, SqliteArguments>;
 
-fn bind(query: Query, parameter: &Parameter) -> Query {
+fn bind(query: SqlxQuery, parameter: &Parameter) -> SqlxQuery {
     match parameter {
         Parameter::One(Cells::Ints(cell)) => query.bind(cell[0]),
         Parameter::One(Cells::Texts(cell)) => query.bind(cell[0].as_deref()),

@@ -32,7 +32,7 @@ use crate::scheduler::store::backend::{
     Backend, CommandResult, Detail, HostStage, NewJob, Receipt,
 };
 
-/// While workers take a herd's ticks as they need them, the timer task only looks this often.
+/// While workers take due ticks as they need them, the timer task only looks this often.
 const BURST_CHECK: Duration = Duration::from_millis(1);
 
 pub(crate) struct MemoryStore {
@@ -290,7 +290,7 @@ impl Backend for MemoryStore {
 
     fn attempts(&self) -> Vec<Arc<Attempt>> {
         let attempts = &self.locked.lock().state.attempts;
-        // A slab walks all its capacity, which may be a herd's.
+        // Iterating over a slab passes all its capacity, which many ticks at once may have made large.
         let attempts = attempts.iter().take(attempts.len());
         attempts.map(|(_, attempt)| attempt.clone()).collect()
     }

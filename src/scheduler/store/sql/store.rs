@@ -51,10 +51,10 @@ struct SqlStore {
     shared: Arc<SharedStore>,
     enqueues: Enqueues,
     health: Health,
-    tasks: Mutex<Option<Tasks>>,
+    tasks: Mutex<Option<NodeTasks>>,
 }
 
-struct Tasks {
+struct NodeTasks {
     membership: Membership,
     helpers: [AbortOnDropHandle<()>; 2],
     worker: AbortOnDropHandle<Result>,
@@ -129,7 +129,7 @@ impl Backend for SqlStore {
         let closing = CancellationToken::new();
         let worker = runtime.spawn(worker.run(closing.clone()));
         let pruner = AbortOnDropHandle::new(runtime.spawn(prune::keep_pruning(shared.clone())));
-        *self.tasks.lock() = Some(Tasks {
+        *self.tasks.lock() = Some(NodeTasks {
             membership,
             helpers: [listener, pruner],
             worker: AbortOnDropHandle::new(worker),

@@ -12,12 +12,12 @@ use sqlx::{
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::connection::{Connection, Counter};
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::error::{answer_of, as_expected, with_timeout};
 use crate::scheduler::store::db::row::{Row, Value};
 use crate::scheduler::store::db::statement::{Batch, Cells, Parameter, Statement, sql};
 
-pub(crate) static DIALECT: Dialect = Dialect {
+pub(crate) static DIALECT: SqlDialect = SqlDialect {
     has_one_writer: false,
     for_update: "FOR UPDATE",
     first_rows: "ctid = ANY(ARRAY(
@@ -65,6 +65,12 @@ pub(crate) static DIALECT: Dialect = Dialect {
         // A claim adds a second entry for each run, which would otherwise split every page.
         ("{with_room}", "WITH (fillfactor = 48)"),
         ("{uncompressed}", "WITH (toast_tuple_target = 8160)"),
+        // These have no primary key, so a publication would make PostgreSQL refuse their deletes.
+        (
+            "{replica_identities}",
+            "ALTER TABLE hostling_turn REPLICA IDENTITY FULL;
+            ALTER TABLE hostling_change_log REPLICA IDENTITY FULL;",
+        ),
         (
             "{counters}",
             "CREATE SEQUENCE hostling_run_ids;\nCREATE SEQUENCE hostling_other_ids;",
@@ -85,7 +91,7 @@ const NO_ACTIVE_TRANSACTION: &str = "25P01";
 
 #[async_trait]
 impl Connection for PgConnection {
-    fn dialect(&self) -> &'static Dialect {
+    fn dialect(&self) -> &'static SqlDialect {
         &DIALECT
     }
 
@@ -177,9 +183,9 @@ fn spell(mut batch: Batch) -> Statement {
     statement
 }
 
-type Query = sqlx::query::Query<'static, Postgres, PgArguments>;
+type SqlxQuery = sqlx::query::Query<'static, Postgres, PgArguments>;
 
-fn bind(query: Query, parameter: Parameter) -> Query {
+fn bind(query: SqlxQuery, parameter: Parameter) -> SqlxQuery {
     match parameter {
         Parameter::One(Cells::Ints(mut cell)) => query.bind(cell.pop().flatten()),
         Parameter::One(Cells::Texts(mut cell)) => query.bind(cell.pop().flatten()),

@@ -13,7 +13,7 @@ use crate::scheduler::model::Result;
 use crate::scheduler::store::db::connection::{
     Connector, OwnConnection, SchemaLocation, connect_beside,
 };
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::error::{SILENCE_TIMEOUT, failure, with_timeout};
 
 pub(crate) enum Server {
@@ -63,7 +63,7 @@ impl fmt::Debug for Server {
 
 #[async_trait]
 impl Connector for Server {
-    fn dialect(&self) -> &'static Dialect {
+    fn dialect(&self) -> &'static SqlDialect {
         &DIALECT
     }
 

@@ -16,7 +16,7 @@ use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::connection::{
     Began, Connection, Counter, LOCK_TIMEOUT, OwnConnection, Purpose, TxId,
 };
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::error::{SILENCE_TIMEOUT, failure, with_timeout};
 use crate::scheduler::store::db::row::Row;
 use crate::scheduler::store::db::statement::{Cells, Statement, sql};
@@ -125,7 +125,7 @@ fn read_check(check: Answer) -> Result<Began> {
 
 #[async_trait]
 impl Connection for Session {
-    fn dialect(&self) -> &'static Dialect {
+    fn dialect(&self) -> &'static SqlDialect {
         self.connection.dialect()
     }
 

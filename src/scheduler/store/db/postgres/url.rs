@@ -80,7 +80,7 @@ pub(super) struct Target {
 }
 
 /// A URL's parameters, not decoded.
-struct Query<'a>(Vec<(&'a str, &'a str)>);
+struct UrlParameters<'a>(Vec<(&'a str, &'a str)>);
 
 /// A value, and the name of the parameter or variable that it came from.
 struct Setting<'a> {
@@ -98,7 +98,7 @@ pub(super) fn read(url: &str) -> Result<Target, String> {
     }
     let (base, query) = url.split_once('?').unwrap_or((url, ""));
     let pairs = query.split('&').filter(|pair| !pair.is_empty());
-    let query = Query(Vec::from_iter(
+    let query = UrlParameters(Vec::from_iter(
         pairs.map(|pair| pair.split_once('=').unwrap_or((pair, ""))),
     ));
     query.check_names()?;
@@ -124,7 +124,7 @@ pub(super) fn read(url: &str) -> Result<Target, String> {
     Ok(Target { options, timeout })
 }
 
-impl<'a> Query<'a> {
+impl<'a> UrlParameters<'a> {
     fn get(&self, names: &[&str], fallback: Option<&'a str>) -> Option<Setting<'a>> {
         match self.0.iter().rfind(|(name, _)| names.contains(name)) {
             Some(&(name, value)) => Some(Setting {

@@ -58,13 +58,13 @@ impl Enqueues {
 struct Combiner {
     /// Locked to take or release one of `sending` too, so that no call is left without a task to
     /// send it.
-    waiting: Mutex<VecDeque<(EnqueueCall, oneshot::Sender<Reply>)>>,
+    waiting: Mutex<VecDeque<(EnqueueCall, oneshot::Sender<CallResult>)>>,
     sending: [Arc<tokio::sync::Mutex<()>>; IN_FLIGHT],
     /// However many calls wait for keys, they use one connection.
     retrying: tokio::sync::Mutex<()>,
 }
 
-enum Reply {
+enum CallResult {
     Done(Result<Vec<Receipt>>),
     /// One of the calls has to wait for another transaction, and must not hold up the rest.
     GoAlone(EnqueueCall),
@@ -91,8 +91,8 @@ impl Combiner {
             }
         }
         match reply.await.map_err(failure)? {
-            Reply::Done(result) => result,
-            Reply::GoAlone(call) => go_alone(shared, &self.retrying, call, give_up).await,
+            CallResult::Done(result) => result,
+            CallResult::GoAlone(call) => go_alone(shared, &self.retrying, call, give_up).await,
         }
     }
 
@@ -111,7 +111,7 @@ impl Combiner {
     fn take_batch(
         &self,
         lock: &mut Option<OwnedMutexGuard<()>>,
-    ) -> Option<(Vec<EnqueueCall>, Vec<oneshot::Sender<Reply>>)> {
+    ) -> Option<(Vec<EnqueueCall>, Vec<oneshot::Sender<CallResult>>)> {
         let (mut waiting, mut room) = (self.waiting.lock(), EnqueueCall::MAX_SHARED);
         while waiting
             .pop_front_if(|(_, answer)| answer.is_closed())
@@ -128,16 +128,16 @@ impl Combiner {
     }
 }
 
-async fn send(shared: &SharedStore, calls: Vec<EnqueueCall>) -> Vec<Reply> {
+async fn send(shared: &SharedStore, calls: Vec<EnqueueCall>) -> Vec<CallResult> {
     let is_conflict = |code| CONFLICTS.contains(&code) || code == NOT_SERIALIZABLE;
     match enqueue::commit_shared(shared, &calls, KEY_WAIT).await {
-        Ok(results) => results.into_iter().map(Reply::Done).collect(),
+        Ok(results) => results.into_iter().map(CallResult::Done).collect(),
         Err(error) if error.sqlstate().is_some_and(is_conflict) => {
-            calls.into_iter().map(Reply::GoAlone).collect()
+            calls.into_iter().map(CallResult::GoAlone).collect()
         }
         Err(error) => calls
             .iter()
-            .map(|_| Reply::Done(Err(copy(&error))))
+            .map(|_| CallResult::Done(Err(copy(&error))))
             .collect(),
     }
 }

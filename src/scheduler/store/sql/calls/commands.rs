@@ -32,11 +32,12 @@ pub(crate) async fn command(
         tx = shared.pool.work().await?;
     }
     let owners: Vec<i64> = owners.rows()?;
-    let jobs = job::lock(&mut tx, owners).await?;
     let mut keys = match command {
-        Command::Retry => RetriedKeys::read(&mut tx, ids().collect()).await?,
+        Command::Retry => RetriedKeys::lock(&mut tx, ids().collect()).await?,
         _ => RetriedKeys::default(),
     };
+    let jobs = job::lock(&mut tx, owners).await?;
+    keys.read_runs(&mut tx).await?;
     let lock = run::select(&format!("id IN $1 ORDER BY id {}", tx.dialect().for_update));
     let rows: Vec<RunRow> = tx.all(lock.list(ids())).await?;
 
@@ -65,6 +66,7 @@ pub(crate) async fn command(
         }
         changes.apply(row, effect, true);
     }
+    keys.write(&mut tx).await?;
     let missing =
         Vec::from_iter(ids().filter(|&id| !results.contains_key(&RunId::stored(id as u64))));
     if !missing.is_empty() {

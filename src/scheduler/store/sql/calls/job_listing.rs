@@ -7,13 +7,13 @@ use crate::scheduler::model::{
     Counts, JobData, JobDefinition, JobInfo, JobKey, JobSettings, Query, RECENT, Result, RunRecord,
     SchedulerError, Scope, Trigger, TriggerInfo, TriggerSettings,
 };
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, JobRow};
-use crate::scheduler::store::sql::tables::job_state::Part;
+use crate::scheduler::store::sql::tables::job_state::Field;
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
 use crate::scheduler::store::sql::tables::run::{self, RunRow};
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
@@ -22,7 +22,7 @@ use crate::scheduler::store::sql::tables::{epoch, history, queue, summary};
 const PAGE: usize = 1000;
 
 /// A condition for the names in `column` that the query's search finds, and its `$3`.
-fn name_filter(dialect: &Dialect, column: &str, query: &Query) -> (String, Option<String>) {
+fn name_filter(dialect: &SqlDialect, column: &str, query: &Query) -> (String, Option<String>) {
     let pattern = (query.search.as_ref()).map(|search| (dialect.pattern)(&search.0));
     match pattern {
         Some(_) => (format!("{column} {} $3", dialect.matches), pattern),
@@ -32,7 +32,7 @@ fn name_filter(dialect: &Dialect, column: &str, query: &Query) -> (String, Optio
 
 /// A condition on `hostling_job` for the jobs that a query finds, and what binds its `$1` to `$3`.
 pub(super) fn job_filter(
-    dialect: &Dialect,
+    dialect: &SqlDialect,
     query: &Query,
 ) -> (String, impl FnOnce(Statement) -> Statement) {
     // The jobs without a group are stored with an empty one, which a query must not find them by.
@@ -118,7 +118,7 @@ async fn describe(shared: &SharedStore, mut tx: Tx, rows: &[JobRow]) -> Result<V
             coalesce({succeeded}, 0), coalesce({failed}, 0), {}, {succeeded_at}
         FROM hostling_job AS job WHERE job.id IN $1",
         first_due(),
-        Part::SkippedTicks.of("job.id"),
+        Field::SkippedTicks.of("job.id"),
     ));
     let mut next_triggers = Vec::new();
     let unfinished = HashMap::<i64, u64>::from_iter(unfinished.rows()?);
@@ -231,7 +231,7 @@ fn trigger_info(
     live: &LiveCode,
 ) -> TriggerInfo {
     let settings = decode(&row.settings).map(|settings: TriggerSettings| settings);
-    let read = settings.and_then(|settings| Ok(TriggerInfo::of(&decode(&row.timing)?, &settings)));
+    let read = settings.and_then(|settings| Ok(TriggerInfo::of(&row.timing()?, &settings)));
     let info = read.unwrap_or_else(|error| {
         let blank = Trigger::now().name(&row.name);
         TriggerInfo {

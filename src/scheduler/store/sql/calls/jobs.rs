@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::live_nodes;
-use super::triggers::{self, Change};
+use super::triggers::{self, TriggerChange};
 use crate::scheduler::model::{JobKey, Result};
 use crate::scheduler::rules::declare::Origin;
 use crate::scheduler::rules::versions::{Digests, JOB, Versions};
@@ -30,19 +30,19 @@ pub(super) enum Intent {
 }
 
 #[derive(Default)]
-pub(super) struct Written {
+pub(super) struct WrittenJobs {
     pub(super) armed: Vec<Armed>,
     /// Duplicates if they were to be added, and unknown otherwise.
     pub(super) refused: Vec<JobKey>,
 }
 
-struct Stored {
+struct StoredJob {
     id: i64,
     names_handler: bool,
     versions: Versions,
 }
 
-impl FromRow for Stored {
+impl FromRow for StoredJob {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(Self {
             id: row.get()?,
@@ -61,9 +61,13 @@ fn parts(draft: &Draft) -> Digests {
 }
 
 /// The drafts must be in order of their keys, so that two processes do not wait for each other.
-pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) -> Result<Written> {
+pub(super) async fn write(
+    tx: &mut Tx,
+    drafts: &[Arc<Draft>],
+    intent: Intent,
+) -> Result<WrittenJobs> {
     tx.write().await?;
-    let mut written = Written::default();
+    let mut written = WrittenJobs::default();
     let stored = read(tx, drafts.iter(), "").await?;
     let mut created = HashMap::default();
     if intent == Intent::Add {
@@ -71,7 +75,7 @@ pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) ->
     }
     // Most starts declare what the last one did, and need lock nothing.
     let is_current = |draft: &Draft| {
-        let in_force = |job: &Stored| job.versions.are_in_force(&draft.digests());
+        let in_force = |job: &StoredJob| job.versions.are_in_force(&draft.digests());
         intent != Intent::Replace
             && draft.code.is_some()
             && stored.get(&draft.key).is_some_and(in_force)
@@ -87,7 +91,7 @@ pub(super) async fn write(tx: &mut Tx, drafts: &[Arc<Draft>], intent: Intent) ->
     let live = live_nodes::declarations(tx, keys).await?;
     let (mut updates, mut changes) = (Vec::new(), Vec::new());
     for draft in others {
-        let is_taken = |job: &Stored| {
+        let is_taken = |job: &StoredJob| {
             let is_record = job.names_handler && job.versions.in_force(JOB).is_none();
             let is_expected = !job.names_handler && job.versions.in_force(JOB).is_none();
             intent == Intent::Add && !is_expected && (draft.code.is_none() || is_record)
@@ -155,8 +159,8 @@ pub(super) async fn expect(
     }
 }
 
-fn changes_of(job_id: i64, draft: &Draft) -> impl Iterator<Item = Change<'_>> {
-    draft.triggers.iter().map(move |trigger| Change {
+fn changes_of(job_id: i64, draft: &Draft) -> impl Iterator<Item = TriggerChange<'_>> {
+    draft.triggers.iter().map(move |trigger| TriggerChange {
         job_id,
         job: &draft.key,
         draft: trigger,
@@ -169,7 +173,7 @@ async fn read(
     tx: &mut Tx,
     drafts: impl ExactSizeIterator<Item = &Arc<Draft>>,
     locking: &str,
-) -> Result<HashMap<JobKey, Stored>> {
+) -> Result<HashMap<JobKey, StoredJob>> {
     if drafts.len() == 0 {
         return Ok(HashMap::default());
     }
@@ -199,7 +203,7 @@ async fn create(
 }
 
 /// Writes each job's versions, and if the flag says so, its settings.
-async fn update(tx: &mut Tx, updates: &[(Stored, &Arc<Draft>, bool)]) -> Result {
+async fn update(tx: &mut Tx, updates: &[(StoredJob, &Arc<Draft>, bool)]) -> Result {
     let rows = |with_settings| {
         let chosen = updates.iter().filter(move |it| it.2 == with_settings);
         Vec::from_iter(

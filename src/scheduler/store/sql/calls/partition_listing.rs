@@ -1,7 +1,7 @@
 //! Snapshots of partitions.
 
 use super::job_listing::job_filter;
-use super::run_ranges::Ranges;
+use super::run_ranges::IndexRanges;
 use crate::scheduler::model::{JobKey, PartitionInfo, Query, Result, RunId};
 use crate::scheduler::rules::partition::PartitionLoad;
 use crate::scheduler::store::db::statement::sql;
@@ -11,7 +11,8 @@ use crate::scheduler::store::sql::tables::run::{CLAIMED, IN_TURN, Status};
 
 pub(crate) async fn partitions(shared: &SharedStore, query: &Query) -> Result<Vec<PartitionInfo>> {
     let (mut tx, failed) = (shared.pool.report().await?, Status::Failed);
-    let with_failures = Ranges::of_status(failed).list() + " SELECT DISTINCT head / 16 FROM ranges";
+    let with_failures =
+        IndexRanges::of_status(failed).list() + " SELECT DISTINCT head / 16 FROM ranges";
     let with_failures: Vec<i64> = tx.all(sql(with_failures)).await?;
     let with_failures = job::load(&mut *tx, with_failures).await?.into_values();
     let ordered =

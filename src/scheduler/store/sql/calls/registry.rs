@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::Arc;
 
 use super::jobs::{self, Intent};
-use super::triggers::{self, Change, announce};
+use super::triggers::{self, TriggerChange, announce};
 use super::{declarations, dependents};
 use crate::scheduler::model::{JobKey, Result, SchedulerError, Scope, Trigger};
 use crate::scheduler::rules::declare::{Origin, Put};
@@ -107,7 +107,11 @@ pub(crate) async fn remove_runs(tx: &mut Tx, job: i64) -> Result {
     const BATCH: usize = 100_000;
     tx.write().await?;
     let condition = format!("{UNCLAIMED} AND job_id = $2");
-    let first = (tx.dialect()).first_rows("hostling_run", &condition, "state, job_id, rank, id");
+    let first = (tx.dialect()).first_rows(
+        ("hostling_run", "id"),
+        &condition,
+        "state, job_id, rank, id",
+    );
     while outcome::delete(tx, outcome::deletion(&first).bind(BATCH).bind(job)).await? == BATCH {}
     // This has the summary look at its queues again, even if it had no run.
     tx.log.count(Count::Unfinished, job, 0);
@@ -124,7 +128,7 @@ pub(crate) async fn put_trigger(
 ) -> Result {
     let draft = TriggerDraft::new(key, trigger)?;
     let mut tx = shared.pool.work().await?;
-    let changes = vec![Change {
+    let changes = vec![TriggerChange {
         job_id: job::lock_one(&mut tx, key).await?,
         job: key,
         draft: &draft,

@@ -22,7 +22,7 @@ use crate::scheduler::store::sql::tables::run::RunRow;
 use crate::scheduler::store::sql::tables::value;
 
 /// `due_at`, `ended_at`, `outcome`, `data`, the node's name, `done` and `total`.
-type Extras = (
+type ListingColumns = (
     Option<Timestamp>,
     Option<Timestamp>,
     Option<String>,
@@ -50,7 +50,7 @@ pub(crate) async fn describe(
     ));
     let find_finished = finished::find(&tx, numbers());
     let finished = tx.queue(find_finished).await?;
-    let rows: Vec<(RunRow, Extras)> = tx.all(select.list(numbers())).await?;
+    let rows: Vec<(RunRow, ListingColumns)> = tx.all(select.list(numbers())).await?;
     let wanted = HashSet::from_iter(ids);
     let finished = finished
         .rows::<FinishedRow>()?
@@ -91,32 +91,34 @@ fn list_finished(finished: FinishedRun, jobs: &Jobs) -> Option<Listed> {
 
 fn list_rows(
     shared: &SharedStore,
-    rows: Vec<(RunRow, Extras)>,
+    rows: Vec<(RunRow, ListingColumns)>,
     jobs: &HashMap<i64, JobInfo>,
     waits: &Waits,
 ) -> Vec<Listed> {
     let starts = shared.claimed.starts();
-    let list =
-        |(mut row, (due_at, ended_at, outcome, data, node, done, total)): (RunRow, Extras)| {
-            let job = jobs.get(&row.job)?;
-            row.run.state = starts.state(&row);
-            let (run, started_at) = (&row.run, starts.of(&row));
-            let stored = done
-                .zip(total)
-                .map(|(done, total)| Progress { done, total });
-            let mut info = RunInfo {
-                due_at,
-                started_at,
-                node: node.filter(|_| started_at.is_some() && row.node() != shared.lease.node()),
-                progress: starts.progress(&row).or(stored),
-                outcome: (run.state.is_finished()).then(|| decode_outcome(outcome.as_deref())),
-                ended_at,
-                ..RunInfo::of(&job.key, run)
-            };
-            waits.list_dependencies(&mut info);
-            explain_wait(&mut info, run, job, waits.partition(&row));
-            Some((info, data))
+    let list = |(mut row, (due_at, ended_at, outcome, data, node, done, total)): (
+        RunRow,
+        ListingColumns,
+    )| {
+        let job = jobs.get(&row.job)?;
+        row.run.state = starts.state(&row);
+        let (run, started_at) = (&row.run, starts.of(&row));
+        let stored = done
+            .zip(total)
+            .map(|(done, total)| Progress { done, total });
+        let mut info = RunInfo {
+            due_at,
+            started_at,
+            node: node.filter(|_| started_at.is_some() && row.node() != shared.lease.node()),
+            progress: starts.progress(&row).or(stored),
+            outcome: (run.state.is_finished()).then(|| decode_outcome(outcome.as_deref())),
+            ended_at,
+            ..RunInfo::of(&job.key, run)
         };
+        waits.list_dependencies(&mut info);
+        explain_wait(&mut info, run, job, waits.partition(&row));
+        Some((info, data))
+    };
     rows.into_iter().filter_map(list).collect()
 }
 

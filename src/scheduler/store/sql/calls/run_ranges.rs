@@ -4,12 +4,12 @@
 //! each job, or for each job and rank. So a page is merged from the ends of the ranges, and costs a
 //! lookup in each range, however long it is.
 
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::sql::tables::queue;
 use crate::scheduler::store::sql::tables::run::{NOT_CLAIMED, Status};
 
 /// The [ranges](queue::ranges) that some runs make in an index.
-pub(super) struct Ranges {
+pub(super) struct IndexRanges {
     /// The rest of a `SELECT` for the first run beyond the range `head`.
     next: String,
     /// A condition on the index's first columns, for the range `head`.
@@ -18,7 +18,7 @@ pub(super) struct Ranges {
     last: (&'static str, &'static str),
 }
 
-impl Ranges {
+impl IndexRanges {
     /// In `hostling_run_queue`, so the status is not one of a claimed run.
     pub(super) fn of_status(status: Status) -> Self {
         Self {
@@ -50,7 +50,7 @@ impl Ranges {
     /// meet `jobs`.
     pub(super) fn newest(
         &self,
-        dialect: &Dialect,
+        dialect: &SqlDialect,
         jobs: &str,
         condition: &str,
         (before, most): (&str, &str),

@@ -1,10 +1,10 @@
 //! Finding the runs that a query asks for.
 
 use super::job_listing::job_filter;
-use super::run_ranges::Ranges;
+use super::run_ranges::IndexRanges;
 use crate::scheduler::model::{FailureGroup, Query, Result, RunId, RunState, SIGNATURE_LENGTH};
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::decode_outcome;
@@ -47,7 +47,10 @@ pub(crate) async fn failures(
     query: &Query,
     before: Option<RunId>,
 ) -> Result<Vec<FailureGroup>> {
-    let (mut tx, failed) = (shared.pool.report().await?, Part::Unclaimed(Status::Failed));
+    let (mut tx, failed) = (
+        shared.pool.report().await?,
+        Subset::Unclaimed(Status::Failed),
+    );
     let select = select_runs(tx.dialect(), query, failed, bound(before), Ask::Groups);
     let groups: Vec<(u64, i64, _)> = tx.all(select).await?;
     let newest = sql("SELECT run.id, key, outcome FROM hostling_run AS run
@@ -86,7 +89,7 @@ enum Ask {
 
 /// Some of `hostling_run`, which one statement can find by one index.
 #[derive(Clone, Copy)]
-enum Part {
+enum Subset {
     All,
     /// Those of the query's partition that no node has.
     OfPartition,
@@ -96,13 +99,15 @@ enum Part {
 }
 
 /// Those that may have runs of the query.
-fn parts(query: &Query, ask: Ask) -> Vec<Part> {
+fn parts(query: &Query, ask: Ask) -> Vec<Subset> {
     let is_by_job = query.job.is_some() || query.group.is_some() || query.search.is_some();
     let state = (query.state).or(query.failure.as_ref().map(|_| RunState::Failed));
     // The index of jobs is divided by status. That of partitions, and the primary key, are not.
     match (state, ask) {
-        (None, _) if query.partition.is_some() => return vec![Part::OfPartition, Part::Claimed],
-        (None, Ask::Ids(_)) if !is_by_job => return vec![Part::All],
+        (None, _) if query.partition.is_some() => {
+            return vec![Subset::OfPartition, Subset::Claimed];
+        }
+        (None, Ask::Ids(_)) if !is_by_job => return vec![Subset::All],
         _ => {}
     }
     let statuses = Status::UNCLAIMED.into_iter().filter(|&status| {
@@ -112,8 +117,8 @@ fn parts(query: &Query, ask: Ask) -> Vec<Part> {
     let has_claimed = matches!(state, None | Some(RunState::Ready | RunState::Running));
     Vec::from_iter(
         statuses
-            .map(Part::Unclaimed)
-            .chain(has_claimed.then_some(Part::Claimed)),
+            .map(Subset::Unclaimed)
+            .chain(has_claimed.then_some(Subset::Claimed)),
     )
 }
 
@@ -131,7 +136,7 @@ async fn search(
     for part in parts(query, ask) {
         let select = |ask| select_runs(dialect, query, part, before, ask);
         match part {
-            Part::Claimed => claimed = tx.queue(select(Ask::Rows)).await?,
+            Subset::Claimed => claimed = tx.queue(select(Ask::Rows)).await?,
             _ => unclaimed.push(tx.queue(select(ask)).await?),
         }
     }
@@ -158,7 +163,13 @@ async fn search(
     Ok((asked, others))
 }
 
-fn select_runs(dialect: &Dialect, query: &Query, part: Part, before: i64, ask: Ask) -> Statement {
+fn select_runs(
+    dialect: &SqlDialect,
+    query: &Query,
+    part: Subset,
+    before: i64,
+    ask: Ask,
+) -> Statement {
     let signature = format!("substr(outcome, 1, {SIGNATURE_LENGTH})");
     let groups = format!("GROUP BY job_id, {signature} ORDER BY 1 DESC, 2 DESC");
     let (columns, order, most) = match ask {
@@ -181,11 +192,13 @@ fn select_runs(dialect: &Dialect, query: &Query, part: Part, before: i64, ask: A
         .as_ref()
         .map_or("true", |_| "partition_key = $6");
     let (state, ranges) = match (part, &query.partition) {
-        (Part::All, _) => (WITHIN_A_PAGE.into(), None),
-        (Part::OfPartition, _) => (NOT_CLAIMED.into(), Some(Ranges::of_partition("$6"))),
-        (Part::Unclaimed(status), None) => (status.to_string(), Some(Ranges::of_status(status))),
-        (Part::Unclaimed(status), Some(_)) => (status.to_string(), None),
-        (Part::Claimed, _) => (CLAIMED.into(), None),
+        (Subset::All, _) => (WITHIN_A_PAGE.into(), None),
+        (Subset::OfPartition, _) => (NOT_CLAIMED.into(), Some(IndexRanges::of_partition("$6"))),
+        (Subset::Unclaimed(status), None) => {
+            (status.to_string(), Some(IndexRanges::of_status(status)))
+        }
+        (Subset::Unclaimed(status), Some(_)) => (status.to_string(), None),
+        (Subset::Claimed, _) => (CLAIMED.into(), None),
     };
     let id = match ask {
         Ask::Ids(_) => "id",
@@ -207,7 +220,12 @@ fn select_runs(dialect: &Dialect, query: &Query, part: Part, before: i64, ask: A
 }
 
 /// Rows that have enough of the runs, unless the query is for none that has left `hostling_run`.
-fn select_finished(dialect: &Dialect, query: &Query, before: i64, ask: Ask) -> Option<Statement> {
+fn select_finished(
+    dialect: &SqlDialect,
+    query: &Query,
+    before: i64,
+    ask: Ask,
+) -> Option<Statement> {
     let outcome = match query.state {
         _ if query.failure.is_some() => return None,
         None => "true",

@@ -19,7 +19,7 @@ use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
 const BATCH: usize = 1000;
 
 /// A trigger to put on a job that is locked.
-pub(super) struct Change<'a> {
+pub(super) struct TriggerChange<'a> {
     pub(super) job_id: i64,
     pub(super) job: &'a JobKey,
     pub(super) draft: &'a TriggerDraft,
@@ -29,7 +29,10 @@ pub(super) struct Change<'a> {
 }
 
 /// The triggers that the changes would replace.
-pub(super) async fn existing(tx: &mut Tx, changes: &[Change<'_>]) -> Result<Vec<TriggerRow>> {
+pub(super) async fn existing(
+    tx: &mut Tx,
+    changes: &[TriggerChange<'_>],
+) -> Result<Vec<TriggerRow>> {
     let jobs = changes.iter().map(|change| change.job_id);
     let select = match changes {
         [] => return Ok(Vec::new()),
@@ -45,7 +48,7 @@ pub(super) async fn existing(tx: &mut Tx, changes: &[Change<'_>]) -> Result<Vec<
 /// Each keeps its pause, and starts afresh only if its schedule has changed.
 pub(super) async fn put(
     tx: &mut Tx,
-    changes: Vec<Change<'_>>,
+    changes: Vec<TriggerChange<'_>>,
     existing: Vec<TriggerRow>,
 ) -> Result<Vec<Armed>> {
     let by_name = |row: TriggerRow| ((row.job, row.name.clone()), row);
@@ -76,6 +79,11 @@ pub(super) async fn put(
         row.is_declared |= change.is_declared;
         if !is_same {
             row.timing.clone_from(&draft.timing);
+            row.system_zone = None;
+            // Anything else may come from a client, whose zone does not count.
+            if change.is_declared {
+                row.use_own_zone(&trigger.timing);
+            }
             arm(&mut row, &trigger.timing, tx.now);
             armed.push(Armed {
                 job_id: row.job,

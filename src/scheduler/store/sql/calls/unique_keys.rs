@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::scheduler::model::{Effect, Result, RunRequest, RunState, Unique, Uniqueness};
+use crate::scheduler::model::{Effect, Result, RunRequest, Unique, Uniqueness};
 use crate::scheduler::rules::request::time_of;
 use crate::scheduler::rules::unique::{self, Merge};
 use crate::scheduler::store::db::change_log::LogEntries;
@@ -21,13 +21,13 @@ use crate::scheduler::store::sql::tables::unique::{self as table, KeyStates, Uni
 
 #[derive(Default)]
 pub(super) struct UniqueKeys {
-    runs: BTreeMap<UniqueKey, Vec<(NewRun, Change)>>,
+    runs: BTreeMap<UniqueKey, Vec<(NewRun, RunChange)>>,
     has_job_locks: bool,
     keys: KeyStates,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Change {
+enum RunChange {
     None,
     Added,
     /// Its row is written anew, with the same id.
@@ -67,17 +67,13 @@ impl UniqueKeys {
         (self.keys.values_mut()).for_each(|state| state.runs.clear());
         for (row, key, since) in found {
             self.note_run((row.job, key.clone()), row.id());
-            // Without the lock, a failed run may be retried meanwhile, so a new run comes after it too.
-            if may_lock && row.run.state == RunState::Failed {
-                continue;
-            }
             let known = NewRun {
                 follows: row.follows,
                 has_new_id: false,
                 unique: Some((key.clone(), since)),
                 ..NewRun::new(row.run, row.job, Effect::Block, None)
             };
-            (self.runs.entry((row.job, key)).or_default()).push((known, Change::None));
+            (self.runs.entry((row.job, key)).or_default()).push((known, RunChange::None));
         }
         Ok(())
     }
@@ -102,7 +98,7 @@ impl UniqueKeys {
         };
         let (known, change) =
             (runs.iter_mut().find(|(it, _)| it.run.id == id)).expect("it is one of them");
-        if *change == Change::None && !self.has_job_locks {
+        if *change == RunChange::None && !self.has_job_locks {
             let left = &mut self.keys.entry(key).or_default().request;
             if left.is_none() || unique.mode == Unique::Replace {
                 *left = Some(request.clone().at(time_of(request.due, now)));
@@ -112,8 +108,8 @@ impl UniqueKeys {
             let waited = since.duration_until(now).try_into().unwrap_or_default();
             known.effect = unique::replace(&mut known.run, request, waited, now);
             known.data.clone_from(&request.encoded_input);
-            *change = if *change == Change::None {
-                Change::Replaced
+            *change = if *change == RunChange::None {
+                RunChange::Replaced
             } else {
                 *change
             };
@@ -124,7 +120,7 @@ impl UniqueKeys {
     pub(super) fn add(&mut self, new: NewRun) {
         if let Some((key, _)) = &new.unique {
             self.note_run((new.job, key.clone()), new.id());
-            (self.runs.entry((new.job, key.clone())).or_default()).push((new, Change::Added));
+            (self.runs.entry((new.job, key.clone())).or_default()).push((new, RunChange::Added));
         }
     }
 
@@ -135,19 +131,16 @@ impl UniqueKeys {
         log: &mut LogEntries,
         now: Timestamp,
     ) -> Result<Vec<NewRun>> {
-        if self.keys.values().any(|state| state.request.is_some()) {
-            log.follow_up(now);
-        }
-        table::put(connection, self.keys, now).await?;
+        table::put(connection, self.keys, log, now).await?;
         let runs = Vec::from_iter(
             self.runs
                 .into_values()
                 .flatten()
-                .filter(|it| it.1 != Change::None),
+                .filter(|it| it.1 != RunChange::None),
         );
         let replaced = Vec::from_iter(
             runs.iter()
-                .filter(|it| it.1 == Change::Replaced)
+                .filter(|it| it.1 == RunChange::Replaced)
                 .map(|it| &it.0),
         );
         for rows in ["hostling_run WHERE id", "hostling_data WHERE run_id"] {

@@ -107,7 +107,7 @@ struct CatalogState {
     jobs: HashMap<JobKey, Arc<Draft>>,
     /// Declared, and not yet in the database.
     unwritten: BTreeSet<JobKey>,
-    /// Those whose standing in the database may be out of date, withdrawn ones included.
+    /// Those whose declaration in the database may be out of date, withdrawn ones included.
     unreviewed: BTreeSet<JobKey>,
     /// Armed before the host had started, and so to be armed again when it has.
     early: VecDeque<Armed>,

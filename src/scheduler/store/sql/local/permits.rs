@@ -13,14 +13,14 @@ use super::signals::{Signals, WakeReason};
 pub(crate) type Holder = (String, i64);
 
 #[derive(Default)]
-struct Count {
+struct PermitCount {
     held: usize,
     /// How many have been released that the database may still count.
     unwritten: usize,
 }
 
 pub(crate) struct Permits {
-    counts: Mutex<BTreeMap<Holder, Count>>,
+    counts: Mutex<BTreeMap<Holder, PermitCount>>,
     signals: Arc<Signals>,
 }
 

@@ -21,7 +21,7 @@ use crate::scheduler::store::db::connection::Connector;
 use crate::scheduler::store::db::database::Database;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::settings::Settings;
-use crate::scheduler::store::sql::tables::changes::{Changes, Written};
+use crate::scheduler::store::sql::tables::changes::{Changes, WrittenChanges};
 use crate::scheduler::store::sql::tables::job::JobRow;
 
 /// Connections for the scheduler's API, and for pruning. A node's other tasks have their own.
@@ -101,7 +101,7 @@ impl SharedStore {
     pub(crate) async fn commit_written(
         &self,
         tx: Tx,
-        mut written: Written,
+        mut written: WrittenChanges,
     ) -> Result<Option<Timestamp>> {
         let (mut log, moment) = (tx.log.clone(), self.outcomes.moment());
         tx.commit().await?;

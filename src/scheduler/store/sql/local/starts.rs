@@ -7,10 +7,10 @@ use crate::scheduler::model::{Progress, RunState};
 use crate::scheduler::store::sql::tables::run::RunRow;
 
 /// When a run began, or `None` if it has not, and how far it has come.
-pub(super) type Start = (Option<Timestamp>, Option<Progress>);
+pub(super) type StartAndProgress = (Option<Timestamp>, Option<Progress>);
 
 /// By run and node.
-pub(crate) struct Starts(pub(super) HashMap<(i64, Option<i64>), Start>);
+pub(crate) struct Starts(pub(super) HashMap<(i64, Option<i64>), StartAndProgress>);
 
 impl Starts {
     pub(crate) fn is_empty(&self) -> bool {

@@ -15,7 +15,7 @@ use crate::scheduler::rules::partition::PartitionPolicy;
 use crate::scheduler::rules::partition_claim::{FirstRun, PartitionClaim};
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::change_log::LogPosition;
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::db::row::{FromRow, Row};
@@ -91,14 +91,14 @@ pub(super) async fn claim(
     let mut claimed = count_claimed(tx, ids).await?;
     let (jobs, is_live) = (locks.rows()?, !own.rows::<i64>()?.is_empty());
 
-    let (mut batches, mut going_back) = (Vec::new(), Vec::new());
+    let (mut batches, mut requeued) = (Vec::new(), Vec::new());
     for (wanted, turns) in wanted.iter().zip(each_partition_once(taken)?) {
         let job = jobs.get(&wanted.head.queue.job);
         match job.and_then(|job| settings_if_open(job, wanted.head.queue.rank)) {
             Some(settings) if is_live => {
                 batches.push(PartitionBatch::read(tx, claimant, wanted, settings, turns).await?)
             }
-            _ => going_back.extend(turns.into_iter().filter(|_| job.is_some())),
+            _ => requeued.extend(turns.into_iter().filter(|_| job.is_some())),
         }
     }
     // The rate is charged by a time that is after the wait for the locks.
@@ -117,7 +117,7 @@ pub(super) async fn claim(
             tx,
             claimed.entry(job).or_default(),
             &mut bytes,
-            &mut going_back,
+            &mut requeued,
             oldest,
         )?;
         let claim = sql(format!(
@@ -134,8 +134,8 @@ pub(super) async fn claim(
         let claim = Span::rows(&spans).within(claim);
         answers.push((terms, tx.queue_batch(claim).await?));
     }
-    (going_back.iter()).for_each(|turn| turn.announce(&mut tx.log));
-    turn::add(&mut **tx, going_back).await?;
+    (requeued.iter()).for_each(|turn| turn.announce(&mut tx.log));
+    turn::add(&mut **tx, requeued).await?;
     Ok(answers)
 }
 
@@ -205,7 +205,7 @@ impl<'a> PartitionBatch<'a> {
         tx: &Tx,
         claimed: &mut Claimed,
         bytes: &mut usize,
-        going_back: &mut Vec<TurnRow>,
+        requeued: &mut Vec<TurnRow>,
         oldest: &mut Vec<OldestRun>,
     ) -> Result<Vec<RunId>> {
         let mut first_runs = HashMap::<String, Vec<FirstRun>>::default();
@@ -230,9 +230,9 @@ impl<'a> PartitionBatch<'a> {
                 let first = runs.iter().map(|run| run.id.number() as i64).min();
                 oldest.extend(first.map(|first| (turn.job, turn.key.clone(), first)));
             }
-            let goes_back = serving.serve(&mut turn.position, runs);
+            let is_requeued = serving.serve(&mut turn.position, runs);
             *running = std::mem::take(&mut turn.position.load.running);
-            going_back.extend(goes_back.then_some(turn));
+            requeued.extend(is_requeued.then_some(turn));
         }
         (claimed.all, *bytes) = (claimed.all + serving.chosen.len(), serving.bytes_left);
         Ok(serving.chosen)
@@ -240,14 +240,14 @@ impl<'a> PartitionBatch<'a> {
 }
 
 /// Selects each `wanted.key` with the [`FirstRun`]s that the rest of a `SELECT` finds for it.
-fn select_first(dialect: &Dialect, runs: &str) -> String {
+fn select_first(dialect: &SqlDialect, runs: &str) -> String {
     let tables =
         (dialect.runs_for_each.replace("{outer}", "{rows} AS wanted")).replace("{inner}", runs);
     format!("SELECT wanted.key, head.id, head.state, head.rank, head.size FROM {tables}")
 }
 
 /// Up to `most` in each rank.
-fn first_ready_runs(dialect: &Dialect, job: i64, turns: &[TurnRow], most: usize) -> Batch {
+fn first_ready_runs(dialect: &SqlDialect, job: i64, turns: &[TurnRow], most: usize) -> Batch {
     let runs = format!(
         "FROM hostling_run WHERE {IN_TURN} AND job_id = $1 AND partition_key = wanted.key
             AND rank BETWEEN wanted.rank AND wanted.rank AND (rank, id) >= (wanted.rank, wanted.first)

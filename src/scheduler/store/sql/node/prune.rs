@@ -184,7 +184,11 @@ async fn delete_finished(tx: &mut Tx, after: Key, cutoff: Key) -> Result<Key> {
         "{between} AND {}",
         dependency::none_on("first_id", "last_id")
     );
-    let batch = (tx.dialect()).first_rows("hostling_finished", &unwanted, "ended_at, last_id");
+    let batch = (tx.dialect()).first_rows(
+        ("hostling_finished", "last_id"),
+        &unwanted,
+        "ended_at, last_id",
+    );
     let delete =
         format!("DELETE FROM hostling_finished WHERE {batch} RETURNING first_id, last_id, outcome");
     let gone: Vec<Gone> = tx.all(bind(sql(delete), last)).await?;
@@ -198,11 +202,14 @@ async fn delete_expired(tx: &mut Tx, since: Timestamp) -> Result<bool> {
     let (now, dialect, expired) = (tx.now, tx.dialect(), "expires_at BETWEEN $2 AND $3");
     let bind = |statement: Statement| statement.bind(BATCH).bind(since).bind(now);
     let unwanted = format!("{expired} AND {}", dependency::none_on("id", "id"));
-    let failed = dialect.first_rows("hostling_run", &unwanted, "expires_at, id");
+    let failed = dialect.first_rows(("hostling_run", "id"), &unwanted, "expires_at, id");
     let mut most = outcome::delete(tx, bind(outcome::deletion(&failed))).await?;
     most = most.max(unique::expire(tx, since, BATCH).await?);
-    for table in ["hostling_key", "hostling_outcome"] {
-        let rows = dialect.first_rows(table, expired, "expires_at");
+    for (table, key) in [
+        ("hostling_key", "job_id, key"),
+        ("hostling_outcome", "last_id"),
+    ] {
+        let rows = dialect.first_rows((table, key), expired, "expires_at");
         let delete = sql(format!(
             "DELETE FROM {table} WHERE {rows} RETURNING expires_at"
         ));

@@ -14,21 +14,21 @@ use crate::scheduler::rules::finish;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::sql::local::claimed::EndedClaim;
 use crate::scheduler::store::sql::local::shared::SharedStore;
-use crate::scheduler::store::sql::tables::changes::{Changes, Written};
+use crate::scheduler::store::sql::tables::changes::{Changes, WrittenChanges};
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
 use crate::scheduler::store::sql::tables::epoch;
 use crate::scheduler::store::sql::tables::history::Additions;
 use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs, LockedJobs};
-use crate::scheduler::store::sql::tables::job_state::Part;
+use crate::scheduler::store::sql::tables::job_state::Field;
 use crate::scheduler::store::sql::tables::run::{self, RunRow, rank_code};
 
 /// Each with its job, and its run as it was during it.
-type Attempts<'a> = Vec<(i64, &'a Run, &'a Ending)>;
+type EndedAttempts<'a> = Vec<(i64, &'a Run, &'a Ending)>;
 
 /// What is left to do once the endings are committed.
 #[derive(Default)]
 pub(super) struct Settled {
-    pub(super) written: Written,
+    pub(super) written: WrittenChanges,
     /// The lost runs that are not to be repeated, with their jobs.
     pub(super) given_up: Vec<(i64, Run, Ending)>,
 }
@@ -160,7 +160,7 @@ fn settings_of(job: &JobRow) -> JobSettings {
 }
 
 /// Keeps what the attempts saved, in the database and in `jobs`.
-async fn save_data(tx: &mut Tx, jobs: &mut Jobs, attempts: &Attempts<'_>) -> Result {
+async fn save_data(tx: &mut Tx, jobs: &mut Jobs, attempts: &EndedAttempts<'_>) -> Result {
     let mut saved = BTreeMap::<i64, JobData>::new();
     for (job, _, ending) in attempts.iter().filter(|it| !it.2.saved.is_empty()) {
         let stored = || decode(&jobs[job].saved).unwrap_or_default();
@@ -170,7 +170,7 @@ async fn save_data(tx: &mut Tx, jobs: &mut Jobs, attempts: &Attempts<'_>) -> Res
         jobs.entry(*id).and_modify(|job| job.saved = encode(data));
     }
     let saved = Vec::from_iter(saved.keys().map(|id| (*id, jobs[id].saved.as_str())));
-    Part::SavedData.change(tx, &saved).await
+    Field::SavedData.change(tx, &saved).await
 }
 
 async fn clear_suspects(shared: &SharedStore, pool: &Arc<Pool>) -> Result {

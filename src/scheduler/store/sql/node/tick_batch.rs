@@ -25,7 +25,7 @@ pub(super) struct TickBatch {
     runs: Vec<NewRun>,
     /// The series whose earlier runs give way.
     replacing: Vec<i64>,
-    going_on: Vec<TriggerRow>,
+    continuing: Vec<TriggerRow>,
     ended: Vec<i64>,
     /// Skips and misfires with their jobs and triggers, to tell of once they are committed.
     events: Vec<(i64, JobKey, String, Fired)>,
@@ -46,7 +46,7 @@ impl TickBatch {
 
     /// The first of its triggers' next ticks and its runs' delays.
     pub(super) fn next(&self, now: Timestamp) -> Option<Timestamp> {
-        let ticks = self.going_on.iter().filter_map(|row| row.next);
+        let ticks = self.continuing.iter().filter_map(|row| row.next);
         ticks
             .chain(
                 self.runs
@@ -63,6 +63,9 @@ impl TickBatch {
         parts: &Parts<'_>,
         now: Timestamp,
     ) {
+        if row.system_zone.is_none() {
+            row.use_own_zone(parts.timing);
+        }
         let recheck = |cursor| ticks::recheck(parts.timing, cursor, row.progress.previous);
         let then = match row.cursor().and_then(recheck) {
             Some(next) if next <= now => self.fire(&mut row, job, parts, next, now),
@@ -73,7 +76,7 @@ impl TickBatch {
             AfterTick::WaitsForRun => None,
             AfterTick::Ends => return self.ended.push(row.id),
         };
-        self.going_on.push(row);
+        self.continuing.push(row);
     }
 
     fn fire(
@@ -115,7 +118,7 @@ impl TickBatch {
         }
         let ids = tx.new_ids(Counter::Runs, self.runs.len()).await?;
         let now = tx.now;
-        for row in &mut self.going_on {
+        for row in &mut self.continuing {
             row.first_run = row.first_run.or(ids.first().copied());
         }
         for (new, id) in self.runs.iter_mut().zip(ids) {
@@ -123,7 +126,7 @@ impl TickBatch {
             new.announce(&mut tx.log, now);
         }
         new_run::add(&mut **tx, &self.runs, now).await?;
-        trigger::save(&mut **tx, &self.going_on, &self.ended).await?;
+        trigger::save(&mut **tx, &self.continuing, &self.ended).await?;
         let mut history = Additions::default();
         for (job, ..) in (self.events.iter()).filter(|it| matches!(it.3, Fired::Skipped { .. })) {
             history.skip(*job);

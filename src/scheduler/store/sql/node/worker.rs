@@ -35,6 +35,8 @@ const ROUTINE_CHECK_PERIOD: Duration = Duration::from_secs(5);
 /// How often it polls once it has had no work and no log entries for that long, if notifications reach it.
 const QUIET_POLL: Duration = Duration::from_secs(1);
 const SURVEY: Duration = Duration::from_secs(60);
+/// A survey that took long may only have met a stall.
+const MAX_SURVEY_PAUSE: Duration = Duration::from_mins(10);
 const REREAD_PAUSE_PER_JOB: Duration = Duration::from_micros(100);
 const RETRY: Backoff =
     Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1)).jitter();
@@ -329,7 +331,8 @@ impl NodeWorker {
         if self.is_due(Routine::Survey, SURVEY) {
             survey::scan_queues(&mut self.exchange.known, &self.pool).await?;
             self.find_lost_runs(true).await?;
-            (self.routines).postpone(Routine::Survey, began + began.elapsed() * 1000);
+            let pause = MAX_SURVEY_PAUSE.min(began.elapsed() * 1000);
+            self.routines.postpone(Routine::Survey, began + pause);
         }
         let (shared, pool, known) = (&self.shared, &self.pool, &mut self.exchange.known);
         let (began, is_stale) = (

@@ -1,6 +1,9 @@
 //! Checking the stored next times against this process's zone rules, once after it has started.
 //!
 //! A time that has become earlier would otherwise be noticed only when the old one came.
+//!
+//! A trigger that names no zone is given this process's, in which all nodes then read it. So nodes in
+//! different zones agree on its ticks, and a change of the machines' zone applies once they restart.
 
 use std::sync::Arc;
 
@@ -21,9 +24,11 @@ pub(super) async fn recheck(
 ) -> Result<Option<i64>> {
     let mut timings = Timings::default();
     let mut moves = |row: &mut TriggerRow| {
-        let (timing, cursor) = (timings.read(row).ok()?, row.cursor()?);
+        let (cursor, zone_before) = (row.cursor()?, row.system_zone.take());
+        let timing = timings.read(row).ok()?;
+        row.use_own_zone(&timing);
         row.next = ticks::recheck(&timing, cursor, row.progress.previous);
-        (row.next != Some(cursor.next)).then_some(())
+        (row.next != Some(cursor.next) || row.system_zone != zone_before).then_some(())
     };
     let mut tx = pool.work().await?;
     let page = trigger::select("id > $1 ORDER BY id LIMIT $2");

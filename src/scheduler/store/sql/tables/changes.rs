@@ -51,19 +51,19 @@ pub(crate) struct Changes {
     /// The runs whose dependents are to be judged again.
     depended_on: Vec<i64>,
     log: LogEntries,
-    written: Written,
+    written: WrittenChanges,
 }
 
 /// What follows from the changes, once they are committed.
 #[derive(Default)]
-pub(crate) struct Written {
+pub(crate) struct WrittenChanges {
     pub(crate) finished: Vec<(i64, Outcome)>,
     /// The runs that nodes have, and are to stop.
     pub(crate) interrupted: Vec<i64>,
     marked: Option<Answer>,
 }
 
-impl Written {
+impl WrittenChanges {
     /// Adds to the log that there are dependencies to judge, if there are.
     pub(crate) fn announce_dependents(&mut self, log: &mut LogEntries) -> Result {
         (self.marked.take()).map_or(Ok(()), |marked| dependency::announce(log, marked))
@@ -166,7 +166,7 @@ impl Changes {
     }
 
     /// Fails the transaction unless each run that leaves is still with the node that its row names.
-    pub(crate) async fn write(mut self, tx: &mut Tx) -> Result<Written> {
+    pub(crate) async fn write(mut self, tx: &mut Tx) -> Result<WrittenChanges> {
         // It waits for an answer, so the rest can travel with what follows.
         std::mem::take(&mut self.turns).write(tx).await?;
         self.moved.sort_unstable_by_key(|(row, _)| row.id());

@@ -12,7 +12,7 @@ use super::run::{Claim, MAX_INLINE, RunRow, Status, rank_code};
 use crate::scheduler::model::{PartitionKey, Result, Run, RunId, RunState};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::store::db::answer::Answer;
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::ranges::OPEN;
 use crate::scheduler::store::db::row::Row;
 use crate::scheduler::store::db::statement::{Batch, rows, sql};
@@ -32,7 +32,7 @@ pub(crate) struct ClaimTerms {
 }
 
 /// Ends the statement, in which `rank` is the code of its terms' rank.
-pub(crate) fn returning(dialect: &Dialect, rank: &str) -> String {
+pub(crate) fn returning(dialect: &SqlDialect, rank: &str) -> String {
     let of_priority = rank_code(Rank::Priority(Priority::HIGHEST));
     format!(
         "RETURNING CASE WHEN attempt > 1 OR rank <> {rank} OR rank <> priority + {of_priority}
@@ -92,7 +92,7 @@ impl ClaimRequest<'_> {
     ///
     /// The jobs must be locked. The node has planned by what it knew, so this holds back whatever
     /// another process has made wrong since: by a pause, by its own claims, or by removing the node.
-    pub(crate) fn statement(&self, dialect: &Dialect) -> Batch {
+    pub(crate) fn statement(&self, dialect: &SqlDialect) -> Batch {
         let (pause, paused, forced) = (pause::OF_JOB, Pause::ON.0, rank_code(Rank::Forced));
         let wanted = format!(
             "(SELECT asked.*, most - CASE WHEN most IS NULL THEN 0 ELSE (SELECT count(*)

@@ -131,9 +131,10 @@ pub(super) async fn release(connection: &mut dyn Connection, runs: Vec<i64>) -> 
     Ok(())
 }
 
-/// A condition: that nothing depends on the runs from `first` to `last`.
+/// A condition: that no run in `hostling_run` depends on those from `first` to `last`.
 pub(crate) fn none_on(first: &str, last: &str) -> String {
     format!(
-        "(SELECT earlier FROM hostling_dependency WHERE earlier BETWEEN {first} AND {last} LIMIT 1) IS NULL"
+        "(SELECT earlier FROM hostling_dependency WHERE earlier BETWEEN {first} AND {last}
+            AND (SELECT 1 FROM hostling_run AS dependent WHERE dependent.id = later) = 1 LIMIT 1) IS NULL"
     )
 }

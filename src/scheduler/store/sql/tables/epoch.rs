@@ -6,7 +6,7 @@
 
 use foldhash::HashMap;
 
-use super::job_state::Part;
+use super::job_state::Field;
 use super::run::CLAIMED;
 use crate::scheduler::model::Result;
 use crate::scheduler::store::db::pool::Tx;
@@ -18,7 +18,7 @@ const BATCHES: usize = 8;
 
 /// The epoch of the job with that id.
 pub(crate) fn of(job: &str) -> String {
-    Part::Epoch.of(job)
+    Field::Epoch.of(job)
 }
 
 /// A condition on `hostling_run`: the claimed runs of the job with that id.
@@ -49,7 +49,7 @@ pub(crate) async fn move_on(tx: &mut Tx, ended: impl Iterator<Item = i64>) -> Re
             "UPDATE hostling_run SET epoch = epoch + 2 WHERE {old}"
         ));
         tx.queue(carry_over.bind(job)).await?;
-        Part::Epoch.change(tx, &[(job, 1_i64)]).await?;
+        Field::Epoch.change(tx, &[(job, 1_i64)]).await?;
     }
     Ok(())
 }

@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{decode, encode};
 use super::job::JobRow;
-use super::job_state::Part;
+use super::job_state::Field;
 use super::summary::minute_of;
 use super::versioned::Versioned;
 use crate::scheduler::model::{Counts, Ending, JobKey, Outcome, Result, Run, RunId, RunRecord};
 use crate::scheduler::store::db::change_log::Count;
 use crate::scheduler::store::db::connection::Connection;
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{rows, sql};
@@ -103,7 +103,7 @@ pub(crate) fn of_last_batch(column: &str, job: &str) -> String {
 
 /// A condition: for each row of `jobs`, the batches of its `job` that end from `newest` attempts ago to
 /// just after `oldest` ago.
-fn batches_between(dialect: &Dialect, jobs: &str, newest: &str, oldest: &str) -> String {
+fn batches_between(dialect: &SqlDialect, jobs: &str, newest: &str, oldest: &str) -> String {
     let last = of_last_batch("attempts", "wanted.job");
     let between = format!(
         "job_id = wanted.job AND attempts <= {last} - {newest} AND attempts > {last} - {oldest}"
@@ -185,7 +185,7 @@ impl<'a> Additions<'a> {
             .for_each(|(kind, count)| tx.log.count(kind, minute, count as i64));
             skipped.extend((counts.skipped > 0).then_some((job, counts.skipped)));
         }
-        Part::SkippedTicks.change(tx, &skipped).await
+        Field::SkippedTicks.change(tx, &skipped).await
     }
 
     async fn save_attempts(&self, tx: &mut Tx, length: usize) -> Result {

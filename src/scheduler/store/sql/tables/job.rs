@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::codec::decode;
-use super::job_state::Part;
+use super::job_state::Field;
 use super::pause::{self, Pause};
 use crate::scheduler::model::{JobDefinition, JobKey, JobSettings, Result, SchedulerError};
 use crate::scheduler::store::db::answer::Answer;
@@ -43,7 +43,7 @@ impl FromRow for JobRow {
 impl JobRow {
     /// The start of a statement that gives these.
     pub(crate) fn select() -> String {
-        let (pause, saved) = (pause::OF_JOB, Part::SavedData.of("job.id"));
+        let (pause, saved) = (pause::OF_JOB, Field::SavedData.of("job.id"));
         format!("SELECT id, key, handler, {pause}, settings, {saved} FROM hostling_job AS job")
     }
 

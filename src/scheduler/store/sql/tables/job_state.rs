@@ -12,14 +12,14 @@ const STATES: Versioned = Versioned {
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Part {
+pub(crate) enum Field {
     /// See `epoch.rs`.
     Epoch,
     SkippedTicks,
     SavedData,
 }
 
-impl Part {
+impl Field {
     /// With its first value.
     fn column(self) -> (&'static str, &'static str) {
         match self {

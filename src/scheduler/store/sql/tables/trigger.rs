@@ -11,10 +11,11 @@ use jiff::Timestamp;
 use super::codec::decode;
 use super::pause::Pause;
 use super::versioned::Versioned;
+use crate::cron::zone::{self, parse_zone, system_zone};
 use crate::scheduler::model::{Cursor, Result, Timing};
 use crate::scheduler::rules::fire::TriggerProgress;
 use crate::scheduler::store::db::connection::Connection;
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, sql};
 
@@ -40,12 +41,29 @@ pub(crate) struct TriggerRow {
     pub(crate) progress: TriggerProgress,
     /// Its series has no earlier run.
     pub(crate) first_run: Option<i64>,
+    /// The zone in which every node reads a timing that names none. See `zones.rs`.
+    pub(crate) system_zone: Option<String>,
 }
 
 impl TriggerRow {
     pub(crate) fn cursor(&self) -> Option<Cursor> {
         let (anchor, next) = (self.anchor, self.next?);
         Some(Cursor { anchor, next })
+    }
+
+    /// Its timing, in its `system_zone` if this process knows that zone.
+    pub(crate) fn timing(&self) -> Result<Timing, String> {
+        let mut timing: Timing = decode(&self.timing)?;
+        if let Some(Ok(zone)) = self.system_zone.as_deref().map(parse_zone) {
+            timing.set_zone(zone);
+        }
+        Ok(timing)
+    }
+
+    /// Has every node read `timing` in this process's zone, if it names none.
+    pub(crate) fn use_own_zone(&mut self, timing: &Timing) {
+        let own = timing.follows_system_zone().then(system_zone);
+        self.system_zone = own.and_then(|own| zone::name(&own.ok()?));
     }
 }
 
@@ -68,6 +86,7 @@ impl FromRow for TriggerRow {
                 is_skipping: row.get()?,
             },
             first_run: row.get()?,
+            system_zone: row.get()?,
         })
     }
 }
@@ -76,7 +95,7 @@ impl FromRow for TriggerRow {
 pub(crate) fn select(condition: &str) -> Statement {
     sql(format!(
         "SELECT id, version, job_id, name, timing, settings, declared, paused_until, anchor, next_at,
-            previous_at, fired, skipping, first_run FROM hostling_trigger WHERE {condition}"
+            previous_at, fired, skipping, first_run, system_zone FROM hostling_trigger WHERE {condition}"
     ))
 }
 
@@ -89,7 +108,7 @@ pub(crate) async fn load(
 }
 
 /// A condition on `hostling_run`: the series of the triggers in the list `$1`.
-pub(crate) fn in_series(dialect: &Dialect) -> String {
+pub(crate) fn in_series(dialect: &SqlDialect) -> String {
     let runs = ("hostling_run", "hostling_run.id");
     dialect.rows_for_each("EACH $1", runs, &series_of_wanted())
 }
@@ -137,12 +156,13 @@ pub(crate) async fn save(
         .column("fired", |row| row.progress.fired)
         .column("skipping", |row| row.progress.is_skipping)
         .column("first_run", |row| row.first_run)
+        .column("system_zone", |row| row.system_zone.as_deref())
         .ending(
             "ON CONFLICT (id, version) DO UPDATE SET version = excluded.version + 1,
                 first_run = excluded.first_run, timing = excluded.timing, settings = excluded.settings,
                 declared = excluded.declared, anchor = excluded.anchor,
                 next_at = excluded.next_at, previous_at = excluded.previous_at,
-                fired = excluded.fired, skipping = excluded.skipping",
+                fired = excluded.fired, skipping = excluded.skipping, system_zone = excluded.system_zone",
         );
     connection.send(rows).await
 }
@@ -159,16 +179,18 @@ pub(crate) async fn save_or_end(
 
 /// Reads stored timings. Many triggers tend to share one, which is then parsed once.
 #[derive(Default)]
-pub(crate) struct Timings(HashMap<String, Result<Arc<Timing>, String>>);
+pub(crate) struct Timings(HashMap<TimingAndZone, Result<Arc<Timing>, String>>);
+
+type TimingAndZone = (String, Option<String>);
 
 impl Timings {
     /// It fails for one that this process cannot follow, such as in a zone that it does not know.
     pub(crate) fn read(&mut self, row: &TriggerRow) -> Result<Arc<Timing>, String> {
-        let parse = |text: &String| {
-            let timing: Timing = decode(text)?;
+        let parse = || {
+            let timing = row.timing()?;
             timing.check().map(|()| Arc::new(timing))
         };
-        let known = self.0.entry(row.timing.clone());
-        known.or_insert_with_key(parse).clone()
+        let known = self.0.entry((row.timing.clone(), row.system_zone.clone()));
+        known.or_insert_with(parse).clone()
     }
 }

@@ -25,10 +25,10 @@ use super::run::{NOT_CLAIMED, rank_code, rank_of_code};
 use crate::scheduler::model::{Effect, PartitionKey, Result, Run, RunId};
 use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::rules::partition::PartitionLoad;
-use crate::scheduler::rules::partition_claim::QueuePosition;
+use crate::scheduler::rules::partition_claim::PartitionPosition;
 use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::Connection;
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
@@ -38,7 +38,7 @@ pub(crate) struct TurnRow {
     pub(crate) job: i64,
     pub(crate) key: PartitionKey,
     /// With no count of what is running, which the runs' own rows give.
-    pub(crate) position: QueuePosition,
+    pub(crate) position: PartitionPosition,
 }
 
 impl TurnRow {
@@ -47,7 +47,7 @@ impl TurnRow {
         Some(Self {
             job,
             key: run.partition.clone()?,
-            position: QueuePosition::new(Rank::of(run), run.id, at),
+            position: PartitionPosition::new(Rank::of(run), run.id, at),
         })
     }
 
@@ -70,7 +70,7 @@ impl TurnRow {
 /// One row for each partition and `kind` of position, in the order of their turns.
 pub(crate) fn merge<K: Eq + Hash>(
     mut turns: Vec<TurnRow>,
-    kind: impl Fn(&QueuePosition) -> K,
+    kind: impl Fn(&PartitionPosition) -> K,
 ) -> Vec<TurnRow> {
     turns.sort_by_key(|turn| turn.position.at);
     let (mut merged, mut indexes) = (Vec::<TurnRow>::new(), HashMap::default());
@@ -91,7 +91,7 @@ impl FromRow for TurnRow {
         let anywhere = |_| Vec::from_iter((0..16).map(|rank| (rank, 0)));
         let starts: Vec<(i64, u64)> = decode(&starts).unwrap_or_else(anywhere);
         let start = |(rank, id)| Some((rank_of_code(rank)?, RunId::stored(id)));
-        let position = QueuePosition {
+        let position = PartitionPosition {
             rank: row.get()?,
             starts: starts.into_iter().filter_map(start).collect(),
             at: row.get()?,
@@ -125,7 +125,7 @@ pub(crate) fn runs_in_order(job: &str, key: &str, first: &str) -> String {
 
 /// Queues the statement that adds the rows. A partition gets one for each rank and time.
 pub(crate) async fn add(connection: &mut dyn Connection, turns: Vec<TurnRow>) -> Result {
-    let until = |it: &QueuePosition| it.load.matters_until(it.at).unwrap_or(it.at);
+    let until = |it: &PartitionPosition| it.load.matters_until(it.at).unwrap_or(it.at);
     for turns in merge(turns, |it| (it.rank, it.at)).chunks(20_000) {
         let rows = insert("hostling_turn", turns)
             .column("job_id", |turn| turn.job)
@@ -145,7 +145,7 @@ pub(crate) async fn add(connection: &mut dyn Connection, turns: Vec<TurnRow>) ->
 /// Deletes and gives the rows of the partitions whose turns come first between those times. The
 /// job has no turn before `earliest`, in any rank.
 pub(crate) fn take(
-    dialect: &Dialect,
+    dialect: &SqlDialect,
     (job, rank): (i64, Rank),
     (first, now): (i64, Timestamp),
     earliest: i64,

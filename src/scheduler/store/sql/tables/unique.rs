@@ -1,7 +1,8 @@
-//! Rows of `hostling_unique`, and of `hostling_unique_lock`, by which requests with one key take turns.
+//! Rows of `hostling_unique`, and of `hostling_unique_lock`, by which the requests and retries of one
+//! key take turns.
 //!
 //! A transaction locks those of its keys in order, before any job. Nothing that holds a job's lock
-//! waits for one, so a user's open transaction holds up only other requests with its keys.
+//! waits for one, so a user's open transaction holds up only requests and retries with its keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,14 +12,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{decode, encode};
-use super::run::RunRow;
+use super::run::{RunRow, Status};
 use super::versioned::Versioned;
 use crate::clock::wall::later;
 use crate::scheduler::model::{
     Due, Input, JobKey, Need, PartitionKey, Result, RunId, RunRequest, Uniqueness,
 };
+use crate::scheduler::store::db::change_log::LogEntries;
 use crate::scheduler::store::db::connection::Connection;
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Batch, Statement, insert, rows, sql};
 use crate::throttle::priority::Priority;
@@ -29,12 +31,9 @@ const KEYS: Versioned = Versioned {
     version: "version",
 };
 
-/// How long a key's rows outlast its last request, if it has no run by then. Its lock is renewed once
+/// How long a key's rows outlast its last request, if it has no unfinished run by then. Its lock is renewed once
 /// half of this has passed.
 const LIFETIME: Duration = Duration::from_mins(2);
-
-/// A key with more runs, which can only be failed ones, has them found by a scan.
-const MAX_LISTED_RUNS: usize = 100;
 
 /// A job's id and a unique key.
 pub(crate) type UniqueKey = (i64, String);
@@ -43,9 +42,8 @@ pub(crate) type UniqueKey = (i64, String);
 pub(crate) struct KeyState {
     /// `None` if it has no row.
     version: Option<i64>,
-    /// The ids of all that may have the key, unless it `has_unlisted_runs`.
+    /// The ids of the runs with this key that may be unfinished.
     pub(crate) runs: Vec<i64>,
-    has_unlisted_runs: bool,
     /// One that is left for a node to apply.
     pub(crate) request: Option<RunRequest>,
 }
@@ -53,7 +51,7 @@ pub(crate) struct KeyState {
 pub(crate) type KeyStates = BTreeMap<UniqueKey, KeyState>;
 
 #[derive(Serialize, Deserialize)]
-struct Stored(#[serde(with = "Fields")] RunRequest);
+struct StoredRequest(#[serde(with = "Fields")] RunRequest);
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "RunRequest")]
@@ -80,7 +78,7 @@ fn for_each(keys: &BTreeSet<UniqueKey>, statement: String) -> Batch {
         .within(sql(statement))
 }
 
-fn rows_of_wanted(dialect: &Dialect) -> String {
+fn rows_of_wanted(dialect: &SqlDialect) -> String {
     KEYS.rows(dialect, "{rows}", "wanted.job, wanted.name")
 }
 
@@ -114,7 +112,7 @@ pub(crate) async fn lock(
 }
 
 /// Gives each of the keys. What cannot be read is left out of its state.
-pub(crate) async fn read(
+async fn read(
     connection: &mut dyn Connection,
     keys: BTreeSet<UniqueKey>,
     locking: &str,
@@ -129,27 +127,35 @@ pub(crate) async fn read(
     }
     let mut states = KeyStates::from_iter(keys.into_iter().map(|key| (key, KeyState::default())));
     for (key, version, runs, request) in found.rows::<(_, _, String, Option<String>)>()? {
-        let runs: Option<Vec<i64>> = decode(&runs).ok();
         let state = KeyState {
             version,
-            has_unlisted_runs: runs.is_none(),
-            runs: runs.unwrap_or_default(),
-            request: request.and_then(|text| decode(&text).ok().map(|Stored(it)| it)),
+            runs: decode(&runs).unwrap_or_default(),
+            request: request.and_then(|text| decode(&text).ok().map(|StoredRequest(it)| it)),
         };
         states.insert(key, state);
     }
     Ok(states)
 }
 
-/// Writes keys that are locked, each with all its runs.
+/// Writes keys that are locked, each with all its unfinished runs.
 pub(crate) async fn put(
     connection: &mut dyn Connection,
     keys: KeyStates,
+    log: &mut LogEntries,
     now: Timestamp,
 ) -> Result {
     let has_requests = keys.values().any(|state| state.request.is_some());
-    let stored =
-        |(key, state): (_, KeyState)| (key, state.version, state.runs, state.request.map(Stored));
+    if has_requests {
+        log.follow_up(now);
+    }
+    let stored = |(key, state): (_, KeyState)| {
+        (
+            key,
+            state.version,
+            state.runs,
+            state.request.map(StoredRequest),
+        )
+    };
     let keys = Vec::from_iter(keys.into_iter().map(stored));
     let replace = sql(
         "ON CONFLICT (job_id, key, version) DO UPDATE SET version = excluded.version + 1,
@@ -162,21 +168,23 @@ pub(crate) async fn put(
         .column("version", |(_, version, ..)| {
             version.unwrap_or(now.as_microsecond())
         })
-        .column("runs", |(.., runs, _)| {
-            encode(&Some(runs).filter(|it| it.len() <= MAX_LISTED_RUNS))
-        })
+        .column("runs", |(.., runs, _)| encode(runs))
         .column("request", |(.., request)| request.as_ref().map(encode))
         .column("marked_at", |(.., request)| request.as_ref().map(|_| now))
         .within(replace.private(has_requests));
     connection.queue_batch(rows).await.map(drop)
 }
 
-/// Deals with up to `most` of the keys that have expired since then, and counts them. One with a run or
-/// a request stays for as long again as that has waited, and the others are deleted.
+/// Deals with up to `most` of the keys that have expired since then, and counts them. One with an
+/// unfinished run or a request stays for as long again as that has waited, and the others are deleted.
 pub(crate) async fn expire(tx: &mut Tx, since: Timestamp, most: usize) -> Result<usize> {
     let (dialect, now) = (tx.dialect(), tx.now);
     let expired = "expires_at BETWEEN $2 AND $3";
-    let expired = dialect.first_rows("hostling_unique_lock", expired, "expires_at");
+    let expired = dialect.first_rows(
+        ("hostling_unique_lock", "job_id, key"),
+        expired,
+        "expires_at",
+    );
     let take = sql(format!(
         "DELETE FROM hostling_unique_lock WHERE {expired} RETURNING job_id, key"
     ));
@@ -208,7 +216,7 @@ pub(crate) async fn expire(tx: &mut Tx, since: Timestamp, most: usize) -> Result
 
 /// Locks and gives some of the keys that have had requests since then, leaving out those that others
 /// have locked.
-pub(crate) fn lock_deferred(dialect: &Dialect, since: Timestamp, most: usize) -> Statement {
+pub(crate) fn lock_deferred(dialect: &SqlDialect, since: Timestamp, most: usize) -> Statement {
     let select = format!(
         "SELECT job_id, key FROM hostling_unique AS marked WHERE marked_at >= $1 AND EXISTS (
             SELECT 1 FROM hostling_unique_lock WHERE job_id = marked.job_id AND key = marked.key {})
@@ -227,26 +235,19 @@ pub(crate) fn deferred_of(runs: impl IntoIterator<Item = i64>) -> Statement {
     sql(select).list(runs)
 }
 
-/// The runs that have the keys, failed ones too. Each comes with its key and the time of its first request.
+/// The unfinished runs of the keys. Each comes with its key and the time of its first request.
 pub(crate) async fn runs_with(
     connection: &mut dyn Connection,
     keys: &KeyStates,
 ) -> Result<Vec<(RunRow, String, Timestamp)>> {
-    let mut spans = Vec::new();
-    for (key, state) in keys {
-        spans.extend(state.runs.iter().map(|&id| (key, id, id)));
-        spans.extend(state.has_unlisted_runs.then_some((key, 0, i64::MAX)));
+    let ids = Vec::from_iter(keys.values().flat_map(|state| &state.runs).copied());
+    if ids.is_empty() {
+        return Ok(Vec::new());
     }
-    let same_key = "unique_key = wanted.key AND job_id = wanted.job AND id + 0 BETWEEN wanted.low AND wanted.high";
     let select = sql(format!(
-        "SELECT {}, unique_key, requested_at FROM hostling_run WHERE {}",
+        "SELECT {}, unique_key, requested_at FROM hostling_run WHERE id IN $1 AND state + 0 <> {}",
         RunRow::COLUMNS,
-        (connection.dialect()).rows_for_each("{rows}", ("hostling_run", "id"), same_key)
+        Status::Failed as i64
     ));
-    let wanted = rows(&spans)
-        .column("job", |(key, ..)| key.0)
-        .column("key", |(key, ..)| key.1.as_str())
-        .column("low", |(_, low, _)| *low)
-        .column("high", |(.., high)| *high);
-    connection.send_returning(wanted.within(select)).await
+    connection.all(select.list(ids)).await
 }

@@ -4,7 +4,7 @@
 //! passes them all. So each write gives the row a higher version, which ends its key. The last is then
 //! found at once, by reading the index backwards.
 
-use crate::scheduler::store::db::dialect::Dialect;
+use crate::scheduler::store::db::dialect::SqlDialect;
 
 pub(super) struct Versioned {
     pub(super) table: &'static str,
@@ -32,7 +32,7 @@ impl Versioned {
 
     /// A condition for the row of each in `source`, which the values call `wanted`. It misses one that
     /// another transaction is writing, so writers need a lock that is elsewhere.
-    pub(super) fn rows(&self, dialect: &Dialect, source: &str, values: &str) -> String {
+    pub(super) fn rows(&self, dialect: &SqlDialect, source: &str, values: &str) -> String {
         let key = format!("{}, {}", self.qualified_key(), self.version);
         dialect.rows_for_each(source, (self.table, &key), &self.row(values))
     }

@@ -61,7 +61,7 @@ pub async fn witness<T>(
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Audit {
     /// What must succeed, and the earliest that it may begin.
     pub wanted: HashMap<(Kind, Item), Duration>,
     pub cancelled: HashSet<(Kind, Item)>,
@@ -69,7 +69,7 @@ pub struct Ledger {
     cut_off: usize,
 }
 
-impl Ledger {
+impl Audit {
     /// Takes all that a dead worker printed. Attempts that it had not ended, ended when it died.
     pub fn add_life(&mut self, notes: Vec<Note>, died: Duration) {
         let mut open = HashSet::new();
@@ -90,7 +90,7 @@ impl Ledger {
     }
 
     /// Prints the verdict, and says whether every promise was kept.
-    pub fn audit(mut self) -> bool {
+    pub fn passes(mut self) -> bool {
         self.notes.sort_by_key(|note| note.at);
         let mut running = HashMap::<(Kind, u64), u32>::new();
         let mut last_success = HashMap::<(Kind, u64), u64>::new();
