@@ -6,8 +6,8 @@ use crate::scheduler::api::setup::Scheduler;
 use crate::scheduler::model::{SchedulerError, check_name};
 use crate::scheduler::store::backend::Backend;
 
-/// A small set of names that every process on a store sees, each kept for a time: the sessions
-/// that have been signed out, for example. With no database store, it is the process's own.
+/// A small set of names that all the processes on a store share, each with an expiry time: signed-out
+/// sessions, for example. With no database store, the set is local to the process.
 ///
 /// ```
 /// use hostling::cluster::ExpiringSet;
@@ -35,15 +35,15 @@ impl ExpiringSet {
         }
     }
 
-    /// Keeps `member` for `lifetime` from now. Like the set's name, it has 1 to 255 bytes and no
-    /// control character.
+    /// Keeps `member` for `lifetime` from now. Like the set's name, `member` must have 1 to 255 bytes and
+    /// no control characters.
     pub async fn insert(&self, member: &str, lifetime: Duration) -> Result<(), SchedulerError> {
         self.check(member)?;
         self.store().add_member(&self.name, member, lifetime).await
     }
 
-    /// As [`insert`](Self::insert), but a member that is there keeps its time. Of the processes that
-    /// insert one together, only one gets `true`.
+    /// Like [`insert`](Self::insert), but an existing member keeps its expiry. Returns whether the
+    /// member is new. If several processes insert the same member at once, only one gets `true`.
     pub async fn insert_new(
         &self,
         member: &str,
@@ -55,13 +55,14 @@ impl ExpiringSet {
             .await
     }
 
-    /// Says whether it was there. Of the processes that remove one together, only one gets `true`.
+    /// Removes `member`, and returns whether it was in the set. If several processes remove the same
+    /// member at once, only one gets `true`.
     pub async fn remove(&self, member: &str) -> Result<bool, SchedulerError> {
         self.check(member)?;
         self.store().remove_member(&self.name, member).await
     }
 
-    /// Those whose time is not up, in order.
+    /// The members that have not expired, sorted.
     pub async fn members(&self) -> Result<Vec<String>, SchedulerError> {
         self.store().members(&self.name).await
     }

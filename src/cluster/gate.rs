@@ -15,21 +15,21 @@ use crate::scheduler::executor::gate::{GateAnswer, GateLimits, GatePermit};
 const POLL: Backoff = Backoff::exponential(Duration::from_millis(2), Duration::from_millis(250));
 
 pub(super) struct Gate {
-    /// Weak, since the scheduler keeps its throttles.
+    /// Weak, to avoid a cycle: the scheduler owns the throttles that own their gates.
     engine: Weak<Engine>,
     name: String,
     limits: GateLimits,
     waiters: Mutex<GateWaiters>,
 }
 
-/// This node's callers. One asks for all, and the others find their permits here.
+/// This node's waiting callers. One asks the store for them all, and the others take their permits here.
 #[derive(Default)]
 struct GateWaiters {
     callers: usize,
     permits: VecDeque<GatePermit>,
 }
 
-/// A caller waits until this is dropped.
+/// A guard that counts a caller as waiting, until it is dropped.
 pub(super) struct Waiting<'a>(&'a Gate);
 
 impl Drop for Waiting<'_> {
@@ -52,13 +52,13 @@ impl Gate {
         }
     }
 
-    /// Has whoever asks next ask for this caller too.
+    /// Counts the caller as waiting, so that the next request to the store asks for its permit too.
     pub(super) fn join_waiters(&self) -> Waiting<'_> {
         self.waiters.lock().callers += 1;
         Waiting(self)
     }
 
-    /// Waits for a permit, also while the database is away. `None` once the host has stopped.
+    /// Waits for a permit, even while the database is unreachable. `None` once the host has stopped.
     pub(super) async fn acquire(&self) -> Option<GatePermit> {
         let mut tries = 0_u32;
         loop {
@@ -81,7 +81,7 @@ impl Gate {
         }
     }
 
-    /// Asks once, as the try with that number.
+    /// Asks the store once for a permit. `tries` is the number of this try, which sets the backoff.
     pub(super) async fn try_acquire(&self, tries: u32) -> Option<GateAnswer> {
         Some(match self.ask(1, tries).await? {
             GateAnswer::Admitted(mut permits) => GateAnswer::Admitted(permits.pop()?),
@@ -99,7 +99,7 @@ impl Gate {
         let answer = store
             .try_gate(&self.name, self.limits, callers, retry_in)
             .await;
-        // The store's health check and log tell of an outage already.
+        // Only a debug line, since the store's health check and log already report an outage.
         Some(answer.unwrap_or_else(|error| {
             tracing::debug!(gate = self.name, ?error, "could not ask the store");
             GateAnswer::Wait(retry_in)

@@ -19,7 +19,7 @@ use crate::scheduler::engine::Engine;
 use crate::scheduler::executor::gate::GateLimits;
 use crate::scheduler::model::check_name;
 
-/// Numbers the terms of a [`Singleton`]: each is greater than all before it, on whichever node.
+/// Numbers the terms of a [`Singleton`]. Each token is greater than all earlier tokens, on any node.
 ///
 /// A process that was frozen can wake and act before it learns that it has been replaced. Send the
 /// token with each write, and have the receiver refuse one lower than the highest it has seen.
@@ -41,10 +41,11 @@ impl fmt::Display for FencingToken {
 
 /// Runs a [`BackgroundService`] on one of the nodes that add it, while the others stand by.
 ///
-/// Each term gets a fresh service, which is started, executed and stopped. Its token fires at
-/// shutdown, or when the node cannot renew its lease; in that case it is dropped a fifth of the
-/// lease later, before another node may begin. The token of its `stop` fires at its
-/// [`stop_timeout`](crate::ServiceOptions::stop_timeout), like any service's.
+/// A *term* is one period in which a node runs the service. Each term gets a fresh service, which is
+/// started, executed and stopped. The service's token fires at shutdown, or when the node cannot renew
+/// its lease. In the second case the service is dropped a fifth of the lease later, before another node
+/// may begin. The token that is passed to `stop` fires at the service's
+/// [`stop_timeout`](crate::ServiceOptions::stop_timeout), as for any service.
 ///
 /// When the service returns or fails, the next node has its turn. As with any service, a failure
 /// also stops this host by default; with `restart`, the node stands by again instead.
@@ -70,7 +71,8 @@ pub struct Singleton {
 type Maker = Arc<Mutex<dyn FnMut(FencingToken) -> Box<dyn BackgroundService> + Send>>;
 
 impl Singleton {
-    /// Nodes that use the same `name` stand in for each other. It is the service's name too.
+    /// Of the nodes that use the same `name`, one at a time runs the service. It is the service's name
+    /// too.
     pub fn new<S: BackgroundService>(
         name: impl Into<String>,
         mut make: impl FnMut(FencingToken) -> S + Send + 'static,
@@ -108,7 +110,7 @@ impl IntoService<kind::Fresh<kind::Background>> for Singleton {
     }
 }
 
-/// Work that was made with a token of its own, as a service.
+/// Adapts a future that was created with its own stop token to a `BackgroundService`.
 struct Stoppable {
     work: BoxFuture<'static, anyhow::Result<()>>,
     stop: CancellationToken,
@@ -125,12 +127,12 @@ impl BackgroundService for Stoppable {
     }
 }
 
-/// This node's part in a singleton: standing by, and serving its terms.
+/// The service that each node runs for a singleton: it waits for the gate's permit, and runs each term.
 struct Candidate {
     name: String,
     make: Maker,
     host: Option<(HostContext, Gate)>,
-    /// The end of the term that the host is stopping, which needs the token that `stop` is given.
+    /// The unfinished stop of the current term at shutdown. `stop` completes it, with the host's token.
     stopping: Option<Stoppable>,
 }
 
@@ -166,7 +168,8 @@ impl BackgroundService for Candidate {
             let lost = gate_permit.lost.clone();
             let mut term = Term::new(instance, gate_permit, &token);
             let executed = term.start_and_execute().await;
-            // The host times only a stop that it has asked for.
+            // The host applies its stop timeout only when it asked for the stop, so otherwise apply it
+            // here.
             let timeout = (!token.is_cancelled()).then(|| context.stop_timeout());
             let mut stopping = Stoppable {
                 stop: term.time_is_up.clone(),

@@ -12,7 +12,7 @@ use crate::host::service::BackgroundService;
 use crate::scheduler::executor::gate::GatePermit;
 
 pub(super) struct Term {
-    /// Before `_gate_permit`, so that it is dropped before another node may begin.
+    /// Declared before `_gate_permit`, so that the service is dropped before another node may begin.
     service: Box<dyn BackgroundService>,
     please_stop: CancellationToken,
     pub(super) time_is_up: CancellationToken,
@@ -60,7 +60,7 @@ impl Term {
         Ok(())
     }
 
-    /// Stops the service, and then gives up the permit. With a `timeout`, that fires its token too.
+    /// Stops the service, and then releases the permit. If `timeout` passes first, `time_is_up` fires.
     pub(super) async fn stop(mut self, timeout: Option<Duration>) -> Result {
         if !self.is_stop_due {
             return Ok(());
@@ -81,7 +81,7 @@ impl Term {
     }
 }
 
-/// `Cancelled` is no failure of a service that was asked to stop.
+/// Treats `Cancelled` as success if the service was asked to stop.
 fn excuse(result: Result, was_asked: bool) -> Result {
     match result {
         Err(error) if was_asked && Cancelled::caused(&error) => Ok(()),

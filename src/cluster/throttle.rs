@@ -23,12 +23,12 @@ use crate::throttle::priority::Priority;
 
 /// A throttle whose rate and concurrency hold for all nodes together. It is cheap to clone.
 ///
-/// Its calls are a [`Throttle`]'s, but it has no weights: a call heavier than 1 gets
-/// [`ThrottleError::TooHeavy`], and every other counts as 1. Priority orders the calls of one node,
-/// and nodes take turns.
+/// It is called like a [`Throttle`], but has no weights: a call heavier than 1 gets
+/// [`ThrottleError::TooHeavy`], and every other call counts as 1. Priority orders the calls within one
+/// node, and nodes take turns.
 ///
-/// Callers that wait together share a transaction. Calls wait while the database is away or not yet open, and get
-/// [`ThrottleError::Stopped`] once the host has stopped.
+/// Callers that wait at the same time share a transaction. Calls wait while the database is unreachable
+/// or not yet open, and get [`ThrottleError::Stopped`] once the host has stopped.
 ///
 /// ```
 /// use hostling::Host;
@@ -46,7 +46,8 @@ use crate::throttle::priority::Priority;
 #[derive(Clone)]
 #[doc(alias = "distributed rate limiter")]
 pub struct ClusterThrottle {
-    /// The same limits for this node alone, which spares the database calls that cannot start.
+    /// The same limits, applied to this node first, so that calls that cannot start never query the
+    /// database.
     local: Throttle,
     queue: Arc<ClusterQueue>,
     lifetime: Lifetime,
@@ -115,8 +116,8 @@ impl ClusterThrottle {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future ends the call, waiting or running. A call that had not started may
-    /// still have used up a start of the rate.
+    /// Dropping the future ends the call, whether it is waiting or running. A call that had not started
+    /// may still have been charged to the rate limit.
     pub async fn run<F: Future>(&self, work: F) -> Result<F::Output, ThrottleError> {
         self.run_with(Call::new(), work).await
     }
@@ -137,7 +138,7 @@ impl ClusterThrottle {
         }
     }
 
-    /// Waits for a permit. The call counts as running until that is dropped.
+    /// Waits for a permit. The call counts as running until the permit is dropped.
     ///
     /// # Cancel safety
     ///
@@ -202,7 +203,7 @@ impl ClusterThrottle {
     }
 }
 
-/// Counts from its first poll.
+/// Waits for the timeout, which starts when this future is first polled.
 async fn elapse(timeout: Timeout) {
     timeout.start().await;
 }

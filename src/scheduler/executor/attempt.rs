@@ -1,7 +1,7 @@
 //! An attempt at a run: what the job, the executor and the store share while it lasts.
 //!
-//! Many schedules that are due at once each make one of these, so what few runs need (a token,
-//! saved data, output) is allocated on first use.
+//! When many schedules are due at once, each makes an `Attempt`. So the parts that few runs need (a
+//! token, saved data, output) are allocated on first use.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -26,7 +26,7 @@ pub(crate) struct Attempt {
     pub(crate) job: Arc<JobDefinition>,
     pub(crate) input: Input,
     phase: AtomicU8,
-    /// In microseconds since 1970, once it has begun.
+    /// In microseconds since 1970. Set when the attempt begins.
     started_at: AtomicI64,
     task: AtomicWaker,
     extras: OnceLock<Box<Extras>>,
@@ -38,7 +38,7 @@ pub(crate) struct Attempt {
 pub(crate) enum AttemptPhase {
     Begun = 1,
     Ended,
-    /// Its store knows how it ended, and it holds no slot.
+    /// The store has been told the result, and the slot has been freed.
     Released,
 }
 
@@ -53,14 +53,14 @@ struct Extras {
 #[derive(Debug, Default)]
 struct Notes {
     stop: Option<Stop>,
-    /// It runs on a thread of its own, which dropping its future would not stop.
+    /// The job runs on its own thread, so dropping its future would not stop it.
     is_blocking: bool,
     has_left_throttle: bool,
     progress: Option<Progress>,
     data: AttemptData,
 }
 
-/// What a job leaves behind.
+/// The saved data, result and output that an attempt produces.
 #[derive(Debug, Default)]
 pub(crate) struct AttemptData {
     pub(crate) saved: SavedChanges,
@@ -72,7 +72,7 @@ pub(crate) struct AttemptData {
 pub(crate) struct Stop {
     pub(crate) reason: StopReason,
     pub(crate) deadline: Instant,
-    /// Its future is to be dropped now.
+    /// Whether the job's future is to be dropped immediately.
     pub(super) is_abort: bool,
 }
 
@@ -122,19 +122,20 @@ impl Attempt {
         self.extras.get()?.notes.lock().stop
     }
 
-    /// Fires the token. The earliest deadline stands, and the first reason other than shutdown.
+    /// Fires the token. Repeated calls keep the earliest deadline, and the first reason other than
+    /// shutdown.
     pub(crate) fn ask_to_stop(&self, reason: StopReason, deadline: Instant) {
         self.signal(reason, deadline, false);
     }
 
-    /// Fires the token, and allows the job's grace period.
+    /// Fires the token, with a deadline at the end of the job's grace period.
     pub(crate) fn interrupt(&self, reason: StopReason) {
         let deadline = alarm::deadline(Instant::now(), self.job.settings.grace);
         self.ask_to_stop(reason, deadline);
     }
 
-    /// Has it dropped at its next await. It counts as cut off by shutdown, unless it had been
-    /// stopped for another reason.
+    /// Makes the worker drop the job's future at its next await. The attempt counts as cut off by
+    /// shutdown, unless it was already stopped for another reason.
     pub(crate) fn abort(&self) {
         self.signal(StopReason::Shutdown, Instant::now(), true);
     }
@@ -168,7 +169,7 @@ impl Attempt {
         }
     }
 
-    /// Names the task to wake when it is asked to stop.
+    /// Registers the task to wake when the attempt is asked to stop.
     pub(super) fn watch(&self, task: &Waker) {
         self.task.register(task);
     }
@@ -185,7 +186,7 @@ impl Attempt {
         self.extras().notes.lock().has_left_throttle = true;
     }
 
-    /// Whether it has given up its throttle's permit.
+    /// Whether the attempt has released its throttle permit early.
     pub(crate) fn has_left_throttle(&self) -> bool {
         self.extras().notes.lock().has_left_throttle
     }

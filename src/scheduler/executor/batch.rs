@@ -1,7 +1,7 @@
-//! Ticks that one worker has taken together, and their endings.
+//! A batch of ticks that one worker has taken, and the attempts from it that have ended.
 //!
-//! With many ticks due at once, cores that share one queue spend a quarter of their time passing it around.
-//! The batch stays within other workers' reach, since any run may wait or block its thread.
+//! When many ticks are due at once, cores that share one queue spend a quarter of their time contending
+//! for it. Other workers can take a batch back, since any run in it may wait or block its thread.
 
 use std::collections::VecDeque;
 
@@ -25,7 +25,7 @@ impl WorkerBatch {
         }))
     }
 
-    /// The next run. If there is one, `ended` is left here meanwhile.
+    /// Takes the next run. If there is one, `ended` is moved into the batch, to be settled later.
     pub(super) fn next(&self, ended: &mut Option<EndedAttempt>) -> Option<Work> {
         let mut runs = self.0.lock();
         let work = runs.starting.pop_front()?;

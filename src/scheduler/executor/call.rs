@@ -23,7 +23,7 @@ use crate::scheduler::rules::admit::RunSlot;
 use crate::scheduler::rules::finish::{self, ErrorKind, Exit};
 
 const MAX_ERROR: usize = 8 << 10;
-/// How long middleware has to finish, once it has dropped a job at the end of its grace period.
+/// Extra time for middleware to finish after the job is dropped at the end of its grace period.
 const MIDDLEWARE_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct JobCall<'a> {
@@ -76,7 +76,7 @@ impl<'a> JobCall<'a> {
         attempt.watch(cx.waker());
         match (attempt.stop(), attempt.job.settings.timeout) {
             (Some(stop), _) if stop.is_abort => Poll::Ready(Exit::Dropped),
-            // At shutdown, whoever waits for the run aborts it.
+            // At shutdown, the code that waits for the run enforces the deadline, by aborting the run.
             (Some(stop), _) if stop.reason != StopReason::Shutdown => {
                 let more = MIDDLEWARE_GRACE * u32::from(self.has_middleware);
                 match attempt.is_blocking() {
@@ -97,7 +97,8 @@ impl<'a> JobCall<'a> {
     pub(super) fn end(mut self, exit: Exit, now: Instant) -> Ending {
         let (attempt, reporter) = (&self.start.attempt, &self.executor.reporter);
         let _entered = self.span.enter();
-        // The job's locks and children go before anyone hears that it has ended.
+        // Drop the future first, so that its locks and child processes are gone before the end is
+        // reported.
         drop_contained(self.future.take());
         let stopped = attempt.stop().map(|stop| stop.reason);
         if let (Exit::Error(error, ErrorKind::Ordinary), Some(_)) = (&exit, stopped) {
@@ -171,7 +172,7 @@ impl<'a> JobCall<'a> {
     }
 
     fn wait_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
-        // A job that spends all its task's budget would keep the timer from ever being ready.
+        // Check the clock too: the timer is never ready if the job uses up the task's tokio coop budget.
         if Instant::now() >= deadline {
             return Poll::Ready(());
         }

@@ -30,7 +30,7 @@ where
     Arc::new(move |context| Box::pin(handler(context)))
 }
 
-/// Fails the run for good if its arguments cannot be read, or its result cannot be kept.
+/// Wraps a typed handler. The run fails for good if its arguments cannot be read or its result stored.
 pub(crate) fn erase_typed<A, F, Fut>(handler: F) -> Handler
 where
     A: JobArgs,
@@ -38,7 +38,7 @@ where
     Fut: Future<Output = anyhow::Result<A::Output>> + Send + 'static,
 {
     erase(move |context: JobContext| {
-        // What other runs have saved is no argument of this one.
+        // Leave out the data that other runs have saved: it is not part of this run's arguments.
         let attempt = context.attempt.clone();
         let mut data = attempt.job.settings.data.clone();
         data.overlay(&attempt.input.data);
@@ -51,7 +51,8 @@ where
                 NoRetry::new(anyhow::anyhow!("its result cannot be kept: {problem}"))
             };
             let json = encode_value(&output).map_err(|error| refusal(&error.problem()))?;
-            // JSON has no NaN, for one, and callers would find that out too late.
+            // Check that the result can be read back (JSON has no NaN, say), or callers would find out
+            // too late.
             serde_json::from_str::<A::Output>(&json).map_err(|error| refusal(&error))?;
             if json != "null" {
                 attempt.set_result(json);
@@ -61,8 +62,8 @@ where
     })
 }
 
-/// The scheduler's engine, which this layer cannot name. Each worker has an outer `Arc` of its own,
-/// so that cores do not fight over one count.
+/// The scheduler's engine, type-erased because this layer cannot import it. Each worker has its own outer
+/// `Arc`, so that cores do not contend for one reference count.
 pub(crate) type Owner = Arc<Arc<dyn Any + Send + Sync>>;
 
 /// One attempt at a run, as the job sees it. It is cheap to clone.
@@ -70,7 +71,7 @@ pub(crate) type Owner = Arc<Arc<dyn Any + Send + Sync>>;
 pub struct JobContext {
     pub(crate) attempt: Arc<Attempt>,
     pub(crate) owner: Owner,
-    /// `None` if it is run alone.
+    /// `None` if the job is called directly, without the executor.
     pub(crate) slot: Option<RunSlot>,
 }
 
@@ -85,7 +86,7 @@ impl JobContext {
         self.attempt.run.trigger()
     }
 
-    /// The run. It is the same on every attempt, so it serves as an idempotency key.
+    /// The run's id. It is the same on every attempt, so it serves as an idempotency key.
     pub fn run_id(&self) -> RunId {
         self.attempt.run.id
     }
@@ -123,8 +124,8 @@ impl JobContext {
         data
     }
 
-    /// Changes one key of the job's data for later runs. All the job's runs share it: for what
-    /// belongs to this one, use [`checkpoint`](Self::checkpoint) or [`step`](Self::step).
+    /// Changes one key of the job's data for later runs. All the job's runs share this data. For state
+    /// that belongs to this run, use [`checkpoint`](Self::checkpoint) or [`step`](Self::step).
     ///
     /// The change is stored when this attempt ends, however it ends, and outlives a replacement
     /// of the job. Runs that overlap each see the data as it was when they began; give the job a
@@ -139,14 +140,14 @@ impl JobContext {
         _ = self.attempt.save(key.into(), None);
     }
 
-    /// Says how far this attempt has come, for [`RunInfo::progress`](crate::scheduler::RunInfo).
-    /// Call it as often as you like: a database is told at most four times a second.
+    /// Reports this attempt's progress, for [`RunInfo::progress`](crate::scheduler::RunInfo).
+    /// Call it as often as you like: it is written to a database at most four times a second.
     pub fn set_progress(&self, done: u64, total: u64) {
         let [done, total] = [done, total].map(|count| count.min(i64::MAX as u64));
         self.attempt.set_progress(Progress { done, total });
     }
 
-    /// Adds text to the output that history keeps for this attempt: its last 16 KiB.
+    /// Appends text to this attempt's output. History keeps the last 16 KiB.
     pub fn write_output(&self, text: &str) {
         self.attempt.write_output(text);
     }

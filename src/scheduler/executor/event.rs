@@ -19,12 +19,12 @@ pub struct Event {
     pub trigger: Option<String>,
     /// What happened.
     pub kind: EventKind,
-    /// With [`EventKind::Failed`], if the job's code was called in this process.
+    /// Set for [`EventKind::Failed`], if the job's code was called in this process.
     pub failure: Option<Arc<FailureDetails>>,
 }
 
-/// What an error reporter needs to know of a failed attempt, besides its record. It equals only
-/// itself.
+/// What an error reporter needs to know about a failed attempt, besides its record. Values are compared
+/// by identity.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct FailureDetails {
@@ -62,7 +62,7 @@ impl Eq for FailureDetails {}
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventKind {
-    /// A trigger got its first time, or a run was requested.
+    /// A trigger was scheduled for its first tick, or a run was requested.
     Scheduled {
         /// When it is first due.
         at: Timestamp,
@@ -82,7 +82,7 @@ pub enum EventKind {
     Failed {
         /// The attempt.
         record: RunRecord,
-        /// The wait before the next one, if there is to be one.
+        /// The wait before the next attempt, if there is to be one.
         retry_in: Option<Duration>,
     },
     /// An attempt returned a [`Snooze`](crate::scheduler::Snooze).
@@ -90,7 +90,7 @@ pub enum EventKind {
     Snoozed {
         /// The attempt.
         record: RunRecord,
-        /// The wait before it starts again.
+        /// The wait before the run starts again.
         wait: Duration,
     },
     /// An attempt was vetoed, interrupted, or cut off by shutdown.
@@ -102,7 +102,7 @@ pub enum EventKind {
     },
     /// Ticks were missed, and the job's misfire policy was applied.
     Misfired {
-        /// The first of them.
+        /// The first missed tick.
         since: Timestamp,
     },
 }

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::throttle::rate::Bucket;
 
-/// What a gate enforces. Each caller brings it, so a deploy can change it.
+/// The limits that a gate enforces. Callers pass them with each request, so a deploy can change them.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(
     not(any(feature = "sqlite", feature = "postgres")),
@@ -22,23 +22,23 @@ pub(crate) struct GateLimits {
 
 pub(crate) enum GateAnswer<T = GatePermit> {
     Admitted(T),
-    /// Come back after this long.
+    /// Try again after this long.
     Wait(Duration),
 }
 
 /// A permit under a cluster-wide limit. Dropping it releases it.
 pub(crate) struct GatePermit {
-    /// Greater than that of every earlier permit of the gate.
+    /// The fencing token: greater than the token of every earlier permit of the gate.
     pub(crate) token: u64,
     /// Fires when the node can no longer be sure of keeping the permit.
     pub(crate) lost: CancellationToken,
-    /// How long after that the permit is still not given to another.
+    /// How long after `lost` fires the permit is still not given to another node.
     pub(crate) notice: Duration,
     pub(crate) _guard: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl GatePermit {
-    /// For a process that shares nothing.
+    /// A permit for a process that has no database store. It is never lost.
     pub(crate) fn alone() -> Self {
         Self {
             token: 1,

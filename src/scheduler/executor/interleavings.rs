@@ -1,4 +1,4 @@
-//! No order of threads leaves a run without a worker, or a waiter without its wake-up.
+//! Checks that no interleaving of threads leaves a run without a worker, or loses a waiter's wake-up.
 
 use std::collections::BTreeMap;
 use std::future::pending;
@@ -19,7 +19,7 @@ use crate::scheduler::rules::admit::{Candidate, JobLimits, SlotKind};
 use crate::sync::{explore, join_all, spawn_thread};
 use crate::throttle::Priority;
 
-/// Stands in for a store, whose lock shuttle would not know of.
+/// Replaces a real store, whose lock shuttle cannot see.
 #[derive(Default)]
 struct FakeStore {
     ready: Mutex<BTreeMap<RunId, Start>>,

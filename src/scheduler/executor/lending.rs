@@ -15,10 +15,10 @@ use crate::scheduler::model::{Result, RunId, SchedulerError};
 use crate::scheduler::rules::admit::RunSlot;
 use crate::sync::{Notify, task_local};
 
-/// Beyond this many, a run that waits keeps its slot, or every waiting parent of a backlog would
-/// be started. It still lends on finding that what it waits for may lack only a slot.
+/// Beyond this many waiting runs, a run keeps its slot while it waits. Otherwise every parent run in a
+/// backlog would be started. It still lends the slot if the run that it awaits may need only a slot.
 const MAX_LENDERS: usize = 10_000;
-/// Of the runs that one attempt awaits at once, so many are watched, oldest first.
+/// At most this many of the runs that one attempt awaits are watched, oldest first.
 const WATCHED_WAITS: usize = 100;
 
 task_local! {
@@ -35,11 +35,11 @@ pub(crate) struct Current {
     executor: Arc<Executor>,
     pub(crate) attempt: Arc<Attempt>,
     slot: RunSlot,
-    /// Whether that code is another task, which the attempt may or may not be waiting for.
+    /// Whether the calling code is in a spawned task, which the attempt may or may not be waiting for.
     is_spawned: bool,
 }
 
-/// The attempt that a scheduler or a run's handle came from. The job may pass either on to a task.
+/// The attempt that a scheduler or a run handle came from. The job may pass either to a spawned task.
 #[derive(Clone)]
 pub(crate) struct Parent {
     executor: Weak<Executor>,
@@ -61,8 +61,8 @@ impl Parent {
         Current::get().map(|it| Self::new(&it.executor, &it.attempt, it.slot))
     }
 
-    /// For a wait in another task. The attempt may be going on with its own work, so it lends no slot
-    /// under a limit that the user has set.
+    /// The attempt, for a wait in a spawned task. `None` if it has ended, or if the user has set a process
+    /// limit: the attempt may still be doing its own work, so lending its slot could exceed that limit.
     pub(crate) fn as_lender(&self) -> Option<Current> {
         Some(Current {
             executor: (self.executor.upgrade()).filter(|it| it.limit().0.is_none())?,
@@ -73,7 +73,7 @@ impl Parent {
     }
 }
 
-/// Until it is dropped, the worker is running an attempt.
+/// A guard that marks the worker as running an attempt, until it is dropped.
 pub(super) struct Entered;
 
 impl Drop for Entered {
@@ -117,8 +117,9 @@ impl Current {
         WORKER.sync_scope(WorkerContext { executor, running }, work)
     }
 
-    /// Awaits `run` without a slot, and then waits for a slot. The first wait of the process
-    /// spawns `watch`, which has to call [`Executor::waits_to_watch`] until that finds none.
+    /// Lends out the slot while awaiting `run`, and then waits to get a slot back. If no watcher is
+    /// running, spawns `watch`, which must keep calling [`Executor::waits_to_watch`] until that returns
+    /// `None`.
     ///
     /// If the future is dropped, the job goes on at once and the process may be over its limit
     /// until another run ends.
@@ -151,7 +152,8 @@ impl Current {
         }
     }
 
-    /// A spawned task's wait ends only at shutdown, and only if that finds the attempt running.
+    /// Resolves when the wait must end because the attempt's token has fired. For a spawned task, that is
+    /// only at shutdown, and only if the attempt is still running then.
     async fn has_to_stop(&self) {
         self.attempt.token().cancelled().await;
         if self.is_spawned && !self.executor.lifetime.is_stopping() {
@@ -167,14 +169,14 @@ pub(crate) type Awaited = (RunId, Arc<dyn Any + Send + Sync>);
 pub(crate) struct Awaiting {
     pub(crate) attempt: Arc<Attempt>,
     pub(crate) runs: Vec<Awaited>,
-    /// Those of them that only its spawned tasks await.
+    /// The `runs` that only the attempt's spawned tasks await.
     pub(crate) in_tasks: Vec<RunId>,
     pub(crate) has_lent: bool,
 }
 
 impl Executor {
-    /// All the attempts that await runs, or only those that have kept their slots. `None` if no
-    /// attempt waits.
+    /// The attempts that await runs. Unless `all` is set, only those that have not lent their slots.
+    /// `None` if no attempt is waiting.
     pub(crate) fn waits_to_watch(&self, all: bool) -> Option<Vec<Awaiting>> {
         let mut state = self.state.lock();
         state.are_waits_watched = state.lenders.values().any(|it| !it.waits.is_empty());
@@ -201,7 +203,7 @@ impl Executor {
         self.state.lock().lenders.contains_key(&run)
     }
 
-    /// Lends the slot of a run that has kept it while it waits.
+    /// Lends out the slot of a waiting run that has not lent it yet.
     pub(crate) fn lend_now(self: &Arc<Self>, waiter: RunId) {
         self.change(|state| {
             if let Some(own) = state.lenders.get_mut(&waiter)
@@ -230,7 +232,7 @@ impl Executor {
 struct Loan<'a> {
     current: &'a Current,
     awaited: RunId,
-    /// There for as long as the wait is among its attempt's.
+    /// `Some` while this wait is registered in the attempt's `Lender`.
     deadlock: Option<Arc<Notify>>,
 }
 
@@ -246,7 +248,7 @@ impl<'a> Loan<'a> {
             if attempt.has(AttemptPhase::Ended) {
                 return None;
             }
-            // The run's last attempt may have been settled, and not yet released.
+            // The run's previous attempt may have been settled, but not yet released.
             if (state.lenders.get(&attempt.run.id))
                 .is_some_and(|it| it.attempt.has(AttemptPhase::Ended))
             {
@@ -293,7 +295,7 @@ impl<'a> Loan<'a> {
         _ = has_slot.await;
     }
 
-    /// Says whether the attempt now waits for nothing but its slot.
+    /// Unregisters this wait. Returns whether the attempt now waits only for its slot.
     fn leave(&mut self, lender: Option<&mut Lender>) -> bool {
         let own = lender.filter(|it| Arc::ptr_eq(&it.attempt, &self.current.attempt));
         own.is_some_and(|own| {

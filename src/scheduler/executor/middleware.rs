@@ -31,17 +31,17 @@ pub enum AttemptError {
     /// The job's timeout passed, whatever it returned afterwards.
     #[error("timed out")]
     TimedOut,
-    /// It was cancelled or interrupted, or replaced by the next tick.
+    /// The run was cancelled or interrupted, or replaced by the next tick.
     #[error("interrupted")]
     Interrupted,
 }
 
 impl Next {
-    /// Runs them. The error is the job's own, or an [`AttemptError`].
+    /// Runs the remaining middleware and the job. The error is the job's own, or an [`AttemptError`].
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the job's.
+    /// Dropping the future drops the job's future.
     pub async fn run(mut self, context: JobContext) -> anyhow::Result<()> {
         if let Some(middleware) = self.middleware.pop() {
             return middleware(context, self).await;

@@ -1,10 +1,11 @@
 //! Carries out the runs that stores offer: admits them, calls their code, times it out, and reports
 //! how it ended.
 //!
-//! 1. A run's state is its store's. The executor holds only the ids of ready runs, and asks the
-//!    store at the last moment, so one that was cancelled or paused meanwhile does not start.
-//! 2. A store's lock comes before the executor's, and users' code runs under neither.
-//! 3. Each attempt that a store starts is settled once, and its slot is released after that.
+//! 1. The store owns a run's state. The executor holds only the ids of ready runs, and asks the store
+//!    just before starting each, so a run that was cancelled or paused meanwhile does not start.
+//! 2. A store's lock is taken before the executor's lock, and users' code runs under neither.
+//! 3. Each attempt that a store starts is *settled* (its result is passed to the store) exactly once,
+//!    and its slot is released after that.
 
 pub(crate) mod attempt;
 mod batch;

@@ -18,14 +18,14 @@ type EnqueueHook = Arc<dyn Fn(RunRequest) -> RunRequest + Send + Sync>;
 
 type Veto = Arc<dyn Fn(&JobContext) -> bool + Send + Sync>;
 
-/// Asks the cluster once. It is told which try this is, counted from 1.
+/// Asks the cluster's gate once for a permit. The argument is the number of the try, counted from 1.
 pub(crate) type AskCluster = Arc<dyn Fn(u32) -> BoxFuture<'static, GateAnswer> + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Registrations {
     pub(crate) handlers: Named<Handler>,
     pub(crate) throttles: Named<Throttle>,
-    /// What the throttles that are cluster-wide have to pass as well.
+    /// The gate of each cluster-wide throttle. A run needs its permit as well as the local throttle's.
     pub(crate) gates: Named<AskCluster>,
     pub(crate) vetoes: Hooks<Veto>,
     pub(crate) middleware: Hooks<Middleware>,
@@ -44,7 +44,7 @@ impl Registrations {
 
 pub(crate) struct Hooks<T> {
     items: RwLock<Vec<T>>,
-    /// Spares the firing path the lock.
+    /// Lets the firing path skip the lock when there are no hooks.
     has_any: AtomicBool,
 }
 
@@ -81,7 +81,7 @@ pub(crate) struct Named<T>(RwLock<BTreeMap<String, T>>);
 impl<T: Clone> Named<T> {
     pub(crate) fn add(&self, what: &str, name: String, item: T) -> Result {
         check_name(&format!("{what} name"), &name).map_err(SchedulerError::InvalidSetup)?;
-        // A refused item is dropped after the lock is.
+        // A refused item is dropped only after the lock is released.
         let mut items = self.0.write();
         match items.entry(name) {
             Entry::Vacant(entry) => _ = entry.insert(item),

@@ -1,4 +1,4 @@
-//! Tells the log and the listeners what happened, in the same words for every store.
+//! Reports events to the log and to listeners, in the same way for every store.
 //!
 //! Errors are logged as string fields, which subscribers quote, so no text can forge a line.
 
@@ -18,8 +18,8 @@ const TARGET: &str = "hostling::run";
 #[derive(Debug, Default)]
 pub(crate) struct Reporter {
     pub(crate) listeners: Listeners<Event>,
-    /// Those of events that slow listeners have lost. They hold users' errors, which must not be
-    /// dropped under a store's lock, so they wait for the next failure.
+    /// The failure details of events that slow listeners have missed. They hold users' errors, which must
+    /// not be dropped under a store's lock, so they are kept until the next failure is reported.
     lost_failures: Mutex<Vec<Arc<FailureDetails>>>,
 }
 
@@ -45,8 +45,8 @@ impl Reporter {
         tracing::warn!(target: TARGET, job, trigger, "the trigger has no tick left, and is dropped");
     }
 
-    /// Only the first tick that a run makes its trigger skip is a warning, or a short interval
-    /// would flood the log.
+    /// Only the first of a trigger's consecutive skipped ticks is logged as a warning. Otherwise a short
+    /// interval would flood the log.
     pub(crate) fn skipped(&self, job: &JobKey, trigger: &str, tick: Timestamp, is_first: bool) {
         self.emit(job, Some(trigger), || EventKind::Skipped { tick });
         let job = job.as_str();
@@ -63,7 +63,7 @@ impl Reporter {
         tracing::warn!(target: TARGET, job, trigger, %since, runs, "missed ticks");
     }
 
-    /// Its level is `error` so that whichever lines of a job are shown name the job.
+    /// The span's level is `error`, so that a job's log lines name the job under any level filter.
     pub(super) fn span(&self, attempt: &Attempt) -> tracing::Span {
         let (job, id) = (attempt.job.key.as_str(), attempt.run.id);
         tracing::error_span!(target: TARGET, parent: None, "run", job, %id)
@@ -77,12 +77,13 @@ impl Reporter {
         });
     }
 
-    /// Its outcome will say why it was stopped, and may leave the error out.
+    /// Logs the error here, because the attempt's outcome will give the stop reason and may omit the
+    /// error.
     pub(super) fn erred_while_stopping(&self, error: &str) {
         tracing::info!(target: TARGET, error, "returned an error after it was asked to stop");
     }
 
-    /// Only a caller that holds no lock may give a `failure`.
+    /// Pass a `failure` only while holding no lock, because users' errors are then dropped here.
     pub(crate) fn ended(
         &self,
         job: &JobKey,
@@ -123,7 +124,7 @@ fn event(job: &JobKey, trigger: Option<&str>, kind: EventKind) -> Event {
     }
 }
 
-/// Names the job itself, for subscribers that show no spans.
+/// Each line has its own `job` field, for subscribers that do not show spans.
 fn log_ending(job: &str, attempt: u32, ending: &Ending) {
     let took = ending.duration;
     let error = match &ending.outcome {

@@ -36,10 +36,10 @@ pub(crate) struct Executor {
     /// The database store, and the one in memory.
     sources: [OnceLock<Weak<dyn RunSource>>; 2],
     runtime: OnceLock<Handle>,
-    /// A copy of admission's, which is 0 for none.
+    /// A copy of admission's process limit, or 0 if there is none.
     limit: AtomicU32,
     pub(super) state: Mutex<ExecutorState>,
-    /// By throttle. Lock it before `state`.
+    /// Keyed by throttle name. Lock this before `state`.
     pub(super) throttle_waits: Mutex<HashMap<Arc<str>, ThrottleWait>>,
     pub(super) released: Notify,
 }
@@ -47,17 +47,17 @@ pub(crate) struct Executor {
 #[derive(Default)]
 pub(crate) struct ExecutorState {
     pub(crate) admission: Admission,
-    /// Has a slot, and waits for a worker.
+    /// Runs that have a slot, and wait for a worker.
     pub(super) starting: VecDeque<Work>,
-    /// Has ended, and waits to be settled with others.
+    /// Attempts that have ended, and wait to be settled together.
     pub(super) ended: Vec<EndedAttempt>,
-    /// What workers have taken of those two.
+    /// The workers' batches. Each holds its own starting runs and ended attempts.
     pub(super) batches: Vec<Arc<WorkerBatch>>,
     /// Workers that tokio is about to run, and that hold no run.
     pub(super) spare_workers: usize,
     /// The runs that wait for other runs.
     pub(super) lenders: HashMap<RunId, Lender>,
-    /// Lenders whose waits are over, and who go before any new run.
+    /// Lenders whose waits are over. They get slots before any new run does.
     pub(super) returning: VecDeque<(RunId, oneshot::Sender<()>)>,
     pub(super) are_waits_watched: bool,
 }
@@ -72,18 +72,18 @@ pub(super) struct Lender {
 /// An attempt's waits for one run.
 pub(super) struct Wait {
     pub(super) count: usize,
-    /// How many of those are not in tasks that it has spawned.
+    /// How many of the `count` waits are in the attempt's own task, rather than in spawned tasks.
     pub(super) own: usize,
-    /// What the run is awaited through, which may be a client of any store.
+    /// The scheduler that the run is awaited through, which may be a client of any store.
     pub(super) scheduler: Arc<dyn Any + Send + Sync>,
     pub(super) deadlock: Arc<Notify>,
 }
 
-/// The executor's one place in a throttle's queue, which all the runs that name it share.
+/// The executor's single place in a throttle's queue, shared by all the runs that use the throttle.
 pub(super) struct ThrottleWait {
     pub(super) permit: BoxFuture<'static, Result<Permit, ThrottleError>>,
     pub(super) priority: Priority,
-    /// How often the cluster has refused since the last start.
+    /// How many times the cluster's gate has refused a permit since a run last started.
     pub(super) refusals: u32,
     pub(super) _reopener: Option<AbortOnDropHandle<()>>,
 }
@@ -117,7 +117,7 @@ impl Executor {
         self.sources[usize::from(is_in_memory)].get()?.upgrade()
     }
 
-    /// Tells the store that fetches its runs that what may start has changed.
+    /// Tells the database store that the runs which may start have changed, so that it plans a new claim.
     pub(super) fn reconsider(&self) {
         if let Some(source) = self.source(false) {
             source.reconsider();
@@ -157,13 +157,14 @@ impl Executor {
         read(&self.state.lock())
     }
 
-    /// Whether workers have batches of ticks in hand, or this many runs wait for a worker.
+    /// Whether any worker holds a batch of ticks, or at least `runs` runs are waiting for a worker.
     pub(crate) fn is_busy(&self, runs: usize) -> bool {
         let state = self.state.lock();
         state.starting.len() >= runs || !state.batches.is_empty()
     }
 
-    /// Waits for these attempts to end and be settled, and leaves those that have not if dropped.
+    /// Waits for these attempts to end and be settled. If the future is dropped, the unsettled attempts
+    /// are still in `attempts`.
     pub(crate) async fn wait_for(&self, attempts: &mut Vec<Arc<Attempt>>) {
         loop {
             let released = self.released.notified();
@@ -198,7 +199,7 @@ impl ExecutorState {
         self.lenders.get(&run).is_some_and(|it| it.has_lent)
     }
 
-    /// Has a run that waited hold its slot again.
+    /// Ends a run's wait, and takes its slot back if the run had lent it.
     pub(super) fn end_loan(&mut self, run: RunId) {
         if let Some(lender) = self.lenders.remove(&run).filter(|it| it.has_lent) {
             self.admission.retake(lender.slot);
@@ -216,7 +217,7 @@ impl ExecutorState {
                 Some(_) => self.end_loan(run),
                 None => {}
             }
-            // Dropping the sender is the answer.
+            // Dropping the sender wakes the waiting run.
             self.returning.pop_front();
         }
         while let Some(admitted) = self.admission.pop() {

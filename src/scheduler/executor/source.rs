@@ -12,20 +12,20 @@ pub(crate) struct Start {
     pub(crate) handler: Handler,
 }
 
-/// Its methods are called on the firing path, and must not wait for I/O.
+/// A store, as the executor calls it. The methods are on the firing path, and must not wait for I/O.
 pub(crate) trait RunSource: Send + Sync {
-    /// Makes an admitted run running, with its job as it is now. `None` if it is not to start.
+    /// Marks an admitted run as running, with its job's current definition. `None` if it must not start.
     fn start(&self, run: RunId) -> Option<Start>;
 
-    /// Takes in what became of attempts. With `ticks`, the caller has no work left, and starts the
-    /// due ticks that are put there.
+    /// Records the results of attempts. A worker that is short of work passes `ticks`: the store may
+    /// put due ticks there, and the worker starts them.
     fn settle(
         &self,
         results: &mut dyn Iterator<Item = Settlement<'_>>,
         ticks: Option<&mut Vec<Start>>,
     );
 
-    /// What may start has changed, though no run has ended.
+    /// Called when the runs that may start have changed, although no run has ended.
     fn reconsider(&self) {}
 }
 

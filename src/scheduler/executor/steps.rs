@@ -1,4 +1,4 @@
-//! The steps and the checkpoint of a run, as one attempt knows them.
+//! One attempt's copy of its run's steps and checkpoint.
 
 use std::collections::HashSet;
 

@@ -1,7 +1,7 @@
-//! Asking a throttle on behalf of all the runs that name it.
+//! Acquires a throttle's permits on behalf of all the runs that use the throttle.
 //!
-//! A throttle charges a call when it is polled. The executor polls only for a run that has a slot,
-//! so the rate holds for real starts, and no run holds a slot while it waits.
+//! A throttle charges its rate when a call is polled. The executor polls only for a run that has a slot,
+//! so the rate applies to actual starts, and no run holds a slot while it waits for the throttle.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -23,8 +23,8 @@ use crate::scheduler::rules::admit::Admitted;
 use crate::throttle::holder::PermitHolder;
 use crate::throttle::permit::Permit;
 
-/// How long the executor keeps a turn that has come while it has no run, or no slot, to use it
-/// for. The throttle's other callers wait meanwhile.
+/// How long the executor stays at the front of a throttle's queue when it has no run, or no slot, to use
+/// the permit for. The throttle's other callers wait meanwhile.
 const KEEP_TURN: Duration = Duration::from_millis(250);
 
 /// A run's permits under its throttle: in this process, and in the cluster.
@@ -33,7 +33,7 @@ pub(super) struct ThrottlePermits {
     permit: Permit,
 }
 
-/// Runs an attempt that has `permits`, and gives them up if the attempt itself waits for the throttle.
+/// Runs an attempt that holds `permits`. Releases them if the job's own code waits for the same throttle.
 pub(super) async fn run_with<T>(
     permits: &mut Option<ThrottlePermits>,
     attempt: &Attempt,
@@ -55,7 +55,7 @@ pub(super) async fn run_with<T>(
     work.await
 }
 
-/// Stops the attempt before its permit under a cluster's throttle goes to another node.
+/// If the cluster permit is lost, stops the attempt before the permit goes to another node.
 async fn stop_if_lost(permits: &ThrottlePermits, attempt: &Attempt) -> Infallible {
     if let Some(gate_permit) = &permits.gate_permit {
         gate_permit.lost.cancelled().await;
@@ -70,7 +70,7 @@ async fn stop_if_lost(permits: &ThrottlePermits, attempt: &Attempt) -> Infallibl
 /// An error fails the attempt. `None` stands for permits that have been given up.
 pub(super) type PermitResult = anyhow::Result<Option<ThrottlePermits>>;
 
-/// `None` if the run has to wait, in which case it has given up its slot.
+/// Asks the throttle for the run's permits. `None` if the run has to wait, and has given up its slot.
 pub(super) async fn ask(
     executor: &Arc<Executor>,
     name: &Arc<str>,
@@ -132,7 +132,7 @@ async fn try_acquire(
     })))
 }
 
-/// Has the throttle's runs wait, with no slot, until `reopens`.
+/// Queues the run again. The throttle's runs then wait, holding no slots, until `reopens` resolves.
 fn put_back(
     executor: &Arc<Executor>,
     name: &Arc<str>,
@@ -153,7 +153,7 @@ fn put_back(
         reopen();
         sleep(KEEP_TURN).await;
         let _unused = shared.throttle_waits.lock().remove(&throttle);
-        // In case that was a later wait, whose own task has now gone with it.
+        // The removed entry may have been a later wait. Dropping it has aborted its own reopening task.
         reopen();
     })));
     let _superseded = waits.insert(name.clone(), wait);

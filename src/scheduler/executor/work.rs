@@ -1,4 +1,4 @@
-//! A run on its way to a worker, and on its way back.
+//! A run that is queued for a worker, and an ended attempt that is queued to be settled.
 
 use std::sync::Arc;
 

@@ -1,8 +1,8 @@
 //! The tasks that call jobs.
 //!
-//! A worker runs one attempt at a time and then takes the next, since a task for each would cost
-//! more than all else in a fire. While work waits, some workers are always spare, so a job that
-//! waits or blocks its thread holds up no other. A worker ends when it finds nothing to do.
+//! A worker runs one attempt after another, since a task for each attempt would cost more than all the
+//! rest of firing a tick. While work is queued, some workers are always spare, so a job that waits or
+//! blocks its thread delays no other job. A worker exits when it finds nothing to do.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -24,21 +24,21 @@ use crate::scheduler::model::AttemptResult;
 use crate::scheduler::rules::admit::RunSlot;
 use crate::sync::{self, MutexGuard};
 
-/// So many can start on each of tokio's rounds, however busy the runtime is with other tasks.
+/// This many runs per thread can start in each round of tokio's scheduler, however busy the runtime is.
 const SPARE_WORKERS_PER_THREAD: usize = 8;
-/// How often a new worker gives way to a busy runtime.
+/// The most times that a new worker yields to a busy runtime before it starts.
 const MAX_YIELDS: usize = 16;
-/// Endings are settled together, to keep workers off the stores' locks.
+/// Ended attempts are settled in batches of this size, so that workers take the stores' locks less often.
 const SETTLE_BATCH: usize = 64;
 /// A worker whose last run did not wait takes up to this many ticks at once.
 const TICK_BATCH: usize = 128;
-/// A worker lets other tasks have its thread after this many runs, or this long. It may take as
-/// long again to finish its batch.
+/// A worker yields its thread to other tasks after this many runs, or after `SLICE`. It may take one more
+/// `SLICE` to finish its batch.
 const SLICE_RUNS: u32 = 256;
 const SLICE: Duration = Duration::from_micros(500);
 
 impl Executor {
-    /// Makes up to `wanted` more workers spare.
+    /// Spawns up to `wanted` more spare workers.
     pub(super) fn add_workers(
         self: &Arc<Self>,
         mut state: MutexGuard<'_, ExecutorState>,
@@ -70,10 +70,10 @@ enum WorkerAction {
 
 struct Worker {
     executor: Arc<Executor>,
-    /// Its last run, until it has left that where it will be settled.
+    /// The worker's last attempt, until it is moved to a batch or to the shared list to be settled.
     ended: Option<EndedAttempt>,
     batch: Option<Arc<WorkerBatch>>,
-    /// Ticks that it has just made, and that are still in its core's cache.
+    /// Ticks that this worker has just fired, which are still in its core's cache.
     fired: Vec<Start>,
     slice: TimeSlice,
     is_spare: bool,
@@ -145,13 +145,14 @@ impl Worker {
             state.take_back(|batch| has_nothing || batch.is_stalled());
         }
         let (backlog, takes_batches) = (state.starting.len(), self.slice.runs > 0);
-        // Before the last run too, which may take long and leave no worker to do it.
+        // Also settle before taking the last queued run, which may be slow and leave no worker to settle.
         if state.ended.len() >= SETTLE_BATCH
             || (!state.ended.is_empty() && (was_spare || backlog < 2))
         {
             return WorkerAction::Settle {
                 endings: std::mem::take(&mut state.ended),
-                // A batch that it makes has to be the batch that it takes.
+                // A worker that takes batches fires ticks only if none are queued, so its next batch is
+                // its own.
                 wants_more: backlog < if takes_batches { 1 } else { TICK_BATCH },
             };
         }
@@ -216,7 +217,7 @@ async fn call(
     slice: &mut TimeSlice,
 ) -> EndedAttempt {
     let mut result = AttemptResult::NotBegun;
-    // Its store lists the attempt by now, so shutdown either finds it there or is seen here.
+    // The store already lists the attempt, so either shutdown finds it there or this check sees shutdown.
     if !executor.lifetime.is_stopping() && start.attempt.stop().is_none() {
         let _current = Current::enter(&start.attempt, slot);
         let mut call = JobCall::new(executor, owner, &start, slot, slice.now);
@@ -243,7 +244,7 @@ async fn call(
     }
 }
 
-/// Tells the stores, and then gives back the slots.
+/// Passes the attempts' results to their stores, and then frees their slots.
 fn settle(
     executor: &Arc<Executor>,
     mut batch: Vec<EndedAttempt>,
@@ -274,11 +275,11 @@ fn settle(
     executor.released.notify_waiters();
 }
 
-/// What a worker has done since it last let other tasks have its thread.
+/// What a worker has done since it last yielded its thread to other tasks.
 struct TimeSlice {
     began: Instant,
-    /// A reading of the clock is a tenth of the cost of a fire, so one run's end is the next one's
-    /// start.
+    /// The last clock reading. One run's end time is reused as the next run's start time, because reading
+    /// the clock costs a tenth as much as firing a tick.
     now: Instant,
     runs: u32,
 }

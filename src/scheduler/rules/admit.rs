@@ -1,13 +1,13 @@
 //! Which ready run starts next in this process.
 //!
-//! Runs go by priority, then in turns between jobs, then in turns between a job's partitions,
-//! then oldest first. What cannot start takes no
-//! slot and costs no scan:
+//! Runs are ordered by priority, then round-robin between jobs, then round-robin between a job's
+//! partitions, then oldest first. A run that cannot start takes no slot and is never scanned:
 //!
-//! 1. A job's queue is *listed* only while it has a run, and room under its limit and its share.
-//! 2. Queues are listed under their throttle, and a throttle is looked at only while it is open.
+//! 1. A job's queue is *listed* as a candidate only while it has a ready run, and the job is under both
+//!    its concurrency limit and its share of the process's slots.
+//! 2. Queues are listed in one group per throttle, and a group is scanned only while it is open.
 //! 3. A store offers a partition's runs only as its limits allow.
-//! 4. A throttle is asked for one run at a time. That run has a slot only while it asks.
+//! 4. A throttle is asked for one permit at a time. A run that is refused gives its slot back.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use super::limits::{ProcessLimit, job_room};
 use crate::scheduler::model::{JobKey, RunId};
 use crate::throttle::priority::Priority;
 
-/// The slots that a run counts against. A limit for the process covers both.
+/// The pool of slots that a run counts against. A limit that is set for the process covers both pools.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SlotKind {
     /// Requested and stored runs.
@@ -28,7 +28,7 @@ pub(crate) enum SlotKind {
     Unbounded,
 }
 
-/// A job as admission sees it.
+/// The settings of a job that admission needs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct JobLimits<'a> {
     pub(crate) key: &'a JobKey,
@@ -43,7 +43,8 @@ pub(crate) struct Candidate {
     pub(crate) id: RunId,
     pub(crate) priority: Priority,
     pub(crate) pool: SlotKind,
-    /// Its partition's position in the queue, unless the run has waited for that in a database.
+    /// Its partition's position in the job's queue. `None` if the run has no partition, or is stored and
+    /// so has already waited its turn in the database.
     pub(crate) turn: Option<u64>,
 }
 
@@ -65,22 +66,22 @@ pub(crate) struct Admitted {
 #[derive(Default)]
 pub(crate) struct Admission {
     limit: ProcessLimit,
-    /// For each pool.
+    /// The number of slots in use in each pool.
     taken: [usize; 2],
     /// Jobs that have a run waiting or running.
     queues: Slab<JobQueue>,
     by_job: HashMap<(JobKey, bool), usize>,
-    /// The runs with no throttle have a group too.
+    /// The job queues, grouped by throttle. Jobs with no throttle have a group too.
     groups: Vec<ThrottleQueues>,
     by_throttle: HashMap<Option<Arc<str>>, usize>,
-    /// The groups that may be asked, and have a queue listed.
+    /// The groups that have a listed queue, and whose throttle may be asked now.
     open: BTreeSet<usize>,
-    /// The queues that have their share, by how many slots that is.
+    /// The queues that have used up their share of the slots, as (slots held, queue id).
     at_share: BTreeSet<(usize, usize)>,
     turns: u64,
 }
 
-/// A queue's first priority, its turn, and its key in the slab.
+/// A queue's sort key: the priority of its first run, its round-robin turn, and its key in the slab.
 type Position = (Priority, u64, usize);
 
 struct JobQueue {
@@ -89,15 +90,15 @@ struct JobQueue {
     group: usize,
     waiting: Waiting,
     running: usize,
-    /// How many bounded slots its runs have. One that has lent out its slot is still running.
+    /// How many bounded slots its runs hold. A run that has lent out its slot counts only in `running`.
     slots: usize,
     turn: u64,
 }
 
-/// A job's ready runs. Those in partitions and the other requests go by turns.
+/// A job's ready runs. At equal priority, requests with and without a partition alternate.
 #[derive(Default)]
 struct Waiting {
-    /// For each pool.
+    /// The runs that have no partition `turn`, for each pool.
     plain: [BTreeSet<(Priority, RunId)>; 2],
     partitioned: BTreeSet<(Priority, u64, RunId)>,
     is_partitions_turn: bool,
@@ -105,7 +106,7 @@ struct Waiting {
 
 struct ThrottleQueues {
     throttle: Option<Arc<str>>,
-    /// For each pool.
+    /// The listed queues, for each pool.
     listed: [BTreeSet<Position>; 2],
     state: ThrottleQueuesState,
 }
@@ -123,7 +124,8 @@ impl Admission {
         self.limit = limit;
     }
 
-    /// A stored run has waited its turn in the database, so its job does not go to the back.
+    /// Queues a job's ready runs. A stored job's new queue starts at the front of the round-robin, since
+    /// its runs have already waited their turn in the database.
     pub(crate) fn push(&mut self, job: JobLimits<'_>, runs: impl IntoIterator<Item = Candidate>) {
         let group = self.group_of(job.throttle);
         self.turns += 1;
@@ -145,14 +147,14 @@ impl Admission {
         });
     }
 
-    /// Takes out a run, unless it has been admitted.
+    /// Removes a run from its queue, unless it has already been admitted.
     pub(crate) fn remove(&mut self, job: &JobKey, run: Candidate) {
         if let Some(&id) = self.by_job.get(&(job.clone(), !run.id.is_in_memory())) {
             self.change(id, |queue| queue.waiting.remove(run));
         }
     }
 
-    /// Counts in a tick that no limit applies to, and so needs no queue.
+    /// Takes a slot for a tick that no limit applies to, without queueing the tick.
     pub(crate) fn admit_unlimited(&mut self) -> RunSlot {
         let pool = SlotKind::Unbounded;
         self.taken[pool as usize] += 1;
@@ -210,7 +212,7 @@ impl Admission {
         }
     }
 
-    /// The throttle has let the run through.
+    /// Records that the throttle has granted the run a permit.
     pub(crate) fn pass(&mut self, admitted: &Admitted) {
         self.turns += 1;
         let turn = self.turns;
@@ -220,7 +222,7 @@ impl Admission {
         self.set_state(admitted.throttle.as_deref(), ThrottleQueuesState::Open);
     }
 
-    /// The throttle has no allowance, so the run gives up its slot and waits again.
+    /// Records that the throttle has refused the run, which gives up its slot and is queued again.
     pub(crate) fn refuse(&mut self, admitted: &Admitted) {
         let Admitted { run, slot, .. } = *admitted;
         if let Some(id) = slot.queue {
@@ -231,14 +233,14 @@ impl Admission {
         self.set_state(admitted.throttle.as_deref(), refused);
     }
 
-    /// A throttle that has refused a run may have allowance again.
+    /// Lets a throttle that has refused a run be asked again.
     pub(crate) fn reopen(&mut self, throttle: &str) {
         if self.refuses(throttle, Priority::LOWEST) {
             self.set_state(Some(throttle), ThrottleQueuesState::Open);
         }
     }
 
-    /// Whether the throttle is known to have no allowance for that priority.
+    /// Whether the throttle is known to refuse runs of that priority.
     pub(crate) fn refuses(&self, throttle: &str, priority: Priority) -> bool {
         let group = self.by_throttle.get(&Some(throttle.into()));
         let state = group.map(|&group| self.groups[group].state);
@@ -252,7 +254,7 @@ impl Admission {
         }
     }
 
-    /// Frees the slot under the process's limit, and keeps the one under the job's.
+    /// Frees the run's slot under the process's limit. The run still counts against its job's limit.
     pub(crate) fn lend(&mut self, slot: RunSlot) {
         self.taken[slot.pool as usize] -= 1;
         if let (Some(id), SlotKind::Bounded) = (slot.queue, slot.pool) {
@@ -338,7 +340,7 @@ impl Admission {
 }
 
 impl JobQueue {
-    /// Where it is listed, in each pool that it has a run for.
+    /// The queue's position in each pool that it has a ready run for. Empty if the job is at its limit.
     fn positions(&self, id: usize) -> impl Iterator<Item = (usize, Position)> {
         let has_room = job_room(self.max_concurrency, self.running) > 0;
         let pools = [SlotKind::Bounded, SlotKind::Unbounded].into_iter();
@@ -428,7 +430,7 @@ mod tests {
         admission
     }
 
-    /// The runs that start, by their place in the list, while the throttle allows that many.
+    /// The indexes of the runs that start, if the throttle grants `allowance` permits.
     fn starts(admission: &mut Admission, mut allowance: u32) -> Vec<u64> {
         let mut started = Vec::new();
         while let Some(admitted) = admission.pop() {

@@ -1,8 +1,8 @@
-//! What becomes of a run that comes after another.
+//! Dependencies: what an earlier run's state means for a later run that depends on it.
 
 use crate::scheduler::model::{Need, RunId, RunRequest, RunState};
 
-/// A run that another comes after.
+/// An earlier run that a later run depends on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Predecessor {
     pub(crate) id: RunId,
@@ -11,8 +11,8 @@ pub(crate) struct Predecessor {
     pub(crate) gives_result: bool,
 }
 
-/// Those of a request, lowest id first: the runs that it names, and those that have its unique key. A
-/// tick gives no result, since one that succeeds is not kept.
+/// A request's predecessors, lowest id first: the runs that it names, and the runs with its unique key.
+/// A tick passes on no result, since a tick that succeeds is not kept.
 pub(crate) fn predecessors(
     request: &RunRequest,
     same_key: Vec<RunId>,
@@ -32,17 +32,17 @@ pub(crate) fn predecessors(
     all
 }
 
-/// Where the earlier run stands.
+/// The state of the earlier run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PredecessorState {
     Unfinished,
-    /// Unfinished again, after a failure that the later run has yet to hear of.
+    /// Failed and then retried, before the failure was applied to the later run.
     #[cfg_attr(
         not(any(feature = "sqlite", feature = "postgres", test)),
         expect(dead_code)
     )]
     Retried,
-    /// And may yet be retried.
+    /// Failed, but may still be retried.
     Failed,
     Succeeded,
     /// Cancelled, discarded, or removed with its job.
@@ -60,13 +60,13 @@ impl From<RunState> for PredecessorState {
     }
 }
 
-/// What that means for the later one.
+/// What the earlier run's state means for the later run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dependency {
     Pending,
-    /// Until the earlier run is retried or discarded.
+    /// The later run waits until the failed earlier run is retried or discarded.
     Held,
-    /// For good, even if the earlier run is retried.
+    /// Met permanently, even if the earlier run is retried.
     Met,
     /// The later run is cancelled.
     Broken,

@@ -1,4 +1,4 @@
-//! What callers, and the next tick, may do to a run.
+//! Commands on a run, from a caller or from the next tick: cancel, reschedule, force, retry, discard.
 
 use jiff::Timestamp;
 
@@ -9,19 +9,19 @@ use crate::scheduler::model::{Cancellation, Due, Effect, Outcome, Run};
 pub(crate) enum Command {
     Cancel(Cancellation),
     Reschedule(Timestamp),
-    /// Now, and past a pause.
+    /// Makes the run ready now, even if its job is paused.
     Force,
     Retry,
     Discard,
 }
 
-/// `None` if the run's state does not allow it, and the run is as it was.
+/// Returns `None`, and leaves the run unchanged, if its state does not allow the command.
 pub(crate) fn apply(run: &mut Run, command: Command, now: Timestamp) -> Option<Effect> {
     Some(match (command, run.state) {
         (Command::Cancel(by), _) => return cancel(run, by),
         (Command::Reschedule(time), Scheduled | Ready) => {
             run.is_forced = false;
-            // A tick stays the tick that it is for.
+            // A tick's run keeps the tick's time as its `scheduled_at`.
             if run.tick.is_none() {
                 run.scheduled_at = time;
             }
@@ -33,7 +33,7 @@ pub(crate) fn apply(run: &mut Run, command: Command, now: Timestamp) -> Option<E
         }
         (Command::Retry, Failed) => {
             (run.attempt, run.crashes, run.cancellation) = (1, 0, None);
-            // Its trigger has moved on.
+            // The trigger has moved on to later ticks, so the run leaves the trigger's series.
             run.tick.iter_mut().for_each(|tick| tick.series = None);
             run.queue()
         }

@@ -6,29 +6,29 @@ use serde::{Deserialize, Serialize};
 /// A run that cannot end yet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Waiter {
-    /// What it keeps until it ends, by name, with how many runs can hold each at once. A run holds
-    /// itself, so another can need it.
+    /// The resources that the run holds until it ends: each one's name, and how many runs can hold it at
+    /// once. The run itself is one of them, so that another run can need it.
     pub(crate) holds: Vec<(String, u32)>,
     pub(crate) needs: Vec<String>,
 }
 
-/// Says of each waiter whether it is part of a deadlock. One that only waits behind a deadlock is
-/// not, since it can go on once that is broken.
+/// Returns, for each waiter, whether it is part of a deadlock. A waiter that is only blocked behind a
+/// deadlock is not part of it, since it can continue once the deadlock is broken.
 pub(crate) fn find(waiters: &[Waiter]) -> Vec<bool> {
     let sizes = waiters.iter().flat_map(|it| &it.holds);
     let sizes = HashMap::from_iter(sizes.map(|(name, size)| (name.as_str(), *size as usize)));
     let holds = |it: usize| waiters[it].holds.iter().map(|(name, _)| name.as_str());
     let needs = |it: usize| waiters[it].needs.iter().map(String::as_str);
     let mut is_stuck = vec![true; waiters.len()];
-    // First drop the waiters that need nothing which the others hold in full, then those whom no
-    // other waits for.
+    // First drop the waiters that need no resource which the remaining waiters hold to capacity. Then
+    // drop the waiters that no remaining waiter is waiting for.
     let size = |name: &str| sizes.get(name).copied().unwrap_or(1);
     keep_supported(&mut is_stuck, holds, needs, size);
     keep_supported(&mut is_stuck, needs, holds, |_| 1);
     is_stuck
 }
 
-/// Drops members until each of the rest `takes` a name that `enough` of the rest give.
+/// Removes members until each remaining member `takes` a name that `enough` remaining members give.
 fn keep_supported<'a, Gives: Iterator<Item = &'a str>, Takes: Iterator<Item = &'a str>>(
     is_member: &mut [bool],
     gives: impl Fn(usize) -> Gives,

@@ -1,15 +1,15 @@
-//! What adding or replacing a job or a trigger does to one that is there.
+//! What adding or replacing a job or a trigger does when it already exists.
 
 use jiff::Timestamp;
 
 use crate::scheduler::model::{Cursor, JobKey, Pattern, SchedulerError, Timing, Trigger};
 
-/// Whether a job or trigger is expected to be there already.
+/// Whether the job or trigger is expected to exist already.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Put {
-    /// If it is, that is a duplicate.
+    /// Fails as a duplicate if it exists.
     Add,
-    /// If it is not, it is unknown.
+    /// Fails as unknown if it does not exist.
     Replace,
     Either,
 }
@@ -34,25 +34,25 @@ impl Put {
     }
 }
 
-/// How a trigger reached its job.
+/// How a trigger was added to its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Origin {
-    /// With the job, as at each start of a program.
+    /// Declared with the job, as happens each time a program starts.
     Job,
-    /// By a call of its own.
+    /// Added by a separate call.
     Call,
 }
 
-/// Whether a trigger keeps its next time when `new` replaces it. `old` is its timing, and how many
-/// runs it was to make.
+/// Whether a trigger keeps its next time when `new` replaces it. `old` is the existing trigger's timing
+/// and its limit on the number of runs.
 pub(crate) fn keeps_its_time(old: (&Timing, Option<u32>), new: &Trigger, origin: Origin) -> bool {
     let counts_from_call =
         origin == Origin::Call && matches!(new.timing.pattern, Pattern::After(_));
     !counts_from_call && old == (&new.timing, new.settings.times)
 }
 
-/// The first tick of a schedule that takes over from one whose last tick was `previous`. After a
-/// step back of the clock, it must not repeat the old one's ticks.
+/// The first tick of a schedule that replaces one whose last tick was `previous`. If the clock has
+/// stepped back, the new schedule must not repeat the old schedule's ticks.
 pub(crate) fn arm(timing: &Timing, previous: Option<Timestamp>, now: Timestamp) -> Option<Cursor> {
     let floor = previous.filter(|_| !timing.is_one_shot());
     timing.arm(floor.map_or(now, |previous| previous.max(now)))

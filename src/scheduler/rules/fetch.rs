@@ -1,7 +1,7 @@
 //! How many runs a node claims of each job in a database.
 //!
-//! It claims what admission would start, in admission's order. For short runs it fetches a little
-//! ahead, and a run that kills its node is found by taking one suspect at a time.
+//! A node claims what admission would start, in admission's order, and fetches a few short runs ahead.
+//! It claims only one *suspect* at a time, so that a run that crashes its node can be identified.
 
 use std::time::Duration;
 
@@ -12,22 +12,22 @@ use super::partition::PartitionPolicy;
 use crate::scheduler::model::{JobSettings, Run};
 use crate::throttle::priority::Priority;
 
-/// A run that this many nodes have died with is suspected of killing them.
+/// A run becomes a suspect once this many nodes have died while they had claimed it.
 const SUSPECT_CRASHES: u32 = 3;
 /// The most runs that a node has fetched and not begun.
 const MAX_AHEAD: usize = 8192;
-/// A job is fetched ahead by at most this many times the runs that it has ended since the last claim.
+/// A job's runs are fetched ahead up to this multiple of the number that ended since the last claim.
 const GROWTH: usize = 4;
-/// It is also limited to the runs that should start within four round trips, a time that is clamped
-/// to this range.
+/// Only runs that should start within the *horizon* are fetched ahead. The horizon is four round trips,
+/// clamped to this range.
 const HORIZON: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(150));
-/// Runs that last more horizons than this would gain too little.
+/// Runs that last longer than this many horizons are not fetched ahead, as they would gain too little.
 const MAX_HORIZONS: u32 = 5;
-/// The most data that a node holds, and that one claim brings.
+/// The most run data that a node holds in all, and that one claim fetches.
 const MAX_BYTES: usize = 128 << 20;
 const MAX_CLAIM_BYTES: usize = 4 << 20;
 
-/// Where a ready run stands among those of all jobs, most urgent first.
+/// A ready run's place in the claim order across all jobs, most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Rank {
     Forced,
@@ -54,7 +54,7 @@ impl Rank {
     }
 }
 
-/// What a node has, and has done since its last claim.
+/// What a node has claimed, and what it has done since its last claim.
 #[derive(Debug, Default)]
 pub(crate) struct Load {
     pub(crate) limit: ProcessLimit,
@@ -67,16 +67,16 @@ pub(crate) struct Load {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct JobLoad {
-    /// Its runs that count against its own limit.
+    /// The job's runs that this node has claimed. They count against the job's concurrency limit.
     pub(crate) claimed: usize,
-    /// Those that have a slot, or were claimed for one.
+    /// The claimed runs that hold a slot, or were claimed for a free slot.
     pub(crate) slotted: usize,
-    /// Those that were fetched ahead, and have not begun.
+    /// The claimed runs that were fetched ahead, and have not begun.
     pub(crate) ahead: usize,
-    /// Of the data of its runs, other than those that wait for other runs.
+    /// The size of the claimed runs' data, excluding runs that have lent their slots to await other runs.
     pub(crate) bytes: usize,
     pub(crate) ended: usize,
-    /// How long those took together.
+    /// The total duration of the `ended` runs.
     pub(crate) busy: Duration,
 }
 
@@ -92,34 +92,34 @@ pub(crate) struct Offer<'a> {
     pub(crate) job: i64,
     pub(crate) rank: Rank,
     pub(crate) settings: &'a JobSettings,
-    /// Whether they are those that are in partitions.
+    /// Whether these runs belong to partitions.
     pub(crate) is_partitioned: bool,
-    /// This node's part of them. Other nodes have the time of one claim to take the rest.
+    /// This node's share of these runs. Other nodes have the duration of one claim to take the rest.
     pub(crate) share: usize,
-    /// How many runs of the job other nodes have.
+    /// How many of the job's runs other nodes have claimed.
     pub(crate) elsewhere: usize,
-    /// Whether its throttle is known to have no allowance.
+    /// Whether the job's throttle is known to refuse these runs.
     pub(crate) is_refused: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Grant {
-    /// Its place in the list of offers.
+    /// An index into the list of offers.
     pub(crate) offer: usize,
     pub(crate) runs: usize,
-    /// Whether they all begin at once.
+    /// Whether all these runs begin immediately.
     pub(crate) starts_now: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub(crate) grants: Vec<Grant>,
-    /// The first rank that found no room. Less urgent runs that were fetched ahead are to go back.
+    /// The first rank for which there was no room. Less urgent runs that were fetched ahead are released.
     pub(crate) left_out: Option<Rank>,
 }
 
 impl Load {
-    /// How much data the next claim may bring.
+    /// How many bytes of run data the next claim may fetch.
     pub(crate) fn byte_budget(&self) -> usize {
         self.free_bytes().min(MAX_CLAIM_BYTES)
     }
@@ -128,7 +128,7 @@ impl Load {
         MAX_BYTES.saturating_sub(self.jobs.values().map(|job| job.bytes).sum())
     }
 
-    /// Shares out this node's room. The offers are in order of rank, and then of turn.
+    /// Divides this node's free capacity among the offers, which are sorted by rank and then by turn.
     pub(crate) fn plan(mut self, offers: &[Offer<'_>]) -> Plan {
         let sum = |part: fn(&JobLoad) -> usize| self.jobs.values().map(part).sum();
         let mut room = self.limit.slots().saturating_sub(sum(|job| job.slotted));
@@ -200,8 +200,8 @@ impl Load {
     }
 }
 
-/// Whether a run may wait on a node once it is claimed. One that may not be repeated would be failed if
-/// the node died, and a partition's rate is charged at the claim.
+/// Whether a claimed run may wait on its node before it starts. An at-most-once run may not, as it would
+/// fail if the node died. Nor may a run in a rate-limited partition, as the rate is charged at the claim.
 pub(crate) fn may_wait(job: &JobSettings, is_partitioned: bool) -> bool {
     !(job.at_most_once || (is_partitioned && PartitionPolicy::of(job).has_rate()))
 }
@@ -227,8 +227,9 @@ fn wanted_ahead(offer: &Offer<'_>, job: JobLoad, slots: usize, round_trip: Durat
 mod tests {
     use super::*;
 
-    /// Each offer is a job of its own: a kind and a priority. `l` is at its limit, `t` has a throttle,
-    /// `r` one that refuses, `s` is a suspect, `m` takes 40 ms, and `q` and `o` no time, `o` at most once.
+    /// Each offer is a separate job, written as a kind and a priority. `l` is at its limit, `t` has a
+    /// throttle, `r` has a throttle that refuses, and `s` is a suspect. Runs of `m` take 40 ms, and runs
+    /// of `q` and `o` take no time. `o` runs at most once.
     fn plan(limit: u32, slotted: usize, offers: &str) -> Vec<usize> {
         let mut load = Load {
             limit: ProcessLimit(Some(limit)),

@@ -10,17 +10,17 @@ use crate::scheduler::model::{
     StopReason,
 };
 
-/// A run whose node has died this often during one attempt is given up.
+/// A run fails for good once its node has died this many times during one attempt.
 const MAX_CRASHES: u32 = 10;
 
-/// How the job's code left off.
+/// How the job's code exited.
 #[derive(Debug)]
 pub(crate) enum Exit {
     Ok,
     Error(String, ErrorKind),
     Snoozed(Snooze),
     Vetoed,
-    /// It was still pending at its deadline.
+    /// The job's future was dropped, because it was still pending at its deadline.
     Dropped,
 }
 
@@ -49,16 +49,16 @@ pub(crate) fn judge(
         (Exit::Ok, _) => (Outcome::Succeeded, None),
         (Exit::Snoozed(snooze), _) => (Outcome::Snoozed, Some(snooze.wait)),
         (Exit::Dropped, _) | (Exit::Error(_, GaveUp), Some(_)) => (Outcome::Cancelled, None),
-        // Shutdown closes pools and kills children, so such an error says nothing of the run.
+        // Shutdown closes pools and kills child processes, so this error may not be the run's fault.
         (Exit::Error(_, Ordinary), Some(_)) if !job.at_most_once => (Outcome::Cancelled, None),
         (Exit::Error(text, NoRetry), _) => (Outcome::Failed(text), None),
         (Exit::Error(text, _), _) => (Outcome::Failed(text), retry()),
     }
 }
 
-/// Moves on a run that was running. `job` is `None` if it has been removed.
+/// Applies an attempt's result to its run. `job` is `None` if the job has been removed.
 ///
-/// A success stands whatever else is so, and a store need look nothing up for one.
+/// A success is always recorded as a success, so a store need not look anything up to apply one.
 pub(crate) fn finish(
     run: &mut Run,
     job: Option<&JobSettings>,
@@ -106,15 +106,15 @@ fn after_crash(run: &mut Run, at_most_once: bool) -> Effect {
     run.end(Failed, Outcome::Failed(why))
 }
 
-/// Whether the run has been given up for killing nodes. It may be what killed the other suspects'
-/// nodes too, so their counts start again.
+/// Whether the run has failed for crashing too many nodes. It may also have caused the crashes that
+/// were counted against other suspects, so their counts are reset.
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) fn clears_suspects(run: &Run) -> bool {
     run.crashes >= MAX_CRASHES
 }
 
-/// Whether a run that has finished can still be looked up. Ticks that succeed are only in their
-/// job's history, so that a short interval does not push out the runs that callers hold.
+/// Whether a finished run can still be looked up. Successful ticks are kept only in their job's history,
+/// so that a trigger with a short interval does not evict the runs that callers have handles to.
 pub(crate) fn is_kept(run: &Run, has_job: bool) -> bool {
     has_job && (run.tick.is_none() || run.state != Succeeded)
 }
@@ -122,7 +122,7 @@ pub(crate) fn is_kept(run: &Run, has_job: bool) -> bool {
 /// What happens in a trigger's series of runs when one of them has finished.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum FollowUp {
-    /// Make its oldest unfinished run ready.
+    /// Make the series' oldest unfinished run ready.
     Unblock,
     /// Give the trigger its next tick, if it was waiting for its run.
     Rearm,

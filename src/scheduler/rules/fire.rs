@@ -1,4 +1,4 @@
-//! From a trigger's due ticks to runs, and how they stand to the runs before them.
+//! Turns a trigger's due ticks into runs, and applies the overlap policy to them.
 
 use jiff::Timestamp;
 
@@ -7,9 +7,9 @@ use crate::scheduler::model::{
     Due, Effect, MAX_BACKLOG, Overlap, Run, RunId, Tick, Timing, TriggerSettings,
 };
 
-/// A trigger that is due.
+/// A trigger that is due. Its *series* is those of its runs that must go one at a time.
 pub(crate) struct DueTrigger<'a> {
-    /// The store's id for it.
+    /// The store's id for the trigger.
     pub(crate) id: u64,
     pub(crate) timing: &'a Timing,
     pub(crate) settings: &'a TriggerSettings,
@@ -52,7 +52,7 @@ pub(crate) enum Fired {
     },
 }
 
-/// Names the effects of the ticks in order, until the trigger has made its last run.
+/// Passes the ticks' effects to `effects` in order. Stops early if the trigger makes its last run.
 pub(crate) fn fire(
     trigger: &DueTrigger<'_>,
     progress: &mut TriggerProgress,
@@ -88,19 +88,19 @@ pub(crate) fn fire(
     ticks.then
 }
 
-/// Where the run of a tick goes.
+/// Where a tick's run goes, relative to the trigger's series.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Placement {
     /// Outside the series, so that no later tick waits for it.
     Beside,
     First,
     Behind,
-    /// Behind runs that are cancelled.
+    /// Behind the series' earlier runs, which are cancelled to make way for it.
     Instead,
 }
 
-/// `None` skips it. `catching_up` says that the tick before it ran too, so that a misfire policy
-/// has asked for both.
+/// Returns `None` if the tick is skipped. `catching_up` means that the previous tick of this firing made
+/// a run too, which happens only when the misfire policy asks for both.
 fn place(trigger: &DueTrigger<'_>, unfinished: usize, catching_up: bool) -> Option<Placement> {
     let waits_for_run = trigger.timing.waits_for_run();
     Some(match trigger.overlap {

@@ -17,8 +17,8 @@ impl ProcessLimit {
         self.0.map_or(DEFAULT_SLOTS, |limit| limit as usize)
     }
 
-    /// How many of the free slots go to a job that has `taken` some already. By default it gets
-    /// half of what other jobs leave, so that no backlog fills the process.
+    /// How many of the `free` slots go to a job that already holds `taken`. With no limit set, a job gets
+    /// half of what other jobs leave, so that one job's backlog cannot fill the process.
     pub(crate) fn share(self, free: usize, taken: usize) -> usize {
         match self.0 {
             Some(_) => free,
@@ -36,7 +36,7 @@ pub(crate) fn is_held_by_pause(is_forced: bool, is_job_paused: bool) -> bool {
     is_job_paused && !is_forced
 }
 
-/// Says why the run waits, if it does. `partition` is where its partition stands.
+/// Records in `info` why the run is waiting, if it is. `partition` is the state of the run's partition.
 pub(crate) fn explain_wait(
     info: &mut RunInfo,
     run: &Run,
@@ -69,12 +69,12 @@ pub(crate) fn explain_wait(
     });
 }
 
-/// A partition, as a listing finds it.
+/// A snapshot of a partition, for listings.
 pub(crate) struct PartitionView {
     pub(crate) load: PartitionLoad,
     /// Its first run that has not succeeded or been cancelled.
     pub(crate) oldest: Option<(RunId, RunState)>,
-    /// On the clock of its load.
+    /// The current time, on the clock that `load` uses.
     pub(crate) now: Timestamp,
 }
 

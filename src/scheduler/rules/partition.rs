@@ -12,7 +12,7 @@ use crate::scheduler::model::JobSettings;
 use crate::throttle::limits::Limits;
 use crate::throttle::rate::Bucket;
 
-/// What a job asks of each of its partitions.
+/// The limits and ordering that a job applies to each of its partitions.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PartitionPolicy {
     pub(crate) max_concurrency: Option<u32>,
@@ -20,13 +20,13 @@ pub(crate) struct PartitionPolicy {
     pub(crate) is_ordered: bool,
 }
 
-/// What a partition has used. That of an idle one is the default, so a store keeps nothing of it.
+/// A partition's use of its limits. An idle partition has the default value, which stores need not keep.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PartitionLoad {
     pub(crate) running: usize,
-    /// When its burst will have been saved up again.
+    /// When the rate limit's bucket will be full again.
     pub(crate) full_at: u64,
-    /// The end of the last snooze that held it.
+    /// When the last snooze that held the whole partition ends.
     pub(crate) held_until: u64,
 }
 
@@ -34,7 +34,7 @@ pub(crate) struct PartitionLoad {
 pub(crate) enum PartitionReadiness {
     Now,
     At(Timestamp),
-    /// Once one of its runs has ended or been moved.
+    /// After one of the partition's runs has ended or changed state.
     AfterAnother,
 }
 
@@ -57,15 +57,15 @@ impl PartitionPolicy {
         self.rate.is_some()
     }
 
-    /// When the run that is next may start: the oldest if the partition is ordered, and otherwise
-    /// the most urgent of those that are ready.
+    /// When the partition's next run may start. That is its oldest run if the partition is ordered, and
+    /// otherwise its most urgent ready run.
     pub(crate) fn turn(
         &self,
         load: &mut PartitionLoad,
         is_next_ready: bool,
         now: Timestamp,
     ) -> PartitionReadiness {
-        // What was used under a slower rate is owed only up to this one's burst.
+        // Debt that was run up under a slower rate is capped at the current rate's burst.
         load.full_at =
             (self.rate).map_or(0, |rate| rate.take_over(rate, load.full_at, nanos_of(now)));
         let is_full = (self.max_concurrency).is_some_and(|limit| load.running >= limit as usize);
@@ -77,8 +77,8 @@ impl PartitionPolicy {
         }
     }
 
-    /// How much of `full_at` a run gives back, which was charged at `since` and did not start. Nothing,
-    /// once that charge may have run out.
+    /// How much to subtract from `full_at` for a run that was charged at `since` but did not start.
+    /// `None` once the bucket may have refilled by that charge.
     #[cfg(any(feature = "sqlite", feature = "postgres"))]
     pub(crate) fn refund(&self, since: Timestamp, now: Timestamp) -> Option<u64> {
         Some(self.rate?.interval).filter(|interval| nanos_of(now) < nanos_of(since) + interval)
@@ -102,7 +102,7 @@ impl PartitionLoad {
         (self.held_until > nanos_of(now)).then(|| timestamp_of(self.held_until))
     }
 
-    /// Until when it has to be remembered, though it has no run.
+    /// Until when a store must keep this state, even if the partition has no runs.
     pub(crate) fn matters_until(&self, now: Timestamp) -> Option<Timestamp> {
         let time = self.full_at.max(self.held_until);
         (time > nanos_of(now)).then(|| timestamp_of(time))
@@ -113,7 +113,7 @@ fn nanos_of(time: Timestamp) -> u64 {
     time.as_nanosecond().try_into().unwrap_or_default()
 }
 
-/// Rounded up to what a database keeps.
+/// Rounds up to microseconds, the precision that a database keeps.
 fn timestamp_of(nanos: u64) -> Timestamp {
     Timestamp::from_microsecond(nanos.div_ceil(1000) as i64).unwrap_or(Timestamp::MAX)
 }

@@ -1,4 +1,4 @@
-//! Which runs a node claims of a partition in a database, and when its next turn is.
+//! Which of a stored partition's runs a node claims, and when the partition's next turn is.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,13 +10,13 @@ use super::partition::{PartitionLoad, PartitionPolicy, PartitionReadiness};
 use crate::clock::wall::later;
 use crate::scheduler::model::RunId;
 
-/// A partition that waits for one of its runs is given a turn when that ends. Failing that, it has one
-/// after this many times as long as it has waited, within these bounds.
+/// A partition that waits for one of its runs gets a turn when that run ends. As a fallback, it also gets
+/// a turn after this multiple of the time that it has already waited, clamped to `WAITS`.
 const PATIENCE: u32 = 4;
 const WAITS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_hours(1));
 
-/// One of a partition's first runs that no node has: by id if it is ordered, and otherwise of those
-/// that are ready.
+/// An unclaimed run at the front of a partition. An ordered partition gives its first runs by id, ready
+/// or not. Any other partition gives only ready runs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FirstRun {
     pub(crate) id: RunId,
@@ -28,18 +28,18 @@ pub(crate) struct FirstRun {
 /// A partition's position in its job's queue.
 #[derive(Debug)]
 pub(crate) struct PartitionPosition {
-    /// That of the run that is next.
+    /// The rank of the partition's next run.
     pub(crate) rank: Rank,
-    /// Each rank in which it may have ready runs, and an id that none of those is before.
+    /// For each rank in which the partition may have ready runs, a lower bound on their ids.
     pub(crate) starts: BTreeMap<Rank, RunId>,
     pub(crate) at: Timestamp,
-    /// Since when it has waited for one of its runs to end or be moved.
+    /// Since when the partition has been waiting for one of its runs to end or change state.
     pub(crate) waiting_since: Option<Timestamp>,
     pub(crate) load: PartitionLoad,
 }
 
 impl PartitionPosition {
-    /// For a partition that has used nothing.
+    /// A position for a partition that has used none of its limits.
     pub(crate) fn new(rank: Rank, first: RunId, at: Timestamp) -> Self {
         Self {
             rank,
@@ -50,7 +50,7 @@ impl PartitionPosition {
         }
     }
 
-    /// Takes in another position of the same partition, which is no earlier.
+    /// Merges in another position of the same partition. `other.at` must not be earlier than `self.at`.
     pub(crate) fn merge(&mut self, other: Self) {
         for (rank, first) in other.starts {
             let own = self.starts.entry(rank).or_insert(first);
@@ -76,8 +76,11 @@ pub(crate) struct PartitionClaim {
 }
 
 impl PartitionClaim {
-    /// Chooses from a partition's first runs: one more than it may get, or all that it has, and that of
-    /// each rank unless it is ordered. Moves its position on, and says whether it still needs one.
+    /// Chooses which of a partition's first `runs` to claim, and updates its position. Returns whether the
+    /// partition still needs a position in the queue.
+    ///
+    /// `runs` must hold one more run than the partition may be given, or else all that it has. Unless the
+    /// partition is ordered, that applies to each rank separately.
     pub(crate) fn serve(
         &mut self,
         position: &mut PartitionPosition,
@@ -97,11 +100,11 @@ impl PartitionClaim {
                     (position.at, waiting_since) = (self.now, None);
                     continue;
                 }
-                // If it has had nothing, it keeps its time.
+                // If no run was claimed from the partition, it keeps its time in the queue.
                 PartitionReadiness::Now => {}
                 PartitionReadiness::At(time) => position.at = time,
                 PartitionReadiness::AfterAnother => {
-                    // In an ordered partition, the one after it may be what goes next.
+                    // In an ordered partition, a later run of a more urgent rank may be the next to start.
                     position.rank = runs[taken..]
                         .iter()
                         .fold(run.rank, |rank, it| rank.min(it.rank));
@@ -137,7 +140,7 @@ mod tests {
             Limits::new().rate(Rate::per_minute(6)),
         );
         let usual = Rank::Priority(Default::default());
-        // Each run is ready, forced, or `-` for not ready.
+        // Each character is a run: `r` is ready, `f` is forced, and `-` is not ready.
         for (limits, is_ordered, runs, runs_left, expected) in [
             (Limits::new(), false, "rr", 9, (2, None)),
             (Limits::new(), false, "rrr", 9, (2, Some(Some(100)))),

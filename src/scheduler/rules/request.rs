@@ -1,4 +1,4 @@
-//! From a request to its run.
+//! Turns a request into a run.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::scheduler::model::{Due, Effect, Run, RunId, RunRequest};
 
 const KEY_LIFETIME: Duration = Duration::from_hours(24);
 
-/// `is_blocked` says that it has to wait for a run that it comes after.
+/// Makes the request's run. `is_blocked` means that the run has to wait for a predecessor.
 pub(crate) fn accept(
     request: &RunRequest,
     id: RunId,
@@ -26,7 +26,7 @@ pub(crate) fn accept(
     (run, effect)
 }
 
-/// When the request has its run start, if that has `waited` since its first request.
+/// When the request's run is due, given that the run has already `waited` since it was first requested.
 pub(crate) fn due(request: &RunRequest, waited: Duration, now: Timestamp) -> Due {
     match request.max_wait.map(|most| most.saturating_sub(waited)) {
         Some(left) if later(now, left) < time_of(request.due, now) => Due::After(left),
@@ -42,12 +42,12 @@ pub(crate) fn time_of(due: Due, now: Timestamp) -> Timestamp {
     }
 }
 
-/// When an idempotency key that is first used now is forgotten. Using it again does not move that.
+/// When an idempotency key that is first used now expires. Using the key again does not extend it.
 pub(crate) fn key_expiry(now: Timestamp) -> Timestamp {
     later(now, KEY_LIFETIME)
 }
 
-/// Whether a request with a key of that expiry is a duplicate.
+/// Whether an idempotency key with this expiry is still live, so that a request with it is a duplicate.
 pub(crate) fn is_remembered(expiry: Timestamp, now: Timestamp) -> bool {
     now < expiry
 }

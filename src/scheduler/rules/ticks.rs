@@ -21,7 +21,7 @@ pub(crate) struct Ticks {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum AfterTick {
     TicksAt(Timestamp),
-    /// Its next tick is [`Timing::tick_after_run`].
+    /// The next tick is set when the run ends, by [`Timing::tick_after_run`].
     WaitsForRun,
     Ends,
 }
@@ -32,8 +32,8 @@ impl From<Option<Timestamp>> for AfterTick {
     }
 }
 
-/// For a trigger whose `cursor.next` is not after `now`. `resumed_at` is when the last pause that
-/// covered it ended.
+/// Decides which ticks run, for a trigger whose `cursor.next` is not after `now`. `resumed_at` is when
+/// the trigger was last resumed from a pause.
 pub(crate) fn due(
     timing: &Timing,
     mut cursor: Cursor,
@@ -97,15 +97,15 @@ impl Ticks {
     }
 }
 
-/// What a stored next time comes to under today's zone rules, which may not be those that it was
-/// worked out by. It moves to the nearest tick, so a daily job still runs once on that day.
+/// Corrects a stored next time for the current time zone rules, which may have changed since it was
+/// computed. The time moves to the nearest tick, so a daily job still runs once on that day.
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) fn recheck(
     timing: &Timing,
     cursor: Cursor,
     previous: Option<Timestamp>,
 ) -> Option<Timestamp> {
-    /// No two zones are further apart.
+    /// The greatest difference between two time zones.
     const FURTHEST: SignedDuration = SignedDuration::from_hours(26);
     let stored = cursor.next;
     if !timing.follows_local_time() {
@@ -123,8 +123,8 @@ pub(crate) fn recheck(
     (before.map(|first| latest_tick(first, stored, following).0)).or(after)
 }
 
-/// The last tick from `first` up to `until`, and the one after it. It bisects, because a long
-/// outage can miss millions.
+/// The last tick from `first` up to `until`, and the tick after it. Uses bisection, because a long
+/// outage can miss millions of ticks.
 fn latest_tick(
     first: Timestamp,
     mut until: Timestamp,

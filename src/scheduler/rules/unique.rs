@@ -9,9 +9,9 @@ use crate::scheduler::model::{Effect, JobSettings, Run, RunId, RunRequest, RunSt
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Merge {
-    /// It makes a run, which waits for these to end.
+    /// The request makes a new run, which waits for these runs to end.
     New(Vec<RunId>),
-    /// It is given this run.
+    /// The request is merged into this existing run.
     Into(RunId),
 }
 
@@ -21,8 +21,8 @@ pub(crate) fn merge<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Merge {
     waiting.map_or_else(|| Merge::New(runs.map(|run| run.id).collect()), Merge::Into)
 }
 
-/// The first of the unfinished runs with its key that a failed run could overlap, if it were retried.
-/// That is none which is waiting for it: in an ordered partition, or because it `comes_after` it.
+/// The oldest unfinished run with the same unique key that `failed` could overlap if it were retried.
+/// Runs that wait for `failed` do not count: those in its ordered partition, and its dependents.
 pub(crate) fn rival<'a>(
     failed: &Run,
     job: &JobSettings,
@@ -35,7 +35,7 @@ pub(crate) fn rival<'a>(
     runs.filter(|run| !waits(run)).map(|run| run.id).min()
 }
 
-/// Gives the run the request's time. It has `waited` since its first request.
+/// Reschedules the run to the request's time. `waited` is the time since the run was first requested.
 pub(crate) fn replace(
     run: &mut Run,
     request: &RunRequest,
@@ -46,7 +46,7 @@ pub(crate) fn replace(
     run.scheduled_at = time_of(due, now);
     match run.state {
         RunState::Blocked => Effect::Block,
-        // An operator has asked for it now.
+        // An operator has forced the run, so it stays ready.
         _ if run.is_forced => run.queue(),
         _ => run.wait(due, now),
     }

@@ -1,8 +1,8 @@
 //! Which of several programs' declarations of a job is in force.
 //!
-//! The job's settings and each of its triggers are separate parts, each known by a digest. A part
-//! is written only when its declaration changes, so what happened to it at run time outlives a
-//! restart: a reschedule, say, or its last tick.
+//! The job's settings and each of its triggers are separate parts, each identified by a digest. A part
+//! is written only when its declaration changes, so its run-time state, such as a reschedule or its
+//! last tick, survives a restart.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ pub(crate) const JOB: &str = "";
 
 const REMEMBERED: usize = 8;
 
-/// One program's declaration, by part.
+/// One program's declaration of a job: the digest of each part.
 pub(crate) type Digests = BTreeMap<String, u64>;
 
 /// FNV-1a, which is the same in every build.
@@ -37,8 +37,9 @@ impl Versions {
         (digests.iter()).all(|(part, &digest)| self.in_force(part) == Some(digest))
     }
 
-    /// Whether `digest` should replace what is in force. One that has been superseded waits until
-    /// no live node declares its successor, which lets both a deploy and a rollback through.
+    /// Whether `digest` should replace the declaration in force. A digest that was superseded before
+    /// has to wait until no live node declares the one in force. This allows both a deploy and a
+    /// rollback.
     pub(crate) fn yields_to(&self, part: &str, digest: u64, live: &[Digests]) -> bool {
         let Some(in_force) = self.in_force(part) else {
             return true;
@@ -65,7 +66,7 @@ mod tests {
 
     #[test]
     fn a_superseded_declaration_waits_only_while_a_live_node_has_the_newer() {
-        // What was enacted in order, what live nodes declare, and whether 1 replaces it.
+        // The digests enacted, in order; the digests that live nodes declare; whether digest 1 takes over.
         for (enacted, live, expected) in [
             (&[][..], &[][..], true),
             (&[1], &[1], false),

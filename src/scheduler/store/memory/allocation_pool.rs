@@ -1,7 +1,7 @@
-//! The allocations of ticks that have ended, kept for the next ones.
+//! A pool of the allocations of ticks that have ended, for reuse by later ticks.
 //!
-//! When thousands of triggers fire together, these are allocated and freed by the hundred, which is
-//! the system allocator's slowest case. Only those that hold nothing of a user's are kept.
+//! When thousands of triggers fire together, entries and attempts are allocated and freed by the hundred,
+//! which is the system allocator's slowest case. Only allocations that hold no user data are pooled.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ const MAX_KEPT: usize = 1024;
 pub(super) struct AllocationPool {
     #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
     entries: Vec<Box<Entry>>,
-    /// Oldest first, since the executor lets go of each a moment after the store does.
+    /// Oldest first, since the executor drops its reference to each shortly after the store does.
     attempts: VecDeque<Arc<Attempt>>,
 }
 
@@ -50,7 +50,8 @@ impl AllocationPool {
     pub(super) fn keep_attempt(&mut self, attempt: Arc<Attempt>) {
         if attempt.is_bare() {
             let attempts = &mut self.attempts;
-            // One that a user holds on to must not stay at the front.
+            // Evict the oldest, so that an attempt that a user still references cannot block the front
+            // for ever.
             if attempts.len() == MAX_KEPT {
                 attempts.pop_front();
             }

@@ -1,4 +1,4 @@
-//! A job's triggers by name. Most jobs have one, and pay for no map.
+//! A job's triggers by name. Most jobs have only the default trigger, and allocate no map.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -49,7 +49,7 @@ impl TriggersByName {
         self.after("").map(|(_, id)| id)
     }
 
-    /// In order of name.
+    /// The triggers whose names sort after `name`, in order.
     pub(super) fn after(&self, name: &str) -> impl Iterator<Item = (&str, TriggerId)> {
         let default = self
             .default

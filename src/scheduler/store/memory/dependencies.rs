@@ -1,4 +1,4 @@
-//! Runs that come after other runs.
+//! Dependencies between runs: a later run waits for earlier runs to end.
 
 use super::relations::RunRelations;
 use super::state::MemoryState;
@@ -8,7 +8,7 @@ use crate::scheduler::rules::after::{self, Dependency, Predecessor, PredecessorS
 use crate::scheduler::rules::command::Command;
 
 impl MemoryState {
-    /// `None` if the store never had it, or no longer knows how it ended.
+    /// The state of a predecessor. `None` if the store never had the run, or no longer knows how it ended.
     pub(super) fn earlier(&self, id: RunId) -> Option<PredecessorState> {
         match self.unfinished.get(id).is_some() {
             true => Some(PredecessorState::Unfinished),
@@ -24,7 +24,8 @@ impl MemoryState {
         )
     }
 
-    /// Has a new run come after those, and says how many it has to wait for.
+    /// Makes the new run `later` depend on the runs in `after`. Returns how many of them it has to wait
+    /// for.
     pub(super) fn depend(&mut self, later: RunId, after: &[Predecessor]) -> usize {
         let before = self.dependencies.len();
         for &Predecessor {
@@ -42,7 +43,7 @@ impl MemoryState {
         self.dependencies.len() - before
     }
 
-    /// For a run that will not run again.
+    /// Removes the dependencies of a run that will not run again, and unpins its predecessors.
     pub(super) fn stop_depending(&mut self, later: RunId, relations: &mut RunRelations) {
         for Predecessor { id: earlier, .. } in std::mem::take(&mut relations.after) {
             self.dependencies.remove(&(earlier, later));
@@ -50,7 +51,7 @@ impl MemoryState {
         }
     }
 
-    /// Unblocks or cancels what came after the runs that have just ended, and so on from those.
+    /// Unblocks or cancels the dependents of the runs that have just ended. Cancellations cascade.
     pub(super) fn tell_dependents(&mut self, now: Now) {
         while let Some(earlier) = self.just_ended.pop() {
             let all = (earlier, earlier)..=(earlier, RunId::in_memory(u64::MAX));

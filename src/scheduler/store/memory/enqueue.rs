@@ -1,4 +1,4 @@
-//! From requests to runs in memory.
+//! Turns requests into runs in the memory store.
 
 use super::entry::Entry;
 use super::jobs::JobId;

@@ -19,7 +19,7 @@ pub(super) struct Entry {
     pub(super) input: Input,
     pub(super) relations: Option<Box<RunRelations>>,
     pub(super) position: RunLocation,
-    /// Made when someone first wants it.
+    /// Created when a caller first needs to await the outcome.
     pub(super) outcome: Option<Arc<SetOnce<Outcome>>>,
     pub(super) attempts: VecDeque<RunRecord>,
 }
@@ -27,16 +27,16 @@ pub(super) struct Entry {
 /// Where an unfinished run is listed.
 #[derive(Clone, Copy)]
 pub(super) enum RunLocation {
-    /// It is blocked, or it is ready and its job may not start it.
+    /// The run is blocked, or it is ready but its job may not start runs now.
     Held,
     Timer(ClockKind, Timestamp),
     Offered(Candidate),
-    /// It is ready, and its partition offers it when its turn comes.
+    /// The run is ready, and its partition will offer it to admission when its turn comes.
     InPartition,
     Running {
-        /// Its key in `attempts`.
+        /// The attempt's key in `MemoryState::attempts`.
         attempt: usize,
-        /// Whether it went past admission, which then does not count it against its job.
+        /// Whether the run bypassed admission, which therefore does not count it against its job's limit.
         is_unlimited: bool,
     },
 }

@@ -17,7 +17,7 @@ const MAX_FORGOTTEN: usize = 100_000;
 pub(super) struct Finished {
     pub(super) run: Run,
     pub(super) job: JobId,
-    /// As JSON, which takes a fraction of the room.
+    /// Encoded as JSON, which takes a fraction of the memory.
     pub(super) input: Option<String>,
     pub(super) relations: Option<Box<RunRelations>>,
     pub(super) attempts: VecDeque<RunRecord>,
@@ -42,24 +42,24 @@ pub(super) struct FinishedRuns {
     by_job: BTreeSet<(JobId, RunId)>,
     /// How many have failed.
     pub(super) failed_runs: usize,
-    /// How many reasons there are to keep a run, which may not have finished yet. One that has any
-    /// is outside the bounds.
+    /// The number of pins on each run, which may still be unfinished. A pinned run is exempt from the
+    /// limits on kept runs.
     pins: HashMap<RunId, usize>,
-    /// Those that `retention` bounds, oldest first, and their bytes.
+    /// The runs that `retention` applies to, oldest first. `bytes` is their total size.
     retained: BTreeSet<(Timestamp, RunId)>,
     bytes: usize,
-    /// When there are too many of these, the job that has the most gives up its oldest. So a job
-    /// that fails every second does not push out the one failed payment.
+    /// Each job's unpinned failed runs. When there are too many, the job with the most loses its oldest,
+    /// so a job that fails every second does not evict another job's only failure.
     failed: HashMap<JobId, BTreeSet<RunId>>,
     bounded_failed_runs: usize,
     has_dropped_failed_run: bool,
-    /// Each job's count of failed runs, and its oldest. The last is the next to go.
+    /// Each job's number of failed runs, and its oldest failed run. The last entry is evicted next.
     ranking: BTreeSet<(usize, Reverse<RunId>)>,
-    /// The runs that are no longer kept, and did not succeed. Every other that is not kept did, if it
-    /// is after `known_after`.
+    /// The runs that are no longer kept and did not succeed. Any other finished run that is not kept did
+    /// succeed, provided that its id is above `known_after`.
     forgotten: BTreeSet<RunId>,
     known_after: Option<RunId>,
-    /// The failed runs that have been dropped, and that their partitions still list.
+    /// Failed runs that have been dropped, and have yet to be removed from their partitions.
     pub(super) left_partitions: Vec<(JobId, Run)>,
 }
 
@@ -71,7 +71,7 @@ impl FinishedRuns {
         }
     }
 
-    /// For a run that has finished, whether or not it is kept.
+    /// How a finished run ended, whether or not it is still kept. `None` if that is no longer known.
     pub(super) fn ending_of(&self, id: RunId) -> Option<PredecessorState> {
         match self.by_id.get(&id) {
             Some(finished) => Some(finished.run.state.into()),
@@ -109,7 +109,7 @@ impl FinishedRuns {
         }
     }
 
-    /// Gives up a run that is to be unfinished again.
+    /// Removes and returns a run, for example so that it can be retried.
     pub(super) fn take(&mut self, id: RunId) -> Option<Box<Finished>> {
         self.set_bounded(id, false);
         let finished = self.by_id.remove(&id)?;
@@ -129,7 +129,7 @@ impl FinishedRuns {
         }
     }
 
-    /// Remembers no more of a run than whether it succeeded.
+    /// Records only whether the run succeeded, for a run that is not kept.
     pub(super) fn forget(&mut self, run: &Run) {
         if run.state != RunState::Succeeded {
             self.forgotten.insert(run.id);
@@ -160,7 +160,7 @@ impl FinishedRuns {
         self.set_bounded(id, true);
     }
 
-    /// Has the bounds begin or cease to cover a run, unless it is pinned.
+    /// Adds a run to, or removes it from, the runs that count towards the limits. Ignores a pinned run.
     fn set_bounded(&mut self, id: RunId, is_bounded: bool) {
         let Some(finished) = self.by_id.get(&id).filter(|_| !self.is_pinned(id)) else {
             return;

@@ -1,5 +1,5 @@
-//! What has happened: each job's last attempts, and counts by the minute. All of it is bounded, and
-//! one job's runs never push out another's last attempt.
+//! History: each job's latest attempts, and counts per minute. Its size is bounded, and one job's runs
+//! never evict another job's latest attempt.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -85,7 +85,7 @@ pub(super) struct JobHistory {
 }
 
 impl JobHistory {
-    /// Keeps the newest entries, and gives the bytes freed.
+    /// Keeps the newest `keep` entries, and returns the number of bytes freed.
     fn trim(&mut self, keep: usize) -> usize {
         let mut freed = 0;
         while self.entries.len() > keep {
@@ -95,11 +95,11 @@ impl JobHistory {
     }
 }
 
-/// What all jobs' histories share.
+/// The memory budget and the activity counts that all jobs' histories share.
 pub(super) struct HistoryBudget {
     bytes: usize,
     max_per_job: usize,
-    /// Halved whenever the histories outgrow their room, and doubled when they have plenty.
+    /// Entries kept per job. Halved when the histories exceed `MAX_BYTES`, and doubled when well below it.
     per_job: usize,
     /// By the minute's number since 1970, oldest first.
     activity: VecDeque<(i64, Counts)>,
@@ -128,7 +128,7 @@ impl HistoryBudget {
         if self.bytes < MAX_BYTES / 4 {
             self.per_job = self.max_per_job.min(self.per_job * 2);
         }
-        // An even share from the start spares a host with many jobs the cost of shrinking later.
+        // Cap each job at an even share now, so that a host with many jobs does not have to shrink later.
         let keep = (MAX_BYTES / size_of::<HistoryEntry>() / jobs).clamp(1, self.per_job);
         self.bytes -= history.trim(keep - 1);
         let entries = &mut history.entries;
@@ -140,7 +140,7 @@ impl HistoryBudget {
         entries.push_front(entry);
     }
 
-    /// A job's history is cut to a new length at its next attempt.
+    /// Sets how many attempts each job keeps. A job's history is trimmed at its next attempt.
     pub(super) fn set_length(&mut self, attempts: usize) {
         (self.max_per_job, self.per_job) = (attempts, attempts);
     }

@@ -29,15 +29,15 @@ pub(super) struct JobEntry {
     pub(super) history: Option<Box<JobHistory>>,
     pub(super) unfinished: u32,
     pub(super) running: u32,
-    /// Those of the running that went past admission.
+    /// How many of the running runs bypassed admission.
     pub(super) unlimited: u32,
-    /// Its service is stopped, so its triggers and runs wait.
+    /// The job's service has stopped, or the job has not been added yet, so its triggers and runs wait.
     pub(super) is_orphaned: bool,
     pub(super) is_paused: bool,
 }
 
 impl JobEntry {
-    /// Reads what a run will touch. In a loop over jobs, the waits for memory then overlap.
+    /// Loads what a run will need into the CPU cache. In a loop over jobs, the cache misses then overlap.
     pub(super) fn prefetch(&self) {
         let oldest = (self.history.as_ref()).and_then(|it| Some(it.entries.back()?.id));
         std::hint::black_box((self.handler.as_ref().map(Arc::strong_count), oldest));
@@ -57,7 +57,7 @@ impl JobEntry {
 pub(super) struct TriggerEntry {
     pub(super) job: JobId,
     pub(super) settings: Arc<TriggerSettings>,
-    /// On its own clock.
+    /// When the trigger was last resumed, on the clock that its timing uses.
     pub(super) resumed_at: Micros,
     pub(super) is_paused: bool,
     previous: Micros,
@@ -146,7 +146,7 @@ impl Jobs {
         self.stage >= stage || job.definition.has_service
     }
 
-    /// Whether its code is there, and the host has come far enough for it.
+    /// Whether the job's code is available, and the host's start-up has got far enough to run it.
     pub(super) fn is_served(&self, job: &JobEntry) -> bool {
         !job.is_orphaned && self.has_reached(HostStage::Open, job)
     }

@@ -1,7 +1,7 @@
-//! What each partition offers for admission, and how it is listed.
+//! Which run each partition offers for admission, and how partitions appear in listings.
 //!
-//! It offers at most one run, and only while its limits would let that start. So it is charged at the
-//! real start, and goes to the back of the queue after each.
+//! A partition offers at most one run, and only while its limits would let that run start. So its rate is
+//! charged when the run really starts, and it goes to the back of the queue after each start.
 
 use super::jobs::{JobId, runs_under};
 use super::state::{ExecutorCommand, MemoryState};

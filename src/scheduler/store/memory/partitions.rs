@@ -20,10 +20,10 @@ pub(super) struct Partitions {
     pub(super) by_key: BTreeMap<(JobId, PartitionKey), usize>,
     /// The unfinished runs, and the failed ones that are kept.
     pub(super) members: BTreeSet<(usize, RunId)>,
-    /// Those that are ready, and that their jobs may start.
+    /// The members that are ready, and that their jobs may start.
     pub(super) ready: BTreeSet<(usize, Priority, RunId)>,
     timers: BTreeSet<(Timestamp, usize)>,
-    /// Those whose offers may be out of date, in the order of their changes.
+    /// The partitions whose offers may be out of date, in the order in which they changed.
     pub(super) changed: Vec<usize>,
     pub(super) turns: u64,
 }
@@ -44,7 +44,7 @@ impl Partitions {
         self.by_key.get(&(job, run.partition.clone()?)).copied()
     }
 
-    /// The run's partition, which is about to change.
+    /// Finds or creates the run's partition, and marks it as changed.
     fn touch(&mut self, job: JobId, run: &Run) -> Option<usize> {
         let known = self.by_key.entry((job, run.partition.clone()?));
         let id = *known.or_insert_with_key(|key| {
@@ -105,13 +105,14 @@ impl Partitions {
         }
     }
 
-    /// Follows a change of the job's limits, or its removal.
+    /// Marks all the job's partitions as changed, after the job's limits change or the job is removed.
     pub(super) fn touch_all(&mut self, job: JobId) {
         let all = self.by_key.range((job, PartitionKey::default())..);
         (self.changed).extend(all.take_while(|(key, _)| key.0 == job).map(|(_, &id)| id));
     }
 
-    /// Says whether one's time had come.
+    /// Marks the partition with the earliest timer as changed, if that timer is due. Returns whether it
+    /// was.
     pub(super) fn wake_one(&mut self, now: Now) -> bool {
         let is_due = self.first_due().is_some_and(|time| time <= now.monotonic);
         if is_due && let Some((_, id)) = self.timers.pop_first() {

@@ -68,7 +68,7 @@ impl MemoryState {
         id
     }
 
-    /// A job that has not been added gets an entry with no code, which adding it fills in.
+    /// Finds the job, or creates a placeholder with no handler, which is filled in when the job is added.
     pub(super) fn find_or_expect_job(&mut self, key: &JobKey, now: Now) -> JobId {
         self.jobs.find(key).unwrap_or_else(|_| {
             if self.jobs.stage == HostStage::Open {
@@ -95,7 +95,7 @@ impl MemoryState {
         for trigger in Vec::from_iter(self.jobs.by_id[id].triggers.ids()) {
             self.jobs.remove_trigger(trigger);
         }
-        // The blocked ones first, so that none is unblocked on the way.
+        // Cancel the runs that are not ready first, so that no cancellation unblocks one of them.
         let waiting =
             [false, true].map(|is_ready| Vec::from_iter(runs_under(&self.waiting, (id, is_ready))));
         for run in waiting.into_iter().flat_map(|runs| runs.into_iter().rev()) {
@@ -105,7 +105,7 @@ impl MemoryState {
             self.command(run, Command::Discard, None, now);
             self.finished.drop_run(run);
         }
-        // While admission can still be told of the job.
+        // Withdraw the partitions' offers now, while the job's key is still available for admission.
         self.review_partitions(now);
         self.jobs.by_key.remove(key);
         self.jobs.orphans.remove(&id);
@@ -138,7 +138,7 @@ impl MemoryState {
             Some(id) => {
                 let trigger = &mut jobs.triggers[id];
                 let old = (&*jobs.timetable.of(id).timing, trigger.settings.times);
-                // A delay counts from its service's start.
+                // When a job's service starts again, its triggers' delays count from that start.
                 let counts_afresh = job.is_orphaned && new.timing.is_monotonic();
                 let keeps_its_time = !counts_afresh && declare::keeps_its_time(old, &new, origin);
                 trigger.settings = new.settings.clone();
@@ -164,7 +164,7 @@ impl MemoryState {
         self.announce(id, now);
     }
 
-    /// Reports a trigger that has just been armed, and removes it if that found no tick.
+    /// Reports a trigger that has just been armed, or removes it if it has no tick.
     fn announce(&mut self, id: TriggerId, now: Now) {
         let (trigger, group) = (&self.jobs.triggers[id], self.jobs.timetable.of(id));
         let job = &self.jobs.by_id[trigger.job].definition.key;
@@ -215,7 +215,7 @@ impl MemoryState {
         Ok(())
     }
 
-    /// Sets the switches for everything and for the groups.
+    /// Sets the global pause and the set of paused groups.
     pub(super) fn mirror_pauses(&mut self, all: bool, groups: Vec<String>, now: Now) -> Result {
         let (groups, before) = (BTreeSet::from_iter(groups), self.jobs.paused_groups.clone());
         for group in groups.symmetric_difference(&before) {
@@ -229,14 +229,14 @@ impl MemoryState {
         self.jobs.triggers[id].resumed_at = now.on(clock_kind).into();
     }
 
-    /// If it still may not fire, it is parked again when it comes up.
+    /// Queues a parked trigger. If it still may not fire, it is parked again when it is next due.
     fn unpark(&mut self, id: TriggerId) {
         if let TriggerState::Parked(cursor) = self.jobs.timetable.of(id).state {
             (self.jobs.timetable).move_trigger(id, TriggerState::Queued(cursor));
         }
     }
 
-    /// Follows a change in whether the job may fire and run.
+    /// Updates the job's triggers and ready runs after a change in whether the job may fire and run.
     fn review(&mut self, id: JobId, now: Now) {
         for trigger in Vec::from_iter(self.jobs.by_id[id].triggers.ids()) {
             self.unpark(trigger);
@@ -282,7 +282,7 @@ impl MemoryState {
         );
     }
 
-    /// Ends every run that waits, and has later ones end as they come.
+    /// Cancels every waiting run. From now on, any run that would have to wait is cancelled too.
     pub(super) fn close(&mut self, now: Now) {
         self.is_closing = true;
         while let Some(&(_, run)) = self.waiting.last() {
@@ -309,7 +309,7 @@ impl MemoryState {
     }
 }
 
-/// Where a trigger that is armed now stands: still unarmed, if it has no tick.
+/// The state of a trigger that is armed at `now`. It stays `Unarmed` if it has no tick.
 fn arm(timing: &Timing, progress: TriggerProgress, now: Now) -> TriggerState {
     let clock_kind = ClockKind::of(timing);
     let previous = progress.previous.filter(|_| clock_kind == ClockKind::Wall);

@@ -1,4 +1,4 @@
-//! What only some runs have.
+//! The state that only some runs have: a unique key, dependencies and stored values.
 
 use jiff::Timestamp;
 
@@ -8,15 +8,15 @@ use crate::scheduler::rules::after::Predecessor;
 
 #[derive(Default)]
 pub(super) struct RunRelations {
-    /// Its key, and when it was first requested, on the monotonic clock.
+    /// The run's unique key, and when the run was first requested, on the monotonic clock.
     pub(super) unique: Option<(String, Timestamp)>,
-    /// The runs that it comes after. They are kept for as long as it may run.
+    /// The run's predecessors. They stay pinned for as long as this run may still run.
     pub(super) after: Vec<Predecessor>,
-    /// How many of those it still waits for.
+    /// How many predecessors the run still waits for.
     pub(super) unmet: usize,
-    /// When it is due, once it waits for none.
+    /// When the run is due, once its dependencies are met.
     pub(super) due: Option<(ClockKind, Timestamp)>,
-    /// Whether it is pinned, as a failed run of an ordered job.
+    /// Whether the run is pinned because it has failed and blocks its ordered partition.
     pub(super) holds_partition: bool,
     pub(super) values: Values,
 }

@@ -1,6 +1,6 @@
-//! Moving runs in memory as the rules say.
+//! Applies the rules' state changes to runs in memory.
 //!
-//! A run is taken out of its position, given to a rule, and put where the rule's effect says.
+//! A run is taken out of its `RunLocation`, passed to a rule, and put where the rule's effect says.
 
 use std::collections::hash_map::Entry::Occupied;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ impl MemoryState {
         self.put(entry, effect, now);
     }
 
-    /// Has a run count as unfinished, until [`end`](Self::end).
+    /// Counts a run as unfinished in its job, partition and unique key, until [`end`](Self::end).
     fn enlist(&mut self, entry: &Entry) {
         self.jobs.by_id[entry.job].unfinished += 1;
         self.partitions.set_member(entry.job, &entry.run, true);
@@ -63,7 +63,7 @@ impl MemoryState {
         }
     }
 
-    /// As `RunSource::start`.
+    /// Implements `RunSource::start`.
     pub(super) fn start(&mut self, id: RunId, now: Now) -> Option<Start> {
         let entry = self.unfinished.get(id)?;
         match entry.position {
@@ -203,7 +203,7 @@ impl MemoryState {
         unique::rival(&failed.run, job, runs, comes_after)
     }
 
-    /// Has a finished run count as unfinished again.
+    /// Moves a finished run back to being unfinished.
     fn revive(&mut self, id: RunId) -> Option<Box<Entry>> {
         let mut finished = self.finished.take(id)?;
         if (finished.relations.as_mut()).is_some_and(|it| std::mem::take(&mut it.holds_partition)) {
@@ -216,7 +216,7 @@ impl MemoryState {
         Some(entry)
     }
 
-    /// Makes a run ready if it waits, or looks again at one that is ready.
+    /// Makes a waiting run ready. For a run that is already ready, checks again whether it may start.
     pub(super) fn requeue(&mut self, id: RunId, now: Now) {
         if let Some(mut entry) = self.take(id) {
             let effect = entry.run.queue();
@@ -301,7 +301,7 @@ impl MemoryState {
         RunLocation::Offered(candidate)
     }
 
-    /// Ends a run that would have waited, were the host not stopping.
+    /// Cancels a run that would have to wait, because the host is stopping.
     fn discard(&mut self, mut entry: Box<Entry>, now: Now) {
         if let Some(job) = self.jobs.by_id.get(entry.job) {
             *(self.discarded.entry(job.definition.key.clone())).or_default() += 1;
@@ -310,8 +310,8 @@ impl MemoryState {
         self.put(entry, effect, now);
     }
 
-    /// The one way out for every run, so none can leave another blocked. With no outcome, it is
-    /// deleted.
+    /// Every run ends through here, so that none can leave another run blocked. With no `outcome`, the run
+    /// is deleted.
     fn end(&mut self, mut entry: Box<Entry>, outcome: Option<Outcome>, now: Now) {
         let (id, mut job) = (entry.run.id, self.jobs.by_id.get_mut(entry.job));
         let is_kept = outcome.is_some() && finish::is_kept(&entry.run, job.is_some());

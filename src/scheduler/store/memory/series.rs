@@ -10,9 +10,9 @@ use crate::scheduler::model::RunId;
 
 #[derive(Default)]
 pub(super) struct Series {
-    /// It may forget a trigger that has been removed, which fires no more and so needs no answer.
+    /// A removed trigger's entry may be overwritten. That is harmless, as the trigger never fires again.
     oldest: SecondaryMap<TriggerId, RunId>,
-    /// Oldest first, and never empty. Most triggers have none.
+    /// The runs behind the oldest, in order. No list is empty, and most triggers have no entry.
     behind: HashMap<TriggerId, VecDeque<RunId>>,
 }
 
@@ -36,7 +36,7 @@ impl Series {
         }
     }
 
-    /// Gives the oldest run that is left.
+    /// Removes `run`, and returns the oldest remaining run.
     pub(super) fn remove(&mut self, trigger: TriggerId, run: RunId) -> Option<RunId> {
         let Some(behind) = self.behind.get_mut(&trigger) else {
             self.oldest.remove(trigger);

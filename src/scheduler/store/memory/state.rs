@@ -37,21 +37,22 @@ pub(super) struct MemoryState {
     pub(super) partitions: Partitions,
     /// The dependencies that are not met: the earlier run, and the later one.
     pub(super) dependencies: BTreeMap<(RunId, RunId), Need>,
-    /// The runs whose dependents have yet to hear of their ending.
+    /// The runs that have ended, and whose dependents have not been updated yet.
     pub(super) just_ended: Vec<RunId>,
     /// The unfinished runs that have each unique key.
     pub(super) unique: HashMap<(JobId, String), Vec<RunId>>,
     pub(super) attempts: Slab<Arc<Attempt>>,
     pub(super) allocations: AllocationPool,
-    /// Idempotency keys with their first runs, and their steady expiries, oldest first.
+    /// The receipt of each idempotency key's first run. `key_expiries` has their monotonic expiry times,
+    /// oldest first.
     pub(super) keys: HashMap<(JobId, String), Receipt>,
     pub(super) key_expiries: VecDeque<(Timestamp, (JobId, String))>,
     pub(super) last_number: u64,
-    /// What the executor is to be told, in order, before the lock is let go.
+    /// Commands to send to the executor, in order, before the lock is released.
     pub(super) outbox: Vec<ExecutorCommand>,
-    /// Ticks that need no admission, for the executor too.
+    /// Ticks that bypass admission, to be passed to the executor along with `outbox`.
     pub(super) started: Vec<Start>,
-    /// Users' closures, to be dropped after the lock is let go.
+    /// Users' closures, to be dropped after the lock is released.
     pub(super) retired: Vec<Handler>,
     /// Whether the process has a concurrency limit, so that ticks need admitting too.
     pub(super) is_limited: bool,
@@ -63,14 +64,16 @@ pub(super) struct MemoryState {
 }
 
 pub(super) enum ExecutorCommand {
-    /// Also brings admission up to date with the job's limits, which is all it does with no run.
+    /// Offers a run to admission, and updates the job's limits there. With `None`, only updates the
+    /// limits.
     Offer(JobId, Option<Candidate>),
     Withdraw(JobKey, Candidate),
 }
 
 impl MemoryState {
     pub(super) fn new(reporter: Arc<Reporter>) -> Self {
-        // No process makes a run each nanosecond, so the next one starts beyond this one's last.
+        // Start ids at the time in nanoseconds. No process makes a run every nanosecond, so a later
+        // process never reuses an id.
         let last_number = Timestamp::now().as_nanosecond().try_into().unwrap_or(0);
         Self {
             last_number,

@@ -32,14 +32,14 @@ use crate::scheduler::store::backend::{
     Backend, CommandResult, Detail, HostStage, NewJob, Receipt,
 };
 
-/// While workers take due ticks as they need them, the timer task only looks this often.
+/// While busy workers fire due ticks themselves, the timer task checks only this often.
 const BURST_CHECK: Duration = Duration::from_millis(1);
 
 pub(crate) struct MemoryStore {
     me: Weak<Self>,
     executor: Arc<Executor>,
     locked: Mutex<Locked>,
-    /// Read on first use, which is inside the runtime and so follows its paused time.
+    /// Started on first use, which is inside the runtime, so that it follows tokio's paused time.
     stopwatch: OnceLock<Stopwatch>,
     due_sooner: Notify,
     sets: Sets,
@@ -97,7 +97,7 @@ impl MemoryStore {
         });
     }
 
-    /// Removes the job, unless a service has taken it up again.
+    /// Removes the job, unless a service has added it again.
     pub(crate) fn remove_orphan(&self, job: &JobKey) {
         _ = self.write_unless_stopping(|state, now| {
             match state.jobs.by_id[state.jobs.find(job)?].is_orphaned {
@@ -134,7 +134,8 @@ impl MemoryStore {
         self.read(relations).unwrap_or_default()
     }
 
-    /// Makes a change, and passes on what it has made ready or due.
+    /// Makes a change under the lock. Then passes newly ready runs to the executor, and wakes the timer
+    /// task if something is now due sooner.
     fn change<T>(&self, change: impl FnOnce(&mut Locked, Now) -> T) -> T {
         let mut locked = self.locked.lock();
         let now = self.now();
@@ -188,7 +189,8 @@ impl MemoryStore {
         started.shrink_to(2 * MAX_GROUP);
     }
 
-    /// A change that a caller asks for. If it is refused, it is dropped after the lock is.
+    /// Makes a change that a caller asks for. A refused closure is dropped only after the lock is
+    /// released.
     fn write<T>(&self, change: impl FnOnce(&mut MemoryState, Now) -> Result<T>) -> Result<T> {
         let mut change = Some(change);
         self.change(
@@ -199,8 +201,8 @@ impl MemoryStore {
         )
     }
 
-    /// Like `write`, but refused during shutdown, which would throw new runs away and leaves jobs
-    /// as they are, so that their history can be read afterwards.
+    /// Like `write`, but refused during shutdown. New runs would only be discarded then, and jobs are
+    /// left in place so that their history can be read afterwards.
     fn write_unless_stopping<T>(
         &self,
         change: impl FnOnce(&mut MemoryState, Now) -> Result<T>,
@@ -232,7 +234,8 @@ impl MemoryStore {
                 () = or_never(wall.map(|time| self.executor.clock.sleep_until(time))) => {}
                 () = or_never(monotonic.map(alarm::sleep_until)) => {}
             }
-            // Alarms that are past take nothing from the task's budget.
+            // An alarm that is already due uses none of tokio's coop budget, so this loop might never
+            // yield.
             tokio::task::coop::consume_budget().await;
         }
     }
@@ -290,7 +293,8 @@ impl Backend for MemoryStore {
 
     fn attempts(&self) -> Vec<Arc<Attempt>> {
         let attempts = &self.locked.lock().state.attempts;
-        // Iterating over a slab passes all its capacity, which many ticks at once may have made large.
+        // Stop at the last entry: a slab's iterator scans its whole capacity, which a burst can make
+        // large.
         let attempts = attempts.iter().take(attempts.len());
         attempts.map(|(_, attempt)| attempt.clone()).collect()
     }

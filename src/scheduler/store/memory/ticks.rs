@@ -11,13 +11,14 @@ use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::fire::{self, DueTrigger, Fired};
 use crate::scheduler::rules::ticks::{self, AfterTick, Ticks};
 
-/// What the ticks of a group's member depend on, besides what the group shares.
+/// A trigger's misfire policy and resume time, which affect its ticks but are not shared by its group.
 type Policy = (Misfire, Option<Timestamp>);
 
 impl MemoryState {
-    /// Does a batch of what is due, and says whether it left some.
+    /// Processes one batch of due runs, partitions and triggers. Returns whether more are due.
     pub(super) fn fire_due(&mut self, now: Now) -> bool {
-        // Work is counted, not runs, so that skipped and paused ticks do not hold the lock either.
+        // Count work rather than runs, so that skipped and paused ticks also cannot hold the lock for
+        // long.
         let mut work = 0;
         for clock_kind in [ClockKind::Wall, ClockKind::Monotonic] {
             while let Some(&(time, run)) = self.timers[clock_kind as usize].first()

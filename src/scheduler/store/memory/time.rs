@@ -1,4 +1,4 @@
-//! When triggers and runs in memory are due, on the wall clock or the steady one.
+//! When triggers and runs in memory are due, on the wall clock or the monotonic clock.
 
 use jiff::Timestamp;
 
@@ -17,11 +17,11 @@ impl ClockKind {
     }
 }
 
-/// Monotonic time is written as timestamps too, so that one arithmetic serves both clocks.
+/// Monotonic time is also held as a `Timestamp`, so that the same arithmetic works for both clocks.
 pub(super) type Now = Moment<Timestamp>;
 
 impl Now {
-    /// A delay follows the monotonic clock.
+    /// The clock and the time at which `due` falls. A delay uses the monotonic clock.
     pub(super) fn when(self, due: Due) -> (ClockKind, Timestamp) {
         match due {
             Due::After(delay) => (ClockKind::Monotonic, later(self.monotonic, delay)),
@@ -49,7 +49,7 @@ impl Now {
     }
 }
 
-/// A timestamp in half the room, for what each trigger and each record of history keeps.
+/// A timestamp in microseconds, half the size of a `Timestamp`. Used in triggers and history entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Micros(i64);
 

@@ -1,8 +1,8 @@
 //! When each trigger is due.
 //!
-//! Triggers of equal timing and priority that stand at the same tick form a group, which has one
-//! copy of the timing, one entry in the queue and one next-time computation. A group fires as a
-//! whole, so it is no bigger than a batch.
+//! Triggers with the same timing, priority and next tick form a group, which has one copy of the timing,
+//! one entry in the queue and one next-time computation. A group fires as a whole, so its size is limited
+//! to one batch, `MAX_GROUP`.
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -28,10 +28,11 @@ pub(super) type GroupId = u32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum TriggerState {
-    /// The host has not started, so its delays have nothing to count from.
+    /// The host has not started, so the trigger's delays have nothing to count from.
     Unarmed,
     Queued(Cursor),
-    /// It came due while it might not fire, and is queued again when that may have changed.
+    /// The trigger came due while it was not allowed to fire. It is queued again when that may have
+    /// changed.
     Parked(Cursor),
     AwaitingRun,
 }
@@ -53,7 +54,7 @@ struct GroupPosition {
 #[derive(Default)]
 pub(super) struct Timetable {
     groups: Slab<TriggerGroup>,
-    /// Groups that have room, at most one of each kind.
+    /// Groups that are not full: at most one for each combination of timing, priority and state.
     open: HashTable<GroupId>,
     hasher: RandomState,
     positions: SecondaryMap<TriggerId, GroupPosition>,
@@ -84,7 +85,7 @@ impl Timetable {
         Some(self.queues[clock_kind as usize].first()?.0)
     }
 
-    /// The group that has been due the longest, or the most urgent of several.
+    /// The group that has been due the longest. Ties go to the most urgent priority.
     pub(super) fn most_due(&self, now: Now) -> Option<(GroupId, Cursor)> {
         let firsts = [ClockKind::Wall, ClockKind::Monotonic]
             .into_iter()

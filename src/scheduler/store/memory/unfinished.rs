@@ -1,7 +1,7 @@
 //! The unfinished runs, by id.
 //!
-//! Ids are given out in order and most runs end soon, so the newest are found by their offset. Only
-//! those that outlast many later ones pay for a tree.
+//! Ids are assigned in order and most runs end soon, so the newest runs are indexed by offset in a deque.
+//! Only runs that outlast many later runs move to a tree.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Index;
@@ -15,7 +15,7 @@ const MAX_RECENT: usize = 4096;
 pub(super) struct UnfinishedRuns {
     /// The runs whose numbers are below `first`.
     older: BTreeMap<RunId, Box<Entry>>,
-    /// One place for each number from `first` on.
+    /// One element for each run number from `first` on.
     recent: VecDeque<Option<Box<Entry>>>,
     first: u64,
     len: usize,
@@ -76,7 +76,7 @@ impl UnfinishedRuns {
         self.recent[offset] = Some(entry);
     }
 
-    /// Those with ids below `before`, lowest first.
+    /// The runs with ids below `before`, lowest first.
     pub(super) fn below(&self, before: Option<RunId>) -> impl DoubleEndedIterator<Item = &Entry> {
         let before = before.unwrap_or(RunId::in_memory(u64::MAX));
         let recent = self.offset(before).unwrap_or(0).min(self.recent.len());
