@@ -25,7 +25,7 @@ use crate::Result;
 
 /// Decides what follows the end of an `execute`.
 pub(super) trait ExitHandler: Send + Sync {
-    /// Returns the failure if it is for whoever is stopping the service to report.
+    /// Returns the failure if the operation that is about to stop the service should report it.
     fn exited(self: Arc<Self>, node: &Arc<Node>, failure: Option<Failure>) -> Option<Failure>;
 }
 
@@ -39,7 +39,7 @@ pub(super) struct Caller {
 
 enum CallOutcome {
     Done,
-    /// It returned `Cancelled` after its token fired.
+    /// The call returned `Cancelled` after its token fired.
     Cancelled,
     Failed(Failure),
 }
@@ -131,7 +131,8 @@ impl Caller {
         true
     }
 
-    /// The wait also ends for a service that is gone for good, which has not started.
+    /// Marks the service as running after its ready signal, unless it has left `Starting`: the signal
+    /// is also given for a service that has ended for good without becoming ready.
     fn show_ready(&self, node: &Node, took: Duration, span: &Span) {
         let is_ready = {
             let mut status = node.record.status.lock();
@@ -203,7 +204,7 @@ impl Caller {
         Ok(instance)
     }
 
-    /// Puts the service back, or sets it executing. Returns `false` if the call was disowned.
+    /// Returns the service to its slot, or spawns its `execute`. `false` if the call was abandoned.
     fn check_in(
         &self,
         node: &Arc<Node>,
@@ -308,7 +309,7 @@ impl Caller {
                 .flatten();
             Executed { instance, failure }
         };
-        // Even a disabled span would make every task half as large again.
+        // Instrumenting with even a disabled span would make every task 50% larger.
         let task = match span.is_disabled() {
             true => tokio::spawn(execute),
             false => tokio::spawn(execute.instrument(span.clone())),

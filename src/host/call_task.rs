@@ -1,7 +1,7 @@
 //! A task that calls services one after another, and can be cut short from outside.
 //!
-//! One task serves many calls, which is far cheaper than a task for each. Whoever watches the
-//! deadline stays outside it, and so is not held up by a call that blocks its thread.
+//! One task makes many calls, which is far cheaper than a task for each. The deadline is watched from
+//! outside that task, so a call that blocks its thread cannot delay the timeout.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -20,16 +20,16 @@ use super::node::Node;
 use super::record::ServiceState;
 use crate::clock::alarm;
 
-/// How long a task waits for the one before it to begin, in case that one blocks.
+/// The longest that a task waits for the previous task to begin, in case the previous one blocks.
 const START_ORDER_WAIT: Duration = Duration::from_millis(50);
-/// How long an aborted task is given to drop what it holds. A blocked one never does.
+/// How long an aborted task is given to drop what it holds. A blocked task never does so.
 const UNWIND: Duration = Duration::from_millis(20);
 
 /// Makes tasks that run side by side begin their first calls in order.
 #[derive(Default)]
 pub(super) struct StartOrder {
     from: Option<oneshot::Receiver<()>>,
-    /// Dropped to pass it on.
+    /// Dropped to let the next task begin.
     to: Option<oneshot::Sender<()>>,
 }
 

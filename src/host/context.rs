@@ -19,15 +19,15 @@ use crate::config::layered::Config;
 #[derive(Clone)]
 pub struct HostContext {
     shared: Arc<SharedContext>,
-    /// That of the factory whose service was given this context.
+    /// The state of the factory, if any, that made the service which was given this context.
     factory_state: Option<Weak<FactoryState>>,
 }
 
-/// What the values of one factory hand down to each other. It is dropped with the factory.
+/// State shared by the successive services that one factory makes. It is dropped with the factory.
 #[derive(Default)]
 pub(super) struct FactoryState {
     kept: OnceLock<Arc<dyn Any + Send + Sync>>,
-    /// Set later than the first value is attached, since options follow the adding.
+    /// Set after the first service is attached, since options are applied after a service is added.
     pub(super) stop_timeout: OnceLock<Duration>,
 }
 
@@ -98,8 +98,8 @@ impl HostContext {
         }
     }
 
-    /// A value for the service that is being attached to hold. If a factory made that service, all
-    /// its services get the same one, which therefore lasts through restarts until it is removed.
+    /// A value for the service that is being attached to hold. All services from one factory get the
+    /// same value, so it lasts through restarts until the service is removed.
     pub(crate) fn kept_across_restarts<T: Any + Send + Sync>(
         &self,
         make: impl Fn() -> T,
@@ -116,7 +116,8 @@ impl HostContext {
             .unwrap_or_else(|| Arc::new(make()))
     }
 
-    /// How long a stop may take, for a service of a factory that stops something by itself.
+    /// The shutdown timeout, or the stop timeout of this service's factory if that is shorter.
+    /// For a service that stops an inner service itself.
     pub(crate) fn stop_timeout(&self) -> Duration {
         let factory_state = self.factory_state.as_ref().and_then(Weak::upgrade);
         let own = factory_state.and_then(|it| it.stop_timeout.get().copied());

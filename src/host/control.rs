@@ -26,34 +26,34 @@ pub enum ControlError {
     /// Another service has that name.
     #[error("a service is already named {0:?}")]
     NameTaken(String),
-    /// The service is used up, and has no factory.
+    /// The service cannot be started a second time, and has no factory.
     #[error("{0:?} cannot be started again, since it was not added as a `factory`")]
     NeedsFactory(String),
     /// The service belongs to a supervisor.
     #[error("{0:?} belongs to a supervisor, so it can be stopped but not removed")]
     Supervised(String),
-    /// The service cannot be removed while another names it.
+    /// The service cannot be removed while another lists it in `depends_on`.
     #[error("{service:?} cannot be removed, since {dependent:?} depends on it")]
     #[non_exhaustive]
     HasDependent {
-        /// The one that was to be removed.
+        /// The service that was to be removed.
         service: String,
-        /// One that names it.
+        /// A service that depends on it.
         dependent: String,
     },
-    /// The service cannot start while one that it names is stopped.
+    /// The service cannot start while a service in its `depends_on` is stopped.
     #[error("{service:?} depends on {dependency:?}, which has been stopped")]
     #[non_exhaustive]
     DependencyStopped {
-        /// The one that was to start.
+        /// The service that was to start.
         service: String,
-        /// The one to restart first.
+        /// The stopped dependency, which must be restarted first.
         dependency: String,
     },
     /// The host has not been started.
     #[error("the host has not been started")]
     NotRunning,
-    /// Shutdown has begun, and has taken over.
+    /// Shutdown has begun, and overrides the request.
     #[error("the host is stopping")]
     HostStopping,
     /// A later request or restart took the service over first.
@@ -70,9 +70,9 @@ pub enum ControlError {
 /// service the later wins, and cuts short a start or a back-off. The host's start and shutdown
 /// timeouts apply to each service.
 ///
-/// A request that has to wait for its own caller returns `Ok` once it is accepted, and is carried
-/// out afterwards. That is a service's request for its own stop or restart, and one from inside
-/// `start` for a service that start-up has not finished with.
+/// A request that would have to wait for its own caller returns `Ok` once it is accepted, and is
+/// carried out afterwards. This applies when a service asks for its own stop or restart, and when a
+/// `start` makes a request about a service that start-up has not finished with.
 ///
 /// Requests follow the dependencies that services [name](ServiceOptions::depends_on), and not those
 /// that come only from the order added.
@@ -112,8 +112,8 @@ impl HostContext {
 
 impl Services {
     /// Adds a service after all the others, and waits for its start. If that fails, the service is
-    /// removed again, or only stopped if another has named it meanwhile. Before the host has been
-    /// started, it only adds.
+    /// removed again, or only stopped if another has listed it in `depends_on` meanwhile. Before the
+    /// host has been started, the service is only added.
     pub async fn add<Kind>(&self, service: impl IntoService<Kind>) -> Result<(), ControlError> {
         self.add_with(service, |options| options).await
     }
@@ -140,8 +140,8 @@ impl Services {
         Ok(())
     }
 
-    /// Stops a service, and leaves it stopped until it is restarted by name. Those that name it
-    /// stop first, and start again with it. Stopping one that has stopped is no error.
+    /// Stops a service, and leaves it stopped until it is restarted by name. Services that list it in
+    /// `depends_on` stop first, and start again with it. Stopping a stopped service is not an error.
     pub async fn stop(&self, name: &str) -> Result<(), ControlError> {
         let claim = |registry: &_, node: &_| Ok(Operation::to_stop(registry, node));
         self.request(name, claim, |tree, operation, node| {
@@ -150,7 +150,7 @@ impl Services {
         .await
     }
 
-    /// Stops a service and forgets it, which frees its name. It is refused while another names it.
+    /// Stops and removes a service, freeing its name. Refused while another lists it in `depends_on`.
     pub async fn remove(&self, name: &str) -> Result<(), ControlError> {
         let claim = |registry: &_, node: &Arc<Node>| {
             if node.parent.upgrade().is_some() {
@@ -166,11 +166,11 @@ impl Services {
     }
 
     /// Stops a service if it is running, and starts it at once: from its factory if it has one,
-    /// and otherwise the same value. Those that name it stop first and start after it. No other
-    /// service is touched, and no restart limit is used up.
+    /// and otherwise the same value. Services that list it in `depends_on` stop first and start after
+    /// it. No other service is touched, and no restart limit is used up.
     ///
-    /// If a start fails, the error is returned, and a restart policy goes on trying. So is the error
-    /// of a service that ends before it is ready, to which its policy applies as it would later.
+    /// If a start fails, the error is returned, and a restart policy goes on trying. If a service ends
+    /// before it is ready, that error is returned too, and its policy applies as for a running service.
     pub async fn restart(&self, name: &str) -> Result<(), ControlError> {
         let claim = |registry: &_, node: &_| {
             Ok(Operation::claim(registry, dependencies::to_restart(node)?))
@@ -317,7 +317,7 @@ async fn start_or_remove(operation: Operation, node: Arc<Node>) -> Result<(), Co
     Ok(started?)
 }
 
-/// Replies at the first failure, since dependents may go on waiting for a policy to mend it.
+/// Replies at the first failure, since dependents may go on waiting while a restart policy retries.
 async fn restart(operation: Operation, reply: oneshot::Sender<Result<(), ControlError>>) {
     let reply = Mutex::new(Some(reply));
     let send = |result| drop(reply.lock().take().map(|reply| reply.send(result)));
@@ -375,7 +375,7 @@ async fn remove(operation: &Operation, node: &Arc<Node>) -> Result<(), ControlEr
         if !stays_stopped(node) {
             return stopped.and(Err(ControlError::Superseded));
         }
-        // One that failed to start may have been named while it was starting.
+        // A service that failed to start may have gained a dependent while it was starting.
         check_not_named(node)?;
         operation.registry.remove(&mut tree, node);
     }

@@ -7,9 +7,9 @@ tokio::task_local! {
 }
 
 pub(super) struct CurrentCall {
-    /// The key of its node.
+    /// The `Node::key` of the service.
     pub(super) service: usize,
-    /// Set if that host's start-up waits for the call.
+    /// The host whose start-up is waiting for this call, if any.
     pub(super) holds_up: Option<Lifetime>,
 }
 
@@ -23,7 +23,7 @@ pub(super) fn is_on(service: usize) -> bool {
     CURRENT.try_with(|call| call.service == service) == Ok(true)
 }
 
-/// Whether that host cannot finish starting until the calling code has returned.
+/// Whether `host` cannot finish starting until the calling code has returned.
 pub(crate) fn holds_up_start_up(host: &Lifetime) -> bool {
     let holds_up = |call: &CurrentCall| call.holds_up.as_ref().is_some_and(|it| it.is(host));
     CURRENT.try_with(holds_up) == Ok(true) && !host.is_started()

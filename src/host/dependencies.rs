@@ -1,6 +1,7 @@
 //! The dependencies that services name: checking them, and following them for a request by name.
 //!
-//! Everything that changes or decides here runs under the tree's lock.
+//! A service *names* another by listing it in `depends_on`. Every change and decision here is made
+//! under the tree's lock.
 
 use std::sync::Arc;
 
@@ -27,7 +28,7 @@ pub(super) enum Unmet {
 /// A service, and why it is to be left stopped, if it is.
 pub(super) type Member = (Arc<Node>, Option<StoppedBecause>);
 
-/// Checks what `spec` and those under it name. `earlier` gathers the names that they bring.
+/// Checks the dependencies of `spec` and its descendants. `earlier` collects the descendants' names.
 pub(super) fn check<'a>(
     tree: &Tree,
     spec: &'a Spec,
@@ -53,14 +54,14 @@ pub(super) fn check<'a>(
     if let Body::Group(_, children) = &spec.body {
         for child in children {
             check(tree, child, earlier)?;
-            // Only now, so that nothing can name itself or a supervisor that it is in.
+            // Added after the check, so that nothing can depend on itself or its own supervisor.
             earlier.insert(&child.name);
         }
     }
     Ok(())
 }
 
-/// A service that was refused keeps the host from starting. Naming it is not a second mistake.
+/// Drops dependencies on refused services. The refusal already fails start-up, so one error is enough.
 pub(super) fn forget_refused(spec: &mut Spec, refusals: &[Failure]) {
     if let Some(names) = &mut spec.settings.depends_on {
         names.retain(|name| refusals.iter().all(|it| it.service() != name));
@@ -78,7 +79,7 @@ fn unknown<'a>(service: &str, name: &str, known: impl Iterator<Item = &'a str>) 
     Failure::setup(service, error)
 }
 
-/// Whether it was stopped on request, so that what names it must not run.
+/// Whether the service was stopped on request, or with a dependency, so its dependents must not run.
 fn is_withdrawn(leaf: &Node) -> bool {
     let hold = leaf.lock().hold();
     matches!(
@@ -99,7 +100,7 @@ pub(super) fn dependencies_of(leaf: &Arc<Node>) -> Vec<Arc<Node>> {
     Node::leaves(&Vec::from_iter(named))
 }
 
-/// A service outside `root` that names it, or something in it.
+/// A service outside `root` that names `root` or any node under it.
 pub(super) fn outside_dependent(root: &Arc<Node>) -> Option<Arc<Node>> {
     let mut found = None;
     root.visit(&mut |node| {
@@ -144,7 +145,7 @@ pub(super) fn to_stop(node: &Arc<Node>) -> Vec<Member> {
     own.chain(dependents).collect()
 }
 
-/// The services that a restart of `node` stops. Those with no hold start again.
+/// The services that a restart of `node` stops. Those with no `StoppedBecause` start again.
 pub(super) fn to_restart(node: &Arc<Node>) -> Result<Vec<Member>, Unmet> {
     let own = Node::leaves([node]);
     let dependents = dependents_of(&own);
@@ -172,7 +173,7 @@ pub(super) fn to_restart(node: &Arc<Node>) -> Result<Vec<Member>, Unmet> {
             Some(StoppedBecause::Requested | StoppedBecause::Ended) => held,
             Some(_) if !leaf.can_restart() || missing(&leaf, &starting).is_some() => held,
             Some(_) => None,
-            // Its first start is still to come, and will wait.
+            // This dependent has yet to start for the first time, and will wait for its dependencies.
             None if leaf.record.state() == ServiceState::Pending => continue,
             None if has_ended(&leaf) => Some(StoppedBecause::Ended),
             None if !leaf.can_restart() => return Err(Unmet::UsedUp(leaf.name().to_owned())),

@@ -52,7 +52,7 @@ use crate::logging::subscriber::{self, LogSettings};
 pub struct Host {
     registry: Arc<Registry>,
     log: LogSettings,
-    /// The task that `start` left in charge.
+    /// The background task, spawned by `start`, that runs start-up and shutdown.
     driver: Option<AbortOnDropHandle<()>>,
     /// `start` has returned the failures, so `stop` does not return them again.
     reported: bool,
@@ -136,7 +136,7 @@ impl Host {
 
     /// Adds a service after those added so far, and returns its options.
     ///
-    /// Services that call themselves the same are all kept, as `Worker`, `Worker#2` and so on. A
+    /// Services with the same name of their own are all kept, as `Worker`, `Worker#2` and so on. A
     /// bad option is reported by `run` or `start`, before any service starts. After
     /// [`start`](Self::start) the service is started at once, and its failure to start stops the
     /// host; [`Services::add`] returns that error instead.
@@ -286,7 +286,7 @@ impl Host {
     /// Dropping the future drops the host.
     pub async fn run_until(self, stop: impl Future) -> Result<(), HostError> {
         let lifetime = self.lifetime();
-        // In the caller's own task, where blocked workers cannot keep it from its deadlines.
+        // Polled in the caller's task, so that blocked workers cannot make it miss its deadlines.
         let life = async {
             match self.driver {
                 Some(_) => lifetime.stopped().await,
@@ -303,7 +303,7 @@ impl Host {
             () = life => {}
             () = request => {}
         }
-        // Lets those who await `stopped` see it before the program goes on to its end.
+        // Lets tasks that await `stopped` run before the program exits.
         tokio::task::yield_now().await;
         self.outcome()
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 /// Says that a call ended early because its token fired.
 ///
-/// Returned after the token fired, it is no failure. Returned unprompted, it is one.
+/// Returning it after the token has fired is not a failure. Returning it before then is.
 ///
 /// ```
 /// use hostling::{CancellationToken, Cancelled, Result};
@@ -35,8 +35,8 @@ pub(crate) fn panic_message(payload: &(dyn Any + Send)) -> &str {
         .unwrap_or("(no message)")
 }
 
-/// A service or a job may panic when it is dropped, above all after an earlier panic. The panic
-/// hook reports that one.
+/// Drops `value`, and catches any panic, which the panic hook has reported. A service or a job may
+/// panic when it is dropped, especially after an earlier panic.
 pub(crate) fn drop_contained<T>(value: T) {
     let _ = catch_unwind(AssertUnwindSafe(|| drop(value)));
 }
@@ -99,7 +99,7 @@ pub struct Failure {
     phase: Phase,
     kind: FailureKind,
     error: Arc<anyhow::Error>,
-    /// Why a restart policy did not deal with it.
+    /// Why a restart policy gave up on this failure.
     escalation: Option<Arc<str>>,
 }
 
@@ -152,7 +152,7 @@ impl Failure {
         &self.error
     }
 
-    /// Everything but the service's name.
+    /// The failure's text without the service's name.
     pub(super) fn summary(&self) -> String {
         let Self { phase, error, .. } = self;
         let what = match self.kind {
@@ -170,7 +170,7 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A service's text is indented, so that it cannot pass for another failure or a log line.
+        // Indent later lines, so that a service's text cannot pass for another failure or log line.
         for character in format!("{} {}", self.service, self.summary()).chars() {
             match character {
                 '\n' => f.write_str("\n      ")?,

@@ -46,7 +46,7 @@ pub enum ServiceEventKind {
     /// Its restart policy will not start it again, so the failure escalates.
     #[non_exhaustive]
     GaveUp {
-        /// Why not.
+        /// Why the policy gave up.
         reason: String,
     },
     /// It has been told to stop.

@@ -9,7 +9,7 @@ use super::lifetime::Lifetime;
 #[derive(Default)]
 pub(super) struct Failures {
     list: Mutex<Vec<Failure>>,
-    /// The host that a failure stops. An operation's failures stop none.
+    /// The host to stop on a failure. `None` for an operation's list.
     host: Option<Lifetime>,
 }
 
@@ -21,7 +21,7 @@ impl Failures {
         }
     }
 
-    /// Lists the failure, and stops the host if this is its list.
+    /// Records the failure, and stops the host if this is the host's list.
     pub(super) fn fail(&self, failure: Failure) {
         self.push(failure);
         if let Some(host) = &self.host {
@@ -33,7 +33,7 @@ impl Failures {
         failures.iter().cloned().for_each(|it| self.fail(it));
     }
 
-    /// Only lists the failure, and returns its position.
+    /// Records the failure without stopping the host, and returns its index.
     pub(super) fn push(&self, failure: Failure) -> usize {
         let mut list = self.list.lock();
         list.push(failure);

@@ -17,7 +17,7 @@ use super::node::{Node, Role};
 /// Chains of `T`, which stands for a service, and the order among the chains.
 pub(super) struct Graph<T = Arc<Node>> {
     chains: Vec<Vec<T>>,
-    /// For each chain, those that start before it.
+    /// For each chain, the chains that start before it.
     before: Vec<Vec<usize>>,
     after: Vec<Vec<usize>>,
 }
@@ -31,7 +31,7 @@ pub(super) enum Direction {
 }
 
 impl Graph {
-    /// Every service at and under `roots`. If `concurrent`, a root follows only what it names.
+    /// Every service at and under `roots`. If `concurrent`, a root waits only for its `depends_on`.
     pub(super) fn of(roots: &[Arc<Node>], concurrent: bool) -> Self {
         Self::picking(roots, concurrent, |leaf| Some(leaf.clone()))
     }
@@ -46,7 +46,7 @@ impl<T> Graph<T> {
         }
     }
 
-    /// The services for which `pick` gives a value. The others still pass the order on.
+    /// The services for which `pick` gives a value. Ordering through the omitted services is kept.
     pub(super) fn picking(
         roots: &[Arc<Node>],
         concurrent: bool,
@@ -68,7 +68,7 @@ impl<T> Graph<T> {
         builder.into_chains()
     }
 
-    /// In starting order.
+    /// The items of one chain, in starting order.
     pub(super) fn chain(&self, chain: usize) -> &[T] {
         &self.chains[chain]
     }
@@ -77,8 +77,8 @@ impl<T> Graph<T> {
         self.chains.iter().flatten()
     }
 
-    /// Runs `visit` for each chain as soon as those that it waits for have ended, and returns the
-    /// results in the order they came.
+    /// Runs `visit` for each chain as soon as the chains that it waits for have ended, and returns the
+    /// results in order of completion.
     pub(super) async fn visit_in_order<F: Future>(
         &self,
         direction: Direction,
@@ -101,7 +101,7 @@ impl<T> Graph<T> {
                 let visit = visit(chain);
                 running.push(async move { (chain, visit.await) });
             }
-            // Under tokio's budget, each poll would end 128 chains and wake all the others in vain.
+            // Under tokio's coop budget, each poll would end 128 chains and wake the rest in vain.
             let Some((chain, result)) = unconstrained(running.next()).await else {
                 return results;
             };
@@ -117,17 +117,17 @@ impl<T> Graph<T> {
 }
 
 struct Builder<'a, T> {
-    /// `None` only passes the order on, as the beginning and the end of a supervisor do.
+    /// A `None` vertex only carries ordering, like those for the beginning and the end of a supervisor.
     vertices: Vec<Option<T>>,
     /// From the earlier vertex to the later, sorted by the later.
     edges: Vec<(usize, usize)>,
-    /// The vertex at which each node that another names has started.
+    /// By key, for each node that is named as a dependency: the vertex after which it has started.
     named: HashMap<usize, Option<usize>>,
     pick: &'a mut dyn FnMut(&Arc<Node>) -> Option<T>,
 }
 
 impl<T> Builder<'_, T> {
-    /// Returns vertices that, between them, come after all the siblings. Following those alone
+    /// Returns vertices that, between them, come after all the siblings. Adding edges from those alone
     /// keeps "after everything so far" to a linear number of edges.
     fn add_siblings(
         &mut self,
@@ -171,7 +171,7 @@ impl<T> Builder<'_, T> {
         vertex
     }
 
-    /// A vertex continues a chain if it waits only for that chain's end, and nothing else does.
+    /// A vertex extends a chain if it waits only for that chain's end, and no other vertex waits for it.
     fn into_chains(self) -> Graph<T> {
         let mut followers = vec![0_u32; self.vertices.len()];
         for (earlier, _) in &self.edges {

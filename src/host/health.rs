@@ -16,7 +16,7 @@ use crate::Result;
 
 /// A host's health: the state of each service, users' checks, and the two probes.
 ///
-/// Clones are the same. It stays readable after the host has stopped.
+/// Clones share the same state. It stays readable after the host has stopped.
 ///
 /// ```
 /// use hostling::{CheckOutcome, Host};
@@ -187,12 +187,12 @@ impl Health {
         self.shared.records.lock().push(record);
     }
 
-    /// Takes the position among the outermost services.
+    /// Removes the record at `position` among the outermost services.
     pub(super) fn hide(&self, position: usize) {
         self.shared.records.lock().remove(position);
     }
 
-    /// A check may hold this very handle, so the host lets go of them all when it is dropped.
+    /// Called when the host is dropped, to break the cycle if a check holds a clone of this handle.
     pub(super) fn clear_checks(&self) {
         let _checks = std::mem::take(&mut *self.shared.checks.lock());
     }

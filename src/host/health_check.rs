@@ -80,8 +80,8 @@ impl CheckOutcome {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CheckReport {
-    /// The check's name. The host adds lines of its own when it has something to say, named `host`
-    /// or for a service.
+    /// The check's name. The host adds lines of its own to report a problem, named `host` or after
+    /// the service.
     pub name: String,
     /// What it found.
     pub status: HealthStatus,
@@ -176,8 +176,8 @@ impl Check {
         self.settings.lock().liveness
     }
 
-    /// Runs in a task of its own, so that neither a panic nor a blocked thread takes the probe
-    /// with it.
+    /// Runs the check in its own task, so that a panic or a blocked thread in it cannot crash or hang
+    /// the whole probe.
     pub(super) async fn run(self: Arc<Self>) -> CheckReport {
         let timeout = self.settings.lock().timeout;
         let began = Instant::now();

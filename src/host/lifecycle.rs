@@ -15,7 +15,7 @@ use super::record::ServiceState;
 use super::registry::{LifecycleSettings, Registry, Tree};
 use crate::clock::alarm;
 
-/// Begins a host's life, and returns the future that sees it through to the end.
+/// Begins start-up, and returns the future that runs the host until it has stopped.
 pub(super) fn begin(registry: Arc<Registry>) -> impl Future<Output = ()> + Send + 'static {
     let timing = *registry.timing.lock();
     if let Err(error) = check(&timing, registry.lifetime.shutdown_timeout()) {

@@ -24,7 +24,7 @@ pub struct Lifetime {
 
 #[derive(Default)]
 struct SharedLifetime {
-    /// Also orders a stop request against the announcement of `started`.
+    /// The lock also orders a stop request against the announcement of `started`.
     shutdown: Mutex<Shutdown>,
     started: Milestone,
     stopping: Milestone,
@@ -38,7 +38,7 @@ struct Shutdown {
     deadline: Option<Instant>,
 }
 
-/// A token, with a flag that spares readers its lock.
+/// A token, with an atomic flag so that readers need not take the token's lock.
 #[derive(Default)]
 struct Milestone {
     happened: AtomicBool,
@@ -133,12 +133,12 @@ impl Lifetime {
         deadline - deadline.saturating_duration_since(Instant::now()) / 5
     }
 
-    /// The token of the calls of start-up. A stop request fires it, unless start-up is over.
+    /// The token passed to start-up calls. A stop request fires it, unless start-up is over.
     pub(super) fn start_token(&self) -> &CancellationToken {
         &self.shared.abandon_start
     }
 
-    /// A token that fires when shutdown begins, and can also be fired by itself.
+    /// A token that fires when shutdown begins. Firing it directly does not stop the host.
     pub(super) fn until_stopping(&self) -> CancellationToken {
         self.shared.stopping.token.child_token()
     }

@@ -37,7 +37,7 @@ struct Queue<T> {
     missed: AtomicU64,
 }
 
-// Like the channel in it: no panic leaves that half changed.
+// As for the channel inside it, a panic cannot leave the queue half changed.
 impl<T> RefUnwindSafe for Queue<T> {}
 
 impl<T> EventStream<T> {
@@ -90,7 +90,7 @@ impl<T> Listener<T> {
 
 #[derive(Debug)]
 pub(crate) struct Listeners<T> {
-    /// Spares the caller the lock, and the building of events, while nobody listens.
+    /// Whether anyone listens. If not, `emit` neither takes the lock nor builds an event.
     any: AtomicBool,
     /// `None` once the host has stopped.
     all: RwLock<Option<Vec<Listener<T>>>>,
@@ -112,7 +112,7 @@ impl<T> Listeners<T> {
         EventStream { queue }
     }
 
-    /// Builds an event for each listener. `lose` is given those that are pushed out of a queue.
+    /// Builds an event for each listener. `lose` is given each event that is evicted from a full queue.
     pub(crate) fn emit(&self, event: impl Fn() -> T, lose: impl Fn(T)) {
         if !self.any.load(Ordering::Relaxed) {
             return;

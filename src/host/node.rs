@@ -1,8 +1,8 @@
 //! One service or supervisor in a host's tree.
 //!
 //! 1. A service is in its node's slot, or with the one call or `execute` task that is using it.
-//! 2. Whoever takes it notes the epoch. Aborting begins a new epoch, so a blocked task that wakes
-//!    later can neither put the service back nor report on it.
+//! 2. Whoever takes the service notes the node's epoch, a counter that each abort advances. So a
+//!    blocked task that wakes later can neither put the service back nor report on it.
 //! 3. No user code, a `Drop` included, runs under a node's lock.
 
 use std::sync::{Arc, Weak};
@@ -30,7 +30,7 @@ pub(super) struct Node {
     origin: Origin,
     pub(super) has_factory: bool,
     runs_once: bool,
-    /// Most services have none, and pay nothing for them.
+    /// `None` if all are defaults, as for most services, which saves memory.
     settings: Option<Box<Settings>>,
     state: Mutex<NodeState>,
 }
@@ -61,7 +61,7 @@ pub(super) struct NodeState {
 
 #[derive(Default)]
 pub(super) enum Slot {
-    /// The service panicked, was aborted, or has made way for the factory's next one.
+    /// The service panicked, was aborted, or was dropped so that its factory can make a new one.
     #[default]
     Empty,
     Idle(Instance),
@@ -69,7 +69,7 @@ pub(super) enum Slot {
     Executing(Execution),
 }
 
-/// How far the value in the slot has come.
+/// Which lifecycle calls the service in the slot has had.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum StartProgress {
     #[default]
@@ -97,24 +97,24 @@ pub(super) struct Executed {
     pub(super) failure: Option<Failure>,
 }
 
-/// What only services that are restarted, controlled by name or named as dependencies need.
+/// State needed only by services that are restarted, controlled by name or named as dependencies.
 #[derive(Default)]
 pub(super) struct Control {
     /// Fired when the latest operation is superseded.
     claim: Option<CancellationToken>,
     operation_lock: Arc<tokio::sync::Mutex<()>>,
-    /// An operation is going to stop the service, so its exit calls for no other.
+    /// An operation is going to stop the service, so its exit must not begin another operation.
     pub(super) is_about_to_stop: bool,
-    /// With one, its supervisor leaves it stopped.
+    /// Why the service is *held*, that is, left stopped. Its supervisor does not restart a held service.
     hold: Option<StoppedBecause>,
     /// An operation is starting it.
     pub(super) starting: bool,
-    /// How it ended during that start, if it was not ready by then.
+    /// How the service ended during that start, if it was not ready by then.
     pub(super) early_exit: Option<Failure>,
     pub(super) history: History,
     /// When it was last restarted or, for a supervisor, is due to be.
     pub(super) restarted_at: Option<Instant>,
-    /// Told whenever it may no longer be due to start.
+    /// Notified whenever `is_due_to_start` may have become false.
     settled: Option<Arc<Notify>>,
     /// Weak both ways, so that dropping a long chain does not recurse.
     dependencies: Vec<Weak<Node>>,
@@ -126,9 +126,9 @@ pub(super) struct Control {
 pub(super) enum StoppedBecause {
     /// It was stopped by name, or failed to start when asked to.
     Requested,
-    /// It names a service that was, and starts again with that one.
+    /// It depends on a service that was stopped on request, and starts again with that service.
     WithDependency,
-    /// It had finished or been given up on, which holds up nobody.
+    /// It had finished, or its policy had given up. This does not keep its dependents from running.
     Ended,
 }
 
@@ -137,7 +137,7 @@ pub(super) struct OperationClaim {
     pub(super) node: Arc<Node>,
     /// Fires when the claim is superseded, or shutdown begins.
     pub(super) lost: CancellationToken,
-    /// Held while calling the service, so that a successor waits for a call in flight.
+    /// Held while calling the service, so that a later operation waits for a call in flight.
     pub(super) operation_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -160,7 +160,7 @@ impl NodeState {
         self.hold().is_some()
     }
 
-    /// Wakes those who wait for it to start.
+    /// Wakes the tasks that are waiting for this service to start.
     pub(super) fn wake_dependents(&self) {
         if let Some(settled) = self.control.as_ref().and_then(|it| it.settled.as_ref()) {
             settled.notify_waiters();
@@ -270,7 +270,7 @@ impl Node {
         self.settings.as_ref().is_some_and(|it| it.ends_host)
     }
 
-    /// Tells it from every other node that is alive.
+    /// An id that is unique among live nodes: the node's address.
     pub(super) fn key(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
@@ -285,7 +285,7 @@ impl Node {
         Some(self.linked(|control| &control.dependencies))
     }
 
-    /// Those that name this very node.
+    /// The nodes that name this node itself, not a supervisor above it.
     pub(super) fn dependents(&self) -> Vec<Arc<Self>> {
         self.linked(|control| &control.dependents)
     }
@@ -301,7 +301,7 @@ impl Node {
         (dependency.lock().control().dependents).push(Arc::downgrade(self));
     }
 
-    /// Frees what it names to be removed too.
+    /// Removes this node from its dependencies' lists of dependents, so that they can be removed too.
     pub(super) fn unlink(&self) {
         for dependency in self.named_dependencies().into_iter().flatten() {
             (dependency.lock().control().dependents).retain(|it| it.as_ptr().addr() != self.key());
@@ -313,7 +313,7 @@ impl Node {
         std::iter::successors(Some(self.clone()), |node| node.parent.upgrade())
     }
 
-    /// The outermost nodes that these are in, in the order added.
+    /// The outermost nodes that contain `nodes`, in the order added.
     pub(super) fn roots_of<'a>(nodes: impl IntoIterator<Item = &'a Arc<Self>>) -> Vec<Arc<Self>> {
         let mut roots = Vec::from_iter(nodes.into_iter().filter_map(|it| it.lineage().last()));
         roots.sort_by_key(|root| root.record.id);
@@ -347,7 +347,7 @@ impl Node {
         self.lock().start_progress == StartProgress::Up
     }
 
-    /// Whether it was stopped by name, and no call is under way or due.
+    /// Whether the service is held stopped, for any reason, and no call is under way or due.
     pub(super) fn stays_stopped(&self) -> bool {
         let state = self.lock();
         let is_idle = !matches!(
@@ -411,13 +411,13 @@ impl Node {
         }
     }
 
-    /// Whether this phase is waiting for it.
+    /// Whether `phase` is waiting for this service.
     pub(super) fn is_awaited(&self, phase: Phase) -> bool {
         let is_in_call = matches!(self.lock().slot, Slot::InCall);
         is_in_call || (phase == Phase::Start && self.holds_up_followers())
     }
 
-    /// Tells listeners, who like the snapshots know only of the user's services.
+    /// Sends an event to listeners. As in snapshots, system services are left out.
     pub(super) fn emit(&self, context: &HostContext, kind: ServiceEventKind) {
         if !self.is_system_service() {
             context.emit(self.name(), kind);
@@ -433,7 +433,7 @@ impl Node {
         self.emit(context, ServiceEventKind::Failed(failure.clone()));
     }
 
-    /// Disowns the call in flight, if there is one. The service gets no further calls.
+    /// Abandons the call in flight, and says whether there was one. The service gets no further calls.
     pub(super) fn abandon_call(&self) -> bool {
         let mut state = self.lock();
         let in_call = matches!(state.slot, Slot::InCall);

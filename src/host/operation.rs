@@ -1,8 +1,8 @@
 //! Stopping and starting some services while the rest of the host runs.
 //!
 //! An operation first claims its services, which supersedes any earlier operation on them. It then
-//! acts on each in the graph's order, and skips those that it has lost in the meantime. So on one
-//! service the latest has the last word. Operations on different services do not wait for each
+//! acts on each in the graph's order, and skips those that a later operation has claimed since. So
+//! the latest operation on a service wins. Operations on different services do not wait for each
 //! other, except that a start waits for the dependencies that its service names.
 //! Claims are made under the tree's lock, so that two operations agree on which came later.
 
@@ -39,12 +39,12 @@ pub(super) enum NotStarted {
     Failed(HostError),
 }
 
-/// Run under the tree's lock when a service fails to start and is still the operation's. It claims
-/// those that are not to start after all.
+/// Runs under the tree's lock when a service fails to start and the operation still has its claim.
+/// It claims any services that should no longer start.
 pub(super) type OnFailure<'a> =
     &'a (dyn Fn(&Arc<Registry>, &mut Tree, &Arc<Node>, &HostError) + Sync);
 
-/// Told of a service that ended before it was ready. Its policy has dealt with that already.
+/// Called for a service that ended before it was ready. Its policy has already been applied.
 type OnEarlyExit<'a> = &'a (dyn Fn(Failure) + Sync);
 
 impl Operation {
@@ -87,7 +87,7 @@ impl Operation {
         self.claims.items().map(|claim| &claim.node)
     }
 
-    /// Whether its stop cannot end until the code that asks has returned.
+    /// Whether this operation's stop cannot finish until the calling code has returned.
     pub(super) fn waits_for_current_call(&self) -> bool {
         self.services().any(|node| current_call::is_on(node.key()))
             || (self.awaits_host && current_call::holds_up_start_up(&self.registry.lifetime))
@@ -121,7 +121,7 @@ impl Operation {
     async fn stop_one(&self, claim: &OperationClaim) -> Vec<Failure> {
         let lifetime = &self.registry.lifetime;
         let _operation_lock = claim.operation_lock.lock().await;
-        // Two requests to stop agree, so the earlier need not give way.
+        // If the later operation also leaves the service stopped, this stop can still go ahead.
         let is_wanted = !claim.lost.is_cancelled() || claim.node.lock().is_held();
         if lifetime.is_stopping() || !is_wanted {
             return Vec::new();
@@ -185,7 +185,7 @@ impl Operation {
         first_failure.map_or(Ok(()), Err)
     }
 
-    /// Starts services for which nobody is waiting, so that a failure is the host's.
+    /// Starts the services when no caller awaits the result, so a failure stops the host.
     pub(super) async fn start_or_fail_host(self) {
         let _ = self
             .start(&|registry, _, _, error| registry.failures.fail_all(error.failures()))
@@ -203,7 +203,7 @@ impl Operation {
             lost,
             operation_lock,
         } = claim;
-        // A hold from a later operation would have fired the token.
+        // Skip a service that this operation holds. A later operation's hold would have fired `lost`.
         if node.lock().is_held() && !lost.is_cancelled() {
             return Ok(());
         }
@@ -242,7 +242,7 @@ impl Operation {
         }
         let early_exit = node.lock().control().early_exit.take();
         early_exit.into_iter().for_each(on_early_exit);
-        // Only now, so that no dependent takes a failed start for a finished one.
+        // Cleared only after `on_failure`, so that no dependent mistakes a failed start for a success.
         let mut state = node.lock();
         state.control().starting = false;
         state.wake_dependents();
@@ -253,7 +253,7 @@ impl Operation {
         &self,
         OperationClaim { node, lost, .. }: &OperationClaim,
     ) -> Result<(), NotStarted> {
-        // Not the claim's own token, which will fire long after the start is over.
+        // The start gets a new token, since the claim's token may fire long after the start is over.
         let timeout = self.registry.timing.lock().start_timeout;
         let limit = StartLimit::new(CancellationToken::new(), timeout);
         let caller = self.caller();
@@ -281,7 +281,7 @@ impl Operation {
         }
     }
 
-    /// What goes wrong during shutdown fails the run, whoever made the call.
+    /// The caller's failures. During shutdown they are also added to the host's own failures.
     fn collect(&self, caller: &Caller) -> Vec<Failure> {
         let failures = caller.failures.to_vec();
         if self.registry.lifetime.is_stopping() {

@@ -66,7 +66,7 @@ impl<'a, Kind> ServiceOptions<'a, Kind> {
         self.edit(|spec| spec.settings.policy = Some(policy))
     }
 
-    /// Replaces the service's own name. No other service of the host may have this one.
+    /// Replaces the service's own name. No other service of the host may have the new name.
     pub fn name(self, name: impl Into<String>) -> Self {
         self.edit(|spec| {
             spec.name = name.into();

@@ -17,11 +17,11 @@ use super::node::Node;
 use super::slow;
 use crate::clock::alarm::{self, FOREVER};
 
-/// From a late call's token to its abort.
+/// The time from firing an overdue call's token to aborting the call.
 pub(super) const GRACE: Duration = Duration::from_millis(250);
-/// What the services behind a late one share, after its grace.
+/// Extra time, after the deadline and `GRACE`, shared by the services that have yet to be stopped.
 const OVERTIME: Duration = Duration::from_secs(2);
-/// What the services that even overtime did not reach are given, side by side.
+/// The time given, concurrently, to the services that were still not called when `OVERTIME` ended.
 const LAST_CHANCE: Duration = Duration::from_millis(80);
 /// A task needs a moment to begin its call, even if the service's own timeout is zero.
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
@@ -87,7 +87,7 @@ async fn start_chain(
     }
     let why = why.unwrap_or_else(|| format!("the start timeout of {:?} passed", limit.timeout));
     let uncalled = task.cut_short(&why, GRACE).await;
-    // Time ran out between two calls. A start-up that was given up must still say why.
+    // Time ran out between two calls, so no call failed. Record why start-up was abandoned.
     if let Some(next) = uncalled.first()
         && caller.failures.is_empty()
     {
@@ -117,12 +117,12 @@ pub(super) async fn stop(caller: &Caller, graph: &Graph, phase: Phase, deadline:
     last_chance(caller, uncalled.collect(), phase).await;
 }
 
-/// By when a service's three stop calls have ended, however late each is.
+/// The latest time by which a service's three stop calls have ended, however overdue each is.
 pub(super) fn latest_end(deadline: Instant) -> Instant {
     deadline + GRACE + OVERTIME + GRACE + 2 * LAST_CHANCE
 }
 
-/// Takes services in starting order, and returns those that even overtime did not reach.
+/// Stops `nodes`, given in starting order, and returns those not called before `OVERTIME` ended.
 async fn stop_chain(
     caller: &Caller,
     mut nodes: Vec<Arc<Node>>,
@@ -160,7 +160,7 @@ async fn stop_chain(
     nodes
 }
 
-/// Every service that started is owed its `stop`, so the rest get theirs with a fired token.
+/// Calls the remaining services with a fired token, since every started service must get its `stop`.
 async fn last_chance(caller: &Caller, nodes: Vec<Arc<Node>>, phase: Phase) {
     if nodes.is_empty() {
         return;
@@ -184,7 +184,7 @@ async fn last_chance(caller: &Caller, nodes: Vec<Arc<Node>>, phase: Phase) {
             }
         }
     });
-    // Under tokio's budget, each poll would end 128 of the tasks and wake all the others in vain.
+    // Under tokio's coop budget, each poll would finish 128 tasks and wake all the others in vain.
     unconstrained(join_all(tasks)).await;
 }
 

@@ -46,7 +46,8 @@ pub struct ServiceSnapshot {
     pub name: String,
     /// The name of the supervisor that it is in.
     pub supervisor: Option<String>,
-    /// What it is doing. A supervisor shows the most eventful state among its services.
+    /// What it is doing. A supervisor shows the first of these that any of its services is in:
+    /// stopping, restarting, starting, running, failed, stopped, finished, pending.
     pub state: ServiceState,
     /// How often it has been restarted, for any reason.
     pub restarts: u64,
@@ -71,7 +72,7 @@ pub struct ServiceSnapshot {
 }
 
 pub(super) struct Record {
-    /// Ascends in the order added. Those under a supervisor share its number.
+    /// Ascends in the order added. Services under a supervisor share the supervisor's id.
     pub(super) id: u64,
     pub(super) name: Box<str>,
     children: Box<[Arc<Record>]>,
@@ -85,7 +86,7 @@ pub(super) struct Status {
     pub(super) started_at: Option<Timestamp>,
     pub(super) start_took: Option<Duration>,
     pub(super) stop_took: Option<Duration>,
-    /// Most services have none, and pay nothing for it.
+    /// `None` until the first failure or back-off, which saves memory for most services.
     failure_history: Option<Box<FailureHistory>>,
 }
 
@@ -120,7 +121,7 @@ impl Record {
         self.status.lock().state
     }
 
-    /// Changes the state only if `applies` to the present one, and says whether it did.
+    /// Changes the state only if `applies` accepts the current state, and says whether it did.
     pub(super) fn set_state_if(
         &self,
         state: ServiceState,

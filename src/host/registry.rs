@@ -25,7 +25,7 @@ use super::node::{Node, Origin};
 use super::spec::{Body, Spec};
 use crate::config::layered::Config;
 
-/// Shared, so that it can be filled with no lock on the others.
+/// Holds the host's one value of a type. An `Arc`, so that it can be filled without locking the map.
 type TypedSlot = Arc<OnceLock<Box<dyn Any + Send + Sync>>>;
 
 pub(super) struct Registry {
@@ -55,7 +55,7 @@ pub(super) struct Tree {
     /// The outermost services, in the order added.
     pub(super) roots: Vec<Arc<Node>>,
     by_name: Names,
-    /// The last number given to each name that came more than once.
+    /// The last `#n` suffix given to each name that was added more than once.
     repeats: hashbrown::HashMap<String, u64, RandomState>,
     next_id: u64,
     /// Present from the beginning of start-up. Whatever is added later needs an operation.
@@ -63,7 +63,7 @@ pub(super) struct Tree {
     pub(super) operations: JoinSet<()>,
 }
 
-/// Every node by its name. Each is kept with its hash, so that growing reads none of them.
+/// Every node by its name. Hashes are stored, so that growing the table reads no node.
 #[derive(Default)]
 struct Names {
     table: HashTable<(u64, Arc<Node>)>,
@@ -131,7 +131,7 @@ impl Registry {
         Some(self.lock()).filter(|_| !self.lifetime.is_stopping())
     }
 
-    /// Adds a service whose names have been settled.
+    /// Adds a service whose names `Tree::admit` has made unique.
     pub(super) fn insert(&self, tree: &mut Tree, spec: Spec) -> Arc<Node> {
         let origin = match tree.runtime {
             None => Origin::Planned,

@@ -62,7 +62,7 @@ struct Demand {
 #[derive(Clone, Copy)]
 pub(super) enum ReloadEvent {
     Began,
-    /// Whether it was accepted or refused.
+    /// The reload is over, whether it was accepted or refused.
     Ended,
 }
 
@@ -173,7 +173,7 @@ impl Reloader {
         self.shared.observer.get_or_init(|| Box::new(observer));
     }
 
-    /// A watcher may hold this very handle, so the host lets go of them all when it is dropped.
+    /// Called when the host is dropped, to break the cycle if a watcher holds a clone of this handle.
     pub(super) fn clear_watchers(&self) {
         let _watchers = std::mem::take(&mut *self.shared.watchers.lock());
     }
@@ -221,8 +221,8 @@ impl fmt::Debug for Reloader {
     }
 }
 
-/// A value that follows the configuration. When its last clone is dropped, it has no more say in
-/// reloads.
+/// A value that follows the configuration. Once its last clone is dropped, it can no longer refuse a
+/// reload.
 #[derive(Debug)]
 #[must_use = "once dropped, it has no say in reloads"]
 pub struct Watched<T> {

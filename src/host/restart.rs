@@ -80,7 +80,7 @@ impl Restart {
 /// One service's recent restarts.
 #[derive(Debug, Default)]
 pub(super) struct History {
-    /// Those inside the window, oldest first.
+    /// The times of the restarts inside the limit's window, oldest first.
     recent: VecDeque<Instant>,
     pub(super) in_a_row: u32,
 }
@@ -116,11 +116,11 @@ impl History {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Strategy {
-    /// Only that one.
+    /// Only the service that has to restart.
     OneForOne,
     /// All of them.
     OneForAll,
-    /// That one and those added after it.
+    /// That service and those added after it.
     RestForOne,
 }
 

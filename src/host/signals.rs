@@ -20,9 +20,9 @@ use crate::logging::queue;
 
 /// From the shutdown deadline to the forced exit.
 const FORCED_EXIT_AFTER: Duration = Duration::from_secs(3);
-/// How long shutdown waits for the line that says why it begins.
+/// How long shutdown waits for the "signal received" line to be logged.
 const SHUTDOWN_LOG_WAIT: Duration = Duration::from_secs(1);
-/// How long an exit waits for its line.
+/// How long a forced exit waits for its reason to be logged.
 const EXIT_LOG_WAIT: Duration = Duration::from_millis(50);
 /// How long an exit waits for the default log to be written.
 const LAST_FLUSH: Duration = Duration::from_millis(250);
@@ -63,7 +63,7 @@ impl Subscription {
                 watch.source = Some(source::Source::spawn(dispatch)?);
             }
             watch.hosts.push(listener.clone());
-            // The forced exit is armed, and would cut off whatever this host started.
+            // A signal has armed the forced exit, which would cut off whatever this host started.
             if watch.told_to_stop {
                 listener.lifetime.stop();
             }
@@ -127,7 +127,7 @@ fn dispatch(signal: c_int) {
     }
     queue::flush_blocking(LAST_FLUSH);
     let _ = low_level::emulate_default_handler(signal);
-    // Process 1 is immune to default actions.
+    // Reached in PID 1, for which the kernel ignores a signal's default action.
     low_level::exit(128 + signal);
 }
 
@@ -147,8 +147,8 @@ fn log_within(patience: Duration, log: impl FnOnce() + Send + 'static) {
     let _ = wait.recv_timeout(patience);
 }
 
-/// Keeps the signal thread free for the next signal. With no thread to be had, the graceful
-/// shutdown and the second signal still work.
+/// Runs `work` on a new thread, to keep the signal thread free. If no thread can be spawned, the
+/// graceful shutdown and the second signal still work.
 fn in_thread(work: impl FnOnce() + Send + 'static) {
     let _ = thread::Builder::new()
         .name("hostling-exit".into())

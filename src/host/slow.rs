@@ -28,7 +28,7 @@ pub(super) async fn log_while<T>(graph: &Graph, phase: Phase, calls: impl Future
     tokio::select! {
         biased;
         result = calls => result,
-        // A timer that serves nothing would still make paused time jump, in a user's test.
+        // Only if warnings are logged: a needless timer would make paused time jump in a user's test.
         never = reminders, if tracing::enabled!(tracing::Level::WARN) => never,
     }
 }

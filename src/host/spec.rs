@@ -135,7 +135,7 @@ impl Instance {
     }
 }
 
-/// Shared with the call that is using it, so that a panic in it does not lose it.
+/// A service's factory. The call that uses it has a clone, so that a panic does not lose the factory.
 #[derive(Clone)]
 pub(super) struct Maker {
     make: Arc<Mutex<dyn FnMut() -> Instance + Send>>,
@@ -179,12 +179,12 @@ pub(super) enum Body {
 
 #[derive(Default)]
 pub(super) struct Settings {
-    /// Unset, it is the supervisor's policy for its services, or else `Escalate`.
+    /// If `None`, the supervisor's default policy applies, or `Escalate` outside a supervisor.
     pub(super) policy: Option<Policy>,
     pub(super) stop_timeout: Option<Duration>,
     pub(super) ready: Option<ReadySignal>,
     pub(super) ends_host: bool,
-    /// Unset, it depends on everything before it.
+    /// If `None`, the service depends on everything before it.
     pub(super) depends_on: Option<Vec<String>>,
 }
 

@@ -38,7 +38,7 @@ impl ExitHandler for Registry {
             return None;
         };
         if node.lock().is_doomed() {
-            // The request to stop it may itself be waiting for start-up.
+            // The stop request may be waiting for start-up, which must not wait for this service.
             if node.lock().is_held() {
                 release_followers(node);
             }
@@ -132,8 +132,8 @@ fn restart_after(registry: &Arc<Registry>, tree: &mut Tree, node: &Arc<Node>, de
     }
 }
 
-/// Start-up may be waiting for the failed service, so it restarts without those that start-up has
-/// not finished with. If any of them could come to rely on the old one, all restart afterwards.
+/// Start-up may be waiting for the failed service, so the restart leaves out members that start-up has
+/// not finished with. If any of those could come to rely on the old instance, all restart afterwards.
 fn restart_during_start_up(
     registry: &Arc<Registry>,
     tree: &mut Tree,
@@ -183,7 +183,7 @@ fn restart_members(
     });
 }
 
-/// A supervisor that restarts gives its services their whole quota again.
+/// Counts a restart for each supervisor at and under `top`, and resets its services' restart limits.
 pub(super) fn renew_supervisors(top: &Arc<Node>, delay: Duration) {
     top.visit(&mut |node| {
         if let Role::Supervisor(_, children) = &node.role {
@@ -197,7 +197,7 @@ pub(super) fn renew_supervisors(top: &Arc<Node>, delay: Duration) {
     });
 }
 
-/// A service that failed to start when asked to goes to its restart policy, or is left stopped.
+/// Handles a failed start in a requested restart: applies the restart policy, or leaves it stopped.
 pub(super) fn restart_failed(
     registry: &Arc<Registry>,
     tree: &mut Tree,
@@ -225,7 +225,7 @@ fn stop_in_background(tree: &mut Tree, operation: Operation) {
     tree.spawn(async move { drop(operation.stop().await) });
 }
 
-/// Services that are gone for good will never say that they are ready.
+/// Gives the ready signals of services that have ended for good, so that nothing waits for them.
 pub(super) fn release_followers(gone: &Arc<Node>) {
     gone.visit(&mut |node| {
         if let Some(signal) = node.ready_signal() {

@@ -1,4 +1,4 @@
-//! The typed slot, through which the built-in services find what they share in one host.
+//! System services, and the one value of each type that a host's built-in services share.
 
 use std::any::TypeId;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ impl HostContext {
     ///
     /// That service is a *system service*. It starts before, and stops after, every ordinary service,
     /// and its `stopping` hook ends before any `stop` begins. If start-up has already begun, it is
-    /// started now, and services that are added later wait for it. If shutdown has, it never is.
+    /// started now, and services added later wait for it. If shutdown has begun, it is never started.
     /// `make` may ask for another system service, which then starts first.
     pub(crate) fn system_service<T: Clone + Send + Sync + 'static, S: HostedService>(
         &self,

@@ -30,7 +30,7 @@ async fn announce_life(lifetime: Lifetime) {
 }
 
 fn announce_reload(lifetime: &Lifetime, event: ReloadEvent) {
-    // At any other time, the `READY` that ends a reload would be untrue.
+    // During start-up or shutdown, the `READY` that ends a reload would be untrue.
     if !lifetime.is_started() || lifetime.is_stopping() {
         return;
     }

@@ -1,4 +1,4 @@
-//! Short-lived work that is told and awaited at shutdown.
+//! Short-lived tasks that are asked to stop, and awaited, at shutdown.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, Location};
@@ -46,14 +46,14 @@ use crate::Result;
 /// ```
 pub struct Tasks {
     shared: Arc<SharedTasks>,
-    /// Held by the clone that is in a host, whose end aborts the tasks.
+    /// Held by the clone that is in a host. Dropping that clone aborts the tasks.
     abort_on_drop: Option<DropGuard>,
 }
 
 struct SharedTasks {
     bound: usize,
     tracker: TaskTracker,
-    /// Also makes one step of checking the bound and taking a slot.
+    /// The lock also makes checking the bound and taking a slot atomic.
     state: Mutex<TasksState>,
 }
 
@@ -64,7 +64,7 @@ struct TasksState {
     stop: CancellationToken,
     /// Whether a clone has the guard for `abort`.
     is_guarded: bool,
-    /// The host's, so that any thread can spawn.
+    /// The host's runtime, so that any thread can spawn.
     runtime: Option<Handle>,
 }
 
@@ -94,7 +94,7 @@ impl TasksState {
         }
     }
 
-    /// Only the first clone gets it, so that one that a host refuses aborts nothing.
+    /// Only the first clone gets the guard, so dropping a duplicate that a host refused aborts nothing.
     fn take_guard(&mut self) -> Option<DropGuard> {
         let is_first = !std::mem::replace(&mut self.is_guarded, true);
         is_first.then(|| self.abort.clone().drop_guard())
@@ -125,7 +125,7 @@ impl Tasks {
     ///
     /// # Errors
     ///
-    /// Refuses, without calling `task`, at the bound and from this service's turn to stop.
+    /// Refuses, without calling `task`, if the bound is reached or this service has begun to stop.
     #[track_caller]
     pub fn spawn<F>(&self, task: impl FnOnce(CancellationToken) -> F) -> Result<(), SpawnError>
     where

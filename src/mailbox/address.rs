@@ -29,8 +29,8 @@ pub struct Address<M> {
 impl<M> Address<M> {
     /// Sends a message, waiting in line for room if the mailbox is full.
     ///
-    /// It fails only if the mailbox [is closed](Self::is_closed). A service does not wait for one
-    /// that is itself waiting to send to it, or for its reply: its message goes in beyond the capacity.
+    /// It fails only if the mailbox [is closed](Self::is_closed). To avoid deadlock, a service's message
+    /// goes in beyond the capacity if the receiver is itself waiting to send to it, or for its reply.
     ///
     /// # Cancel safety
     ///

@@ -1,7 +1,7 @@
-//! What a mailbox holds, and whose turn it is. No clock is read here.
+//! A mailbox's messages and timers, and their order of delivery. No clock is read here.
 //!
-//! A due timer is never moved into the queue. It takes its turn from where it is, so it needs no
-//! room, and can be cancelled until the handler has it.
+//! A due timer is never moved into the queue. It is delivered straight from `Timers`, so it needs no
+//! room, and can be cancelled until it is passed to the handler.
 
 use std::collections::VecDeque;
 
@@ -23,7 +23,7 @@ pub(super) struct Delivery<M> {
 pub(super) struct Inbox<M> {
     messages: VecDeque<QueuedMessage<M>>,
     pub timers: Timers<M>,
-    /// Wraps. Serials are only compared within one slot or one nanosecond.
+    /// Wrapping is safe: serials are compared only within one timer slot or one nanosecond.
     serial: u32,
 }
 

@@ -24,7 +24,7 @@ impl<M> Receiver<M> {
         let mut state = shared.state.lock();
         state.latest_run += 1;
         state.is_served = true;
-        // `init` is about to set them again, and two chains of ticks would double the rate.
+        // `init` will set the service's own timers again, so keeping these would double its ticks.
         let (number, _earlier_timers) = (state.latest_run, state.inbox.timers.remove_own());
         drop(state);
         Self { shared, number }
@@ -85,7 +85,7 @@ impl<M> Receiver<M> {
         })
     }
 
-    /// Whether it has accepted messages that no later run will handle.
+    /// Whether the mailbox is closed and still has messages, which no later receiver will handle.
     pub(super) fn has_last_messages(&self) -> bool {
         let state = self.lock_if_latest();
         self.shared.room.is_closed() && state.is_some_and(|state| state.inbox.has_messages())
@@ -102,8 +102,8 @@ impl<M> Receiver<M> {
         closes
     }
 
-    /// Ends a run that has handled all that it owed. What is left in a closed mailbox is timers
-    /// that were not due in time, which call for no warning.
+    /// Called once the backlog has been handled. A closed mailbox then has only timers that were not
+    /// yet due, which are discarded without a warning.
     pub(super) fn finish(self) {
         if self.lock_if_latest().is_some() && self.shared.room.is_closed() {
             let timers = mem::take(&mut self.shared.state.lock().inbox.timers);

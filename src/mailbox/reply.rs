@@ -1,4 +1,4 @@
-//! The way back to a caller.
+//! The channel for replying to a call.
 
 use std::fmt;
 

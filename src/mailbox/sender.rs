@@ -5,15 +5,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// A mailbox's service, as one that sends to other mailboxes.
+/// A mailbox's service, as a node in the graph of which services wait for which.
 #[derive(Default)]
 pub(super) struct Sender {
     waits_for: Mutex<Vec<Arc<Sender>>>,
-    /// A wait has begun that may have closed a circle through this service.
+    /// Notified when a new wait may have completed a cycle through this service.
     recheck: Notify,
 }
 
-/// Counts as a wait until it is dropped.
+/// Records that `sender` waits for `receiver`, until it is dropped.
 pub(super) struct Wait {
     sender: Arc<Sender>,
     receiver: Arc<Sender>,
@@ -21,7 +21,7 @@ pub(super) struct Wait {
 
 impl Sender {
     pub(super) fn wait_for(self: Arc<Self>, receiver: &Arc<Self>) -> Wait {
-        // Noted first, so that of two that close a circle at once, at least one sees it.
+        // Recorded first, so that if two waits complete a cycle at once, at least one sees it.
         self.waits_for.lock().push(receiver.clone());
         Wait {
             sender: self,
@@ -42,13 +42,13 @@ impl Wait {
         }
     }
 
-    /// For a wait that cannot be given up. If it closes a circle, the others in that are told.
+    /// For a wait that cannot be given up. If it completes a cycle, the other waits in it check again.
     pub(super) fn announce(&self) {
         let others = self.circle().into_iter().flatten();
         others.for_each(|it| it.recheck.notify_waiters());
     }
 
-    /// All that the sender waits for through the receiver, if it is among them itself.
+    /// The receiver and every service that it waits for, transitively, if the sender is among them.
     fn circle(&self) -> Option<Vec<Arc<Sender>>> {
         let has = |all: &[Arc<Sender>], one| all.iter().any(|it| Arc::as_ptr(it) == one);
         let (mut reached, mut next) = (vec![self.receiver.clone()], 0);

@@ -17,7 +17,7 @@ use crate::host::context::HostContext;
 use crate::host::error::Cancelled;
 use crate::host::service::BackgroundService;
 
-/// Held by all that could still serve a mailbox. When the last lets go, nothing ever will.
+/// Shared by everything that could still serve a mailbox. Dropping the last holder closes the mailbox.
 pub(super) struct CloseOnDrop<M> {
     pub address: Address<M>,
 }
@@ -32,7 +32,7 @@ impl<M> Drop for CloseOnDrop<M> {
 #[must_use = "a service does nothing until it is added to a host"]
 pub struct Served<S: MailboxService> {
     service: S,
-    /// Passes from `start` to `execute`.
+    /// Made in `start`, and taken by `execute`.
     run: Option<Receiver<S::Message>>,
     close_on_drop: Arc<CloseOnDrop<S::Message>>,
 }
@@ -56,15 +56,15 @@ impl<S: MailboxService> Served<S> {
         self.drain(run).await
     }
 
-    /// Handles what has been accepted. Unless the host is stopping, the mailbox stays open for the
-    /// service's next run, so this goes by a count and not until it is empty.
+    /// Handles the messages already accepted. Unless the host is stopping, the mailbox stays open for
+    /// the service's next start, so this handles a fixed count and does not wait for it to be empty.
     async fn drain(&mut self, run: Receiver<S::Message>) -> Result<()> {
         let mut owed = run.backlog();
         loop {
             if run.close_if_host_is_stopping() {
                 owed = run.backlog();
             }
-            // Dates that a step of the clock makes due take turns that were counted for messages.
+            // A clock step can make wall-clock timers due, which use up the count meant for messages.
             let owes = owed > 0 || run.has_last_messages();
             let Some(message) = owes.then(|| run.take()).flatten() else {
                 run.finish();
@@ -72,7 +72,7 @@ impl<S: MailboxService> Served<S> {
             };
             owed = owed.saturating_sub(1);
             match self.handle(message).await {
-                // A `?` on a send to itself must not cost the messages behind this one.
+                // A handler's `?` on a refused send to itself must not lose the remaining messages.
                 Err(error) if Self::is_refused_by_own_mailbox(&error) => {
                     tracing::debug!("a message to itself was refused during shutdown");
                 }

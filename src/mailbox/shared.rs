@@ -2,7 +2,7 @@
 //!
 //! 1. No user code, a message's `Drop` included, runs under the lock: it may use an address.
 //! 2. Closing is final. It happens at shutdown, when the service's turn comes or at once if the
-//!    service is down, and when the host lets go of the service.
+//!    service is down, and when the host drops the service.
 
 use std::future::pending;
 use std::mem;
@@ -45,7 +45,7 @@ pub(super) struct MailboxState<M> {
     pub inbox: Inbox<M>,
     pub latest_run: u64,
     pub is_served: bool,
-    /// Whether the service is waiting, and has yet to be told of anything new.
+    /// Whether the service is waiting for a message, and has not been woken yet.
     pub is_idle: bool,
 }
 
@@ -101,7 +101,7 @@ impl<M> SharedMailbox<M> {
         !self.room.is_closed() && !self.is_abandoned(state)
     }
 
-    /// A service that is down during shutdown will not be back to handle anything.
+    /// Whether the service is down during shutdown, and so will never handle another message.
     fn is_abandoned(&self, state: &MailboxState<M>) -> bool {
         !state.is_served && self.host_is_stopping()
     }
@@ -145,14 +145,15 @@ impl<M> SharedMailbox<M> {
             && !self.state.lock().is_served
     }
 
-    /// If a service is calling this one, has it count as waiting for this one.
+    /// If the caller is another mailbox's service, records that it is waiting for this service.
     pub(super) fn wait_for_reply(&self) -> Option<Wait> {
         let wait = SERVING.try_with(Arc::clone).ok()?.wait_for(&self.service);
         wait.announce();
         Some(wait)
     }
 
-    /// Runs beside a sender or a caller, to let it go if shutdown finds the service down.
+    /// Runs beside a send or a call, and ends its wait by closing the mailbox if shutdown finds the
+    /// service down.
     pub(super) async fn watch_for_shutdown<Never>(&self) -> Never {
         if let Some(host) = self.host.get() {
             host.lifetime.stopping().await;
@@ -174,7 +175,7 @@ impl<M> SharedMailbox<M> {
         }
     }
 
-    /// Queues a message. It comes without `room` if its sender could never be given any.
+    /// Queues a message. `room` is `None` if the sender would have waited for room for ever.
     fn post(&self, message: M, room: Option<SemaphorePermit<'_>>) -> Result<(), SendError<M>> {
         let time = self.stopwatch.now();
         let mut state = self.state.lock();
@@ -202,8 +203,8 @@ impl<M> SharedMailbox<M> {
     }
 
     pub(super) fn send_at(&self, message: M, time: Timestamp) -> Option<TimerId> {
-        // By its date, it would overtake all that waits. Until the service runs, the host may yet
-        // simulate its clock.
+        // A past time is sent as due now, or it would overtake everything that is waiting. Not before
+        // the service runs, though, since the host may yet switch to a simulated clock.
         if time <= self.date() && self.state.lock().is_served {
             return self.send_after(message, Duration::ZERO);
         }
@@ -295,7 +296,7 @@ impl<M> SharedMailbox<M> {
         self.clock().map_or_else(Timestamp::now, Clock::now)
     }
 
-    /// Reads the wall clock only if a timer in `inbox` goes by it.
+    /// Reads the wall clock only if a timer in `inbox` uses it.
     pub(super) fn now(&self, inbox: &Inbox<M>) -> Now {
         let (wall, _) = if inbox.timers.needs_wall_clock() {
             to_wall_micros(self.date())

@@ -1,8 +1,8 @@
 //! Messages that are due later. No clock is read here.
 //!
 //! A timer lives in a slab, and a heap holds a small key for it. Cancelling leaves the key behind,
-//! to be skipped when it surfaces, or swept before stale keys make the heap grow. So setting and
-//! cancelling take constant time on average.
+//! to be skipped when it reaches the top, or swept before stale keys make the heap grow. So setting
+//! and cancelling take constant time on average.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -38,7 +38,7 @@ pub(super) fn from_wall_micros(micros: u64) -> Timestamp {
         .unwrap_or(Timestamp::MAX)
 }
 
-/// A place in the one order of a mailbox's messages and timers.
+/// A position in the delivery order that a mailbox's messages and timers share.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct DeliveryOrder {
     pub time: u64,
@@ -46,7 +46,7 @@ pub(super) struct DeliveryOrder {
     pub serial: u32,
 }
 
-/// Names one timer. The serial tells it from later users of its slot.
+/// Identifies a timer. The serial distinguishes it from later timers in the same slot.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TimerId {
     serial: u32,
@@ -191,7 +191,7 @@ impl<M> Timers<M> {
         self.first(clock_kind)
     }
 
-    /// Takes the timer that has been due longest, unless the turn of `rival` came before its own.
+    /// Takes the timer that has been due longest, unless `rival`, the first message, comes before it.
     pub(super) fn take_due(
         &mut self,
         now: Now,

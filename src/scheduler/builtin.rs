@@ -142,7 +142,7 @@ struct JobService {
 #[derive(Debug)]
 struct Registration {
     scheduler: Scheduler,
-    /// The jobs that it has left as orphans. A factory may vary their keys.
+    /// The jobs that the service's stops have left orphaned. A factory may use a new key each time.
     jobs: Mutex<BTreeSet<JobKey>>,
 }
 

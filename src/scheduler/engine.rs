@@ -23,14 +23,14 @@ use crate::host::context::HostContext;
 use crate::host::error::Cancelled;
 use crate::host::service::HostedService;
 
-/// How long an aborted run has to be dropped. One that blocks its thread is not awaited further.
+/// How long to wait for an aborted run to be dropped. A run that blocks its thread is then left.
 const ABORT_WAIT: Duration = Duration::from_millis(100);
 
 pub(crate) struct Engine {
     pub(crate) executor: Arc<Executor>,
     pub(crate) memory: Arc<MemoryStore>,
-    /// Settled by the choice of a store, or else by the first thing that depends on there being
-    /// none.
+    /// The database store, if any. Set when a store is chosen, or else to `None` by the first call that
+    /// depends on there being no database.
     durable: OnceLock<Option<Arc<dyn Backend>>>,
     /// Whether it belongs to no host, and so runs nothing.
     pub(crate) is_client: bool,
@@ -38,7 +38,7 @@ pub(crate) struct Engine {
     context: HostContext,
     stage: Mutex<HostStage>,
     drain_deadline: OnceLock<Instant>,
-    /// When, at shutdown, the runs that have no service of their own were over.
+    /// When shutdown finished draining the runs that have no service of their own.
     pub(crate) drained: SetOnce<Instant>,
     /// For the warning that a run is awaited before the host has started.
     pub(crate) early_wait: Once,
@@ -224,7 +224,7 @@ impl Engine {
 
 struct EngineService {
     engine: Arc<Engine>,
-    /// Follows the host's lifetime, whose changes come between the hooks.
+    /// A task that watches the host's lifetime, since that changes between this service's hooks.
     follower: Option<AbortOnDropHandle<()>>,
 }
 

@@ -1,4 +1,4 @@
-//! A job's code. Whatever takes one takes a closure; the items here make closures of other things.
+//! A job's code. The scheduler takes it as a closure, and the items here wrap other forms in closures.
 
 use std::sync::Arc;
 

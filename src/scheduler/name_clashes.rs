@@ -12,10 +12,10 @@ use super::store::memory::store::MemoryStore;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
-/// So that many jobs in memory cost the database a hundredth of the time.
+/// The pause is this many times as long as a check, so checks take about 1% of the database's time.
 const PAUSE_FACTOR: u32 = 100;
 
-/// It never returns, since either job may be the later one.
+/// Checks repeatedly and never returns, since either job of a clash may be added at any time.
 pub(super) async fn report(memory: &MemoryStore, database: &dyn Backend) {
     let mut reported = HashSet::default();
     loop {

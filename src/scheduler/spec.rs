@@ -52,7 +52,7 @@ impl JobSpec {
         Self::of(key.into(), Some(erase(handler)))
     }
 
-    /// The same for a job with typed arguments and a typed result. See [`JobArgs`].
+    /// Like `new`, for a job with typed arguments and a typed result. See [`JobArgs`].
     ///
     /// The arguments are read from the request's or trigger's data, laid over the job's. If they
     /// cannot be, the run fails without retries, and is kept.
@@ -137,11 +137,11 @@ impl JobSpec {
         self.set(|job| job.ordered_per_partition = true)
     }
 
-    /// Has each attempt wait for the throttle that the scheduler knows by this name.
+    /// Makes each attempt wait for the throttle that is registered under this name.
     ///
-    /// An attempt gives its permit up if it has to wait for that throttle itself. It keeps it while
-    /// a task that it has spawned does, so under a concurrency limit make such calls in the job's
-    /// own task.
+    /// An attempt gives its permit up if its own code has to wait for the same throttle. It keeps the
+    /// permit if a task that it has spawned waits, so under a concurrency limit make such calls in the
+    /// job's own task.
     pub fn throttle(self, name: impl Into<String>) -> Self {
         self.set(|job| job.throttle = Some(name.into()))
     }

@@ -23,7 +23,7 @@ impl<T> ConcurrencyLimiter<T> {
         }
     }
 
-    /// Interrupts nothing.
+    /// Changes the limit, without interrupting anything that is running.
     pub(super) fn set_limit(&mut self, limit: Option<u32>) {
         self.limit = limit;
     }

@@ -1,4 +1,4 @@
-//! What sets one call apart from another.
+//! The settings of a single call.
 
 use std::num::NonZeroU64;
 use std::time::Duration;
@@ -31,7 +31,7 @@ pub struct Call {
     pub(crate) run_timeout: Option<Timeout>,
 }
 
-/// Half the size of a `Duration`, also in an `Option`: every waiting future holds two.
+/// Half the size of a `Duration`, even inside an `Option`, since every waiting future holds two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Timeout(NonZeroU64);
 
@@ -40,7 +40,7 @@ impl Timeout {
         Self(NonZeroU64::MIN.saturating_add(nanos(duration)))
     }
 
-    /// Begins to count it.
+    /// An alarm that fires when the timeout has passed, counted from now.
     pub(crate) fn start(self) -> Alarm {
         let duration = Duration::from_nanos(self.0.get() - 1);
         sleep_until(deadline(Instant::now(), duration))

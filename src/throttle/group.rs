@@ -1,4 +1,4 @@
-//! One throttle a key.
+//! One throttle per key.
 
 use std::borrow::Borrow;
 use std::collections::HashMap;
@@ -17,7 +17,7 @@ use super::shared::SharedThrottle;
 
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// A sweep looks at every key, so there is at most one in this time.
+/// The least time between sweeps, since each sweep looks at every key.
 const SHORTEST_SWEEP_GAP: Duration = Duration::from_secs(1);
 
 /// A throttle for each key, such as a customer or a host name, made when the key is first used.
@@ -40,7 +40,7 @@ pub struct ThrottleGroup<K> {
 }
 
 struct Members<K> {
-    /// With the standard hasher, because keys often come from strangers.
+    /// Uses the standard, DoS-resistant hasher, because keys are often untrusted input.
     by_key: HashMap<K, Member>,
     limits: Arc<Limits>,
     parent: Option<Arc<SharedThrottle>>,

@@ -1,4 +1,4 @@
-//! The throttle as its users hold it.
+//! The public `Throttle` handle.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -56,8 +56,8 @@ impl Throttle {
 
     /// A throttle whose calls must also pass this one, with the same priority and weight.
     ///
-    /// A call passes the child first, and keeps its place there while it waits here. Both are
-    /// charged at its real start.
+    /// A call passes the child first, and keeps its place there while it waits in this throttle. Both
+    /// throttles are charged when the call really starts.
     pub fn child(&self, limits: Limits) -> Result<Self, LimitsError> {
         limits.validate()?;
         let shared = SharedThrottle::new(Arc::new(limits), Some(Arc::clone(&self.shared)));
@@ -156,7 +156,7 @@ impl Throttle {
         attempt: impl FnMut() -> F,
     ) -> Result<Result<T, E>, ThrottleError> {
         let call = call.into();
-        // The closure may do work of its own, so it too waits for the turn.
+        // The closure may do work of its own, so it is not called until the attempt is admitted.
         let attempt = Mutex::new(attempt);
         let start = || attempt.lock()();
         self.repeat(retry, || self.run_with(call, async { start().await }))
@@ -176,7 +176,7 @@ impl Throttle {
         self.shared.concurrency_limits()
     }
 
-    /// For a call that may have to wait for permits beyond this process.
+    /// Tells this task's `PermitHolder` that a call may have to wait for permits held by other nodes.
     pub(crate) fn note_wait(&self) {
         holder::note_wait(&self.shared);
     }
@@ -189,8 +189,8 @@ impl Throttle {
     /// Replaces the limits at once, for the calls that wait too. On an error nothing changes.
     ///
     /// Running calls go on, and waiters that have become too heavy are refused. Allowance that was
-    /// used stays used and refills keep their rhythm; only a reservoir with a new initial level
-    /// starts again from it.
+    /// used stays used and refills keep their schedule; only a reservoir with a new initial level
+    /// is reset to that level.
     ///
     /// ```
     /// # use hostling::throttle::{Limits, Throttle};

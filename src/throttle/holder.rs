@@ -1,7 +1,7 @@
 //! Work that was admitted by a throttle and then calls that throttle itself.
 //!
-//! If all that hold its permits did so, each would wait for the others. So the first such call asks
-//! the work's owner to give its permit up.
+//! If every permit holder did so, they would deadlock. So the first such call that has to wait asks
+//! the work's owner to release its permit.
 
 use std::sync::Arc;
 
@@ -40,7 +40,7 @@ impl PermitHolder {
     }
 }
 
-/// Has `work` count as this task's, on whichever thread it is called.
+/// Wraps `work` so that it runs with this task's `PermitHolder`, on whichever thread it is called.
 pub(crate) fn carry_over<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
     let holder = HOLDER.try_with(Arc::clone);
     move || match holder {

@@ -138,7 +138,7 @@ impl Limits {
         Ok(())
     }
 
-    /// Whether a database can enforce them.
+    /// Whether a database can enforce these limits.
     pub(crate) fn has_only_concurrency_and_rate(&self) -> bool {
         *self == (Self::new().max_concurrency(self.max_concurrency)).rate(self.rate)
     }

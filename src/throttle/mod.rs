@@ -1,6 +1,6 @@
 //! Rate and concurrency limits for async work, with or without a host.
 //!
-//! A [`Throttle`] enforces [`Limits`]. A [`ThrottleGroup`] keeps one throttle a key, and a
+//! A [`Throttle`] enforces [`Limits`]. A [`ThrottleGroup`] keeps one throttle per key, and a
 //! [`Batcher`] gathers items so that fewer calls are needed.
 //!
 //! ```

@@ -1,4 +1,4 @@
-//! A bound on the queue, and who loses when it is reached.
+//! A bound on the queue, and which call is refused when it is reached.
 
 use std::time::Duration;
 
@@ -24,11 +24,11 @@ pub enum Overflow {
     RefuseNew,
     /// The oldest of the least urgent waiters; the new call if all are more urgent than it.
     DropOldest,
-    /// Like `DropOldest`, but the new call also loses to its own priority.
+    /// Like `DropOldest`, but the new call is also refused if the least urgent waiter has its priority.
     DropLessUrgent,
-    /// The new call and every waiter, and then each arrival until `penalty` passes with none.
+    /// The new call and every waiter, and then each new call until `penalty` passes with no arrival.
     Block {
-        /// How long callers must stay away.
+        /// How long no call must arrive before calls are accepted again.
         penalty: Duration,
     },
 }

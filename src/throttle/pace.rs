@@ -8,11 +8,11 @@ use super::rate::Bucket;
 use super::window::WindowLog;
 use crate::clock::stopwatch::{NEVER, nanos};
 
-/// A backlog on a fast rate is served in batches of at most this much of the rate, because a timer
+/// A backlog on a fast rate is served in batches of at most this much time's allowance, because a timer
 /// wake-up costs far more than a start.
 const LONGEST_BATCH: Duration = Duration::from_millis(8);
 
-/// More than tokio's timer is usually late.
+/// An upper estimate of how late tokio's timer usually fires.
 const COARSE_LATENESS: Duration = Duration::from_millis(3);
 
 /// Calls that have been let through but have not started, and so are not yet charged.
@@ -149,7 +149,7 @@ impl Pace {
         ready
     }
 
-    /// When to look again at a queue of `waiting` calls whose first has that weight.
+    /// When to check the queue again, if `waiting` calls are in it and the first weighs `weight`.
     pub(super) fn wake_at(&self, weight: u32, promised: Promised, waiting: usize) -> u64 {
         let ready = self.ready_at(weight, promised);
         let Some(bucket) = self.bucket else {
@@ -158,7 +158,7 @@ impl Pace {
         ready.max(bucket.ready_at(self.bucket_full_at, batch(bucket, waiting)))
     }
 
-    /// Whether a queue that long is served in batches that lose nothing to a coarse timer.
+    /// Whether `waiting` calls are served in batches with enough slack that a late timer loses no rate.
     pub(super) fn absorbs_lateness(&self, waiting: usize) -> bool {
         let can_catch_up = self.limits.spacing.is_none() && self.limits.window.is_none();
         self.bucket.filter(|_| can_catch_up).is_some_and(|bucket| {
@@ -193,7 +193,7 @@ impl Pace {
     }
 }
 
-/// How much of the rate to save up before serving a queue that long.
+/// How much allowance to save up before serving a queue of `waiting` calls.
 fn batch(bucket: Bucket, waiting: usize) -> u64 {
     // A third of the burst is left as slack, so that a late timer loses none of the rate.
     let most = (nanos(LONGEST_BATCH) / bucket.interval).min(bucket.burst * 2 / 3);

@@ -1,4 +1,4 @@
-//! One call's way through a throttle and its ancestors, up to its start.
+//! One call's progress through a throttle and its ancestors, until it starts.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -37,7 +37,7 @@ impl<'a> QueuePosition<'a> {
         }
     }
 
-    /// Starts the call at every level, or at none. After `Ok`, the caller owes a
+    /// Starts the call at every level, or at none. After `Ok`, the caller must later call
     /// [`SharedThrottle::finish`]. Without a waker, the answer is never `Pending`.
     #[inline]
     pub(super) fn try_start(&mut self, call: &Call, waker: Option<&Waker>) -> StartPoll {
@@ -157,7 +157,7 @@ impl<'a> PendingCall<'a> {
         self.position.shared
     }
 
-    /// After `Ok`, the caller owes a [`SharedThrottle::finish`].
+    /// After `Ok`, the caller must later call [`SharedThrottle::finish`].
     #[inline]
     pub(super) fn poll_start(&mut self, cx: &mut Context<'_>) -> StartPoll {
         // A loop that never has to wait must still let other tasks run.
@@ -175,7 +175,7 @@ impl<'a> PendingCall<'a> {
         Poll::Ready(Err(error))
     }
 
-    /// Counts that timeout from now, unless one is being counted.
+    /// Starts `timeout` now, unless a timeout is already running.
     #[inline]
     pub(super) fn set_alarm(&mut self, timeout: Option<Timeout>) {
         if let (Some(timeout), None) = (timeout, &self.alarm) {

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "i64", into = "i64")]
 pub struct Priority(
-    // Wide enough to leave no padding in a `Call`, which makes each call measurably slower.
+    // A `u32` leaves no padding in a `Call`. Padding makes each call measurably slower.
     u32,
 );
 

@@ -60,7 +60,7 @@ pub(super) struct Queue<T> {
     busy_levels: u32,
     queued: u32,
     arrivals: u64,
-    /// The slot that stepped back last. Crowds step back roughly in order, so the next goes near it.
+    /// The last slot put back. Entries return roughly in order, so `step_back` searches from here.
     stepped_back: u32,
 }
 
@@ -85,7 +85,7 @@ impl<T> Queue<T> {
         self.queued as usize
     }
 
-    /// Whether a newcomer of that priority would have to stand behind someone.
+    /// Whether a new entry of that priority would be queued behind another.
     pub(super) fn has_any_ahead_of(&self, priority: Priority) -> bool {
         self.busy_levels.trailing_zeros() <= priority.level().into()
     }

@@ -83,7 +83,7 @@ impl fmt::Display for Rate {
 /// will have been saved up again. It starts at 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Bucket {
-    /// The time that earns one unit of weight.
+    /// The time in which one unit of weight is refilled.
     pub(crate) interval: u64,
     pub(crate) burst: u64,
 }
@@ -104,8 +104,8 @@ impl Bucket {
         full_at.max(now) + weight * self.interval
     }
 
-    /// The `full_at` that leaves this bucket as short as `old` is, so that a change of rate
-    /// hands out no fresh burst.
+    /// The `full_at` that leaves this bucket missing as much allowance as `old` is, so that a change of
+    /// rate hands out no fresh burst.
     pub(crate) fn take_over(self, old: Self, full_at: u64, now: u64) -> u64 {
         let owed = u128::from(full_at.saturating_sub(now)) * u128::from(self.interval);
         let owed = owed.div_ceil(old.interval.into());

@@ -1,4 +1,4 @@
-//! The future that waits for its turn and then runs the caller's.
+//! The future that waits for admission and then runs the caller's future.
 //!
 //! It is written by hand because an `async fn` would hold the caller's future twice.
 
@@ -13,7 +13,7 @@ use super::shared::SharedThrottle;
 
 pin_project! {
     pub(super) struct RunFuture<'a, F> {
-        // Before `running`, so that the work is gone before its slot is handed on.
+        // Declared before `running`, so that the work is dropped before its slot is released.
         #[pin]
         work: Option<F>,
         pending: PendingCall<'a>,

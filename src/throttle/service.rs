@@ -33,12 +33,12 @@ pub struct ThrottleService {
     throttle: Throttle,
     backlog: Backlog,
     lifetime: Option<Lifetime>,
-    /// A task, because services that stop earlier may themselves be waiting in the throttle.
+    /// Ends the drain on time. A task, since services that stop earlier may be waiting in the throttle.
     end_of_drain: Option<AbortOnDropHandle<()>>,
 }
 
 impl ThrottleService {
-    /// A service that deals with that throttle's waiters in that way.
+    /// A service that shuts `throttle` down, and treats its waiting calls as `backlog` says.
     pub fn new(throttle: Throttle, backlog: Backlog) -> Self {
         Self {
             throttle,
@@ -56,7 +56,7 @@ impl HostedService for ThrottleService {
     }
 
     async fn start(&mut self, _: CancellationToken) -> Result<()> {
-        // After a restart.
+        // After a restart, the throttle is still closed from the stop.
         self.throttle.shared.update(|state, _| state.reopen());
         Ok(())
     }

@@ -31,7 +31,7 @@ impl SharedThrottle {
         })
     }
 
-    /// Changes the state without reading the clock, then wakes whomever that concerns.
+    /// Changes the state without reading the clock, then wakes the tasks that the change affects.
     #[inline]
     pub(super) fn update<R>(&self, change: impl FnOnce(&mut ThrottleState, &mut Timers) -> R) -> R {
         let mut locked = self.locked.lock();
@@ -61,7 +61,7 @@ impl SharedThrottle {
         self.update(|state, _| state.counters.announce(event));
     }
 
-    /// Those of this throttle and its ancestors, each with an address that identifies it.
+    /// The concurrency limits of this throttle and its ancestors, each with its throttle's address.
     pub(super) fn concurrency_limits(&self) -> impl Iterator<Item = (usize, u32)> {
         let levels = std::iter::successors(Some(self), |it| it.parent.as_deref());
         levels.filter_map(|level| {

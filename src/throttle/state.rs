@@ -5,12 +5,12 @@
 //!    again and charged only then, so they hold for real start times however late the poll is.
 //! 2. Until it starts, its allowance is promised to it, so the second check rarely fails. If it
 //!    does, the waiter steps back into its old place.
-//! 3. Under time limits, waiters are called in a relay, each start calling the next. A runtime
-//!    would run a batch woken together in any order.
+//! 3. Under time limits, waiters are called in a *relay*: each start calls the next waiter. If a batch
+//!    were woken together, the runtime could run it in any order.
 //! 4. A called future might never be polled. After `POLL_WAIT` its promise lapses and the relay
 //!    goes on without it.
-//! 5. After every change, either nobody queued can be called, or a relay is under way; and `due`
-//!    is when time alone may alter that.
+//! 5. After every change, either no queued waiter can be called, or a relay is under way. `due` is
+//!    the next time at which that may change with no other event.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -36,11 +36,11 @@ const ALL: usize = usize::MAX;
 /// What a call is to do next.
 #[derive(Debug)]
 pub(super) enum NextStep {
-    /// Before the lock is released: [`ThrottleState::start`], [`ThrottleState::wait_at_parent`] or
-    /// [`ThrottleState::leave`].
+    /// The call may start. Before releasing the lock, call [`ThrottleState::start`],
+    /// [`ThrottleState::wait_at_parent`] or [`ThrottleState::leave`].
     Go,
     Wait(Ticket),
-    /// The call has left.
+    /// The call was refused, and is no longer in the throttle.
     Refused(ThrottleError),
 }
 
@@ -49,7 +49,7 @@ pub(super) struct ThrottleState {
     waiters: Waiters,
     pace: Pace,
     pub(super) counters: Counters,
-    /// Whether time has ever been able to hold a call back.
+    /// Whether the throttle has ever had a time limit or a pause.
     timed: bool,
     closed: bool,
     blocked_until: u64,
@@ -73,20 +73,20 @@ impl ThrottleState {
         }
     }
 
-    /// Tells the time. Every other method acts at the latest time told.
+    /// Sets the current time. Every other method acts at the latest time set.
     #[inline]
     pub(super) fn advance(&mut self, now: u64) {
         self.pace.advance(now);
     }
 
-    /// Whether a new call joins the queue whatever the time, which then need not be told.
+    /// Whether a new call will be queued whatever the time is, so that the clock need not be read.
     #[inline]
     pub(super) fn is_sure_to_queue(&self, call: &Call) -> bool {
         self.waiters.admission.queue.has_any_ahead_of(call.priority)
             && self.limits().queue.is_none()
     }
 
-    /// A new call comes. Without a waker it will not wait.
+    /// Admits, queues or refuses a new call. Without a waker it is never queued.
     #[inline]
     pub(super) fn arrive(&mut self, call: &Call, waker: Option<&Waker>) -> NextStep {
         if self.lets_in(call) {
@@ -131,7 +131,7 @@ impl ThrottleState {
         if weight > 0 && self.pace.reservoir() == Some(0) {
             self.counters.announce(Event::Depleted);
         }
-        // Only a waiter has the relay to pass on.
+        // Only a call that waited is part of the relay, and so calls the next waiter.
         self.call_waiters(usize::from(ticket.is_some()));
     }
 
@@ -277,7 +277,7 @@ impl ThrottleState {
     }
 }
 
-/// The steps that those share.
+/// Helpers for both groups of methods above.
 impl ThrottleState {
     #[inline]
     fn is_accepting(&self) -> bool {
@@ -303,7 +303,7 @@ impl ThrottleState {
         };
         if let Some(bound) = self.limits().queue {
             if self.waiters.queued() >= bound.max {
-                // Those who wait only for the relay to reach them do not fill the queue.
+                // Waiters held back only by the relay must not count as filling the queue.
                 self.call_waiters(ALL);
                 if self.lets_in(call) {
                     return NextStep::Go;
@@ -328,7 +328,7 @@ impl ThrottleState {
         }
         match self.waiters.admission.queue.least_urgent() {
             Some((loser, entry)) if overflow.displaces(entry.priority, call.priority) => {
-                // First, so that the throttle is not seen as idle in between.
+                // Enqueue before refusing, so that the throttle is not seen as idle in between.
                 let ticket = self.enqueue(call, waker);
                 self.refuse(loser, ThrottleError::QueueFull);
                 self.call_waiters(0);
@@ -376,7 +376,7 @@ impl ThrottleState {
         }
     }
 
-    /// Waiters start the timer when polled, and so far none has had to.
+    /// Sets `timed`. The first time, it wakes every waiter, since only a polled waiter starts the timer.
     fn become_timed(&mut self) {
         if !std::mem::replace(&mut self.timed, true) {
             for ticket in self.waiters.select(|_, _| true) {

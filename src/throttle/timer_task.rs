@@ -1,4 +1,4 @@
-//! The task that tells a throttle the time for as long as calls wait in it.
+//! The timer task, which calls a throttle's `tick` for as long as calls wait in it.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::clock::stopwatch::NEVER;
 const LONGEST_STALL: Duration = Duration::from_millis(50);
 
 pub(super) struct TimerTask {
-    /// `None` once the task is no longer listed.
+    /// `None` once the task has been removed from the throttle's `Timers`.
     shared: Option<Arc<SharedThrottle>>,
     runtime: Id,
     alarm: Option<(u64, BoxFuture<'static, ()>)>,

@@ -44,7 +44,7 @@ impl Timers {
         self.0.retain(|timer| timer.runtime != runtime);
     }
 
-    /// Wakes the timers that are set too late, or all of them, to end, if nothing is due.
+    /// Wakes the timers set later than `due`. If nothing is due, wakes them all so that they end.
     #[inline]
     pub(super) fn follow(&mut self, due: Option<u64>, wakeups: &mut Wakeups) {
         for timer in &mut self.0 {

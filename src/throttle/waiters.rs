@@ -1,4 +1,4 @@
-//! The calls that wait in a throttle: how far each has come, and what has been set aside for it.
+//! The calls that wait in a throttle: the state of each, and the allowance reserved for it.
 
 use std::task::Waker;
 
@@ -18,19 +18,19 @@ pub(super) struct Waiter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum WaiterState {
     Queued,
-    /// Woken, with its share of the concurrency. Its promise stands while `round` is the latest.
+    /// Woken, with its share of the concurrency. Its allowance is reserved while `round` is the latest.
     Called {
         round: u32,
     },
-    /// Let through here, and waiting in the parent. Its promise does not lapse.
+    /// Admitted by this throttle, and waiting in the parent. Its reserved allowance does not lapse.
     AtParent,
-    /// Out of every count, and kept only until it learns why.
+    /// No longer counted, and kept only until its next poll returns the error.
     Refused(ThrottleError),
 }
 
 #[derive(Debug)]
 pub(super) struct Waiters {
-    /// Its queue holds those `Queued`. Its running weight includes those `Called` or `AtParent`.
+    /// Its queue holds `Queued` waiters. Its running weight includes `Called` and `AtParent` waiters.
     pub(super) admission: ConcurrencyLimiter<Waiter>,
     called: Promised,
     at_parent: Promised,
@@ -68,7 +68,7 @@ impl Waiters {
         self.entry(ticket).item.waiter_state
     }
 
-    /// Those who still wait and are chosen by their stage and weight, in order of arrival.
+    /// The waiters, not yet refused, whose state and weight `chosen` accepts, in order of arrival.
     pub(super) fn select(&self, chosen: impl Fn(WaiterState, u32) -> bool) -> Vec<Ticket> {
         let mut tickets: Vec<_> = (self.admission.queue.iter())
             .filter(|(_, entry)| !matches!(entry.item.waiter_state, WaiterState::Refused(_)))
@@ -94,7 +94,7 @@ impl Waiters {
         self.wake(ticket);
     }
 
-    /// Stops expecting those who have been called. They keep their share of the concurrency.
+    /// Releases the allowance reserved for `Called` waiters. They keep their share of the concurrency.
     pub(super) fn let_promises_lapse(&mut self) {
         self.round = self.round.wrapping_add(1);
         self.called = Promised::default();
@@ -117,7 +117,7 @@ impl Waiters {
         self.wake(ticket);
     }
 
-    /// Forgets a waiter, and gives the stage that it had reached.
+    /// Removes a waiter, and returns its last state.
     pub(super) fn remove(&mut self, ticket: Ticket) -> WaiterState {
         let entry = self.admission.queue.remove(ticket).expect(HELD);
         self.take_back(entry.item.waiter_state, entry.weight);
@@ -136,7 +136,7 @@ impl Waiters {
         self.wakeups.add(waker);
     }
 
-    /// Leaves a waiter out of the queue and with nothing set aside. Gives its weight.
+    /// Sets a waiter's state, dequeues it and releases its reservations. Returns its weight.
     fn move_to(&mut self, ticket: Ticket, waiter_state: WaiterState) -> u32 {
         self.admission.queue.step_out(ticket);
         let entry = self.entry(ticket);

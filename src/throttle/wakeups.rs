@@ -2,7 +2,7 @@
 
 use std::task::Waker;
 
-/// The usual single one needs no allocation.
+/// A list of wakers. The usual case, a single waker, needs no allocation.
 #[derive(Debug, Default)]
 pub(super) struct Wakeups {
     first: Option<Waker>,

@@ -44,10 +44,10 @@ impl ServerState {
 
 /// Ends when the connection has, even an upgraded one. Dropping the future closes it.
 pub(super) async fn serve(server_state: Arc<ServerState>, stream: TcpStream, peer: SocketAddr) {
-    // Without it, the small writes of an event stream wait for each other's acknowledgements.
+    // Without `TCP_NODELAY`, each small write of an event stream waits for the last one's ACK.
     let _ = stream.set_nodelay(true);
     let (socket, owner) = socket::share(stream);
-    // A child, so that a handler that fires it does not stop the server.
+    // A child token, so that a handler that cancels it does not stop the server.
     let token = server_state.stopping.child_token();
     let _tell_handlers = token.clone().drop_guard();
     let router = TowerToHyperService::new(server_state.router.clone());
@@ -80,7 +80,7 @@ pub(super) async fn serve(server_state: Arc<ServerState>, stream: TcpStream, pee
             biased;
             result = &mut connection => result,
             () = time_to_close => {
-                // hyper would wait for the rest of a first head that has only begun.
+                // A graceful shutdown in hyper would wait for the rest of a partial first request head.
                 if !has_asked.load(Ordering::Relaxed) {
                     return Ok(());
                 }
@@ -89,7 +89,7 @@ pub(super) async fn serve(server_state: Arc<ServerState>, stream: TcpStream, pee
             }
         }
     };
-    // A connection's errors are its client's.
+    // Connection errors are caused by the client, so they are logged only at debug level.
     if let Err(error) = requests.await {
         tracing::debug!(%peer, %error, "connection ended");
     }

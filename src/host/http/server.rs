@@ -14,7 +14,7 @@ use crate::Result;
 
 /// The wait after a failure to accept, such as for lack of file descriptors.
 const ACCEPT_BACKOFF: Duration = Duration::from_secs(1);
-/// Ends the last look at the backlog, which on a shared socket may never be empty.
+/// The most connections accepted from the backlog at a stop. A shared socket's may never be empty.
 const MAX_BACKLOG: usize = 4096;
 
 /// Dropping it closes the port and every connection.
@@ -93,13 +93,13 @@ async fn accept(
     connections
 }
 
-/// These clients believe that they are connected, and closing the port would reset them.
+/// Accepts the clients in the backlog. They are already connected, and closing would reset them.
 fn accept_backlog(
     listener: TcpListener,
     server_state: &Arc<ServerState>,
     connections: &mut JoinSet<()>,
 ) -> io::Result<()> {
-    // The system is asked directly, since tokio may not have heard of the latest yet.
+    // Accepts from the OS directly, since tokio may not have been told of the latest connections yet.
     let listener = listener.into_std()?;
     for _ in 0..MAX_BACKLOG {
         match listener.accept() {

@@ -103,7 +103,7 @@ impl HttpService {
     }
 
     /// Closes the connections that are still open this long into a stop, with only a warning. By
-    /// default they have until the host's deadline, and missing that fails the run.
+    /// default they have until the host's deadline, and missing that makes `Host::run` fail.
     pub fn drain_timeout(mut self, timeout: Duration) -> Self {
         self.drain_timeout = Some(timeout);
         self

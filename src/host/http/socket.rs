@@ -1,4 +1,4 @@
-//! A connection's socket, which the server can watch and close whoever is using it.
+//! A connection's socket, which the server can watch and close even while another task is using it.
 //!
 //! An upgrade, as to a WebSocket, hands the socket to a task that the server does not own.
 

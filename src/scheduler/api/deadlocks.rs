@@ -18,12 +18,12 @@ use crate::scheduler::store::backend::Detail;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 const PAUSE_PER_WAITER: Duration = Duration::from_millis(2);
-/// Following a long chain of dependencies takes a call for each.
+/// Scales the pause to the time spent reading, since a long dependency chain takes a call per link.
 const PAUSE_PER_READING_TIME: u32 = 10;
-/// A deadlock has to be found so often in a row. Another node may be just about to take a run that
-/// has become ready, and what it last said of its waiters may be two searches old.
+/// How many searches in a row must find a deadlock. Another node may be just about to claim a run that
+/// has become ready, and the waiters that it last reported may be two searches old.
 const CONFIRMATIONS: u32 = 3;
-/// How many of the runs that awaited ones come after are followed.
+/// The most dependencies of awaited runs that a search follows.
 const MAX_EARLIER_RUNS: usize = 1_000;
 
 /// Looks for deadlocks for as long as any job of this process waits.
@@ -35,7 +35,7 @@ pub(super) async fn watch(engine: Weak<dyn Any + Send + Sync>) {
         let Some(engine) = engine.upgrade().and_then(|it| it.downcast::<Engine>().ok()) else {
             return;
         };
-        // Between searches it only lends slots.
+        // Between deadlock searches, a pass only lends slots.
         let (engine, is_due) = (&*engine, Instant::now() >= next_search);
         let Some(mut waiting) = engine.executor.waits_to_watch(is_due) else {
             return;
@@ -45,7 +45,7 @@ pub(super) async fn watch(engine: Weak<dyn Any + Send + Sync>) {
             continue;
         };
         for Awaiting { runs, in_tasks, .. } in &mut waiting {
-            // The job may well end without them.
+            // Ignore runs that only spawned tasks await, since the job may end without waiting for them.
             runs.retain(|(run, _)| !in_tasks.contains(run));
         }
         let pause = (PAUSE_PER_WAITER * waiting.len() as u32)
@@ -63,7 +63,7 @@ pub(super) async fn watch(engine: Weak<dyn Any + Send + Sync>) {
 
 struct DeadlockSearch<'a> {
     engine: &'a Engine,
-    /// Marks the names of limits that other nodes do not share.
+    /// A random id for this process, which prefixes the names of limits that other nodes do not share.
     process: u64,
 }
 
@@ -89,9 +89,9 @@ impl DeadlockSearch<'_> {
             .collect())
     }
 
-    /// Has a waiting run lend its slot if the run that it awaits needs one, or is itself waiting here.
-    /// Of those whose runs may need one further off, one lends in each pass. Gives the [`unstarted`]
-    /// runs.
+    /// Makes a waiting run lend its slot if the run that it awaits needs a slot, or is itself waiting
+    /// in this process. Of the waiters whose awaited runs may need a slot indirectly, one lends in
+    /// each pass. Returns the [`unstarted`] runs.
     async fn lend_slots(&self, waiting: &mut [Awaiting]) -> Result<Vec<RunInfo>> {
         leave_out_other_stores(self.engine, waiting).await?;
         let runs = unstarted(self.engine, waits(waiting).map(|it| it.1).collect()).await?;
@@ -194,12 +194,13 @@ impl DeadlockSearch<'_> {
     }
 }
 
-/// Each as the waiter and the run that it awaits.
+/// Every wait, as a pair of the waiting run and the awaited run.
 fn waits(waiting: &[Awaiting]) -> impl Iterator<Item = (RunId, RunId)> {
     (waiting.iter()).flat_map(|it| it.runs.iter().map(|(run, _)| (it.attempt.run.id, *run)))
 }
 
-/// A run may be awaited through a client of any database. That is this one if it has the waiter.
+/// Drops waits for runs in other databases. A run may be awaited through a client of any database, and
+/// that database is this engine's if it contains the waiting run.
 async fn leave_out_other_stores(engine: &Engine, waiting: &mut [Awaiting]) -> Result {
     let mut is_own = HashMap::from_iter([(std::ptr::from_ref(engine).addr(), true)]);
     for Awaiting { attempt, runs, .. } in waiting {
@@ -226,7 +227,7 @@ fn waits_for_time(run: &RunInfo) -> bool {
     run.waiting_for == Some(WaitReason::Time)
 }
 
-/// Those of `runs` that have yet to start, and the same of the runs that they come after.
+/// Those of `runs` that have yet to start, and their unstarted dependencies, transitively.
 async fn unstarted(engine: &Engine, mut runs: HashSet<RunId>) -> Result<Vec<RunInfo>> {
     let (mut found, mut seen) = (Vec::new(), runs.clone());
     let most = seen.len() + MAX_EARLIER_RUNS;

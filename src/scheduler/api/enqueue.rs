@@ -6,7 +6,7 @@ use crate::scheduler::executor::lending::Parent;
 use crate::scheduler::model::{RunRequest, SchedulerError};
 use crate::scheduler::store::backend::{Backend, Receipt};
 
-/// Requests that have been checked, with the one store of their jobs.
+/// Checked requests, with the store that holds all their jobs.
 type Prepared<'a> = (&'a dyn Backend, Vec<RunRequest>);
 
 /// Requesting runs.

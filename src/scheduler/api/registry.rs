@@ -40,7 +40,7 @@ impl Scheduler {
         };
         let is_declared = |job: Option<JobInfo>| job.is_some_and(|it| it.handler.is_none());
         let problem = match (job.durable, memory.has_job(key)) {
-            // Even if that program is down, since its next start would not undo this.
+            // Refused even if that program is down, since its next start would not undo the change.
             (true, false) if self.engine.is_client && is_declared(durable.job(key).await?) => {
                 "a program declares it with its own code; change it there, or remove it first"
             }
@@ -110,7 +110,7 @@ impl Scheduler {
         self.engine.store_of(&job).remove_trigger(&job, name).await
     }
 
-    /// Keeps triggers from firing and, unless it is one trigger that is paused, keeps their jobs'
+    /// Keeps triggers from firing and, unless the scope is a single trigger, keeps their jobs'
     /// runs from starting. Runs that have begun go on, and new requests are accepted and wait.
     pub async fn pause(&self, scope: impl Into<Scope>) -> Result<(), SchedulerError> {
         self.set_paused(scope.into(), true).await
@@ -153,7 +153,7 @@ impl Scheduler {
             }
             Scope::All => {}
         }
-        // A database passes these on to the jobs in memory, on every node.
+        // A database store passes these pauses on to the jobs in memory, on every node.
         let store = self.engine.durable().unwrap_or(&*self.engine.memory);
         store.set_paused(&scope, paused).await
     }

@@ -28,10 +28,10 @@ impl Scheduler {
     }
 }
 
-/// The results of the runs that it came [after](crate::scheduler::RunRequest::after), which the store
-/// keeps until this one has succeeded, been cancelled or been discarded.
+/// The results of the runs that this run came [after](crate::scheduler::RunRequest::after). The store
+/// keeps them until this run has succeeded, been cancelled or been discarded.
 impl JobContext {
-    /// The result of one of them, as [`Scheduler::result`] gives it.
+    /// The result of one of those earlier runs, as [`Scheduler::result`] gives it.
     ///
     /// # Cancel safety
     ///
@@ -44,9 +44,9 @@ impl JobContext {
         }
     }
 
-    /// The results of all of them that are of job `A` and have succeeded, in the order enqueued.
-    /// Ticks are left out. It is an error if one was pruned before this run was enqueued, or its job
-    /// has been removed.
+    /// The results of all the earlier runs that are of job `A` and have succeeded, in the order
+    /// enqueued. Ticks are left out. It is an error if such a run was pruned before this run was
+    /// enqueued, or its job has been removed.
     ///
     /// # Cancel safety
     ///
@@ -65,7 +65,7 @@ impl JobContext {
                     Some(run) if run.job == A::JOB && run.outcome == Some(Outcome::Succeeded) => {
                         results.push(result_in::<A>(run)?);
                     }
-                    // A sum that left out a result would be wrong without anyone knowing.
+                    // Skipping a pruned result would silently give the caller a wrong total.
                     None if store
                         .peek_outcome(id)
                         .await

@@ -19,7 +19,7 @@ use crate::scheduler::store::backend::{Backend, Receipt};
 /// Time for the ending of a run that has just returned to be committed.
 const COMMIT_GRACE: Duration = Duration::from_secs(1);
 const START_UP_CHECK: Duration = Duration::from_secs(1);
-/// How long a run is awaited before its host has started, until that is warned of.
+/// How long a run may be awaited before its host has started, without a warning.
 const START_UP_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A run that was requested. Dropping the handle leaves the run as it is.
@@ -27,7 +27,7 @@ const START_UP_PATIENCE: Duration = Duration::from_secs(5);
 pub struct RunHandle {
     pub(super) engine: Arc<Engine>,
     pub(super) receipt: Receipt,
-    /// The attempt that got it.
+    /// The attempt that obtained this handle, if a job did.
     pub(super) parent: Option<Parent>,
 }
 
@@ -80,8 +80,9 @@ impl RunHandle {
         Box::pin(waiter.lend_during(awaited, self.wait(), watch)).await
     }
 
-    /// Ends with an error if the caller is sure to keep the run from beginning. Any other caller may be
-    /// doing so too, or may have left the start to another task.
+    /// Returns an error if the caller is blocking the start-up that the run waits for. Other callers
+    /// only get a warning, since they may be blocking it too, or another task may be starting the
+    /// host.
     async fn watch_start_up(&self) -> Option<SchedulerError> {
         let (id, store) = (self.id(), self.engine.store_of_run(self.id()));
         let host = &self.engine.executor.lifetime;
@@ -89,7 +90,7 @@ impl RunHandle {
         if !holds_up {
             sleep(START_UP_PATIENCE).await;
         }
-        // Another node that could begin the run may yet die.
+        // Keep checking: another node that could begin the run may yet die.
         while !matches!(store.waits_for_start_up(id).await, Ok(true)) {
             if host.is_started() {
                 return None;
@@ -135,7 +136,7 @@ impl RunHandle {
     /// keep its server from stopping until the deadline.
     async fn left_behind(&self) -> Option<Outcome> {
         let (id, store) = (self.id(), self.engine.store_of_run(self.id()));
-        // All waits count from one moment, or those made in turn would each take the grace.
+        // All waits count from the same instant, or successive waits would each take `COMMIT_GRACE`.
         let mut over_at = *self.engine.drained.wait().await;
         // A built-in service's run has until that service's turn to stop.
         let mut here = self.engine.attempts(|attempt| attempt.run.id == id);

@@ -11,9 +11,9 @@ use crate::scheduler::store::backend::{CommandResult, Detail, Receipt};
 
 const CANCEL: Command = Command::Cancel(Cancellation::Caller);
 /// How many runs one transaction changes, when a query finds more.
-/// Runs of many partitions are all over their indexes, and a batch writes each page of those once.
+/// Runs of many partitions are spread over many index pages, and a batch writes each page once.
 const BATCH: usize = 4000;
-/// And how many it reads. Each may have megabytes.
+/// How many runs are read at a time. Each may have megabytes of data.
 pub(super) const READ_BATCH: usize = 100;
 
 /// Inspecting and changing one run.
@@ -119,15 +119,15 @@ impl Scheduler {
 
 /// All the runs that a query finds.
 ///
-/// Those that change runs count the ones that they changed. They work in batches of 4,000, so if one
-/// fails or is dropped, some may have been changed.
+/// The methods that change runs return how many they changed. They work in batches of 4,000, so if a
+/// call fails or is dropped, some runs may have been changed.
 impl Scheduler {
     /// Runs, highest id first.
     pub async fn runs(&self, query: Query) -> Result<Vec<RunInfo>, SchedulerError> {
         self.describe(&self.find(&query).await?, Detail::Full).await
     }
 
-    /// How many there are.
+    /// How many runs the query finds.
     pub async fn count_runs(&self, query: Query) -> Result<u64, SchedulerError> {
         let (before, mut count) = (query.before_run()?, 0);
         for store in self.engine.stores() {
@@ -137,7 +137,7 @@ impl Scheduler {
     }
 
     /// The partitions of the jobs that the query finds: those that are held, and then the busiest.
-    /// It counts every ready run that is in one.
+    /// It counts every ready run that has a partition.
     pub async fn partitions(&self, query: Query) -> Result<Vec<PartitionInfo>, SchedulerError> {
         let mut partitions = Vec::new();
         for store in self.engine.stores() {
@@ -179,8 +179,8 @@ impl Scheduler {
         self.command_all(Some(query), CANCEL).await
     }
 
-    /// [Retries](Self::retry_failed) those that have failed, oldest first. It passes over one
-    /// whose unique key is in use, also by a run that it has just retried.
+    /// [Retries](Self::retry_failed) those that have failed, oldest first. It skips a run whose unique
+    /// key is in use, even by a run that this call has just retried.
     pub async fn retry_all(&self, query: Query) -> Result<usize, SchedulerError> {
         (self.command_all(query.within(RunState::Failed), Command::Retry)).await
     }
@@ -223,7 +223,7 @@ impl Scheduler {
         Ok(runs.into_iter().filter_map(RunInfo::into_failed).collect())
     }
 
-    /// Highest first, which puts those in memory first.
+    /// The ids that the query finds, highest first, which puts runs in memory first.
     pub(super) async fn find(&self, query: &Query) -> Result<Vec<RunId>, SchedulerError> {
         let (before, mut ids) = (query.before_run()?, Vec::new());
         for store in self.engine.stores().rev() {
@@ -253,8 +253,8 @@ impl Scheduler {
     ) -> Result<usize, SchedulerError> {
         let Some(query) = query else { return Ok(0) };
         let (mut ids, mut count) = (self.find(&query).await?, 0);
-        // Runs start oldest first, and so must be queued. Cancelling the newest first makes no room
-        // for one that is still to be cancelled.
+        // Runs start oldest first, so they must be queued in that order. Cancelling goes newest
+        // first, so that it never lets a run start that is still to be cancelled.
         if !matches!(command, CANCEL | Command::Discard) {
             ids.reverse();
         }
@@ -270,7 +270,7 @@ impl Scheduler {
     }
 }
 
-/// Each is of one store.
+/// Splits `ids` into batches of at most `size`, each within one store.
 fn batches(ids: &[RunId], size: usize) -> Vec<&[RunId]> {
     let by_store = ids.chunk_by(|a, b| a.is_in_memory() == b.is_in_memory());
     by_store.flat_map(|ids| ids.chunks(size)).collect()

@@ -44,7 +44,7 @@ use crate::throttle::handle::Throttle;
 #[doc(alias("job queue", "task queue", "SchedulerRegistry"))]
 pub struct Scheduler {
     pub(crate) engine: Arc<Engine>,
-    /// The attempt whose context gave it.
+    /// The attempt whose `JobContext` gave this handle, if any.
     pub(super) parent: Option<Parent>,
 }
 
@@ -74,9 +74,9 @@ impl HostContext {
 impl JobContext {
     /// The scheduler that runs it, for enqueueing further runs.
     ///
-    /// While the attempt lasts, a task that awaits a run through it, or through a handle that the job
-    /// got, lends out the attempt's slot. It does not under [`Scheduler::max_concurrency`], since the
-    /// job may still be working: there, await runs in the job's own task.
+    /// While the attempt lasts, a task that awaits a run through this scheduler, or through a handle
+    /// that the job got, lends out the attempt's slot. Under [`Scheduler::max_concurrency`] it does
+    /// not, since the job may still be working: with that limit, await runs in the job's own task.
     pub fn scheduler(&self) -> Scheduler {
         let engine = Arc::clone(&*self.owner).downcast::<Engine>();
         let engine = engine.expect("only an engine makes an executor");
@@ -139,8 +139,8 @@ impl Scheduler {
     /// The most runs that may run at once in this process. Others wait, by priority. A new limit
     /// interrupts nothing.
     ///
-    /// `None` is the default: 512 requested or stored runs, of which one job gets at most half of
-    /// what the others leave, and any number of ticks in memory.
+    /// `None` is the default: 512 requested or stored runs, and any number of ticks in memory. Of the
+    /// 512, one job gets at most half of the slots that other jobs are not using.
     pub fn max_concurrency(&self, limit: impl Into<Option<u32>>) -> Result<(), SchedulerError> {
         let limit = limit.into();
         if limit == Some(0) {
@@ -171,8 +171,8 @@ impl Scheduler {
     ///
     /// [`Next::run`] gives the job's result, with a panic, a timeout or an interrupt as an
     /// [`AttemptError`](crate::scheduler::AttemptError). What the middleware returns stands for the
-    /// job's result, though it cannot undo a timeout or an interrupt. After those it has a second
-    /// more than the job's grace period.
+    /// job's result, though it cannot undo a timeout or an interrupt. After either, the middleware has
+    /// the job's grace period plus one second to return.
     ///
     /// ```
     /// # let scheduler = hostling::Host::new().scheduler();

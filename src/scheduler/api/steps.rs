@@ -12,7 +12,7 @@ use crate::sync::Mutex;
 
 /// What the run keeps from one attempt to the next, through retries, snoozes and crashes.
 ///
-/// A value is committed before its call returns, and the call waits while the database is away. Each
+/// A value is committed before its call returns, and the call waits out a database outage. Each value
 /// may take 1 MiB as JSON, and a run may have 10,000 steps and 16 MiB. Beyond those limits, or if a
 /// stored value cannot be read as its type, the error is a [`NoRetry`]. If another node has taken
 /// the run over, it is [`SchedulerError::ShutDown`].
@@ -53,7 +53,7 @@ impl JobContext {
         let json = encode(&value_key, &body.await?)?;
         under_way.1 = None;
         self.keep(&value_key, &json).await?;
-        // So that this attempt sees what a later one would.
+        // Decoded from the JSON, so that this attempt sees the same value as a later attempt would.
         decode(&value_key, &json)
     }
 
@@ -74,7 +74,7 @@ impl JobContext {
     ///
     /// # Cancel safety
     ///
-    /// If the future is dropped, it may still be kept.
+    /// If the future is dropped, the checkpoint may still be kept.
     pub async fn checkpoint(&self, value: impl Serialize) -> anyhow::Result<()> {
         let json = encode(&ValueKey::Checkpoint, &value)?;
         self.keep(&ValueKey::Checkpoint, &json).await
@@ -135,7 +135,7 @@ fn decode<T: DeserializeOwned>(value_key: &ValueKey, json: &str) -> anyhow::Resu
     serde_json::from_str(json).map_err(unreadable)
 }
 
-/// Another attempt would meet the same.
+/// A `NoRetry` error, since another attempt would fail in the same way.
 fn refusal(value_key: &ValueKey, problem: &str) -> anyhow::Error {
     NoRetry::new(match value_key {
         ValueKey::Step(name) => anyhow!("step {name:?}: {problem}"),

@@ -47,7 +47,7 @@ impl JobSpec {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the job's.
+    /// Dropping the future drops the job's future.
     pub async fn run_alone(&self, data: impl IntoJobData) -> anyhow::Result<Trial> {
         self.try_out(data.into_job_data()?, |_| Ok(())).await
     }
@@ -56,7 +56,7 @@ impl JobSpec {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future drops the job's.
+    /// Dropping the future drops the job's future.
     pub async fn run_alone_with<A: JobArgs>(&self, args: &A) -> anyhow::Result<Trial<A::Output>> {
         let problem = format!("these are the arguments of job {:?}", A::JOB);
         anyhow::ensure!(

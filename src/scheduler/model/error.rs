@@ -27,8 +27,8 @@ pub enum SchedulerError {
     /// among the failed runs.
     #[error("run {0} was not found")]
     UnknownRun(RunId),
-    /// Only a run that is scheduled or ready can be moved, and this one is in that state. One that a
-    /// node has fetched counts as running.
+    /// The run is in the given state, and only a scheduled or ready run can be moved. A run that a node
+    /// has fetched counts as running.
     #[error("run {0} is {1}, so it cannot be moved")]
     NotMovable(RunId, RunState),
     /// The first run has failed, and the second has its unique key and has not finished. Retrying
@@ -39,7 +39,7 @@ pub enum SchedulerError {
     /// the job holds under a limit or a throttle, comes after it, or awaits it in turn.
     #[error("run {0} cannot end while the run that waits for it is running")]
     WouldDeadlock(RunId),
-    /// The run has no result, since this is how it ended.
+    /// The run has no result, since it ended with the given outcome.
     #[error("run {0} has no result: {1}")]
     NoResult(RunId, Outcome),
     /// A setting of a job, one of its triggers or a request to run it cannot work, or a run does not
@@ -48,7 +48,7 @@ pub enum SchedulerError {
     InvalidJob {
         /// The job.
         job: JobKey,
-        /// What is wrong, and in which trigger if in one.
+        /// What is wrong, with the trigger's name if a trigger is at fault.
         problem: String,
     },
     /// A setting of the scheduler itself cannot work.
@@ -63,7 +63,7 @@ pub enum SchedulerError {
     Store(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
-/// What a database said.
+/// An error that the database returned.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct Refusal {

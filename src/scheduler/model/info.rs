@@ -37,7 +37,7 @@ pub struct JobInfo {
     pub overlap: Overlap,
     /// What becomes of missed ticks.
     pub misfire: Misfire,
-    /// The most runs that may go at once.
+    /// The most runs that may run at once.
     pub max_concurrency: Option<u32>,
     /// The limits of each of its partitions.
     #[serde(serialize_with = "crate::clock::seconds::within")]
@@ -55,7 +55,7 @@ pub struct JobInfo {
     pub orphaned: bool,
     /// Whether it, its group or everything is paused.
     pub paused: bool,
-    /// The switches that hold it, widest first. Each has to be resumed.
+    /// The paused scopes that cover it, widest first. Each has to be resumed.
     pub paused_by: Vec<Scope>,
     /// How many triggers it has.
     pub triggers: usize,
@@ -118,7 +118,7 @@ impl JobInfo {
     }
 }
 
-/// How many attempts and ticks have gone each way.
+/// How many attempts succeeded or failed, and how many ticks were skipped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Counts {
@@ -159,7 +159,7 @@ pub struct TriggerInfo {
     pub priority: Priority,
     /// Whether it, its job, its group or everything is paused.
     pub paused: bool,
-    /// The switches that hold it, widest first. Each has to be resumed.
+    /// The paused scopes that cover it, widest first. Each has to be resumed.
     pub paused_by: Vec<Scope>,
     /// Whether a program once declared it in a database store, and no live node does now. In
     /// memory, whether its job is orphaned.

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::job::key::JobKey;
 use super::run::id::RunId;
 
-/// A partition that has runs ready or running, or is held.
+/// A partition that has runs ready or running, or is held: blocked by a failed run or a snooze.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct PartitionInfo {

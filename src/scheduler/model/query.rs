@@ -75,8 +75,8 @@ impl Query {
         self
     }
 
-    /// Only this run and those with lower ids. It keeps a change to the runs that were counted from
-    /// reaching those that have been requested since.
+    /// Only this run and those with lower ids. Use it after counting runs, so that a bulk change does
+    /// not reach runs that have been requested since.
     pub fn up_to(mut self, newest: RunId) -> Self {
         self.up_to = Some(newest);
         self
@@ -103,7 +103,7 @@ impl Query {
         .transpose()
     }
 
-    /// The id that every run that it finds is below.
+    /// The exclusive upper bound on the ids of the runs that the query finds.
     pub(crate) fn before_run(&self) -> Result<Option<RunId>> {
         let beyond = self.up_to.map(RunId::next);
         Ok(self.after_run()?.into_iter().chain(beyond).min())
@@ -117,7 +117,7 @@ impl Query {
         self.search.as_ref().is_none_or(|text| text.finds(name))
     }
 
-    /// `outcome` is that of a run that has finished.
+    /// Whether a run passes the `failed_with` filter. `outcome` is `None` unless the run has finished.
     pub(crate) fn finds_outcome(&self, outcome: Option<&Outcome>) -> bool {
         (self.failure.as_ref()).is_none_or(|wanted| {
             outcome.is_some_and(|it| it.is_failure() && it.signature() == *wanted)
@@ -134,7 +134,7 @@ impl Query {
         self.partition.is_none() || self.partition.as_deref() == key
     }
 
-    /// The runs that it finds in that state: `None` if it asks for another.
+    /// This query narrowed to `state`, or `None` if it already asks for a different state.
     pub(crate) fn within(self, state: RunState) -> Option<Self> {
         (self.state.is_none_or(|asked| asked == state)).then(|| self.state(state))
     }
@@ -142,9 +142,9 @@ impl Query {
 
 /// What to pause or resume. A job's key converts into one, and so does a key and a trigger's name.
 ///
-/// Each scope has a switch of its own, and a trigger fires or a run starts only while none that
-/// covers it is paused. So a job added to a paused group starts out held, and resuming everything does not
-/// resume a job that was paused by name.
+/// Each scope is paused and resumed separately, and a trigger fires or a run starts only while no scope
+/// that covers it is paused. So a job added to a paused group starts out paused, and resuming everything
+/// does not resume a job that was paused by name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scope {
@@ -164,7 +164,7 @@ impl Scope {
         Self::Group(name.into())
     }
 
-    /// Those that cover the job and are paused, widest first.
+    /// The paused scopes that cover the job, widest first.
     pub(crate) fn holding(job: &JobKey, all: bool, group: bool, by_name: bool) -> Vec<Self> {
         let group = job.group().filter(|_| group).map(Self::group);
         let own = by_name.then(|| Self::Job(job.clone()));

@@ -10,7 +10,7 @@ pub(crate) struct Search(pub(crate) Vec<Vec<char>>);
 impl Search {
     /// `None` for no text, which is in every name.
     pub(super) fn new(text: &str) -> Option<Self> {
-        // No name is that long, and a database limits its patterns.
+        // Longer text matches no name anyway, and databases limit the length of a pattern.
         let letters = text.chars().take(MAX_BYTES + 1);
         (!text.is_empty()).then(|| Self(letters.map(cases).collect()))
     }

@@ -5,7 +5,7 @@ use std::fmt;
 /// Job data that does not have the shape that was asked for. It names the key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DataError {
-    /// Innermost first.
+    /// The keys that lead to the value, innermost first.
     path: Vec<String>,
     problem: String,
 }
@@ -16,7 +16,7 @@ impl DataError {
         self
     }
 
-    /// What is wrong, for a value that is not job data.
+    /// The message without the "job data" prefix, for errors in other values, such as a step's.
     pub(crate) fn problem(&self) -> &str {
         &self.problem
     }

@@ -69,7 +69,7 @@ impl<T: Serialize + ?Sized> IntoJobData for &T {
     }
 }
 
-/// For builders, which report their problems later and all in one place.
+/// Converts `data` for a builder. An error is kept inside the result, for `JobData::check` to report.
 pub(crate) fn deferring_errors(data: impl IntoJobData) -> JobData {
     data.into_job_data().unwrap_or_else(JobData::refused)
 }

@@ -34,7 +34,7 @@ pub struct JobData(Option<Arc<Content>>);
 #[derive(Clone, Default, PartialEq, Eq)]
 struct Content {
     entries: Map<String, Value>,
-    /// What a builder was given and could not use. Its check reports it, so no run sees it.
+    /// Why a builder could not convert its input. `check` reports it, so no run sees it.
     refusal: Option<Box<DataError>>,
 }
 
@@ -104,7 +104,7 @@ impl JobData {
         self.0.is_none()
     }
 
-    /// Stands in for what could not be made into data, until [`check`](Self::check).
+    /// A placeholder for input that could not be converted. [`check`](Self::check) reports the error.
     pub(super) fn refused(error: DataError) -> Self {
         Self(Some(Arc::new(Content {
             entries: Map::new(),
@@ -153,7 +153,7 @@ impl JobData {
         if let Some(error) = refusal {
             return Err(DataError::clone(error));
         }
-        // Depth first, because writing JSON recurses.
+        // Check the depth before the size, because writing JSON recurses.
         for (key, value) in entries {
             check_depth(value).map_err(|error| error.under(key))?;
         }
@@ -166,7 +166,7 @@ impl JobData {
     }
 }
 
-/// Holds a value to the limits of data.
+/// Checks a value against the depth and size limits of job data.
 pub(crate) fn check_value(value: &Value) -> Result<(), DataError> {
     check_depth(value).and_then(|()| check_size(value))
 }

@@ -25,7 +25,7 @@ impl FromStr for JobData {
     }
 }
 
-/// serde_json reads such a number as a float, and says nothing. `json` is valid.
+/// The first integer in valid `json` that exceeds 64 bits. serde_json silently reads it as a float.
 fn rounded_number(json: &str) -> Option<&str> {
     let (mut is_in_string, mut is_escaped) = (false, false);
     let ends_number = |character: char| {

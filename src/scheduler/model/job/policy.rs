@@ -33,11 +33,11 @@ pub enum Overlap {
 
 /// What becomes of ticks that were missed while the process was down, stalled or suspended.
 ///
-/// Recurring ticks that fall in a pause are skipped, unless it is [`RunAll`](Self::RunAll).
+/// Recurring ticks that fall in a pause are skipped, unless the policy is [`RunAll`](Self::RunAll).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Misfire {
-    /// One run, for the latest of them.
+    /// One run, for the latest missed tick.
     #[default]
     RunOnce,
     /// No run. The latest tick still runs if it is less than 5 s old.

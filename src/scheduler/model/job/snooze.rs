@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::clock::readable::readable;
 
-/// Returned as a job's error, it has the same run start again later, and uses up no retry.
+/// An error that a job returns to have the same run start again later, without using up a retry.
 ///
 /// ```
 /// use hostling::scheduler::{JobSpec, Snooze};

@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Identifies a run, across all its attempts. It displays, serialises and parses as text.
 ///
-/// A run in a database has a number, such as `42`. One in memory has a number after an `m`, which
-/// counts on from when its host was made, so that it does not come again after a restart.
+/// A run in a database has a number, such as `42`. A run in memory has an `m` and a number, which
+/// counts up from the time at which its host was made, so that ids are not reused after a restart.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId {
     /// The top bit marks a run in memory.
@@ -32,7 +32,7 @@ impl RunId {
         }
     }
 
-    /// The id above it, in the same store.
+    /// The next higher id in the same store.
     pub(crate) fn next(self) -> Self {
         let bits = self.bits + u64::from(self.number() < !IN_MEMORY);
         Self { bits }
@@ -66,7 +66,7 @@ impl FromStr for RunId {
     type Err = ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, ParseIntError> {
-        // Through `i64`, which refuses a number that would reach the top bit.
+        // Parsed as `i64` first, to refuse a number that would set the top bit.
         let number = |digits: &str| digits.parse::<i64>().and_then(|_| digits.parse());
         match text.strip_prefix('m') {
             Some(digits) => number(digits).map(Self::in_memory),

@@ -117,7 +117,7 @@ impl fmt::Display for WaitReason {
 }
 
 impl RunInfo {
-    /// The run, with none of what only its store knows.
+    /// A snapshot of `run`, with the fields that only its store knows left empty.
     pub(crate) fn of(job: &JobKey, run: &Run) -> Self {
         Self {
             id: run.id,
@@ -202,6 +202,6 @@ pub struct RunningRun {
     pub attempt: u32,
     /// When the attempt began.
     pub started_at: Timestamp,
-    /// The node that has it, or `None` if this process does.
+    /// The node that is running it, or `None` if this process is.
     pub node: Option<String>,
 }

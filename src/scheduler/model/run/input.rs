@@ -13,7 +13,7 @@ pub(crate) struct Input {
 }
 
 impl Input {
-    /// The most that [`encode`](Self::encode) gives.
+    /// The greatest length that [`encode`](Self::encode) can return.
     #[cfg_attr(not(any(feature = "sqlite", feature = "postgres")), expect(dead_code))]
     pub(crate) const MAX_BYTES: usize = MAX_DATA_BYTES + MAX_META_BYTES + "[,]".len();
 

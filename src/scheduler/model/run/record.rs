@@ -44,7 +44,7 @@ impl Outcome {
         matches!(self, Self::Failed(_) | Self::TimedOut)
     }
 
-    /// What failures are grouped by: the start of its JSON, which a database can cut for itself.
+    /// The key that failures are grouped by: a prefix of the outcome's JSON, which SQL can compute too.
     pub(crate) fn signature(&self) -> String {
         let json = serde_json::to_string(self).unwrap_or_default();
         json.chars().take(SIGNATURE_LENGTH).collect()
@@ -101,13 +101,13 @@ impl RunRecord {
     /// The most of an attempt's output that is kept, in bytes.
     pub(crate) const MAX_OUTPUT: usize = 16 << 10;
 
-    /// Whether its output is as long as is kept, so that the start may be missing.
+    /// Whether the output has reached the size limit, so that its start may be missing.
     pub fn is_output_cut(&self) -> bool {
         // The cut does not split a character.
         self.output.len() + char::MAX.len_utf8() > Self::MAX_OUTPUT
     }
 
-    /// The room that its error and output take.
+    /// The bytes that its error and output take.
     pub(crate) fn bytes(&self) -> usize {
         self.outcome.bytes() + self.output.len()
     }

@@ -17,7 +17,7 @@ use crate::scheduler::model::job::key::JobKey;
 use crate::scheduler::model::name::check_name;
 use crate::throttle::priority::Priority;
 
-/// The most runs that one may come after.
+/// The most runs that one run may come after.
 const MAX_EARLIER: usize = 1_000_000;
 
 /// A request to run a job once, now or later. A job's key alone converts into one.
@@ -55,9 +55,9 @@ pub struct RunRequest {
 #[non_exhaustive]
 #[doc(alias("debounce", "deduplicate"))]
 pub enum Unique {
-    /// Leaves it as it is.
+    /// Leaves the existing run as it is.
     Skip,
-    /// Gives it this request's data, meta and time. With a delay, that is a debounce.
+    /// Gives the existing run this request's data, meta and time. With a delay, that is a debounce.
     Replace,
 }
 
@@ -67,7 +67,7 @@ pub(crate) struct Uniqueness {
     pub(crate) mode: Unique,
 }
 
-/// What a run needs of one that it comes after.
+/// How a dependency must end before the run that comes after it may start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Need {
     Success,
@@ -147,7 +147,7 @@ impl RunRequest {
     }
 
     /// Puts it in one of its job's partitions, such as a customer's. Partitions take turns, and each
-    /// keeps to the job's [limits for one](crate::scheduler::JobSpec::per_partition).
+    /// keeps to the job's [per-partition limits](crate::scheduler::JobSpec::per_partition).
     pub fn partition(mut self, key: impl ToString) -> Self {
         self.partition = Some(Arc::new(key.to_string()));
         self
@@ -175,7 +175,7 @@ impl RunRequest {
         self
     }
 
-    /// Has a [unique](Self::unique) run due at most this long after its first request, however
+    /// Makes a [unique](Self::unique) run due at most this long after its first request, however
     /// often it is replaced.
     pub fn max_wait(mut self, wait: Duration) -> Self {
         self.max_wait = Some(wait);
@@ -190,7 +190,7 @@ impl RunRequest {
         self.needing(Need::Success, runs)
     }
 
-    /// Starts it once these runs have all finished, however they have.
+    /// Starts it once these runs have all finished, whatever their outcomes.
     pub fn after_any_ending(self, runs: impl IntoIterator<Item = RunId>) -> Self {
         self.needing(Need::AnyEnding, runs)
     }
@@ -198,7 +198,7 @@ impl RunRequest {
     fn needing(mut self, need: Need, runs: impl IntoIterator<Item = RunId>) -> Self {
         for run in runs {
             let known = self.after.entry(run).or_insert(need);
-            // Of the two needs, this one includes the other.
+            // If a run is listed with both needs, the stricter, `Success`, wins.
             if need == Need::Success {
                 *known = need;
             }
@@ -206,7 +206,7 @@ impl RunRequest {
         self
     }
 
-    /// Text takes a fraction of the memory, which counts when a million are enqueued together.
+    /// Replaces `input` with its JSON, which takes far less memory when a million are enqueued together.
     pub(crate) fn encode_input(&mut self) {
         self.encoded_input = std::mem::take(&mut self.input).encode().map(Into::into);
     }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 /// How much a store keeps of the runs that have succeeded or been cancelled, for
-/// [`Scheduler::run`](crate::scheduler::Scheduler::run). Past any bound, those that ended first go.
+/// [`Scheduler::run`](crate::scheduler::Scheduler::run). Past any bound, the earliest to end are
+/// deleted.
 ///
 /// The default is a day, 100,000 runs and 64 MiB. Failed runs are kept apart from this.
 ///
@@ -52,8 +53,8 @@ impl Retention {
         self
     }
 
-    /// How many attempts each job's [history](crate::scheduler::Scheduler::history) has, apart from
-    /// the other bounds. The default is 100, and a number outside 1 to 10,000 counts as the nearer.
+    /// How many attempts each job's [history](crate::scheduler::Scheduler::history) keeps, regardless of
+    /// the other bounds. The default is 100, and the number is clamped to between 1 and 10,000.
     pub fn max_history(mut self, attempts: usize) -> Self {
         self.max_history = attempts.clamp(1, 10_000);
         self

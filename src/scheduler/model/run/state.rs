@@ -74,12 +74,12 @@ pub(crate) struct Run {
     pub(crate) attempt: u32,
     /// How many nodes have died during this attempt.
     pub(crate) crashes: u32,
-    /// Whether its next attempt passes a pause.
+    /// Whether its next attempt may start despite a pause.
     pub(crate) is_forced: bool,
     /// Whether an attempt has ended that may have called the job.
     pub(crate) has_begun: bool,
     pub(crate) partition: Option<PartitionKey>,
-    /// Set while it is running, and is not to run again.
+    /// Set if the run was cancelled while running, so that it is not run again.
     pub(crate) cancellation: Option<Cancellation>,
     /// `None` if it was requested.
     pub(crate) tick: Option<Tick>,
@@ -90,7 +90,7 @@ pub(crate) struct Run {
 pub(crate) struct Tick {
     pub(crate) trigger: TriggerName,
     pub(crate) recurs: bool,
-    /// The store's id for the trigger, if its runs go one at a time.
+    /// The store's id for the trigger, if its runs go one at a time. Those runs form a *series*.
     pub(crate) series: Option<u64>,
 }
 
@@ -119,7 +119,7 @@ pub(crate) enum Effect {
     Block,
     /// Stop its attempt, wherever that is.
     Interrupt,
-    /// Tell those who wait for it, and let its series move on.
+    /// Notify the run's waiters, and let the next run of its series start.
     End(Outcome),
     Delete,
 }

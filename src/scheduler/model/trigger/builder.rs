@@ -147,7 +147,7 @@ impl Trigger {
 
     /// The zone of its cron expression, calendar and exclusions. The default is the system's.
     ///
-    /// An interval counts exact time, so one of whole days is refused a zone that it would ignore.
+    /// An interval counts exact time and would ignore a zone, so an interval of whole days refuses one.
     /// Use [`calendar`](Self::calendar) to keep a time of day.
     pub fn timezone(mut self, zone: TimeZone) -> Self {
         self.timing.set_zone(zone);

@@ -22,13 +22,13 @@ impl Exclusions {
         self.weekdays.insert(weekday.to_monday_one_offset());
     }
 
-    /// `None` if `time` is allowed. Otherwise a later instant, before which nothing is.
+    /// `None` if `time` is allowed. Otherwise a later instant, up to which every time is excluded.
     pub(super) fn blocked_until(&self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let local = zone.to_datetime(time);
         let end = self.end_of_block(local)?;
         let left = local.duration_until(end);
         let until = time.checked_add(left).unwrap_or(Timestamp::MAX);
-        // A clock change moves the local time, perhaps out of the block, so look again there.
+        // A clock change may move local time out of the exclusion, so check again at the change.
         let change = zone.following(time).next().map(|change| change.timestamp());
         Some(change.map_or(until, |change| change.min(until)))
     }

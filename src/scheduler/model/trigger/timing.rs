@@ -62,7 +62,7 @@ pub(crate) struct Timing {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Zone(#[serde(with = "crate::cron::zone")] pub(super) TimeZone);
 
-/// Where an armed trigger stands.
+/// The position of an armed trigger (one whose first tick has been computed) in its schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Cursor {
     /// What intervals count from. It never changes.
@@ -208,7 +208,7 @@ impl Timing {
         self.arm(now).is_none() && !had_a_tick()
     }
 
-    /// Whole days, in a zone that nothing else reads: whoever wrote that means a time of day.
+    /// Whether the period is whole days and the zone is otherwise unused: the user meant a time of day.
     fn expects_local_time(&self, period: Duration) -> bool {
         self.zone.is_some()
             && self.exclusions.is_none()
@@ -247,7 +247,7 @@ impl Timing {
         None
     }
 
-    /// Each tick is counted from the anchor, so a short month or a skipped hour leaves no mark.
+    /// Each tick is counted from the anchor, so a short month or a skipped hour shifts no later tick.
     fn calendar_tick(
         &self,
         anchor: Timestamp,
@@ -298,7 +298,7 @@ fn round_up(time: Timestamp) -> Option<Timestamp> {
         .ok()
 }
 
-/// Zones have no hash, and equal timings hash alike without them.
+/// Leaves out the zone, which has no `Hash`. Equal timings still hash alike.
 impl Hash for Timing {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (
