@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::row::{FromRow, Row};
 use crate::scheduler::model::{Result, SchedulerError};
 
-/// They are there once a later statement has been answered, or the transaction has committed.
+/// The rows are available once a later statement has been answered, or the transaction has committed.
 #[derive(Clone, Default)]
 pub(crate) struct Answer(Arc<Mutex<Option<Vec<Row>>>>);
 

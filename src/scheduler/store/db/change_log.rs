@@ -1,8 +1,8 @@
 //! Rows of `hostling_change_log`: each transaction records what nodes must act on, and they read it
 //! from there.
 //!
-//! A node reads the log by transaction id. So it misses nothing that commits late, and it never
-//! walks over dead rows, as a scan of the queue itself does while an old snapshot is open.
+//! A node reads the log by transaction id. So it misses nothing that commits late, and it never scans
+//! dead rows, as a scan of the queue itself does while an old snapshot is open.
 
 use std::collections::BTreeMap;
 use std::iter::{once, repeat};
@@ -22,28 +22,29 @@ use crate::scheduler::model::Result;
 /// The log keeps entries for at least this long.
 pub(crate) const LOG_LIFETIME: Duration = Duration::from_secs(30);
 
-/// A job and the code of one of its queues. Other entries have the job 0.
+/// What an entry is about: a job and the code of one of its queues, or a subject and a `Count`. The
+/// other entries have the job 0.
 pub(crate) type Topic = (i64, i64);
 const ANYTHING: Topic = (0, 0);
 pub(crate) const DUE: Topic = (0, 1);
 const FOLLOW_UP: Topic = (0, 2);
 
-/// What the log counts. In an entry it stands in place of a queue's code, which is never negative.
+/// What the log counts. An entry stores this in place of a queue's code, which is never negative.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Count {
-    /// A job's runs.
+    /// A job's unfinished runs.
     Unfinished = -1,
-    /// A minute's attempts, as is the next.
+    /// A minute's successful attempts. `Failed` likewise counts its failed attempts.
     Succeeded = -2,
     Failed = -3,
-    /// A minute's ticks.
+    /// A minute's skipped ticks.
     Skipped = -4,
 }
 
 /// Runs that have become ready.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Arrival {
-    /// Their ids or, for partitions, their turns.
+    /// The runs' ids or, for partitions, the times of their turns.
     pub(crate) ranges: Ranges,
     pub(crate) runs: i64,
 }
@@ -57,7 +58,7 @@ impl LogEntries {
         self.add(ANYTHING, 0..OPEN, 0);
     }
 
-    /// A run or a trigger has been given that time.
+    /// A run or a trigger has been scheduled for `time`.
     pub(crate) fn due(&mut self, time: Timestamp) {
         self.add(DUE, time.as_microsecond()..OPEN, 0);
     }
@@ -77,7 +78,7 @@ impl LogEntries {
         self.add((subject, count as i64), 0..OPEN, change);
     }
 
-    /// What a node has to act on.
+    /// The entries that a node has to act on: all but the counts.
     fn calls(&self) -> impl Iterator<Item = (Topic, &Arrival)> {
         let calls = self.0.iter().filter(|(topic, _)| topic.1 >= 0);
         calls.map(|(topic, it)| (*topic, it))
@@ -89,7 +90,7 @@ impl LogEntries {
         arrival.runs += runs;
     }
 
-    /// As they are stored. A topic's first row has its count.
+    /// The entries as table rows, one for each range. A topic's first row carries its count.
     fn rows(&self) -> impl Iterator<Item = (Topic, Range<i64>, i64)> {
         self.0.iter().flat_map(|(&topic, it)| {
             let ranges = it.ranges.iter().zip(once(it.runs).chain(repeat(0)));
@@ -101,7 +102,7 @@ impl LogEntries {
         (other.rows()).for_each(|(topic, range, runs)| self.add(topic, range, runs));
     }
 
-    /// Whether it leaves a node nothing to do.
+    /// Whether there is nothing for a node to act on. Counts are ignored.
     pub(crate) fn is_empty(&self) -> bool {
         self.calls().next().is_none()
     }
@@ -126,7 +127,7 @@ impl LogEntries {
         self.calls().filter(|(topic, _)| topic.0 > 0)
     }
 
-    /// Its first item as a notification has it, which lets a node claim before it has read the log.
+    /// The first entry as a `NOTIFY` payload, which lets a node claim before it has read the log.
     pub(super) fn notify_payload(&self) -> Option<String> {
         let ((job, rank), Arrival { ranges, runs }) = self.calls().next()?;
         let Range { start, end } = ranges.iter().next()?;
@@ -144,7 +145,7 @@ impl LogEntries {
         log
     }
 
-    /// The statement that adds it to the log.
+    /// The statement that adds these entries to the log.
     pub(super) fn insertion(&self, dialect: &SqlDialect) -> Batch {
         let items = Vec::from_iter(self.rows());
         let tx = dialect.transaction_id;
@@ -160,8 +161,8 @@ impl LogEntries {
     }
 }
 
-/// They delete the entries of those transactions, and any that have been copied from a server whose
-/// numbers were higher. Counts stay, for the summary to take.
+/// Statements that delete the entries of `transactions`, and any that were copied from a server with
+/// higher transaction ids. Counts stay until they are moved into the summary.
 pub(crate) fn deletions(dialect: &SqlDialect, transactions: Range<i64>) -> [Statement; 2] {
     let delete = |which| {
         sql(format!(
@@ -178,28 +179,28 @@ pub(crate) fn deletions(dialect: &SqlDialect, transactions: Range<i64>) -> [Stat
 /// How far a node has read the log.
 #[derive(Clone, Debug)]
 pub(crate) struct LogPosition {
-    /// The first transaction that had not ended.
+    /// No transaction with this id or a higher one had ended.
     next: i64,
-    /// Those before it that had not ended either.
+    /// The transactions below `next` that had not ended either.
     open: Vec<i64>,
-    /// Which server's transactions those are, and when it was read.
+    /// The server that these ids belong to, and when the log was read.
     read: Option<(Option<i64>, Instant)>,
 }
 
 impl LogPosition {
-    /// Reads nothing, and finds where the log ends.
+    /// Reading from this position gives no entries, only the log's current end.
     pub(crate) const END: Self = Self {
         next: i64::MAX,
         open: Vec::new(),
         read: None,
     };
 
-    /// Whether that server's log still has all that follows it.
+    /// Whether the log on `server` is sure to still have every entry after this position.
     pub(crate) fn is_current(&self, server: Option<i64>) -> bool {
         (self.read).is_some_and(|(own, at)| own == server && at.elapsed() < LOG_LIFETIME / 2)
     }
 
-    /// Nothing before this can be new to anyone who has read as far.
+    /// The oldest transaction that had not ended. A reader at this position has seen all earlier ones.
     pub(crate) fn oldest_open(&self) -> i64 {
         self.open.iter().copied().min().unwrap_or(self.next)
     }
@@ -212,7 +213,8 @@ impl LogPosition {
         self.open.iter().copied()
     }
 
-    /// The statement that `select` makes of a table with the entries that follow. It has `$1` and `$2`.
+    /// Builds a statement with `select`, which is given a subquery for the entries after this position.
+    /// The parameters `$1` and `$2` are already bound.
     pub(crate) fn unread(
         &self,
         dialect: &SqlDialect,
@@ -238,7 +240,7 @@ impl LogPosition {
         })
     }
 
-    /// What [`read_on`](Self::read_on) has found, and where it has got to.
+    /// Reads the answer to [`read_on`](Self::read_on): the new position, and the entries that were found.
     pub(crate) fn of(answer: Answer, server: Option<i64>) -> Result<(Self, LogEntries)> {
         let (mut position, mut log) = (Self::END, LogEntries::default());
         for (next, open, item) in answer.rows::<(i64, String, Option<(_, _, _, _)>)>()? {

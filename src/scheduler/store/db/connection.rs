@@ -16,8 +16,8 @@ use super::row::{FromRow, Row};
 use super::statement::{Batch, Statement, sql};
 use crate::scheduler::model::{Result, SchedulerError};
 
-/// Under `SILENCE_TIMEOUT`, so that the error names the cause. It also ends the waits of a process that
-/// has exited.
+/// Shorter than `SILENCE_TIMEOUT`, so that the error names the lock as the cause. It also ends lock
+/// waits that an exited process has left on the server.
 pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// What a transaction is for.
@@ -30,9 +30,10 @@ pub(crate) enum Purpose {
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     Work {
         stall_limit: Duration,
-        /// Whether it may begin along with its first statements. Its time is then an estimate.
+        /// Whether `BEGIN` may be sent with the first statements. The transaction's time is then an
+        /// estimate.
         is_quick: bool,
-        /// Whether the connection is known to keep one session of the server's.
+        /// Whether the connection is known to stay on one server session between transactions.
         has_session: bool,
     },
     /// One statement, which the database commits by itself.
@@ -45,18 +46,19 @@ pub(crate) enum Purpose {
 pub(crate) struct Began {
     /// The database's time.
     pub(super) now: Timestamp,
-    /// `None` if there is no server that could go on with it after the connection is dropped.
+    /// `None` if there is no server that could keep the transaction running after the connection is
+    /// dropped.
     pub(super) id: Option<TxId>,
 }
 
-/// Tells a transaction from all others, even behind a pooler.
+/// Identifies a transaction, even behind a pooler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
 pub(crate) struct TxId {
     /// When its server started, which tells servers apart.
     pub(super) server: i64,
     pub(super) process: i64,
-    /// For a quick one, this is when the connection's last one began.
+    /// For a quick transaction, this is when the connection's previous transaction began.
     pub(super) began_at: i64,
 }
 
@@ -91,7 +93,7 @@ impl Counter {
 pub(crate) trait Connection: Send {
     fn dialect(&self) -> &'static SqlDialect;
     async fn rows(&mut self, statement: Statement) -> Result<Vec<Row>>;
-    /// Sends the statement along with the next that is waited for, where that saves a round trip.
+    /// Defers the statement until the next one that is waited for, where that saves a round trip.
     async fn queue(&mut self, statement: Statement) -> Result<Answer> {
         self.rows(statement).await.map(Answer::of)
     }
@@ -101,20 +103,20 @@ pub(crate) trait Connection: Send {
     }
     /// Runs statements that have no parameters.
     async fn script(&mut self, text: &str) -> Result;
-    /// Whether a user has a transaction open on it.
+    /// Whether a user has a transaction open on this connection.
     async fn has_transaction(&mut self) -> Result<bool>;
     async fn now(&mut self) -> Result<Timestamp>;
-    /// Use `new_ids`, which spares the round trip for none.
+    /// Use `new_ids` instead, which saves the round trip when `count` is 0.
     async fn draw_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>>;
 }
 
 /// A connection that the store has made, and so may begin transactions on.
 #[async_trait]
 pub(crate) trait OwnConnection: Connection {
-    /// Sets up a new connection, once the store is known to be one that may be touched.
+    /// Sets up a new connection. Called only after the store's schema has been checked.
     async fn configure(&mut self) -> Result;
-    /// Begins a transaction, and fails if the server is read-only. Where there is one writer, work
-    /// goes without one until it writes.
+    /// Begins a transaction, and fails if the server is read-only. On a single-writer database,
+    /// `Purpose::Work` opens no transaction until it writes.
     async fn begin(&mut self, purpose: Purpose) -> Result<Began>;
     async fn commit(&mut self) -> Result {
         self.script("COMMIT").await
@@ -126,7 +128,8 @@ pub(crate) trait OwnConnection: Connection {
     async fn busy_transactions(&mut self) -> Result<Vec<TxId>> {
         Ok(Vec::new())
     }
-    /// Puts the counters ahead of the ids in the tables, where they are kept apart from them.
+    /// Moves the id counters past the ids in the tables, if the database stores counters outside its
+    /// tables.
     async fn catch_up_counters(&mut self) -> Result {
         Ok(())
     }
@@ -152,7 +155,7 @@ impl dyn Connection + '_ {
         }
     }
 
-    /// In ascending order. The transaction must be writing.
+    /// Gives `count` new ids, in ascending order. The transaction must be writing.
     pub(crate) async fn new_ids(&mut self, counter: Counter, count: usize) -> Result<Vec<i64>> {
         match count {
             0 => Ok(Vec::new()),
@@ -160,8 +163,8 @@ impl dyn Connection + '_ {
         }
     }
 
-    /// Checks that a user's connection is in a transaction, and makes that a writing one before it
-    /// reads here, if there is one writer. It could not become one afterwards if another had
+    /// Checks that a user's connection is in a transaction. On a single-writer database, also takes the
+    /// write lock before the store reads anything: taking it later would fail if another connection had
     /// written in between.
     pub(crate) async fn join_writers(&mut self) -> Result {
         if !self.has_transaction().await? {
@@ -221,7 +224,7 @@ pub(crate) trait Connector: fmt::Debug + Send + Sync {
     async fn listen(&self, channel: &str, heard: &(dyn for<'a> Fn(&'a str) + Sync)) -> Result;
 }
 
-/// What a store in a file needs to know.
+/// The settings for opening a store that is in a file.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "sqlite"), expect(dead_code))]
 pub(crate) struct SchemaLocation<'a> {
@@ -229,8 +232,8 @@ pub(crate) struct SchemaLocation<'a> {
     pub(super) may_create: bool,
 }
 
-/// A connection as the user's pool would make it, `after_connect` included. It takes none of the
-/// pool's slots, which may all be held by callers that wait for the store.
+/// Opens a connection as the user's pool would, `after_connect` included. It takes none of the pool's
+/// slots, which may all be held by callers that wait for the store.
 pub(super) async fn connect_beside<DB: sqlx::Database>(
     pool: &sqlx::Pool<DB>,
     options: <DB::Connection as sqlx::Connection>::Options,

@@ -18,26 +18,27 @@ use super::statement::sql;
 use crate::scheduler::model::{Refusal, Result, SchedulerError};
 use crate::scheduler::store::settings::Settings;
 
-/// A process notifies others at most this often, since that slows every commit on the server. So a
-/// node that is notified reads the log again a little later.
+/// The least time between a process's notifications, since each slows every commit on the server. Those
+/// in between are suppressed, so a notified node reads the log again a little later.
 pub(crate) const NOTIFY_GAP: Duration = Duration::from_millis(5);
 
-/// By then, the nodes have read what a notification that was held back would have told them.
+/// This long after a notification was suppressed, the nodes have read its entries from the log.
 const HELD_BACK_FOR: Duration = Duration::from_millis(100);
-/// Put before a payload, it keeps that from being read.
+/// Put before a payload, this makes receivers ignore the payload and rely on the log.
 const READ_FIRST: &str = " unread";
 
 pub(crate) struct Database {
     pub(super) dialer: Arc<Dialer>,
     /// The slot of the connection that opens the store.
     opening: Arc<Semaphore>,
-    /// Makes this process's writers take turns, where the database has only one.
+    /// Serialises this process's writers, if the database allows only one at a time.
     pub(super) writer: Arc<tokio::sync::Mutex<()>>,
-    /// Set once the schema is known to be right.
+    /// The notification channel's name. Set once the schema is known to be right.
     channel: OnceCell<String>,
     /// Marks this process's notifications.
     signature: String,
-    /// From its own transactions, and from users', which may commit much later.
+    /// When the last notification was sent from the store's own transactions, and from users'
+    /// transactions. They are kept apart because a user's may commit much later.
     last_notified: Mutex<[Option<Instant>; 2]>,
     last_held_back: Mutex<Option<Instant>>,
     is_notified: AtomicBool,
@@ -61,7 +62,7 @@ impl Database {
         self.dialer.source.dialect().has_one_writer
     }
 
-    /// A stalled process loses its locks well before its lease.
+    /// The purpose of a work transaction. A stalled process loses its locks well before its lease expires.
     pub(super) fn work(&self, is_quick: bool) -> Purpose {
         let stall_limit = (self.dialer.settings.lease / 3).max(Duration::from_secs(1));
         Purpose::Work {
@@ -101,7 +102,7 @@ impl Database {
         Ok(pooled)
     }
 
-    /// For each connection, since any of them may be the first to reach a copy of the database.
+    /// Done for each new connection, since any of them may be the first to reach a copy of the database.
     async fn catch_up_counters(&self, pooled: &mut PooledConnection) -> Result {
         pooled.begin(self.work(false)).await?;
         pooled.connection_mut().catch_up_counters().await?;
@@ -118,7 +119,7 @@ impl Database {
         })
     }
 
-    /// Has the entries reach other processes when the transaction commits.
+    /// Writes the entries to the change log, and notifies other processes when the transaction commits.
     pub(crate) async fn publish(
         &self,
         connection: &mut dyn Connection,
@@ -145,7 +146,7 @@ impl Database {
         Ok(())
     }
 
-    /// The channel, and what a message starts with. `None` if one has just been sent.
+    /// The channel and the prefix for a notification. `None` if one was sent within `NOTIFY_GAP`.
     pub(crate) fn channel_if_due(&self, is_users: bool) -> Option<(&str, String)> {
         let last = &mut self.last_notified.lock()[usize::from(is_users)];
         let (mut held_back, now) = (self.last_held_back.lock(), Instant::now());
@@ -154,14 +155,14 @@ impl Database {
             return None;
         }
         *last = Some(now);
-        // A node that went by the payload would take this run before those that it was not told of.
+        // A node that trusted the payload would claim this run ahead of runs that it was not notified of.
         let follows_others = held_back.is_some_and(|last| now < last + HELD_BACK_FOR);
         let mark = if follows_others { READ_FIRST } else { "" };
         Some((self.channel.get()?, format!("{}{mark}", self.signature)))
     }
 
-    /// Whether notifications are known to reach this process. Then no pooler is handing its
-    /// sessions around.
+    /// Whether notifications are known to reach this process. If they do, no pooler is sharing its
+    /// server sessions with other clients.
     pub(crate) fn is_notified(&self) -> bool {
         self.is_notified.load(Ordering::Relaxed)
     }

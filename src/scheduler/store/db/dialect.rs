@@ -8,40 +8,41 @@ pub(crate) struct SqlDialect {
     /// Ends a `SELECT` that locks its rows.
     pub(crate) for_update: &'static str,
     /// A condition on `{table}`, whose key is `{key}`: the first `$1` rows by `{order}` for which
-    /// `{condition}` holds. It leaves out locked ones, since a user's transaction may hold a key for as
-    /// long as it likes.
+    /// `{condition}` holds. It skips locked rows, since a user's transaction may keep a key locked
+    /// indefinitely.
     pub(super) first_rows: &'static str,
     /// A condition on `hostling_run`: for each row of `{wanted}`, the first runs that `{head}` selects.
-    /// That is up to its `runs`, which is at most `{most}`, and its `room` unless that is null.
-    /// Those whose data would bring the total past `$1` are left out.
+    /// Their number is limited by the row's `runs` (at most `{most}`), and by its `room` unless that is
+    /// null. Runs whose data would bring the total past `$1` bytes are left out.
     pub(crate) heads_of_queues: &'static str,
     /// A condition on `{table}`, whose key is `{key}`: the rows for which `{condition}` holds with any
-    /// row of `{source}`, which it calls `wanted`. Each of those costs one index lookup.
+    /// row of `{source}`, which is named `wanted`. Each row of `{source}` costs one index lookup.
     pub(super) rows_for_each: &'static str,
-    /// The tables of a `SELECT`: each row of `{outer}`, with the rows of `hostling_run` that the rest of
-    /// a `SELECT`, `{inner}`, finds for it. Those are called `head`.
+    /// A `FROM` list that joins each row of `{outer}` to the runs that `{inner}` finds for it. `{inner}`
+    /// is the rest of a `SELECT` on `hostling_run`, and its rows are named `head`.
     pub(crate) runs_for_each: &'static str,
     /// A condition on an index that ends with `{column}` and `id`: the rows with that `{value}` and an
     /// id below `{before}`. Read backwards, they cost one index lookup.
     pub(crate) ids_below: &'static str,
-    /// Follows a value, and says that `{query}` gives it. That is asked once, and first.
+    /// Follows a value, and tests that it is among the results of `{query}`. The query runs once, and
+    /// first.
     pub(crate) in_query: &'static str,
     /// The function that gives the least of its arguments.
     pub(crate) least: &'static str,
     /// The function that makes a JSON array of its arguments.
     pub(crate) json_array: &'static str,
-    /// Stands between a name and a pattern that it has to match.
+    /// The operator that matches a name against a pattern.
     pub(crate) matches: &'static str,
-    /// The pattern for names that have, somewhere, one of each list of characters in turn.
+    /// Builds a pattern that matches a substring. Each list has the alternatives for one character.
     pub(crate) pattern: fn(&[Vec<char>]) -> String,
-    /// Ends a `SELECT` that locks the rows that nobody else has, and leaves out the rest.
+    /// Ends a `SELECT` that locks its rows, and skips rows that are already locked.
     pub(crate) skip_locked: &'static str,
-    /// Has the transaction wait `$1` milliseconds for each lock.
+    /// Sets the transaction's lock timeout to `$1` milliseconds.
     pub(super) set_lock_wait: Option<&'static str>,
     /// Ends a `SELECT` that keeps its rows from being deleted.
     pub(crate) for_key_share: &'static str,
-    /// For the change log: this transaction's id, the first that has not ended, and as JSON those
-    /// before that which have not ended either.
+    /// SQL for the change log. In order: this transaction's id, the id from which on no transaction has
+    /// ended, and a JSON array of the lower ids that have not ended either.
     pub(super) transaction_id: &'static str,
     pub(super) next_transaction: &'static str,
     pub(super) open_transactions: &'static str,
@@ -50,8 +51,8 @@ pub(crate) struct SqlDialect {
     pub(super) spell: fn(Batch) -> Statement,
     /// Gives a row if the store's tables are there.
     pub(super) find_store: &'static str,
-    /// Keeps others from migrating until the transaction ends, and has new tables made beside the
-    /// store's others.
+    /// Keeps others from migrating until the transaction ends, and makes new tables go in the same
+    /// schema as the store's existing tables.
     pub(super) lock_schema: &'static str,
     /// Keeps nodes from joining until the transaction ends.
     pub(super) lock_nodes: &'static str,

@@ -1,8 +1,9 @@
-//! Making connections, and accounting for those that were given up.
+//! Making connections, and keeping track of abandoned ones.
 //!
-//! A server that waits for a lock or a synchronous standby does not notice that its client has
-//! gone, and from here that looks just like a cut network. Only a new connection can tell which it
-//! is, so one asks. It takes the listener's place, to stay within the node's number.
+//! A server that waits for a lock or a synchronous standby does not notice that its client has gone, and
+//! to the client that wait looks just like a network failure. Only a new connection can tell which it
+//! is, by asking the server. The listener disconnects meanwhile, to keep the node within its connection
+//! limit.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -22,19 +23,19 @@ const TOO_MANY_CONNECTIONS: &str = "53300";
 pub(super) struct Dialer {
     pub(super) source: Arc<dyn Connector>,
     pub(super) settings: Settings,
-    /// How many given-up transactions are being waited for. Any change stops the listener.
+    /// How many abandoned transactions are being waited for. Any change stops the listener.
     abandoned: watch::Sender<usize>,
-    /// Shared, so that a process checks once a period however many wait.
+    /// Shared, so that a process checks once a period however many tasks are waiting.
     last_check: Mutex<Option<ActivityCheck>>,
-    /// The one that the newest connection reached.
+    /// The server that the newest connection reached.
     server: parking_lot::Mutex<Option<i64>>,
     has_lost_connection: AtomicBool,
 }
 
-/// What the server was busy with.
+/// The transactions that the server was working on when it was asked.
 struct ActivityCheck {
     asked_at: Instant,
-    /// `None` if it, or its pooler, had no connection to spare for the question.
+    /// `None` if the server, or its pooler, had no connection to spare for the check.
     busy: Option<Vec<TxId>>,
 }
 
@@ -57,7 +58,7 @@ impl Dialer {
             .await
     }
 
-    /// Listens until the connection is lost, is in doubt, or has to make room.
+    /// Listens until the connection is lost, may be stale, or must be closed to make room for a check.
     pub(super) async fn listen(
         &self,
         channel: &str,
@@ -75,8 +76,8 @@ impl Dialer {
         self.has_lost_connection.store(true, Ordering::Relaxed);
     }
 
-    /// The listener sends nothing, so it would never find out that it is on a former primary or a
-    /// dead route. It follows the connections that do.
+    /// The listener sends nothing, so it would never find out that it is on a former primary or a dead
+    /// route. So it is restarted when a new connection replaces a lost one, or reaches another server.
     pub(super) fn note_new_connection(&self, server: Option<i64>) {
         let before = std::mem::replace(&mut *self.server.lock(), server);
         if self.has_lost_connection.swap(false, Ordering::Relaxed)
@@ -86,8 +87,8 @@ impl Dialer {
         }
     }
 
-    /// Whether the address still leads there. A former primary may go on answering reads, so a
-    /// connection that has nothing to write would never fail.
+    /// Whether the store's address still leads to `server`. A former primary may go on answering reads,
+    /// so a connection that has nothing to write would never fail.
     pub(super) fn is_current(&self, server: Option<i64>) -> bool {
         *self.server.lock() == server
     }
@@ -119,10 +120,10 @@ impl Dialer {
         (last.insert(check).busy.as_ref()).is_none_or(|busy| busy.iter().any(|&it| id.may_be(it)))
     }
 
-    /// On a new connection each time, since the address may lead to another server by now.
+    /// Uses a new connection each time, since the address may lead to another server by now.
     async fn check(&self) -> ActivityCheck {
         let asked_at = Instant::now();
-        // A server that cannot be reached cannot be crowded, and callers should hear what is wrong.
+        // An unreachable server counts as idle: it cannot be overloaded, and callers should see the error.
         let busy = match timeout(CHECK_TIMEOUT, self.dial(false)).await {
             Ok(Ok(mut connection)) => {
                 let answer = timeout(CHECK_TIMEOUT, connection.busy_transactions()).await;

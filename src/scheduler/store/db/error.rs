@@ -1,4 +1,4 @@
-//! How a statement fails: with the database's error, with silence, or with unexpected rows.
+//! How a statement fails: with the database's error, with a timeout, or with unexpected rows.
 
 use std::error::Error;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::row::Row;
 use crate::scheduler::model::{Refusal, Result, SchedulerError};
 
-/// A connection that is silent for this long is given up, since a cut network says nothing.
+/// A connection that is silent for this long is abandoned, since a network failure may raise no error.
 pub(crate) const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) fn failure(cause: impl Into<Box<dyn Error + Send + Sync>>) -> SchedulerError {
@@ -52,8 +52,8 @@ pub(super) async fn answer_of<T>(
     }
 }
 
-/// Only the text and code, since sqlx's errors repeat their sources, and name lines of the server's
-/// code.
+/// Keeps only the message and code, since sqlx's errors repeat their sources, and name lines of the
+/// server's source code.
 fn describe(error: sqlx::Error) -> SchedulerError {
     let Some(refusal) = error.as_database_error() else {
         return failure(error.to_string());

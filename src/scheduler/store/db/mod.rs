@@ -1,4 +1,4 @@
-//! Connections, transactions and the schema. Only `sqlite` and `postgres` know their database.
+//! Connections, transactions and the schema. Only `sqlite` and `postgres` are specific to one database.
 
 pub(crate) mod answer;
 pub(crate) mod change_log;

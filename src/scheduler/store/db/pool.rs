@@ -43,8 +43,8 @@ impl Pool {
         self.begin(self.database.work(false)).await
     }
 
-    /// The same, for work that is to take one round trip: statements that are all
-    /// [queued](Connection::queue), and the commit. Its `now` may be out by the network's jitter.
+    /// Like `work`, for a transaction of one round trip: only [queued](Connection::queue) statements and
+    /// the commit. Its `now` is an estimate, and may be out by the network's jitter.
     pub(crate) async fn quick(self: &Arc<Self>) -> Result<Tx> {
         self.begin(self.database.work(true)).await
     }
@@ -92,8 +92,8 @@ impl Pool {
             {
                 return Ok((pooled, now));
             }
-            // The server has restarted or stepped down, or the network has changed, for the others
-            // too.
+            // The server has restarted or stepped down, or the network has changed. That affects the
+            // other idle connections too.
             pooled.discard();
             self.forget();
             dialer.note_lost_connection();
@@ -120,7 +120,7 @@ impl Pool {
     }
 }
 
-/// The database's time, and when it was that.
+/// A reading of the database's clock, with the local instant at which it was taken.
 #[derive(Clone, Copy)]
 pub(crate) struct DatabaseTime(Timestamp, Instant);
 
@@ -145,7 +145,7 @@ pub(crate) struct Tx {
     /// The database's time when the transaction began, or began to write.
     pub(crate) now: Timestamp,
     read_at: Instant,
-    /// What its commit publishes.
+    /// The change log entries to publish at commit.
     pub(crate) log: LogEntries,
 }
 
@@ -169,7 +169,7 @@ impl Tx {
         Ok(())
     }
 
-    /// Tells the servers apart that the store's address has led to.
+    /// Identifies the server, since the store's address may lead to different servers over time.
     pub(crate) fn server(&self) -> Option<i64> {
         self.pooled.server()
     }

@@ -1,7 +1,7 @@
-//! A connection in use, and what becomes of it afterwards.
+//! A connection that is checked out of a pool, and how it is returned or closed.
 //!
-//! It keeps its slot until the server is done with it, even once this process has hung up. So
-//! no timeout or dropped future makes a pool take more of the server's connections than its size.
+//! A connection keeps its pool slot until the server has finished with it, even after this process has
+//! disconnected. So no timeout or dropped future makes a pool use more server connections than its size.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -22,7 +22,7 @@ pub(super) const CONTROL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) type Idle = Mutex<Vec<Box<dyn OwnConnection>>>;
 
-/// The right to one of the server's connections.
+/// A permit to use one of the server's connections.
 #[derive(Clone)]
 pub(super) struct ConnectionSlot {
     _permit: Arc<OwnedSemaphorePermit>,
@@ -40,13 +40,13 @@ impl ConnectionSlot {
 
 /// Rolls back its transaction if it is dropped.
 pub(super) struct PooledConnection {
-    /// Taken only when it is returned.
+    /// `None` only once the connection is being returned, closed or discarded.
     connection: Option<Box<dyn OwnConnection>>,
     is_open: bool,
     id: Option<TxId>,
     writer: Option<OwnedMutexGuard<()>>,
     slot: ConnectionSlot,
-    /// Where the connection goes if it is fit for more.
+    /// The idle list that the connection returns to if it can be reused.
     idle: Weak<Idle>,
     dialer: Weak<Dialer>,
 }
@@ -68,7 +68,7 @@ impl PooledConnection {
         }
     }
 
-    /// Has the connection kept for another use. Otherwise it is dropped after this one.
+    /// Returns the connection to `idle` after use. Without this call, it is dropped after use.
     pub(super) fn returning_to(mut self, idle: &Arc<Idle>) -> Self {
         self.idle = Arc::downgrade(idle);
         self
@@ -86,7 +86,7 @@ impl PooledConnection {
             .expect("it has not been returned")
     }
 
-    /// Whether the database has a transaction open for it.
+    /// Whether a transaction is open on this connection.
     pub(super) fn is_open(&self) -> bool {
         self.is_open
     }
@@ -96,7 +96,7 @@ impl PooledConnection {
         self.id.map(|id| id.server)
     }
 
-    /// Gives the database's time.
+    /// Begins a transaction, and gives the database's time.
     pub(super) async fn begin(&mut self, purpose: Purpose) -> Result<Timestamp> {
         self.is_open =
             !self.connection().dialect().has_one_writer || matches!(purpose, Purpose::Report);
@@ -105,7 +105,7 @@ impl PooledConnection {
         Ok(began.now)
     }
 
-    /// Where there is one writer, becomes it. `writer_lock` is kept until the transaction is over.
+    /// Takes the write lock of a single-writer database. `writer_lock` is held until the transaction ends.
     pub(super) async fn begin_writing(
         &mut self,
         writer_lock: Option<OwnedMutexGuard<()>>,
@@ -122,7 +122,7 @@ impl PooledConnection {
         Ok(())
     }
 
-    /// Hangs up on a connection that could not begin, or is on the wrong server.
+    /// Drops a connection that could not begin a transaction, or is on the wrong server.
     pub(super) fn discard(mut self) {
         self.connection = None;
     }

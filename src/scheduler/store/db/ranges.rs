@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-/// Ends a range that takes in everything from its start on.
+/// The end of an *open* range, which has no upper bound.
 pub(crate) const OPEN: i64 = i64::MAX;
-/// Any further ranges are taken in by an open one, so a walk over dead rows serves this many.
+/// Further ranges are merged into one open range, so one scan over dead rows serves this many ranges.
 const MAX_RANGES: usize = 1024;
 
-/// Ids or times, as ranges that are in order and do not touch.
+/// A set of ids or times, as sorted ranges that neither overlap nor touch.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Ranges(Vec<Range<i64>>);
 

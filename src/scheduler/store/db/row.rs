@@ -26,13 +26,13 @@ impl Row {
         Self { values, columns }
     }
 
-    /// For a row that has come as one column.
+    /// Parses a row that was returned as one column holding a JSON array.
     pub(crate) fn of_json(array: &str) -> Result<Self> {
         let values = serde_json::from_str(array);
         (values.map(Self::new)).map_err(|error| SchedulerError::Store(error.into()))
     }
 
-    /// A column that is missing, or is not what it is read as, is an error.
+    /// Reads the next columns as a `T`. A column that is missing or has the wrong type is an error.
     pub(crate) fn get<T: FromRow>(&mut self) -> Result<T> {
         T::from_row(self)
     }
@@ -44,7 +44,7 @@ impl Row {
         })
     }
 
-    /// Reads an integer as what it stands for.
+    /// Reads an integer column, and decodes it with `read`. `wanted` describes the value in the error.
     pub(crate) fn coded<T>(
         &mut self,
         wanted: &str,
@@ -62,7 +62,7 @@ pub(crate) trait FromRow: Sized {
     fn from_row(row: &mut Row) -> Result<Self>;
 }
 
-/// For one column.
+/// `None` if the next column is null, in which case only that one column is consumed.
 impl<T: FromRow> FromRow for Option<T> {
     fn from_row(row: &mut Row) -> Result<Self> {
         match row.values.as_slice() {

@@ -13,15 +13,15 @@ use crate::scheduler::store::settings::Settings;
 /// Each entry makes the next version from the one before.
 const MIGRATIONS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
-/// What a store says of itself.
+/// The store's metadata, from `hostling_meta`.
 struct Meta {
     version: usize,
-    /// Drawn at random, to tell it from other stores in the same database.
+    /// Random, to tell this store from others in the same database.
     id: i64,
 }
 
-/// Sets up the first connection to a store, and gives the store's id. One that is missing or too
-/// new is refused before anything is written.
+/// Sets up the first connection to a store, and gives the store's id. A store that is too new, or is
+/// missing and may not be created, is refused before anything is written.
 pub(super) async fn open(
     pooled: &mut PooledConnection,
     work: Purpose,
@@ -60,7 +60,7 @@ async fn migrate(connection: &mut dyn Connection) -> Result<i64> {
     connection.script(dialect.lock_schema).await?;
     let meta = read(connection).await?;
     if (1..MIGRATIONS.len()).contains(&meta.version) {
-        // First without the lock, which would hold up their heartbeats.
+        // Check first without the lock, which would block live nodes' heartbeats.
         refuse_live_nodes(connection).await?;
         connection.script(dialect.lock_nodes).await?;
         refuse_live_nodes(connection).await?;
@@ -96,8 +96,8 @@ async fn migrate(connection: &mut dyn Connection) -> Result<i64> {
     Ok(meta.id)
 }
 
-/// A node of the old version would go on with runs that it could no longer finish. This reads
-/// schema 1.
+/// Fails if any node is live, since a node of the old version would keep executing runs that it could no
+/// longer finish. The query is for schema 1.
 async fn refuse_live_nodes(connection: &mut dyn Connection) -> Result {
     let live =
         sql("SELECT name FROM hostling_node WHERE expires_at >= $1").bind(connection.now().await?);
@@ -111,7 +111,7 @@ async fn refuse_live_nodes(connection: &mut dyn Connection) -> Result {
     }
 }
 
-/// Copies what schema 1 had only in a failed run's record into its row.
+/// Fills in failed runs' rows with the fields that schema 1 kept only in their attempt records.
 async fn complete_failed_runs(connection: &mut dyn Connection) -> Result {
     #[derive(Deserialize)]
     struct Record {

@@ -22,7 +22,7 @@ use super::row::{Row, Value};
 use super::statement::{Batch, Cells, Parameter, Statement, Use, sql};
 use crate::scheduler::model::Result;
 
-/// Pruning always leaves the log's last row.
+/// SQL for the next transaction id. Ids never repeat, since pruning always leaves the log's last row.
 const NEXT_TRANSACTION: &str = "(SELECT coalesce(max(tx), 0) + 1 FROM hostling_change_log)";
 
 static DIALECT: SqlDialect = SqlDialect {
@@ -155,7 +155,7 @@ impl Connection for SqliteConnection {
     }
 
     async fn has_transaction(&mut self) -> Result<bool> {
-        // sqlx knows only of those that it began. SQLite refuses to begin one inside another.
+        // sqlx knows only of transactions that it began. `BEGIN` fails if one is already open.
         if self.is_in_transaction() || self.script("BEGIN").await.is_err() {
             return Ok(true);
         }
@@ -211,7 +211,7 @@ fn spell(batch: Batch) -> Statement {
         Use::Update(table) => format!("{rows} WHERE {table}.id = value ->> 0"),
         // Without a `WHERE`, an `ON CONFLICT` would be read as a join's `ON`.
         Use::Insert(_) => format!("{rows} WHERE true"),
-        // The limit has it worked out once, and not merged into the statement around it.
+        // `LIMIT` makes SQLite evaluate the subquery once, not flatten it into the outer statement.
         Use::Subquery => format!("{rows} LIMIT -1"),
     };
     let text = batch.text(|index| format!("value ->> {index}"), &source);
@@ -224,7 +224,8 @@ fn spell(batch: Batch) -> Statement {
     batch.clauses.with_text(text).bind(json.to_string())
 }
 
-/// Jobs' data and output may hold secrets. SQLite gives its side files the mode of this one.
+/// Only the owner may read the file, since jobs' data and output may hold secrets. SQLite gives its side
+/// files the same mode.
 fn create_private(path: &Path) -> std::io::Result<()> {
     let mut options = std::fs::File::options();
     #[cfg(unix)]
@@ -262,7 +263,7 @@ async fn fetch(
     answer_of(fetch, statement.may_take_long).await
 }
 
-/// `SQLITE_BUSY` and `SQLITE_BUSY_RECOVERY`, which waiting cures.
+/// `SQLITE_BUSY` and `SQLITE_BUSY_RECOVERY`, which are worth retrying.
 fn is_busy(error: &sqlx::Error) -> bool {
     let code = error.as_database_error().and_then(|error| error.code());
     matches!(code.as_deref(), Some("5" | "261"))

@@ -62,8 +62,8 @@ integers! {
 
 impl Scalar for String {
     fn cells(values: impl Iterator<Item = Option<Self>>) -> Cells {
-        // PostgreSQL refuses NUL. What is stored is JSON or a checked name, so one can only be in a
-        // name that is looked up, where another control character matches just as little.
+        // PostgreSQL refuses NUL. Stored text is JSON or a checked name, so a NUL can only be in a name
+        // that is looked up. Another control character in its place matches nothing either.
         let storable = |text: String| match text.contains('\0') {
             true => text.replace('\0', "\u{1}"),
             false => text,
@@ -132,14 +132,14 @@ impl Statement {
         self
     }
 
-    /// Fails the transaction unless it gives that many rows. Statements can then be queued behind
-    /// it that are right only if it does. The rows themselves may be left out of its answer.
+    /// Fails the transaction unless the statement gives that many rows, so statements that rely on that
+    /// can be queued behind it. The rows themselves may be left out of the answer.
     pub(crate) fn expecting(mut self, rows: usize) -> Self {
         self.expected_rows = Some(rows);
         self
     }
 
-    /// Says whether its values include what a job has written, which must stay out of logs.
+    /// Sets whether the parameters include what a job has written, which must stay out of logs.
     pub(crate) fn private(mut self, is_private: bool) -> Self {
         self.is_private = is_private;
         self
@@ -167,7 +167,7 @@ impl Statement {
     }
 }
 
-/// For what follows a `$`: the parameter's number, and the rest.
+/// Splits the text after a `$` into the parameter's number and the rest.
 pub(super) fn split_number(text: &str) -> (usize, &str) {
     let rest = text.trim_start_matches(|it: char| it.is_ascii_digit());
     let number = text[..text.len() - rest.len()].parse();
@@ -185,7 +185,7 @@ pub(super) enum Use {
     Insert(&'static str),
     /// The first column has the rows' ids, in ascending order.
     Update(&'static str),
-    /// They stand for `{rows}` in the clauses.
+    /// The rows replace `{rows}` in the clauses.
     Subquery,
 }
 
@@ -195,7 +195,8 @@ pub(crate) struct Batch {
     pub(super) used_for: Use,
     pub(super) names: Vec<&'static str>,
     pub(super) columns: Vec<Cells>,
-    /// What ends the statement. Its parameters come before the columns'.
+    /// The statement's closing clauses, or all of it for `Use::Subquery`. Its parameters come before the
+    /// columns'.
     pub(super) clauses: Statement,
     /// Assignments that are the same for every row, each followed by a comma.
     pub(super) constants: &'static str,
@@ -247,7 +248,8 @@ impl<'a, T> Rows<'a, T> {
         self.batch
     }
 
-    /// The statement, in which they are the subquery `{rows}`, or what ends an insert.
+    /// Uses the rows as the subquery `{rows}` in `statement`. For an insert, `statement` is the closing
+    /// clauses.
     pub(crate) fn within(mut self, statement: Statement) -> Batch {
         self.batch.clauses = statement;
         self.batch
@@ -258,7 +260,7 @@ impl<'a, T> Rows<'a, T> {
         self.within(sql(clauses))
     }
 
-    /// Gives an update more assignments, and what follows its `WHERE id = ...`.
+    /// Adds constant assignments to an update, and the clauses that follow its `WHERE id = ...`.
     pub(crate) fn also(mut self, constants: &'static str, clauses: Statement) -> Batch {
         (self.batch.constants, self.batch.clauses) = (constants, clauses);
         self.batch
@@ -266,8 +268,8 @@ impl<'a, T> Rows<'a, T> {
 }
 
 impl Batch {
-    /// The statement. `value` spells the column of that index. `source` is what an insert selects
-    /// from, or how an update finds its rows.
+    /// The statement's SQL. `value` gives the SQL for the column with that index. `source` is what an
+    /// insert selects from, or how an update finds its rows.
     pub(super) fn text(&self, value: impl Fn(usize) -> String, source: &str) -> String {
         let (constants, clauses) = (self.constants, &self.clauses.text);
         let list = |skip, item: fn(&str, String) -> String| {

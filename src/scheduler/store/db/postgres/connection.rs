@@ -1,4 +1,4 @@
-//! PostgreSQL's dialect, and one statement at a time on any connection, a user's too.
+//! PostgreSQL's dialect, and running one statement at a time on any connection, including a user's.
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -46,8 +46,8 @@ pub(crate) static DIALECT: SqlDialect = SqlDialect {
     open_transactions: "to_json(ARRAY(SELECT txid_snapshot_xip(txid_current_snapshot())))::text",
     notify: Some("SELECT pg_notify($1, $2)::text"),
     spell,
-    // Anywhere on the search path, as every other statement finds them. Its first schema changes
-    // when someone creates one that is named after the user.
+    // Searches the whole search path, as every other statement does. The path's first schema changes
+    // when someone creates a schema that is named after the user.
     find_store: "SELECT 1::bigint FROM pg_tables
         WHERE schemaname = ANY(current_schemas(false)) AND tablename = 'hostling_meta'",
     // The number spells "hostling".
@@ -65,7 +65,7 @@ pub(crate) static DIALECT: SqlDialect = SqlDialect {
         // A claim adds a second entry for each run, which would otherwise split every page.
         ("{with_room}", "WITH (fillfactor = 48)"),
         ("{uncompressed}", "WITH (toast_tuple_target = 8160)"),
-        // These have no primary key, so a publication would make PostgreSQL refuse their deletes.
+        // These tables have no primary key, so PostgreSQL would refuse deletes once they are published.
         (
             "{replica_identities}",
             "ALTER TABLE hostling_turn REPLICA IDENTITY FULL;
@@ -80,8 +80,8 @@ pub(crate) static DIALECT: SqlDialect = SqlDialect {
 
 pub(crate) const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
 
-/// A column that makes the commit durable whatever the database's own setting, unless that is
-/// stricter still. A claim that a crash undid would have its run executed again.
+/// A `SELECT` column that turns `synchronous_commit` on for the transaction, unless the database's own
+/// setting is stricter. If a crash undid a claim, its run would be executed again.
 pub(crate) const COMMIT_DURABLY: &str =
     "CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
     THEN set_config('synchronous_commit', 'on', true) END";
@@ -112,7 +112,7 @@ impl Connection for PgConnection {
     }
 
     async fn has_transaction(&mut self) -> Result<bool> {
-        // sqlx knows only of those that it began.
+        // sqlx knows only of transactions that it began.
         if self.is_in_transaction() {
             return Ok(true);
         }
@@ -152,7 +152,7 @@ fn pattern(text: &[Vec<char>]) -> String {
 
 fn spell(mut batch: Batch) -> Statement {
     let first = batch.clauses.parameters.len() + 1;
-    // A large batch is not worth sending a number for each row that all its rows share.
+    // In a large batch, an integer column that is the same in every row is sent as one value.
     let mut is_shared = vec![false; batch.columns.len()];
     for (cells, is_shared) in batch.columns.iter_mut().zip(&mut is_shared).skip(1) {
         if let Cells::Ints(cells) = cells
@@ -165,7 +165,7 @@ fn spell(mut batch: Batch) -> Statement {
     }
     let value = |index: usize| match first + index {
         number if is_shared[index] => format!("${number}"),
-        // A join would be planned by statistics that a queue outruns, and could turn quadratic.
+        // A join would be planned from a queue's stale statistics, and could turn quadratic.
         number if batch.is_update() => format!("(${number})[width_bucket(id, ${first})]"),
         // The subquery hides each list's length, or the statement would be planned anew every time.
         number => format!("unnest((SELECT ${number}))"),

@@ -25,16 +25,17 @@ pub(super) struct Script {
     text: String,
     /// One for each statement.
     answers: Vec<Answer>,
-    /// Whether the connection keeps its server's session, so that plans can be kept there.
+    /// Whether the connection stays on one server session, so that prepared statements can be reused.
     pub(super) may_prepare: bool,
-    /// The numbers of the statements that the server has, and of those that this script prepares.
+    /// The numbers of the statements that are prepared on the server, and of those that this script
+    /// prepares.
     prepared: HashMap<String, usize>,
     preparing: HashMap<String, usize>,
     last_number: usize,
 }
 
 impl Script {
-    /// A script is in the server's log if it fails, so users' data stays out.
+    /// Whether the statement may go in a script. The server logs a failed script, so users' data stays out.
     pub(super) fn suits(statement: &Statement) -> bool {
         let bytes = statement.parameters.iter().map(|it| it.cells().bytes());
         !statement.is_private && bytes.sum::<usize>() <= MAX_VALUE_BYTES
@@ -69,7 +70,8 @@ impl Script {
         answer
     }
 
-    /// Planning takes longer than running, for the few rows of a node that keeps up.
+    /// Prepares the statement once, since planning takes longer than running for the few rows of a node
+    /// that has no backlog.
     fn add_prepared(&mut self, text: String, values: Vec<Literal>) -> Answer {
         let (kinds, values): (Vec<_>, Vec<_>) = values.into_iter().unzip();
         let definition = format!("({}) AS {text}", kinds.join(", "));
@@ -152,7 +154,7 @@ fn array<T>(cells: &[Option<T>], spell: impl Fn(&T) -> String) -> String {
     format!("{{{}}}", Vec::from_iter(cells).join(","))
 }
 
-/// Puts the text between two of `mark`, with `escape` before each that is in it.
+/// Wraps the text in `mark`, with `escape` before each `mark` inside it. Backslashes are doubled.
 fn quote(text: &str, mark: char, escape: char) -> String {
     let text = text.replace('\\', "\\\\");
     format!(

@@ -9,8 +9,8 @@ use crate::scheduler::store::db::statement::sql;
 
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
 
-/// The highest id in the tables, or null if none is beyond the sequence. Every new connection asks, so
-/// it must follow indexes, and pass no dead rows.
+/// SQL for the highest id in the tables, or null if none is beyond the sequence. Every new connection
+/// runs this, so it must use indexes and scan no dead rows.
 fn highest_id(counter: Counter) -> String {
     let columns = match counter {
         Counter::Runs => [
@@ -29,12 +29,13 @@ fn highest_id(counter: Counter) -> String {
     format!("greatest({})", highest.join(", "))
 }
 
-/// An id beyond those of deleted rows too, and beyond any that are being drawn meanwhile.
+/// SQL for an id beyond those in the tables, those of deleted rows, and any being allocated meanwhile.
 fn safe_id(counter: Counter) -> String {
     let (name, highest) = (counter.name(), highest_id(counter));
     let past_the_tables = format!("greatest(nextval('{name}'), {highest}) + 1000000");
     match counter {
-        // Old runs leave no row, but there has been less than one a microsecond.
+        // Old runs leave no row, but at under one run a microsecond their ids never reach the time.
+        // that.
         Counter::Runs => {
             format!("greatest({past_the_tables}, (extract(epoch FROM now()) * 1000000)::bigint)")
         }
@@ -42,11 +43,11 @@ fn safe_id(counter: Counter) -> String {
     }
 }
 
-/// Moves both sequences on if either is behind, since whatever left one behind left the other.
+/// Advances both sequences if either is behind, since the cause will have affected both.
 pub(super) async fn catch_up(connection: &mut dyn Connection) -> Result {
     match is_behind(connection).await {
         Ok(true) => {}
-        // A role that may use only some of the tables leaves it to the nodes.
+        // If this role may use only some of the tables, leave the check to the nodes.
         Err(error) if error.sqlstate() == Some(INSUFFICIENT_PRIVILEGE) => return Ok(()),
         other => return other.map(drop),
     }

@@ -1,4 +1,4 @@
-//! Where connections come from.
+//! Connecting to a PostgreSQL server, by URL or with the options of a user's pool.
 
 use std::{fmt, io};
 
@@ -22,7 +22,7 @@ pub(crate) enum Server {
 }
 
 impl Server {
-    /// The problem never quotes the URL.
+    /// The error never quotes the URL.
     pub(crate) fn parse(url: &str) -> Result<Self, String> {
         let name = name(&url::read(url)?.options);
         let url = url.into();
@@ -37,7 +37,7 @@ impl Server {
                 let options = PgConnectOptions::clone(&pool.connect_options());
                 let mode = options.get_ssl_mode();
                 Ok(Target {
-                    // Setting the mode has sqlx forget the certificates that it has read.
+                    // Setting the mode makes sqlx discard its cached certificates.
                     options: options.ssl_mode(mode),
                     timeout: None,
                 })
@@ -100,7 +100,7 @@ async fn connect(Target { options, timeout }: Target) -> Result<PgConnection> {
     }
 }
 
-/// sqlx does not say what it could not find.
+/// sqlx's error does not say which file is missing.
 fn name_missing_file(error: sqlx::Error) -> sqlx::Error {
     match error {
         sqlx::Error::Io(cause) if cause.kind() == io::ErrorKind::NotFound => {

@@ -1,4 +1,4 @@
-//! A connection of the store's own: its transactions, and the statements that wait to be sent.
+//! A connection that the store owns: its transactions, and the statements that are queued to be sent.
 
 use std::time::Duration;
 
@@ -26,11 +26,11 @@ const CHECK_LIFETIME: Duration = Duration::from_secs(2);
 
 const SERVER: &str = "(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint";
 
-/// A standby, or a server that has been fenced off.
+/// SQL that gives 1 on a standby, or on a server that has been made read-only.
 const IS_READ_ONLY: &str = "(pg_is_in_recovery() OR current_setting('default_transaction_read_only')::boolean)::int::bigint";
 
-/// A queue goes from empty to a million rows faster than its statistics do, so the planner is left
-/// only the plans that follow an index.
+/// A queue can grow from empty to a million rows before its statistics are updated, so the planner is
+/// restricted to index scans.
 const PLAN_BY_INDEX: &str = "set_config('enable_seqscan', 'off', true),
     set_config('enable_bitmapscan', 'off', true), set_config('enable_hashjoin', 'off', true),
     set_config('enable_mergejoin', 'off', true), set_config('enable_material', 'off', true),
@@ -39,7 +39,7 @@ const PLAN_BY_INDEX: &str = "set_config('enable_seqscan', 'off', true),
 pub(super) struct Session {
     connection: PgConnection,
     queued: Script,
-    /// Whether it has begun a transaction, or queued the start of one.
+    /// Whether a transaction has begun, or its `BEGIN` has been queued.
     is_open: bool,
     /// The answer to the check that is among the queued statements.
     check: Option<Answer>,
@@ -91,13 +91,13 @@ impl Session {
         ))));
     }
 
-    /// If not, sqlx prepares each statement in a round trip of its own, and outside a transaction a
-    /// pooler may then hand the rest to another of its connections.
+    /// Whether sqlx caches prepared statements. If not, it prepares each in a round trip of its own, and
+    /// outside a transaction a pooler may then send the execution to another server connection.
     fn keeps_statements(&self) -> bool {
         self.connection.cached_statements_size() > 0
     }
 
-    /// The last check, moved on to when a statement that is sent now will arrive.
+    /// The last check if it is recent, with its time advanced to when a statement sent now will arrive.
     fn recent_check(&self) -> Option<Began> {
         let (began, sent) = self.last_check?;
         let now = later(
@@ -157,7 +157,7 @@ impl Connection for Session {
         }
         let (before, check, sent) = (self.last_check.take(), self.check.take(), Instant::now());
         let result = self.queued.run(&mut self.connection).await;
-        // A read-only server refuses the writes, and this says why.
+        // A read-only server fails the writes too. Report the check's error first, since it says why.
         let began = check.filter(Answer::has_come).map(read_check).transpose()?;
         result?;
         self.last_check = began.map(|began| (began, sent)).or(before);
@@ -219,7 +219,7 @@ impl OwnConnection for Session {
     async fn roll_back(&mut self) -> Result {
         self.queued.clear();
         match (self.check.take(), std::mem::take(&mut self.is_open)) {
-            // It has not even begun.
+            // The transaction's start was only queued, and never sent.
             (Some(_), _) => Ok(()),
             (None, true) => self.connection.script("ROLLBACK").await,
             // A lone statement may still be under way.

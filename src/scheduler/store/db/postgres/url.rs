@@ -1,7 +1,7 @@
 //! Reading a PostgreSQL URL, and the `PG*` variables that fill its gaps.
 //!
-//! sqlx ignores what it does not know, and checks certificates less strictly than libpq does. Here
-//! a setting that would not do what it says is refused. No problem quotes a value.
+//! sqlx ignores settings that it does not know, and checks certificates less strictly than libpq does.
+//! Here a setting that would not do what it says is refused. No error message quotes a value.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -11,14 +11,14 @@ use std::{env, fs, io};
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
-/// What sqlx reads from a URL's query. It logs any other parameter with its value, which could be
-/// a misspelt password.
+/// The parameters that sqlx reads from a URL's query. sqlx logs any other parameter with its value,
+/// which could be a password under a misspelt name.
 const FOR_SQLX: &str = "application_name dbname host hostaddr options password port ssl-ca \
     ssl-cert ssl-key ssl-mode ssl-root-cert sslcert sslkey sslmode sslrootcert \
     statement-cache-capacity user";
 
-/// Settings of libpq that sqlx lacks: the parameter, its variable, and the values that ask for no
-/// more than is done anyway.
+/// Settings of libpq that sqlx lacks: the parameter, its environment variable, and the values that are
+/// accepted because sqlx's behaviour already satisfies them.
 const FIXED: [(&str, Option<&str>, &[&str]); 23] = [
     (
         "channel_binding",
@@ -88,7 +88,7 @@ struct Setting<'a> {
     value: String,
 }
 
-/// Reads `.pgpass` too, and gives options that have not read any certificate yet.
+/// Parses the URL, and reads `.pgpass` too. The options have not loaded any certificate yet.
 pub(super) fn read(url: &str) -> Result<Target, String> {
     let rest = url.split_once("://").map_or("", |(_, rest)| rest);
     let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
@@ -117,7 +117,7 @@ pub(super) fn read(url: &str) -> Result<Target, String> {
         options = options.password(&password);
     }
     if query.trusts_system() && variable("PGSSLROOTCERT").is_some() {
-        // sqlx has taken the variable for a file's name.
+        // sqlx has treated `PGSSLROOTCERT` as a file name, so override that.
         options = options.ssl_root_cert_from_pem(Vec::new());
     }
     let options = options.ssl_mode(mode).disable_statement_logging();
@@ -135,7 +135,7 @@ impl<'a> UrlParameters<'a> {
         }
     }
 
-    /// An unknown name is given by its place, since it may be a piece of a password.
+    /// The error gives an unknown parameter's position, not its name, which may be a piece of a password.
     fn check_names(&self) -> Result<(), String> {
         let is_known =
             |name| is_for_sqlx(name) || name == TIMEOUT || FIXED.iter().any(|it| it.0 == name);
@@ -167,7 +167,7 @@ impl<'a> UrlParameters<'a> {
         Ok(())
     }
 
-    /// sqlx takes a list for one name, and ignores a variable that it cannot read.
+    /// sqlx would treat a list of hosts as one host name, and ignore a variable that it cannot parse.
     fn check_address(&self, address: &str) -> Result<(), String> {
         let after_ipv6 = address.rsplit(']').next().unwrap_or_default();
         let has_port = after_ipv6
@@ -215,14 +215,14 @@ impl<'a> UrlParameters<'a> {
         let problem = match (value.parse(), self.root_cert()) {
             (Err(_), _) => "is none of: disable prefer require verify-full".into(),
             (Ok(PgSslMode::VerifyFull), _) => return Ok(PgSslMode::VerifyFull),
-            // sqlx always trusts the public authorities too, so only the name tells servers apart.
+            // sqlx always trusts the public authorities too, so only the host name identifies the server.
             (Ok(PgSslMode::VerifyCa), _) => "cannot be verify-ca, which would accept any publicly \
                 trusted certificate; use verify-full"
                 .into(),
             (Ok(PgSslMode::Allow), _) => {
                 "cannot be allow, which would never try TLS; use prefer".into()
             }
-            // libpq checks the server against that file whenever it uses TLS.
+            // libpq checks the server against the root certificate whenever it uses TLS.
             (Ok(mode), Some(root))
                 if !matches!(mode, PgSslMode::Disable) || self.trusts_system() =>
             {

@@ -1,5 +1,5 @@
-//! Writing the effects of rules. Every run that has a row moves through here, so none can leave its
-//! trigger, its partition or its dependents blocked.
+//! Writing the effects of rules. Every change of state of a stored run goes through here, so no run can
+//! leave its trigger, its partition or its dependents blocked.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -54,24 +54,24 @@ pub(crate) struct Changes {
     written: WrittenChanges,
 }
 
-/// What follows from the changes, once they are committed.
+/// What the caller must act on once the changes are committed.
 #[derive(Default)]
 pub(crate) struct WrittenChanges {
     pub(crate) finished: Vec<(i64, Outcome)>,
-    /// The runs that nodes have, and are to stop.
+    /// The claimed runs that their nodes must interrupt.
     pub(crate) interrupted: Vec<i64>,
     marked: Option<Answer>,
 }
 
 impl WrittenChanges {
-    /// Adds to the log that there are dependencies to judge, if there are.
+    /// If any dependencies were marked to be judged, records that in `log`.
     pub(crate) fn announce_dependents(&mut self, log: &mut LogEntries) -> Result {
         (self.marked.take()).map_or(Ok(()), |marked| dependency::announce(log, marked))
     }
 }
 
 impl Changes {
-    /// With room for that many runs to finish.
+    /// Reserves capacity for `runs` finished runs.
     pub(crate) fn expecting(runs: usize) -> Self {
         Self {
             leaving: Vec::with_capacity(runs),
@@ -79,7 +79,7 @@ impl Changes {
         }
     }
 
-    /// Takes in the attempt that has moved the run. `before` is the run as it was during it.
+    /// Records an ended attempt and applies its effect. `before` is the run as it was during the attempt.
     pub(crate) fn apply_ending(
         &mut self,
         mut row: RunRow,
@@ -89,7 +89,7 @@ impl Changes {
         now: Timestamp,
     ) {
         (ending.partition_hold()).inspect(|&wait| self.turns.hold(&row, wait, now));
-        // Which is all that most runs leave.
+        // Most attempts succeed with no output, and need no row in `hostling_attempt`.
         let is_plain = ending.outcome.is_success() && ending.output.is_empty();
         if !is_plain {
             let (count, bytes) = &mut row.recorded;
@@ -108,7 +108,7 @@ impl Changes {
         self.add_effect(row, effect, has_job);
     }
 
-    /// For a run that was claimed and did not begin, before its effect is applied.
+    /// Call for a run that was claimed but never began, before applying its effect.
     pub(crate) fn note_not_begun(&mut self, row: &RunRow, job: &JobSettings, now: Timestamp) {
         self.turns.give_back(row, PartitionPolicy::of(job), now);
     }
@@ -122,7 +122,7 @@ impl Changes {
         }
     }
 
-    /// For a failed run that is unfinished again.
+    /// Call when a failed run is retried, and so counts as unfinished again.
     pub(crate) fn note_retry(&mut self, row: &RunRow) {
         self.log.count(Count::Unfinished, row.job, 1);
         self.depended_on.push(row.id());
@@ -165,9 +165,9 @@ impl Changes {
         None
     }
 
-    /// Fails the transaction unless each run that leaves is still with the node that its row names.
+    /// Fails the transaction if a run that leaves `hostling_run` is gone, or its claiming node has changed.
     pub(crate) async fn write(mut self, tx: &mut Tx) -> Result<WrittenChanges> {
-        // It waits for an answer, so the rest can travel with what follows.
+        // This waits for an answer, so it goes first: the rest can then share a later round trip.
         std::mem::take(&mut self.turns).write(tx).await?;
         self.moved.sort_unstable_by_key(|(row, _)| row.id());
         for moved in self.moved.chunks(UPDATE_BATCH) {
@@ -187,7 +187,7 @@ impl Changes {
             let attempts = tx.dialect().spell(attempts);
             tx.queue(attempts.private(self.has_output)).await?;
         }
-        // The runs themselves are too large to be moved around.
+        // Sort references, since the runs themselves are too large to move cheaply.
         let mut leaving = Vec::from_iter(self.leaving.iter().map(|(run, is_kept)| (run, *is_kept)));
         leaving.sort_by_key(|(it, _)| it.row.id());
         move_out(tx, &leaving).await?;
@@ -231,12 +231,12 @@ impl Changes {
     }
 }
 
-/// Makes those of the runs ready that wait for no time beyond now, and announces them.
+/// Makes the runs ready that are in state `from` and not due later, and adds them to the change log.
 pub(crate) async fn make_ready(tx: &mut Tx, ids: Vec<i64>, from: Status) -> Result {
     if ids.is_empty() {
         return Ok(());
     }
-    // The sums keep the planner to the ids.
+    // Each `+ 0` keeps the planner off that column's index, so it looks the runs up by id.
     let ready = sql(format!(
         "UPDATE hostling_run SET due_at = NULL,
             state = CASE WHEN partition_key IS NULL THEN {} ELSE {} END
@@ -329,7 +329,7 @@ async fn write_rows(tx: &mut Tx, moved: &[(RunRow, Effect)]) -> Result {
         .map(drop)
 }
 
-/// Gives those of the triggers that wait for their runs their next ticks.
+/// Sets the next tick of each of the triggers that was waiting for its run to finish.
 async fn rearm(tx: &mut Tx, triggers: Vec<i64>) -> Result {
     if triggers.is_empty() {
         return Ok(());
@@ -338,7 +338,7 @@ async fn rearm(tx: &mut Tx, triggers: Vec<i64>) -> Result {
     rows.retain(|row| row.next.is_none());
     let mut timings = Timings::default();
     for row in &mut rows {
-        // One that cannot be read here is made due, which leaves it to a node that can.
+        // If this node cannot read the timing, make the trigger due now, for a node that can.
         let timing = timings.read(row);
         row.next = timing.map_or(Some(tx.now), |timing| timing.tick_after_run(tx.now));
     }

@@ -1,7 +1,7 @@
 //! Claiming runs, and reading those that a claim gives back.
 //!
-//! Sending and reading all of a run's columns costs a fifth of its claim. Most runs are still as they
-//! were requested, so only the others come with their whole row.
+//! Sending and reading all of a run's columns costs a fifth of its claim. Most runs are unchanged since
+//! they were enqueued, so a claim returns the whole row only for the others.
 
 use jiff::Timestamp;
 
@@ -21,17 +21,17 @@ use crate::throttle::priority::Priority;
 /// A claimed run, with its data unless that is in `hostling_data`.
 pub(crate) type ClaimedRun = (RunRow, Option<String>);
 
-/// What one statement claims runs as.
+/// The values that are the same for every run that one statement claims.
 #[derive(Clone, Copy)]
 pub(crate) struct ClaimTerms {
-    /// That of the queue.
+    /// The rank of the queue that the runs are claimed from.
     pub(crate) rank: Rank,
     pub(crate) node: i64,
     pub(crate) status: Status,
     pub(crate) now: Timestamp,
 }
 
-/// Ends the statement, in which `rank` is the code of its terms' rank.
+/// The `RETURNING` clause of a claim. `rank` is the SQL for the code of the rank in its `ClaimTerms`.
 pub(crate) fn returning(dialect: &SqlDialect, rank: &str) -> String {
     let of_priority = rank_code(Rank::Priority(Priority::HIGHEST));
     format!(
@@ -45,7 +45,7 @@ pub(crate) fn returning(dialect: &SqlDialect, rank: &str) -> String {
 }
 
 impl ClaimTerms {
-    /// Adds the runs in the answer to a statement that ends with [`returning`].
+    /// Appends to `runs` the runs in the answer to a statement that ends with [`returning`].
     pub(crate) fn read(self, answer: Answer, runs: &mut Vec<ClaimedRun>) -> Result {
         let rows = answer.take()?;
         runs.reserve(rows.len());
@@ -78,20 +78,21 @@ impl ClaimTerms {
     }
 }
 
-/// What a node asks of queues of runs of one rank.
+/// A node's request to claim runs from several queues of the same rank.
 pub(crate) struct ClaimRequest<'a> {
     pub(crate) terms: ClaimTerms,
-    /// Each with a number of runs. Either all their ranges are open, or none is.
+    /// Each range, with the most runs to claim from it. Either all the ranges are open, or none is.
     pub(crate) heads: &'a [(Head, usize)],
-    /// How much data the runs may have.
+    /// The most bytes of data that the claimed runs may have in total.
     pub(crate) bytes: usize,
 }
 
 impl ClaimRequest<'_> {
-    /// Claims the runs, and gives what its terms [read](ClaimTerms::read).
+    /// The statement that claims the runs. Read its answer with [`ClaimTerms::read`].
     ///
-    /// The jobs must be locked. The node has planned by what it knew, so this holds back whatever
-    /// another process has made wrong since: by a pause, by its own claims, or by removing the node.
+    /// The jobs must be locked. The node planned the claim from cached state, so the statement skips
+    /// whatever another process has since made invalid: by pausing the job, claiming runs or removing
+    /// the node.
     pub(crate) fn statement(&self, dialect: &SqlDialect) -> Batch {
         let (pause, paused, forced) = (pause::OF_JOB, Pause::ON.0, rank_code(Rank::Forced));
         let wanted = format!(
@@ -116,7 +117,7 @@ impl ClaimRequest<'_> {
         let chosen = (dialect.heads_of_queues.replace("{wanted}", &wanted))
             .replace("{head}", &runs)
             .replace("{most}", "$6");
-        // Looking it up for each run would cost a tenth of the claim.
+        // With one job, look the epoch up once. A lookup for each run would cost a tenth of the claim.
         let job = if self.heads.len() == 1 {
             "$7"
         } else {

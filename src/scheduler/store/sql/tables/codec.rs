@@ -1,4 +1,4 @@
-//! Values as the text that is stored.
+//! Converting values to and from their stored JSON text.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::scheduler::model::{JobKey, Outcome, Result, SchedulerError, Timing};
 
-/// For values that JSON can always hold.
+/// Only for values that always serialise to JSON. Panics otherwise.
 pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> String {
     serde_json::to_string(value).expect("it has only text keys, and no zone")
 }
@@ -29,7 +29,7 @@ pub(crate) fn encode_settings<T: Serialize + Default + PartialEq>(settings: &T) 
     settings.to_string()
 }
 
-/// It fails for a zone that has no name.
+/// Fails if the timing's zone has no name.
 pub(crate) fn encode_timing(job: &JobKey, timing: &Timing) -> Result<String> {
     serde_json::to_string(timing).map_err(|error| SchedulerError::invalid(job, error))
 }

@@ -9,7 +9,7 @@ use crate::scheduler::store::db::statement::sql;
 
 const KEPT: SignedDuration = SignedDuration::from_hours(24);
 
-/// Notes a node whose runs have yet to be taken over, and forgets those that died long ago.
+/// Records a dead node, and deletes old records. Call before its runs are taken over, as it counts them.
 pub(crate) async fn add(
     tx: &mut Tx,
     id: i64,
@@ -28,7 +28,7 @@ pub(crate) async fn add(
     tx.queue(add).await.map(drop)
 }
 
-/// Those too whose leases have run out with no other node there to notice.
+/// Lists the dead nodes, including those whose leases have expired but that no other node has removed.
 pub(crate) async fn list(tx: &mut Tx) -> Result<Vec<NodeInfo>> {
     let select = sql(format!(
         "SELECT name, started_at, renewed_at, runs FROM hostling_dead_node WHERE renewed_at >= $1

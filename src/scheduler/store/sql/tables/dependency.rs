@@ -1,10 +1,11 @@
 //! Rows of `hostling_dependency`.
 //!
-//! A row is marked to be judged when it is inserted, and in the transaction that ends the earlier
-//! run. Judging reads where that run stands under its job's lock, so it does not matter which of the
-//! two commits first, and doing it twice changes nothing. An ending locks no other job.
+//! To *judge* a dependency is to decide whether it is pending, held, met or broken. A row is marked to
+//! be judged when it is inserted, and again in the transaction that ends the earlier run. Judging reads
+//! the earlier run's state under its job's lock, so it does not matter which of those transactions
+//! commits first, and judging twice changes nothing. Ending a run locks no other job.
 //!
-//! The mark is a time, which the change log has too. A node reads the marked rows on from there.
+//! The mark is a time, which also goes in the change log. A node scans the marked rows from that time on.
 
 use std::fmt;
 
@@ -28,7 +29,7 @@ pub(crate) enum Judgement {
     Due,
     Pending,
     Held,
-    /// Or broken, in which case the later run is cancelled in the same transaction.
+    /// Met or broken. If broken, the later run is cancelled in the same transaction.
     Met,
 }
 
@@ -100,7 +101,7 @@ pub(crate) async fn put(
     Ok(())
 }
 
-/// Marks what depends on the runs, which have ended or been retried. The answer has a row for each.
+/// Marks the unmet dependencies on `runs`, which have ended or been retried. Gives a row for each mark.
 pub(super) async fn mark(tx: &mut Tx, runs: &[Span]) -> Result<Answer> {
     let (due, met) = (Judgement::Due, Judgement::Met);
     let unmet = format!("{} AND state <> {met}", Span::covers("earlier"));
@@ -114,14 +115,14 @@ pub(super) async fn mark(tx: &mut Tx, runs: &[Span]) -> Result<Answer> {
     tx.queue_batch(mark).await
 }
 
-/// Adds to the log what [`mark`] has found.
+/// If [`mark`] marked any dependency, adds the time of the mark to the log.
 pub(super) fn announce(log: &mut LogEntries, marked: Answer) -> Result {
     (marked.rows()?.first()).inspect(|&&time| log.follow_up(time));
     Ok(())
 }
 
-/// Stops keeping what the runs came after. Their rows that are not met go when they are next judged,
-/// since the earlier runs' endings may have those locked.
+/// Deletes the runs' met dependencies, so that their predecessors need no longer be kept. Unmet rows are
+/// deleted when next judged, since a transaction that is ending the earlier run may have them locked.
 pub(super) async fn release(connection: &mut dyn Connection, runs: Vec<i64>) -> Result {
     if !runs.is_empty() {
         let met = Judgement::Met;
@@ -131,7 +132,7 @@ pub(super) async fn release(connection: &mut dyn Connection, runs: Vec<i64>) -> 
     Ok(())
 }
 
-/// A condition: that no run in `hostling_run` depends on those from `first` to `last`.
+/// A condition: no run in `hostling_run` depends on a run with an id from `first` to `last`.
 pub(crate) fn none_on(first: &str, last: &str) -> String {
     format!(
         "(SELECT earlier FROM hostling_dependency WHERE earlier BETWEEN {first} AND {last}

@@ -1,6 +1,7 @@
 //! Rows of `hostling_finished`.
 //!
-//! Deleting a run's row and sharing a new one costs PostgreSQL a fifth of what an update does.
+//! Finished runs with consecutive ids share a row. Moving a run into such a row costs PostgreSQL a fifth
+//! of what updating the run's own row would.
 
 use std::time::Duration;
 
@@ -16,7 +17,8 @@ use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, rows, sql};
 use crate::throttle::priority::Priority;
 
-/// Looking one run up reads its whole row, and retention by bytes takes whole rows.
+/// Limits on one row, since looking up a run reads its whole row, and retention by bytes deletes whole
+/// rows.
 pub(crate) const MAX_RUNS: usize = 64;
 const MAX_BYTES: usize = 32 << 10;
 
@@ -24,7 +26,7 @@ const MAX_BYTES: usize = 32 << 10;
 pub(crate) struct EndedRun {
     pub(crate) row: RunRow,
     pub(crate) outcome: Outcome,
-    /// When its last attempt began and how long it took, if that has no row in `hostling_attempt`.
+    /// The last attempt's start and duration, if that attempt has no row in `hostling_attempt`.
     pub(crate) last_attempt: Option<(Timestamp, Duration)>,
     pub(crate) result: Option<Box<str>>,
 }
@@ -35,12 +37,12 @@ impl EndedRun {
     }
 }
 
-/// Its priority, attempt and trigger, how many microseconds before the end it was scheduled, and its
-/// last attempt's microseconds before the end and nanoseconds.
+/// A run's priority, attempt, trigger and scheduled time, then its last attempt's start and duration.
+/// The times are in microseconds before the row's `ended_at`, and the duration is in nanoseconds.
 #[derive(Serialize, Deserialize)]
 struct FinishedRecord(Priority, u32, Option<String>, i64, Option<(i64, u64)>);
 
-/// Queues the statement that copies the runs, which are in order of their ids, from their rows.
+/// Queues the statement that copies the runs from `hostling_run`. They must be in id order.
 pub(super) async fn add(tx: &mut Tx, runs: &[&EndedRun]) -> Result {
     let (now, mut size) = (tx.now, (0, 0));
     let share_a_row = |before: &&EndedRun, next: &&EndedRun| {
@@ -79,7 +81,7 @@ pub(super) async fn add(tx: &mut Tx, runs: &[&EndedRun]) -> Result {
         (keys.clone().any(|key| !key.is_empty()))
             .then(|| format!("\n{}\n", Vec::from_iter(keys).join("\n")))
     };
-    // If another node has ended one of them, the statement that deletes them says so.
+    // A conflict means that another node has ended one of the runs. The delete that follows detects that.
     let add = sql(format!(
         "INSERT INTO hostling_finished SELECT high, low, job, $1,
             bytes + coalesce((SELECT sum(octet_length(value)) FROM hostling_value WHERE {}), 0),
@@ -112,9 +114,9 @@ pub(crate) struct FinishedRun {
     pub(crate) job: i64,
     pub(crate) outcome: Outcome,
     pub(crate) ended_at: Timestamp,
-    /// If it has no row in `hostling_attempt`.
+    /// The last attempt, if it has no row in `hostling_attempt`.
     pub(crate) last_attempt: Option<Ending>,
-    /// Unless it has none, or that is in `hostling_data`.
+    /// `None` if the run has no data, or its data is in `hostling_data`.
     pub(crate) data: Option<String>,
 }
 
@@ -186,7 +188,7 @@ pub(crate) fn partitions_in(column: Option<&str>) -> impl Iterator<Item = &str> 
         .flat_map(|lines| lines.rsplit('\n').skip(1))
 }
 
-/// Gives the [rows](FinishedRow) that may have the runs.
+/// Gives the [rows](FinishedRow) that may contain the runs.
 pub(crate) fn find(tx: &Tx, runs: impl IntoIterator<Item = i64>) -> Statement {
     let rows = "SELECT (SELECT min(last_id) FROM hostling_finished WHERE last_id >= wanted.value)
         FROM EACH $1 AS wanted";

@@ -1,7 +1,7 @@
 //! Rows of `hostling_gate`, which are only locked, and of `hostling_gate_state`.
 //!
-//! Each write gives a state the next version. So the last is quick to find,
-//! even while an old snapshot keeps every dead one.
+//! Each write increments the state's version. So the latest version is quick to find, even while an old
+//! snapshot keeps every dead one.
 
 use std::collections::BTreeMap;
 
@@ -19,17 +19,17 @@ use crate::scheduler::store::db::statement::sql;
 pub(crate) struct GateState {
     #[serde(skip)]
     version: i64,
-    /// That of the last permit.
+    /// The token of the last permit that was granted.
     pub(crate) token: u64,
-    /// In nanoseconds, when its rate's burst will have been saved up again.
+    /// When the rate limit's bucket will be full again, in nanoseconds.
     pub(crate) full_at: u64,
-    /// A node that was refused, and until when the next permit is kept for it.
+    /// A node that was refused, and the time until which the next permit is reserved for it.
     pub(crate) kept_for: Option<(i64, Timestamp)>,
     /// How many permits each node has.
     pub(crate) permits: BTreeMap<i64, usize>,
 }
 
-/// Locks the gate, and then reads the clock and the gate's state. The nodes that are gone have no permits.
+/// Locks the gate, then reads the clock and the gate's state. Drops the permits of removed nodes.
 pub(crate) async fn lock(tx: &mut Tx, gate: &str) -> Result<GateState> {
     tx.write().await?;
     // An update that changes no row still locks it.

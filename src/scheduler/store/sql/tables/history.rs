@@ -1,4 +1,4 @@
-//! What has happened: each job's last attempts and totals, and counts by the minute.
+//! Run history: each job's last attempts and totals, and counts by the minute.
 
 use std::collections::BTreeMap;
 use std::iter::repeat;
@@ -96,13 +96,13 @@ impl FromRow for Counts {
     }
 }
 
-/// A column of the last batch of the job with that id.
+/// A subquery for one column of the latest `hostling_batch` row of the job with id `job`.
 pub(crate) fn of_last_batch(column: &str, job: &str) -> String {
     BATCHES.column(column, job)
 }
 
-/// A condition: for each row of `jobs`, the batches of its `job` that end from `newest` attempts ago to
-/// just after `oldest` ago.
+/// A condition on `hostling_batch`: for each `job` in the table `jobs`, the batches that ended at least
+/// `newest` and fewer than `oldest` attempts ago.
 fn batches_between(dialect: &SqlDialect, jobs: &str, newest: &str, oldest: &str) -> String {
     let last = of_last_batch("attempts", "wanted.job");
     let between = format!(
@@ -166,7 +166,7 @@ impl<'a> Additions<'a> {
         self.by_job.entry(job).or_default().0.skipped += 1;
     }
 
-    /// Queues its statements, none of which needs an answer. Each job keeps `length` attempts.
+    /// Queues the writes, without waiting for an answer. Each job keeps its last `length` attempts.
     pub(crate) async fn save(self, tx: &mut Tx, length: usize) -> Result {
         if !self.by_job.is_empty() {
             self.save_attempts(tx, length).await?;
@@ -174,7 +174,7 @@ impl<'a> Additions<'a> {
         self.save_counts(tx).await
     }
 
-    /// All that there is to save of ticks that were skipped.
+    /// Saves only the counts, which is all that skipped ticks need.
     pub(crate) async fn save_counts(self, tx: &mut Tx) -> Result {
         let (minute, mut skipped) = (minute_of(tx.now), Vec::new());
         for (job, (counts, _)) in self.by_job {
@@ -224,14 +224,14 @@ impl<'a> Additions<'a> {
         tx.queue_batch(add.within(statement.private(has_output)))
             .await?;
 
-        // Only those that this batch has pushed out, so that it walks over no dead rows.
+        // Delete only the batches that this one has pushed past `length`, so as to scan no dead rows.
         let old = batches_between(tx.dialect(), "{rows}", "$1", "$1 - wanted.added");
         let trim = sql(format!("DELETE FROM hostling_batch WHERE {old}")).bind(length);
         tx.queue_batch(sizes("added").within(trim)).await.map(drop)
     }
 }
 
-/// Deletes all that is beyond `length`, as saving does not once the length has been lowered.
+/// Deletes every batch beyond the last `length` attempts. Saving misses some after `length` is lowered.
 pub(crate) async fn shorten(tx: &mut Tx, length: usize) -> Result {
     let jobs = "(SELECT id AS job FROM hostling_job)";
     let old = batches_between(tx.dialect(), jobs, "$1", "$2");

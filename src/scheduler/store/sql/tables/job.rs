@@ -19,7 +19,7 @@ pub(crate) struct JobRow {
     pub(crate) id: i64,
     pub(crate) key: JobKey,
     pub(crate) handler: Option<String>,
-    /// Its own, its group's or everything's.
+    /// The pause in effect: the job's own, its group's or the global one.
     pub(crate) pause: Pause,
     settings: String,
     pub(crate) saved: String,
@@ -41,7 +41,7 @@ impl FromRow for JobRow {
 }
 
 impl JobRow {
-    /// The start of a statement that gives these.
+    /// The `SELECT` and `FROM` clauses of a statement that gives `JobRow`s.
     pub(crate) fn select() -> String {
         let (pause, saved) = (pause::OF_JOB, Field::SavedData.of("job.id"));
         format!("SELECT id, key, handler, {pause}, settings, {saved} FROM hostling_job AS job")
@@ -55,7 +55,7 @@ impl JobRow {
         self.definition_with(Arc::new(self.settings()?))
     }
 
-    /// For one whose settings have been read already.
+    /// Like `definition`, with settings that are already decoded.
     pub(crate) fn definition_with(
         &self,
         settings: Arc<JobSettings>,
@@ -76,19 +76,20 @@ pub(crate) async fn lock(tx: &mut Tx, ids: impl IntoIterator<Item = i64>) -> Res
     locks.rows().map(std::mem::take)
 }
 
-/// The same, with the rows to come.
+/// Like `lock`, but only queues the statements. The rows arrive with a later round trip.
 pub(crate) async fn queue_lock(tx: &mut Tx, ids: Vec<i64>) -> Result<LockedJobs> {
     let mut locks = LockedJobs::default();
     if !ids.is_empty() {
         tx.write().await?;
-        // A statement that waits for a lock sees other tables as they were before.
+        // Lock, then read: a statement that waits for a lock sees other tables as they were before the
+        // wait.
         lock_only(&mut **tx, ids.iter().copied()).await?;
         locks.unread = Some(tx.queue(by_id(ids)).await?);
     }
     Ok(locks)
 }
 
-/// Queues the statement that locks them, if rows have locks.
+/// Queues the statement that locks the jobs, if the database has row locks.
 pub(crate) async fn lock_only(
     connection: &mut dyn Connection,
     ids: impl IntoIterator<Item = i64>,
@@ -122,7 +123,7 @@ pub(crate) fn of(answer: Answer) -> Result<Jobs> {
     answer.rows().map(by_ids)
 }
 
-/// Jobs whose lock has been queued. Their rows are there once a later statement has been answered.
+/// Jobs whose lock has been queued. Their rows are available once a later statement has been answered.
 #[derive(Default)]
 pub(crate) struct LockedJobs {
     unread: Option<Answer>,
@@ -142,7 +143,7 @@ fn by_ids(jobs: Vec<JobRow>) -> Jobs {
     jobs.into_iter().map(|job| (job.id, job)).collect()
 }
 
-/// Gives its id.
+/// Locks the job with that key, and gives its id.
 pub(crate) async fn lock_one(tx: &mut Tx, key: &JobKey) -> Result<i64> {
     tx.write().await?;
     let for_update = tx.dialect().for_update;

@@ -1,4 +1,4 @@
-//! Rows of `hostling_job_state`. A job has none until its first change, and its lock guards each.
+//! Rows of `hostling_job_state`. A job has no row until its first change. Each change needs the job's lock.
 
 use super::versioned::Versioned;
 use crate::scheduler::model::Result;
@@ -20,7 +20,7 @@ pub(crate) enum Field {
 }
 
 impl Field {
-    /// With its first value.
+    /// The column's name, and its initial value as SQL.
     fn column(self) -> (&'static str, &'static str) {
         match self {
             Self::Epoch => ("epoch", "0"),
@@ -29,13 +29,14 @@ impl Field {
         }
     }
 
-    /// Its value for the job with that id.
+    /// SQL for this field's value for the job with that id.
     pub(crate) fn of(self, job: &str) -> String {
         let (column, first) = self.column();
         format!("coalesce({}, {first})", STATES.column(column, job))
     }
 
-    /// For each of the jobs that is still there, adds to a number or replaces the data.
+    /// For each job that still exists, adds the value to this field or, for `SavedData`, replaces the
+    /// field.
     pub(crate) async fn change<V: Scalar + Copy>(self, tx: &mut Tx, jobs: &[(i64, V)]) -> Result {
         let (column, is_data) = (self.column().0, self == Self::SavedData);
         let before = match is_data {

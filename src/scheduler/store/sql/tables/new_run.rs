@@ -63,7 +63,7 @@ impl NewRun {
     }
 }
 
-/// The runs have to be [announced](NewRun::announce) too.
+/// Inserts the runs. The caller must also [announce](NewRun::announce) them.
 pub(crate) async fn add(
     connection: &mut dyn Connection,
     runs: &[NewRun],
@@ -109,7 +109,7 @@ pub(crate) async fn add(
     turn::add(connection, turns.collect()).await
 }
 
-/// Pieces of about a megabyte, so that no statement is long in coming or too large to send.
+/// Splits the runs into chunks of about a megabyte, so that no statement is slow or too large to send.
 fn chunks(runs: &[NewRun]) -> Vec<&[NewRun]> {
     let mut bytes = 0;
     let is_full = |run: &NewRun| {

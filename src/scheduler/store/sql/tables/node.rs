@@ -16,7 +16,7 @@ const LEASES: Versioned = Versioned {
     version: "version",
 };
 
-/// The table `node`: the nodes, each with the `renewed_at` and `expires_at` of its lease.
+/// A subquery named `node`: every node, with the `renewed_at` and `expires_at` of its lease.
 pub(crate) fn with_leases() -> String {
     let lease = ["renewed_at", "expires_at"]
         .map(|column| format!("{} AS {column}", LEASES.column(column, "hostling_node.id")));
@@ -57,8 +57,8 @@ pub(crate) async fn renew(tx: &mut Tx, id: i64, lease: Duration, handlers: &str)
     tx.queue(list.bind(id).bind(handlers)).await.map(drop)
 }
 
-/// Removes the node, unless a time is given and its lease has been renewed since. Gives its name and
-/// when it started.
+/// Removes the node, unless `renewed_at` is given and the lease has been renewed since. Gives the node's
+/// name and start time.
 pub(crate) async fn remove(
     tx: &mut Tx,
     id: i64,

@@ -17,16 +17,16 @@ use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
 
-/// Three days, after the day in which a duplicate request may still be given the run.
+/// How long an outcome is kept: the day in which a duplicate request may be given the run, plus three.
 const LIFETIME: Duration = Duration::from_hours(4 * 24);
 
-/// A tick that has succeeded is only for those who await it. Each may take a row.
+/// Short, since only callers that await a successful tick need its outcome, and each tick may take a row.
 const TICK_LIFETIME: Duration = Duration::from_hours(1);
 
-/// Runs that ended alike, and are no longer kept.
+/// Consecutive runs that had the same outcome, and whose own rows are no longer kept.
 pub(crate) struct Gone {
     pub(crate) span: Span,
-    /// As it is stored.
+    /// The encoded outcome, or `None` for a success.
     pub(crate) outcome: Option<String>,
     pub(crate) is_tick: bool,
 }
@@ -42,7 +42,7 @@ impl FromRow for Gone {
     }
 }
 
-/// A statement for [`delete`].
+/// The statement to pass to [`delete`], for the runs that meet `condition`.
 pub(crate) fn deletion(condition: &str) -> Statement {
     let (failed, cancelled) = (Status::Failed as i64, encode(&Outcome::Cancelled));
     sql(format!(
@@ -52,8 +52,8 @@ pub(crate) fn deletion(condition: &str) -> Statement {
     ))
 }
 
-/// Deletes runs with all that belongs to them, and counts them. One that had not finished counts as
-/// cancelled.
+/// Deletes runs and their rows in other tables, and gives the number of runs. An unfinished run is
+/// recorded as cancelled.
 pub(crate) async fn delete(tx: &mut Tx, deletion: Statement) -> Result<usize> {
     let mut runs = Vec::new();
     for (run, follows, unfinished) in tx
@@ -80,8 +80,8 @@ pub(crate) async fn delete(tx: &mut Tx, deletion: Statement) -> Result<usize> {
     dependency::announce(&mut tx.log, marked).map(|()| count)
 }
 
-/// As [`remember`], and takes in the rows of the successes on either side. Runs end out of order,
-/// so the table would otherwise grow by a row for every few.
+/// Like [`remember`], but also merges each span of successes with the adjacent rows of successes. Runs
+/// end out of order, so the table would otherwise grow by a row for every few runs.
 pub(crate) async fn remember_with_neighbours(tx: &mut Tx, gone: Vec<Gone>) -> Result {
     let mut gone = joined(gone);
     delete_details(tx, &gone).await?;
@@ -102,7 +102,7 @@ pub(crate) async fn remember_with_neighbours(tx: &mut Tx, gone: Vec<Gone>) -> Re
     add(tx, &joined(gone)).await
 }
 
-/// Queues the statements that delete what the runs have in other tables, and keep their outcomes.
+/// Queues the statements that delete the runs' data, attempts and values, and store their outcomes.
 pub(crate) async fn remember(tx: &mut Tx, gone: Vec<Gone>) -> Result {
     let gone = joined(gone);
     delete_details(tx, &gone).await?;
@@ -146,7 +146,7 @@ async fn add(tx: &mut Tx, gone: &[Gone]) -> Result {
     (tx.queue_batch(rows.ending("ON CONFLICT DO NOTHING")).await).map(drop)
 }
 
-/// A statement for [`of`].
+/// A statement that looks up how the runs ended. [`of`] reads its answer.
 pub(crate) fn find(ids: &[i64]) -> Statement {
     let failed = Status::Failed as i64;
     let shared = |table| {
@@ -155,7 +155,7 @@ pub(crate) fn find(ids: &[i64]) -> Statement {
             WHERE last_id >= run.id ORDER BY last_id LIMIT 1)"
         )
     };
-    // One statement, so that a run which moves meanwhile is seen in one of its places.
+    // One statement, so that a run that moves between tables meanwhile is still found in one of them.
     let find = sql(format!(
         "SELECT id, state, CASE WHEN state IS NULL THEN coalesce({}, {})
             ELSE (SELECT outcome FROM hostling_run WHERE id = run.id) END
@@ -174,7 +174,7 @@ pub(crate) struct StoredEnding {
     pub(crate) earlier_state: PredecessorState,
 }
 
-/// Those of the runs that are not unfinished: `None` for one that is unknown.
+/// How each run ended, or `None` for an unknown run. Unfinished runs are left out.
 pub(crate) fn of(found: Answer) -> Result<HashMap<i64, Option<StoredEnding>>> {
     let ended = |(id, status, outcome): (i64, Option<Status>, Option<String>)| {
         let ended = outcome.map(|text| {

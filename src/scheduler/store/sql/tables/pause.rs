@@ -7,13 +7,14 @@ use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::sql;
 
-/// The pause of `job`, by name, by group or with everything. It allows for an outer join.
+/// SQL for the pause of the row `job`: its own, its group's or the global one. `job` may be outer-joined.
 pub(crate) const OF_JOB: &str = "coalesce(
     (SELECT max(paused_until) FROM hostling_group
         WHERE name IN ('', job.job_group) AND paused_until > job.paused_until),
     job.paused_until, 0)";
 
-/// Of several that cover a trigger, the greatest holds.
+/// `i64::MAX` during a pause, then the time when it ended. If several apply to a trigger, the greatest
+/// wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Pause(pub(crate) i64);
 

@@ -1,7 +1,7 @@
 //! Queues: the ready runs of one job and rank, oldest first, or the turns of their partitions.
 //!
-//! Each is read only in the ranges where it may have something. Suspects go newest first, since the
-//! newest is the likeliest to be what has begun to kill nodes.
+//! A queue is scanned only in the ranges where it may have entries. Suspects (runs that several nodes
+//! have died with) go newest first, since the newest is the likeliest cause of the crashes.
 
 use std::ops::Range;
 
@@ -18,15 +18,16 @@ use crate::scheduler::store::db::ranges::{OPEN, Ranges};
 use crate::scheduler::store::db::row::{FromRow, Row};
 use crate::scheduler::store::db::statement::{Batch, Statement, rows, sql};
 
-/// What a queue has. Added to the code of a rank, it makes the queue's code.
+/// What a queue holds. A queue's code is this value plus the code of its rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum QueueKind {
-    /// Those in no partition.
+    /// Ready runs that are in no partition.
     Runs = 0,
-    /// Its ranges are of times, and not of runs' ids.
+    /// Partitions' turns. The ranges of such a queue are of times, not of run ids.
     Turns = 16,
-    /// For listings, since a node finds these through their turns. In the log, an open range stands
-    /// for new runs, ready or not, which an ordered partition must not miss.
+    /// Ready runs in partitions. Listings use this, while a node finds the runs through their turns. In
+    /// the log, an open range stands for new runs, ready or not, which an ordered partition must not
+    /// miss.
     RunsInPartitions = 32,
 }
 
@@ -63,11 +64,11 @@ impl FromRow for QueueId {
     }
 }
 
-/// Adds what the nodes have to know of a run that a rule has made or moved.
+/// Adds to the change log what nodes need to know about a run that a rule has created or changed.
 ///
-/// A range that is open lets a claim take later runs that the node has yet to hear of. Behind a run
-/// that is not new, it would be mostly dead rows. In a partition, a new run may hold up others though it
-/// is not ready.
+/// A new run gets an open range, so that a claim can also take later runs that the node has not yet read
+/// of. After an older run, an open range would cover mostly dead rows. A new run in a partition is
+/// logged even if it is not ready, since it may block later runs.
 pub(crate) fn announce(
     log: &mut LogEntries,
     (job, run, effect): (i64, &Run, &Effect),
@@ -98,7 +99,7 @@ pub(super) fn announce_turn(log: &mut LogEntries, (job, rank): (i64, Rank), at: 
     );
 }
 
-/// A range of a queue.
+/// One range of a queue, to scan from its start.
 #[derive(Clone)]
 pub(crate) struct Head {
     pub(crate) queue: QueueId,
@@ -121,7 +122,7 @@ impl Head {
     }
 }
 
-/// A queue of runs, as a statement names it. Each method gives the rest of a `SELECT`.
+/// A queue of runs, identified by SQL expressions. Each method gives the rest of a `SELECT`.
 pub(super) struct RunQueue<'a> {
     pub(super) state: &'a str,
     pub(super) job: &'a str,
@@ -134,7 +135,7 @@ impl RunQueue<'_> {
         format!("FROM hostling_run WHERE state = {state} AND {NOT_CLAIMED} AND job_id = {job}")
     }
 
-    /// No other index could give a range of ranks.
+    /// The rank is written as a range so that only the index `hostling_run_queue` fits.
     fn all(&self) -> String {
         let (runs, rank) = (self.of_any_rank(), self.rank);
         format!("{runs} AND rank BETWEEN {rank} AND {rank}")
@@ -145,14 +146,15 @@ impl RunQueue<'_> {
         format!("{runs} AND (rank, id) >= ({rank}, {first}) ORDER BY rank, id")
     }
 
-    /// For a range that is not open. Only an equal rank lets the scan stop at its end.
+    /// For a range with an upper bound. The index scan stops at `bound` only if the rank is tested with
+    /// `=`.
     pub(super) fn between(&self, first: &str, bound: &str) -> String {
         let (runs, rank) = (self.of_any_rank(), self.rank);
         format!("{runs} AND rank = {rank} AND id >= {first} AND id < {bound} ORDER BY id")
     }
 }
 
-/// The id of the run that is next in that range of a queue, or the time of its next turn.
+/// SQL for the id of the next run in a range of a queue, or for the time of the next turn.
 fn next_of(job: &str, code: &str, first: &str, bound: &str) -> String {
     let (ready, in_partition) = (Status::Ready as i64, Status::InPartition as i64);
     let (rank, turns) = (format!("{code} % 16"), Turns as i64);
@@ -174,9 +176,10 @@ fn next_of(job: &str, code: &str, first: &str, bound: &str) -> String {
     )
 }
 
-/// Begins a statement, and gives it the table `ranges` with the column `head`: one row for each range
-/// of an index, at the cost of one lookup each. `next` is the rest of a `SELECT` for the range after
-/// `head`. A range is named by one number, `job_id * 16 + rank`, since a subquery gives only one.
+/// A `WITH` clause for a skip scan. It defines the table `ranges`, with one row for each range of an
+/// index, at the cost of one lookup each. `next` is the rest of a `SELECT` for the range after `head`.
+/// The column `head` names a range by one number, `job_id * 16 + rank`, since a subquery gives only one
+/// value.
 pub(crate) fn ranges(next: &str) -> String {
     format!(
         "WITH RECURSIVE step (head) AS (
@@ -194,7 +197,8 @@ pub(crate) fn next_queue(rows: &str) -> String {
     )
 }
 
-/// Together they give each queue to claim from that is not empty, with its next. They pass every dead row.
+/// Two statements that give every non-empty queue that nodes claim from, with its next run or turn. They
+/// scan every dead row.
 pub(crate) fn find_all() -> [Statement; 2] {
     let runs = format!("hostling_run WHERE {}", Status::Ready);
     let turns = "hostling_turn WHERE at IS NOT NULL".into();
@@ -208,7 +212,8 @@ pub(crate) fn find_all() -> [Statement; 2] {
     })
 }
 
-/// The statement that `select` makes of the `next` of each of the heads, which it calls `asked`.
+/// Builds a statement over `heads`, which it must call `asked`. `select` is given the SQL for a head's
+/// next run or turn.
 fn ask(heads: &[Head], select: impl FnOnce(&str) -> Statement) -> Batch {
     let next = next_of("asked.job", "asked.code", "asked.first", "asked.bound");
     rows(heads)
@@ -232,11 +237,11 @@ pub(crate) fn ready_since(mut heads: Vec<Head>) -> Batch {
     })
 }
 
-/// A queue, the ends of one of its ranges, and its next run or turn there. If it has a limit, also how
-/// many runs other nodes have.
+/// A queue, the start and end of one of its ranges, and the next run or turn in that range. If the job
+/// has a concurrency limit, also how many of its runs other nodes have claimed.
 pub(crate) type Checked = (QueueId, i64, i64, Option<i64>, Option<usize>);
 
-/// Gives a [`Checked`] for each. Only limits need the node that asks.
+/// Gives a [`Checked`] for each head. `node` is the caller, and is needed only for heads with a limit.
 pub(crate) fn check(heads: &[Head], node: Option<i64>) -> Batch {
     ask(heads, |next| {
         let check = sql(format!(

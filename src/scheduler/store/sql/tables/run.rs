@@ -16,14 +16,14 @@ use crate::throttle::priority::Priority;
 /// Longer data goes in `hostling_data`.
 pub(crate) const MAX_INLINE: usize = 512;
 
-/// The column `state`. Unless it is claimed, it displays as a condition that follows the index
+/// The column `state`. An unclaimed status displays as an SQL condition that uses the index
 /// `hostling_run_queue`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Status {
     Scheduled,
     Blocked,
     Ready,
-    /// A node has it, and has not said that it has begun.
+    /// Claimed by a node, which has not yet reported that the attempt has begun.
     Fetched,
     Running,
     Failed,
@@ -33,13 +33,13 @@ pub(crate) enum Status {
 
 /// Fetched or running.
 pub(crate) const CLAIMED: &str = "state IN (3, 4)";
-/// As the indexes that leave those out have it.
+/// Not claimed, spelt exactly as in the partial indexes that leave out claimed runs.
 pub(crate) const NOT_CLAIMED: &str = "state NOT IN (3, 4)";
-/// Ready in a partition, as only the index `hostling_run_turn` has it.
+/// Ready in a partition, spelt so that only the index `hostling_run_turn` matches.
 pub(crate) const IN_TURN: &str = "state + 0 = 6";
 /// Ready, fetched or running.
 pub(crate) const DUE: &str = "state IN (2, 3, 4, 6)";
-/// What no node and no retention would ever delete.
+/// Every unclaimed state. Removing a job must delete these runs, since no node or retention would.
 pub(crate) const UNCLAIMED: &str = "state IN (0, 1, 2, 5, 6) AND state NOT IN (3, 4)";
 
 impl Status {
@@ -53,7 +53,7 @@ impl Status {
         (Self::Failed, RunState::Failed),
     ];
 
-    /// Those in the index `hostling_run_queue`.
+    /// The statuses in the index `hostling_run_queue`.
     pub(crate) const UNCLAIMED: [Self; 5] = [
         Self::Scheduled,
         Self::Blocked,
@@ -72,7 +72,7 @@ impl Status {
         }
     }
 
-    /// As the rules see it.
+    /// The state that the rules use for this status.
     pub(crate) fn state(self) -> RunState {
         let found = Self::ALL.into_iter().find(|&(it, _)| it == self);
         found.expect("every status is listed").1
@@ -138,7 +138,7 @@ pub(crate) struct RunRow {
     pub(crate) run: Run,
     pub(crate) job: i64,
     pub(crate) claim: Option<Claim>,
-    /// How many of its attempts have had rows in `hostling_attempt`, and their bytes.
+    /// How many of the run's attempts have been written to `hostling_attempt`, and their size in bytes.
     pub(crate) recorded: (u32, usize),
     /// The bytes of its data.
     pub(crate) size: usize,
@@ -146,11 +146,11 @@ pub(crate) struct RunRow {
     pub(crate) follows: bool,
 }
 
-/// A node's hold on a run.
+/// A node's claim on a run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Claim {
     pub(crate) node: i64,
-    /// When the attempt began or, until the node says so, when it was claimed.
+    /// When the attempt began or, until the node reports that, when the run was claimed.
     pub(crate) since: Timestamp,
     pub(crate) has_begun: bool,
 }
@@ -230,7 +230,7 @@ pub(crate) fn select(condition: &str) -> Statement {
     ))
 }
 
-/// The column `due_at` of a run that a rule has moved.
+/// The value of the column `due_at` after a rule's `effect`.
 pub(crate) fn due_at(effect: &Effect, now: Timestamp) -> Option<Timestamp> {
     match *effect {
         Effect::Schedule(due) => Some(time_of(due, now)),

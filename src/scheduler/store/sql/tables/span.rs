@@ -1,4 +1,4 @@
-//! Runs with ids in a row, which cost one index lookup together.
+//! Spans of consecutive run ids. A whole span costs one index lookup.
 
 use crate::scheduler::store::db::statement::{Rows, rows};
 
@@ -24,12 +24,12 @@ impl Span {
         spans
     }
 
-    /// For a statement that calls them `wanted`.
+    /// The spans as rows with the columns `low` and `high`, for a statement that calls them `wanted`.
     pub(crate) fn rows(spans: &[Self]) -> Rows<'_, Self> {
         (rows(spans).column("low", |span| span.first)).column("high", |span| span.last)
     }
 
-    /// A condition for such a statement.
+    /// A condition: `column` is within the span `wanted`.
     pub(crate) fn covers(column: &str) -> String {
         format!("{column} BETWEEN wanted.low AND wanted.high")
     }

@@ -1,10 +1,11 @@
-//! What the change log comes to: counts, and the ranges in which each queue may have runs. Listings
-//! and new nodes start from that, so they count no runs and pass no dead rows.
+//! The summary of the change log: counts, and the ranges in which each queue may have runs. Listings and
+//! new nodes start from the summary, so they count no runs and scan no dead rows.
 //!
 //! Each transaction adds its changes to the log, which takes no lock. Now and then a node moves the
-//! counts into `hostling_total`, and the ranges into `hostling_queue`. A reader adds the entries of the
-//! transactions in `hostling_unread`. Another server numbers those anew, so there it adds them all:
-//! that is right too, since a count is in only one place and a range may be given twice.
+//! counts into `hostling_total`, and the ranges into `hostling_queue`. A reader adds the log entries of
+//! the transactions in `hostling_unread`. Transaction ids differ on another server, so there a reader
+//! adds the whole log. That is also correct, since each count is in only one place and a repeated range
+//! is harmless.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::once;
@@ -24,7 +25,7 @@ use crate::scheduler::store::db::statement::{Statement, insert, sql};
 
 const UNFINISHED: i64 = Count::Unfinished as i64;
 
-/// A condition on `hostling_change_log`.
+/// A condition on `hostling_change_log`: the entries that the summary does not yet include.
 fn is_unread(tx: &Tx) -> String {
     let is_ours = format!("server = {}", tx.server().unwrap_or(0));
     let spans = format!(
@@ -35,7 +36,7 @@ fn is_unread(tx: &Tx) -> String {
     (tx.dialect()).rows_for_each(&spans, log, &Span::covers("tx"))
 }
 
-/// The table `counts`, whose `total`s add up to that of each `kind` and `subject`.
+/// A subquery named `counts`. Summing `total` by `kind` and `subject` gives each current count.
 fn counts(tx: &Tx) -> String {
     format!(
         "(SELECT * FROM hostling_total
@@ -44,8 +45,8 @@ fn counts(tx: &Tx) -> String {
     )
 }
 
-/// A query for those of the jobs with unfinished runs whose `subject` meets the condition: each `job`
-/// with its `runs`. Some may have been removed.
+/// A query for each `job` that has unfinished runs, with their number as `runs`. `which` is a condition
+/// on `subject`, the job's id. Some of the jobs may have been removed.
 pub(crate) fn busy_jobs(tx: &Tx, which: &str) -> String {
     format!(
         "SELECT subject AS job, CAST(sum(total) AS BIGINT) AS runs FROM {}
@@ -82,7 +83,7 @@ pub(crate) async fn activity(tx: &mut Tx) -> Result<Vec<Minute>> {
     Ok(minutes.into_iter().map(minute).collect())
 }
 
-/// A statement for [`heads`], of those jobs or of all.
+/// A statement whose answer [`heads`] reads: the queue ranges of `jobs`, or of all jobs if `None`.
 pub(crate) fn queues(tx: &Tx, jobs: Option<Vec<i64>>) -> Statement {
     let which = jobs.as_ref().map_or("job_id > 0", |_| "job_id IN $1");
     let select = sql(format!(
@@ -110,14 +111,14 @@ pub(crate) fn heads(queues: Answer) -> Result<Vec<Head>> {
     Ok(heads.collect())
 }
 
-/// Brings it up to date, and gives the position up to which the log may be deleted.
+/// Brings the summary up to date, and gives the position up to which the log may be deleted.
 pub(crate) async fn update(tx: &mut Tx) -> Result<LogPosition> {
     let for_update = tx.dialect().for_update;
     let lock = format!("SELECT value FROM hostling_meta WHERE name = 'summary' {for_update}");
     tx.queue(sql(lock)).await?;
     let end = LogPosition::END.read_on(tx.dialect());
     let end = tx.queue(end).await?;
-    // The jobs whose queues have gained runs or, as an ending shows, lost some.
+    // The jobs whose queues have gained runs, or may have lost some since their unfinished count changed.
     let touched = sql(format!(
         "SELECT DISTINCT job_id FROM hostling_change_log WHERE {}
             AND (rank >= 0 OR rank = {UNFINISHED}) AND job_id > 0",
@@ -126,7 +127,7 @@ pub(crate) async fn update(tx: &mut Tx) -> Result<LogPosition> {
     let touched = tx.all(touched).await?;
     let (end, _) = LogPosition::of(end, None)?;
     move_ranges(tx, touched).await?;
-    // The last transaction's entries stay, since SQLite numbers the next by them.
+    // The last transaction's entries stay, since SQLite derives the next transaction's id from them.
     let last = end.last_ended();
     move_counts(tx, last).await?;
 

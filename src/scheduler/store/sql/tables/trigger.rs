@@ -1,7 +1,8 @@
 //! Rows of `hostling_trigger`.
 //!
-//! While an old snapshot is open, PostgreSQL keeps a dead run for each of a trigger's ticks. So the
-//! row says where its series begins.
+//! A trigger's *series* is its unfinished runs, if those run one at a time. While an old snapshot is
+//! open, PostgreSQL keeps a dead run for each tick, so the trigger's row stores the id where its series
+//! begins.
 
 use std::sync::Arc;
 
@@ -39,7 +40,7 @@ pub(crate) struct TriggerRow {
     pub(crate) anchor: Timestamp,
     pub(crate) next: Option<Timestamp>,
     pub(crate) progress: TriggerProgress,
-    /// Its series has no earlier run.
+    /// A lower bound on the ids of the runs in the trigger's series.
     pub(crate) first_run: Option<i64>,
     /// The zone in which every node reads a timing that names none. See `zones.rs`.
     pub(crate) system_zone: Option<String>,
@@ -60,7 +61,7 @@ impl TriggerRow {
         Ok(timing)
     }
 
-    /// Has every node read `timing` in this process's zone, if it names none.
+    /// If `timing` names no zone, stores this process's zone for every node to use.
     pub(crate) fn use_own_zone(&mut self, timing: &Timing) {
         let own = timing.follows_system_zone().then(system_zone);
         self.system_zone = own.and_then(|own| zone::name(&own.ok()?));
@@ -113,7 +114,7 @@ pub(crate) fn in_series(dialect: &SqlDialect) -> String {
     dialect.rows_for_each("EACH $1", runs, &series_of_wanted())
 }
 
-/// The same, for the one trigger whose id is `wanted.value`.
+/// A condition on `hostling_run`: the series of the trigger whose id is `wanted.value`.
 pub(crate) fn series_of_wanted() -> String {
     let first = TRIGGERS.column("first_run", "wanted.value");
     format!(
@@ -130,8 +131,7 @@ pub(crate) async fn find(
     connection.one(find).await
 }
 
-/// Writes the triggers that go on, and deletes those that have ended. They must have been read under
-/// their jobs' locks.
+/// Writes `rows`, and deletes the triggers in `ended`. All must have been read under their jobs' locks.
 pub(crate) async fn save(
     connection: &mut dyn Connection,
     rows: &[TriggerRow],
@@ -167,7 +167,7 @@ pub(crate) async fn save(
     connection.send(rows).await
 }
 
-/// Writes the triggers that have a next time, and deletes the others and takes them off the list.
+/// Writes the triggers that have a next tick. Deletes the others, from the table and from `rows`.
 pub(crate) async fn save_or_end(
     connection: &mut dyn Connection,
     rows: &mut Vec<TriggerRow>,
@@ -184,7 +184,7 @@ pub(crate) struct Timings(HashMap<TimingAndZone, Result<Arc<Timing>, String>>);
 type TimingAndZone = (String, Option<String>);
 
 impl Timings {
-    /// It fails for one that this process cannot follow, such as in a zone that it does not know.
+    /// Fails for a timing that this process cannot evaluate, such as one in an unknown zone.
     pub(crate) fn read(&mut self, row: &TriggerRow) -> Result<Arc<Timing>, String> {
         let parse = || {
             let timing = row.timing()?;

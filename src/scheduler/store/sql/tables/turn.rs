@@ -1,17 +1,19 @@
-//! Rows of `hostling_turn`: the queue in which a job's partitions wait.
+//! Rows of `hostling_turn`: the queue in which a job's partitions wait. A *turn* is one row, which says
+//! when a node should next try to claim from a partition.
 //!
-//! 1. Each ready run of a partition has a row that starts no later than it in its rank. Whatever makes
-//!    a run ready adds one, with no lock.
-//! 2. A node that serves a partition deletes its rows before it reads its runs, from where those
-//!    start. So a run that it does not see has a row that it has not deleted.
-//! 3. It puts one row back if the partition has runs left, or has yet to pay for earlier ones. That
-//!    is for the time when it may go on, or for later if a run has to end first.
+//! 1. Each ready run of a partition is covered by a row, whose start id for the run's rank is no higher
+//!    than the run's id. Whatever makes a run ready adds such a row, with no lock.
+//! 2. A node that claims from a partition first deletes the partition's rows, then reads its runs from
+//!    their start ids. So any run that the node misses is covered by a row that it has not deleted.
+//! 3. The node puts one row back if the partition has runs left, or has rate-limit state to keep. That row
+//!    is due when the partition may next start a run, or later if a run has to end first.
 //!
 //! So a partition at its limit is seldom looked at, and an idle one has no row.
 //!
-//! A partition's rows are looked up only from some `until` on, which leaves out the dead ones that an
-//! old snapshot keeps. A live row before that is one that the node has yet to hear of. It owes nothing,
-//! and has a turn of its own.
+//! A lookup of a partition's rows has a lower bound on `until`, to skip the dead rows that an old
+//! snapshot keeps. A live row below the bound is one that the node has not yet read of in the log.
+//! Skipping it is safe: its rate-limit charge and hold have expired, and it is taken later as a turn of
+//! its own.
 
 use std::collections::BTreeSet;
 use std::hash::Hash;
@@ -37,12 +39,12 @@ use crate::scheduler::store::db::statement::{Statement, insert, rows, sql};
 pub(crate) struct TurnRow {
     pub(crate) job: i64,
     pub(crate) key: PartitionKey,
-    /// With no count of what is running, which the runs' own rows give.
+    /// Its count of running runs is not stored here, but comes from `hostling_run`.
     pub(crate) position: PartitionPosition,
 }
 
 impl TurnRow {
-    /// For a run in a partition.
+    /// A turn at `at` for the run's partition, or `None` if the run has no partition.
     pub(crate) fn of(job: i64, run: &Run, at: Timestamp) -> Option<Self> {
         Some(Self {
             job,
@@ -51,12 +53,12 @@ impl TurnRow {
         })
     }
 
-    /// The row that a run needs, which a rule has moved.
+    /// The turn to add after a rule's `effect`: only a run that is queued in a partition needs one.
     pub(crate) fn after(job: i64, run: &Run, effect: &Effect, now: Timestamp) -> Option<Self> {
         Self::of(job, run, now).filter(|_| *effect == Effect::Queue)
     }
 
-    /// The code of each rank, with an id.
+    /// The code of each rank, with the id from which to scan for the partition's ready runs in that rank.
     pub(crate) fn starts(&self) -> impl Iterator<Item = (i64, u64)> {
         let starts = self.position.starts.iter();
         starts.map(|(&rank, id)| (rank_code(rank), id.number()))
@@ -67,7 +69,7 @@ impl TurnRow {
     }
 }
 
-/// One row for each partition and `kind` of position, in the order of their turns.
+/// Merges the turns that have the same partition and `kind`, and gives them in order of time.
 pub(crate) fn merge<K: Eq + Hash>(
     mut turns: Vec<TurnRow>,
     kind: impl Fn(&PartitionPosition) -> K,
@@ -114,8 +116,8 @@ impl FromRow for PartitionLoad {
     }
 }
 
-/// The rest of a `SELECT` for the runs of a job and a partition that no node has, in order from that
-/// id. No other index could give a range of jobs.
+/// The rest of a `SELECT` for a partition's unclaimed runs, in id order from `first`. The job is written
+/// as a range so that only the index `hostling_run_partition` fits.
 pub(crate) fn runs_in_order(job: &str, key: &str, first: &str) -> String {
     format!(
         "FROM hostling_run WHERE partition_key = {key} AND {NOT_CLAIMED}
@@ -142,8 +144,8 @@ pub(crate) async fn add(connection: &mut dyn Connection, turns: Vec<TurnRow>) ->
     Ok(())
 }
 
-/// Deletes and gives the rows of the partitions whose turns come first between those times. The
-/// job has no turn before `earliest`, in any rank.
+/// Deletes and gives the rows of the partitions that have the first `count` turns from `first` to `now`.
+/// The job must have no known turn before `earliest`, in any rank.
 pub(crate) fn take(
     dialect: &SqlDialect,
     (job, rank): (i64, Rank),
@@ -163,9 +165,9 @@ pub(crate) fn take(
         .bind(earliest)
 }
 
-/// A change to what a partition has used.
+/// A change that relaxes a partition's rate limit or hold.
 pub(super) enum LimitRelease {
-    /// Of its rate, in nanoseconds.
+    /// Gives back this many nanoseconds of the rate-limit charge.
     Refund(u64),
     EndHold,
 }
@@ -187,7 +189,7 @@ pub(super) async fn release(
     tx.queue(update).await.map(drop)
 }
 
-/// Gives a turn to those of the partitions that wait for one of their runs.
+/// Brings the turn forward to now, for each of the partitions that is waiting for one of its runs.
 pub(super) async fn wake(tx: &mut Tx, partitions: BTreeSet<(i64, PartitionKey)>) -> Result {
     let partitions = Vec::from_iter(partitions);
     let waiting = "partition_key = wanted.key AND job_id = wanted.job AND until > $1
@@ -209,7 +211,7 @@ pub(super) async fn wake(tx: &mut Tx, partitions: BTreeSet<(i64, PartitionKey)>)
     Ok(())
 }
 
-/// Gives a turn to every partition of the jobs, whose limits may have changed.
+/// Brings every later turn of the jobs forward to now, since their limits may have changed.
 pub(crate) async fn wake_all(tx: &mut Tx, jobs: Vec<i64>) -> Result {
     if !jobs.is_empty() {
         let wake = waking("job_id IN $2 AND at > $1").bind(tx.now);

@@ -1,4 +1,4 @@
-//! What moving runs does to their partitions' turns.
+//! How changes to runs affect their partitions' turns.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,16 +14,16 @@ use crate::scheduler::store::db::pool::Tx;
 
 #[derive(Default)]
 pub(super) struct TurnChanges {
-    /// Those that may have been waiting for one of the runs.
+    /// The partitions that may have been waiting for one of the changed runs.
     touched: BTreeSet<(i64, PartitionKey)>,
     added: Vec<TurnRow>,
-    /// Those whose time is to be the transaction's.
+    /// New turns whose time is set to the transaction's `now` when they are written.
     added_now: Vec<TurnRow>,
     releases: Vec<((i64, PartitionKey), LimitRelease)>,
 }
 
 impl TurnChanges {
-    /// For a run that a rule has moved, and whose row still has its claim.
+    /// Call for a run that a rule has changed, before its claim is cleared from `row`.
     pub(super) fn note(&mut self, row: &RunRow, effect: &Effect) {
         let Some(key) = &row.run.partition else {
             return;
@@ -36,7 +36,7 @@ impl TurnChanges {
                 self.releases.extend(row.run.is_forced.then(end_hold));
                 self.added_now.extend(turn());
             }
-            // The run that is next now may be more urgent than the partition's turn, or pass a pause.
+            // The next run may outrank the partition's turn or be exempt from a pause: add a forced turn.
             Effect::End(_) | Effect::Delete if row.claim.is_none() => {
                 self.added_now.extend(turn().map(|mut turn| {
                     turn.position.rank = Rank::Forced;
@@ -58,7 +58,7 @@ impl TurnChanges {
         }
     }
 
-    /// A run that was claimed and did not begin costs its partition neither its rate nor its turn.
+    /// For a run that was claimed but never began: refunds its rate-limit charge and restores its turn.
     pub(super) fn give_back(&mut self, row: &RunRow, policy: PartitionPolicy, now: Timestamp) {
         let first_due = row.run.scheduled_at.min(now).max(Timestamp::UNIX_EPOCH);
         if let Some(turn) = TurnRow::of(row.job, &row.run, first_due) {

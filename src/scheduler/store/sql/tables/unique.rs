@@ -1,8 +1,8 @@
-//! Rows of `hostling_unique`, and of `hostling_unique_lock`, by which the requests and retries of one
-//! key take turns.
+//! Rows of `hostling_unique`, and of `hostling_unique_lock`, whose row locks serialise the requests and
+//! retries of one unique key.
 //!
-//! A transaction locks those of its keys in order, before any job. Nothing that holds a job's lock
-//! waits for one, so a user's open transaction holds up only requests and retries with its keys.
+//! A transaction locks its keys in order, before it locks any job. Nothing waits for a key while holding
+//! a job's lock, so a user's open transaction blocks only requests and retries with the same keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -31,8 +31,8 @@ const KEYS: Versioned = Versioned {
     version: "version",
 };
 
-/// How long a key's rows outlast its last request, if it has no unfinished run by then. Its lock is renewed once
-/// half of this has passed.
+/// How long a key's rows are kept after its last request, if it has no unfinished run by then. A request
+/// renews the expiry in the key's lock row once half of this has passed.
 const LIFETIME: Duration = Duration::from_mins(2);
 
 /// A job's id and a unique key.
@@ -40,11 +40,11 @@ pub(crate) type UniqueKey = (i64, String);
 
 #[derive(Default)]
 pub(crate) struct KeyState {
-    /// `None` if it has no row.
+    /// `None` if the key has no row.
     version: Option<i64>,
     /// The ids of the runs with this key that may be unfinished.
     pub(crate) runs: Vec<i64>,
-    /// One that is left for a node to apply.
+    /// A request that a user's transaction has left for a node to apply.
     pub(crate) request: Option<RunRequest>,
 }
 
@@ -70,7 +70,7 @@ struct Fields {
     after: BTreeMap<RunId, Need>,
 }
 
-/// The statement, in which the keys are `{rows}`, with the columns `job` and `name`.
+/// Binds `keys` as the `{rows}` of `statement`, with the columns `job` and `name`.
 fn for_each(keys: &BTreeSet<UniqueKey>, statement: String) -> Batch {
     rows(&Vec::from_iter(keys))
         .column("job", |key| key.0)
@@ -106,12 +106,12 @@ pub(crate) async fn lock(
     let expiries = keys.iter().map(|key| (key, later(now, LIFETIME)));
     let lock = new_locks(expiries, renew.bind(later(now, LIFETIME / 2)));
     connection.queue_batch(lock).await?;
-    // This lock fails a user's transaction whose snapshot is from before the row last changed.
+    // Locking the state row too fails a user's transaction whose snapshot predates the row's last change.
     let for_update = connection.dialect().for_update;
     read(connection, keys, for_update).await
 }
 
-/// Gives each of the keys. What cannot be read is left out of its state.
+/// Gives the state of every key. A column that cannot be decoded is treated as empty.
 async fn read(
     connection: &mut dyn Connection,
     keys: BTreeSet<UniqueKey>,
@@ -137,7 +137,7 @@ async fn read(
     Ok(states)
 }
 
-/// Writes keys that are locked, each with all its unfinished runs.
+/// Writes the keys' states. The keys must be locked, and each state must list all its unfinished runs.
 pub(crate) async fn put(
     connection: &mut dyn Connection,
     keys: KeyStates,
@@ -164,7 +164,7 @@ pub(crate) async fn put(
     let rows = insert("hostling_unique", &keys)
         .column("job_id", |(key, ..)| key.0)
         .column("key", |(key, ..)| key.1.as_str())
-        // A new row has to come after the dead ones of an earlier.
+        // A new row's version must be higher than those of the key's earlier, deleted rows.
         .column("version", |(_, version, ..)| {
             version.unwrap_or(now.as_microsecond())
         })
@@ -175,8 +175,9 @@ pub(crate) async fn put(
     connection.queue_batch(rows).await.map(drop)
 }
 
-/// Deals with up to `most` of the keys that have expired since then, and counts them. One with an
-/// unfinished run or a request stays for as long again as that has waited, and the others are deleted.
+/// Handles up to `most` keys that have expired since `since`, and gives their number. A key with a
+/// deferred request is kept for another `LIFETIME`, and one with an unfinished run for that plus the
+/// run's age. The others are deleted.
 pub(crate) async fn expire(tx: &mut Tx, since: Timestamp, most: usize) -> Result<usize> {
     let (dialect, now) = (tx.dialect(), tx.now);
     let expired = "expires_at BETWEEN $2 AND $3";
@@ -214,8 +215,8 @@ pub(crate) async fn expire(tx: &mut Tx, since: Timestamp, most: usize) -> Result
     Ok(count)
 }
 
-/// Locks and gives some of the keys that have had requests since then, leaving out those that others
-/// have locked.
+/// Locks and gives up to `most` keys with a request deferred since `since`. Skips keys that other
+/// transactions have locked.
 pub(crate) fn lock_deferred(dialect: &SqlDialect, since: Timestamp, most: usize) -> Statement {
     let select = format!(
         "SELECT job_id, key FROM hostling_unique AS marked WHERE marked_at >= $1 AND EXISTS (
@@ -226,7 +227,7 @@ pub(crate) fn lock_deferred(dialect: &SqlDialect, since: Timestamp, most: usize)
     sql(select).bind(since).bind(most)
 }
 
-/// Gives those of the runs' keys that have requests.
+/// Gives the runs' unique keys that have a deferred request.
 pub(crate) fn deferred_of(runs: impl IntoIterator<Item = i64>) -> Statement {
     let request = KEYS.column("marked_at", "run.job_id, run.unique_key");
     let select = format!(

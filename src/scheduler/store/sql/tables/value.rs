@@ -19,7 +19,7 @@ impl FromRow for ValueKey {
     }
 }
 
-/// No key of a run may be there twice.
+/// Inserts or replaces the values. `values` must not have the same run and key twice.
 pub(crate) async fn put(
     connection: &mut dyn Connection,
     values: &[(i64, &ValueKey, &str)],
@@ -45,7 +45,7 @@ pub(crate) fn of_run(run: i64) -> Statement {
     sql("SELECT kind, name, value FROM hostling_value WHERE run_id = $1").bind(run)
 }
 
-/// Gives each run with each of its slots, and the value of a result.
+/// Gives the run's id and the key of each stored value. The value itself is empty except for a result.
 pub(crate) fn list(runs: impl IntoIterator<Item = i64>) -> Statement {
     let list = sql(format!(
         "SELECT run_id, kind, name, CASE WHEN kind = {RESULT} THEN value ELSE '' END

@@ -1,8 +1,8 @@
-//! Rows that are written again and again.
+//! Rows that are updated often.
 //!
-//! While an old snapshot is open, PostgreSQL keeps every dead version of a row, and a lookup by its key
-//! passes them all. So each write gives the row a higher version, which ends its key. The last is then
-//! found at once, by reading the index backwards.
+//! While an old snapshot is open, PostgreSQL keeps every dead version of a row, and a lookup by key
+//! scans them all. So each write gives the row a higher version number, which is the last column of its
+//! primary key. The latest version is then found at once, by reading the index backwards.
 
 use crate::scheduler::store::db::dialect::SqlDialect;
 
@@ -14,7 +14,7 @@ pub(super) struct Versioned {
 }
 
 impl Versioned {
-    /// A column of the row that has those values as its key. With a join, every version could be read.
+    /// A subquery for one column of the row whose key is `values`. A join could read every version.
     pub(super) fn column(&self, column: &str, values: &str) -> String {
         let (Self { table, version, .. }, key) = (self, self.key.join(", "));
         format!(
@@ -23,15 +23,16 @@ impl Versioned {
         )
     }
 
-    /// A condition for that row. It also holds for a version that is committed while it waits for a lock.
+    /// A condition that matches the row whose key is `values`. It also matches a newer version that is
+    /// committed while the statement waits for a lock.
     pub(super) fn row(&self, values: &str) -> String {
         let (Self { table, version, .. }, key) = (self, self.qualified_key());
         let last = self.column(version, values);
         format!("({key}) = ({values}) AND {table}.{version} >= {last}")
     }
 
-    /// A condition for the row of each in `source`, which the values call `wanted`. It misses one that
-    /// another transaction is writing, so writers need a lock that is elsewhere.
+    /// A condition that matches one row for each row of `source`, which `values` refers to as `wanted`.
+    /// It misses a row that another transaction is writing, so writers must first lock something else.
     pub(super) fn rows(&self, dialect: &SqlDialect, source: &str, values: &str) -> String {
         let key = format!("{}, {}", self.qualified_key(), self.version);
         dialect.rows_for_each(source, (self.table, &key), &self.row(values))
