@@ -20,7 +20,7 @@ use crate::scheduler::rules::command::Command;
 use crate::scheduler::rules::deadlock::Waiter;
 use crate::scheduler::rules::declare::Put;
 
-/// How far the host has come. A store is told of each stage once, in order.
+/// The host's progress through start-up and shutdown. A store is told of each stage once, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum HostStage {
     /// Only jobs that have a service may run.
@@ -30,7 +30,7 @@ pub(crate) enum HostStage {
     Armed,
     /// The host has started: every job may run.
     Open,
-    /// No run begins any more. It may follow any stage.
+    /// No more runs start. This may follow any other stage.
     Stopping,
 }
 
@@ -38,7 +38,7 @@ pub(crate) enum HostStage {
 #[derive(Clone)]
 pub(crate) struct NewJob {
     pub(crate) definition: JobDefinition,
-    /// `None` if it names a registered handler.
+    /// `None` if the job names a registered handler instead.
     pub(crate) handler: Option<Handler>,
     pub(crate) triggers: Vec<Trigger>,
 }
@@ -48,7 +48,7 @@ pub(crate) struct NewJob {
 pub(crate) struct Receipt {
     pub(crate) id: RunId,
     pub(crate) is_duplicate: bool,
-    /// In memory, where its outcome will be, however little the store keeps.
+    /// For a run in memory: receives the outcome, even if the store does not retain the run.
     pub(crate) outcome: Option<Arc<SetOnce<Outcome>>>,
 }
 
@@ -62,11 +62,11 @@ impl Receipt {
     }
 }
 
-/// What a command came to for one run.
+/// The result of a command for one run.
 pub(crate) enum CommandResult {
     Done(Receipt),
     Refused(RunState),
-    /// It cannot be retried while that run has its unique key.
+    /// The run cannot be retried while this other run, which has the same unique key, is unfinished.
     KeyInUse(RunId),
     Unknown,
 }
@@ -75,38 +75,38 @@ pub(crate) enum CommandResult {
 pub(crate) enum Detail {
     /// With no data, attempts or values.
     Summary,
-    /// How it ended, and its result.
+    /// With the run's outcome and result.
     Result,
     Full,
 }
 
-/// Has the jobs in memory follow the pauses of a database: whether everything is paused, and which
-/// groups are.
+/// A callback that applies a database's pauses to the jobs in memory. Its arguments are whether
+/// everything is paused, and which groups are.
 pub(crate) type PauseMirror = Box<dyn Fn(bool, Vec<String>) + Send + Sync>;
 
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
-    /// Begins to fire triggers and offer runs to the executor, until the host is stopping. The
-    /// registry works before this, too.
+    /// Starts firing triggers and offering runs to the executor, until the host is stopping. Jobs and
+    /// triggers can also be added and changed before this call.
     async fn start(&self) -> Result;
     fn advance(&self, stage: HostStage);
-    /// Called when no run is running any more. Makes the last outcomes safe and leaves the cluster.
+    /// Called once no run is running. Stores the last outcomes and leaves the cluster.
     async fn close(&self) -> Result;
-    /// Ends its tasks and drops users' closures, without I/O. It follows `close`, or stands in for
-    /// it when the host is dropped. Look-ups go on working.
+    /// Ends the store's tasks and drops users' closures, without I/O. Called after `close`, or instead
+    /// of it when the host is dropped. Look-ups still work afterwards.
     fn abandon(&self);
-    /// The attempts that it has started in this process, and that are not settled.
+    /// The attempts that this store has started in this process, and that are not yet settled.
     fn attempts(&self) -> Vec<Arc<Attempt>>;
     fn set_retention(&self, retention: Retention);
 
     /// Adds the job with all its triggers, or nothing. A replacement keeps saved data, history and
     /// pause, and the triggers that it does not name.
     async fn put_job(&self, job: NewJob, put: Put) -> Result;
-    /// Removes it with its triggers, history, and the runs that have not begun.
+    /// Removes the job with its triggers, its history, and the runs that have not begun.
     async fn remove_job(&self, job: &JobKey) -> Result;
-    /// This process starts no more runs of the job. A database keeps it, and it may be added again.
+    /// Stops this process starting runs of the job. A database keeps the job, and it may be added again.
     fn withdraw(&self, job: &JobKey);
-    /// A replacement keeps the pause.
+    /// Replacing a trigger keeps its pause.
     async fn put_trigger(&self, job: &JobKey, trigger: Trigger, put: Put) -> Result;
     async fn remove_trigger(&self, job: &JobKey, name: &str) -> Result;
     async fn set_paused(&self, scope: &Scope, paused: bool) -> Result;
@@ -129,29 +129,30 @@ pub(crate) trait Backend: Send + Sync {
             problem,
         ))
     }
-    /// Gives the command to each run that is listed in the state `only`, and answers in order.
+    /// Applies the command to each run and answers in order. With `only`, runs in other states are refused.
     async fn command(
         &self,
         runs: &[RunId],
         command: Command,
         only: Option<RunState>,
     ) -> Result<Vec<CommandResult>>;
-    /// Waits for the run to finish, also while a database is away.
+    /// Waits for the run to finish, even through a database outage.
     async fn outcome(&self, run: RunId) -> Result<Outcome>;
-    /// Looks once. `None` if it has not finished, or the store cannot say.
+    /// Checks once, without waiting. `None` if the run has not finished, or the store cannot tell.
     async fn peek_outcome(&self, run: RunId) -> Option<Outcome>;
-    /// What earlier attempts have kept with the run. It waits while a database is away.
+    /// The values that earlier attempts stored with the run. Waits through a database outage.
     async fn values(&self, run: RunId) -> Values;
-    /// Commits a value, if the attempt still has its run. It waits while a database is away.
+    /// Commits a value, if the attempt still owns its run. Waits through a database outage.
     async fn keep(&self, attempt: &Attempt, value_key: ValueKey, json: String) -> Result;
-    /// The runs that it comes after and is given the results of, lowest id first.
+    /// The runs that `run` depends on and receives the results of, lowest id first.
     async fn earlier_runs(&self, run: RunId) -> Result<Vec<RunId>>;
-    /// Shows this node's waiters to the others for `fresh`, and gives theirs.
+    /// Publishes this node's waiters, which stay valid for `fresh`, and returns the other nodes' waiters.
     async fn share_waiters(&self, _own: &[Waiter], _fresh: Duration) -> Result<Vec<Waiter>> {
         Ok(Vec::new())
     }
-    /// Tries to let up to that many callers pass a gate that all nodes share. If none may, the node
-    /// keeps its place in line until `retry_in`. A process on its own needs no gate.
+    /// Tries to admit up to `callers` callers through a gate that all nodes share. If none is
+    /// admitted, the node keeps its place in line until `retry_in`. A process on its own needs no
+    /// gate.
     async fn try_gate(
         &self,
         _gate: &str,
@@ -164,34 +165,34 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Keeps a member in a named set for `lifetime` from now.
     async fn add_member(&self, set: &str, member: &str, lifetime: Duration) -> Result;
-    /// Says whether it was absent. One that is there keeps its time.
+    /// Adds a member only if it is absent, and returns whether it was. An existing member keeps its expiry.
     async fn add_new_member(&self, set: &str, member: &str, lifetime: Duration) -> Result<bool>;
-    /// Says whether it was there.
+    /// Returns whether the member was in the set.
     async fn remove_member(&self, set: &str, member: &str) -> Result<bool>;
-    /// Those whose time is not up, in byte order.
+    /// The members that have not expired, in byte order.
     async fn members(&self, set: &str) -> Result<Vec<String>>;
 
     /// In byte order of their keys.
     async fn jobs(&self, query: &Query) -> Result<Vec<JobInfo>>;
     async fn job(&self, job: &JobKey) -> Result<Option<JobInfo>>;
-    /// Those of the keys that a database has a job with.
+    /// Returns the keys for which a database has a job.
     async fn stored_jobs(&self, _keys: &[JobKey]) -> Result<Vec<JobKey>> {
         Ok(Vec::new())
     }
     /// In byte order of their names.
     async fn triggers(&self, job: &JobKey, query: &Query) -> Result<Vec<TriggerInfo>>;
     async fn trigger(&self, job: &JobKey, name: &str) -> Result<Option<TriggerInfo>>;
-    /// The last attempts to have ended, newest first.
+    /// The job's most recently ended attempts, newest first.
     async fn history(&self, job: &JobKey) -> Result<Vec<RunRecord>>;
-    /// Those with an id below `before`, highest first. `query.after` is not looked at.
+    /// The matching runs with an id below `before`, highest first. `query.after` is ignored.
     async fn find_runs(&self, query: &Query, before: Option<RunId>) -> Result<Vec<RunId>>;
-    /// The same, with no regard to the query's limit.
+    /// Counts the runs that `find_runs` matches, ignoring the query's limit.
     async fn count_runs(&self, query: &Query, before: Option<RunId>) -> Result<u64>;
-    /// At least those that come first, in any order.
+    /// At least the matching partitions that sort first in a listing. They may be returned in any order.
     async fn partitions(&self, query: &Query) -> Result<Vec<PartitionInfo>>;
     /// At least the largest groups of the failed runs with an id below `before`, in any order.
     async fn failures(&self, query: &Query, before: Option<RunId>) -> Result<Vec<FailureGroup>>;
-    /// Those of the runs that it has, in the order given.
+    /// Describes the runs in the order given, leaving out any that the store does not have.
     async fn runs(&self, runs: &[RunId], detail: Detail) -> Result<Vec<RunInfo>>;
     async fn overview(&self) -> Result<Overview>;
 }

@@ -75,8 +75,8 @@ impl Store {
         self
     }
 
-    /// How long this node may be silent before others take over its work: from 1 s to an hour, and
-    /// 10 s by default. A node that cannot reach the database for seven tenths of it stops its runs.
+    /// How long this node may be silent before others take over its work: from 1 s to an hour, and 10
+    /// s by default. A node stops its runs if it cannot reach the database for 70% of the lease.
     pub fn lease(mut self, lease: Duration) -> Result<Self, SchedulerError> {
         if !(MIN_LEASE..=MAX_LEASE).contains(&lease) {
             let problem = format!("the store's lease is {lease:?}; use 1 s to an hour");
@@ -87,7 +87,7 @@ impl Store {
     }
 
     /// Creates the store's tables, or brings those of an earlier version up to this one, as a host
-    /// does when it starts. It is refused while a node of that version is live.
+    /// does when it starts. It is refused while a node of the earlier version is live.
     ///
     /// # Cancel safety
     ///
@@ -99,7 +99,7 @@ impl Store {
         }
     }
 
-    /// Whether what it keeps outlives the process.
+    /// Whether the store's contents outlive the process.
     pub fn is_durable(&self) -> bool {
         self.database.is_some()
     }

@@ -11,7 +11,7 @@ use crate::host::health::Health;
 use crate::scheduler::executor::shared::Executor;
 use crate::scheduler::model::Result;
 
-/// What a database store is given of its process.
+/// The parts of the process that a database store needs.
 #[cfg_attr(
     not(any(feature = "sqlite", feature = "postgres")),
     expect(dead_code, reason = "only a database reads it")

@@ -1,4 +1,4 @@
-//! The store's face to the engine, and the life of its tasks.
+//! The `Backend` that the engine calls for a database, and the start and stop of its background tasks.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -89,8 +89,8 @@ impl SqlStore {
         Ok(&self.shared)
     }
 
-    /// Makes a change in a task of its own. What this process must do after the commit is then done
-    /// even if the caller has gone.
+    /// Runs a change in its own task, so that the work after the commit is done even if the caller
+    /// drops its future.
     async fn whole<F>(&self, change: impl FnOnce(Arc<SharedStore>) -> F) -> Result
     where
         F: Future<Output = Result> + Send + 'static,
@@ -119,7 +119,7 @@ impl SqlStore {
 impl Backend for SqlStore {
     async fn start(&self) -> Result {
         let (shared, runtime) = (&self.shared, self.shared.executor.runtime());
-        // First, so that it mostly hears the notification of joining, and not only a heartbeat's.
+        // Listen first, so as to usually receive the notification sent on joining, before any heartbeat's.
         let listener = AbortOnDropHandle::new(runtime.spawn(listener::listen(shared.clone())));
         let worker = NodeWorker::new(shared);
         let (membership, ()) = tokio::try_join!(heartbeat::join(shared), worker.connect())?;
@@ -236,7 +236,7 @@ impl Backend for SqlStore {
         connection: &mut dyn Connection,
         requests: Vec<RunRequest>,
     ) -> Result<Vec<RunId>> {
-        // No sooner than it has to, since the user's transaction may be keeping other writers out.
+        // Write declarations only if needed, since the user's transaction may be blocking other writers.
         if (requests.iter()).any(|request| self.shared.catalog.is_unwritten(&request.job)) {
             self.current().await?;
         }

@@ -1,4 +1,4 @@
-//! What becomes of requests, once the database has said what they depend on. It does no I/O.
+//! Turning requests into runs, once the rows that they depend on have been read. It does no I/O.
 
 use std::collections::BTreeMap;
 
@@ -17,29 +17,29 @@ use crate::scheduler::store::sql::tables::dependency::{DependencyRow, Judgement}
 use crate::scheduler::store::sql::tables::new_run::NewRun;
 use crate::scheduler::store::sql::tables::outcome::StoredEnding;
 
-/// Each job's id and idempotency key, with the run that was first given it.
+/// Maps a job's id and an idempotency key to the first run that was requested with that key.
 pub(super) type Keys = BTreeMap<(i64, String), i64>;
 
 #[derive(Default)]
 pub(super) struct Acceptance {
     pub(super) now: Timestamp,
-    /// Those of the requests' jobs that exist.
+    /// The ids of the requests' jobs, where those exist.
     pub(super) jobs: HashMap<JobKey, i64>,
-    /// Of the runs that they come after, those that are not unfinished.
+    /// The requests' predecessors that have ended, with `None` for those that the store does not know.
     pub(super) ended: HashMap<i64, Option<StoredEnding>>,
-    /// And those that are unfinished ticks.
+    /// The predecessors that are unfinished runs of a trigger.
     pub(super) ticks: HashSet<u64>,
     pub(super) keys: Keys,
     pub(super) unique: UniqueKeys,
-    /// What they come to.
+    /// The new runs to insert.
     pub(super) runs: Vec<NewRun>,
     pub(super) dependencies: Vec<DependencyRow>,
-    /// The idempotency keys whose requests were given other runs than they were stored with.
+    /// The idempotency keys that must be rewritten, because the request was merged into another run.
     pub(super) moved_keys: Keys,
 }
 
 impl Acceptance {
-    /// `expects_jobs` lets typed requests through whose jobs are not there yet.
+    /// With `expects_jobs`, a typed request passes even if its job does not exist yet.
     pub(super) fn check(&self, call: &EnqueueCall, expects_jobs: bool) -> Result {
         for request in &call.requests {
             if !(self.jobs.contains_key(&request.job) || (expects_jobs && request.is_typed)) {
@@ -54,7 +54,7 @@ impl Acceptance {
         Ok(())
     }
 
-    /// Takes an id for each request of a call that passes.
+    /// Checks the call and, if it passes, accepts each request with an id taken from `ids`.
     pub(super) fn accept_call(
         &mut self,
         call: &EnqueueCall,
@@ -80,7 +80,7 @@ impl Acceptance {
         Ok(call.requests.iter().zip(ids).map(receipt).collect())
     }
 
-    /// Gives the request's run, which has that id if it is new.
+    /// Returns the id of the request's run: `id` if it is new, or that of the run it was merged into.
     pub(super) fn accept(&mut self, job: i64, request: &RunRequest, id: i64) -> i64 {
         let Some(unique) = &request.unique else {
             let new = self.make_run(job, request, Vec::new(), id);
@@ -112,7 +112,7 @@ impl Acceptance {
                 .get(&(earlier.id.number() as i64))
                 .and_then(Option::as_ref);
             let earlier_state = ended.map_or(PredecessorState::Unfinished, |it| it.earlier_state);
-            // Anything else may have changed by the time that this commits.
+            // Only "met" is final. Any other verdict may change before this commits, so it is judged later.
             let is_met = after::judge(earlier.need, earlier_state) == Dependency::Met;
             is_blocked |= !is_met;
             self.dependencies.push(DependencyRow {
@@ -147,7 +147,7 @@ impl Acceptance {
     }
 }
 
-/// Ends an insert into `hostling_key`: a key that is still remembered at `now` keeps its run.
+/// The conflict clause of an insert into `hostling_key`: a key that is unexpired at `now` keeps its run.
 pub(super) fn on_known_key(now: &str) -> String {
     let kept = |column| {
         format!(
@@ -159,9 +159,9 @@ pub(super) fn on_known_key(now: &str) -> String {
     format!("ON CONFLICT (job_id, key) DO UPDATE SET {run}, {expiry} RETURNING job_id, key, run_id")
 }
 
-/// What some calls have come to.
+/// The result of accepting a batch of calls.
 pub(super) struct Accepted {
-    /// For each call.
+    /// One entry for each call.
     pub(super) receipts: Vec<Result<Vec<Receipt>>>,
     pub(super) log: LogEntries,
     pub(super) now: Timestamp,

@@ -5,12 +5,12 @@ use crate::scheduler::model::RunRequest;
 /// Requests that are enqueued all or none.
 pub(super) struct EnqueueCall {
     pub(super) requests: Vec<RunRequest>,
-    /// Roughly its bytes in a statement.
+    /// Roughly how many bytes the requests take in a statement.
     pub(super) size: usize,
 }
 
 impl EnqueueCall {
-    /// The size of what is worth one statement.
+    /// The most bytes of calls to combine in one statement.
     pub(super) const MAX_SHARED: usize = 256 << 10;
 
     pub(super) fn new(requests: Vec<RunRequest>) -> Self {
@@ -23,7 +23,7 @@ impl EnqueueCall {
         }
     }
 
-    /// Whether what becomes of it depends on no other run.
+    /// Whether no request has a unique key or a dependency, so that no other run affects the result.
     pub(super) fn is_independent(&self) -> bool {
         (self.requests.iter()).all(|it| it.unique.is_none() && it.after.is_empty())
     }

@@ -1,4 +1,4 @@
-//! Having the enqueues that arrive while others are in flight share one transaction.
+//! Combining the enqueues that arrive while others are in flight into one transaction.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,19 +18,19 @@ use crate::scheduler::store::db::connection::LOCK_TIMEOUT;
 use crate::scheduler::store::db::error::failure;
 use crate::scheduler::store::sql::local::shared::SharedStore;
 
-/// With a second, a call seldom waits a whole round trip for its turn. The pool's other connections
-/// are left for other calls.
+/// How many batches may be in flight. With two, a call seldom waits a whole round trip to be sent. The
+/// pool's remaining connections are left for other calls.
 const IN_FLIGHT: usize = 2;
-/// How long calls wait together for a key that another transaction has, and how long one does alone.
+/// How long a batch waits for a key that another transaction has locked. The next is for a lone call.
 const KEY_WAIT: Duration = Duration::from_millis(100);
 const KEY_WAIT_ALONE: Duration = Duration::from_millis(5);
-/// A lock that was not free, and a deadlock. Each leaves nothing done.
+/// The SQLSTATEs of a lock timeout and a deadlock. After either, nothing has been written.
 const CONFLICTS: [&str; 2] = ["55P03", "40P01"];
-/// The same, where the database's default isolation is stricter than a lone statement needs.
+/// A serialisation failure, where the default isolation is stricter than a lone statement needs.
 const NOT_SERIALIZABLE: &str = "40001";
 const RETRY: Backoff = Backoff::exponential(Duration::from_millis(10), Duration::from_secs(1));
 
-/// Calls that depend on other runs take several round trips, so the others do not go with them.
+/// Calls that depend on other runs take several round trips, so they are batched apart from the rest.
 #[derive(Default)]
 pub(crate) struct Enqueues([Arc<Combiner>; 2]);
 
@@ -56,17 +56,17 @@ impl Enqueues {
 
 #[derive(Default)]
 struct Combiner {
-    /// Locked to take or release one of `sending` too, so that no call is left without a task to
-    /// send it.
+    /// Also held while taking or releasing a lock in `sending`, so that no call is left without a task
+    /// to send it.
     waiting: Mutex<VecDeque<(EnqueueCall, oneshot::Sender<CallResult>)>>,
     sending: [Arc<tokio::sync::Mutex<()>>; IN_FLIGHT],
-    /// However many calls wait for keys, they use one connection.
+    /// Makes the calls that wait for locked keys retry one at a time, so they use only one connection.
     retrying: tokio::sync::Mutex<()>,
 }
 
 enum CallResult {
     Done(Result<Vec<Receipt>>),
-    /// One of the calls has to wait for another transaction, and must not hold up the rest.
+    /// The batch conflicted with another transaction. Each call retries alone, so as not to delay the rest.
     GoAlone(EnqueueCall),
 }
 
@@ -81,7 +81,7 @@ impl Combiner {
         {
             let mut waiting = self.waiting.lock();
             waiting.push_back((call, answer));
-            // In a task, so that no caller depends on another's future.
+            // Send from a separate task, so that no caller depends on another's future being polled.
             if let Some(lock) = self
                 .sending
                 .iter()
@@ -102,12 +102,12 @@ impl Combiner {
             for (answer, reply) in answers.into_iter().zip(send(&shared, calls).await) {
                 _ = answer.send(reply);
             }
-            // Callers that come straight back then go together again.
+            // Lets callers that enqueue again at once join the same next batch.
             tokio::task::yield_now().await;
         }
     }
 
-    /// Releases the lock if no call waits.
+    /// Takes the next batch of calls. If none is waiting, releases `lock` instead.
     fn take_batch(
         &self,
         lock: &mut Option<OwnedMutexGuard<()>>,
@@ -142,7 +142,7 @@ async fn send(shared: &SharedStore, calls: Vec<EnqueueCall>) -> Vec<CallResult> 
     }
 }
 
-/// Waits between tries, where it holds no connection.
+/// Retries one call by itself. It holds no connection while it sleeps between tries.
 async fn go_alone(
     shared: &SharedStore,
     retrying: &tokio::sync::Mutex<()>,

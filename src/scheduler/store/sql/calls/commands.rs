@@ -25,7 +25,7 @@ pub(crate) async fn command(
     let mut tx = shared.pool.work().await?;
     let owners = sql("SELECT job_id FROM hostling_run WHERE id IN $1").list(ids());
     let owners = tx.queue(owners).await?;
-    // A request that was committed before this call must not undo it afterwards.
+    // Apply deferred requests first, or one committed before this call could undo the command afterwards.
     let keys: Vec<UniqueKey> = tx.all(unique::deferred_of(ids())).await?;
     if !keys.is_empty() {
         enqueue::apply(shared, tx, keys).await?;
@@ -43,7 +43,7 @@ pub(crate) async fn command(
 
     let starts = shared.claimed.starts();
     let (mut changes, mut results, mut retried) = (Changes::default(), HashMap::default(), vec![]);
-    // A run outlives its job only while a node has it.
+    // A run outlives its job only while a node has claimed it.
     for mut row in rows
         .into_iter()
         .filter(|row| row.claim.is_some() || jobs.contains_key(&row.job))

@@ -12,13 +12,13 @@ use crate::scheduler::store::sql::local::catalog::Draft;
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::encode;
 
-/// Has every node review its declarations, since one that was in force may have lost its last node.
+/// Makes every node review its declarations, since no live node may declare the version in force any more.
 pub(crate) const NOTE_DEPARTURE: &str =
     "UPDATE hostling_meta SET value = value + 1 WHERE name = 'departures'";
 
 const BATCH: usize = 1000;
 
-/// Writes what was put off while the host was starting.
+/// Writes the declarations that were deferred during start-up, and arms the early triggers again.
 pub(crate) async fn flush(shared: &SharedStore, pool: &Arc<Pool>) -> Result {
     while shared.catalog.has_unwritten() {
         let _writing = shared.catalog.writing.lock().await;

@@ -1,4 +1,4 @@
-//! Judging the dependencies that are marked, and unblocking or cancelling their later runs.
+//! Judging (re-evaluating) marked dependencies, and unblocking or cancelling the runs that wait on them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -63,7 +63,7 @@ fn marked(since: Timestamp) -> Statement {
     sql(select).bind(since).bind(BATCH)
 }
 
-/// The first marks since then: of a dependency to judge, and of a request to apply.
+/// The earliest `marked_at` from `since` on, of a dependency to judge and of a deferred request.
 pub(crate) async fn find_follow_ups(
     pool: &Arc<Pool>,
     since: Timestamp,
@@ -79,7 +79,7 @@ pub(crate) async fn find_follow_ups(
     found.row()
 }
 
-/// Judges a batch of those that were marked since then. If there was one, it gives the time from
+/// Judges a batch of the dependencies marked from `since` on. If it found any, returns the time from
 /// which there may be more.
 pub(crate) async fn judge(
     shared: &SharedStore,
@@ -101,8 +101,8 @@ pub(crate) async fn judge(
     Ok(Some(marked_at.map_or(since, |time| time.min(since))))
 }
 
-/// For a call that has ended runs, so that what follows from it has mostly happened when it returns.
-/// The nodes see to the rest, and to all of it if this fails.
+/// Judges dependencies for a call that has ended runs, so that most consequences are visible when the
+/// call returns. The nodes judge the rest, or all of them if this fails.
 pub(super) async fn judge_for_a_while(shared: &SharedStore, mut since: Timestamp) {
     for _ in 0..50 {
         match judge(shared, &shared.pool, since).await {

@@ -24,18 +24,18 @@ use crate::scheduler::store::sql::tables::{dependency, job, new_run, outcome};
 /// Each call's answer.
 type Answers = Vec<Result<Vec<Receipt>>>;
 
-/// Whose transaction it is.
+/// Who owns the transaction.
 #[derive(Clone, Copy)]
 enum Caller<'a> {
-    /// The store's, which waits this long for a key that another transaction has.
+    /// The store, which waits this long for a key that another transaction has locked.
     Store(Duration),
-    /// A user's, which may stay open for long, and so must hold no job's row. The store has this pool.
+    /// A user, whose transaction may stay open for long and so must lock no job. The pool is the store's.
     User(&'a Arc<Pool>),
-    /// A user's on a database with one writer, which holds everything anyway.
+    /// A user, on a database with one writer, where the transaction locks everything anyway.
     SoleWriter,
 }
 
-/// Enqueues calls that are small together.
+/// Enqueues a batch of small calls together, in one statement where possible.
 pub(super) async fn commit_shared(
     shared: &SharedStore,
     calls: &[EnqueueCall],
@@ -56,7 +56,7 @@ pub(super) async fn commit_shared(
     commit(shared, calls, key_wait).await
 }
 
-/// Whether the call was refused for a job that a typed request may come before.
+/// Whether the call may have failed only because a typed request's job has not been added yet.
 #[cfg(feature = "postgres")]
 fn expects_job(call: &EnqueueCall, answer: &Result<Vec<Receipt>>) -> bool {
     answer.is_err() && call.requests.iter().any(|request| request.is_typed)
@@ -124,8 +124,8 @@ pub(crate) async fn enqueue_in(
     accepted.receipts.remove(0).map(ids)
 }
 
-/// Applies some of the requests that users' transactions have left since then, and says whether there
-/// were any.
+/// Applies some of the requests that users' transactions have deferred from `since` on. Returns
+/// whether there were any.
 pub(crate) async fn apply_deferred(
     shared: &SharedStore,
     pool: &Arc<Pool>,
@@ -138,7 +138,7 @@ pub(crate) async fn apply_deferred(
     apply(shared, tx, keys).await.map(|()| has_any)
 }
 
-/// Applies the requests that have been left with the keys, and commits.
+/// Applies the deferred requests that are stored with the keys, and commits.
 pub(super) async fn apply(shared: &SharedStore, mut tx: Tx, keys: Vec<UniqueKey>) -> Result {
     if !keys.is_empty() {
         tx.write().await?;
@@ -151,7 +151,7 @@ pub(super) async fn apply(shared: &SharedStore, mut tx: Tx, keys: Vec<UniqueKey>
     Ok(())
 }
 
-/// Accepts the calls, after what has been left with their unique keys and with `other_keys`.
+/// Accepts the calls, after applying the deferred requests of their unique keys and of `other_keys`.
 async fn add(
     connection: &mut dyn Connection,
     calls: &[EnqueueCall],
@@ -218,7 +218,7 @@ async fn add(
     Ok(Accepted { receipts, log, now })
 }
 
-/// Reads the requests' jobs, and how the runs have ended that they come after.
+/// Reads the requests' jobs, and the endings of the runs that the requests depend on.
 async fn look_up(
     connection: &mut dyn Connection,
     calls: &[EnqueueCall],
@@ -261,8 +261,8 @@ async fn write(connection: &mut dyn Connection, mut accept: Acceptance) -> Resul
     Ok(log)
 }
 
-/// Records idempotency keys with their runs. They go in order, so that two transactions with the
-/// same keys do not wait for each other.
+/// Records idempotency keys with their runs. The keys are inserted in order, so that two transactions
+/// with the same keys do not deadlock.
 async fn put_keys(
     connection: &mut dyn Connection,
     keys: &Keys,

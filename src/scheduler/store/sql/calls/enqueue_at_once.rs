@@ -1,7 +1,7 @@
 //! An enqueue as one statement, which only PostgreSQL can do.
 //!
-//! Ids and the time are the database's to give, so the statement has to place each run itself. The
-//! conformance suite holds it to `rules::request`, which says the same.
+//! The database supplies the ids and the time, so the statement itself has to decide each run's state
+//! and due time. The conformance suite checks that it agrees with `rules::request`.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -21,13 +21,13 @@ use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::queue::QueueKind;
 use crate::scheduler::store::sql::tables::run::{MAX_INLINE, Status, rank_code};
 
-/// For requests with no key, partition or large data. Merely opening those tables takes a while.
+/// For requests with no key, partition or large data. Merely opening the tables for those is slow.
 static PLAIN: LazyLock<String> = LazyLock::new(|| text(true));
 static FULL: LazyLock<String> = LazyLock::new(|| text(false));
 
-/// `$1` is the wait for a lock, or null in a user's transaction. `$2` and `$3` are the channel and
-/// the signature, if it is to notify. It does so even with nothing to log, since calls just after
-/// it do not.
+/// `$1` is the lock timeout, or null in a user's transaction. `$2` and `$3` are the channel and the
+/// signature, if the statement is to notify. It then notifies even with nothing to log, because the
+/// calls just after it will hold back their notifications.
 fn text(is_plain: bool) -> String {
     let (scheduled, ready) = (Status::Scheduled as i64, Status::Ready as i64);
     let in_partition = Status::InPartition as i64;
@@ -96,7 +96,8 @@ fn text(is_plain: bool) -> String {
     )
 }
 
-/// A request's position, job and id, with the time. Or, with no position, a key's job and run, and the key.
+/// A result row: a request's position, job, run id and the time. Or, with no position or time, the
+/// job, run id and text of an idempotency key.
 type Found = (
     Option<usize>,
     Option<i64>,
@@ -121,7 +122,7 @@ pub(super) async fn commit(
     Ok(accept(found, calls))
 }
 
-/// Inside a user's transaction, whose settings it leaves alone.
+/// Enqueues inside a user's transaction, without changing that transaction's settings.
 pub(super) async fn add(
     shared: &SharedStore,
     connection: &mut dyn Connection,

@@ -11,7 +11,7 @@ use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::gate;
 
-/// A refused node keeps its position in the queue until its next try is this late.
+/// A refused node keeps its place in line until its next try is overdue by this much.
 const LEEWAY: Duration = Duration::from_millis(100);
 
 pub(crate) async fn try_gate(
@@ -31,7 +31,7 @@ pub(crate) async fn try_gate(
     }
 
     let now = u64::try_from(tx.now.as_nanosecond()).unwrap_or_default();
-    // What was used under a slower rate is owed only up to this one's burst.
+    // Usage that was charged under a slower rate counts only up to the current rate's burst.
     let full_at = (limits.rate).map_or(state.full_at, |rate| {
         rate.take_over(rate, state.full_at, now)
     });
@@ -47,7 +47,8 @@ pub(crate) async fn try_gate(
             Duration::ZERO => retry_in,
             wait => wait.min(retry_in),
         };
-        // Or a busy node would take each permit again as soon as it had given it up.
+        // Reserve the gate for this node, or a busy node would retake each permit as soon as it
+        // released it.
         state.kept_for = Some((me.node, later(tx.now, wait + LEEWAY)));
         state.full_at = full_at;
         gate::save(&mut tx, name, &state).await?;

@@ -21,7 +21,7 @@ use crate::scheduler::store::sql::tables::{epoch, history, queue, summary};
 
 const PAGE: usize = 1000;
 
-/// A condition for the names in `column` that the query's search finds, and its `$3`.
+/// A condition that matches `column` against the query's search, and the value to bind to its `$3`.
 fn name_filter(dialect: &SqlDialect, column: &str, query: &Query) -> (String, Option<String>) {
     let pattern = (query.search.as_ref()).map(|search| (dialect.pattern)(&search.0));
     match pattern {
@@ -30,15 +30,15 @@ fn name_filter(dialect: &SqlDialect, column: &str, query: &Query) -> (String, Op
     }
 }
 
-/// A condition on `hostling_job` for the jobs that a query finds, and what binds its `$1` to `$3`.
+/// A condition on `hostling_job` for the jobs that a query finds, and a function that binds `$1` to `$3`.
 pub(super) fn job_filter(
     dialect: &SqlDialect,
     query: &Query,
 ) -> (String, impl FnOnce(Statement) -> Statement) {
-    // The jobs without a group are stored with an empty one, which a query must not find them by.
+    // Jobs without a group are stored with an empty one, which a query for "" must not match.
     let group = (query.group.as_deref()).map(|group| if group.is_empty() { "/" } else { group });
     let key = query.job.as_ref().map(JobKey::as_str);
-    // PostgreSQL takes `key = coalesce($1, key)` to find one job, and may then scan the runs for each.
+    // Not `key = coalesce($1, key)`: PostgreSQL would expect one job, and might scan the runs for each job.
     let by_key = key.map_or("true", |_| "key = $1");
     let by_group = group.map_or("true", |_| "job_group = $2");
     let (by_search, pattern) = name_filter(dialect, "key", query);
@@ -160,7 +160,7 @@ async fn describe(shared: &SharedStore, mut tx: Tx, rows: &[JobRow]) -> Result<V
     Ok(ids().filter_map(|id| jobs.remove(&id)).collect())
 }
 
-/// The switches that hold each of the jobs that is paused.
+/// For each paused job, the scopes that pause it: everything, its group, or the job itself.
 async fn paused_by(tx: &mut Tx, rows: &[JobRow]) -> Result<HashMap<i64, Vec<Scope>>> {
     let held = Vec::from_iter(rows.iter().filter(|row| row.pause.is_on()));
     if held.is_empty() {
@@ -178,13 +178,13 @@ async fn paused_by(tx: &mut Tx, rows: &[JobRow]) -> Result<HashMap<i64, Vec<Scop
     Ok(held.into_iter().map(scopes).collect())
 }
 
-/// Ends a statement that selects a job's trigger that is due first.
+/// The closing clauses of a statement that selects the job's trigger that is due first.
 fn first_due() -> String {
     let paused = Pause::ON.0;
     format!("ORDER BY paused_until = {paused}, next_at IS NULL, next_at, name LIMIT 1")
 }
 
-/// An orphaned trigger keeps its time, and so is soon the earliest, but it is never due.
+/// The first trigger due that is not orphaned. An orphan keeps its old time, but never fires.
 async fn first_live_trigger(
     tx: &mut Tx,
     job: &JobRow,

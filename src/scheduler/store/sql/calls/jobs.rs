@@ -20,19 +20,19 @@ use crate::scheduler::store::sql::tables::{job, turn};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Intent {
-    /// Creates it. A declaration that is there already is brought up to date.
+    /// Creates the job. An existing declaration is brought up to date.
     Add,
-    /// Overwrites it, if it is there.
+    /// Overwrites the job, if it exists.
     Replace,
-    /// Puts a superseded declaration back in force if its time has come. It creates nothing, so
-    /// what was removed at run time stays removed.
+    /// Puts a superseded declaration back in force once no live node declares its successor. It
+    /// creates nothing, so what was removed at run time stays removed.
     Review,
 }
 
 #[derive(Default)]
 pub(super) struct WrittenJobs {
     pub(super) armed: Vec<Armed>,
-    /// Duplicates if they were to be added, and unknown otherwise.
+    /// The jobs not written: duplicates with `Intent::Add`, and otherwise unknown jobs.
     pub(super) refused: Vec<JobKey>,
 }
 
@@ -52,7 +52,7 @@ impl FromRow for StoredJob {
     }
 }
 
-/// The parts of a declaration. A job that names a handler has none.
+/// The digests of a declaration's parts: the job and each trigger. A job that names a handler has none.
 fn parts(draft: &Draft) -> Digests {
     match draft.code {
         Some(_) => draft.digests(),
@@ -60,7 +60,7 @@ fn parts(draft: &Draft) -> Digests {
     }
 }
 
-/// The drafts must be in order of their keys, so that two processes do not wait for each other.
+/// The drafts must be in order of their keys, so that two processes do not deadlock.
 pub(super) async fn write(
     tx: &mut Tx,
     drafts: &[Arc<Draft>],
@@ -73,7 +73,7 @@ pub(super) async fn write(
     if intent == Intent::Add {
         created = create(tx, drafts.iter().filter(|it| !stored.contains_key(&it.key))).await?;
     }
-    // Most starts declare what the last one did, and need lock nothing.
+    // Most start-ups declare the same as the previous one, and need to lock nothing.
     let is_current = |draft: &Draft| {
         let in_force = |job: &StoredJob| job.versions.are_in_force(&draft.digests());
         intent != Intent::Replace
@@ -132,8 +132,8 @@ pub(super) async fn write(
     Ok(written)
 }
 
-/// Gives the ids of jobs that typed requests have come before. Each is a row with no settings and no
-/// code, which adding the job fills in.
+/// Creates placeholders for jobs that typed requests name before they are added, and returns their
+/// ids. A placeholder is a row with no settings and no code, which adding the job fills in.
 pub(super) async fn expect(
     connection: &mut dyn Connection,
     keys: BTreeSet<&JobKey>,
@@ -177,7 +177,7 @@ async fn read(
     if drafts.len() == 0 {
         return Ok(HashMap::default());
     }
-    // The sum keeps the planner from reading every job in order of id.
+    // `id + 0` keeps the planner from reading every job in order of id.
     let select = sql(format!(
         "SELECT key, id, handler, versions FROM hostling_job WHERE key IN $1
         ORDER BY id + 0 {locking}"
@@ -185,7 +185,7 @@ async fn read(
     tx.map(select.list(drafts.map(|it| it.key.as_str()))).await
 }
 
-/// Gives the ids of those that no other process has created first.
+/// Inserts the jobs, and returns the ids of those that no other process created first.
 async fn create(
     tx: &mut Tx,
     drafts: impl Iterator<Item = &Arc<Draft>>,

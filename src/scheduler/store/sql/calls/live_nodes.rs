@@ -12,7 +12,7 @@ use crate::scheduler::store::sql::tables::job::JobRow;
 use crate::scheduler::store::sql::tables::node;
 use crate::scheduler::store::sql::tables::run::Status;
 
-/// What the live nodes, and this process if it is about to be one, can do with some jobs.
+/// The handlers and job declarations of the live nodes, and of this process, which may not have joined.
 pub(crate) struct LiveCode {
     handlers: HashSet<String>,
     declarations: Declarations,
@@ -30,7 +30,7 @@ impl LiveCode {
         Ok(code)
     }
 
-    /// What those nodes alone can do.
+    /// The code that `nodes` have, without adding this process's.
     async fn of_nodes(tx: &mut Tx, nodes: Vec<(i64, String)>, jobs: &[JobRow]) -> Result<Self> {
         let mut handlers = HashSet::default();
         for (_, names) in &nodes {
@@ -61,8 +61,8 @@ impl LiveCode {
     }
 }
 
-/// Whether the run is unfinished, and no live node but this has its code. A built-in service's job does
-/// not count, since it does not wait for its host.
+/// Whether the run is unfinished, and only this node has its job's code. A built-in service's job does
+/// not count, since it runs without waiting for the host to start.
 pub(crate) async fn is_left_to_this_node(shared: &SharedStore, run: RunId) -> Result<bool> {
     let mut tx = shared.pool.report().await?;
     let owner = "SELECT job_id FROM hostling_run WHERE id = $1 AND state <> $2";
@@ -81,10 +81,10 @@ pub(crate) async fn is_left_to_this_node(shared: &SharedStore, run: RunId) -> Re
     Ok(is_ours && !others.runs(&job))
 }
 
-/// What is declared of each job, by its key.
+/// The nodes' declarations of each job, by job key.
 type Declarations = HashMap<String, Vec<Digests>>;
 
-/// Each one's id and handlers.
+/// Each live node's id and encoded handler names.
 async fn live_nodes(tx: &mut Tx) -> Result<Vec<(i64, String)>> {
     let nodes = node::with_leases();
     let live = sql(format!(

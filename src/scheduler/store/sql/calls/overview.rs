@@ -64,7 +64,7 @@ async fn nodes(tx: &mut Tx, claimed: &[RunRow], me: Option<i64>) -> Result<Vec<N
         name,
         started_at,
         seen_at,
-        // A lease is ten heartbeats.
+        // Silent means three heartbeats without a renewal, and a lease is ten heartbeats.
         is_silent: seen_at.duration_until(now) > seen_at.duration_until(expires_at) * 3 / 10,
         runs: claimed.iter().filter(|row| row.node() == Some(id)).count() as u64,
         is_this_process: me == Some(id),

@@ -21,7 +21,7 @@ pub(crate) async fn partitions(shared: &SharedStore, query: &Query) -> Result<Ve
     let (jobs, bind_jobs) = job_filter(tx.dialect(), query);
     let (none, zero) = ("CAST(NULL AS BIGINT)", "CAST(0 AS BIGINT)");
     let key = (query.partition.as_ref()).map_or("true", |_| "partition_key = $7");
-    // Asking for `partition_key IS NOT NULL` would have every run of every partition read.
+    // Nulls are dropped in `HAVING`: `partition_key IS NOT NULL` would scan every run of every partition.
     let part = |columns: String, rows: String| {
         format!(
             "SELECT job_id, partition_key, {columns} FROM {rows} AND {key}
@@ -46,7 +46,7 @@ pub(crate) async fn partitions(shared: &SharedStore, query: &Query) -> Result<Ve
             "hostling_turn WHERE held_until > $5".into(),
         ),
     ];
-    // With a join, the parts could be counted again for each job.
+    // A subquery, because with a join the planner could count the parts again for each job.
     let select = sql(format!(
         "SELECT key, partition_key, max(ready), max(running), min(failed), {none}, max(held)
         FROM (SELECT (SELECT key FROM hostling_job WHERE id = job_id AND {jobs}) AS key, * FROM ({}) AS part)

@@ -21,11 +21,11 @@ use crate::scheduler::store::sql::tables::pause::{self, Pause};
 use crate::scheduler::store::sql::tables::run::UNCLAIMED;
 use crate::scheduler::store::sql::tables::{job, outcome, trigger};
 
-/// Beyond this many, declarations made before the host has started are written in batches, before
-/// anything else is done in the store. Nothing is risked by that: each start makes them anew.
+/// Beyond this many, declarations made before the host has started are deferred, and written in
+/// batches before the store does anything else. That is safe, because every start declares them again.
 const WRITTEN_AT_ONCE: usize = 100;
 
-/// Takes a declaration that can be written later, and gives back any other job.
+/// Defers a declaration that can be written later. Any other job is returned, to be written now.
 pub(crate) fn defer_job(shared: &SharedStore, job: NewJob, put: Put) -> Result<Option<Arc<Draft>>> {
     let (catalog, draft) = (&shared.catalog, Arc::new(Draft::new(job)?));
     let is_declaration = put == Put::Add && draft.code.is_some();
@@ -44,7 +44,7 @@ pub(crate) async fn put_job(shared: &SharedStore, draft: Arc<Draft>, put: Put) -
     let earlier = catalog.get(key);
     let mut tx = shared.pool.work().await?;
     if put == Put::Add && draft.code.is_some() && earlier.is_some() {
-        // Unless another process has removed it.
+        // The job is a duplicate, unless another process has removed it.
         match job::find(&mut *tx, key).await {
             Err(SchedulerError::UnknownJob(_)) => {}
             found => return found.and(Err(put.refusal_of_job(key))),
@@ -101,8 +101,8 @@ pub(crate) async fn remove_job(shared: &SharedStore, key: &JobKey) -> Result {
     Ok(())
 }
 
-/// Deletes the waiting and failed runs of a job that is gone. The nodes end those that they have,
-/// and pruning takes the rest.
+/// Deletes the waiting and failed runs of a removed job. Nodes end the runs that they have claimed,
+/// and pruning deletes the rest.
 pub(crate) async fn remove_runs(tx: &mut Tx, job: i64) -> Result {
     const BATCH: usize = 100_000;
     tx.write().await?;
@@ -113,7 +113,7 @@ pub(crate) async fn remove_runs(tx: &mut Tx, job: i64) -> Result {
         "state, job_id, rank, id",
     );
     while outcome::delete(tx, outcome::deletion(&first).bind(BATCH).bind(job)).await? == BATCH {}
-    // This has the summary look at its queues again, even if it had no run.
+    // A zero count makes the summary check the job's queues again, even if no run was deleted.
     tx.log.count(Count::Unfinished, job, 0);
     tx.run(sql("DELETE FROM hostling_turn WHERE job_id = $1").bind(job))
         .await?;
@@ -146,7 +146,7 @@ pub(crate) async fn put_trigger(
     Ok(())
 }
 
-/// One that is declared comes back when it is next declared, as a removed job does.
+/// A declared trigger comes back when it is next declared, as a removed job does.
 pub(crate) async fn remove_trigger(shared: &SharedStore, key: &JobKey, name: &str) -> Result {
     let _writing = shared.catalog.writing.lock().await;
     let mut tx = shared.pool.work().await?;
@@ -219,9 +219,9 @@ pub(crate) async fn set_paused(shared: &SharedStore, scope: &Scope, paused: bool
     Ok(())
 }
 
-/// Has the jobs in memory follow the store's pauses.
+/// Applies the database's pauses to the jobs in memory.
 pub(crate) async fn mirror_pauses(shared: &SharedStore, pool: &Arc<Pool>) -> Result {
-    // A call that has the lock is about to do it.
+    // Whichever call holds the lock is about to apply them.
     let Ok(mirror) = shared.mirror.try_lock() else {
         return Ok(());
     };

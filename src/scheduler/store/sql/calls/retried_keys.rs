@@ -1,4 +1,4 @@
-//! Keeping a failed run that is retried from overlapping another with its unique key.
+//! Keeping a retried run from overlapping another run with the same unique key.
 
 use foldhash::{HashMap, HashSet};
 
@@ -20,7 +20,7 @@ pub(super) struct RetriedKeys {
 }
 
 impl RetriedKeys {
-    /// Locks the runs' keys, which has to come before their jobs.
+    /// Locks the runs' unique keys. This must be done before their jobs are locked.
     pub(super) async fn lock(tx: &mut Tx, runs: Vec<i64>) -> Result<Self> {
         let keys = sql("SELECT id, job_id, unique_key FROM hostling_run WHERE id IN $1");
         let keys: Vec<(i64, i64, Option<String>)> = tx.all(keys.list(runs)).await?;
@@ -53,7 +53,7 @@ impl RetriedKeys {
         Ok(())
     }
 
-    /// Counts the run as unfinished, or gives the one that it could overlap.
+    /// Returns an unfinished run that `run` could overlap. If there is none, records `run` under its key.
     pub(super) fn take_for(&mut self, run: &Run, job: &JobRow) -> Option<RunId> {
         let key = self.of_runs.remove(&(run.id.number() as i64))?;
         let runs = self.unfinished.entry(key).or_default();

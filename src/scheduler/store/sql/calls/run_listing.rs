@@ -122,7 +122,7 @@ fn list_rows(
     rows.into_iter().filter_map(list).collect()
 }
 
-/// Adds what other tables have of the runs, and ends the transaction.
+/// Adds the runs' values, attempts and large data from other tables, and ends the transaction.
 async fn add_details(
     mut tx: Tx,
     runs: Vec<Listed>,
@@ -166,7 +166,7 @@ async fn add_details(
     Ok(runs.into_iter().map(complete).collect())
 }
 
-/// The runs whose results a run is given, once it has begun.
+/// The runs whose results `run` receives. The list is complete once `run` has begun.
 pub(crate) async fn earlier_runs(shared: &SharedStore, run: RunId) -> Result<Vec<RunId>> {
     let mut tx = shared.pool.quick().await?;
     let select = sql(format!(

@@ -1,25 +1,25 @@
 //! Finding the newest runs of a state or a partition, without reading them all.
 //!
-//! No index has those in the order of their ids. But each index is a row of ranges that do: one for
-//! each job, or for each job and rank. So a page is merged from the ends of the ranges, and costs a
-//! lookup in each range, however long it is.
+//! No index has these runs in order of id. But each index is a series of ranges that are in that
+//! order: one for each job, or for each job and rank. So a page is merged from the ends of the ranges,
+//! and costs one lookup in each range, however long the range is.
 
 use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::sql::tables::queue;
 use crate::scheduler::store::sql::tables::run::{NOT_CLAIMED, Status};
 
-/// The [ranges](queue::ranges) that some runs make in an index.
+/// The [ranges](queue::ranges) of an index that hold the runs of one status or partition.
 pub(super) struct IndexRanges {
     /// The rest of a `SELECT` for the first run beyond the range `head`.
     next: String,
     /// A condition on the index's first columns, for the range `head`.
     prefix: String,
-    /// The column before `id`, and its value in that range.
+    /// The index column before `id`, and its value in the range `head`.
     last: (&'static str, &'static str),
 }
 
 impl IndexRanges {
-    /// In `hostling_run_queue`, so the status is not one of a claimed run.
+    /// Uses the index `hostling_run_queue`, so `status` must be that of an unclaimed run.
     pub(super) fn of_status(status: Status) -> Self {
         Self {
             next: queue::next_queue(&format!("hostling_run WHERE {status}")),
@@ -28,7 +28,7 @@ impl IndexRanges {
         }
     }
 
-    /// In `hostling_run_partition`, which has no ranks and no claimed runs.
+    /// Uses the index `hostling_run_partition`, which has no ranks and no claimed runs.
     pub(super) fn of_partition(key: &str) -> Self {
         let prefix = format!("partition_key = {key} AND {NOT_CLAIMED}");
         Self {
@@ -41,7 +41,7 @@ impl IndexRanges {
         }
     }
 
-    /// Begins a statement, and gives it the table `ranges` with the column `head`.
+    /// The start of a statement, which defines the table `ranges` with the column `head`.
     pub(super) fn list(&self) -> String {
         queue::ranges(&self.next)
     }
@@ -62,7 +62,7 @@ impl IndexRanges {
         let runs = format!(
             "FROM hostling_run WHERE {prefix} AND {below} AND {condition} ORDER BY {column} DESC, id DESC"
         );
-        // A page has runs of no more ranges than it has runs.
+        // A page of `most` runs comes from at most `most` ranges: those with the newest runs.
         let latest = format!(
             "(SELECT head FROM ranges
             WHERE EXISTS (SELECT 1 FROM hostling_job WHERE id = head / 16 AND {jobs})

@@ -11,8 +11,8 @@ use crate::scheduler::store::sql::tables::codec::decode_outcome;
 use crate::scheduler::store::sql::tables::finished;
 use crate::scheduler::store::sql::tables::run::{CLAIMED, NOT_CLAIMED, RunRow, Status};
 
-/// A page has no run that is older than a pageful of finished ones, so its scan need not pass the dead
-/// rows there.
+/// A lower bound on a page's ids. Finished runs alone would fill the page above it, so the scan need
+/// not read the dead rows below it.
 const WITHIN_A_PAGE: &str = "id > coalesce((SELECT last_id FROM hostling_finished
     WHERE last_id < $4 AND (SELECT id FROM hostling_job WHERE id = hostling_finished.job_id) IS NOT NULL
     ORDER BY last_id DESC LIMIT 1 OFFSET $5), 0)";
@@ -71,7 +71,7 @@ pub(crate) async fn failures(
     Ok(newest.into_iter().filter_map(group).collect())
 }
 
-/// Runs in memory are listed first.
+/// The id to list below. Runs in memory are listed first, so a cursor among them excludes nothing here.
 fn bound(before: Option<RunId>) -> i64 {
     let before = before.filter(|run| !run.is_in_memory());
     before.map_or(i64::MAX, |run| run.number() as i64)
@@ -79,30 +79,30 @@ fn bound(before: Option<RunId>) -> i64 {
 
 #[derive(Clone, Copy)]
 enum Ask {
-    /// The highest, up to that many.
+    /// The highest ids, up to this many.
     Ids(usize),
     Count,
     Rows,
-    /// For each job and error: how many, the highest, and when the last ended.
+    /// For each job and error: the number of runs, the highest id, and the latest end time.
     Groups,
 }
 
-/// Some of `hostling_run`, which one statement can find by one index.
+/// A subset of `hostling_run` that one statement can find through one index.
 #[derive(Clone, Copy)]
 enum Subset {
     All,
-    /// Those of the query's partition that no node has.
+    /// The unclaimed runs of the query's partition.
     OfPartition,
     Unclaimed(Status),
-    /// Only their nodes know which of these have begun.
+    /// The claimed runs. Only the node that claimed a run knows for sure whether it has begun.
     Claimed,
 }
 
-/// Those that may have runs of the query.
+/// The subsets that may contain runs that match the query.
 fn parts(query: &Query, ask: Ask) -> Vec<Subset> {
     let is_by_job = query.job.is_some() || query.group.is_some() || query.search.is_some();
     let state = (query.state).or(query.failure.as_ref().map(|_| RunState::Failed));
-    // The index of jobs is divided by status. That of partitions, and the primary key, are not.
+    // The index by job is split by status. The partition index and the primary key are not.
     match (state, ask) {
         (None, _) if query.partition.is_some() => {
             return vec![Subset::OfPartition, Subset::Claimed];
@@ -122,7 +122,7 @@ fn parts(query: &Query, ask: Ask) -> Vec<Subset> {
     )
 }
 
-/// Gives what is asked of the runs that the database can pick out alone, and the ids of the others.
+/// Returns the ids or counts of the runs that SQL alone can filter, and the ids of the runs filtered here.
 async fn search(
     shared: &SharedStore,
     query: &Query,
@@ -202,7 +202,7 @@ fn select_runs(
     };
     let id = match ask {
         Ask::Ids(_) => "id",
-        // The sum keeps the planner from counting by the primary key, which reads every row.
+        // `id + 0` keeps the planner from counting by the primary key, which reads every row.
         _ => "id + 0",
     };
     let select = match (ask, ranges) {
@@ -219,7 +219,7 @@ fn select_runs(
         .bind(query.failure.as_deref())
 }
 
-/// Rows that have enough of the runs, unless the query is for none that has left `hostling_run`.
+/// Selects enough rows of `hostling_finished`, or is `None` if the query can match no run there.
 fn select_finished(
     dialect: &SqlDialect,
     query: &Query,
@@ -239,13 +239,13 @@ fn select_finished(
             AND last_id < $7 AND ($6 IS NULL OR replace(partitions, $6, '') <> partitions)
             AND job_id IN (SELECT id FROM hostling_job WHERE {jobs}) ORDER BY last_id DESC LIMIT $5"
     ));
-    // The first row may have the partition only in runs of the page before.
+    // One extra row, since the first row's runs of the partition may all be on the previous page.
     let most = match ask {
         Ask::Ids(most) => most.saturating_add(1),
         _ => usize::MAX,
     };
     let line = query.partition.as_ref().map(|key| format!("\n{key}\n"));
-    // Only `last_id` has an index, by which a later page passes over the rows of earlier ones.
+    // Only `last_id` is indexed, so bound it too: a later page then skips the rows of earlier pages.
     let end = before.saturating_add(finished::MAX_RUNS as i64);
     Some((bind_jobs(select).bind(before).bind(most).bind(line)).bind(end))
 }

@@ -1,4 +1,4 @@
-//! What listed runs wait for, as far as other rows than their own and their jobs' say.
+//! The dependencies and partitions that listed runs are waiting for.
 
 use foldhash::HashMap;
 
@@ -14,7 +14,7 @@ use crate::scheduler::store::sql::tables::{epoch, turn};
 #[derive(Default)]
 pub(super) struct Waits {
     partitions: HashMap<(i64, PartitionKey), PartitionView>,
-    /// For each blocked run, the earlier ones with whether they have failed.
+    /// For each blocked run, the runs that it waits for, and whether each has failed.
     earlier: HashMap<i64, Vec<(u64, bool)>>,
 }
 

@@ -18,13 +18,13 @@ use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
 
 const BATCH: usize = 1000;
 
-/// A trigger to put on a job that is locked.
+/// A trigger to add to or replace on a job, whose row must be locked.
 pub(super) struct TriggerChange<'a> {
     pub(super) job_id: i64,
     pub(super) job: &'a JobKey,
     pub(super) draft: &'a TriggerDraft,
     pub(super) origin: Origin,
-    /// Without this, one that was declared stays so.
+    /// If this is false, a trigger that was already declared stays declared.
     pub(super) is_declared: bool,
 }
 
@@ -45,7 +45,7 @@ pub(super) async fn existing(
     tx.all(select).await
 }
 
-/// Each keeps its pause, and starts afresh only if its schedule has changed.
+/// Writes the triggers. Each keeps its pause, and is armed again only if its schedule has changed.
 pub(super) async fn put(
     tx: &mut Tx,
     changes: Vec<TriggerChange<'_>>,
@@ -80,7 +80,7 @@ pub(super) async fn put(
         if !is_same {
             row.timing.clone_from(&draft.timing);
             row.system_zone = None;
-            // Anything else may come from a client, whose zone does not count.
+            // An undeclared trigger may come from a client, whose time zone must not be used.
             if change.is_declared {
                 row.use_own_zone(&trigger.timing);
             }
@@ -109,7 +109,7 @@ fn arm(row: &mut TriggerRow, timing: &Timing, now: Timestamp) {
     row.progress.fired = 0;
 }
 
-/// Follows the commit of a change to triggers.
+/// Reports newly armed triggers and wakes the worker. Call it after the commit.
 pub(super) fn announce(shared: &SharedStore, armed: Vec<Armed>) {
     (shared.catalog.hold_early(armed).iter()).for_each(|armed| tell(shared, armed));
     shared.signals.raise(WakeReason::Anything);
@@ -126,7 +126,7 @@ fn tell(shared: &SharedStore, armed: &Armed) {
     }
 }
 
-/// Has the triggers that were added before the host started count from now.
+/// Arms again the triggers that were added before the host started, so that their delays count from now.
 pub(super) async fn arm_again(shared: &SharedStore, pool: &Arc<Pool>) -> Result {
     while !shared.catalog.early(1).is_empty() {
         let _writing = shared.catalog.writing.lock().await;
@@ -158,7 +158,7 @@ async fn move_to_now(tx: &mut Tx, early: &mut [Armed]) -> Result {
     )
     .await?;
     let mut rows = trigger::load(&mut **tx, Vec::from_iter(moving.keys().copied())).await?;
-    // Others have fired, or been changed, since.
+    // Skip the triggers that have fired or been changed since they were armed.
     rows.retain(|row| row.progress.fired == 0 && row.next == moving[&row.id].next);
     for row in &mut rows {
         moving.entry(row.id).and_modify(|armed| {

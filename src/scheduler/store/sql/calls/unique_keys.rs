@@ -1,9 +1,9 @@
 //! The unique keys of one transaction, and the unfinished runs that have them.
 //!
-//! A run that is there already may be changed, or counted on not to have begun, only under its job's
-//! lock. A user's transaction on PostgreSQL must not take that. It leaves its request with the key
-//! instead, and whoever locks the key next applies it first. By then the run may have begun, and the
-//! request makes a successor.
+//! Changing an existing run, or relying on it not having begun, needs its job's lock. A user's
+//! transaction on PostgreSQL must not take that lock. So it *defers* its request: it stores the
+//! request in the key's row, and the next transaction to lock the key applies it first. If the run has
+//! begun by then, the request makes a successor.
 
 use std::collections::BTreeMap;
 
@@ -30,12 +30,12 @@ pub(super) struct UniqueKeys {
 enum RunChange {
     None,
     Added,
-    /// Its row is written anew, with the same id.
+    /// The run's row is deleted and inserted again, with the same id.
     Replaced,
 }
 
 impl UniqueKeys {
-    /// Locks the keys, and gives the requests that were left with them, each with its job.
+    /// Locks the keys, and returns their deferred requests, each with its job's id.
     pub(super) async fn lock(
         &mut self,
         connection: &mut dyn Connection,
@@ -49,7 +49,7 @@ impl UniqueKeys {
         })))
     }
 
-    /// Reads the runs that have the keys, under their jobs' locks if it `may_lock` those.
+    /// Reads the keys' unfinished runs. With `may_lock`, it locks their jobs first.
     pub(super) async fn read_runs(
         &mut self,
         connection: &mut dyn Connection,
@@ -82,7 +82,7 @@ impl UniqueKeys {
         self.keys.entry(key).or_default().runs.push(run);
     }
 
-    /// Says what the request comes to and, if it is given a run, applies it or leaves it for a node.
+    /// Decides whether the request merges into an existing run. If so, applies the request or defers it.
     pub(super) fn merge(
         &mut self,
         job: i64,

@@ -9,7 +9,7 @@ use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::{decode, encode};
 
-/// Writes this node's waiters, which count for `fresh`, and reads the other nodes'.
+/// Writes this node's waiters, which stay valid for `fresh`, and returns the other nodes' waiters.
 pub(crate) async fn share(
     shared: &SharedStore,
     own: &[Waiter],

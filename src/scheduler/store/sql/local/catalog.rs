@@ -19,7 +19,7 @@ pub(crate) struct Draft {
     pub(crate) key: JobKey,
     pub(crate) settings: String,
     pub(crate) handler_name: Option<String>,
-    /// `Some` makes it a declaration.
+    /// `Some` for a declaration: a job that brings its own code, and names no handler.
     pub(crate) code: Option<Handler>,
     pub(crate) has_service: bool,
     /// In order of their names.
@@ -70,7 +70,7 @@ impl Draft {
         (triggers.chain([(JOB.into(), digest(&[&self.settings]))])).collect()
     }
 
-    /// This declaration, with the triggers of the one that it replaces that it does not name.
+    /// This declaration, plus the triggers of `earlier` that it does not name.
     pub(crate) fn on_top_of(mut self, earlier: &Self) -> Self {
         let all = earlier.triggers.iter().chain(&self.triggers);
         let by_name: BTreeMap<_, _> = all.map(|trigger| (trigger.name(), trigger)).collect();
@@ -85,7 +85,7 @@ impl Draft {
     }
 }
 
-/// A trigger that has just been armed.
+/// A trigger that has just been armed, that is, given its first tick.
 #[derive(Clone)]
 pub(crate) struct Armed {
     pub(crate) job_id: i64,
@@ -107,9 +107,9 @@ struct CatalogState {
     jobs: HashMap<JobKey, Arc<Draft>>,
     /// Declared, and not yet in the database.
     unwritten: BTreeSet<JobKey>,
-    /// Those whose declaration in the database may be out of date, withdrawn ones included.
+    /// Jobs whose declaration in the database may be out of date, including withdrawn jobs.
     unreviewed: BTreeSet<JobKey>,
-    /// Armed before the host had started, and so to be armed again when it has.
+    /// Triggers that were armed before the host had started, and must be armed again once it has.
     early: VecDeque<Armed>,
     stage: HostStage,
 }
@@ -199,7 +199,7 @@ impl Catalog {
         keys.map(|key| state.jobs[key].clone()).collect()
     }
 
-    /// `is_listed` says that this node's declarations in the database now include them.
+    /// `is_listed` means that the database now lists the drafts among this node's declarations.
     pub(crate) fn mark_written(&self, drafts: &[Arc<Draft>], is_listed: bool) {
         let mut state = self.state.lock();
         for draft in drafts {
@@ -224,7 +224,7 @@ impl Catalog {
         (std::iter::from_fn(|| state.unreviewed.pop_first()).take(most)).collect()
     }
 
-    /// Keeps the triggers whose delays are to count from the host's start, and gives the others.
+    /// Keeps the triggers whose delays must count from the host's start, and returns the others.
     pub(crate) fn hold_early(&self, armed: Vec<Armed>) -> Vec<Armed> {
         let state = &mut *self.state.lock();
         let is_early = |armed: &Armed| {
@@ -236,7 +236,7 @@ impl Catalog {
         final_times
     }
 
-    /// Those to be armed again now.
+    /// Up to `most` of the triggers that must be armed again, or none before the host has started.
     pub(crate) fn early(&self, most: usize) -> Vec<Armed> {
         let state = self.state.lock();
         let has_started = matches!(state.stage, HostStage::Armed | HostStage::Open);

@@ -25,7 +25,7 @@ use crate::scheduler::rules::fetch::{self, Load, Rank};
 use crate::scheduler::store::sql::tables::claim::ClaimedRun;
 use crate::scheduler::store::sql::tables::run::RunRow;
 
-/// A run that has not begun by then goes back, for other nodes to take.
+/// A claimed run that has not begun within this time is put back in its queue, for other nodes.
 const MAX_WAIT: Duration = Duration::from_millis(250);
 
 /// A claimed run that this node is done with.
@@ -35,22 +35,22 @@ pub(crate) struct EndedClaim {
 }
 
 impl EndedClaim {
-    /// Whether its attempt did not begin, was cut off or was lost.
+    /// Whether the attempt did not begin, was cancelled or was lost, so the run may be queued again.
     pub(crate) fn goes_back(&self) -> bool {
         (self.result.ending()).is_none_or(|it| it.outcome == Outcome::Cancelled)
     }
 }
 
-/// The runs of one job that a claim has brought.
+/// The runs of one job that a claim returned.
 pub(crate) struct ClaimedBatch {
     pub(crate) definition: Arc<JobDefinition>,
     pub(crate) runs: Vec<ClaimedRun>,
 }
 
-/// A run that has not begun.
+/// A claimed run that has not begun.
 pub(crate) struct Fetched {
     pub(crate) row: RunRow,
-    /// Decoded only when it begins, so that the worker goes on sooner and holds less.
+    /// Decoded only when the run begins, which saves the worker time and memory.
     input: Option<String>,
     since: Instant,
 }
@@ -73,18 +73,18 @@ pub(crate) struct ClaimedRuns {
 #[derive(Default)]
 struct ClaimedState {
     fetched: HashMap<i64, Fetched>,
-    /// By the attempt's address, since a node that has joined again may have a run twice.
+    /// Keyed by the attempt's address, since a node that has rejoined may have claimed a run twice.
     running: HashMap<usize, (RunRow, Arc<Attempt>)>,
     ended: Vec<EndedClaim>,
-    /// The jobs of those runs, with what the runs that have ended here saved.
+    /// The jobs of the claimed runs, updated with the data saved by runs that have ended on this node.
     jobs: HashMap<i64, Arc<JobDefinition>>,
-    /// What the runs in `ended` saved, which a claim does not find in the database yet.
+    /// The job data saved by the runs in `ended`, which a claim does not find in the database yet.
     unsaved: HashMap<i64, SavedChanges>,
-    /// Until when a snooze here holds each partition, some of whose runs may have been claimed before.
+    /// When each partition's snooze on this node ends. Some of its runs may have been claimed already.
     holds: HashMap<(i64, PartitionKey), Instant>,
-    /// What the database has been told of the running attempts.
+    /// The progress last written to the database for each running attempt.
     reported: HashMap<usize, Progress>,
-    /// What has happened since the last claim.
+    /// Counts of the runs that have begun and ended since the last claim.
     lately: Load,
     is_abandoned: bool,
 }
@@ -126,7 +126,7 @@ impl ClaimedRuns {
         })
     }
 
-    /// The load, with what has happened since the last call.
+    /// The node's current load, with the runs that have begun and ended since the last call.
     pub(crate) fn take_load(&self) -> Load {
         let state = &mut *self.state.lock();
         let mut load = std::mem::take(&mut state.lately);
@@ -161,7 +161,7 @@ impl ClaimedRuns {
         load
     }
 
-    /// Takes in what a claim has brought, and offers it to the executor.
+    /// Stores newly claimed runs, and offers them to the executor.
     pub(crate) fn receive(&self, deliveries: Vec<(i64, ClaimedBatch)>) {
         let (state, since) = (&mut *self.state.lock(), Instant::now());
         self.executor.change(|executor| {
@@ -190,7 +190,7 @@ impl ClaimedRuns {
         self.signals.raise(WakeReason::Room);
     }
 
-    /// They must be written before the next claim.
+    /// Takes the ended runs. The caller must write them before the next claim.
     pub(crate) fn take_ended(&self) -> Vec<EndedClaim> {
         let mut state = self.state.lock();
         state.unsaved.clear();
@@ -202,13 +202,13 @@ impl ClaimedRuns {
         }
     }
 
-    /// Has no more endings written. The worker is aborted, but that takes effect only when it waits.
+    /// Stops any more endings being written. Aborting the worker takes effect only at its next await.
     pub(crate) fn abandon(&self) {
         self.state.lock().is_abandoned = true;
         self.give_back(|_, _| true);
     }
 
-    /// Gives back the runs that have not begun and that `wanted` picks.
+    /// Releases the claim on each run that has not begun and that `wanted` selects.
     pub(crate) fn give_back(&self, wanted: impl Fn(&Fetched, &JobDefinition) -> bool) {
         let state = &mut *self.state.lock();
         let picked = (state.fetched).extract_if(|_, it| wanted(it, &state.jobs[&it.row.job]));
@@ -226,7 +226,7 @@ impl ClaimedRuns {
         self.signals.raise(WakeReason::Room);
     }
 
-    /// Gives back what has waited too long. Some runs may not wait for a throttle at all.
+    /// Releases the runs that have waited too long, or that a throttle refuses and that may not wait.
     pub(crate) fn give_back_stale(&self) {
         let now = Instant::now();
         self.give_back(|fetched, job| {
@@ -241,7 +241,7 @@ impl ClaimedRuns {
         });
     }
 
-    /// Stops those of the runs that are here.
+    /// Interrupts the listed runs that this node is running, and releases those that have not begun.
     pub(crate) fn interrupt(&self, runs: &[i64]) {
         if runs.is_empty() {
             return;
@@ -294,8 +294,9 @@ impl ClaimedRuns {
         )
     }
 
-    /// The runs that have begun though the database has them as fetched, and those whose progress
-    /// has changed. Each is given once, unless the node `is_unsure` that the last ones were written.
+    /// The running runs whose start or latest progress is not in the database yet. Each change is
+    /// returned once. With `is_unsure` (the last write may have failed), all running runs are
+    /// returned.
     pub(crate) fn take_reports(&self, is_unsure: bool) -> Vec<(RunRow, Option<Progress>)> {
         let ClaimedState {
             running, reported, ..
@@ -333,7 +334,7 @@ impl RunSource for ClaimedRuns {
             (fetched.input.clone(), fetched.since, fetched.row.is_large());
         let input = MutexGuard::unlocked(&mut locked, || decode_input(input, is_large));
         let state = &mut *locked;
-        // It may have begun or been given back meanwhile, and even claimed again.
+        // While the lock was released, the run may have begun, or been released and even claimed again.
         let row = match state.fetched.entry(id) {
             Entry::Occupied(fetched) if fetched.get().since == since => fetched.remove().row,
             _ => return None,

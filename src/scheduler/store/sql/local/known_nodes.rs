@@ -1,6 +1,6 @@
-//! The cluster's nodes as this one has seen them, and when each may be taken for dead.
+//! The cluster's nodes as this node last saw them, and when each may be considered dead.
 //!
-//! It is timed by this process's monotonic clock, so a step of a wall clock cannot make a live node
+//! The deadlines use this process's monotonic clock, so a wall-clock step cannot make a live node
 //! look dead.
 
 use std::time::Duration;
@@ -14,7 +14,7 @@ pub(crate) type NodeRow = (i64, Timestamp, Timestamp);
 
 #[derive(Default)]
 pub(crate) struct KnownNodes {
-    /// The other nodes: each one's last renewal, and when it is dead unless there is another.
+    /// For each other node: its last renewal, and when it counts as dead unless it renews again.
     others: HashMap<i64, (Timestamp, Instant)>,
     /// Changes whenever a node has gone, or a declaration may have lost its last node.
     pub(crate) departures: Option<i64>,
@@ -30,8 +30,8 @@ impl KnownNodes {
             let dead_at = match self.others.get(&id) {
                 Some(&(before, dead_at)) if before == renewed_at => dead_at,
                 Some(_) => seen + lease,
-                // Only the wall clock can say how long it has been silent. It still gets three
-                // heartbeats in which to prove that wrong.
+                // For a node first seen now, only the wall clock can say how long it has been silent.
+                // In case that clock is wrong, the node still gets three heartbeats in which to renew.
                 None => seen + until(now, expires_at).clamp(lease * 3 / 10, lease),
             };
             (id, (renewed_at, dead_at))
@@ -47,7 +47,7 @@ impl KnownNodes {
         self.others.values().map(|&(_, dead_at)| dead_at).min()
     }
 
-    /// Each with the last renewal that was seen of it.
+    /// Removes and returns the dead nodes' ids, each with the last renewal that was seen.
     pub(crate) fn take_dead(&mut self, now: Instant) -> Vec<(i64, Timestamp)> {
         let dead = self.others.extract_if(|_, (_, dead_at)| *dead_at <= now);
         dead.map(|(id, (renewed_at, _))| (id, renewed_at)).collect()
@@ -60,7 +60,7 @@ mod tests {
 
     #[test]
     fn a_node_is_dead_a_lease_after_it_was_seen_to_renew_whatever_the_wall_clock_says() {
-        // Each second: its last renewal, and the database's time.
+        // One sighting a second: the node's last renewal, and the database's time.
         for (sightings, dead_at) in [
             (&[(100, 101)][..], 9),
             (&[(100, 5000)], 3),

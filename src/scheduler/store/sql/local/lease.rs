@@ -1,7 +1,7 @@
 //! This process's right to work as a node.
 //!
 //! The database grants a lease from when it sees a heartbeat. The node counts from when it sent
-//! that heartbeat and stops early, so it has let go before anyone else may take over.
+//! that heartbeat and stops early, so its work has stopped before another node may take over.
 
 use std::time::Duration;
 
@@ -14,13 +14,13 @@ pub(crate) struct Lease {
     term: Mutex<Option<LeaseTerm>>,
 }
 
-/// An unbroken time as a node.
+/// A period during which this process holds the lease without losing it.
 #[derive(Clone)]
 pub(crate) struct LeaseTerm {
     pub(crate) node: i64,
-    /// When its last renewal was answered, and the first of those that came without a gap.
+    /// When the last renewal was answered, and when the current unbroken series of renewals began.
     renewed: (Instant, Instant),
-    /// From then on nothing starts, and what is running is asked to stop.
+    /// After this time no run starts, and running ones are asked to stop.
     pub(crate) safe_until: Instant,
     pub(crate) lost: CancellationToken,
 }
@@ -35,12 +35,12 @@ impl Lease {
         self.length / 10
     }
 
-    /// How long work has to stop after a term is lost.
+    /// How long running work is given to stop after a term is lost.
     pub(crate) fn notice(&self) -> Duration {
         self.length / 5
     }
 
-    /// The term, if it is safe to work under.
+    /// The current term, unless it has been lost or has passed `safe_until`.
     pub(crate) fn current(&self) -> Option<LeaseTerm> {
         self.latest().filter(LeaseTerm::is_safe)
     }
@@ -54,7 +54,7 @@ impl Lease {
         self.term.lock().clone()
     }
 
-    /// The id that this process last had.
+    /// This process's most recent node id.
     pub(crate) fn node(&self) -> Option<i64> {
         Some(self.term.lock().as_ref()?.node)
     }
@@ -89,14 +89,14 @@ impl Lease {
         }
     }
 
-    /// Whether this node has been renewing for three heartbeats, so that others could have too.
+    /// Whether this node has been renewing for three heartbeats, so other nodes could have renewed too.
     pub(crate) fn is_steady(&self) -> bool {
         let (now, grace) = (Instant::now(), 3 * self.heartbeat());
         let renewed = self.current().map(|term| term.renewed);
         renewed.is_some_and(|(last, first)| first + grace <= now && now < last + grace)
     }
 
-    /// Ends the term, and says whether there was one.
+    /// Ends the term, and returns whether there was one that had not already ended.
     pub(crate) fn give_up(&self) -> bool {
         let term = self.latest().filter(|term| !term.lost.is_cancelled());
         term.map(|term| term.lost.cancel()).is_some()

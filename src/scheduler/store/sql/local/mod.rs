@@ -1,4 +1,4 @@
-//! What this process holds of a database store, and its calls and background tasks share.
+//! The in-process state of a database store, which its API calls and background tasks share.
 
 pub(super) mod catalog;
 pub(super) mod claimed;

@@ -25,8 +25,8 @@ pub(crate) struct Outcomes {
     newly_awaited: Notify,
 }
 
-/// Orders waits against what is learnt of runs. An outcome answers only the waits that began before
-/// it was read, since a failed run may have been retried since.
+/// Orders waits relative to reads of outcomes. An outcome answers only the waits that began before it
+/// was read, because a failed run may have been retried in between.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct WaitSequence(u64);
 
@@ -34,7 +34,7 @@ pub(crate) struct WaitSequence(u64);
 struct Waiters {
     by_run: BTreeMap<(i64, WaitSequence), oneshot::Sender<Option<Outcome>>>,
     now: WaitSequence,
-    /// It ends when nobody waits.
+    /// The task that polls the database. It ends when nobody is waiting.
     asker: Option<JoinHandle<()>>,
 }
 
@@ -88,10 +88,10 @@ impl Outcomes {
         }
     }
 
-    /// The runs go on while the database is away, so the wait does too.
+    /// Polls for outcomes. Runs continue during a database outage, so errors do not end the wait.
     ///
-    /// A new wait is asked about at once. All are asked about again after a pause, which grows with
-    /// their number, and while no wait begins.
+    /// A new wait is polled at once. All waits are polled again after a pause, which grows with their
+    /// number, and for as long as no new wait begins.
     async fn keep_asking(self: Arc<Self>) {
         let (mut rounds, mut asked, mut rested) = (0, WaitSequence(0), Instant::now());
         while self.is_awaited() {

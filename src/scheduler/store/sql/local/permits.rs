@@ -1,6 +1,6 @@
-//! How many permits this node has, of each singleton and cluster-wide throttle.
+//! How many permits this node holds for each singleton and cluster-wide throttle.
 //!
-//! The database is given these counts, and not their changes, so writing one twice does no harm.
+//! The database is sent the counts, not increments, so writing a count twice does no harm.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 
 use super::signals::{Signals, WakeReason};
 
-/// A gate, and the node that this process was when it got the permits.
+/// A gate's name, and the node id that this process had when it got the permits.
 pub(crate) type Holder = (String, i64);
 
 #[derive(Default)]
 struct PermitCount {
     held: usize,
-    /// How many have been released that the database may still count.
+    /// How many permits have been released that the database may still count as held.
     unwritten: usize,
 }
 
@@ -38,7 +38,7 @@ impl Permits {
         }
     }
 
-    /// Made under the gate's lock, so that a commit whose answer never comes is undone as well.
+    /// Called under the gate's lock, before the commit, so the permit is released even if no reply comes.
     pub(crate) fn guard(self: &Arc<Self>, holder: &Holder) -> PermitGuard {
         self.counts.lock().entry(holder.clone()).or_default().held += 1;
         PermitGuard {
@@ -51,7 +51,7 @@ impl Permits {
         self.counts.lock().get(holder).map_or(0, |count| count.held)
     }
 
-    /// Those that have released some, with how many.
+    /// The holders with releases that are not written yet, and how many each has.
     pub(crate) fn unwritten(&self) -> Vec<(Holder, usize)> {
         let counts = self.counts.lock();
         let stale = counts.iter().filter(|(_, count)| count.unwritten > 0);

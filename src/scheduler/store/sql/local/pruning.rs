@@ -1,16 +1,16 @@
-//! How much this node keeps of finished runs, and when it has settled enough to prune early.
+//! This node's retention settings, and whether it has settled enough runs to prune early.
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::scheduler::model::Retention;
 
-/// Fewer are not worth a pass before its time.
+/// An early pruning pass is not worthwhile for fewer settled runs than this.
 const MIN_RUNS: usize = 10_000;
 
 #[derive(Default)]
 pub(crate) struct Pruning {
-    /// With how many runs have been settled since the last pass began.
+    /// The retention, and how many runs have been settled since the last pass began.
     state: Mutex<(Retention, usize)>,
     due: Notify,
 }

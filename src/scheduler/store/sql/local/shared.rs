@@ -38,8 +38,8 @@ pub(crate) struct SharedStore {
     pub(crate) values: UnwrittenValues,
     pub(crate) signals: Arc<Signals>,
     pub(crate) outcomes: Arc<Outcomes>,
-    /// Held from reading the pauses until they are passed on, so that none is undone by an older
-    /// reading.
+    /// Held from reading the pauses until they are applied to the memory store, so that an older
+    /// reading cannot overwrite a newer one.
     pub(crate) mirror: tokio::sync::Mutex<PauseMirror>,
     pub(crate) pruning: Pruning,
     pub(crate) known_nodes: Mutex<KnownNodes>,
@@ -78,7 +78,7 @@ impl SharedStore {
         self.may_run(job.key.as_str(), job.handler.as_deref(), None)
     }
 
-    /// The same, and whether it may fire the job's trigger that was `declared` by that name.
+    /// Whether this process may run the job now and, if `declared` names a trigger, also declares it.
     pub(crate) fn may_run(&self, job: &str, handler: Option<&str>, declared: Option<&str>) -> bool {
         match handler {
             Some(name) => self.catalog.is_open() && self.executor.registrations.handlers.has(name),
@@ -86,12 +86,12 @@ impl SharedStore {
         }
     }
 
-    /// Writes the changes and commits, and then tells this process what follows from them. If they
-    /// leave dependencies to judge, it gives the time of their mark.
+    /// Writes the changes, commits, and notifies this process's waiters, attempts and worker. If any
+    /// dependencies were marked to be judged, returns the time of the mark.
     pub(crate) async fn commit(&self, mut tx: Tx, changes: Changes) -> Result<Option<Timestamp>> {
         let mut written = changes.write(&mut tx).await?;
         if !written.finished.is_empty() {
-            // This process may be no node, so the nodes have to hear of it.
+            // This process may not be a node, so the marked dependencies go in the log for the nodes.
             tx.flush().await?;
             written.announce_dependents(&mut tx.log)?;
         }

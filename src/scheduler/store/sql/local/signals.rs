@@ -1,5 +1,4 @@
-//! How the rest of the process tells the worker that there is something to do, and hears how the
-//! database is.
+//! How the rest of the process wakes the worker, and learns whether the database is reachable.
 
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -14,7 +13,7 @@ use crate::scheduler::store::db::change_log::LogEntries;
 pub(crate) enum WakeReason {
     /// Settle the runs that have ended, and claim what there is room for.
     Room = 1,
-    /// Read the change log, now and when the next notification could have been held back.
+    /// Read the change log now, and again shortly in case the next notification is held back.
     Read = 2,
     /// Look at jobs, triggers, pauses and cancellations.
     Anything = 4,
@@ -40,7 +39,7 @@ pub(crate) enum Task {
 pub(crate) struct Signals {
     wants: AtomicU8,
     raised: Notify,
-    /// What has been heard since the worker last looked.
+    /// The log entries received since the worker last took them.
     log: Mutex<LogEntries>,
     /// Why each task's last try failed.
     outages: Mutex<[Option<String>; 2]>,

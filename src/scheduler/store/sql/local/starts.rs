@@ -1,4 +1,4 @@
-//! What this node knows of its own runs before the database does.
+//! The start times and progress of this node's runs, which the database may not have yet.
 
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -6,10 +6,10 @@ use jiff::Timestamp;
 use crate::scheduler::model::{Progress, RunState};
 use crate::scheduler::store::sql::tables::run::RunRow;
 
-/// When a run began, or `None` if it has not, and how far it has come.
+/// When a run began, or `None` if it has not, and its progress.
 pub(super) type StartAndProgress = (Option<Timestamp>, Option<Progress>);
 
-/// By run and node.
+/// Keyed by run id and node id.
 pub(crate) struct Starts(pub(super) HashMap<(i64, Option<i64>), StartAndProgress>);
 
 impl Starts {
@@ -21,7 +21,7 @@ impl Starts {
         self.0.contains_key(&(row.id(), row.node()))
     }
 
-    /// When the attempt under way began, on whichever node.
+    /// When the run's current attempt began, on any node.
     pub(crate) fn of(&self, row: &RunRow) -> Option<Timestamp> {
         let (claim, own) = (row.claim?, self.0.get(&(row.id(), row.node())));
         own.map_or(claim.has_begun.then_some(claim.since), |start| start.0)
@@ -31,7 +31,7 @@ impl Starts {
         self.0.get(&(row.id(), row.node()))?.1
     }
 
-    /// The state that a run is listed in.
+    /// The state that listings show for a run: a claimed run is ready until it begins.
     pub(crate) fn state(&self, row: &RunRow) -> RunState {
         match row.claim {
             Some(_) if self.of(row).is_none() => RunState::Ready,

@@ -8,14 +8,14 @@ use tokio::sync::oneshot;
 use crate::scheduler::model::ValueKey;
 use crate::scheduler::store::sql::tables::run::RunRow;
 
-/// How much one transaction takes.
+/// The most bytes that one transaction writes.
 const MAX_BYTES: usize = 4 << 20;
 
 pub(crate) struct Unwritten {
     pub(crate) row: RunRow,
     pub(crate) value_key: ValueKey,
     pub(crate) json: String,
-    /// Dropped if the node no longer has the run.
+    /// Dropped without sending if the node has lost its claim on the run.
     pub(crate) committed: oneshot::Sender<()>,
 }
 
@@ -27,7 +27,7 @@ impl UnwrittenValues {
         self.0.lock().push_back(value);
     }
 
-    /// The oldest, as many as one transaction takes.
+    /// Takes the oldest values, as many as fit in one transaction.
     pub(crate) fn take(&self) -> Vec<Unwritten> {
         let (mut values, mut bytes) = (self.0.lock(), 0);
         let fit = values.iter().take_while(|it| {

@@ -20,16 +20,16 @@ use crate::scheduler::store::sql::tables::job::{JobRow, Jobs, LockedJobs};
 use crate::scheduler::store::sql::tables::queue::{Head, QueueId, QueueKind};
 use crate::scheduler::store::sql::tables::run::{self, Status};
 
-/// The claim that each job last had runs from, so that jobs take turns, and whether it is now its
-/// partitions' turn.
+/// Lets jobs take turns. For each job: the number of the last claim that took runs from it, and
+/// whether its partitioned runs go first next time.
 #[derive(Default)]
 pub(super) struct LastServed {
     jobs: HashMap<i64, (u64, bool)>,
     claims: u64,
 }
 
-/// What the ranges that one statement takes from have in common: their rank, whether they are open,
-/// whether their runs begin at once, and roughly how many there are.
+/// The key that groups ranges into one statement: their rank, whether they are open-ended, whether
+/// their runs begin at once, and roughly how many runs are wanted.
 type Group = (Rank, bool, Status, usize);
 
 /// What a node is about to claim.
@@ -37,9 +37,9 @@ type Group = (Rank, bool, Status, usize);
 pub(super) struct ClaimPlan {
     groups: BTreeMap<Group, Vec<(Head, usize)>>,
     partitions: Vec<Wanted>,
-    /// When the first partition that waits for a time may go on.
+    /// When the earliest partition that is waiting for a set time may next start a run.
     pub(super) next_turn: Option<Timestamp>,
-    /// The settings that it was planned by.
+    /// The settings of each job, as they were when the claim was planned.
     pub(super) jobs: HashMap<i64, Arc<JobSettings>>,
     bytes: usize,
     answers: Vec<(ClaimTerms, Answer)>,
@@ -107,7 +107,7 @@ impl ClaimPlan {
         claim
     }
 
-    /// Shares the runs out among a queue's ranges, oldest first.
+    /// Divides `total` runs among a queue's ranges, oldest first.
     fn take_from(&mut self, heads: impl Iterator<Item = Head>, total: usize, status: Status) {
         let mut taken = 0;
         for mut head in heads {
@@ -118,7 +118,8 @@ impl ClaimPlan {
             } else if head.queue.kind == QueueKind::Turns {
                 self.partitions.push(Wanted { head, runs, status });
             } else {
-                // A statement does not see its own claims. That for open ranges comes later.
+                // A statement cannot see its own claims, so lower the limit by them. Open ranges are
+                // claimed by a later statement.
                 let unseen = if is_open { 0 } else { taken as u32 };
                 head.limit = head.limit.map(|limit| limit.saturating_sub(unseen));
                 let group = (head.queue.rank, is_open, status, total.next_power_of_two());
@@ -132,13 +133,13 @@ impl ClaimPlan {
         !self.partitions.is_empty()
     }
 
-    /// The queue of each range that it takes from.
+    /// The queue of each range that the plan claims from.
     pub(super) fn queues(&self) -> impl Iterator<Item = QueueId> {
         let of_runs = self.groups.values().flatten().map(|(head, _)| head.queue);
         of_runs.chain(self.partitions.iter().map(|it| it.head.queue))
     }
 
-    /// Queues its statements. `locks` must have locked its jobs.
+    /// Queues the claim's statements. `locks` must have locked the plan's jobs.
     pub(super) async fn queue(
         &mut self,
         tx: &mut Tx,
@@ -170,7 +171,7 @@ impl ClaimPlan {
         Ok(())
     }
 
-    /// Hands the runs over once the claim is committed, and says whether there were any.
+    /// After the commit, hands the claimed runs to the executor. Returns whether there were any.
     pub(super) async fn deliver(
         self,
         shared: &SharedStore,
@@ -184,7 +185,7 @@ impl ClaimPlan {
         }
         let mut jobs = HashMap::default();
         for (id, planned) in self.jobs {
-            // Runs that were claimed by other settings go back.
+            // If the job's settings have changed since the plan, its runs are released again.
             let settings = known.learn(shared, id, rows.get(&id));
             if let Some(row) = rows.get(&id).filter(|_| settings == Some(planned.clone())) {
                 match definition(shared, row, planned) {
@@ -222,7 +223,7 @@ fn definition(
     })
 }
 
-/// Large data is read outside the claim, so that no lock is held while it travels.
+/// Large data is read after the claim has committed, so that no lock is held during the transfer.
 async fn hand_over(
     shared: &SharedStore,
     pool: &Arc<Pool>,

@@ -10,9 +10,9 @@ pub(super) const POLL: Duration = Duration::from_millis(250);
 pub(super) enum Routine {
     /// Take over from the nodes that have died.
     TakeOver,
-    /// Find the queues and the lost runs from the runs themselves.
+    /// Find the queues and the lost runs by scanning the tables, without the log or its summary.
     Survey,
-    /// Read the jobs that have queues again.
+    /// Reread the rows of the jobs that have queues.
     Jobs,
     /// Warn of runs that no node can run.
     Orphans,
@@ -20,11 +20,11 @@ pub(super) enum Routine {
     Watch,
     /// Fire triggers, and make scheduled runs ready.
     Fire,
-    /// Judge dependencies, and apply the requests that users' transactions have left.
+    /// Judge dependencies, and apply the requests that users' transactions have deferred.
     FollowUp,
     /// Read the change log.
     Poll,
-    /// Read it again, in case a notification was held back.
+    /// Read the change log again, in case a notification was held back.
     Recheck,
 }
 
@@ -37,7 +37,7 @@ impl Routines {
         Self([Some(time); ROUTINES])
     }
 
-    /// Says whether the routine is due and, if so, has it come again at `then`.
+    /// Returns whether the routine is due. If so, it is next due after `then`, or unscheduled for `None`.
     pub(super) fn take(&mut self, routine: Routine, now: Instant, then: Option<Duration>) -> bool {
         let due = &mut self.0[routine as usize];
         let is_due = due.is_some_and(|due| due <= now);

@@ -30,27 +30,27 @@ const SETTLE_BATCH: usize = 10_000;
 #[derive(Default)]
 pub(super) struct Exchange {
     pub(super) known: KnownQueues,
-    /// `None` while the queues have to be found from the tables.
+    /// How far the change log has been read. `None` while the queues have to be found from the tables.
     pub(super) position: Option<LogPosition>,
-    /// Taken up, and not yet committed.
+    /// The endings that have been collected, and are not yet committed.
     pub(super) ended: Vec<EndedClaim>,
-    /// Whether a commit may have gone through unawares, or runs have been taken over.
+    /// Whether a commit may have succeeded without the node knowing, or runs have been taken over.
     pub(super) is_unsure: bool,
     last_served: LastServed,
-    /// How long the last one took.
+    /// How long the last exchange took.
     took: Duration,
     clock: Option<DatabaseTime>,
-    /// When the first partition that waits for a time may go on.
+    /// When the earliest partition that is waiting for a set time may next start a run.
     pub(super) next_turn: Option<Instant>,
 }
 
 /// What an exchange is for, besides settling and claiming.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum ExchangePurpose {
-    /// So it is left out if there is nothing to settle or claim.
+    /// Nothing else, so the exchange is skipped if there is nothing to settle or claim.
     None,
     ReadLog,
-    /// That, and saying which of the runs that were fetched ahead have begun, and how far runs are.
+    /// Read the log, and also write the progress of runs and the starts of those that were fetched ahead.
     Poll,
 }
 
@@ -70,8 +70,7 @@ impl Exchange {
         Ok(())
     }
 
-    /// Returns the changes that it read from the log, or `None` if repeating it now would do
-    /// nothing more.
+    /// Returns the changes read from the log, or `None` if another exchange now would do nothing.
     pub(super) async fn run(
         &mut self,
         shared: &SharedStore,
@@ -82,7 +81,7 @@ impl Exchange {
         load.round_trip = self.took;
         self.ended.append(&mut shared.claimed.take_ended());
         if self.ended.len() > SETTLE_BATCH || self.ended.iter().any(EndedClaim::goes_back) {
-            // What goes back to its queue comes before newer runs.
+            // Put released runs back in their queues first, so that they are claimed before newer runs.
             self.settle_all(shared, pool).await?;
             return Ok(Some(LogEntries::default()));
         }
@@ -155,7 +154,7 @@ impl Exchange {
         };
         claim.queue(&mut tx, locks, claimant).await?;
         if has_partitions {
-            // What it has put back may be before the cursors.
+            // The turns that the claim has queued again may lie before the node's cursors.
             self.hear(shared, &tx.log, |_, _| false);
         }
         let heads = self.known.heads_to_check(claim.queues());
@@ -179,7 +178,7 @@ impl Exchange {
             self.position = is_unbroken.then_some(position);
             log = read;
         }
-        // The check came after the log was read, and saw whatever had arrived in its ranges.
+        // The check ran after the log was read, so it has already seen new runs in the ranges it covered.
         let mut seen = HashMap::<_, Ranges>::default();
         for head in heads {
             seen.entry(head.queue).or_default().insert(head.range);
@@ -214,7 +213,7 @@ async fn write_reports(
     node: i64,
 ) -> Result {
     reports.sort_by_key(|(row, _)| row.id());
-    // A null would make the statement quadratic.
+    // No progress is written as -1, because a null would make the statement quadratic.
     let count = |count: Option<u64>| count.map_or(-1, |count| count as i64);
     let still_ours = sql("AND node_id = $2")
         .bind(Status::Running as i64)

@@ -31,7 +31,7 @@ const RECENT: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub(super) struct TriggerFiring {
     pub(super) full_scans: FullScans,
-    /// With its next time, so that one which is rescheduled is tried at once.
+    /// Keyed by trigger id and next time, so that a rescheduled trigger is tried again at once.
     pub(super) set_aside: SetAside<(i64, Option<Timestamp>)>,
 }
 
@@ -39,7 +39,7 @@ pub(super) struct TriggerFiring {
 type Upcoming = (Timestamp, i64, i64);
 
 impl TriggerFiring {
-    /// Fires a batch of what is due, and gives when there may be more to do.
+    /// Fires a batch of what is due, and returns when there may be more to do.
     pub(super) async fn fire(
         &mut self,
         shared: &SharedStore,
@@ -96,7 +96,7 @@ impl TriggerFiring {
         Ok(next)
     }
 
-    /// How far back this look goes.
+    /// The earliest due time that this scan covers.
     fn since(&self, now: Timestamp) -> Timestamp {
         let is_full = self.full_scans.is_due();
         let recently = now.checked_sub(RECENT).ok().filter(|_| !is_full);
@@ -140,8 +140,8 @@ impl TriggerFiring {
         Ok(coming)
     }
 
-    /// Works out what the triggers do. `false` if it left any out, as when another node got to them
-    /// first, so that their next ticks are not known here.
+    /// Adds the due triggers' ticks to `batch`. Returns `false` if any trigger was left out, as when
+    /// another node fired it first, since its next tick is then unknown here.
     async fn add_triggers(
         &mut self,
         tx: &mut Tx,

@@ -1,4 +1,4 @@
-//! Judging dependencies, and applying the requests that users' transactions have left.
+//! Judging dependencies, and applying the requests that users' transactions have deferred.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::scheduler::store::sql::local::shared::SharedStore;
 
 #[derive(Default)]
 pub(super) struct FollowUps {
-    /// The earliest mark that this node has heard of, and not dealt with.
+    /// The earliest `marked_at` of a dependency or request that this node knows of and has not handled.
     since: Option<Timestamp>,
     pub(super) full_scans: FullScans,
 }
@@ -23,7 +23,7 @@ impl FollowUps {
         self.since = self.since.into_iter().chain(marked_at).min();
     }
 
-    /// Deals with a batch of each kind, and says whether there may be more.
+    /// Handles a batch of requests and a batch of dependencies, and returns whether there may be more.
     pub(super) async fn run(&mut self, shared: &SharedStore, pool: &Arc<Pool>) -> Result<bool> {
         let (began, is_full) = (Instant::now(), self.full_scans.is_due());
         let Some(since) = is_full.then_some(Timestamp::MIN).or(self.since) else {

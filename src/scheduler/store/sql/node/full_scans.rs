@@ -1,25 +1,25 @@
 //! Spacing out the scans that start at the beginning of an index.
 //!
-//! They find what the change log has not told of. They also pass every dead row that an old snapshot
-//! keeps, so each kind is given a small, fixed part of the time.
+//! These scans find what the change log has not reported. They also read every dead row that an old
+//! snapshot keeps, so each kind of scan is limited to a small, fixed fraction of the time.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 const DIVISOR: u32 = 50;
-/// After a change such as a resume.
+/// Replaces `DIVISOR` after a change, such as a resume, that a full scan may be needed to find.
 const HINTED_DIVISOR: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct FullScans {
-    /// When the last one began, and how long it took.
+    /// When the last full scan began, and how long it took.
     last: Option<(Instant, Duration)>,
     is_hinted: bool,
 }
 
 impl FullScans {
-    /// Has the next one come sooner.
+    /// Brings the next full scan forward.
     pub(super) fn hint(&mut self) {
         self.is_hinted = true;
     }
@@ -33,7 +33,7 @@ impl FullScans {
         (self.last).is_none_or(|(began, took)| took * divisor <= began.elapsed())
     }
 
-    /// Notes one that has just ended. If it stopped short, the next is due at once.
+    /// Records a full scan that has just ended. If it was incomplete, the next is due at once.
     pub(super) fn note(&mut self, began: Instant, is_whole: bool) {
         self.last = is_whole.then(|| (began, began.elapsed()));
         self.is_hinted = false;

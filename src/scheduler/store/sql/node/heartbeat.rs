@@ -1,6 +1,6 @@
 //! Joining the cluster, staying in it, and stopping work when that fails.
 //!
-//! It has a thread and a connection of its own, so that no amount of work can hold it up.
+//! The heartbeat has its own thread and connection, so that no amount of work can delay it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -146,7 +146,7 @@ impl Heartbeat {
         Ok(())
     }
 
-    /// Brings the known nodes up to date, and says whether this node is among them.
+    /// Commits, updates the known nodes, and returns whether this node is still among them.
     async fn commit_and_count(&self, mut tx: Tx, node: i64) -> Result<bool> {
         let nodes = sql(format!(
             "SELECT id, renewed_at, expires_at, (SELECT value FROM hostling_meta WHERE name = 'departures')
@@ -155,7 +155,7 @@ impl Heartbeat {
         ));
         let (nodes, now) = (tx.queue(nodes).await?, tx.now);
         if !self.shared.database.is_notified() {
-            // Behind a pooler it may never arrive.
+            // Test whether notifications reach this process. Behind a pooler they may never do so.
             self.shared.database.notify(&mut *tx, "").await?;
         }
         tx.commit().await?;
@@ -182,7 +182,7 @@ impl Heartbeat {
                 sleep(lease.heartbeat()).await;
                 continue;
             };
-            // A process that has been frozen wakes late here, and still has this long to ask.
+            // A process that was frozen wakes late here, and still gets this long to extend its lease.
             let asking = lease.heartbeat() * 3 / 4;
             sleep_until(term.safe_until - asking).await;
             let is_extended = || {
@@ -211,8 +211,9 @@ impl Heartbeat {
         }
     }
 
-    /// Where there is one writer, a node that waits for it can still read. If it is the only node,
-    /// no other can take it for dead within three heartbeats.
+    /// On a database with one writer, a node that is waiting to write can still read. If it reads that
+    /// it is the only node, no other can declare it dead within three heartbeats, so it extends its
+    /// term.
     async fn extend_if_alone(&self, reader: &Arc<Pool>, term: &LeaseTerm) -> Result {
         if self.shared.database.has_one_writer() && !self.is_runtime_stuck() {
             let asked = Instant::now();

@@ -23,9 +23,9 @@ use crate::throttle::priority::Priority;
 const RANGES_CHECKED: usize = 64;
 
 pub(super) struct QueueCursor {
-    /// Where the queue may have runs. It is never empty.
+    /// The ranges in which the queue may have runs. There is always at least one.
     pub(super) ranges: Ranges,
-    /// This node's part of the runs that have just arrived, until it has claimed that.
+    /// This node's share of the newly arrived runs. It limits only the next claim from the queue.
     pub(super) share: usize,
 }
 
@@ -54,7 +54,7 @@ fn queues_of(job: i64) -> RangeInclusive<QueueId> {
 
 /// What a job's row said when it was last read.
 struct KnownJob {
-    /// `None` if this node cannot run it.
+    /// `None` if this node cannot run the job.
     settings: Option<Arc<JobSettings>>,
     is_paused: bool,
 }
@@ -62,12 +62,12 @@ struct KnownJob {
 #[derive(Default)]
 pub(super) struct KnownQueues {
     pub(super) open: BTreeMap<QueueId, KnownQueue>,
-    /// Those of jobs that are paused, unknown or another program's. They cost a claim nothing.
+    /// The queues of jobs that are paused, unknown or another program's. Planning a claim skips them.
     held: BTreeMap<QueueId, QueueCursor>,
     jobs: HashMap<i64, KnownJob>,
     /// The jobs whose rows are to be read before the next claim.
     pub(super) unknown: BTreeSet<i64>,
-    /// How many runs other nodes have, of the jobs with a limit.
+    /// For each job with a concurrency limit, how many of its runs other nodes have claimed.
     pub(super) elsewhere: HashMap<i64, usize>,
     pub(super) set_aside: SetAside<i64>,
     pub(super) oldest_runs: OldestRuns,
@@ -75,7 +75,7 @@ pub(super) struct KnownQueues {
 
 impl KnownQueues {
     /// Records the runs that have become ready, except those for which `is_seen` is true. Returns
-    /// whether any is suspected of killing nodes, since the log does not give the newest of those.
+    /// whether any is suspected of killing nodes, since the log does not give the newest such run.
     pub(super) fn hear(
         &mut self,
         log: &LogEntries,
@@ -129,7 +129,7 @@ impl KnownQueues {
         }
     }
 
-    /// Takes in a job's row, or that it has none. Gives its settings, if this node may run it.
+    /// Records a job's row, or that it has no row. Returns its settings, if this node may run it.
     pub(super) fn learn(
         &mut self,
         shared: &SharedStore,
@@ -163,7 +163,7 @@ impl KnownQueues {
         settings
     }
 
-    /// Has every job with a queue or an ordered partition read again, and forgets the others.
+    /// Forgets all jobs, and marks those with a queue or an ordered partition to be read again.
     pub(super) fn forget_jobs(&mut self) {
         self.jobs.clear();
         (self.elsewhere).retain(|&job, _| self.open.range(queues_of(job)).next().is_some());
@@ -178,8 +178,8 @@ impl KnownQueues {
         self.oldest_runs = OldestRuns::default();
     }
 
-    /// The first ranges of the queues for which other nodes may have left room, and of `claimed`,
-    /// which has a queue once for each range that is claimed from.
+    /// The first ranges of the queues in `claimed`, and of those whose job's limit is partly used by
+    /// other nodes. `claimed` lists a queue once for each range that is claimed from.
     pub(super) fn heads_to_check(&self, claimed: impl Iterator<Item = QueueId>) -> Vec<Head> {
         let limited = self.elsewhere.keys();
         let limited = limited.flat_map(|&job| self.open.range(queues_of(job)));
@@ -194,7 +194,7 @@ impl KnownQueues {
         heads
     }
 
-    /// The first turn in each of the job's queues of partitions.
+    /// The time of the first turn in each of the job's partition queues.
     pub(super) fn turns_of(&self, job: i64) -> impl Iterator<Item = i64> {
         let open = self.open.range(queues_of(job));
         let cursors =
@@ -207,8 +207,8 @@ impl KnownQueues {
         Vec::from_iter(held.flat_map(|(&id, cursor)| Head::all_of(id, &cursor.ranges, None)))
     }
 
-    /// Takes in what [`check`](crate::scheduler::store::sql::tables::queue::check) has found, and
-    /// says whether that leaves room: other nodes have fewer runs, or a range is empty.
+    /// Applies what [`check`](crate::scheduler::store::sql::tables::queue::check) found. Returns
+    /// whether another claim may get more: other nodes now hold fewer runs, or a range is empty.
     pub(super) fn move_on(&mut self, checked: Answer) -> Result<bool> {
         let mut has_room = false;
         for (id, first, bound, next, elsewhere) in checked.rows::<Checked>()? {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::local::signals::WakeReason;
 
-/// Polling finds whatever is missed here, so a failure is only tried again.
+/// Polling finds whatever is missed here, so after a failure this just listens again.
 pub(crate) async fn listen(shared: Arc<SharedStore>) {
     let SharedStore { lease, signals, .. } = &*shared;
     loop {

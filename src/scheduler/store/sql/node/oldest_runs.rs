@@ -1,13 +1,13 @@
-//! Where the runs of each ordered partition begin, so that finding its oldest passes no dead rows.
+//! Where the runs of each ordered partition begin, so that finding the oldest reads no dead rows.
 //!
-//! A run may be committed long after later ones. So what is known here holds only of the transactions
-//! that the node has read in the change log, and a lookup has to allow for the others.
+//! A run may be committed long after runs with higher ids. So these ids cover only the transactions
+//! that the node has read in the change log, and a lookup has to allow for the unread ones.
 
 use foldhash::HashMap;
 
 use crate::scheduler::model::PartitionKey;
 
-/// A job with more forgets them all. Each then has few of its dead rows.
+/// A job's entries are cleared at this many. With so many partitions, each has few dead rows.
 const MAX_PARTITIONS: usize = 100_000;
 
 #[derive(Default)]
@@ -16,12 +16,12 @@ pub(super) struct OldestRuns(HashMap<i64, OfJob>);
 #[derive(Default)]
 struct OfJob {
     ids: HashMap<PartitionKey, i64>,
-    /// None of those is higher.
+    /// An upper bound on the values in `ids`.
     highest: i64,
 }
 
 impl OldestRuns {
-    /// The partition has no run before this.
+    /// An id below which the partition has no run, or 0 if none is known.
     pub(super) fn first(&self, job: i64, key: &PartitionKey) -> i64 {
         let known = self.0.get(&job).and_then(|job| job.ids.get(key));
         known.copied().unwrap_or(0)
@@ -36,7 +36,7 @@ impl OldestRuns {
         job.highest = job.highest.max(oldest);
     }
 
-    /// For new runs from that id on, in any of the job's partitions.
+    /// Records that any of the job's partitions may have new runs, with ids from `first` on.
     pub(super) fn hear(&mut self, job: i64, first: i64) {
         if let Some(job) = self.0.get_mut(&job).filter(|job| first < job.highest) {
             job.ids.values_mut().for_each(|id| *id = first.min(*id));

@@ -1,7 +1,7 @@
 //! Claiming from the partitions whose turns have come.
 //!
-//! It takes three round trips under the jobs' locks: for the turns, for the first runs of each
-//! partition, and to claim those that the rule chooses.
+//! A claim takes three round trips under the jobs' locks: to take the turns, to read the first runs of
+//! each partition, and to claim the runs that `rules::partition_claim` chooses.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +28,7 @@ use crate::scheduler::store::sql::tables::run::{IN_TURN, Status, rank_code};
 use crate::scheduler::store::sql::tables::span::Span;
 use crate::scheduler::store::sql::tables::turn::{self, TurnRow};
 
-/// What a node asks of one queue of partitions.
+/// How many runs a node wants from one queue of partitions.
 pub(super) struct Wanted {
     pub(super) head: Head,
     pub(super) runs: usize,
@@ -40,7 +40,7 @@ pub(super) struct Wanted {
 pub(super) struct Claimant<'a> {
     pub(super) node: i64,
     pub(super) known: &'a KnownQueues,
-    /// How far it has read the log.
+    /// How far the node has read the change log.
     pub(super) position: Option<&'a LogPosition>,
 }
 
@@ -51,22 +51,22 @@ pub(super) type OldestRun = (i64, PartitionKey, i64);
 struct PartitionBatch<'a> {
     wanted: &'a Wanted,
     settings: JobSettings,
-    /// One for each, in order.
+    /// One turn for each partition, in order.
     turns: Vec<TurnRow>,
-    /// The most runs that each gets.
+    /// The most runs to claim from each partition.
     each: usize,
     first_runs: Answer,
 }
 
-/// How many runs of a job its nodes have.
+/// How many runs of a job are claimed, by any node.
 #[derive(Default)]
 struct Claimed {
     all: usize,
     by_partition: HashMap<PartitionKey, usize>,
 }
 
-/// Gives the answers that have the claimed runs. `locks` must have locked the jobs. What it adds to
-/// `oldest` holds once the transaction is committed.
+/// Returns the answers that will hold the claimed runs. `locks` must have locked the jobs. The entries
+/// added to `oldest` are valid only once the transaction has committed.
 pub(super) async fn claim(
     tx: &mut Tx,
     locks: &mut LockedJobs,
@@ -101,7 +101,7 @@ pub(super) async fn claim(
             _ => requeued.extend(turns.into_iter().filter(|_| job.is_some())),
         }
     }
-    // The rate is charged by a time that is after the wait for the locks.
+    // Rate limits must be charged at a time after the wait for the locks.
     tx.read_clock().await?;
 
     let mut answers = Vec::new();
@@ -139,7 +139,7 @@ pub(super) async fn claim(
     Ok(answers)
 }
 
-/// Leaves each partition, with all that it has used, to the first queue that has taken a row of it.
+/// Merges each partition's turns, with their rate-limit state, into the first queue that took one.
 fn each_partition_once(taken: Vec<Answer>) -> Result<Vec<Vec<TurnRow>>> {
     let (mut queues, mut owners) = (Vec::<Vec<TurnRow>>::new(), HashMap::default());
     for (index, rows) in taken.into_iter().enumerate() {
@@ -225,7 +225,7 @@ impl<'a> PartitionBatch<'a> {
             let running = claimed.by_partition.entry(turn.key.clone()).or_default();
             turn.position.load.running = *running;
             let runs = first_runs.remove(&*turn.key).unwrap_or_default();
-            // A claimed run is older, and may yet come back.
+            // Only if no run is claimed: a claimed run is older, and may yet be queued again.
             if serving.policy.is_ordered && *running == 0 {
                 let first = runs.iter().map(|run| run.id.number() as i64).min();
                 oldest.extend(first.map(|first| (turn.job, turn.key.clone(), first)));
@@ -246,7 +246,7 @@ fn select_first(dialect: &SqlDialect, runs: &str) -> String {
     format!("SELECT wanted.key, head.id, head.state, head.rank, head.size FROM {tables}")
 }
 
-/// Up to `most` in each rank.
+/// Selects up to `most` ready runs in each rank of each partition.
 fn first_ready_runs(dialect: &SqlDialect, job: i64, turns: &[TurnRow], most: usize) -> Batch {
     let runs = format!(
         "FROM hostling_run WHERE {IN_TURN} AND job_id = $1 AND partition_key = wanted.key
@@ -263,8 +263,8 @@ fn first_ready_runs(dialect: &SqlDialect, job: i64, turns: &[TurnRow], most: usi
         .within(sql(select_first(dialect, &runs)).bind(job).bind(most))
 }
 
-/// Up to `most` of each ordered partition. They begin where the node knows them to, or at any new run
-/// that it has yet to read of in the log.
+/// Selects the oldest runs of each ordered partition, up to `most`. The scan starts at the oldest run
+/// that the node knows of, or at an earlier one in the part of the log that it has not read.
 fn oldest_runs(tx: &Tx, claimant: Claimant<'_>, job: i64, turns: &[TurnRow], most: usize) -> Batch {
     let (dialect, end) = (tx.dialect(), LogPosition::END);
     let position = claimant.position.filter(|it| it.is_current(tx.server()));

@@ -1,4 +1,4 @@
-//! Deleting what has expired, and the finished runs that retention has no room for.
+//! Deleting expired rows, and the finished runs that exceed the retention limits.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,34 +19,34 @@ use crate::scheduler::store::sql::tables::{dependency, summary, unique};
 /// Where there is one writer, runs and ticks wait while a batch is pruned.
 const BATCH: usize = 10_000;
 const FINISHED_BATCH: usize = 1000;
-/// The pause between batches, in which other processes have their turn.
+/// The pause between batches, which lets other processes write.
 const PAUSE_BETWEEN_BATCHES: Duration = Duration::from_millis(10);
-/// At most once in this many passes, it starts from the beginning of each table. That finds the rows
-/// that were passed over while they were locked, or while other runs depended on them.
+/// At most one pass in this many starts from the beginning of each table. That finds the rows that
+/// were skipped while they were locked, or while other runs depended on them.
 const FULL_PASS: u32 = 20;
 
 /// The `ended_at` and `last_id` of a row of finished runs.
 type Key = (i64, i64);
 const FIRST: Key = (i64::MIN, 0);
 
-/// A pass starts where the one before the last ended. So it meets a run that was committed late,
-/// and only one pass's dead rows.
+/// Each pass starts where the last pass but one ended. So it finds runs that were committed late, and
+/// reads the dead rows of only one pass.
 struct Pruner {
     cutoffs: [Key; 2],
-    /// The same for what expires.
+    /// When the last two passes began. They do for expiring rows what `cutoffs` does for finished runs.
     times: [Timestamp; 2],
     /// The log before this transaction has been deleted.
     log_start: i64,
-    /// That before this may go once it is old enough.
+    /// The log before this mark may be deleted once the mark is old enough.
     log_mark: Option<LogMark>,
-    /// The length of histories at the last pass.
+    /// The limit on the length of histories at the last pass.
     max_history: usize,
 }
 
 #[derive(Clone, Copy)]
 struct LogMark {
     transaction: i64,
-    /// Whose number that is.
+    /// The server that the transaction number belongs to.
     server: Option<i64>,
     made_at: Instant,
 }
@@ -116,7 +116,7 @@ impl Pruner {
         tx.commit().await?;
         self.log_start = start;
         self.log_mark = Some(LogMark {
-            // The last transaction's entries stay, since SQLite numbers the next by them.
+            // The last transaction's entries stay, since SQLite derives the next number from them.
             transaction: end.oldest_open() - 1,
             server,
             made_at: Instant::now(),
@@ -125,7 +125,7 @@ impl Pruner {
     }
 }
 
-/// The last row that has to go. Of one that has room for only some of its runs, it deletes the rest.
+/// Returns the key of the last row to delete. A row whose runs only partly fit is shortened here.
 async fn cutoff(tx: &mut Tx, retention: Retention, after: Key) -> Result<Key> {
     let first_without_room = sql("SELECT ended_at, last_id, first_id,
             CAST(CASE WHEN bytes <= $2 THEN first_id + runs - $1 END AS BIGINT) FROM (
@@ -166,7 +166,7 @@ async fn shorten(tx: &mut Tx, last: i64, first: i64, first_kept: i64) -> Result 
     outcome::remember_with_neighbours(tx, gone).await
 }
 
-/// Deletes a batch, and gives how far it has got.
+/// Deletes a batch of finished rows, and returns the key that it reached.
 async fn delete_finished(tx: &mut Tx, after: Key, cutoff: Key) -> Result<Key> {
     let between = "(ended_at, last_id) > ($2, $3) AND (ended_at, last_id) <= ($4, $5)";
     let bind = |statement: Statement, last: Key| {
@@ -197,7 +197,7 @@ async fn delete_finished(tx: &mut Tx, after: Key, cutoff: Key) -> Result<Key> {
         .map(|()| last)
 }
 
-/// Deletes a batch of each kind that has expired since then, and says whether there may be more.
+/// Deletes a batch of each kind of row that expired after `since`. Returns whether there may be more.
 async fn delete_expired(tx: &mut Tx, since: Timestamp) -> Result<bool> {
     let (now, dialect, expired) = (tx.now, tx.dialect(), "expires_at BETWEEN $2 AND $3");
     let bind = |statement: Statement| statement.bind(BATCH).bind(since).bind(now);

@@ -34,7 +34,7 @@ impl<K: Eq + Hash> SetAside<K> {
         }
     }
 
-    /// Lets them be tried again in time.
+    /// Forgets the entries older than `RETRY`, so that they are tried again.
     pub(super) fn age(&mut self) {
         self.0.retain(|_, since| since.elapsed() < RETRY);
     }

@@ -1,4 +1,4 @@
-//! Writing down what became of claimed runs.
+//! Settling claimed runs: recording in the database how each one ended.
 
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
@@ -22,7 +22,7 @@ use crate::scheduler::store::sql::tables::job::{self, JobRow, Jobs, LockedJobs};
 use crate::scheduler::store::sql::tables::job_state::Field;
 use crate::scheduler::store::sql::tables::run::{self, RunRow, rank_code};
 
-/// Each with its job, and its run as it was during it.
+/// For each attempt: its job's id, the run as it was during the attempt, and the ending.
 type EndedAttempts<'a> = Vec<(i64, &'a Run, &'a Ending)>;
 
 /// What is left to do once the endings are committed.
@@ -33,10 +33,10 @@ pub(super) struct Settled {
     pub(super) given_up: Vec<(i64, Run, Ending)>,
 }
 
-/// Settles the runs, whose jobs `locks` has locked. One that another node has taken over is left
-/// alone: what this node has to say of it no longer counts.
+/// Settles the runs, whose jobs `locks` has locked. A run that another node has taken over is left
+/// alone, and this node's result for it is discarded.
 ///
-/// Successes need nothing read, unless the node `is_unsure` that it still has them.
+/// A success is written without reading the run, unless the node `is_unsure` that its claims still hold.
 pub(super) async fn settle(
     tx: &mut Tx,
     locks: &mut LockedJobs,
@@ -61,14 +61,14 @@ pub(super) async fn settle(
         }
     }
     if !others.is_empty() {
-        // They may have been cancelled or taken over.
+        // These runs may have been cancelled or taken over, so read them again.
         let current = run::select("id IN $1").list(others.iter().map(|it| it.row.id()));
         let current: Vec<RunRow> = tx.all(current).await?;
         let mut current = HashMap::from_iter(current.into_iter().map(|row| (row.id(), row)));
         let jobs = locks.rows()?;
         let settings = HashMap::from_iter(jobs.values().map(|job| (job.id, settings_of(job))));
         for ended in others {
-            // A node that has joined again may both find a run lost and see it end. The first counts.
+            // A node that has rejoined may list a run twice, as lost and as ended. The first entry counts.
             let mut row = match current.entry(ended.row.id()) {
                 Entry::Occupied(it) if still_counts(ended, it.get()) => it.remove(),
                 _ => continue,
@@ -113,8 +113,8 @@ pub(super) async fn settle(
     Ok(settled)
 }
 
-/// Whether the run is still its node's, or has been found lost and no other node has it. If it was
-/// failed for that, only a success changes anything.
+/// Whether this ending still applies: the run is still claimed by the same node, or was found lost and
+/// has not been claimed again. If the loss failed the run, only a success applies.
 fn still_counts(ended: &EndedClaim, current: &RunRow) -> bool {
     let known = &ended.row;
     let was_lost =
@@ -132,7 +132,7 @@ fn still_counts(ended: &EndedClaim, current: &RunRow) -> bool {
     }
 }
 
-/// The executor has told of every other ending.
+/// Reports the lost runs that were failed. The executor has already reported every other ending.
 pub(super) async fn tell_of_given_up(
     shared: &SharedStore,
     pool: &Arc<Pool>,
@@ -151,7 +151,7 @@ pub(super) async fn tell_of_given_up(
     Ok(())
 }
 
-/// A run of a job that this node cannot read might be one that must not be repeated.
+/// A job with unreadable settings is treated as at-most-once, in case its runs must not be repeated.
 fn settings_of(job: &JobRow) -> JobSettings {
     job.settings().unwrap_or_else(|_| JobSettings {
         at_most_once: true,
@@ -159,7 +159,7 @@ fn settings_of(job: &JobRow) -> JobSettings {
     })
 }
 
-/// Keeps what the attempts saved, in the database and in `jobs`.
+/// Writes the job data that the attempts saved, to the database and to `jobs`.
 async fn save_data(tx: &mut Tx, jobs: &mut Jobs, attempts: &EndedAttempts<'_>) -> Result {
     let mut saved = BTreeMap::<i64, JobData>::new();
     for (job, _, ending) in attempts.iter().filter(|it| !it.2.saved.is_empty()) {

@@ -15,8 +15,7 @@ use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::queue::{self, Checked, QueueId};
 use crate::scheduler::store::sql::tables::{job, summary};
 
-/// Finds every queue that has runs, and gives the position in the change log from which that is to be kept
-/// up to date.
+/// Finds every queue that has runs, and returns the position from which to follow the change log.
 pub(super) async fn find_queues(known: &mut KnownQueues, pool: &Arc<Pool>) -> Result<LogPosition> {
     let mut tx = pool.quick().await?;
     let (end, queues) = (
@@ -35,7 +34,7 @@ pub(super) async fn find_queues(known: &mut KnownQueues, pool: &Arc<Pool>) -> Re
     Ok(LogPosition::of(end, server)?.0)
 }
 
-/// Reads the queues themselves, in case they have been changed by hand.
+/// Scans the tables for queues, without the summary, in case rows have been changed by hand.
 pub(super) async fn scan_queues(known: &mut KnownQueues, pool: &Arc<Pool>) -> Result {
     let mut tx = pool.quick().await?;
     let [runs, turns] = queue::find_all();
@@ -65,7 +64,7 @@ pub(super) async fn read_jobs(
     let jobs = job::of(jobs)?;
     for id in ids {
         if !jobs.contains_key(&id) {
-            // They may have been enqueued while their job was being removed.
+            // Runs may have been enqueued while the job was being removed.
             let mut tx = pool.work().await?;
             remove_runs(&mut tx, id).await?;
             tx.commit().await?;
@@ -75,7 +74,7 @@ pub(super) async fn read_jobs(
     Ok(())
 }
 
-/// For each job that has runs and no node, how many checks in a row have found that.
+/// For each job with waiting runs that no live node can run, how many checks in a row have found it so.
 #[derive(Default)]
 pub(super) struct Orphans(HashMap<i64, u32>);
 

@@ -1,4 +1,4 @@
-//! Taking over from the nodes that are gone, and leaving.
+//! Taking over from dead nodes, and leaving the cluster.
 
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ pub(super) async fn remove_dead(shared: &SharedStore, pool: &Arc<Pool>) -> Resul
     tx.commit().await.map(|()| true)
 }
 
-/// The runs of nodes that are gone. A full scan passes dead rows, and does not rely on the summary.
+/// The runs claimed by nodes that are gone. A full scan reads dead rows, but does not need the summary.
 pub(super) async fn lost_runs(pool: &Arc<Pool>, is_full_scan: bool) -> Result<Vec<EndedClaim>> {
     let mut tx = pool.quick().await?;
     let claimed = match is_full_scan {
@@ -59,7 +59,7 @@ pub(super) async fn leave(pool: &Arc<Pool>, node: i64) -> Result {
     tx.commit().await
 }
 
-/// It comes last, since it locks a row that all nodes share.
+/// Call this last in a transaction, since it locks a row that all nodes share.
 async fn clear_up_after(tx: &mut Tx, nodes: Vec<i64>) -> Result {
     let delete = sql("DELETE FROM hostling_declaration WHERE node_id IN $1");
     tx.queue(delete.list(nodes)).await?;

@@ -1,4 +1,4 @@
-//! What the due triggers of one transaction do.
+//! The runs and trigger updates that result from firing due triggers in one transaction.
 
 use jiff::Timestamp;
 
@@ -17,21 +17,21 @@ use crate::scheduler::store::sql::tables::new_run::{self, NewRun};
 use crate::scheduler::store::sql::tables::run::{self, RunRow};
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
 
-/// Triggers that make up for many ticks each must not make a transaction long.
+/// Keeps the transaction short when triggers each catch up on many missed ticks.
 const MAX_RUNS: usize = 5000;
 
 #[derive(Default)]
 pub(super) struct TickBatch {
     runs: Vec<NewRun>,
-    /// The series whose earlier runs give way.
+    /// The triggers whose earlier runs are to be cancelled in favour of the new tick.
     replacing: Vec<i64>,
     continuing: Vec<TriggerRow>,
     ended: Vec<i64>,
-    /// Skips and misfires with their jobs and triggers, to tell of once they are committed.
+    /// Skips and misfires with their jobs and triggers, to report after the commit.
     events: Vec<(i64, JobKey, String, Fired)>,
 }
 
-/// A due trigger's stored parts, read.
+/// The decoded settings and timing of a due trigger, and how many of its runs are unfinished.
 pub(super) struct Parts<'a> {
     pub(super) job: JobSettings,
     pub(super) timing: &'a Timing,
@@ -44,7 +44,7 @@ impl TickBatch {
         self.runs.len() >= MAX_RUNS
     }
 
-    /// The first of its triggers' next ticks and its runs' delays.
+    /// The earliest time at which one of the batch's triggers ticks again or a delayed run is due.
     pub(super) fn next(&self, now: Timestamp) -> Option<Timestamp> {
         let ticks = self.continuing.iter().filter_map(|row| row.next);
         ticks
@@ -107,7 +107,7 @@ impl TickBatch {
         })
     }
 
-    /// Gives what is left to do to the runs that were there before.
+    /// Writes the new runs and the triggers. Returns the changes to earlier runs, for the caller to write.
     pub(super) async fn save(&mut self, tx: &mut Tx, jobs: &Jobs) -> Result<Changes> {
         let mut changes = Changes::default();
         if !self.replacing.is_empty() {

@@ -1,4 +1,4 @@
-//! Committing steps and checkpoints, those of all runs together.
+//! Committing the steps and checkpoints of all runs in one transaction.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::values::Unwritten;
 use crate::scheduler::store::sql::tables::{job, value};
 
-/// Writes the values of the runs that are still their nodes', and leaves them all if it fails.
+/// Writes the values whose runs are still claimed by the same node. On failure they stay in `values`.
 pub(super) async fn write(pool: &Arc<Pool>, values: &mut Vec<Unwritten>) -> Result {
     let mut tx = pool.quick().await?;
     job::queue_lock(&mut tx, values.iter().map(|it| it.row.job).collect()).await?;

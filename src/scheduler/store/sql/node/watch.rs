@@ -10,8 +10,8 @@ use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::job;
 use crate::scheduler::store::sql::tables::run::{self, CLAIMED, RunRow};
 
-/// Acts on cancellations, pauses and removals. With `is_unsure`, it also looks for claims that were
-/// committed though the answer never came.
+/// Acts on cancellations, pauses and removals. With `is_unsure`, it also releases claims that were
+/// committed without the node getting the reply.
 pub(super) async fn watch(
     shared: &SharedStore,
     pool: &Arc<Pool>,

@@ -1,7 +1,7 @@
 //! The task that does a node's work in the database, one step at a time.
 //!
-//! Each step takes whatever gathered during the one before, so batches grow with the load and an
-//! idle node answers at once.
+//! Each step handles whatever accumulated during the previous one, so batches grow with the load and
+//! an idle node responds at once.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -32,10 +32,10 @@ use crate::scheduler::store::sql::local::values::Unwritten;
 
 /// How often a node reads the tables directly, in case the change log has missed something.
 const ROUTINE_CHECK_PERIOD: Duration = Duration::from_secs(5);
-/// How often it polls once it has had no work and no log entries for that long, if notifications reach it.
+/// The poll period of a node that gets notifications and has been idle for `ROUTINE_CHECK_PERIOD`.
 const QUIET_POLL: Duration = Duration::from_secs(1);
 const SURVEY: Duration = Duration::from_secs(60);
-/// A survey that took long may only have met a stall.
+/// Caps the pause after a slow survey, which may have been slow only because of a passing stall.
 const MAX_SURVEY_PAUSE: Duration = Duration::from_mins(10);
 const REREAD_PAUSE_PER_JOB: Duration = Duration::from_micros(100);
 const RETRY: Backoff =
@@ -49,16 +49,17 @@ pub(crate) struct NodeWorker {
     firer: TriggerFiring,
     follow_ups: FollowUps,
     orphans: Orphans,
-    /// Taken up, and not yet committed.
+    /// The steps and checkpoints that have been collected, and are not yet committed.
     values: Vec<Unwritten>,
-    /// The node that it worked as, and the count of departures, when it last looked for lost runs.
+    /// This node's id and the count of departures, as of the last search for lost runs.
     cluster: Option<(i64, Option<i64>)>,
-    /// The trigger up to which the next times have been checked, until all have.
+    /// The id of the last trigger that `zones::recheck` has checked. `None` once it has checked them all.
     zones_checked: Option<i64>,
     /// When the jobs with queues may next be read again.
     jobs_rest: Instant,
     last_busy: Instant,
-    /// Whether a step has failed since the last watch, and so may have claimed runs unawares.
+    /// Whether a step has failed since the last watch, and so may have committed claims that are
+    /// unknown here.
     has_failed: bool,
 }
 
@@ -144,7 +145,8 @@ impl NodeWorker {
         }
     }
 
-    /// If this task died or hung, the heartbeat would keep its runs from being taken over.
+    /// Survives a panic or a hang. Otherwise the heartbeat would go on, and no node would take over
+    /// the runs.
     async fn guarded_cycle(&mut self) -> Result {
         let term = self.shared.lease.current();
         let lost = term.map(|term| term.lost).unwrap_or_default();
@@ -154,7 +156,7 @@ impl NodeWorker {
             Some(Err(panic)) => format!("panicked: {}", panic_message(&*panic)),
             None => "no answer before the lease lapsed".into(),
         };
-        // A review that was cut short has forgotten its batch.
+        // An interrupted review loses its batch of jobs, so review them all again.
         self.shared.catalog.review_all();
         Err(failure(problem))
     }
@@ -171,7 +173,7 @@ impl NodeWorker {
         shared.claimed.give_back_stale();
         if self.is_due(Routine::Watch, ROUTINE_CHECK_PERIOD) {
             if self.has_failed {
-                // Or the runs that have ended would look like claims that it knows nothing of.
+                // Settle first, or the watch would mistake ended runs for claims unknown to this node.
                 self.settle().await?;
             }
             watch::watch(&shared, &pool, node, self.has_failed).await?;
@@ -199,7 +201,7 @@ impl NodeWorker {
         self.exchange(purpose).await
     }
 
-    /// One batch, so that jobs that never stop writing do not keep it from its other steps.
+    /// Writes only one batch, so that jobs that write constantly cannot starve the worker's other steps.
     async fn write_values(&mut self) -> Result {
         if self.values.is_empty() {
             self.values = self.shared.values.take();
@@ -243,7 +245,7 @@ impl NodeWorker {
         }
     }
 
-    /// Acts on all but the runs that have arrived, which the exchange has heard of.
+    /// Acts on every log entry except newly ready runs, which the exchange has already recorded.
     fn act_on_log(&mut self, log: &LogEntries) {
         let now = Instant::now();
         if !log.is_empty() {
@@ -294,7 +296,7 @@ impl NodeWorker {
         // Runs that were found earlier must be settled first, or they would be found twice.
         self.settle().await?;
         self.exchange.ended = take_over::lost_runs(&self.pool, is_full_scan).await?;
-        // They may be its own, from before it joined again.
+        // The lost runs may be this process's own, from before it rejoined.
         self.exchange.is_unsure |= !self.exchange.ended.is_empty();
         Ok(())
     }
@@ -324,7 +326,7 @@ impl NodeWorker {
         if self.exchange.position.is_none() {
             let found = survey::find_queues(&mut self.exchange.known, &self.pool).await?;
             self.exchange.position = Some(found);
-            // It may have passed over some log entries.
+            // Jumping to the new position may have skipped some log entries.
             self.shared.signals.raise(WakeReason::Anything);
         }
         let began = Instant::now();

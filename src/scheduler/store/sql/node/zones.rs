@@ -1,9 +1,10 @@
-//! Checking the stored next times against this process's zone rules, once after it has started.
+//! Checking triggers' stored next times against this process's time zone rules, once after start-up.
 //!
-//! A time that has become earlier would otherwise be noticed only when the old one came.
+//! Otherwise a tick that the rules have moved earlier would be noticed only at its old time.
 //!
-//! A trigger that names no zone is given this process's, in which all nodes then read it. So nodes in
-//! different zones agree on its ticks, and a change of the machines' zone applies once they restart.
+//! A trigger that names no zone is assigned this process's zone, which all nodes then use for it. So
+//! nodes in different zones agree on its ticks, and a change of the machines' zone applies once they
+//! restart.
 
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ use crate::scheduler::store::sql::tables::trigger::{self, Timings, TriggerRow};
 
 const BATCH: usize = 1000;
 
-/// Checks a batch of the triggers after that id, and gives the last if there may be more.
+/// Checks a batch of the triggers with ids above `after`. Returns the last id if there may be more.
 pub(super) async fn recheck(
     shared: &SharedStore,
     pool: &Arc<Pool>,
@@ -38,7 +39,7 @@ pub(super) async fn recheck(
     if !rows.is_empty() {
         let jobs = job::lock(&mut tx, Vec::from_iter(rows.iter().map(|row| row.job))).await?;
         rows = trigger::load(&mut *tx, Vec::from_iter(rows.iter().map(|row| row.id))).await?;
-        // Another program's triggers go by that program's zone.
+        // Leave alone the triggers of jobs that this process cannot run: they use another program's zone.
         let is_ours = |row: &TriggerRow| jobs.get(&row.job).is_some_and(|job| shared.has_code(job));
         rows.retain_mut(|row| is_ours(row) && moves(row).is_some());
         tx.log.anything();
