@@ -184,7 +184,7 @@ impl JobContext {
         Some(self.attempt.stop()?.reason)
     }
 
-    /// When the run will be dropped, once the token has fired.
+    /// When the grace period ends, once the token has fired. An async job is then dropped.
     pub fn deadline(&self) -> Option<Instant> {
         Some(self.attempt.stop()?.deadline)
     }

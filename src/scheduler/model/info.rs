@@ -59,7 +59,8 @@ pub struct JobInfo {
     pub paused_by: Vec<Scope>,
     /// How many triggers it has.
     pub triggers: usize,
-    /// The trigger that is due first, or else any of them. It is orphaned only if the job is.
+    /// The trigger that is due first, or else any of them. Orphaned triggers are passed over,
+    /// unless the job is orphaned too.
     pub next_trigger: Option<TriggerInfo>,
     /// When the last attempt in its history began.
     pub last_run: Option<Timestamp>,

@@ -1,7 +1,7 @@
-//! Every decision of the scheduler, written once.
+//! The scheduler's decisions, which all stores share.
 //!
 //! A rule is a function of state and a `now` that is passed in. It changes a [`Run`] or a trigger's
-//! progress and names the [`Effect`]; the stores load, lock and apply, and decide nothing.
+//! progress and names the [`Effect`]; the stores load, lock and apply.
 //!
 //! [`Run`]: super::model::Run
 //! [`Effect`]: super::model::Effect

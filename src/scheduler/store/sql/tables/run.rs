@@ -39,7 +39,7 @@ pub(crate) const NOT_CLAIMED: &str = "state NOT IN (3, 4)";
 pub(crate) const IN_TURN: &str = "state + 0 = 6";
 /// Ready, fetched or running.
 pub(crate) const DUE: &str = "state IN (2, 3, 4, 6)";
-/// Every unclaimed state. Removing a job must delete these runs, since no node or retention would.
+/// Every unclaimed state. Removing a job must delete these runs, since no node would end them.
 pub(crate) const UNCLAIMED: &str = "state IN (0, 1, 2, 5, 6) AND state NOT IN (3, 4)";
 
 impl Status {
