@@ -25,11 +25,13 @@ pub(super) async fn recheck(
 ) -> Result<Option<i64>> {
     let mut timings = Timings::default();
     let mut moves = |row: &mut TriggerRow| {
-        let (cursor, zone_before) = (row.cursor()?, row.system_zone.take());
+        let before = (row.next, row.system_zone.take());
         let timing = timings.read(row).ok()?;
         row.use_own_zone(&timing);
-        row.next = ticks::recheck(&timing, cursor, row.progress.previous);
-        (row.next != Some(cursor.next) || row.system_zone != zone_before).then_some(())
+        // A trigger that has no tick left ends when its old time comes.
+        let recheck = |cursor| ticks::recheck(&timing, cursor, row.progress.previous);
+        row.next = row.cursor().and_then(recheck).or(row.next);
+        (row.next != before.0 || row.system_zone != before.1).then_some(())
     };
     let mut tx = pool.work().await?;
     let page = trigger::select("id > $1 ORDER BY id LIMIT $2");
@@ -43,7 +45,7 @@ pub(super) async fn recheck(
         let is_ours = |row: &TriggerRow| jobs.get(&row.job).is_some_and(|job| shared.has_code(job));
         rows.retain_mut(|row| is_ours(row) && moves(row).is_some());
         tx.log.anything();
-        trigger::save_or_end(&mut *tx, &mut rows).await?;
+        trigger::save(&mut *tx, &rows, &[]).await?;
     }
     tx.commit().await?;
     Ok(last)
