@@ -98,12 +98,14 @@ impl Ticks {
 }
 
 /// Corrects a stored next time for the current time zone rules, which may have changed since it was
-/// computed. The time moves to the nearest tick, so a daily job still runs once on that day.
+/// computed. The time moves to the nearest tick, so a daily job still runs once on that day. If
+/// it moves back past several, it skips none that is after `now`.
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) fn recheck(
     timing: &Timing,
     cursor: Cursor,
     previous: Option<Timestamp>,
+    now: Timestamp,
 ) -> Option<Timestamp> {
     /// The greatest difference between two time zones.
     const FURTHEST: SignedDuration = SignedDuration::from_hours(26);
@@ -120,7 +122,7 @@ pub(crate) fn recheck(
     let floor = stored.checked_sub(reach + MICROSECOND).ok()?;
     let before = following(previous.map_or(floor, |previous| previous.max(floor)));
     let before = before.filter(|&tick| tick < stored);
-    (before.map(|first| latest_tick(first, stored, following).0)).or(after)
+    (before.map(|first| latest_tick(first, stored.min(now), following).0)).or(after)
 }
 
 /// The last tick from `first` up to `until`, and the tick after it. Uses bisection, because a long
@@ -193,11 +195,13 @@ mod tests {
             ("0 9 * * *", 45, 21, 33),
             ("0 9 * * *", 34, 33, 57),
             ("0 * * * *", 34, 33, 34),
+            ("0 9,10 * * *", 36, 13, 33),
         ] {
             let trigger = Trigger::cron(expression).unwrap();
             let timing = trigger.timezone(jiff::tz::TimeZone::UTC).timing;
             let (anchor, next) = (at(0), hour(stored));
-            let moved = recheck(&timing, Cursor { anchor, next }, Some(hour(previous)));
+            let now = hour(previous);
+            let moved = recheck(&timing, Cursor { anchor, next }, Some(now), now);
             assert_eq!(moved, Some(hour(expected)), "{expression} {stored}");
         }
     }

@@ -66,7 +66,7 @@ impl TickBatch {
         if row.system_zone.is_none() {
             row.use_own_zone(parts.timing);
         }
-        let recheck = |cursor| ticks::recheck(parts.timing, cursor, row.progress.previous);
+        let recheck = |cursor| ticks::recheck(parts.timing, cursor, row.progress.previous, now);
         let then = match row.cursor().and_then(recheck) {
             Some(next) if next <= now => self.fire(&mut row, job, parts, next, now),
             later => later.into(),

@@ -23,17 +23,17 @@ pub(super) async fn recheck(
     pool: &Arc<Pool>,
     after: i64,
 ) -> Result<Option<i64>> {
-    let mut timings = Timings::default();
+    let mut tx = pool.work().await?;
+    let (mut timings, now) = (Timings::default(), tx.now);
     let mut moves = |row: &mut TriggerRow| {
         let before = (row.next, row.system_zone.take());
         let timing = timings.read(row).ok()?;
         row.use_own_zone(&timing);
         // A trigger that has no tick left ends when its old time comes.
-        let recheck = |cursor| ticks::recheck(&timing, cursor, row.progress.previous);
+        let recheck = |cursor| ticks::recheck(&timing, cursor, row.progress.previous, now);
         row.next = row.cursor().and_then(recheck).or(row.next);
         (row.next != before.0 || row.system_zone != before.1).then_some(())
     };
-    let mut tx = pool.work().await?;
     let page = trigger::select("id > $1 ORDER BY id LIMIT $2");
     let mut rows: Vec<TriggerRow> = tx.all(page.bind(after).bind(BATCH)).await?;
     let last = rows.get(BATCH - 1).map(|row| row.id);
