@@ -13,6 +13,7 @@ use crate::support::{LEASE, Log, message, on_both_databases};
 on_both_databases!(
     a_store_of_schema_1_opens_and_carries_on,
     every_kind_of_run_key_pause_and_token_is_kept,
+    a_jobs_last_success_is_found_in_its_history,
     it_is_not_upgraded_by_a_client_or_under_a_live_node,
     a_connection_of_the_old_version_gets_errors,
     several_processes_may_upgrade_it_at_once,
@@ -117,6 +118,25 @@ async fn every_kind_of_run_key_pause_and_token_is_kept(fixture: &Fixture) -> Res
     Ok(())
 }
 
+async fn a_jobs_last_success_is_found_in_its_history(fixture: &Fixture) -> Result {
+    load_schema_1(fixture).await?;
+    let later_failure = "INSERT INTO hostling_history
+        SELECT 1, 2, 2, record, output FROM hostling_history WHERE job_id = 5;
+        UPDATE hostling_tally SET attempts = 2, failed = 1 WHERE job_id = 1";
+    fixture.execute(later_failure).await;
+    fixture.store().migrate().await?;
+
+    let client = fixture.client();
+    let success = &client.history("reports/daily").await?[1];
+    let report = client.job("reports/daily").await?.unwrap();
+    assert_eq!(
+        report.last_success.map(Timestamp::as_microsecond),
+        Some((success.started_at + success.duration).as_microsecond())
+    );
+    assert_eq!(client.job("mail").await?.unwrap().last_success, None);
+    Ok(())
+}
+
 async fn it_is_not_upgraded_by_a_client_or_under_a_live_node(fixture: &Fixture) -> Result {
     load_schema_1(fixture).await?;
     let refusal = message(fixture.client().enqueue("mail").await.unwrap_err());
@@ -151,9 +171,10 @@ async fn several_processes_may_upgrade_it_at_once(fixture: &Fixture) -> Result {
 
 /// The first statement of each thing that the old version does.
 async fn a_connection_of_the_old_version_gets_errors(fixture: &Fixture) -> Result {
-    const STATEMENTS: [&str; 5] = [
+    const STATEMENTS: [&str; 6] = [
         "INSERT INTO hostling_run (lane, id, job_id, priority, scheduled_at) VALUES (1, 99, 5, 5, 0)",
         "SELECT id, paused FROM hostling_job",
+        "SELECT key, id, handler, versions FROM hostling_job",
         "INSERT INTO hostling_pause (job_group) VALUES ('')",
         "SELECT job_id FROM hostling_failed",
         "UPDATE hostling_node SET seen_at = 0",

@@ -14,6 +14,7 @@ pub(crate) mod postgres;
 pub(crate) mod ranges;
 pub(crate) mod row;
 mod schema;
+mod schema_1;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
 pub(crate) mod statement;

@@ -248,6 +248,7 @@ CREATE TABLE hostling_batch (
     succeeded_at {int},
     PRIMARY KEY (job_id, attempts)
 ) {keyed};
+-- `succeeded_at` is filled in afterwards.
 INSERT INTO hostling_batch
 SELECT entry.job_id, number, succeeded, failed, '[' || record || ']', '[' || output || ']', NULL
 FROM hostling_history AS entry JOIN hostling_tally AS tally ON tally.job_id = entry.job_id;
@@ -264,6 +265,7 @@ CREATE TABLE hostling_job_state (
 INSERT INTO hostling_job_state
 SELECT id, 0, 0, coalesce((SELECT skipped FROM hostling_tally WHERE job_id = id), 0), saved FROM hostling_job;
 ALTER TABLE hostling_job DROP COLUMN saved;
+ALTER TABLE hostling_job RENAME COLUMN versions TO part_versions;
 DROP TABLE hostling_history;
 DROP TABLE hostling_tally;
 

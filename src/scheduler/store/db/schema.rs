@@ -1,13 +1,11 @@
 //! Creating the tables, and bringing them up to this version.
 
-use jiff::Timestamp;
-use serde::Deserialize;
-
 use super::connection::{Connection, Purpose};
 use super::error::failure;
 use super::pooled::PooledConnection;
-use super::statement::{insert, sql, update};
-use crate::scheduler::model::{Outcome, Result};
+use super::schema_1::{complete_failed_runs, find_last_successes, refuse_live_nodes};
+use super::statement::{insert, sql};
+use crate::scheduler::model::Result;
 use crate::scheduler::store::settings::Settings;
 
 /// Each entry makes the next version from the one before.
@@ -76,6 +74,7 @@ async fn migrate(connection: &mut dyn Connection) -> Result<i64> {
     }
     if meta.version == 1 {
         complete_failed_runs(connection).await?;
+        find_last_successes(connection).await?;
     }
     let entries = [("version", MIGRATIONS.len() as i64), ("id", meta.id)];
     let entries = insert("hostling_meta", &entries)
@@ -94,55 +93,6 @@ async fn migrate(connection: &mut dyn Connection) -> Result<i64> {
         _ => {}
     }
     Ok(meta.id)
-}
-
-/// Fails if any node is live, since a node of the old version would keep executing runs that it could no
-/// longer finish. The query is for schema 1.
-async fn refuse_live_nodes(connection: &mut dyn Connection) -> Result {
-    let live =
-        sql("SELECT name FROM hostling_node WHERE expires_at >= $1").bind(connection.now().await?);
-    let live: Vec<String> = connection.all(live).await?;
-    match live.is_empty() {
-        true => Ok(()),
-        false => Err(failure(format!(
-            "it cannot be upgraded while nodes of the old version are live: {live:?}; stop them, \
-            and if one was killed, wait for its lease to end"
-        ))),
-    }
-}
-
-/// Fills in failed runs' rows with the fields that schema 1 kept only in their attempt records.
-async fn complete_failed_runs(connection: &mut dyn Connection) -> Result {
-    #[derive(Deserialize)]
-    struct Record {
-        trigger: Option<String>,
-        attempt: u32,
-        scheduled_at: Timestamp,
-        started_at: Timestamp,
-        duration: std::time::Duration,
-        outcome: Outcome,
-    }
-    let mut after = 0_i64;
-    loop {
-        let page = "SELECT run_id, record FROM hostling_attempt WHERE run_id > $1
-            ORDER BY run_id LIMIT 500";
-        let page: Vec<(i64, String)> = connection.all(sql(page).bind(after)).await?;
-        let Some(last) = page.last() else {
-            return Ok(());
-        };
-        after = last.0;
-        let read = |(id, text): &(i64, String)| Some((*id, serde_json::from_str(text).ok()?));
-        let records: Vec<(i64, Record)> = page.iter().filter_map(read).collect();
-        let rows = update("hostling_run", &records, |(id, _)| *id)
-            .column("trigger_name", |(_, it)| it.trigger.as_deref())
-            .column("attempt", |(_, it)| it.attempt)
-            .column("scheduled_at", |(_, it)| it.scheduled_at)
-            .column("ended_at", |(_, it)| {
-                it.started_at.checked_add(it.duration).ok()
-            })
-            .column("outcome", |(_, it)| serde_json::to_string(&it.outcome).ok());
-        connection.send(rows.plain()).await?;
-    }
 }
 
 async fn read(connection: &mut dyn Connection) -> Result<Meta> {

@@ -145,7 +145,7 @@ pub(super) async fn expect(
         .column("key", |(_, key)| key.as_str())
         .column("job_group", |(_, key)| key.group().unwrap_or_default())
         .column("settings", |_| "{}")
-        .column("versions", |_| "{}");
+        .column("part_versions", |_| "{}");
     connection
         .send(rows.ending("ON CONFLICT (key) DO NOTHING"))
         .await?;
@@ -179,7 +179,7 @@ async fn read(
     }
     // `id + 0` keeps the planner from reading every job in order of id.
     let select = sql(format!(
-        "SELECT key, id, handler, versions FROM hostling_job WHERE key IN $1
+        "SELECT key, id, handler, part_versions FROM hostling_job WHERE key IN $1
         ORDER BY id + 0 {locking}"
     ));
     tx.map(select.list(drafts.map(|it| it.key.as_str()))).await
@@ -210,9 +210,9 @@ async fn update(tx: &mut Tx, updates: &[(StoredJob, &Arc<Draft>, bool)]) -> Resu
             chosen.map(|(job, draft, _)| (job.id, Arc::clone(draft), encode(&job.versions))),
         )
     };
-    let versions = "ON CONFLICT (id) DO UPDATE SET versions = excluded.versions";
+    let versions = "ON CONFLICT (id) DO UPDATE SET part_versions = excluded.part_versions";
     let all = "ON CONFLICT (id) DO UPDATE SET
-        versions = excluded.versions, handler = excluded.handler, settings = excluded.settings";
+        part_versions = excluded.part_versions, handler = excluded.handler, settings = excluded.settings";
     put_rows(tx, &rows(false), versions).await?;
     put_rows(tx, &rows(true), all).await.map(drop)
 }
@@ -228,6 +228,6 @@ async fn put_rows(
         .column("job_group", |job| job.1.key.group().unwrap_or_default())
         .column("handler", |job| job.1.handler_name.as_deref())
         .column("settings", |job| job.1.settings.as_str())
-        .column("versions", |job| job.2.as_str());
+        .column("part_versions", |job| job.2.as_str());
     tx.send_returning(rows.ending(clauses)).await
 }

@@ -163,11 +163,11 @@ pub(crate) async fn remove_trigger(shared: &SharedStore, key: &JobKey, name: &st
 }
 
 async fn forget_declaration(tx: &mut Tx, job: i64, trigger: &str) -> Result {
-    let stored = sql("SELECT versions FROM hostling_job WHERE id = $1").bind(job);
+    let stored = sql("SELECT part_versions FROM hostling_job WHERE id = $1").bind(job);
     let stored: Option<String> = tx.one(stored).await?;
     let mut versions: Versions = stored.and_then(|it| decode(&it).ok()).unwrap_or_default();
     versions.forget(trigger);
-    let save = sql("UPDATE hostling_job SET versions = $2 WHERE id = $1");
+    let save = sql("UPDATE hostling_job SET part_versions = $2 WHERE id = $1");
     tx.run(save.bind(job).bind(encode(&versions))).await
 }
 
