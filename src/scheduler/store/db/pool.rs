@@ -14,6 +14,8 @@ use super::connection::{Connection, OwnConnection, Purpose};
 use super::database::Database;
 use super::error::{SILENCE_TIMEOUT, failure};
 use super::pooled::{CONTROL_TIMEOUT, ConnectionSlot, Idle, PooledConnection};
+use super::row::FromRow;
+use super::statement::Statement;
 use crate::clock::alarm;
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
@@ -49,12 +51,17 @@ impl Pool {
         self.begin(self.database.work(true)).await
     }
 
+    /// The rows of one statement, in a `quick` transaction.
+    pub(crate) async fn read<T: FromRow>(self: &Arc<Self>, statement: Statement) -> Result<Vec<T>> {
+        let mut tx = self.quick().await?;
+        let answer = tx.queue(statement).await?;
+        tx.commit().await?;
+        answer.rows()
+    }
+
     /// Runs a statement that is a transaction by itself, and has no settings but its own.
     #[cfg(feature = "postgres")]
-    pub(crate) async fn alone<T: super::row::FromRow>(
-        &self,
-        statement: super::statement::Statement,
-    ) -> Result<Vec<T>> {
+    pub(crate) async fn alone<T: FromRow>(&self, statement: Statement) -> Result<Vec<T>> {
         let (mut pooled, _) = self.begin_on_any(Purpose::OneStatement).await?;
         let connection: &mut dyn Connection = pooled.connection_mut();
         let rows = connection.all(statement).await?;

@@ -280,13 +280,9 @@ impl Backend for SqlStore {
     }
 
     async fn values(&self, run: RunId) -> Values {
-        let read = async || {
-            let mut tx = self.shared.pool.quick().await?;
-            let values = tx.queue(value::of_run(run.number() as i64)).await?;
-            tx.commit().await.and_then(|()| values.rows())
-        };
         loop {
-            match read().await {
+            let select = value::of_run(run.number() as i64);
+            match self.shared.pool.read(select).await {
                 Ok(values) => return values.into_iter().collect(),
                 Err(_) => tokio::time::sleep(READ_AGAIN).await,
             }

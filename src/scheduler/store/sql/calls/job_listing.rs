@@ -169,7 +169,7 @@ async fn paused_by(tx: &mut Tx, rows: &[JobRow]) -> Result<HashMap<i64, Vec<Scop
     let by_name = sql("SELECT id FROM hostling_job WHERE id IN $1 AND paused_until = $2");
     let by_name = by_name.list(held.iter().map(|row| row.id));
     let by_name: Vec<i64> = tx.all(by_name.bind(Pause::ON.0)).await?;
-    let (all, groups) = pause::groups(&mut **tx).await?;
+    let (all, groups) = pause::groups(tx.all(pause::select_groups()).await?);
     let scopes = |row: &JobRow| {
         let group = groups.iter().any(|it| row.key.group() == Some(it));
         let scopes = Scope::holding(&row.key, all, group, by_name.contains(&row.id));

@@ -36,7 +36,7 @@ pub(crate) async fn overview(shared: &SharedStore) -> Result<Overview> {
     let orphans = busy.iter().filter(|job| !live.runs(job));
 
     let (jobs, triggers, failed_runs) = totals.row()?;
-    let (paused, paused_groups) = pause::groups(&mut *tx).await?;
+    let (paused, paused_groups) = pause::groups(tx.all(pause::select_groups()).await?);
     let overview = Overview {
         jobs,
         triggers,

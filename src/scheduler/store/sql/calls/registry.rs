@@ -206,7 +206,7 @@ pub(crate) async fn set_paused(shared: &SharedStore, scope: &Scope, paused: bool
         }
     };
     tx.run(flip).await?;
-    let (all, groups) = pause::groups(&mut *tx).await?;
+    let (all, groups) = pause::groups(tx.all(pause::select_groups()).await?);
     tx.log.anything();
     tx.commit().await?;
     mirror(all, groups);
@@ -225,19 +225,13 @@ pub(crate) async fn mirror_pauses(shared: &SharedStore, pool: &Arc<Pool>) -> Res
     let Ok(mirror) = shared.mirror.try_lock() else {
         return Ok(());
     };
-    let mut tx = pool.work().await?;
-    let (all, groups) = pause::groups(&mut *tx).await?;
-    tx.commit().await?;
+    let (all, groups) = pause::groups(pool.read(pause::select_groups()).await?);
     mirror(all, groups);
     Ok(())
 }
 
 pub(crate) async fn stored_jobs(shared: &SharedStore, keys: &[JobKey]) -> Result<Vec<JobKey>> {
-    let mut tx = shared.pool.quick().await?;
-    let found = tx
-        .queue(job::ids_of(keys.iter().map(JobKey::as_str)))
-        .await?;
-    tx.commit().await?;
-    let found = found.rows::<(String, i64)>()?.into_iter();
-    Ok(found.map(|(key, _)| key.into()).collect())
+    let select = job::ids_of(keys.iter().map(JobKey::as_str));
+    let found: Vec<(JobKey, i64)> = shared.pool.read(select).await?;
+    Ok(found.into_iter().map(|(key, _)| key).collect())
 }

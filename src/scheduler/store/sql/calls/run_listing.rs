@@ -168,13 +168,11 @@ async fn add_details(
 
 /// The runs whose results `run` receives. The list is complete once `run` has begun.
 pub(crate) async fn earlier_runs(shared: &SharedStore, run: RunId) -> Result<Vec<RunId>> {
-    let mut tx = shared.pool.quick().await?;
     let select = sql(format!(
         "SELECT earlier FROM hostling_dependency WHERE state = {} AND later = $1 AND gives_result = 1
         ORDER BY earlier",
         Judgement::Met
     ));
-    let found = tx.queue(select.bind(run.number())).await?;
-    tx.commit().await?;
-    Ok(found.rows()?.into_iter().map(RunId::stored).collect())
+    let found = shared.pool.read(select.bind(run.number())).await?;
+    Ok(found.into_iter().map(RunId::stored).collect())
 }

@@ -232,11 +232,8 @@ async fn hand_over(
 ) -> Result {
     let mut large = HashMap::default();
     if taken.iter().any(|(row, _)| row.is_large()) {
-        let mut tx = pool.quick().await?;
-        let data = run::select_large_data(taken.iter().map(|(row, _)| row));
-        let data = tx.queue(data).await?;
-        tx.commit().await?;
-        large.extend(data.rows::<(i64, String)>()?);
+        let select = run::select_large_data(taken.iter().map(|(row, _)| row));
+        large.extend(pool.read::<(i64, String)>(select).await?);
     }
     let mut deliveries = HashMap::default();
     for (row, data) in taken {

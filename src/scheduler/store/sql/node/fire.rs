@@ -12,10 +12,10 @@ use super::set_aside::SetAside;
 use super::tick_batch::{Parts, TickBatch};
 use crate::clock::wall::later;
 use crate::scheduler::model::Result;
-use crate::scheduler::store::db::pool::{Pool, Tx};
-use crate::scheduler::store::db::statement::sql;
+use crate::scheduler::store::db::pool::{DatabaseTime, Pool, Tx};
+use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::SharedStore;
-use crate::scheduler::store::sql::tables::changes::{self, Changes};
+use crate::scheduler::store::sql::tables::changes;
 use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, Jobs};
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
@@ -38,62 +38,108 @@ pub(super) struct TriggerFiring {
 /// A trigger or a run that is due, or will be soon: its time, its id and its job.
 type Upcoming = (Timestamp, i64, i64);
 
+/// A trigger with its name, whether it is declared, and its job's key and handler.
+type ListedTrigger = (Upcoming, String, bool, Option<String>, Option<String>);
+
+/// What is due or will be soon, as found without any lock.
+struct Outlook {
+    triggers: Vec<Upcoming>,
+    runs: Vec<Upcoming>,
+    /// When to look again for anything that is not in those lists.
+    beyond: Option<Timestamp>,
+    clock: DatabaseTime,
+}
+
+impl Outlook {
+    /// The first time after `now` at which there may be something to do.
+    fn next(&self, now: Timestamp) -> Option<Timestamp> {
+        let times = self.triggers.iter().chain(&self.runs).map(|it| it.0);
+        times.filter(|&time| time > now).chain(self.beyond).min()
+    }
+}
+
+fn due_by(now: Timestamp, upcoming: &[Upcoming]) -> Vec<Upcoming> {
+    Vec::from_iter(upcoming.iter().copied().filter(|it| it.0 <= now))
+}
+
 impl TriggerFiring {
-    /// Fires a batch of what is due, and returns when there may be more to do.
+    /// Fires a batch of what is due, and returns when there may be more to do. If nothing is due, that
+    /// takes one round trip.
     pub(super) async fn fire(
         &mut self,
         shared: &SharedStore,
         pool: &Arc<Pool>,
     ) -> Result<Option<Instant>> {
-        let mut tx = pool.work().await?;
-        let (now, until) = (tx.now, later(tx.now, POLL));
+        let outlook = self.look(shared, pool).await?;
+        let estimate = outlook.clock.now();
+        let due = [&outlook.triggers, &outlook.runs].map(|it| due_by(estimate, it));
+        let jobs = Vec::from_iter(due.iter().flatten().map(|it| it.2));
+        if jobs.is_empty() {
+            return Ok((outlook.next(estimate)).map(|time| outlook.clock.instant(time)));
+        }
+
+        let mut tx = pool.quick().await?;
+        let mut locks = job::queue_lock(&mut tx, jobs).await?;
+        // Nothing may start early, so the database's own clock has the last word.
+        tx.read_clock().await?;
+        let (jobs, now) = (locks.rows()?, tx.now.min(estimate));
+        let [triggers, runs] = due.map(|it| due_by(now, &it));
+        let ids = runs.iter().map(|it| it.1).collect();
+        changes::make_ready(&mut tx, ids, Status::Scheduled).await?;
+        let mut batch = TickBatch::default();
+        let is_whole = self
+            .add_triggers(&mut tx, jobs, &triggers, &mut batch)
+            .await?;
+        let changes = batch.save(&mut tx, jobs).await?;
+        let has_more = !is_whole || triggers.len() >= TRIGGER_BATCH || runs.len() >= RUN_BATCH;
+        let next = [outlook.next(now), batch.next(now), has_more.then_some(now)];
+        let next = (next.into_iter().flatten().min()).map(|time| tx.reading().instant(time));
+        shared.commit(tx, changes).await?;
+        batch.tell(&shared.executor.reporter);
+        Ok(next)
+    }
+
+    async fn look(&mut self, shared: &SharedStore, pool: &Arc<Pool>) -> Result<Outlook> {
+        let mut tx = pool.quick().await?;
+        let (now, until, clock) = (tx.now, later(tx.now, POLL), tx.reading());
         let (began, since) = (Instant::now(), self.since(now));
-        let scheduled = sql("SELECT due_at, id, job_id FROM hostling_run
+        let runs = sql("SELECT due_at, id, job_id FROM hostling_run
             WHERE due_at >= $1 AND due_at <= $2 ORDER BY due_at LIMIT $3");
-        let scheduled = scheduled.bind(since).bind(until).bind(RUN_BATCH);
+        let runs = runs.bind(since).bind(until).bind(RUN_BATCH);
         let beyond = sql(
             "SELECT (SELECT min(next_at) FROM hostling_trigger WHERE next_at > $1),
             (SELECT min(due_at) FROM hostling_run WHERE due_at > $1)",
         );
-        let (runs, beyond) = (
-            tx.queue(scheduled).await?,
-            tx.queue(beyond.bind(until)).await?,
-        );
-        let mut triggers = self.coming_triggers(shared, &mut tx, since, until).await?;
-        let mut runs: Vec<Upcoming> = runs.rows()?;
-        let (next_tick, next_run): (Option<_>, Option<_>) = beyond.row()?;
+        let (runs, beyond) = (tx.queue(runs).await?, tx.queue(beyond.bind(until)).await?);
+        let page = tx.queue(page_of_triggers((since, 0), until)).await?;
+        tx.commit().await?;
+
+        let (runs, mut page): (Vec<Upcoming>, Vec<ListedTrigger>) = (runs.rows()?, page.rows()?);
+        let mut triggers = Vec::new();
+        loop {
+            let may_fire = |it: &&ListedTrigger| self.may_fire(shared, it);
+            triggers.extend(page.iter().filter(may_fire).map(|it| it.0));
+            match page.get(TRIGGER_BATCH - 1) {
+                Some(&((at, id, _), ..)) if triggers.len() < TRIGGER_BATCH => {
+                    page = pool.read(page_of_triggers((at, id), until)).await?;
+                }
+                _ => break,
+            }
+        }
         let is_full = since == Timestamp::MIN;
         if is_full {
             let last = [triggers.get(TRIGGER_BATCH - 1), runs.get(RUN_BATCH - 1)];
-            let has_backlog = last.into_iter().flatten().any(|it| it.0 <= now);
+            let has_backlog = last.into_iter().flatten().any(|it| it.0 <= clock.now());
             self.full_scans.note(began, !has_backlog);
         }
-        let soon = (triggers.iter().chain(&runs)).filter_map(|it| (it.0 > now).then_some(it.0));
-        let later = [next_tick, next_run, (!is_full).then_some(until)];
-        let mut next = soon.chain(later.into_iter().flatten()).min();
-        triggers.retain(|it| it.0 <= now);
-        runs.retain(|it| it.0 <= now);
-
-        let (mut batch, mut changes) = (TickBatch::default(), Changes::default());
-        if !triggers.is_empty() || !runs.is_empty() {
-            let jobs = Vec::from_iter(triggers.iter().chain(&runs).map(|it| it.2));
-            let jobs = job::lock(&mut tx, jobs).await?;
-            let ids = runs.iter().map(|it| it.1).collect();
-            changes::make_ready(&mut tx, ids, Status::Scheduled).await?;
-            let is_whole = self
-                .add_triggers(&mut tx, &jobs, &triggers, &mut batch)
-                .await?;
-            changes = batch.save(&mut tx, &jobs).await?;
-            let has_more = !is_whole || triggers.len() >= TRIGGER_BATCH || runs.len() >= RUN_BATCH;
-            next = [next, batch.next(now), has_more.then_some(now)]
-                .into_iter()
-                .flatten()
-                .min();
-        }
-        let next = next.map(|time| tx.reading().instant(time));
-        shared.commit(tx, changes).await?;
-        batch.tell(&shared.executor.reporter);
-        Ok(next)
+        let (next_tick, next_run): (Option<_>, Option<_>) = beyond.row()?;
+        let beyond = [next_tick, next_run, (!is_full).then_some(until)];
+        Ok(Outlook {
+            triggers,
+            runs,
+            beyond: beyond.into_iter().flatten().min(),
+            clock,
+        })
     }
 
     /// The earliest due time that this scan covers.
@@ -103,41 +149,11 @@ impl TriggerFiring {
         recently.unwrap_or(Timestamp::MIN)
     }
 
-    /// The first triggers that this node may fire, earliest first.
-    async fn coming_triggers(
-        &mut self,
-        shared: &SharedStore,
-        tx: &mut Tx,
-        since: Timestamp,
-        until: Timestamp,
-    ) -> Result<Vec<Upcoming>> {
-        let (mut after, mut coming) = ((since, 0), Vec::new());
-        while coming.len() < TRIGGER_BATCH {
-            let look = sql(format!(
-                "SELECT due.next_at, due.id, due.job_id, due.name, due.declared, job.key, job.handler
-                FROM hostling_trigger AS due LEFT JOIN hostling_job AS job ON job.id = due.job_id
-                WHERE (due.next_at, due.id) > ($1, $2) AND due.next_at <= $3
-                    AND due.paused_until < $4 AND {} < $4
-                ORDER BY due.next_at, due.id LIMIT $5",
-                pause::OF_JOB
-            ));
-            let look = look.bind(after.0).bind(after.1).bind(until);
-            let rows: Vec<(_, String, bool, Option<String>, Option<String>)> =
-                tx.all(look.bind(Pause::ON.0).bind(TRIGGER_BATCH)).await?;
-            let is_last_page = rows.len() < TRIGGER_BATCH;
-            for (trigger @ (at, id, _), name, is_declared, key, handler) in rows {
-                let declared = is_declared.then_some(name.as_str());
-                after = (at, id);
-                let may_run = |key| shared.may_run(key, handler.as_deref(), declared);
-                if !self.set_aside.has((id, Some(at))) && key.as_deref().is_some_and(may_run) {
-                    coming.push(trigger);
-                }
-            }
-            if is_last_page {
-                break;
-            }
-        }
-        Ok(coming)
+    fn may_fire(&self, shared: &SharedStore, trigger: &ListedTrigger) -> bool {
+        let ((at, id, _), name, is_declared, key, handler) = trigger;
+        let declared = is_declared.then_some(name.as_str());
+        let may_run = |key| shared.may_run(key, handler.as_deref(), declared);
+        !self.set_aside.has((*id, Some(*at))) && key.as_deref().is_some_and(may_run)
     }
 
     /// Adds the due triggers' ticks to `batch`. Returns `false` if any trigger was left out, as when
@@ -194,4 +210,18 @@ impl TriggerFiring {
         }
         Ok(is_whole)
     }
+}
+
+/// Gives the first [`ListedTrigger`]s that are not paused, from after the time and id in `after`.
+fn page_of_triggers(after: (Timestamp, i64), until: Timestamp) -> Statement {
+    let select = sql(format!(
+        "SELECT due.next_at, due.id, due.job_id, due.name, due.declared, job.key, job.handler
+        FROM hostling_trigger AS due LEFT JOIN hostling_job AS job ON job.id = due.job_id
+        WHERE (due.next_at, due.id) > ($1, $2) AND due.next_at <= $3
+            AND due.paused_until < $4 AND {} < $4
+        ORDER BY due.next_at, due.id LIMIT $5",
+        pause::OF_JOB
+    ));
+    let select = select.bind(after.0).bind(after.1).bind(until);
+    select.bind(Pause::ON.0).bind(TRIGGER_BATCH)
 }

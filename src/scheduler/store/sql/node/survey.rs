@@ -58,10 +58,7 @@ pub(super) async fn read_jobs(
         return Ok(());
     }
     let ids = known.unknown.clone();
-    let mut tx = pool.quick().await?;
-    let jobs = tx.queue(job::by_id(ids.iter().copied())).await?;
-    tx.commit().await?;
-    let jobs = job::of(jobs)?;
+    let jobs = job::by_ids(pool.read(job::by_id(ids.iter().copied())).await?);
     for id in ids {
         if !jobs.contains_key(&id) {
             // Runs may have been enqueued while the job was being removed.

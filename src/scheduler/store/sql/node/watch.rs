@@ -33,7 +33,7 @@ pub(super) async fn watch(
     let jobs = tx.queue(job::by_id(claimed.fetched_jobs())).await?;
     tx.commit().await?;
 
-    let (rows, jobs) = (rows.rows::<RunRow>()?, job::of(jobs)?);
+    let (rows, jobs) = (rows.rows::<RunRow>()?, job::by_ids(jobs.rows()?));
     let (known, unknown): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| starts.has(row));
     let cancelled = known.iter().filter(|row| row.run.cancellation.is_some());
     claimed.interrupt(&Vec::from_iter(cancelled.map(RunRow::id)));

@@ -119,10 +119,6 @@ pub(crate) fn ids_of<'a>(keys: impl IntoIterator<Item = &'a str>) -> Statement {
     sql("SELECT key, id FROM hostling_job WHERE key IN $1").list(BTreeSet::from_iter(keys))
 }
 
-pub(crate) fn of(answer: Answer) -> Result<Jobs> {
-    answer.rows().map(by_ids)
-}
-
 /// Jobs whose lock has been queued. Their rows are available once a later statement has been answered.
 #[derive(Default)]
 pub(crate) struct LockedJobs {
@@ -133,13 +129,13 @@ pub(crate) struct LockedJobs {
 impl LockedJobs {
     pub(crate) fn rows(&mut self) -> Result<&mut Jobs> {
         if let Some(answer) = self.unread.take() {
-            self.jobs = of(answer)?;
+            self.jobs = by_ids(answer.rows()?);
         }
         Ok(&mut self.jobs)
     }
 }
 
-fn by_ids(jobs: Vec<JobRow>) -> Jobs {
+pub(crate) fn by_ids(jobs: Vec<JobRow>) -> Jobs {
     jobs.into_iter().map(|job| (job.id, job)).collect()
 }
 

@@ -3,9 +3,8 @@
 use jiff::Timestamp;
 
 use crate::scheduler::model::Result;
-use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::row::{FromRow, Row};
-use crate::scheduler::store::db::statement::sql;
+use crate::scheduler::store::db::statement::{Statement, sql};
 
 /// SQL for the pause of the row `job`: its own, its group's or the global one. `job` may be outer-joined.
 pub(crate) const OF_JOB: &str = "coalesce(
@@ -38,10 +37,13 @@ impl FromRow for Pause {
     }
 }
 
+/// A statement whose rows [`groups`] reads.
+pub(crate) fn select_groups() -> Statement {
+    sql("SELECT name FROM hostling_group WHERE paused_until = $1 ORDER BY name").bind(Pause::ON.0)
+}
+
 /// Whether everything is paused, and which groups are, in order.
-pub(crate) async fn groups(connection: &mut dyn Connection) -> Result<(bool, Vec<String>)> {
-    let paused = sql("SELECT name FROM hostling_group WHERE paused_until = $1 ORDER BY name");
-    let mut groups: Vec<String> = connection.all(paused.bind(Pause::ON.0)).await?;
-    let all = groups.extract_if(.., |name| name.is_empty()).count() > 0;
-    Ok((all, groups))
+pub(crate) fn groups(mut names: Vec<String>) -> (bool, Vec<String>) {
+    let all = names.extract_if(.., |name| name.is_empty()).count() > 0;
+    (all, names)
 }
