@@ -6,7 +6,7 @@ use hostling::Result;
 use hostling::cluster::ClusterThrottle;
 use hostling::jiff::Timestamp;
 use hostling::retry::{Backoff, Retry};
-use hostling::scheduler::{JobSpec, Query, RunRequest, RunState, Scheduler, Trigger, Unique};
+use hostling::scheduler::{JobSpec, Query, RunRequest, Scheduler, Trigger, Unique};
 use hostling::sqlx::{Connection, Executor, PgConnection, query_as};
 use hostling::throttle::{Limits, Priority};
 
@@ -205,40 +205,6 @@ async fn listings_and_new_nodes_pass_over_the_runs_that_have_gone_before() -> Re
     reads.remove("hostling_run_claimed");
     assert!(
         reads.values().all(|it| it.entries < 30 * RUNS),
-        "{reads:#?}"
-    );
-    Ok(())
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-#[ignore = "needs PostgreSQL: run scripts/test"]
-async fn a_jobs_runs_are_listed_and_counted_without_those_that_have_gone_before() -> Result {
-    let _watchdog = crate::watchdog::start();
-    let requests = [RunRequest::new("a"), RunRequest::new("a").partition("p")];
-    let reads = reads_of([idle("a")], async |scheduler, fixture| {
-        for request in &requests {
-            let runs = scheduler.enqueue_many(vec![request.clone(); RUNS]).await?;
-            runs[RUNS - 1].outcome().await?;
-        }
-        scheduler.pause("a").await?;
-        let waiting = scheduler.enqueue_many(requests.clone()).await?;
-        // A node that starts takes in what the log has.
-        let first = fixture.node([]).await?;
-        let is_taken_in =
-            format!("(SELECT min(first) FROM hostling_queue WHERE rank < 16) > {RUNS}");
-        fixture.until(&is_taken_in).await?;
-        first.host.stop().await?;
-        let ready = || Query::all().job("a").state(RunState::Ready);
-        for _ in 0..ROUNDS / 2 {
-            let page = scheduler.runs(Query::all().job("a").limit(5)).await?;
-            assert_eq!((page.len(), page[1].id), (5, waiting[0].id()));
-            assert_eq!(scheduler.count_runs(ready()).await?, 2);
-        }
-        Ok(())
-    });
-    let reads = reads.await?;
-    assert!(
-        reads["hostling_run_queue"].entries < 30 * RUNS,
         "{reads:#?}"
     );
     Ok(())

@@ -192,11 +192,6 @@ fn under_an_old_snapshot(bench: &Bench) {
         ["pinned-saved", "unpinned-saved"],
         snapshot::saved_data,
     );
-    compare(
-        bench,
-        ["pinned-listing", "unpinned-listing"],
-        snapshot::listing,
-    );
     compare(bench, ["pinned-join", "unpinned-join"], snapshot::new_node);
     compare(bench, ["pinned-idle", "unpinned-idle"], snapshot::idle_node);
 }

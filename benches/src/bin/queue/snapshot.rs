@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use hostling::cluster::ClusterThrottle;
 use hostling::jiff::Timestamp;
-use hostling::scheduler::{
-    JobSpec, Query, RunId, RunRequest, RunState, Scheduler, Trigger, Unique,
-};
+use hostling::scheduler::{JobSpec, Query, RunId, RunRequest, Scheduler, Trigger, Unique};
 use hostling::sqlx::{self, Connection, Executor, PgConnection};
 use hostling::throttle::{Limits, Priority};
 use hostling_benches::jobs::{calls, millis, probe};
@@ -108,19 +106,6 @@ pub async fn overview(route: &Route) -> [f64; 2] {
     let read = async || {
         client.overview().await.unwrap();
         client.runs(Query::all().limit(50)).await.unwrap()
-    };
-    let batch = async || pass_beside_later(client).await;
-    after_and_before(route, batch, async || millis(read()).await).await
-}
-
-/// Listing a page of one job's runs, and then counting those that are ready.
-pub async fn listing(route: &Route) -> [f64; 2] {
-    let (Ours { client, .. }, _) = &with_later_runs(route, 1).await;
-    let of_job = || Query::all().job(JOB);
-    let read = async || {
-        client.runs(of_job().limit(50)).await.unwrap();
-        let ready = of_job().state(RunState::Ready);
-        client.count_runs(ready).await.unwrap()
     };
     let batch = async || pass_beside_later(client).await;
     after_and_before(route, batch, async || millis(read()).await).await

@@ -24,9 +24,6 @@ pub(crate) struct SqlDialect {
     /// A condition on an index that ends with `{column}` and `id`: the rows with that `{value}` and an
     /// id below `{before}`. Read backwards, they cost one index lookup.
     pub(crate) ids_below: &'static str,
-    /// The `LIMIT` for reading `{most}` of those rows, where `{found}` counts how many of them there
-    /// are. It keeps the scan from going on past the last, into dead rows.
-    pub(crate) backward_limit: &'static str,
     /// Follows a value, and tests that it is among the results of `{query}`. The query runs once, and
     /// first.
     pub(crate) in_query: &'static str,

@@ -41,7 +41,6 @@ static DIALECT: SqlDialect = SqlDialect {
         SELECT {key} FROM {source} AS wanted CROSS JOIN {table} WHERE {condition})",
     runs_for_each: "{outer} CROSS JOIN hostling_run AS head ON head.id IN (SELECT id {inner})",
     ids_below: "{column} = {value} AND id < {before}",
-    backward_limit: "{most}",
     in_query: "IN ({query})",
     least: "min",
     json_array: "json_array",

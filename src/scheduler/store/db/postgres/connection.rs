@@ -33,7 +33,6 @@ pub(crate) static DIALECT: SqlDialect = SqlDialect {
     runs_for_each: "{outer}, LATERAL (SELECT id, state, rank, size {inner}) AS head",
     // With `=`, the primary key would give the order too, and could be read from end to end.
     ids_below: "{column} >= {value} AND ({column}, id) < ({value}, {before})",
-    backward_limit: "{found}",
     in_query: "= ANY(ARRAY({query}))",
     least: "least",
     json_array: "json_build_array",

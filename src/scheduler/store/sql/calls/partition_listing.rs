@@ -6,13 +6,13 @@ use crate::scheduler::model::{JobKey, PartitionInfo, Query, Result, RunId};
 use crate::scheduler::rules::partition::PartitionLoad;
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::SharedStore;
-use crate::scheduler::store::sql::tables::run::{IN_TURN, Status};
-use crate::scheduler::store::sql::tables::{job, summary};
+use crate::scheduler::store::sql::tables::job;
+use crate::scheduler::store::sql::tables::run::{CLAIMED, IN_TURN, Status};
 
 pub(crate) async fn partitions(shared: &SharedStore, query: &Query) -> Result<Vec<PartitionInfo>> {
     let (mut tx, failed) = (shared.pool.report().await?, Status::Failed);
     let with_failures =
-        IndexRanges::of_status(&tx, failed).list + " SELECT DISTINCT head / 16 FROM ranges";
+        IndexRanges::of_status(failed).list() + " SELECT DISTINCT head / 16 FROM ranges";
     let with_failures: Vec<i64> = tx.all(sql(with_failures)).await?;
     let with_failures = job::load(&mut *tx, with_failures).await?.into_values();
     let ordered =
@@ -35,7 +35,7 @@ pub(crate) async fn partitions(shared: &SharedStore, query: &Query) -> Result<Ve
         ),
         part(
             format!("0, count(*), {none}, {none}"),
-            format!("hostling_run WHERE {}", summary::all_claimed(&tx)),
+            format!("hostling_run WHERE {CLAIMED}"),
         ),
         part(
             format!("0, 0, min(id), {none}"),

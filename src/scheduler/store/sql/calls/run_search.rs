@@ -5,12 +5,11 @@ use super::run_ranges::IndexRanges;
 use crate::scheduler::model::{FailureGroup, Query, Result, RunId, RunState, SIGNATURE_LENGTH};
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::dialect::SqlDialect;
-use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::{Statement, sql};
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::codec::decode_outcome;
-use crate::scheduler::store::sql::tables::run::{NOT_CLAIMED, RunRow, Status};
-use crate::scheduler::store::sql::tables::{finished, summary};
+use crate::scheduler::store::sql::tables::finished;
+use crate::scheduler::store::sql::tables::run::{CLAIMED, NOT_CLAIMED, RunRow, Status};
 
 /// A lower bound on a page's ids. Finished runs alone would fill the page above it, so the scan need
 /// not read the dead rows below it.
@@ -52,7 +51,7 @@ pub(crate) async fn failures(
         shared.pool.report().await?,
         Subset::Unclaimed(Status::Failed),
     );
-    let select = select_runs(&tx, query, failed, bound(before), Ask::Groups);
+    let select = select_runs(tx.dialect(), query, failed, bound(before), Ask::Groups);
     let groups: Vec<(u64, i64, _)> = tx.all(select).await?;
     let newest = sql("SELECT run.id, key, outcome FROM hostling_run AS run
         JOIN hostling_job AS job ON job.id = job_id WHERE run.id IN $1 AND outcome IS NOT NULL");
@@ -83,6 +82,7 @@ enum Ask {
     /// The highest ids, up to this many.
     Ids(usize),
     Count,
+    Rows,
     /// For each job and error: the number of runs, the highest id, and the latest end time.
     Groups,
 }
@@ -94,8 +94,7 @@ enum Subset {
     /// The unclaimed runs of the query's partition.
     OfPartition,
     Unclaimed(Status),
-    /// The claimed runs. Only the node that claimed a run knows for sure whether it has begun, so their
-    /// rows are selected whatever is asked.
+    /// The claimed runs. Only the node that claimed a run knows for sure whether it has begun.
     Claimed,
 }
 
@@ -133,14 +132,15 @@ async fn search(
     let before = bound(before);
     let (mut tx, mut unclaimed) = (shared.pool.report().await?, Vec::new());
     let (mut claimed, mut finished) = (Answer::of(Vec::new()), Answer::of(Vec::new()));
+    let dialect = tx.dialect();
     for part in parts(query, ask) {
-        let select = select_runs(&tx, query, part, before, ask);
+        let select = |ask| select_runs(dialect, query, part, before, ask);
         match part {
-            Subset::Claimed => claimed = tx.queue(select).await?,
-            _ => unclaimed.push(tx.queue(select).await?),
+            Subset::Claimed => claimed = tx.queue(select(Ask::Rows)).await?,
+            _ => unclaimed.push(tx.queue(select(ask)).await?),
         }
     }
-    if let Some(select) = select_finished(tx.dialect(), query, before, ask) {
+    if let Some(select) = select_finished(dialect, query, before, ask) {
         finished = tx.queue(select).await?;
     }
     tx.commit().await?;
@@ -163,13 +163,19 @@ async fn search(
     Ok((asked, others))
 }
 
-fn select_runs(tx: &Tx, query: &Query, part: Subset, before: i64, ask: Ask) -> Statement {
+fn select_runs(
+    dialect: &SqlDialect,
+    query: &Query,
+    part: Subset,
+    before: i64,
+    ask: Ask,
+) -> Statement {
     let signature = format!("substr(outcome, 1, {SIGNATURE_LENGTH})");
     let groups = format!("GROUP BY job_id, {signature} ORDER BY 1 DESC, 2 DESC");
     let (columns, order, most) = match ask {
-        _ if matches!(part, Subset::Claimed) => (RunRow::COLUMNS, "", usize::MAX),
         Ask::Ids(most) => ("id", "ORDER BY id DESC", most),
         Ask::Count => ("count(*)", "", 1),
+        Ask::Rows => (RunRow::COLUMNS, "", usize::MAX),
         Ask::Groups => (
             "count(*), max(id), max(ended_at)",
             &*groups,
@@ -180,8 +186,7 @@ fn select_runs(tx: &Tx, query: &Query, part: Subset, before: i64, ask: Ask) -> S
         Some(_) => format!("{} AND {signature} = $7", Status::Failed),
         None => "true".into(),
     };
-    let (jobs, bind_jobs) = job_filter(tx.dialect(), query);
-    let is_of_jobs = format!("IN (SELECT id FROM hostling_job WHERE {jobs})");
+    let (jobs, bind_jobs) = job_filter(dialect, query);
     let partition = query
         .partition
         .as_ref()
@@ -190,26 +195,23 @@ fn select_runs(tx: &Tx, query: &Query, part: Subset, before: i64, ask: Ask) -> S
         (Subset::All, _) => (WITHIN_A_PAGE.into(), None),
         (Subset::OfPartition, _) => (NOT_CLAIMED.into(), Some(IndexRanges::of_partition("$6"))),
         (Subset::Unclaimed(status), None) => {
-            (status.to_string(), Some(IndexRanges::of_status(tx, status)))
+            (status.to_string(), Some(IndexRanges::of_status(status)))
         }
         (Subset::Unclaimed(status), Some(_)) => (status.to_string(), None),
-        (Subset::Claimed, _) => (
-            summary::claimed_of(tx, &format!("subject {is_of_jobs}")),
-            None,
-        ),
+        (Subset::Claimed, _) => (CLAIMED.into(), None),
     };
-    let id = match (ask, part) {
-        (Ask::Ids(_), Subset::All | Subset::Unclaimed(_)) => "id",
-        // `id + 0` keeps the planner from going by the primary key, which reads every row.
+    let id = match ask {
+        Ask::Ids(_) => "id",
+        // `id + 0` keeps the planner from counting by the primary key, which reads every row.
         _ => "id + 0",
     };
-    let filter = format!("{partition} AND {failure}");
     let select = match (ask, ranges) {
-        (Ask::Ids(_), Some(ranges)) => ranges.newest(tx.dialect(), &jobs, &filter, ("$4", "$5")),
-        (Ask::Count, Some(ranges)) => ranges.count(&jobs, &format!("{id} < $4 AND {filter}")),
+        (Ask::Ids(_), Some(ranges)) => {
+            ranges.newest(dialect, &jobs, &format!("{partition} AND {failure}"), ("$4", "$5"))
+        }
         _ => format!(
-            "SELECT {columns} FROM hostling_run WHERE {state} AND {id} < $4 AND {filter}
-                AND job_id {is_of_jobs} {order} LIMIT $5"
+            "SELECT {columns} FROM hostling_run WHERE {state} AND {id} < $4 AND {partition} AND {failure}
+                AND job_id IN (SELECT id FROM hostling_job WHERE {jobs}) {order} LIMIT $5"
         ),
     };
     (bind_jobs(sql(select)).bind(before).bind(most))

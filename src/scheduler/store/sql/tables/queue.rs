@@ -179,13 +179,13 @@ fn next_of(job: &str, code: &str, first: &str, bound: &str) -> String {
 /// A `WITH` clause for a skip scan. It defines the table `ranges`, with one row for each range of an
 /// index, at the cost of one lookup each. `next` is the rest of a `SELECT` for the range after `head`.
 /// The column `head` names a range by one number, `job_id * 16 + rank`, since a subquery gives only one
-/// value. The column `first` is a lower bound on the range's ids.
+/// value.
 pub(crate) fn ranges(next: &str) -> String {
     format!(
         "WITH RECURSIVE step (head) AS (
             SELECT CAST(0 AS BIGINT) UNION ALL
             SELECT (SELECT {next} LIMIT 1) FROM step WHERE head IS NOT NULL
-        ), ranges AS (SELECT head, 0 AS first FROM step WHERE head > 0)"
+        ), ranges AS (SELECT head FROM step WHERE head > 0)"
     )
 }
 

@@ -14,11 +14,9 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::epoch;
-use super::queue::{self, Head, QueueId, QueueKind};
-use super::run::rank_code;
+use super::queue::{self, Head, QueueId};
 use super::span::Span;
 use crate::scheduler::model::{ACTIVITY_MINUTES, Counts, Minute, Result};
-use crate::scheduler::rules::fetch::Rank;
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::change_log::{Count, LogPosition};
 use crate::scheduler::store::db::pool::Tx;
@@ -59,12 +57,7 @@ pub(crate) fn busy_jobs(tx: &Tx, which: &str) -> String {
 
 /// A condition on `hostling_run`: the claimed runs of every job.
 pub(crate) fn all_claimed(tx: &Tx) -> String {
-    claimed_of(tx, "true")
-}
-
-/// A condition on `hostling_run`: the claimed runs of the jobs that [`busy_jobs`] finds for `which`.
-pub(crate) fn claimed_of(tx: &Tx, which: &str) -> String {
-    epoch::claimed_of_each(tx, &format!("({})", busy_jobs(tx, which)))
+    epoch::claimed_of_each(tx, &format!("({})", busy_jobs(tx, "true")))
 }
 
 pub(crate) fn minute_of(time: Timestamp) -> i64 {
@@ -93,29 +86,13 @@ pub(crate) async fn activity(tx: &mut Tx) -> Result<Vec<Minute>> {
 /// A statement whose answer [`heads`] reads: the queue ranges of `jobs`, or of all jobs if `None`.
 pub(crate) fn queues(tx: &Tx, jobs: Option<Vec<i64>>) -> Statement {
     let which = jobs.as_ref().map_or("job_id > 0", |_| "job_id IN $1");
-    (jobs.into_iter()).fold(sql(select_queues(tx, which)), Statement::list)
-}
-
-fn select_queues(tx: &Tx, which: &str) -> String {
-    format!(
+    let select = sql(format!(
         "SELECT job_id, rank, first, bound FROM hostling_queue WHERE {which}
         UNION ALL SELECT job_id, rank, min(first), bound FROM hostling_change_log
         WHERE {} AND rank >= 0 AND {which} GROUP BY job_id, rank, bound",
         is_unread(tx)
-    )
-}
-
-/// Like [`queue::ranges`], for the queues of one kind, but with a `first` that is past their dead rows.
-/// Suspects go newest first, so their queues have no such bound.
-pub(crate) fn ranges(tx: &Tx, kind: QueueKind) -> String {
-    let (kind, suspect) = (kind as i64, rank_code(Rank::Suspect));
-    let queues = select_queues(tx, &format!("job_id > 0 AND rank - rank % 16 = {kind}"));
-    format!(
-        "WITH ranges AS (
-            SELECT job_id * 16 + rank % 16 AS head, min(CASE rank WHEN {suspect} THEN 0 ELSE first END) AS first
-            FROM ({queues}) AS queues GROUP BY job_id, rank
-        )"
-    )
+    ));
+    jobs.into_iter().fold(select, Statement::list)
 }
 
 pub(crate) fn heads(queues: Answer) -> Result<Vec<Head>> {
