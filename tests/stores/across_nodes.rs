@@ -249,7 +249,8 @@ async fn a_next_time_from_other_zone_rules_is_put_right_at_the_start(fixture: &F
     let node = fixture.node([job.clone()]).await?;
     let right = node.scheduler.job("a").await?.unwrap().next_run();
     node.host.stop().await?;
-    for hours in [1, -1, 9] {
+    // The tick that is nearest to the last of these is before the trigger starts.
+    for hours in [1, -1, 9, -20] {
         let shift = SignedDuration::from_hours(hours).as_micros();
         let shift = format!("UPDATE hostling_trigger SET next_at = next_at + {shift}");
         fixture.execute(&shift).await;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use hostling::scheduler::{Scheduler, Store, Trigger};
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use sqlx::{Connection, Executor, SqliteConnection};
 
@@ -58,6 +59,50 @@ fn daemons_in_different_zones_agree_on_a_schedule_that_names_none() {
     let jobs = here.hostling(&["list"]).success();
     assert!(jobs.contains("Asia/Tokyo"), "{jobs}");
     first.stop();
+}
+
+#[tokio::test]
+async fn triggers_from_a_client_in_another_zone_first_tick_in_the_daemons() -> hostling::Result {
+    let shared = Site::empty();
+    let url = sqlite_in(&shared);
+    let site = Site::new(&format!("store.url = '{url}'\njobs.a.log = 'ticked'"));
+    let start = || {
+        let daemon = site.start_with(site.command(BINARY).env("TZ", "Asia/Tokyo"));
+        daemon.wait_for("host started");
+        daemon
+    };
+    let (now, tokyo) = (jiff::Timestamp::now(), jiff::tz::db().get("Asia/Tokyo")?);
+    let hour = |from_now: i64| (now.as_second() / 3600 + 9 + from_now) % 24;
+    let daily = |from_now| Trigger::cron(format!("0 {} * * *", hour(from_now)));
+    let o_clock = |from_now| jiff::civil::time(hour(from_now) as i8, 0, 0, 0);
+    let triggers = [
+        // Its nearest tick is from before it was added.
+        daily(-1)?,
+        // It has a tick only in Tokyo.
+        daily(2)?.ends_at(now + jiff::SignedDuration::from_hours(3)),
+        Trigger::now().except_between(o_clock(-1), o_clock(2)),
+    ];
+
+    let mut daemon = start();
+    let client = Scheduler::client(Store::open(&url)?)?;
+    for (trigger, is_down) in triggers.iter().flat_map(|it| [(it, false), (it, true)]) {
+        if is_down {
+            daemon.stop();
+            client.add_trigger("a", trigger.clone()).await?;
+            daemon = start();
+        } else {
+            client.add_trigger("a", trigger.clone()).await?;
+        }
+        let first = trigger.clone().timezone(tokyo.clone()).upcoming(now).next();
+        site.wait_until("the daemon's zone applies", || {
+            let jobs = site.hostling(&["list", "--json"]).json();
+            jobs[0]["next_trigger"]["next_run"] == serde_json::json!(first.unwrap())
+        });
+        client.remove_trigger("a", "default").await?;
+    }
+    assert!(!daemon.stop().contains("ticked"));
+    assert_eq!(client.history("a").await?, []);
+    Ok(())
 }
 
 #[test]

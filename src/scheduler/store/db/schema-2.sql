@@ -292,12 +292,14 @@ CREATE TABLE hostling_trigger (
     skipping {int} NOT NULL,    -- whether its last tick was skipped
     first_run {int},
     system_zone TEXT,           -- what every node takes that to be, if the timing names no zone
+    armed_at {int} NOT NULL,
+    provisional_at {int},       -- its first tick by a client's zone, until a node gives it one
     PRIMARY KEY (id, version)
 ) {keyed};
 INSERT INTO hostling_trigger
 SELECT id, 0, job_id, name, timing, settings, declared,
     CASE WHEN paused = 0 THEN 0 ELSE 9223372036854775807 END, anchor, next_at, previous_at, fired, skipping,
-    NULL, NULL
+    NULL, NULL, 0, NULL
 FROM hostling_trigger_1;
 DROP TABLE hostling_trigger_1;
 CREATE INDEX hostling_trigger_due ON hostling_trigger (next_at, id) WHERE next_at IS NOT NULL;

@@ -181,7 +181,8 @@ async fn paused_by(tx: &mut Tx, rows: &[JobRow]) -> Result<HashMap<i64, Vec<Scop
 /// The closing clauses of a statement that selects the job's trigger that is due first.
 fn first_due() -> String {
     let paused = Pause::ON.0;
-    format!("ORDER BY paused_until = {paused}, next_at IS NULL, next_at, name LIMIT 1")
+    let next = "coalesce(provisional_at, next_at)";
+    format!("ORDER BY paused_until = {paused}, {next} IS NULL, {next}, name LIMIT 1")
 }
 
 /// The first trigger due that is not orphaned. An orphan keeps its old time, but never fires.
@@ -244,7 +245,7 @@ fn trigger_info(
         paused: row.pause.max(job.pause).is_on(),
         paused_by: job_paused_by.iter().cloned().chain(own).collect(),
         orphaned: row.is_declared && job.handler.is_none() && !live.declares(job, &row.name),
-        next_run: row.next,
+        next_run: row.next_tick(),
         last_run: row.progress.previous,
         remaining: row.progress.remaining(info.remaining),
         ..info

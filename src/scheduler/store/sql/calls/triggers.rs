@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use jiff::Timestamp;
 
-use crate::scheduler::model::{JobKey, Pattern, Result, Timing, TriggerSettings};
+use crate::scheduler::model::{JobKey, Pattern, Result, TriggerSettings};
 use crate::scheduler::rules::declare::{self, Origin};
 use crate::scheduler::store::db::connection::Counter;
 use crate::scheduler::store::db::pool::{Pool, Tx};
@@ -84,13 +83,13 @@ pub(super) async fn put(
             if change.is_declared {
                 row.use_own_zone(&trigger.timing);
             }
-            arm(&mut row, &trigger.timing, tx.now);
+            row.arm(&trigger.timing, tx.now);
             armed.push(Armed {
                 job_id: row.job,
                 id: row.id,
                 job: change.job.clone(),
                 trigger: trigger.clone(),
-                next: row.next,
+                next: row.next_tick(),
             });
         }
         match row.next {
@@ -100,13 +99,6 @@ pub(super) async fn put(
     }
     trigger::save(&mut **tx, &rows, &ended).await?;
     Ok(armed)
-}
-
-fn arm(row: &mut TriggerRow, timing: &Timing, now: Timestamp) {
-    let cursor = declare::arm(timing, row.progress.previous, now);
-    row.anchor = cursor.map_or(now, |cursor| cursor.anchor);
-    row.next = cursor.map(|cursor| cursor.next);
-    row.progress.fired = 0;
 }
 
 /// Reports newly armed triggers and wakes the worker. Call it after the commit.
@@ -159,11 +151,11 @@ async fn move_to_now(tx: &mut Tx, early: &mut [Armed]) -> Result {
     .await?;
     let mut rows = trigger::load(&mut **tx, Vec::from_iter(moving.keys().copied())).await?;
     // Skip the triggers that have fired or been changed since they were armed.
-    rows.retain(|row| row.progress.fired == 0 && row.next == moving[&row.id].next);
+    rows.retain(|row| row.progress.fired == 0 && row.next_tick() == moving[&row.id].next);
     for row in &mut rows {
         moving.entry(row.id).and_modify(|armed| {
-            arm(row, &armed.trigger.timing, tx.now);
-            armed.next = row.next;
+            row.arm(&armed.trigger.timing, tx.now);
+            armed.next = row.next_tick();
         });
     }
     trigger::save_or_end(&mut **tx, &mut rows).await

@@ -66,8 +66,10 @@ impl TickBatch {
         if row.system_zone.is_none() {
             row.use_own_zone(parts.timing);
         }
-        let recheck = |cursor| ticks::recheck(parts.timing, cursor, row.progress.previous, now);
-        let then = match row.cursor().and_then(recheck) {
+        if row.provisional.is_some() {
+            row.arm(parts.timing, row.armed_at);
+        }
+        let then = match row.rechecked(parts.timing, now) {
             Some(next) if next <= now => self.fire(&mut row, job, parts, next, now),
             later => later.into(),
         };

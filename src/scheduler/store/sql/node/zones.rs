@@ -9,7 +9,6 @@
 use std::sync::Arc;
 
 use crate::scheduler::model::Result;
-use crate::scheduler::rules::ticks;
 use crate::scheduler::store::db::pool::Pool;
 use crate::scheduler::store::sql::local::shared::SharedStore;
 use crate::scheduler::store::sql::tables::job;
@@ -26,12 +25,15 @@ pub(super) async fn recheck(
     let mut tx = pool.work().await?;
     let (mut timings, now) = (Timings::default(), tx.now);
     let mut moves = |row: &mut TriggerRow| {
+        // It is due, and gets its zone when it is fired.
+        if row.provisional.is_some() {
+            return None;
+        }
         let before = (row.next, row.system_zone.take());
         let timing = timings.read(row).ok()?;
         row.use_own_zone(&timing);
         // A trigger that has no tick left ends when its old time comes.
-        let recheck = |cursor| ticks::recheck(&timing, cursor, row.progress.previous, now);
-        row.next = row.cursor().and_then(recheck).or(row.next);
+        row.next = row.rechecked(&timing, now).or(row.next);
         (row.next != before.0 || row.system_zone != before.1).then_some(())
     };
     let page = trigger::select("id > $1 ORDER BY id LIMIT $2");

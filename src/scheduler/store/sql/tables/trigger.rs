@@ -15,6 +15,7 @@ use super::versioned::Versioned;
 use crate::cron::zone::{self, parse_zone, system_zone};
 use crate::scheduler::model::{Cursor, Result, Timing};
 use crate::scheduler::rules::fire::TriggerProgress;
+use crate::scheduler::rules::{declare, ticks};
 use crate::scheduler::store::db::connection::Connection;
 use crate::scheduler::store::db::dialect::SqlDialect;
 use crate::scheduler::store::db::row::{FromRow, Row};
@@ -44,27 +45,59 @@ pub(crate) struct TriggerRow {
     pub(crate) first_run: Option<i64>,
     /// The zone in which every node reads a timing that names none. See `zones.rs`.
     pub(crate) system_zone: Option<String>,
+    pub(crate) armed_at: Timestamp,
+    /// While it awaits a `system_zone`, its first tick in the zone of the process that added it. That is
+    /// only for display: `next` is due meanwhile, so that a node with its code soon arms it again.
+    pub(crate) provisional: Option<Timestamp>,
 }
 
 impl TriggerRow {
-    pub(crate) fn cursor(&self) -> Option<Cursor> {
-        let (anchor, next) = (self.anchor, self.next?);
-        Some(Cursor { anchor, next })
+    /// The next tick that users are shown.
+    pub(crate) fn next_tick(&self) -> Option<Timestamp> {
+        self.provisional.or(self.next)
     }
 
     /// Its timing, in its `system_zone` if this process knows that zone.
     pub(crate) fn timing(&self) -> Result<Timing, String> {
-        let mut timing: Timing = decode(&self.timing)?;
+        decode(&self.timing).map(|timing| self.in_its_zone(timing))
+    }
+
+    fn in_its_zone(&self, mut timing: Timing) -> Timing {
         if let Some(Ok(zone)) = self.system_zone.as_deref().map(parse_zone) {
             timing.set_zone(zone);
         }
-        Ok(timing)
+        timing
     }
 
     /// If `timing` names no zone, stores this process's zone for every node to use.
     pub(crate) fn use_own_zone(&mut self, timing: &Timing) {
         let own = timing.follows_system_zone().then(system_zone);
         self.system_zone = own.and_then(|own| zone::name(&own.ok()?));
+    }
+
+    /// Starts its schedule anew.
+    pub(crate) fn arm(&mut self, timing: &Timing, now: Timestamp) {
+        let timing = self.in_its_zone(timing.clone());
+        let cursor = declare::arm(&timing, self.progress.previous, now);
+        let first = cursor.map(|cursor| cursor.next);
+        self.anchor = cursor.map_or(now, |cursor| cursor.anchor);
+        (self.armed_at, self.progress.fired) = (now, 0);
+        let awaits_zone = self.system_zone.is_none() && timing.follows_system_zone();
+        (self.next, self.provisional) = match awaits_zone {
+            true => (Some(now), first.or(Some(now))),
+            false => (first, None),
+        };
+    }
+
+    /// Its next time under `timing`, whose zone or rules may differ from those that gave `next`. It
+    /// never moves to before the schedule's first tick.
+    pub(crate) fn rechecked(&self, timing: &Timing, now: Timestamp) -> Option<Timestamp> {
+        let (anchor, next) = (self.anchor, self.next?);
+        let nearest = ticks::recheck(timing, Cursor { anchor, next }, self.progress.previous, now)?;
+        match nearest < next {
+            true => Some(nearest.max(timing.arm(self.armed_at)?.next)),
+            false => Some(nearest),
+        }
     }
 }
 
@@ -88,6 +121,8 @@ impl FromRow for TriggerRow {
             },
             first_run: row.get()?,
             system_zone: row.get()?,
+            armed_at: row.get()?,
+            provisional: row.get()?,
         })
     }
 }
@@ -96,7 +131,8 @@ impl FromRow for TriggerRow {
 pub(crate) fn select(condition: &str) -> Statement {
     sql(format!(
         "SELECT id, version, job_id, name, timing, settings, declared, paused_until, anchor, next_at,
-            previous_at, fired, skipping, first_run, system_zone FROM hostling_trigger WHERE {condition}"
+            previous_at, fired, skipping, first_run, system_zone, armed_at, provisional_at
+        FROM hostling_trigger WHERE {condition}"
     ))
 }
 
@@ -157,10 +193,13 @@ pub(crate) async fn save(
         .column("skipping", |row| row.progress.is_skipping)
         .column("first_run", |row| row.first_run)
         .column("system_zone", |row| row.system_zone.as_deref())
+        .column("armed_at", |row| row.armed_at)
+        .column("provisional_at", |row| row.provisional)
         .ending(
             "ON CONFLICT (id, version) DO UPDATE SET version = excluded.version + 1,
                 first_run = excluded.first_run, timing = excluded.timing, settings = excluded.settings,
                 declared = excluded.declared, anchor = excluded.anchor,
+                armed_at = excluded.armed_at, provisional_at = excluded.provisional_at,
                 next_at = excluded.next_at, previous_at = excluded.previous_at,
                 fired = excluded.fired, skipping = excluded.skipping, system_zone = excluded.system_zone",
         );
