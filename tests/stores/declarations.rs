@@ -1,9 +1,9 @@
 //! Jobs that programs declare at each start, across restarts and deploys.
 
-use hostling::Result;
 use hostling::scheduler::{JobSpec, Query, SchedulerError, Trigger};
+use hostling::{CancellationToken, HostedService, Result, async_trait};
 
-use crate::conformance::rig::{HOUR, Rig, idle, ms};
+use crate::conformance::rig::{HOUR, Rig, idle, ms, watched};
 use crate::fixture::Fixture;
 use crate::support::{eventually, on_both_databases};
 
@@ -16,6 +16,7 @@ on_both_databases!(
     what_was_removed_comes_back_only_when_it_is_declared_again,
     many_declarations_behave_as_a_few_do,
     delays_count_from_the_hosts_start,
+    a_delay_that_ran_out_before_the_start_does_not_fire_at_it,
 );
 
 fn version(hours: u32) -> JobSpec {
@@ -181,5 +182,35 @@ async fn delays_count_from_the_hosts_start(fixture: &Fixture) -> Result {
     let before = hostling::jiff::Timestamp::now();
     node.start([]).await?;
     assert!(node.scheduler.job("a").await?.unwrap().next_run() > Some(before + HOUR));
+    Ok(())
+}
+
+struct SlowStart(u64);
+
+#[async_trait]
+impl HostedService for SlowStart {
+    async fn start(&mut self, _: CancellationToken) -> Result {
+        tokio::time::sleep(ms(self.0)).await;
+        Ok(())
+    }
+
+    async fn stop(&mut self, _: CancellationToken) -> Result {
+        Ok(())
+    }
+}
+
+async fn a_delay_that_ran_out_before_the_start_does_not_fire_at_it(fixture: &Fixture) -> Result {
+    // The start has to land while the node is looking for due triggers, so try many moments.
+    for round in 0..30 {
+        let (job, mut runs) = watched(&format!("job-{round}"));
+        let mut node = Rig::new(fixture.store());
+        node.host.add_hosted_service(SlowStart(round));
+        (node.scheduler.add_job(job.trigger(Trigger::after(ms(50))))).await?;
+        tokio::time::sleep(ms(50)).await;
+        let before = hostling::jiff::Timestamp::now();
+        node.start([]).await?;
+        assert!(runs.pass().await.scheduled_at() >= before + ms(50));
+        node.host.stop().await?;
+    }
     Ok(())
 }

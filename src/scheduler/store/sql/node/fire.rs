@@ -71,6 +71,10 @@ impl TriggerFiring {
         pool: &Arc<Pool>,
     ) -> Result<Option<Instant>> {
         let outlook = self.look(shared, pool).await?;
+        // The host started while this looked, so the times that were set before then are not final.
+        if !shared.catalog.early(1).is_empty() {
+            return Ok(Some(Instant::now()));
+        }
         let estimate = outlook.clock.now();
         let due = [&outlook.triggers, &outlook.runs].map(|it| due_by(estimate, it));
         let jobs = Vec::from_iter(due.iter().flatten().map(|it| it.2));
