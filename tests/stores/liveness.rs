@@ -1,5 +1,6 @@
 //! A node that is healthy is not taken for dead, and one that is stuck is.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hostling::Result;
@@ -20,16 +21,34 @@ on_both_databases!(
     a_node_that_dies_is_remembered_and_one_that_stops_is_not,
 );
 
+async fn write_lock(url: &str) -> Result<SqliteConnection> {
+    let mut connection = SqliteConnection::connect(url).await?;
+    connection.execute("BEGIN IMMEDIATE").await?;
+    Ok(connection)
+}
+
 /// Has a run block the only thread of its node, with another node standing by. Says whether that
 /// one took the run over meanwhile.
 async fn is_taken_over(fixture: &Fixture, lease: Duration, blocked_for: Duration) -> Result<bool> {
     let (began, store) = (Log::new(), fixture.store().lease(lease)?);
     let (log, (release, released)) = (began.clone(), std::sync::mpsc::channel::<()>());
-    let released = std::sync::Mutex::new(released);
+    let (released, url) = (Arc::new(Mutex::new(released)), fixture.url.clone());
+    let is_sqlite = fixture.is_sqlite();
     let blocks = JobSpec::new("a", move |_| {
-        log.add(());
-        _ = released.lock().unwrap().recv_timeout(blocked_for);
-        async { Ok(()) }
+        let (log, released, url) = (log.clone(), released.clone(), url.clone());
+        async move {
+            // A node that is blocked in the middle of a write would keep SQLite's lock from the other.
+            if is_sqlite {
+                let lock = write_lock(&url).await?;
+                std::thread::spawn(move || {
+                    std::thread::sleep(ms(100));
+                    drop(lock);
+                });
+            }
+            log.add(());
+            _ = released.lock().unwrap().recv_timeout(blocked_for);
+            Ok(())
+        }
     });
     let blocked = tokio::task::spawn_blocking(move || {
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -146,8 +165,7 @@ async fn a_lone_node_that_waits_for_the_write_lock_keeps_its_runs() -> Result {
     let _watchdog = crate::watchdog::start();
     let fixture = Fixture::sqlite().await;
     let hold_lock = async {
-        let mut connection = SqliteConnection::connect(&fixture.url).await?;
-        connection.execute("BEGIN IMMEDIATE").await?;
+        let connection = write_lock(&fixture.url).await?;
         sleep(LEASE * 3 / 2).await;
         Ok(connection.close().await?)
     };
