@@ -86,6 +86,13 @@ impl Fixture {
     }
 }
 
+/// Holds a SQLite file's one write lock until it is closed.
+pub async fn write_lock(url: &str) -> sqlx::Result<SqliteConnection> {
+    let mut connection = SqliteConnection::connect(url).await?;
+    connection.execute("BEGIN IMMEDIATE").await?;
+    Ok(connection)
+}
+
 pub fn shared_server() -> String {
     std::env::var("HOSTLING_TEST_POSTGRES")
         .expect("run scripts/test, or set HOSTLING_TEST_POSTGRES to a throw-away server's URL")

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use hostling::Result;
 use hostling::scheduler::{JobSpec, Outcome, RunRequest, RunState};
-use hostling::sqlx::{Connection, Executor, SqliteConnection};
+use hostling::sqlx::Connection;
 use rustix::process::getpid;
 use tokio::time::sleep;
 
 use crate::conformance::rig::{Rig, idle, ms, watched, watched_past_its_token};
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, write_lock};
 use crate::support::{LEASE, Log, eventually, on_both_databases, run_alone};
 
 on_both_databases!(
@@ -20,12 +20,6 @@ on_both_databases!(
     a_late_success_counts_though_the_run_was_failed_as_lost,
     a_node_that_dies_is_remembered_and_one_that_stops_is_not,
 );
-
-async fn write_lock(url: &str) -> Result<SqliteConnection> {
-    let mut connection = SqliteConnection::connect(url).await?;
-    connection.execute("BEGIN IMMEDIATE").await?;
-    Ok(connection)
-}
 
 /// Has a run block the only thread of its node, with another node standing by. Says whether that
 /// one took the run over meanwhile.

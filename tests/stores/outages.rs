@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use hostling::scheduler::{Outcome, Store, Trigger};
-use hostling::sqlx::{Connection, Executor, SqliteConnection};
+use hostling::sqlx::Connection;
 use hostling::{HealthStatus, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
 use crate::conformance::rig::{PATIENCE, Rig, idle, ms, watched};
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, write_lock};
 use crate::gates::{Term, node_with_singleton};
 use crate::support::{LEASE, Log, eventually};
 
@@ -60,8 +60,7 @@ async fn a_locked_database_is_waited_out() -> Result {
     let outage = async |node: &Rig| {
         // The only node would keep its lease.
         let _other = fixture.node([]).await?;
-        let mut intruder = SqliteConnection::connect(&fixture.url).await?;
-        intruder.execute("BEGIN IMMEDIATE").await?;
+        let intruder = write_lock(&fixture.url).await?;
         until_the_lease_is_over(node).await?;
         Ok(intruder.close().await?)
     };

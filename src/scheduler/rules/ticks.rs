@@ -99,11 +99,13 @@ impl Ticks {
 
 /// Corrects a stored next time for the current time zone rules, which may have changed since it was
 /// computed. The time moves to the nearest tick, so a daily job still runs once on that day. If
-/// it moves back past several, it skips none that is after `now`.
+/// it moves back past several, it skips none that is after `now`. It never moves to before the first
+/// tick of the schedule as it was armed.
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub(crate) fn recheck(
     timing: &Timing,
     cursor: Cursor,
+    armed_at: Timestamp,
     previous: Option<Timestamp>,
     now: Timestamp,
 ) -> Option<Timestamp> {
@@ -121,8 +123,11 @@ pub(crate) fn recheck(
     let reach = after.map_or(FURTHEST, |after| stored.duration_until(after).min(FURTHEST));
     let floor = stored.checked_sub(reach + MICROSECOND).ok()?;
     let before = following(previous.map_or(floor, |previous| previous.max(floor)));
-    let before = before.filter(|&tick| tick < stored);
-    (before.map(|first| latest_tick(first, stored.min(now), following).0)).or(after)
+    let Some(before) = before.filter(|&tick| tick < stored) else {
+        return after;
+    };
+    let (nearest, _) = latest_tick(before, stored.min(now), following);
+    Some(nearest.max(timing.arm(armed_at)?.next))
 }
 
 /// The last tick from `first` up to `until`, and the tick after it. Uses bisection, because a long
@@ -201,7 +206,7 @@ mod tests {
             let timing = trigger.timezone(jiff::tz::TimeZone::UTC).timing;
             let (anchor, next) = (at(0), hour(stored));
             let now = hour(previous);
-            let moved = recheck(&timing, Cursor { anchor, next }, Some(now), now);
+            let moved = recheck(&timing, Cursor { anchor, next }, at(0), Some(now), now);
             assert_eq!(moved, Some(hour(expected)), "{expression} {stored}");
         }
     }

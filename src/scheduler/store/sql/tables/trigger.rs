@@ -89,15 +89,11 @@ impl TriggerRow {
         };
     }
 
-    /// Its next time under `timing`, whose zone or rules may differ from those that gave `next`. It
-    /// never moves to before the schedule's first tick.
+    /// Its next time under `timing`, whose zone or rules may differ from those that gave `next`.
     pub(crate) fn rechecked(&self, timing: &Timing, now: Timestamp) -> Option<Timestamp> {
         let (anchor, next) = (self.anchor, self.next?);
-        let nearest = ticks::recheck(timing, Cursor { anchor, next }, self.progress.previous, now)?;
-        match nearest < next {
-            true => Some(nearest.max(timing.arm(self.armed_at)?.next)),
-            false => Some(nearest),
-        }
+        let (cursor, previous) = (Cursor { anchor, next }, self.progress.previous);
+        ticks::recheck(timing, cursor, self.armed_at, previous, now)
     }
 }
 
