@@ -15,7 +15,7 @@ use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, JobRow};
 use crate::scheduler::store::sql::tables::job_state::Field;
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
-use crate::scheduler::store::sql::tables::run::{self, RunRow};
+use crate::scheduler::store::sql::tables::run::{self, ClaimRow};
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
 use crate::scheduler::store::sql::tables::{epoch, history, queue, summary};
 
@@ -90,10 +90,10 @@ async fn summarise(
     live: &LiveCode,
 ) -> Result<HashMap<i64, JobInfo>> {
     let mut jobs = HashMap::from_iter(rows.iter().map(|row| (row.id, bare_info(row, live))));
-    let claimed = run::select(&epoch::claimed_of_listed(tx));
-    let claimed: Vec<RunRow> = tx.all(claimed.list(jobs.keys().copied())).await?;
+    let claimed = run::select_claims(&epoch::claimed_of_listed(tx));
+    let claimed: Vec<ClaimRow> = tx.all(claimed.list(jobs.keys().copied())).await?;
     let starts = shared.claimed.starts();
-    for row in claimed.iter().filter(|row| starts.of(row).is_some()) {
+    for row in claimed.iter().filter(|row| starts.has_begun(row)) {
         jobs.entry(row.job).and_modify(|job| job.running += 1);
     }
     Ok(jobs)

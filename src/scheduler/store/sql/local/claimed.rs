@@ -72,7 +72,8 @@ pub(crate) struct ClaimedRuns {
 
 #[derive(Default)]
 struct ClaimedState {
-    fetched: HashMap<i64, Fetched>,
+    /// Boxed, since the table has thousands of entries and is mostly empty slots.
+    fetched: HashMap<i64, Box<Fetched>>,
     /// Keyed by the attempt's address, since a node that has rejoined may have claimed a run twice.
     running: HashMap<usize, (RunRow, Arc<Attempt>)>,
     ended: Vec<EndedClaim>,
@@ -131,7 +132,7 @@ impl ClaimedRuns {
         let state = &mut *self.state.lock();
         let mut load = std::mem::take(&mut state.lately);
         load.limit = self.executor.limit();
-        for Fetched { row, .. } in state.fetched.values() {
+        for row in state.fetched.values().map(|it| &it.row) {
             let job = load.jobs.entry(row.job).or_default();
             (job.claimed, job.bytes) = (job.claimed + 1, job.bytes + row.size);
             match row.claim {
@@ -178,7 +179,8 @@ impl ClaimedRuns {
                 };
                 let runs = delivery.runs.iter().map(|(row, _)| candidate(row));
                 executor.admission.push(limits, runs);
-                let fetched = |(row, input): (RunRow, _)| (row.id(), Fetched { row, input, since });
+                let fetched =
+                    |(row, input): (RunRow, _)| (row.id(), Box::new(Fetched { row, input, since }));
                 state.fetched.extend(delivery.runs.into_iter().map(fetched));
                 state.jobs.insert(job, delivery.definition);
             }

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::scheduler::model::{Progress, RunState};
-use crate::scheduler::store::sql::tables::run::RunRow;
+use crate::scheduler::store::sql::tables::run::{ClaimRow, RunRow, Status};
 
 /// When a run began, or `None` if it has not, and its progress.
 pub(super) type StartAndProgress = (Option<Timestamp>, Option<Progress>);
@@ -25,6 +25,12 @@ impl Starts {
     pub(crate) fn of(&self, row: &RunRow) -> Option<Timestamp> {
         let (claim, own) = (row.claim?, self.0.get(&(row.id(), row.node())));
         own.map_or(claim.has_begun.then_some(claim.since), |start| start.0)
+    }
+
+    /// Whether the run's current attempt has begun, on any node.
+    pub(crate) fn has_begun(&self, claim: &ClaimRow) -> bool {
+        let own = self.0.get(&(claim.run, Some(claim.node)));
+        own.map_or(claim.status == Status::Running, |start| start.0.is_some())
     }
 
     pub(crate) fn progress(&self, row: &RunRow) -> Option<Progress> {

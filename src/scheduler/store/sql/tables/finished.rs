@@ -86,7 +86,8 @@ pub(super) async fn add(tx: &mut Tx, runs: &[&EndedRun]) -> Result {
         "INSERT INTO hostling_finished SELECT high, low, job, $1,
             bytes + coalesce((SELECT sum(octet_length(value)) FROM hostling_value WHERE {}), 0),
             outcome, partitions, records,
-            (SELECT string_agg(coalesce(data, ''), $2 ORDER BY id) FROM hostling_run WHERE {})
+            (SELECT string_agg(coalesce(data, ''), $2)
+                FROM (SELECT data FROM hostling_run WHERE {} ORDER BY id) AS in_order)
         FROM {{rows}} AS wanted WHERE true ON CONFLICT DO NOTHING",
         Span::covers("run_id"),
         Span::covers("id"),

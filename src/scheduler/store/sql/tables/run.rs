@@ -230,6 +230,32 @@ pub(crate) fn select(condition: &str) -> Statement {
     ))
 }
 
+/// What counting needs of a claimed run. A busy node has thousands, so whole rows would be slow to read.
+pub(crate) struct ClaimRow {
+    pub(crate) run: i64,
+    pub(crate) job: i64,
+    pub(crate) node: i64,
+    pub(crate) status: Status,
+}
+
+impl FromRow for ClaimRow {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            run: row.get()?,
+            job: row.get()?,
+            node: row.get()?,
+            status: row.get()?,
+        })
+    }
+}
+
+/// A statement that gives [`ClaimRow`]s. The condition must hold only for claimed runs.
+pub(crate) fn select_claims(condition: &str) -> Statement {
+    sql(format!(
+        "SELECT id, job_id, node_id, state FROM hostling_run WHERE {condition}"
+    ))
+}
+
 /// The value of the column `due_at` after a rule's `effect`.
 pub(crate) fn due_at(effect: &Effect, now: Timestamp) -> Option<Timestamp> {
     match *effect {
