@@ -23,11 +23,15 @@ pub(crate) static DIALECT: SqlDialect = SqlDialect {
     first_rows: "ctid = ANY(ARRAY(
         SELECT ctid FROM {table} WHERE {condition} ORDER BY {order} LIMIT $1
         FOR UPDATE SKIP LOCKED))",
-    // A sum of `bigint`s would be a `numeric`, which is slow to make for each row.
-    heads_of_queues: "ctid = ANY(ARRAY(SELECT row_id FROM (
-        SELECT row_id, size, sum(size::int) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM {wanted},
-            LATERAL (SELECT ctid AS row_id, size {head} LIMIT greatest(0, least(runs, room))) AS head
-        ) AS heads WHERE size IS NULL OR total <= $1))",
+    // A running total is slow, so it is taken only if the runs do not all fit. A sum of `bigint`s would be
+    // a `numeric`, which is slow too.
+    heads_of_queues: "ctid = ANY((SELECT CASE WHEN bytes > $1 THEN ARRAY(SELECT row_id FROM (
+                SELECT row_id, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
+                FROM unnest(row_ids, sizes) AS head (row_id, size)
+            ) AS heads WHERE size IS NULL OR total <= $1) ELSE row_ids END
+        FROM (SELECT array_agg(row_id) AS row_ids, array_agg(size) AS sizes, sum(size) AS bytes FROM {wanted},
+            LATERAL (SELECT ctid AS row_id, size::int {head} LIMIT greatest(0, least(runs, room))) AS head
+        ) AS heads)::tid[])",
     rows_for_each: "ctid = ANY(ARRAY(
         SELECT unnest(ARRAY(SELECT ctid FROM {table} WHERE {condition})) FROM {source} AS wanted))",
     runs_for_each: "{outer}, LATERAL (SELECT id, state, rank, size {inner}) AS head",

@@ -30,7 +30,7 @@ const MAX_WAIT: Duration = Duration::from_millis(250);
 
 /// A claimed run that this node is done with.
 pub(crate) struct EndedClaim {
-    pub(crate) row: RunRow,
+    pub(crate) row: Box<RunRow>,
     pub(crate) result: AttemptResult,
 }
 
@@ -49,7 +49,7 @@ pub(crate) struct ClaimedBatch {
 
 /// A claimed run that has not begun.
 pub(crate) struct Fetched {
-    pub(crate) row: RunRow,
+    pub(crate) row: Box<RunRow>,
     /// Decoded only when the run begins, which saves the worker time and memory.
     input: Option<String>,
     since: Instant,
@@ -72,10 +72,9 @@ pub(crate) struct ClaimedRuns {
 
 #[derive(Default)]
 struct ClaimedState {
-    /// Boxed, since the table has thousands of entries and is mostly empty slots.
-    fetched: HashMap<i64, Box<Fetched>>,
+    fetched: HashMap<i64, Fetched>,
     /// Keyed by the attempt's address, since a node that has rejoined may have claimed a run twice.
-    running: HashMap<usize, (RunRow, Arc<Attempt>)>,
+    running: HashMap<usize, (Box<RunRow>, Arc<Attempt>)>,
     ended: Vec<EndedClaim>,
     /// The jobs of the claimed runs, updated with the data saved by runs that have ended on this node.
     jobs: HashMap<i64, Arc<JobDefinition>>,
@@ -132,7 +131,7 @@ impl ClaimedRuns {
         let state = &mut *self.state.lock();
         let mut load = std::mem::take(&mut state.lately);
         load.limit = self.executor.limit();
-        for row in state.fetched.values().map(|it| &it.row) {
+        for Fetched { row, .. } in state.fetched.values() {
             let job = load.jobs.entry(row.job).or_default();
             (job.claimed, job.bytes) = (job.claimed + 1, job.bytes + row.size);
             match row.claim {
@@ -179,8 +178,7 @@ impl ClaimedRuns {
                 };
                 let runs = delivery.runs.iter().map(|(row, _)| candidate(row));
                 executor.admission.push(limits, runs);
-                let fetched =
-                    |(row, input): (RunRow, _)| (row.id(), Box::new(Fetched { row, input, since }));
+                let fetched = |(row, input): ClaimedRun| (row.id(), Fetched { row, input, since });
                 state.fetched.extend(delivery.runs.into_iter().map(fetched));
                 state.jobs.insert(job, delivery.definition);
             }
@@ -303,21 +301,23 @@ impl ClaimedRuns {
         let ClaimedState {
             running, reported, ..
         } = &mut *self.state.lock();
-        let report = |(address, (row, attempt)): (&usize, &mut (RunRow, Arc<Attempt>))| {
+        let report = |(address, (row, attempt)): (&usize, &mut (Box<RunRow>, Arc<Attempt>))| {
             let (claim, progress) = (row.claim.as_mut()?, attempt.progress());
             let has_moved = progress.is_some_and(|now| reported.insert(*address, now) != Some(now));
             if claim.has_begun && !has_moved && !is_unsure {
                 return None;
             }
             (claim.since, claim.has_begun) = (attempt.started_at()?, true);
-            Some((row.clone(), progress))
+            Some((RunRow::clone(row), progress))
         };
         running.iter_mut().filter_map(report).collect()
     }
 
     /// `None` once the attempt has been settled.
     pub(crate) fn row_of(&self, attempt: &Attempt) -> Option<RunRow> {
-        Some(self.state.lock().running.get(&address(attempt))?.0.clone())
+        Some(RunRow::clone(
+            &self.state.lock().running.get(&address(attempt))?.0,
+        ))
     }
 
     fn handler(&self, job: &JobDefinition) -> Option<Handler> {

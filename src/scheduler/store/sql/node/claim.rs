@@ -232,7 +232,7 @@ async fn hand_over(
 ) -> Result {
     let mut large = HashMap::default();
     if taken.iter().any(|(row, _)| row.is_large()) {
-        let select = run::select_large_data(taken.iter().map(|(row, _)| row));
+        let select = run::select_large_data(taken.iter().map(|(row, _)| &**row));
         large.extend(pool.read::<(i64, String)>(select).await?);
     }
     let mut deliveries = HashMap::default();

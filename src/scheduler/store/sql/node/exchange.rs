@@ -129,7 +129,7 @@ impl Exchange {
         };
         let rows = ended
             .iter()
-            .map(|it| &it.row)
+            .map(|it| &*it.row)
             .chain(reports.iter().map(|it| &it.0));
         let jobs = Vec::from_iter(rows.map(|row| row.job).chain(claim.jobs.keys().copied()));
 

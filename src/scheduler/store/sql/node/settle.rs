@@ -52,7 +52,7 @@ pub(super) async fn settle(
             Some(ending)
                 if ending.outcome.is_success() && ending.saved.is_empty() && !is_unsure =>
             {
-                let mut row = known.clone();
+                let mut row = RunRow::clone(known);
                 let effect = finish::finish(&mut row.run, None, result, || now);
                 changes.apply_ending(row, &known.run, ending, effect, now);
                 attempts.push((known.job, &known.run, ending));

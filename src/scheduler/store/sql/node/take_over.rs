@@ -46,7 +46,7 @@ pub(super) async fn lost_runs(pool: &Arc<Pool>, is_full_scan: bool) -> Result<Ve
     let lost = tx.queue(run::select(&lost)).await?;
     tx.commit().await?;
     let ended = |row: RunRow| EndedClaim {
-        row,
+        row: Box::new(row),
         result: AttemptResult::Lost,
     };
     Ok(lost.rows()?.into_iter().map(ended).collect())

@@ -44,7 +44,7 @@ pub(super) async fn watch(
     if !unknown.is_empty() {
         let result = || AttemptResult::NotBegun;
         claimed.add_ended(unknown.into_iter().map(|row| EndedClaim {
-            row,
+            row: Box::new(row),
             result: result(),
         }));
     }

@@ -18,8 +18,9 @@ use crate::scheduler::store::db::row::Row;
 use crate::scheduler::store::db::statement::{Batch, rows, sql};
 use crate::throttle::priority::Priority;
 
-/// A claimed run, with its data unless that is in `hostling_data`.
-pub(crate) type ClaimedRun = (RunRow, Option<String>);
+/// A claimed run, with its data unless that is in `hostling_data`. The row is boxed, since it moves
+/// through several collections of thousands on its way to being settled.
+pub(crate) type ClaimedRun = (Box<RunRow>, Option<String>);
 
 /// The values that are the same for every run that one statement claims.
 #[derive(Clone, Copy)]
@@ -55,7 +56,7 @@ impl ClaimTerms {
     fn read_row(self, mut row: Row) -> Result<ClaimedRun> {
         let (whole, data): (Option<String>, Option<String>) = row.get()?;
         if let Some(whole) = whole {
-            return Ok((Row::of_json(&whole)?.get()?, data));
+            return Ok((Box::new(Row::of_json(&whole)?.get()?), data));
         }
         let (id, job, scheduled_at, partition): (_, _, _, Option<String>) = row.get()?;
         let row = RunRow {
@@ -74,7 +75,7 @@ impl ClaimTerms {
             size: data.as_ref().map_or(0, String::len),
             follows: false,
         };
-        Ok((row, data))
+        Ok((Box::new(row), data))
     }
 }
 
