@@ -16,6 +16,8 @@ on_both_databases!(
     runs_fetched_ahead_go_back_when_their_job_turns_slow,
     each_run_sees_what_the_one_before_saved,
     every_one_of_many_busy_jobs_has_its_turn,
+    short_runs_are_fetched_ahead_when_jobs_outnumber_slots,
+    many_less_urgent_jobs_do_not_slow_an_urgent_backlog,
 );
 
 async fn slow_runs_spread_over_the_nodes(fixture: &Fixture) -> Result {
@@ -134,5 +136,47 @@ async fn every_one_of_many_busy_jobs_has_its_turn(fixture: &Fixture) -> Result {
         .await?;
     assert!(node.scheduler.job("job-0000").await?.unwrap().waiting > 0);
     assert!(gauge.peak() <= 100);
+    Ok(())
+}
+
+async fn short_runs_are_fetched_ahead_when_jobs_outnumber_slots(fixture: &Fixture) -> Result {
+    let keys = Vec::from_iter((0..200).map(|number| format!("job-{number}")));
+    let mut node = Rig::new(fixture.store());
+    node.scheduler.max_concurrency(20)?;
+    for key in &keys {
+        node.scheduler.add_job(idle(key)).await?;
+    }
+    node.scheduler
+        .enqueue_many(keys.iter().cycle().take(10_000))
+        .await?;
+    node.start([]).await?;
+    fixture
+        .until("NOT EXISTS (SELECT 1 FROM hostling_run)")
+        .await?;
+    // Claiming only for the free slots would take 500 transactions or more.
+    let transactions = "SELECT count(DISTINCT ended_at) FROM hostling_finished";
+    let transactions = fixture.number(transactions).await;
+    assert!((1..200).contains(&transactions), "{transactions}");
+    Ok(())
+}
+
+async fn many_less_urgent_jobs_do_not_slow_an_urgent_backlog(fixture: &Fixture) -> Result {
+    let keys = Vec::from_iter((0..100).map(|number| format!("job-{number}")));
+    let gauge = Gauge::default();
+    let jobs = keys.iter().map(|key| gauge.job(key, ms(60)));
+    let node = fixture.node(jobs.chain([idle("urgent")])).await?;
+    node.scheduler.max_concurrency(20)?;
+    node.scheduler
+        .enqueue_many(keys.iter().cycle().take(5000))
+        .await?;
+    node.until("job-99", |job| job.counts.succeeded > 1).await?;
+    let urgent = RunRequest::new("urgent").priority(Priority::HIGHEST);
+    node.scheduler.enqueue_many(vec![urgent; 10_000]).await?;
+    node.until("urgent", |job| job.counts.succeeded == 10_000)
+        .await?;
+    let transactions = "SELECT count(DISTINCT ended_at) FROM hostling_finished
+        WHERE job_id = (SELECT id FROM hostling_job WHERE key = 'urgent')";
+    let transactions = fixture.number(transactions).await;
+    assert!((1..200).contains(&transactions), "{transactions}");
     Ok(())
 }

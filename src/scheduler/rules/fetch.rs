@@ -54,7 +54,8 @@ impl Rank {
     }
 }
 
-/// What a node has claimed, and what it has done since its last claim.
+/// What a node has claimed, and what it has done since its last claim. A job that is waiting for its turn
+/// keeps its earlier figures: see [`Plan::kept_loads`].
 #[derive(Debug, Default)]
 pub(crate) struct Load {
     pub(crate) limit: ProcessLimit,
@@ -116,6 +117,9 @@ pub(crate) struct Plan {
     pub(crate) grants: Vec<Grant>,
     /// The first rank for which there was no room. Less urgent runs that were fetched ahead are released.
     pub(crate) left_out: Option<Rank>,
+    /// The loads of the most urgent jobs that are waiting for their turn, for the next [`Load`]. Without
+    /// them, a node with more busy jobs than slots would have measured none when its turn comes.
+    pub(crate) kept_loads: HashMap<i64, JobLoad>,
 }
 
 impl Load {
@@ -141,12 +145,23 @@ impl Load {
             .enumerate()
             .filter(|(_, it)| has_bytes(&it.job));
         let usable = Vec::from_iter(usable.filter(|(_, offer)| self.allowance(offer) > 0));
+        // How many offers have that rank, if they outnumber the slots.
+        let crowd = |rank| {
+            let up_to = usable.partition_point(|(_, it)| it.rank <= rank);
+            let offers = up_to - usable.partition_point(|(_, it)| it.rank < rank);
+            (offers > self.limit.slots()).then_some(offers)
+        };
         let mut plan = Plan::default();
         for (position, &(index, offer)) in usable.iter().enumerate() {
             let allowance = self.allowance(offer);
             let job = self.jobs.entry(offer.job).or_default();
             let slots = job.slotted + self.limit.share(room, job.slotted);
-            let ahead = wanted_ahead(offer, *job, slots, self.round_trip).min(room_ahead);
+            let within_horizon = |slots| runs_within_horizon(*job, slots, self.round_trip);
+            let most = match crowd(offer.rank) {
+                Some(offers) => within_horizon(self.limit.slots()) / offers,
+                None => within_horizon(slots.max(1)),
+            };
+            let ahead = wanted_ahead(offer, *job, most).min(room_ahead);
             let wants_slot = allowance > 0 && self.limit.share(1, job.slotted) > 0;
             if room == 0 && ahead == 0 && wants_slot {
                 // Fetching ahead for later offers would keep this one from ever finding room.
@@ -173,6 +188,11 @@ impl Load {
                 runs,
                 starts_now: ahead == 0 && offer.settings.throttle.is_none(),
             });
+        }
+        if let Some(offers) = usable.first().and_then(|(_, it)| crowd(it.rank)) {
+            let most_urgent = usable[..offers].iter();
+            let loads = most_urgent.filter_map(|(_, it)| self.jobs.remove_entry(&it.job));
+            plan.kept_loads = loads.filter(|(_, job)| job.claimed == 0).collect();
         }
         plan
     }
@@ -206,21 +226,25 @@ pub(crate) fn may_wait(job: &JobSettings, is_partitioned: bool) -> bool {
     !(job.at_most_once || (is_partitioned && PartitionPolicy::of(job).has_rate()))
 }
 
-fn wanted_ahead(offer: &Offer<'_>, job: JobLoad, slots: usize, round_trip: Duration) -> usize {
-    let settings = offer.settings;
-    let is_limited = settings.max_concurrency.is_some() || settings.throttle.is_some();
+/// How many of the job's runs would start within the horizon, if it had that many slots. It is zero for a
+/// job whose runs are long.
+fn runs_within_horizon(job: JobLoad, slots: usize, round_trip: Duration) -> usize {
     let horizon = (4 * round_trip).clamp(HORIZON.0, HORIZON.1);
     let mean = job.busy / job.ended.max(1) as u32;
-    let is_long = mean > MAX_HORIZONS * horizon;
-    if is_long
-        || is_limited
-        || !may_wait(settings, offer.is_partitioned)
-        || offer.rank == Rank::Suspect
-    {
+    if mean > MAX_HORIZONS * horizon {
         return 0;
     }
-    let freed = slots.max(1) as u128 * horizon.as_nanos() / mean.as_nanos().max(1);
-    (freed.min((GROWTH * job.ended) as u128) as usize).saturating_sub(job.ahead)
+    let runs = slots as u128 * horizon.as_nanos() / mean.as_nanos().max(1);
+    runs.min(MAX_AHEAD as u128) as usize
+}
+
+fn wanted_ahead(offer: &Offer<'_>, job: JobLoad, most: usize) -> usize {
+    let settings = offer.settings;
+    let is_limited = settings.max_concurrency.is_some() || settings.throttle.is_some();
+    if is_limited || !may_wait(settings, offer.is_partitioned) || offer.rank == Rank::Suspect {
+        return 0;
+    }
+    most.min(GROWTH * job.ended).saturating_sub(job.ahead)
 }
 
 #[cfg(test)]
@@ -228,8 +252,8 @@ mod tests {
     use super::*;
 
     /// Each offer is a separate job, written as a kind and a priority. `l` is at its limit, `t` has a
-    /// throttle, `r` has a throttle that refuses, and `s` is a suspect. Runs of `m` take 40 ms, and runs
-    /// of `q` and `o` take no time. `o` runs at most once.
+    /// throttle, `r` has a throttle that refuses, and `s` is a suspect. Runs of `m` take 40 ms, those of
+    /// `f` 1 ms, and those of `q` and `o` no time. `o` runs at most once.
     fn plan(limit: u32, slotted: usize, offers: &str) -> Vec<usize> {
         let mut load = Load {
             limit: ProcessLimit(Some(limit)),
@@ -250,6 +274,7 @@ mod tests {
             let lately = load.jobs.entry(job).or_default();
             (lately.ended, lately.busy) = match *kind {
                 "q" | "o" => (10, Duration::ZERO),
+                "f" => (10, Duration::from_millis(10)),
                 "m" => (10, Duration::from_millis(400)),
                 _ => (10, Duration::from_secs(10)),
             };
@@ -286,6 +311,9 @@ mod tests {
             (10, 0, "q5", &[50]),
             (10, 0, "m5", &[15]),
             (10, 0, "o5", &[10]),
+            (2, 2, "f5 f5", &[20, 20]),
+            (2, 2, "f5 f5 f5 f5", &[10, 10, 10, 10]),
+            (2, 2, "q0 m5 m5 m5", &[40, 0, 0, 0]),
             (10, 10, "q5 a5", &[40, 0]),
             (10, 10, "a0 q5", &[0, 0]),
         ] {

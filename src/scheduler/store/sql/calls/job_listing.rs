@@ -15,7 +15,7 @@ use crate::scheduler::store::sql::tables::codec::decode;
 use crate::scheduler::store::sql::tables::job::{self, JobRow};
 use crate::scheduler::store::sql::tables::job_state::Field;
 use crate::scheduler::store::sql::tables::pause::{self, Pause};
-use crate::scheduler::store::sql::tables::run::{self, ClaimRow};
+use crate::scheduler::store::sql::tables::run::{self, ClaimSummary};
 use crate::scheduler::store::sql::tables::trigger::{self, TriggerRow};
 use crate::scheduler::store::sql::tables::{epoch, history, queue, summary};
 
@@ -91,7 +91,7 @@ async fn summarise(
 ) -> Result<HashMap<i64, JobInfo>> {
     let mut jobs = HashMap::from_iter(rows.iter().map(|row| (row.id, bare_info(row, live))));
     let claimed = run::select_claims(&epoch::claimed_of_listed(tx));
-    let claimed: Vec<ClaimRow> = tx.all(claimed.list(jobs.keys().copied())).await?;
+    let claimed: Vec<ClaimSummary> = tx.all(claimed.list(jobs.keys().copied())).await?;
     let starts = shared.claimed.starts();
     for row in claimed.iter().filter(|row| starts.has_begun(row)) {
         jobs.entry(row.job).and_modify(|job| job.running += 1);

@@ -8,7 +8,7 @@ use crate::scheduler::model::{NodeInfo, Overview, Result};
 use crate::scheduler::store::db::pool::Tx;
 use crate::scheduler::store::db::statement::sql;
 use crate::scheduler::store::sql::local::shared::SharedStore;
-use crate::scheduler::store::sql::tables::run::{self, ClaimRow, Status};
+use crate::scheduler::store::sql::tables::run::{self, ClaimSummary, Status};
 use crate::scheduler::store::sql::tables::{dead_node, job, node, pause, summary};
 
 pub(crate) async fn overview(shared: &SharedStore) -> Result<Overview> {
@@ -21,7 +21,7 @@ pub(crate) async fn overview(shared: &SharedStore) -> Result<Overview> {
     let busy = sql(summary::busy_jobs(&tx, "true"));
     let (totals, busy) = (tx.queue(totals).await?, tx.queue(busy).await?);
     let claimed = run::select_claims(&summary::all_claimed(&tx));
-    let claimed: Vec<ClaimRow> = tx.all(claimed).await?;
+    let claimed: Vec<ClaimSummary> = tx.all(claimed).await?;
     let mut waiting = HashMap::<i64, u64>::from_iter(busy.rows()?);
     let (starts, mut running) = (shared.claimed.starts(), 0);
     for row in claimed.iter().filter(|row| starts.has_begun(row)) {
@@ -54,7 +54,7 @@ pub(crate) async fn overview(shared: &SharedStore) -> Result<Overview> {
     Ok(overview)
 }
 
-async fn nodes(tx: &mut Tx, claimed: &[ClaimRow], me: Option<i64>) -> Result<Vec<NodeInfo>> {
+async fn nodes(tx: &mut Tx, claimed: &[ClaimSummary], me: Option<i64>) -> Result<Vec<NodeInfo>> {
     let select = sql(format!(
         "SELECT id, name, started_at, renewed_at, expires_at FROM {} WHERE expires_at >= $1 ORDER BY id",
         node::with_leases()

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use crate::scheduler::model::{Progress, RunState};
-use crate::scheduler::store::sql::tables::run::{ClaimRow, RunRow, Status};
+use crate::scheduler::store::sql::tables::run::{ClaimSummary, RunRow, Status};
 
 /// When a run began, or `None` if it has not, and its progress.
 pub(super) type StartAndProgress = (Option<Timestamp>, Option<Progress>);
@@ -28,7 +28,7 @@ impl Starts {
     }
 
     /// Whether the run's current attempt has begun, on any node.
-    pub(crate) fn has_begun(&self, claim: &ClaimRow) -> bool {
+    pub(crate) fn has_begun(&self, claim: &ClaimSummary) -> bool {
         let own = self.0.get(&(claim.run, Some(claim.node)));
         own.map_or(claim.status == Status::Running, |start| start.0.is_some())
     }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::known_queues::{KnownQueue, KnownQueues};
 use super::partitions::{self, Claimant, OldestRun, Wanted};
 use crate::scheduler::model::{AttemptResult, Input, JobDefinition, JobSettings, Result};
-use crate::scheduler::rules::fetch::{Load, Offer, Rank};
+use crate::scheduler::rules::fetch::{JobLoad, Load, Offer, Rank};
 use crate::scheduler::store::db::answer::Answer;
 use crate::scheduler::store::db::pool::{Pool, Tx};
 use crate::scheduler::store::db::ranges::OPEN;
@@ -20,12 +20,15 @@ use crate::scheduler::store::sql::tables::job::{JobRow, Jobs, LockedJobs};
 use crate::scheduler::store::sql::tables::queue::{Head, QueueId, QueueKind};
 use crate::scheduler::store::sql::tables::run::{self, Status};
 
-/// Lets jobs take turns. For each job: the number of the last claim that took runs from it, and
-/// whether its partitioned runs go first next time.
+/// Lets jobs take turns.
 #[derive(Default)]
 pub(super) struct LastServed {
+    /// For each job: the number of the last claim that took runs from it, and whether its partitioned
+    /// runs go first next time.
     jobs: HashMap<i64, (u64, bool)>,
     claims: u64,
+    /// The last measured load of each job that is waiting for its turn.
+    kept_loads: HashMap<i64, JobLoad>,
 }
 
 /// The key that groups ranges into one statement: their rank, whether they are open-ended, whether
@@ -51,8 +54,8 @@ impl ClaimPlan {
     pub(super) fn plan(
         shared: &SharedStore,
         known: &mut KnownQueues,
-        last_served: &LastServed,
-        load: Load,
+        last_served: &mut LastServed,
+        mut load: Load,
         now: Timestamp,
     ) -> Self {
         let is_early = |(id, queue): &(&QueueId, &mut KnownQueue)| {
@@ -87,7 +90,11 @@ impl ClaimPlan {
             bytes: load.byte_budget(),
             ..Self::default()
         };
+        for (job, last) in last_served.kept_loads.drain() {
+            load.jobs.entry(job).or_insert(last);
+        }
         let plan = load.plan(&offers);
+        last_served.kept_loads = plan.kept_loads;
         if let Some(rank) = plan.left_out {
             shared.claimed.give_back(|fetched, job| {
                 job.settings.throttle.is_none() && Rank::of(&fetched.row.run) > rank

@@ -86,7 +86,7 @@ impl Exchange {
             return Ok(Some(LogEntries::default()));
         }
         let now = self.clock.map_or(Timestamp::MAX, DatabaseTime::now);
-        let claim = ClaimPlan::plan(shared, &mut self.known, &self.last_served, load, now);
+        let claim = ClaimPlan::plan(shared, &mut self.known, &mut self.last_served, load, now);
         self.next_turn = claim.next_turn.map(|time| self.instant(time));
         if purpose == ExchangePurpose::None && self.ended.is_empty() && claim.jobs.is_empty() {
             return Ok(None);

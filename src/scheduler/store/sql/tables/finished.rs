@@ -82,6 +82,8 @@ pub(super) async fn add(tx: &mut Tx, runs: &[&EndedRun]) -> Result {
             .then(|| format!("\n{}\n", Vec::from_iter(keys).join("\n")))
     };
     // A conflict means that another node has ended one of the runs. The delete that follows detects that.
+    // The lines of data must be in id order. Both databases aggregate a lone subquery in its own order,
+    // whereas an `ORDER BY` in the aggregate makes PostgreSQL sort.
     let add = sql(format!(
         "INSERT INTO hostling_finished SELECT high, low, job, $1,
             bytes + coalesce((SELECT sum(octet_length(value)) FROM hostling_value WHERE {}), 0),

@@ -231,14 +231,14 @@ pub(crate) fn select(condition: &str) -> Statement {
 }
 
 /// What counting needs of a claimed run. A busy node has thousands, so whole rows would be slow to read.
-pub(crate) struct ClaimRow {
+pub(crate) struct ClaimSummary {
     pub(crate) run: i64,
     pub(crate) job: i64,
     pub(crate) node: i64,
     pub(crate) status: Status,
 }
 
-impl FromRow for ClaimRow {
+impl FromRow for ClaimSummary {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(Self {
             run: row.get()?,
@@ -249,7 +249,7 @@ impl FromRow for ClaimRow {
     }
 }
 
-/// A statement that gives [`ClaimRow`]s. The condition must hold only for claimed runs.
+/// A statement that gives a [`ClaimSummary`] for each run. The condition must hold only for claimed runs.
 pub(crate) fn select_claims(condition: &str) -> Statement {
     sql(format!(
         "SELECT id, job_id, node_id, state FROM hostling_run WHERE {condition}"
