@@ -54,8 +54,8 @@ impl Rank {
     }
 }
 
-/// What a node has claimed, and what it has done since its last claim. A job that is waiting for its turn
-/// keeps its earlier figures: see [`Plan::kept_loads`].
+/// What a node has claimed, and what it has done since its last claim. A job's figures may be older:
+/// see [`Plan::kept_loads`].
 #[derive(Debug, Default)]
 pub(crate) struct Load {
     pub(crate) limit: ProcessLimit,
@@ -97,6 +97,8 @@ pub(crate) struct Offer<'a> {
     pub(crate) is_partitioned: bool,
     /// This node's share of these runs. Other nodes have the duration of one claim to take the rest.
     pub(crate) share: usize,
+    /// Whether this node has claimed some of these runs already, and left others.
+    pub(crate) has_backlog: bool,
     /// How many of the job's runs other nodes have claimed.
     pub(crate) elsewhere: usize,
     /// Whether the job's throttle is known to refuse these runs.
@@ -117,8 +119,8 @@ pub(crate) struct Plan {
     pub(crate) grants: Vec<Grant>,
     /// The first rank for which there was no room. Less urgent runs that were fetched ahead are released.
     pub(crate) left_out: Option<Rank>,
-    /// The loads of the most urgent jobs that are waiting for their turn, for the next [`Load`]. Without
-    /// them, a node with more busy jobs than slots would have measured none when its turn comes.
+    /// If the most urgent jobs outnumber the slots: the loads of those with no run claimed, for the next
+    /// [`Load`]. Otherwise a job would have no measurement when it is next served.
     pub(crate) kept_loads: HashMap<i64, JobLoad>,
 }
 
@@ -145,23 +147,31 @@ impl Load {
             .enumerate()
             .filter(|(_, it)| has_bytes(&it.job));
         let usable = Vec::from_iter(usable.filter(|(_, offer)| self.allowance(offer) > 0));
-        // How many offers have that rank, if they outnumber the slots.
-        let crowd = |rank| {
+        let count_if_over_slots = |rank| {
             let up_to = usable.partition_point(|(_, it)| it.rank <= rank);
-            let offers = up_to - usable.partition_point(|(_, it)| it.rank < rank);
-            (offers > self.limit.slots()).then_some(offers)
+            let count = up_to - usable.partition_point(|(_, it)| it.rank < rank);
+            (count > self.limit.slots()).then_some(count)
         };
-        let mut plan = Plan::default();
+        let (mut plan, mut backlogged_rank) = (Plan::default(), None);
         for (position, &(index, offer)) in usable.iter().enumerate() {
             let allowance = self.allowance(offer);
             let job = self.jobs.entry(offer.job).or_default();
             let slots = job.slotted + self.limit.share(room, job.slotted);
             let within_horizon = |slots| runs_within_horizon(*job, slots, self.round_trip);
-            let most = match crowd(offer.rank) {
-                Some(offers) => within_horizon(self.limit.slots()) / offers,
+            let most = match count_if_over_slots(offer.rank) {
+                // Not every job can have a slot, so they divide the whole node's runs equally.
+                Some(count) => within_horizon(self.limit.slots()) / count,
                 None => within_horizon(slots.max(1)),
             };
+            // A claim that fetched less urgent runs too would outlast the backlogged job's horizon, and
+            // they would then take its slots.
+            if backlogged_rank.is_some_and(|rank| rank < offer.rank) {
+                room_ahead = 0;
+            }
             let ahead = wanted_ahead(offer, *job, most).min(room_ahead);
+            if offer.has_backlog && job.ahead + ahead > 0 {
+                backlogged_rank = Some(offer.rank);
+            }
             let wants_slot = allowance > 0 && self.limit.share(1, job.slotted) > 0;
             if room == 0 && ahead == 0 && wants_slot {
                 // Fetching ahead for later offers would keep this one from ever finding room.
@@ -189,8 +199,8 @@ impl Load {
                 starts_now: ahead == 0 && offer.settings.throttle.is_none(),
             });
         }
-        if let Some(offers) = usable.first().and_then(|(_, it)| crowd(it.rank)) {
-            let most_urgent = usable[..offers].iter();
+        if let Some(count) = (usable.first()).and_then(|(_, it)| count_if_over_slots(it.rank)) {
+            let most_urgent = usable[..count].iter();
             let loads = most_urgent.filter_map(|(_, it)| self.jobs.remove_entry(&it.job));
             plan.kept_loads = loads.filter(|(_, job)| job.claimed == 0).collect();
         }
@@ -238,6 +248,7 @@ fn runs_within_horizon(job: JobLoad, slots: usize, round_trip: Duration) -> usiz
     runs.min(MAX_AHEAD as u128) as usize
 }
 
+/// How many more runs to fetch ahead, so that the job has at most `most`.
 fn wanted_ahead(offer: &Offer<'_>, job: JobLoad, most: usize) -> usize {
     let settings = offer.settings;
     let is_limited = settings.max_concurrency.is_some() || settings.throttle.is_some();
@@ -253,7 +264,8 @@ mod tests {
 
     /// Each offer is a separate job, written as a kind and a priority. `l` is at its limit, `t` has a
     /// throttle, `r` has a throttle that refuses, and `s` is a suspect. Runs of `m` take 40 ms, those of
-    /// `f` 1 ms, and those of `q` and `o` no time. `o` runs at most once.
+    /// `f` 1 ms, and those of `q` and `o` no time. `o` runs at most once. Offers of
+    /// priority 0 have a backlog.
     fn plan(limit: u32, slotted: usize, offers: &str) -> Vec<usize> {
         let mut load = Load {
             limit: ProcessLimit(Some(limit)),
@@ -291,6 +303,7 @@ mod tests {
             settings,
             is_partitioned: false,
             share: usize::MAX,
+            has_backlog: rank == &Rank::Priority(Priority::HIGHEST),
             elsewhere: 1,
             is_refused: *refused,
         }));
@@ -316,6 +329,8 @@ mod tests {
             (2, 2, "q0 m5 m5 m5", &[40, 0, 0, 0]),
             (10, 10, "q5 a5", &[40, 0]),
             (10, 10, "a0 q5", &[0, 0]),
+            (10, 10, "q0 q0 q5", &[40, 40, 0]),
+            (10, 10, "q1 q5", &[40, 40]),
         ] {
             assert_eq!(plan(limit, slotted, offers), expected, "{offers}");
         }

@@ -27,7 +27,7 @@ pub(super) struct LastServed {
     /// runs go first next time.
     jobs: HashMap<i64, (u64, bool)>,
     claims: u64,
-    /// The last measured load of each job that is waiting for its turn.
+    /// The loads that the last plan kept for the next.
     kept_loads: HashMap<i64, JobLoad>,
 }
 
@@ -80,6 +80,7 @@ impl ClaimPlan {
                     settings: &queue.settings,
                     is_partitioned: id.kind == QueueKind::Turns,
                     share: queue.cursor.share,
+                    has_backlog: queue.cursor.has_backlog,
                     elsewhere: known.elsewhere.get(&id.job).copied().unwrap_or(0),
                     is_refused: queue.settings.throttle.as_deref().is_some_and(refuses),
                 }
@@ -102,7 +103,7 @@ impl ClaimPlan {
         }
         for grant in plan.grants {
             let (id, queue) = &mut queues[grant.offer];
-            queue.cursor.share = usize::MAX;
+            (queue.cursor.share, queue.cursor.has_backlog) = (usize::MAX, true);
             claim.jobs.insert(id.job, queue.settings.clone());
             let status = if grant.starts_now {
                 Status::Running

@@ -27,6 +27,8 @@ pub(super) struct QueueCursor {
     pub(super) ranges: Ranges,
     /// This node's share of the newly arrived runs. It limits only the next claim from the queue.
     pub(super) share: usize,
+    /// Whether this node has claimed from the queue since it was last empty.
+    pub(super) has_backlog: bool,
 }
 
 impl QueueCursor {
@@ -116,7 +118,14 @@ impl KnownQueues {
         }
         let mut ranges = Ranges::default();
         ranges.insert(range);
-        self.open_or_hold(id, QueueCursor { ranges, share });
+        self.open_or_hold(
+            id,
+            QueueCursor {
+                ranges,
+                share,
+                has_backlog: false,
+            },
+        );
     }
 
     fn open_or_hold(&mut self, id @ QueueId { job, rank, .. }: QueueId, cursor: QueueCursor) {
